@@ -1,0 +1,92 @@
+"""GPU compute and vector search on any GPU, through cffi and wgpu-native.
+
+Names load on first use, so ``ffi`` and ``lib`` come in milliseconds and without NumPy.
+"""
+
+from .errors import (
+    DeviceLostError,
+    DeviceRequestError,
+    DimensionMismatchError,
+    GpuError,
+    GpuTimeoutError,
+    IndexFileError,
+    InputError,
+    LibraryError,
+    NoAdapterError,
+    OutOfMemoryError,
+    ShaderError,
+    StateError,
+    ValidationError,
+)
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "native": ("ffi", "lib", "get_include", "get_library", "native_version"),
+    "gpu.adapter": ("AdapterInfo", "adapters"),
+    "gpu.availability": ("is_available",),
+    "gpu.buffer": ("Buffer",),
+    "gpu.default": ("default_device", "init"),
+    "gpu.device": ("Device",),
+    "gpu.kernel": ("Kernel", "Module"),
+    "gpu.sequence": ("Sequence",),
+    "index.flat": ("FlatIndex",),
+    "index.neighbors": ("Neighbors",),
+}
+
+__all__ = [
+    "AdapterInfo",
+    "Buffer",
+    "Device",
+    "DeviceLostError",
+    "DeviceRequestError",
+    "DimensionMismatchError",
+    "FlatIndex",
+    "GpuError",
+    "GpuTimeoutError",
+    "IndexFileError",
+    "InputError",
+    "Kernel",
+    "LibraryError",
+    "Module",
+    "Neighbors",
+    "NoAdapterError",
+    "OutOfMemoryError",
+    "Sequence",
+    "ShaderError",
+    "StateError",
+    "ValidationError",
+    "adapters",
+    "default_device",
+    "ffi",
+    "get_include",
+    "get_library",
+    "init",
+    "is_available",
+    "lib",
+    "native_version",
+]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .gpu.adapter import AdapterInfo, adapters
+    from .gpu.availability import is_available
+    from .gpu.buffer import Buffer
+    from .gpu.default import default_device, init
+    from .gpu.device import Device
+    from .gpu.kernel import Kernel, Module
+    from .gpu.sequence import Sequence
+    from .index.flat import FlatIndex
+    from .index.neighbors import Neighbors
+    from .native import ffi, get_include, get_library, lib, native_version
+else:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(__import__(f"{__name__}.{home}", fromlist=[name]), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

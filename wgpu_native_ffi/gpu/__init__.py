@@ -1,0 +1,1 @@
+"""Devices, memory, buffers, kernels and sequences. This floor knows nothing of search."""
