@@ -1,0 +1,20 @@
+"""Checks of plain arguments, shared by all floors."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from .errors import InputError
+
+
+def whole_number(name: str, value: Any, least: int = 0, most: int | None = None) -> int:
+    """``value`` as an int, which must be from ``least`` to ``most``."""
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or number < least or (most is not None and number > most):
+        allowed = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+        raise InputError(f"{name} must be an integer {allowed}, not {value!r}.")
+    return number

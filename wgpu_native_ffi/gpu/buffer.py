@@ -1,0 +1,178 @@
+"""An array on the GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from ..arrays import as_array
+from ..checks import whole_number
+from ..closing import Closing
+from ..errors import DimensionMismatchError, InputError
+from ..sizes import round_up
+from . import transfer
+from .memory import Span
+
+if TYPE_CHECKING:
+    from .device import Device
+
+
+class Buffer(Closing):
+    """One ``WGPUBuffer`` with a shape and a dtype, or a view of some of its rows.
+
+    Make one with `Device.upload` or `Device.zeros`. It is freed when it is closed, or dropped together
+    with its views.
+    """
+
+    __slots__ = ("_base", "device", "dtype", "shape", "span")
+
+    def __init__(
+        self, device: Device, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], base: Buffer | None
+    ) -> None:
+        self.device, self.span, self.shape, self.dtype, self._base = device, span, shape, dtype, base
+
+    @classmethod
+    def allocate(cls, device: Device, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
+        lengths = shape if isinstance(shape, Iterable) else (shape,)
+        shape = tuple(whole_number("Each length of a shape", length) for length in lengths)
+        dtype = storable_dtype(dtype)
+        nbytes = math.prod(shape) * dtype.itemsize
+        return cls(device, Span(device.queue.pool.allocate(nbytes), 0, nbytes), shape, dtype, None)
+
+    @property
+    def nbytes(self) -> int:
+        return self.span.nbytes
+
+    @property
+    def is_view(self) -> bool:
+        return self._base is not None
+
+    @property
+    def handle(self) -> Any:
+        """The ``WGPUBuffer``, lent. For a view it is the whole buffer's."""
+        self._require_open()
+        return self.span.block.handle
+
+    @property
+    def words(self) -> Span | None:
+        """The span as whole words, which is how the GPU moves it; None if it shares one with other rows."""
+        block, offset, nbytes = self.span
+        if offset % 4 or (nbytes % 4 and not self._reaches_end()):
+            return None
+        return Span(block, offset, round_up(nbytes, 4))
+
+    def _reaches_end(self) -> bool:
+        return self._base is None or self.span.offset + self.nbytes == self._base.nbytes
+
+    def _require_open(self) -> None:
+        self.device.queue.context.require_usable()
+        self.device.queue.require(self.span.block)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A buffer of shape () has no length.")
+        return self.shape[0]
+
+    def view(self, start: int = 0, stop: int | None = None) -> Buffer:
+        """The rows from ``start`` up to ``stop``, sharing this buffer's memory."""
+        self._require_open()
+        if not self.shape:
+            raise InputError("A buffer of shape () has no rows.")
+        start = whole_number("start", start, 0, len(self))
+        stop = len(self) if stop is None else whole_number("stop", stop, start, len(self))
+        row = math.prod(self.shape[1:]) * self.dtype.itemsize
+        span = self.span.part(start * row, (stop - start) * row)
+        base = self if self._base is None else self._base
+        return Buffer(self.device, span, (stop - start, *self.shape[1:]), self.dtype, base)
+
+    def write(self, array: ArrayLike) -> None:
+        """Replace the contents. The array has this shape or is flat, and is cast within its kind."""
+        self._require_open()
+        array = as_array("The array", array)
+        if array.shape != self.shape and array.shape != (math.prod(self.shape),):
+            raise DimensionMismatchError(
+                f"An array of shape {array.shape} cannot fill a buffer of shape {self.shape}. "
+                "To write some of the rows, use view(start, stop)."
+            )
+        if array.dtype != self.dtype and array.size:
+            _check_cast(array, self.dtype)
+        transfer.write(self.device.queue, self.span, array, self.dtype, self._reaches_end())
+
+    def read(self) -> NDArray[Any]:
+        """Wait for the work submitted so far, and return a copy of the contents."""
+        self._require_open()
+        return transfer.read(self.device.queue, self.span).view(self.dtype).reshape(self.shape)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise InputError("A GPU buffer cannot become an array without a copy.")
+        return np.asarray(self.read(), dtype)
+
+    def copy_from(self, other: Buffer) -> None:
+        """Take the contents of a buffer with the same dtype and number of elements, on the GPU."""
+        if not isinstance(other, Buffer):
+            raise InputError(f"copy_from takes a Buffer, not {type(other).__name__}. For arrays, use write.")
+        self._require_open()
+        self.device.queue.require(other.span.block)
+        if (other.dtype, other.nbytes) != (self.dtype, self.nbytes):
+            raise DimensionMismatchError(f"{other!r} cannot be copied into {self!r}.")
+        source, target = other.words, self.words
+        if source is None or target is None:
+            self.write(other.read().reshape(self.shape))
+        elif source.block is target.block:  # WebGPU copies only between two buffers.
+            with Buffer.allocate(self.device, self.shape, self.dtype) as between:
+                between.copy_from(other)
+                self.copy_from(between)
+        else:
+            with self.device.sequence() as steps:
+                steps.add_copy(source, target)
+                steps.run()
+
+    def clear(self) -> None:
+        """Set every byte to zero."""
+        if (words := self.words) is None:
+            self.write(np.broadcast_to(np.zeros((), self.dtype), self.shape))
+        else:
+            with self.device.sequence() as steps:
+                steps.add_clear(words)
+                steps.run()
+
+    def close(self) -> None:
+        """Free the memory. Closing a view does nothing."""
+        if self._base is None:
+            self.device.queue.pool.free(self.span.block)
+
+    def __del__(self) -> None:
+        if self._base is None and self.span.block.handle is not None:
+            queue = self.device.queue
+            queue.context.defer(queue.pool.free, self.span.block)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A Buffer cannot be pickled or copied this way. Use read() or copy_from().")
+
+    def __repr__(self) -> str:
+        return f"<Buffer {self.shape} {self.dtype}>"
+
+
+def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """A dtype of numbers, or of records of them, in the GPU's byte order."""
+    try:
+        result = np.dtype(dtype)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{dtype!r} is not a dtype.") from error
+    if result.hasobject or result.subdtype or result.kind not in "biufcV" or not result.itemsize:
+        raise InputError(f"The GPU holds numbers, or records of numbers, not {result}.")
+    return result if result.isnative else result.newbyteorder("=")
+
+
+def _check_cast(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    if array.dtype.kind in "iu" and dtype.kind in "iu":
+        low, high, allowed = int(array.min()), int(array.max()), np.iinfo(dtype)
+        if low < allowed.min or high > allowed.max:
+            raise InputError(f"Values from {low} to {high} do not fit a buffer of {dtype}.")
+    elif not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise InputError(f"{array.dtype} values cannot be written to a buffer of {dtype}. Use astype first.")

@@ -1,0 +1,248 @@
+"""A native device with what makes it safe to call: a lock, error checks, ownership and bounded waits.
+
+Every use of the library on a device has one form::
+
+    with context.lock:
+        context.enter()     # raises if the device is closed, lost or inherited through fork
+        ...                 # native calls
+        context.check()     # raises what those calls reported
+
+The lock is never held while waiting.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ..errors import (
+    DeviceLostError,
+    DeviceRequestError,
+    GpuError,
+    GpuTimeoutError,
+    OutOfMemoryError,
+    StateError,
+    ValidationError,
+)
+from ..native import callbacks, ffi, lib
+from ..native.callbacks import Event, Mailbox
+from . import capabilities, instance
+from .adapter import AdapterInfo, chosen_adapter
+
+# A sleep costs at least 60 microseconds, as much as a whole round trip, so short waits spin.
+SPIN_SECONDS = 0.005
+# Longer waits sleep for this share of the time waited so far, which bounds how late they notice the end.
+SLEEP_SHARE = 0.02
+LONGEST_SLEEP = 0.005
+
+
+class Handles(NamedTuple):
+    """The native objects behind a device, as cffi pointers. They are lent: do not release them."""
+
+    instance: Any
+    adapter: Any
+    device: Any
+    queue: Any
+
+
+class Context:
+    def __init__(
+        self,
+        choice: AdapterInfo | int | str | None,
+        limits: Mapping[str, int] | None,
+        features: Iterable[str] | None,
+        timeout: float,
+    ) -> None:
+        self.timeout = timeout
+        self.lock = threading.RLock()
+        self.closed = False
+        self._refusal: tuple[type[GpuError], str] | None = None
+        self._errors, self._losses = Mailbox(), Mailbox()
+        self._owned: dict[Any, Callable[[Any], None]] = {}
+        self.deferred: deque[tuple[Callable[[Any], None], Any]] = deque()
+        try:
+            self._open(choice, limits, features)
+        except BaseException:
+            self._release_all()
+            raise
+
+    def _open(
+        self,
+        choice: AdapterInfo | int | str | None,
+        limits: Mapping[str, int] | None,
+        features: Iterable[str] | None,
+    ) -> None:
+        with chosen_adapter(choice) as (instance_handle, adapter, self.info):
+            lib.wgpuAdapterAddRef(adapter)
+            self.own(adapter, lib.wgpuAdapterRelease)
+        wanted_limits = capabilities.required_limits(self.info.limits, limits)
+        wanted_features = capabilities.required_features(self.info.features, features)
+        descriptor = ffi.new("WGPUDeviceDescriptor *")
+        descriptor.requiredLimits = wanted_limits
+        descriptor.requiredFeatures, descriptor.requiredFeatureCount = wanted_features, len(wanted_features)
+        descriptor.deviceLostCallbackInfo = self._losses.info(callbacks.on_lost)
+        # Without this callback, any error aborts the process.
+        descriptor.uncapturedErrorCallbackInfo = (ffi.NULL, callbacks.on_error, self._errors.token, ffi.NULL)
+
+        mailbox = Mailbox()
+        instance.note_device()
+        lib.wgpuAdapterRequestDevice(adapter, descriptor, mailbox.info(callbacks.on_device))
+        _, message, device = mailbox.reply()
+        if not device:
+            callbacks.deliver()
+            raise DeviceRequestError(f"{self.info} refused to make a device: {message}")
+        self.device = self.own(device, lib.wgpuDeviceRelease)
+        self.queue = self.own(lib.wgpuDeviceGetQueue(device), lib.wgpuQueueRelease)
+        self.check(DeviceRequestError)
+        self.handles = Handles(instance_handle, adapter, device, self.queue)
+        self.limits = capabilities.read_limits(lib.wgpuDeviceGetLimits, device)
+        self.features = capabilities.read_features(lib.wgpuDeviceGetFeatures, device)
+
+    # Errors
+
+    def require_usable(self) -> None:
+        if self._refusal:
+            raise self._refusal[0](self._refusal[1])
+
+    def enter(self) -> None:
+        if self._errors.events:  # Caused through the raw handles, so not this caller's.
+            for event in self._take_errors():
+                callbacks.log.error("%s", event.message)
+        if self._refusal:
+            self.require_usable()
+        if self.deferred:
+            self.collect()
+
+    def check(self, kind: type[GpuError] = ValidationError) -> None:
+        events = self._take_errors() if self._errors.events or self._losses.events else None
+        callbacks.deliver()
+        if events is None:
+            return
+        self.require_usable()
+        status, message, _ = events[0]
+        # The library reports a refused allocation as a validation error.
+        if status == lib.WGPUErrorType_OutOfMemory or "Not enough memory left" in message:
+            raise OutOfMemoryError(message)
+        raise kind(message)
+
+    def _take_errors(self) -> list[Event]:
+        events = self._errors.events[:]
+        self._errors.events.clear()
+        for event in self._losses.events + [e for e in events if "Parent device is lost" in e.message]:
+            self.mark_lost(event.message)
+        return events
+
+    def mark_lost(self, reason: str) -> None:
+        self._refusal = self._refusal or (DeviceLostError, f"The device is lost; open a new one. {reason}")
+
+    # Ownership
+
+    def own(self, handle: Any, release: Callable[[Any], None]) -> Any:
+        """Take charge of a new handle: it is released on request, or else with the device."""
+        if not handle:
+            raise GpuError("wgpu-native returned a null handle.")
+        self._owned[handle] = release
+        return handle
+
+    def create(
+        self, handle: Any, release: Callable[[Any], None], kind: type[GpuError] = ValidationError
+    ) -> Any:
+        """`own` the result of a call that can fail. A failed call gives a handle too, an invalid one."""
+        self.own(handle, release)
+        try:
+            self.check(kind)
+        except BaseException:
+            self.release(handle)
+            raise
+        return handle
+
+    def release(self, handle: Any) -> None:
+        if release := self._owned.pop(handle, None):
+            release(handle)
+
+    def defer(self, release: Callable[[Any], None], thing: Any) -> None:
+        """Have the next call release ``thing``. This is all that a finalizer may do."""
+        if not self.closed:
+            self.deferred.append((release, thing))
+
+    def collect(self) -> None:
+        while self.deferred:
+            release, thing = self.deferred.popleft()
+            release(thing)
+
+    # Waiting
+
+    def poll(self) -> bool:
+        """Run the callbacks that are due, and say whether the queue is idle."""
+        # Only the low byte of the result is valid.
+        return bool(lib.wgpuDevicePoll(self.device, 0, ffi.NULL) & 0xFF)
+
+    def wait_until(self, done: Callable[[], object]) -> None:
+        """Call ``done`` under the lock until it is true. A blocking poll has no timeout and no Ctrl-C."""
+        start = time.monotonic()
+        while True:
+            with self.lock:
+                if done():
+                    return
+            waited = time.monotonic() - start
+            if waited > self.timeout:
+                raise GpuTimeoutError(
+                    f"The GPU has not finished after {self.timeout:g} s, and is still working. "
+                    "Wait again, or open the device with a longer timeout."
+                )
+            if waited > SPIN_SECONDS:
+                time.sleep(min(waited * SLEEP_SHARE, LONGEST_SLEEP))
+
+    def wait_for(self, mailbox: Mailbox) -> Event:
+        """Poll until a callback has answered. Any thread's poll may be the one that runs it."""
+
+        def answered() -> object:
+            self.enter()
+            if not mailbox.events:
+                self.poll()
+            self.check()
+            return mailbox.events
+
+        self.wait_until(answered)
+        return mailbox.events[0]
+
+    def drain(self) -> None:
+        """Wait until nothing runs, whatever state the device is in."""
+
+        def idle() -> bool:
+            finished = not self._owned or self.poll()
+            callbacks.deliver()
+            return finished
+
+        self.wait_until(idle)
+
+    # The end
+
+    def refuse_calls(self) -> None:
+        with self.lock:
+            if not self.closed:
+                self.closed, self._refusal = True, (StateError, "The device is closed.")
+                self.deferred.clear()
+
+    def release_if_idle(self) -> bool:
+        """Release everything, unless work is running: that would block without limit, or abort."""
+        with self.lock:
+            if self._owned and not self.poll():
+                return False
+            self._release_all()
+            return True
+
+    def _release_all(self) -> None:
+        while self._owned:  # Newest first, which ends with queue, device, adapter.
+            handle, release = self._owned.popitem()
+            release(handle)
+
+    def disown(self) -> None:
+        """In a forked child, forget the native objects: even releasing them hangs."""
+        self.lock = threading.RLock()
+        self.closed, self._refusal = True, (StateError, instance.FORKED)
+        self._owned.clear()
+        self.deferred.clear()

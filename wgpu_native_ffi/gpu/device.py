@@ -1,0 +1,141 @@
+"""The public face of one GPU."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..arrays import as_array
+from ..checks import whole_number
+from ..closing import Closing
+from ..errors import InputError
+from ..recent import Recent
+from . import lifetime
+from .adapter import AdapterInfo
+from .buffer import Buffer
+from .context import Context, Handles
+from .kernel import Kernel, Module
+from .memory import Memory
+from .queue import Queue
+from .sequence import Sequence
+
+CACHED_MODULES = 256
+
+
+class Device(Closing):
+    """An open GPU. Threads may share it.
+
+    :param adapter: an `AdapterInfo`, a position in `adapters`, or part of a name. None prefers high
+        performance.
+    :param vram_budget: the most bytes that this device's buffers may take together.
+    :param timeout: the most seconds that any one wait may last.
+    :param limits: limits to lower, by name. The others are the adapter's.
+    :param features: the features to turn on. None means each one that the package can use.
+    """
+
+    def __init__(
+        self,
+        adapter: AdapterInfo | int | str | None = None,
+        *,
+        vram_budget: int = 10 * 2**30,
+        timeout: float = 30.0,
+        limits: Mapping[str, int] | None = None,
+        features: Iterable[str] | None = None,
+    ) -> None:
+        if isinstance(vram_budget, float) and vram_budget.is_integer():
+            vram_budget = int(vram_budget)
+        budget = whole_number("vram_budget", vram_budget, 1)
+        if not isinstance(timeout, numbers.Real) or not 0 < float(timeout) < math.inf:
+            raise InputError(f"timeout must be a positive, finite number of seconds, not {timeout!r}.")
+        lifetime.sweep()
+        self._context = Context(adapter, limits, features, float(timeout))
+        self.queue = Queue(self._context, budget)
+        self._modules: Recent[tuple[str, bool], Module] = Recent(CACHED_MODULES)
+
+    @property
+    def info(self) -> AdapterInfo:
+        return self._context.info
+
+    @property
+    def limits(self) -> Mapping[str, int]:
+        return MappingProxyType(self._context.limits)
+
+    @property
+    def features(self) -> frozenset[str]:
+        return self._context.features
+
+    @property
+    def timeout(self) -> float:
+        return self._context.timeout
+
+    @property
+    def memory(self) -> Memory:
+        """``budget``, ``in_use``, ``pooled`` and ``peak``, in bytes, as they are now."""
+        return self.queue.pool.report()
+
+    @property
+    def handles(self) -> Handles:
+        self._context.require_usable()
+        return self._context.handles
+
+    @property
+    def closed(self) -> bool:
+        return self._context.closed
+
+    def zeros(self, shape: int | Iterable[int], dtype: DTypeLike = np.float32) -> Buffer:
+        """A new buffer of zeros."""
+        return Buffer.allocate(self, shape, dtype)
+
+    def upload(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Buffer:
+        """A new buffer with the array's shape and contents, and its dtype unless one is given."""
+        array = as_array("The array", array)
+        buffer = self.zeros(array.shape, array.dtype if dtype is None else dtype)
+        try:
+            buffer.write(array)
+        except BaseException:
+            buffer.close()
+            raise
+        return buffer
+
+    def module(self, wgsl: str, *, trusted: bool = False) -> Module:
+        """Compile WGSL, once for each text.
+
+        ``trusted`` drops the bounds checks and loop counters. That is faster, but an access out of
+        range can then corrupt memory or crash the process.
+        """
+        if not isinstance(wgsl, str):
+            raise InputError(f"WGSL must be a str, not {type(wgsl).__name__}.")
+        self._context.require_usable()
+        return self._modules.get((wgsl, trusted), lambda: Module(self.queue, wgsl, trusted))
+
+    def kernel(
+        self, wgsl: str, entry_point: str = "main", *, constants: Mapping[str, float] | None = None
+    ) -> Kernel:
+        """``module(wgsl).kernel(entry_point)`` in one step."""
+        return self.module(wgsl).kernel(entry_point, constants=constants)
+
+    def sequence(self) -> Sequence:
+        """An empty list of steps to submit together."""
+        self._context.require_usable()
+        return Sequence(self.queue)
+
+    def wait(self) -> None:
+        """Block until the work submitted so far is done."""
+        self.queue.wait()
+
+    def close(self) -> None:
+        """Wait for running work, then release everything that was made on this device."""
+        lifetime.close(self._context)
+        self._modules.clear()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A Device cannot be pickled or copied. Open one in each process.")
+
+    def __repr__(self) -> str:
+        return f"<Device {self.info}{', closed' if self.closed else ''}>"

@@ -1,0 +1,64 @@
+"""How devices end: closed, dropped, inherited through fork, or still open at exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import time
+from contextlib import suppress
+
+from ..errors import GpuTimeoutError
+from ..native.callbacks import log
+from .context import Context
+
+EXIT_WAIT_SECONDS = 5.0
+
+_open: set[Context] = set()
+_abandoned: set[Context] = set()
+
+
+def register(context: Context) -> None:
+    _open.add(context)
+
+
+def close(context: Context) -> None:
+    context.refuse_calls()
+    abandon(context)
+    try:
+        context.drain()
+    except GpuTimeoutError:
+        log.warning("The device was closed while still working. It will be released once it is idle.")
+    sweep()
+
+
+def abandon(context: Context) -> None:
+    """Leave the device to the next `sweep`. This is safe in a finalizer."""
+    _abandoned.add(context)
+
+
+def sweep() -> None:
+    """Release the abandoned devices that are idle."""
+    for context in _abandoned.copy() if _abandoned else ():
+        context.refuse_calls()
+        if context.release_if_idle():
+            _abandoned.discard(context)
+            _open.discard(context)
+
+
+@atexit.register
+def _finish_work() -> None:
+    """A driver that is still starting a new pipeline when the process exits can crash it."""
+    deadline = time.monotonic() + EXIT_WAIT_SECONDS
+    for context in _open.copy():
+        context.timeout = min(context.timeout, deadline - time.monotonic())
+        with suppress(GpuTimeoutError, KeyboardInterrupt):
+            context.drain()
+
+
+def _after_fork() -> None:
+    for context in _open:
+        context.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,173 @@
+"""The VRAM budget that every allocation passes through, and the pool of idle buffers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..errors import OutOfMemoryError
+from ..native import ffi, lib
+from ..sizes import power_of_two_above, round_up
+from .context import Context
+
+_COPIES = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
+GENERAL = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPIES
+STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
+QUERY_RESULTS = lib.WGPUBufferUsage_QueryResolve | _COPIES
+
+# Idle buffers beyond these go back to the driver, oldest first.
+MOST_POOLED_BYTES = 512 * 2**20
+MOST_POOLED_BLOCKS = 256
+SMALLEST_POOLED = 256
+
+
+class Memory(NamedTuple):
+    """A device's memory in bytes. ``peak`` is the most that ``in_use + pooled`` has been."""
+
+    budget: int
+    in_use: int
+    pooled: int
+    peak: int
+
+
+class Block:
+    """One ``WGPUBuffer``. Its handle is None once it has been freed."""
+
+    __slots__ = ("context", "handle", "size", "usage")
+
+    def __init__(self, context: Context, handle: Any, size: int, usage: int) -> None:
+        self.context, self.handle, self.size, self.usage = context, handle, size, usage
+
+
+class Span(NamedTuple):
+    """Some bytes of a block."""
+
+    block: Block
+    offset: int
+    nbytes: int
+
+    def part(self, offset: int, nbytes: int) -> Span:
+        return Span(self.block, self.offset + offset, nbytes)
+
+
+def _destroy(handle: Any) -> None:
+    lib.wgpuBufferDestroy(handle)  # A release alone leaves the memory to any bind group that names it.
+    lib.wgpuBufferRelease(handle)
+
+
+class Pool:
+    def __init__(self, context: Context, budget: int) -> None:
+        self._context = context
+        self.budget = budget
+        self.largest = context.limits["max_buffer_size"] // 4 * 4
+        self._held = self._pooled = self._peak = 0
+        # Oldest first. True: anyone may take it. False: its owner wants its contents back, if it survives.
+        self._idle: dict[Block, bool] = {}
+
+    def report(self) -> Memory:
+        with self._context.lock:
+            if self._context.closed:
+                return Memory(self.budget, 0, 0, self._peak)
+            self._context.collect()
+            return Memory(self.budget, self._held - self._pooled, self._pooled, self._peak)
+
+    @property
+    def available(self) -> int:
+        if self._context.deferred:
+            self.report()
+        return self.budget - self._held + self._pooled
+
+    def allocate(self, nbytes: int, usage: int = GENERAL) -> Block:
+        """A new block, which reads as zeros."""
+        # Copies move whole words, and an empty binding aborts.
+        size = max(round_up(nbytes, 4), 4)
+        with self._context.lock:
+            self._context.enter()
+            if size > self.available:
+                raise self._refusal(size, "Close buffers or indexes, or raise vram_budget.")
+            if size > self.largest:
+                raise self._refusal(size, f"But one buffer holds at most {self.largest:,} (max_buffer_size).")
+            while self._held + size > self.budget:
+                self._evict()
+            handle = self._create(size, usage)
+            self._held += size
+            self._peak = max(self._peak, self._held)
+            return Block(self._context, handle, size, usage)
+
+    def _create(self, size: int, usage: int) -> Any:
+        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": size})
+        while True:
+            try:
+                handle = lib.wgpuDeviceCreateBuffer(self._context.device, descriptor)
+                return self._context.create(handle, _destroy)
+            except OutOfMemoryError as error:
+                if not self._idle:
+                    raise self._refusal(size, f"But the driver has no room: {error}") from None
+                while self._idle:
+                    self._evict()
+
+    def _refusal(self, size: int, advice: str) -> OutOfMemoryError:
+        left = self.available
+        message = f"{size:,} bytes of GPU memory are needed, and the budget has {left:,} of {self.budget:,}."
+        return OutOfMemoryError(f"{message} {advice}", size, left)
+
+    def free(self, block: Block) -> None:
+        with self._context.lock:
+            handle, block.handle = block.handle, None
+            if handle is not None and not self._context.closed:
+                self._held -= block.size
+                if self._idle.pop(block, None) is not None:
+                    self._pooled -= block.size
+                self._context.release(handle)
+
+    def _evict(self) -> None:
+        self.free(next(iter(self._idle)))
+
+    def take(self, nbytes: int, usage: int = GENERAL) -> Block:
+        """A block of at least this size and of any contents, to `give` back after use."""
+        size = max(power_of_two_above(nbytes), SMALLEST_POOLED)
+        with self._context.lock:
+            self._context.enter()
+            if size > self.available or size > self.largest:
+                size = round_up(nbytes, 4)
+            for block in reversed(self._idle):
+                if block.size == size and block.usage == usage and self._idle[block]:
+                    del self._idle[block]
+                    self._pooled -= size
+                    return block
+            return self.allocate(size, usage)
+
+    def give(self, block: Block, shared: bool = True) -> None:
+        """Make a block idle. The queue keeps order, so work that still uses it is no obstacle."""
+        with self._context.lock:
+            if block.handle is None or self._context.closed:
+                return
+            if self._idle.pop(block, None) is None:
+                self._pooled += block.size
+            self._idle[block] = shared
+            while len(self._idle) > 1 and (
+                self._pooled > MOST_POOLED_BYTES or len(self._idle) > MOST_POOLED_BLOCKS
+            ):
+                self._evict()
+
+
+class Scratch:
+    """Pooled spans for the length of a ``with``. Asking for the same sizes again gives the same spans."""
+
+    __slots__ = ("_pool", "_sizes", "_spans")
+
+    def __init__(self, pool: Pool, sizes: tuple[int, ...]) -> None:
+        self._pool, self._sizes = pool, sizes
+        self._spans: list[Span] = []
+
+    def __enter__(self) -> tuple[Span, ...]:
+        try:
+            for size in self._sizes:
+                self._spans.append(Span(self._pool.take(size), 0, size))
+        except BaseException:
+            self.__exit__()
+            raise
+        return tuple(self._spans)
+
+    def __exit__(self, *_: object) -> None:
+        while self._spans:
+            self._pool.give(self._spans.pop().block)

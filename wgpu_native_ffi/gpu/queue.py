@@ -1,0 +1,126 @@
+"""The one guarded path to submit work, and the flow control around it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from ..errors import InputError, OutOfMemoryError, StateError
+from ..native import callbacks, ffi, lib
+from ..native.callbacks import Mailbox
+from . import lifetime
+from .context import Context
+from .memory import Block, Pool
+
+T = TypeVar("T")
+
+# Puts commands into an encoder, and returns every block that they use.
+Recorder = Callable[[Any], Iterable[Block]]
+
+# The library keeps a copy of each write until it has been submitted and has run.
+MOST_UNSENT_BYTES = 16 * 2**20
+WRITE_OVERHEAD_BYTES = 4096
+
+
+class Queue:
+    """Everything that can use a device holds its queue, so the device ends when the queue is dropped."""
+
+    def __init__(self, context: Context, budget: int) -> None:
+        self.context = context
+        self.pool = Pool(context, budget)
+        self._commands = ffi.new("WGPUCommandBuffer[1]")
+        self._unsent = 0
+        self._checkpoints: deque[Mailbox] = deque()
+        lifetime.register(context)
+
+    def __del__(self, abandon: Callable[[Context], None] = lifetime.abandon) -> None:
+        abandon(self.context)
+
+    def require(self, block: Block) -> Any:
+        """The handle of a block that is safe to use here. Submitting any other aborts the process."""
+        if block.context is not self.context:
+            raise InputError("The buffer belongs to another device.")
+        if block.handle is None:
+            raise StateError("The buffer is closed.")
+        return block.handle
+
+    def when_free(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Call ``action`` under the lock, at a moment when it cannot block on running work.
+
+        Software drivers block without limit in a second submit, or in creating a pipeline.
+        """
+        context = self.context
+        lifetime.sweep()
+        while True:
+            with context.lock:
+                context.enter()
+                if context.info.is_hardware or context.poll():
+                    return action(*arguments)
+            context.drain()
+
+    def submit(self, record: Recorder | None = None) -> None:
+        self.when_free(self._submit, record)
+
+    def _submit(self, record: Recorder | None) -> None:
+        # Even with nothing to record: making an encoder is what reveals a lost device.
+        context = self.context
+        encoder = lib.wgpuDeviceCreateCommandEncoder(context.device, ffi.NULL)
+        commands = None
+        try:
+            for block in record(encoder) if record else ():
+                self.require(block)
+            context.check()  # Before finishing, as commands that are never submitted leak.
+            commands = self._commands[0] = lib.wgpuCommandEncoderFinish(encoder, ffi.NULL)
+            context.check()
+            lib.wgpuQueueSubmit(context.queue, 1, self._commands)
+            self._unsent = 0
+        finally:
+            if commands:
+                lib.wgpuCommandBufferRelease(commands)
+            lib.wgpuCommandEncoderRelease(encoder)
+        context.check()
+
+    def write(self, block: Block, offset: int, data: Any) -> None:
+        """Queue a copy of contiguous whole words. It lands before whatever is submitted next."""
+        context = self.context
+        pointer = ffi.from_buffer(data)
+        with context.lock:
+            context.enter()
+            self._unsent += len(pointer) + WRITE_OVERHEAD_BYTES
+            lib.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, len(pointer))
+            try:
+                context.check()
+            except OutOfMemoryError as error:  # Unannounced, this loses the device.
+                context.mark_lost(str(error))
+                context.require_usable()
+
+    def send_writes(self) -> None:
+        """Keep the library's copies of written data from piling up."""
+        if self._unsent >= MOST_UNSENT_BYTES:
+            self.submit()
+            self.keep_pace()
+
+    def keep_pace(self) -> None:
+        """Mark the work submitted so far, and wait for the mark before it.
+
+        Long jobs call this between submissions. The GPU always has the next piece, the timeout applies
+        to each piece and not to the whole, and an interrupt leaves little work behind.
+        """
+        with self.context.lock:
+            self._checkpoints.append(self._mark())
+            earlier = self._checkpoints.popleft() if len(self._checkpoints) > 1 else None
+        if earlier:
+            self.context.wait_for(earlier)
+
+    def wait(self) -> None:
+        if self._unsent:
+            self.submit()
+        self.context.wait_for(self._mark())
+
+    def _mark(self) -> Mailbox:
+        mailbox = Mailbox()
+        with self.context.lock:
+            self.context.enter()
+            lib.wgpuQueueOnSubmittedWorkDone(self.context.queue, mailbox.info(callbacks.on_work_done))
+        return mailbox

@@ -1,0 +1,243 @@
+"""Steps that are checked and bound once, and submitted together any number of times."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from ..checks import whole_number
+from ..closing import Closing
+from ..errors import InputError, StateError
+from ..native import ffi, lib
+from ..sizes import round_up
+from .binding import Argument as Argument
+from .binding import bind, resolve
+from .memory import Block, Span
+from .queue import Queue
+from .timing import MOST_TIMESTAMPS, Timestamps, Timing
+from .transfer import Readback
+
+if TYPE_CHECKING:
+    from .kernel import Kernel
+
+Groups: TypeAlias = "int | tuple[int, ...] | list[int]"
+NO_TIMESTAMP = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
+
+
+class _Dispatch(NamedTuple):
+    kernel: Kernel
+    resources: tuple[Span | bytes, ...]
+    groups: tuple[int, ...]
+
+
+class _Command(NamedTuple):
+    """A copy or a clear, which is recorded between compute passes."""
+
+    function: Callable[..., None]
+    arguments: tuple[Any, ...]
+
+
+# A compute pass: pipeline, bind group and the three group counts of each dispatch.
+_Pass: TypeAlias = list[tuple[Any, ...]]
+
+
+class Sequence(Closing):
+    """Many dispatches in one compute pass and one submission. Get one from `Device.sequence`.
+
+    Each step sees what the steps before it wrote. The sequence keeps its buffers alive.
+    """
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._closed = False
+        self._steps: list[_Dispatch | _Command] = []
+        self._blocks: set[Block] = set()
+        self._keep: list[object] = []
+        # Made by the first run. Small values share one block, which waits in the pool between runs.
+        self._program: list[_Pass | _Command] | None = None
+        self._bind_groups: dict[tuple[Kernel, tuple[Span | bytes, ...]], Any] = {}
+        self._values: Block | None = None
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def add(self, kernel: Kernel, *arguments: Argument, groups: Groups) -> None:
+        """Append a dispatch. Small values are copied now; buffers are read when it runs."""
+        if getattr(kernel, "queue", None) is not self._queue or not hasattr(kernel, "pipeline"):
+            raise InputError(f"{kernel!r} is not a kernel of this device.")
+        counts = groups if isinstance(groups, tuple | list) else (groups,)
+        if not 1 <= len(counts) <= 3:
+            raise InputError(f"groups is an integer or up to three of them, not {groups!r}.")
+        most = self._queue.context.limits["max_compute_workgroups_per_dimension"]
+        grid = (*[whole_number("Each of groups", count, 0, most) for count in counts], 1, 1)[:3]
+        resources = resolve(self._queue, kernel, arguments)
+        self._append(_Dispatch(kernel, resources, grid), resources)
+        self._keep.append(arguments)
+
+    def add_copy(self, source: Span, target: Span) -> None:
+        """Append a copy of whole words between two blocks."""
+        ends = (self._queue.require(source.block), source.offset, self._queue.require(target.block))
+        command = _Command(lib.wgpuCommandEncoderCopyBufferToBuffer, (*ends, target.offset, source.nbytes))
+        self._append(command, (source, target))
+
+    def add_clear(self, span: Span) -> None:
+        """Append a clear of whole words."""
+        arguments = (self._queue.require(span.block), span.offset, span.nbytes)
+        if span.nbytes:  # An empty clear aborts the process.
+            self._append(_Command(lib.wgpuCommandEncoderClearBuffer, arguments), (span,))
+
+    def _append(self, step: _Dispatch | _Command, resources: tuple[Span | bytes, ...]) -> None:
+        with self._queue.context.lock:
+            self._require_open()
+            self._blocks.update([each.block for each in resources if isinstance(each, Span)])
+            self._steps.append(step)
+            self._program = None
+
+    def run(self, *, repeat: int = 1, timed: bool = False) -> Timing:
+        """Submit all the steps, ``repeat`` times over, and return without waiting.
+
+        With ``timed``, the result also has the GPU's time, if the device has timestamp queries.
+        """
+        repeat = whole_number("repeat", repeat)
+        start = time.perf_counter()
+        timestamps = None
+        if timed and repeat and self._dispatches() and "timestamp-query" in self._queue.context.features:
+            timestamps = Timestamps(self._queue, 2, lambda to, queries: self._record(to, repeat, queries))
+        else:
+            self._queue.submit(lambda encoder: self._record(encoder, repeat))
+        return Timing(time.perf_counter() - start, timestamps)
+
+    def run_and_read(self, span: Span) -> Readback:
+        """Submit all the steps and a readback as one, which saves a submission."""
+        return Readback(self._queue, span, self._record)
+
+    def profile(self) -> list[tuple[str, float]]:
+        """Run once, and return each dispatch's kernel name and seconds on the GPU."""
+        names = [step.kernel.name for step in self._dispatches()]
+        if "timestamp-query" not in self._queue.context.features:
+            raise StateError('Profiling needs a device with the feature "timestamp-query".')
+        whole_number("The number of dispatches to profile", len(names), 1, MOST_TIMESTAMPS // 2)
+
+        def record(encoder: Any, queries: Any) -> set[Block]:
+            index = 0
+            for part in self._prepared():
+                if isinstance(part, _Command):
+                    part.function(encoder, *part.arguments)
+                    continue
+                for dispatch in part:
+                    _record_pass(encoder, [dispatch], 1, (queries, index, index + 1))
+                    index += 2
+            return self._blocks
+
+        return list(zip(names, Timestamps(self._queue, 2 * len(names), record).intervals, strict=True))
+
+    def _dispatches(self) -> list[_Dispatch]:
+        return [step for step in self._steps if isinstance(step, _Dispatch)]
+
+    def _record(self, encoder: Any, repeat: int = 1, queries: Any = None) -> set[Block]:
+        program = self._prepared()
+        program, repeat = (program, repeat) if len(program) == 1 else (program * repeat, 1)
+        passes = [i for i, part in enumerate(program) if isinstance(part, list)] if queries else []
+        for i, part in enumerate(program):
+            if isinstance(part, _Command):
+                for _ in range(repeat):
+                    part.function(encoder, *part.arguments)
+            elif passes and i in (passes[0], passes[-1]):
+                marks = (0 if i == passes[0] else NO_TIMESTAMP, 1 if i == passes[-1] else NO_TIMESTAMP)
+                _record_pass(encoder, part, repeat, (queries, *marks))
+            else:
+                _record_pass(encoder, part, repeat)
+        return self._blocks
+
+    def _prepared(self) -> list[_Pass | _Command]:
+        self._require_open()
+        for block in self._blocks:  # Commands hold raw handles, which dangle once a buffer is closed.
+            self._queue.require(block)
+        if self._program is None or (self._values and self._values.handle is None):
+            self._unbind()
+            self._program = self._bind(self._upload_values())
+        elif self._values:
+            self._queue.pool.give(self._values, shared=False)  # It is now the last to be evicted.
+        return self._program
+
+    def _upload_values(self) -> dict[bytes, Span]:
+        limits = self._queue.context.limits
+        alignment = max(limits[f"min_{space}_buffer_offset_alignment"] for space in ("uniform", "storage"))
+        values = {each: None for step in self._dispatches() for each in step.resources if type(each) is bytes}
+        if not values:
+            return {}
+        padded = [value.ljust(round_up(len(value), alignment), b"\0") for value in values]
+        self._values = block = self._queue.pool.take(sum(map(len, padded)))
+        self._queue.pool.give(block, shared=False)
+        self._queue.write(block, 0, b"".join(padded))
+        spans, offset = {}, 0
+        for value, slot in zip(values, padded, strict=True):
+            spans[value] = Span(block, offset, len(value))
+            offset += len(slot)
+        return spans
+
+    def _bind(self, values: dict[bytes, Span]) -> list[_Pass | _Command]:
+        program: list[_Pass | _Command] = []
+        for step in self._steps:
+            if isinstance(step, _Command):
+                program.append(step)
+                continue
+            key = (step.kernel, step.resources)
+            if key not in self._bind_groups:
+                spans = [each if isinstance(each, Span) else values[each] for each in step.resources]
+                self._bind_groups[key] = bind(self._queue, step.kernel, spans)
+            dispatch = (step.kernel.pipeline, self._bind_groups[key], *step.groups)
+            if program and isinstance(program[-1], list):
+                program[-1].append(dispatch)
+            else:
+                program.append([dispatch])
+        return program
+
+    def _unbind(self) -> None:
+        context = self._queue.context
+        self._program = None
+        while self._bind_groups:
+            context.defer(context.release, self._bind_groups.popitem()[1])
+        values, self._values = self._values, None
+        if values:
+            context.defer(self._queue.pool.give, values)
+
+    def _require_open(self) -> None:
+        self._queue.context.require_usable()
+        if self._closed:
+            raise StateError("The sequence is closed.")
+
+    def close(self) -> None:
+        """Let go of the kernels and buffers. Work that is already submitted goes on."""
+        with self._queue.context.lock:
+            self._closed = True
+            self._unbind()
+            self._steps, self._keep = [], []
+
+    def __del__(self) -> None:
+        self._unbind()
+
+
+def _record_pass(encoder: Any, dispatches: _Pass, repeat: int, timestamps: tuple[Any, ...] = ()) -> None:
+    descriptor = ffi.NULL
+    if timestamps:
+        writes = ffi.new("WGPUPassTimestampWrites *", (ffi.NULL, *timestamps))
+        descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+    set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+    set_group = lib.wgpuComputePassEncoderSetBindGroup
+    dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+    null = ffi.NULL
+    current_pipeline = current_group = None
+    compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
+    try:
+        for _ in range(repeat):
+            for pipeline, group, x, y, z in dispatches:
+                if pipeline is not current_pipeline:
+                    set_pipeline(compute, current_pipeline := pipeline)
+                if group is not current_group:
+                    set_group(compute, 0, current_group := group, 0, null)
+                dispatch(compute, x, y, z)
+        lib.wgpuComputePassEncoderEnd(compute)
+    finally:
+        lib.wgpuComputePassEncoderRelease(compute)

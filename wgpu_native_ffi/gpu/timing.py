@@ -1,0 +1,63 @@
+"""Timing work on the GPU with timestamp queries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..native import ffi, lib
+from .memory import QUERY_RESULTS, Block, Span
+from .queue import Queue
+from .transfer import Readback
+
+MOST_TIMESTAMPS = 4096  # WebGPU's limit for one query set
+
+
+class Timestamps:
+    """Submits work that writes ``count`` timestamps, and reads them back when they are asked for."""
+
+    def __init__(self, queue: Queue, count: int, work: Callable[[Any, Any], Iterable[Block]]) -> None:
+        context = queue.context
+        self._count = count
+        results = queue.pool.take(8 * count, QUERY_RESULTS)
+        made: list[Any] = []
+
+        def record(encoder: Any) -> Iterable[Block]:
+            descriptor = ffi.new("WGPUQuerySetDescriptor *")
+            descriptor.type, descriptor.count = lib.WGPUQueryType_Timestamp, count
+            queries = lib.wgpuDeviceCreateQuerySet(context.device, descriptor)
+            made.append(context.create(queries, lib.wgpuQuerySetRelease))
+            self._period = lib.wgpuQueueGetTimestampPeriod(context.queue)
+            used = work(encoder, queries)
+            lib.wgpuCommandEncoderResolveQuerySet(encoder, queries, 0, count, results.handle, 0)
+            return used
+
+        try:
+            self._readback = Readback(queue, Span(results, 0, 8 * count), record)
+        finally:
+            queue.pool.give(results)
+            for queries in made:
+                context.defer(context.release, queries)
+
+    @cached_property
+    def intervals(self) -> list[float]:
+        """Seconds from each even timestamp to the one after it."""
+        ticks = np.empty(self._count, np.int64)
+        self._readback.copy_into(ticks)
+        return [float(span) * self._period * 1e-9 for span in ticks[1::2] - ticks[::2]]
+
+
+class Timing:
+    """What one run of a sequence took. ``record_seconds`` is the CPU's time to record and submit it."""
+
+    def __init__(self, record_seconds: float, timestamps: Timestamps | None) -> None:
+        self.record_seconds = record_seconds
+        self._timestamps = timestamps
+
+    @property
+    def gpu_seconds(self) -> float | None:
+        """From the first dispatch to the end of the last. Waits for the run; None if it was not timed."""
+        return self._timestamps.intervals[0] if self._timestamps else None

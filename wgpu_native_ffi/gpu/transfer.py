@@ -1,0 +1,122 @@
+"""Moving bytes to the GPU and back, in slices, at any offset and of any length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..closing import Closing
+from ..errors import ValidationError
+from ..native import callbacks, ffi, lib
+from ..sizes import power_of_two_below, round_up
+from .memory import STAGING, Block, Span
+from .queue import MOST_UNSENT_BYTES, Queue, Recorder
+
+SLICE_BYTES = MOST_UNSENT_BYTES
+
+
+class Readback(Closing):
+    """A copy of whole words on its way to the host, submitted together with the work that makes them."""
+
+    __slots__ = ("_mailbox", "_nbytes", "_queue", "_staging")
+
+    def __init__(self, queue: Queue, span: Span, work: Recorder | None = None) -> None:
+        self._queue, self._nbytes = queue, span.nbytes
+        self._staging: Block | None = None
+        self._staging = staging = queue.pool.take(span.nbytes, STAGING)
+
+        def record(encoder: Any) -> Iterable[Block]:
+            used = work(encoder) if work else ()
+            lib.wgpuCommandEncoderCopyBufferToBuffer(
+                encoder, queue.require(span.block), span.offset, staging.handle, 0, span.nbytes
+            )
+            return used
+
+        try:
+            queue.submit(record)
+            self._mailbox = callbacks.Mailbox()
+            with queue.context.lock:
+                queue.context.enter()
+                info = self._mailbox.info(callbacks.on_map)
+                lib.wgpuBufferMapAsync(staging.handle, lib.WGPUMapMode_Read, 0, span.nbytes, info)
+                queue.context.check()
+        except BaseException:
+            self.close()
+            raise
+
+    def copy_into(self, out: NDArray[Any], skip: int = 0) -> None:
+        """Wait for the bytes, and fill the contiguous ``out`` with those after the first ``skip``. Once."""
+        context = self._queue.context
+        with self:
+            status, message, _ = context.wait_for(self._mailbox)
+            with context.lock:
+                context.enter()
+                staging = self._staging
+                if status != lib.WGPUMapAsyncStatus_Success or staging is None:
+                    raise ValidationError(f"The buffer could not be read back: {message}")
+                mapped = lib.wgpuBufferGetConstMappedRange(staging.handle, 0, self._nbytes)
+                ffi.memmove(ffi.from_buffer(out), mapped + skip, min(out.nbytes, self._nbytes - skip))
+                lib.wgpuBufferUnmap(staging.handle)
+                self._staging = None
+                self._queue.pool.give(staging)
+                context.check()
+
+    def close(self) -> None:
+        # A map may be pending, and submitting such a buffer aborts: it must not go back to the pool.
+        staging, self._staging = self._staging, None
+        if staging:
+            self._queue.pool.free(staging)
+
+    def __del__(self) -> None:
+        if self._staging:
+            self._queue.context.defer(self._queue.pool.free, self._staging)
+
+
+def read(queue: Queue, span: Span) -> NDArray[np.uint8]:
+    out = np.empty(span.nbytes, np.uint8)
+    step = max(min(SLICE_BYTES, power_of_two_below(min(queue.pool.available, queue.pool.largest))), 4)
+    done = 0
+    while done < span.nbytes:
+        skip = (span.offset + done) % 4
+        count = min(step - skip, span.nbytes - done)
+        words = span.part(done - skip, round_up(skip + count, 4))
+        Readback(queue, words).copy_into(out[done : done + count], skip)
+        done += count
+    return out
+
+
+def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], pad: bool = False) -> None:
+    """Fill ``span`` with ``array`` as ``dtype``.
+
+    Only whole words can be written, so the rest of a word at either end is read first. With ``pad``,
+    the bytes after the span are known to be unused.
+    """
+    head, tail = span.offset % 4, -(span.offset + span.nbytes) % 4
+    position = span.offset - head
+    carried = read(queue, span.part(-head, head)).tobytes() if head else b""
+    ending = read(queue, span.part(span.nbytes, tail)).tobytes() if tail and not pad else bytes(tail)
+    for piece in _slices(array, dtype):
+        data = np.concatenate((np.frombuffer(carried, np.uint8), piece)) if carried else piece
+        whole = len(data) // 4 * 4
+        queue.write(span.block, position, data[:whole])
+        queue.send_writes()
+        position += whole
+        carried = data[whole:].tobytes()
+    if carried:
+        queue.write(span.block, position, carried + ending)
+
+
+def _slices(array: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[NDArray[np.uint8]]:
+    """The array's bytes in C order, converted a slice at a time."""
+    nbytes = array.size * dtype.itemsize
+    if nbytes <= SLICE_BYTES or array.size == 1:
+        yield np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
+    elif len(array) == 1:
+        yield from _slices(array[0], dtype)
+    else:
+        rows = max(SLICE_BYTES * len(array) // nbytes, 1)
+        for start in range(0, len(array), rows):
+            yield from _slices(array[start : start + rows], dtype)

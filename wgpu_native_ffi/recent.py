@@ -1,0 +1,29 @@
+"""A small cache of the most recently used values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Recent(Generic[K, V]):
+    """It has no lock, which a fork could strand. Threads that race may make one value twice."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._values: dict[K, V] = {}
+
+    def get(self, key: K, make: Callable[[], V]) -> V:
+        value = self._values.pop(key, None)
+        if value is None:
+            value = make()
+            for oldest in list(self._values)[: -self._capacity + 1]:
+                self._values.pop(oldest, None)
+        self._values[key] = value
+        return value
+
+    def clear(self) -> None:
+        self._values.clear()

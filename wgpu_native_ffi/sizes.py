@@ -1,0 +1,19 @@
+"""Arithmetic on sizes, shared by all floors."""
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def power_of_two_above(count: int) -> int:
+    """The least power of two that is at least ``count``."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def power_of_two_below(count: int) -> int:
+    """The greatest power of two that is at most ``count``, or 1."""
+    return 1 << max(count, 1).bit_length() - 1
