@@ -25,5 +25,8 @@ class Recent(Generic[K, V]):
         self._values[key] = value
         return value
 
+    def newest(self) -> V:
+        return next(reversed(self._values.values()))
+
     def clear(self) -> None:
         self._values.clear()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import warnings
 from typing import Any
 
+from ..errors import NoAdapterError
+from ..locks import ForkSafeLock
+from .adapter import DRIVER_ADVICE, chosen_adapter
 from .device import Device
 
-_lock = threading.RLock()
+_guard = ForkSafeLock()
 _device: Device | None = None
 _made_by_init = False
 
@@ -17,7 +18,7 @@ _made_by_init = False
 def init(**device_options: Any) -> Device:
     """Make the process-wide device, with the options of `Device`. If there is one, warn and keep it."""
     global _device, _made_by_init
-    with _lock:
+    with _guard.lock:
         if (device := current()) is not None:
             warnings.warn(
                 "The process-wide device exists already, and is kept. Call init() before anything uses "
@@ -33,11 +34,24 @@ def init(**device_options: Any) -> Device:
 def default_device() -> Device:
     """The process-wide device. It is made on first use, and again if it was closed."""
     global _device, _made_by_init
-    with _lock:
+    with _guard.lock:
         if (device := current()) is not None:
             return device
         _device, _made_by_init = Device(), False
         return _device
+
+
+def hardware_device() -> Device:
+    """The process-wide device, which must be hardware. A software one is not opened just to refuse it."""
+    with _guard.lock:
+        if (device := current()) is not None:
+            info = device.info
+        else:
+            with chosen_adapter(None) as (_, _, info):
+                pass
+        if not info.is_hardware:
+            raise NoAdapterError(f"The adapter {info} is software, not a GPU. {DRIVER_ADVICE}")
+        return default_device()
 
 
 def current() -> Device | None:
@@ -47,12 +61,3 @@ def current() -> Device | None:
 
 def made_by_init() -> bool:
     return _made_by_init and current() is not None
-
-
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

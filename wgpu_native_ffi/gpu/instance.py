@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from ..errors import NoAdapterError, StateError
+from ..locks import ForkSafeLock
 from ..native import callbacks, ffi, lib
 
 FORKED = (
@@ -20,7 +20,7 @@ FORKED = (
     'Start workers with "spawn": multiprocessing.get_context("spawn").'
 )
 
-_lock = threading.RLock()
+_guard = ForkSafeLock()
 _instance: Any = None
 _had_device = False
 _forked = False
@@ -32,7 +32,7 @@ def instance() -> Iterator[Any]:
     global _instance
     if _forked:
         raise StateError(FORKED)
-    with _lock, _quiet_mesa():
+    with _guard.lock, _quiet_mesa():
         callbacks.forward_log()
         if _instance is None:
             extras = ffi.new("WGPUInstanceExtras *")
@@ -67,8 +67,8 @@ def _quiet_mesa() -> Iterator[None]:
 
 
 def _after_fork() -> None:
-    global _lock, _instance, _forked
-    _lock, _instance, _forked = threading.RLock(), None, _had_device
+    global _instance, _forked
+    _instance, _forked = None, _had_device
 
 
 if hasattr(os, "register_at_fork"):

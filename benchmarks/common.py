@@ -1,0 +1,48 @@
+"""What the benchmarks share: data, fair timing and tables."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def gaussian(rows: int, dim: int, seed: int) -> NDArray[np.float32]:
+    """Seeded standard normal rows, made on all cores."""
+    out = np.empty((rows, dim), np.float32)
+
+    def fill(start: int) -> None:
+        np.random.default_rng([seed, start]).standard_normal(out=out[start : start + 8192], dtype=np.float32)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, range(0, rows, 8192)))
+    return out
+
+
+def race(contenders: Mapping[str, Callable[[], object]], seconds: float, turns: int = 3) -> dict[str, float]:
+    """Each contender's median time. They take turns, so that a drift in clocks or heat hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for call in contenders.values():
+        call()
+    for _ in range(turns):
+        for name, call in contenders.items():
+            end = time.perf_counter() + seconds / turns
+            while True:
+                start = time.perf_counter()
+                call()
+                times[name].append(time.perf_counter() - start)
+                if time.perf_counter() > end:
+                    break
+    return {name: statistics.median(taken) for name, taken in times.items()}
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """As Markdown."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, ["-" * width for width in widths], *rows):
+        print("| " + " | ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) + " |")
+    print(flush=True)

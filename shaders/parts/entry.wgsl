@@ -1,0 +1,34 @@
+// How hits are ordered, and what is known of a query while it is searched.
+//
+// A merit is a similarity, or minus a distance. Its rank is a u32 that sorts the same way. An entry
+// is (~row, rank): read as one 64-bit number, the larger is the better hit, and of two equal scores
+// the earlier row. No score has rank 0, which marks an entry that does not count.
+
+alias Entry = vec2u;
+
+const SIGN = 0x80000000u;
+
+// A bound that nothing reaches. It marks a query whose list overflowed.
+const OVERFLOWED = 0xffffffffu;
+
+// All zeros when a search starts.
+struct State {
+    listed: atomic<u32>, // candidates offered since the last selection
+    kept: u32,           // entries among the best so far
+    bound: u32,          // the rank of the k-th best so far; 0 until there are k
+    unused: u32,
+    reported: Entry,     // the complement of the last hit of the page before this one
+}
+
+fn rank_of(merit: f32) -> u32 {
+    let bits = bitcast<u32>(merit);
+    return select(bits | SIGN, ~bits, bits > SIGN); // -0 ranks as +0
+}
+
+fn merit_of(rank: u32) -> f32 {
+    return bitcast<f32>(select(~rank, rank ^ SIGN, rank >= SIGN));
+}
+
+fn at_least(entry: Entry, other: Entry) -> bool {
+    return entry.y > other.y || (entry.y == other.y && entry.x >= other.x);
+}

@@ -1,0 +1,71 @@
+"""What ``device=`` means."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from typing import TYPE_CHECKING, TypeAlias
+
+from ..errors import DeviceRequestError, InputError, LibraryError, NoAdapterError
+from .cpu import NumpyEngine
+from .protocol import Engine
+
+if TYPE_CHECKING:
+    from ..gpu.device import Device
+
+DeviceChoice: TypeAlias = "Device | str | None"
+
+NAMES = ("gpu", "webgpu", "cpu")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+# Why there is no GPU, once that has been found out and said.
+_no_gpu: Exception | None = None
+
+
+def engine_for(device: DeviceChoice) -> Engine:
+    """The library is loaded only if it is needed, so the NumPy engine works even where it cannot be."""
+    label = "device"
+    if device is None:
+        label = "WGPU_NATIVE_FFI_DEVICE"
+        device = os.environ.get(label) or None
+    if device is None:
+        return _automatic()
+    if isinstance(device, str) and device not in NAMES:
+        raise InputError(f'{label} must be "gpu", "webgpu" or "cpu", not {device!r}.')
+    if isinstance(device, str) and device == "cpu":
+        return NumpyEngine()
+
+    from ..gpu.default import default_device, hardware_device
+    from ..gpu.device import Device
+    from .webgpu import WebGpuEngine
+
+    if isinstance(device, str):
+        device = hardware_device() if device == "gpu" else default_device()
+    if not isinstance(device, Device):
+        raise InputError(f'device must be a Device, "gpu", "webgpu", "cpu" or None, not {device!r}.')
+    return WebGpuEngine(device)
+
+
+def _automatic() -> Engine:
+    global _no_gpu
+    try:
+        from ..gpu import default
+
+        if default.made_by_init():
+            return engine_for("webgpu")
+        if _no_gpu is None or default.current():
+            return engine_for("gpu")
+    except (LibraryError, NoAdapterError, DeviceRequestError) as error:
+        if _no_gpu is None:
+            _no_gpu = error.with_traceback(None)
+            message = f'Computing with NumPy on the CPU; device="cpu" does so without this warning. {error}'
+            warnings.warn(message, RuntimeWarning, stacklevel=_callers_level())
+    return NumpyEngine()
+
+
+def _callers_level() -> int:
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    return level

@@ -1,0 +1,187 @@
+"""The engine that runs on NumPy.
+
+It works as the GPU's does. A float32 matrix product screens a block of rows against each query's k-th
+best so far, with room for its rounding, and the few pairs that pass are scored exactly, in float64.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import entries
+from .centre import Centre
+from .entries import Entries
+from .metrics import Metric, screen_slack, screen_underflow
+from .protocol import Vectors, prepared
+
+# Sizes of temporary arrays, in values. They bound the memory that a search takes.
+BLOCK_PAIRS = 2**22
+BLOCK_VALUES = 2**24
+EXACT_VALUES = 2**16
+MOST_BATCH = 512
+
+
+class NumpyEngine:
+    device = "cpu"
+
+    def require_usable(self) -> None:
+        """It always is."""
+
+    def rows(self, dim: int, metric: Metric) -> NumpyRows:
+        return NumpyRows(dim, metric)
+
+
+class NumpyRows:
+    def __init__(self, dim: int, metric: Metric) -> None:
+        self._dim, self._metric = dim, metric
+        self.close()
+
+    def close(self) -> None:
+        self._vectors = np.empty((0, self._dim), np.float32)
+        self._lengths = np.empty(0, np.float32)
+        self._count = self._measured = 0
+        self._centre = Centre()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def append(self, vectors: NDArray[Any]) -> None:
+        count, total = self._count, self._count + len(vectors)
+        if total > len(self._vectors):
+            capacity = max(total, count * 3 // 2)
+            grown, lengths = np.empty((capacity, self._dim), np.float32), np.empty(capacity, np.float32)
+            grown[:count], lengths[:count] = self._vectors[:count], self._lengths[:count]
+            self._vectors, self._lengths = grown, lengths
+        self._vectors[count:total] = vectors
+        centre = self._centre.after(vectors, count, self._metric)
+        if centre.point is not self._centre.point:
+            self._measured = 0
+        self._count, self._centre = total, centre
+
+    def best(self, queries: NDArray[Any], k: int) -> Entries:
+        new = slice(self._measured, self._count)
+        self._lengths[new] = self._lengths_of(self._vectors[new])
+        self._measured = self._count
+
+        found = np.zeros((len(queries), k), np.uint64)
+        batch = max(min(MOST_BATCH, BLOCK_PAIRS // k, BLOCK_VALUES // self._dim), 1)
+        for start in range(0, len(queries), batch):
+            part = slice(start, start + batch)
+            found[part] = self._search(prepared(queries[part], self._metric), k)
+        return found
+
+    def _centred(self, vectors: Vectors) -> Vectors:
+        return vectors if self._centre.point is None else vectors - self._centre.point
+
+    def _lengths_of(self, vectors: Vectors) -> Vectors:
+        lengths = np.empty(len(vectors), np.float32)
+        step = max(EXACT_VALUES // self._dim, 1)
+        for start in range(0, len(vectors), step):
+            wide = self._centred(vectors[start : start + step]).astype(np.float64)
+            lengths[start : start + step] = np.sqrt(_row_sums(wide, wide))
+        return lengths
+
+    def _search(self, queries: Vectors, k: int) -> Entries:
+        best = np.zeros((len(queries), k), np.uint64)
+        centred, query_lengths = self._centred(queries), self._lengths_of(queries)[:, None]
+        block = max(min(BLOCK_PAIRS // len(queries), BLOCK_VALUES // self._dim), 1)
+        floor = np.full((len(queries), 1), -np.inf, np.float32)
+        for start in range(0, self._count, block):
+            rows = slice(start, min(start + block, self._count))
+            estimates = _Estimates(centred, query_lengths, self._centred(self._vectors[rows]), self._lengths[rows], self._metric)
+            passed = estimates.highest >= floor
+            if np.count_nonzero(passed) > 2 * k * len(queries):  # The rows so far set no useful bound.
+                floor = np.maximum(floor, estimates.kth_lowest(k))
+                passed = estimates.highest >= floor
+            which, row = np.divmod(np.flatnonzero(passed), passed.shape[1])
+            if len(row):
+                best = _merged(best, which, self._exact(queries, which, row + start))
+                floor = np.maximum(floor, estimates.in_own_terms(best.min(axis=1, keepdims=True)))
+        best[:, ::-1].sort()
+        return best
+
+    def _exact(self, queries: Vectors, which: NDArray[np.intp], rows: NDArray[np.intp]) -> Entries:
+        """The reported scores of some pairs. A pair's bits do not depend on the others."""
+        sums = np.empty(len(rows))
+        step = max(EXACT_VALUES // self._dim, 1)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            x, q = self._vectors[rows[part]].astype(np.float64), queries[which[part]]
+            if self._metric.is_distance:
+                x -= q
+            sums[part] = _row_sums(x, x if self._metric.is_distance else q)
+        if self._metric is Metric.EUCLIDEAN:
+            sums = np.sqrt(sums)
+        elif self._metric is Metric.COSINE:
+            sums = np.clip(sums / _divisors(self._lengths[rows]), -1, 1)
+        return entries.pack(sums.astype(np.float32), rows, self._metric)
+
+
+class _Estimates:
+    """Bounds on the merits of a block of pairs: similarities, or (|q|^2 - squared distance) / 2."""
+
+    def __init__(
+        self, queries: Vectors, query_lengths: Vectors, rows: Vectors, row_lengths: Vectors, metric: Metric
+    ) -> None:
+        self._metric, self._query_lengths, self._row_lengths = metric, query_lengths, row_lengths
+        self._slack, self._underflow = screen_slack(rows.shape[1]), screen_underflow(rows.shape[1])
+        # Only what differs from row to row is added here. `_query_margin` is the rest.
+        self.highest = queries @ rows.T
+        if metric.is_distance:
+            self.highest -= np.float32(0.5 * (1 - self._slack)) * row_lengths * row_lengths
+        elif metric is Metric.COSINE:
+            self.highest /= _divisors(row_lengths)
+        else:
+            self.highest += self._dot_slack() * row_lengths
+
+    def _dot_slack(self) -> Vectors:
+        return np.float32(self._slack) * self._query_lengths + np.float32(self._underflow)
+
+    def _query_margin(self) -> Any:
+        if self._metric.is_distance:
+            return 0.5 * self._slack * self._query_lengths**2 + self._underflow
+        return self._slack if self._metric is Metric.COSINE else self._underflow
+
+    def kth_lowest(self, k: int) -> Any:
+        """A value of ``highest`` that every hit reaches, judging by this block alone."""
+        if self._metric.is_distance:
+            lowest = self.highest - np.float32(self._slack) * self._row_lengths * self._row_lengths
+        elif self._metric is Metric.COSINE:
+            lowest = self.highest.copy()
+        else:
+            lowest = self.highest - 2 * self._dot_slack() * self._row_lengths
+        lowest.partition(-k, axis=1)
+        return lowest[:, -k, None] - 2 * self._query_margin()
+
+    def in_own_terms(self, kth: Entries) -> Any:
+        """A value of ``highest`` that every row as good as the entry ``kth`` reaches."""
+        merits = entries.unpack(kth, self._metric)[0]
+        if self._metric.is_distance:
+            squares = merits * merits if self._metric is Metric.EUCLIDEAN else merits
+            merits = np.float32(0.5) * (self._query_lengths**2 - squares)
+        return np.where(kth < entries.LEAST_ENTRY, np.float32(-np.inf), merits - self._query_margin())
+
+
+def _row_sums(left: NDArray[np.float64], right: NDArray[Any]) -> NDArray[np.float64]:
+    """Overwrites ``left``. NumPy sums each contiguous row in one fixed order, which BLAS does not promise."""
+    left *= right
+    sums: NDArray[np.float64] = np.add.reduce(left, axis=1)
+    return sums
+
+
+def _divisors(lengths: Vectors) -> Vectors:
+    return np.where(lengths == 0, np.float32(1), lengths)
+
+
+def _merged(best: Entries, which: NDArray[np.intp], found: Entries) -> Entries:
+    """Each query's best k of ``best`` and ``found``, unsorted. ``which`` names the queries, in order."""
+    counts = np.bincount(which, minlength=len(best))
+    width = int(counts.max())
+    table = np.zeros((len(best), width + best.shape[1]), np.uint64)
+    table[:, width:] = best
+    table[which, np.arange(len(which)) - (np.cumsum(counts) - counts)[which]] = found
+    table.partition(width, axis=1)
+    return table[:, width:]

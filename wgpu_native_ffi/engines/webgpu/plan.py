@@ -1,0 +1,133 @@
+"""The dispatches of one batch of a search, built once and replayed for every batch of that shape."""
+
+from __future__ import annotations
+
+from ...gpu.memory import Span
+from ...sizes import ceil_div
+from ..metrics import screen_slack, screen_underflow
+from . import shaders
+from .layout import ENTRY_BYTES, STATE_BYTES, Layout
+from .rounds import ALL_ROWS, Round
+from .steps import Steps, pieces, words
+from .store import Chunk, Store
+from .tuning import EXACT_COST, SCAN_GROUPS, Tile
+
+SIFT_SHARE = 2048  # SHARE in shaders/sift.wgsl
+# Enough workgroups to fill a large GPU, however few queries there are.
+RESCORE_GROUPS = 1024
+# Selecting costs about this many multiply-adds for each entry, with at least a workgroup's worth.
+SELECT_COST = 8 * EXACT_COST
+
+
+class Plan:
+    """``steps`` turn ``count`` queries in ``queries`` into their best k in ``best``.
+
+    They first clear ``states``, unless ``resumed``: then the caller writes that, to continue a search.
+    """
+
+    def __init__(self, store: Store, layout: Layout, count: int, scratch: tuple[Span, ...], resumed: bool):
+        self._store, self._layout, self._count = store, layout, count
+        self._work = work = layout.split(scratch[1])
+        self.queries = scratch[0]
+        self.states = work.states.part(0, STATE_BYTES * count)
+        self.best = work.best.part(0, ENTRY_BYTES * layout.k * count)
+        self.steps = Steps(store.device, store.hardware)
+        self._score = shaders.kernel(store.device, "score", METRIC=store.metric, LANES=store.teams.lanes)
+
+        start = work.buckets.offset if resumed else work.states.offset
+        self.steps.clear(Span(scratch[1].block, start, work.query_lengths.offset - start))
+        self._score_all(layout.rounds[0])
+        if layout.tile:
+            store.add_measuring(self.steps, self.queries, work.query_lengths, 0, count, layout.query_width)
+            for each in layout.rounds[1:]:
+                for chunk in store.chunks:
+                    self._screen(chunk, each, layout.tile)
+                for chunk in store.chunks:
+                    self._rescore(chunk, each)
+                self._select(0)
+
+    def _score_all(self, sample: Round) -> None:
+        """Score a whole sample exactly, and select whenever the list is full."""
+        store, capacity = self._store, self._layout.capacity
+        target = self._work.scored if self._layout.buckets else self._work.list
+        most = max(store.most_exact_pairs // self._count, 1)
+        wanted = min(ceil_div(SCAN_GROUPS, self._count), store.hardware.groups)
+        filled = 0
+        for chunk in store.chunks:
+            first, size = 0, sample.size(chunk.used)
+            while first < size:
+                rows = min(size - first, capacity - filled, most)
+                groups = store.teams.groups(rows, wanted)
+                self._add_score(chunk, (first, rows, *sample), target, filled, groups, rows)
+                first, filled = first + rows, filled + rows
+                if filled == capacity:
+                    self._sift_and_select(filled)
+                    filled = 0
+        if filled:
+            self._sift_and_select(filled)
+
+    def _rescore(self, chunk: Chunk, sample: Round) -> None:
+        store, layout = self._store, self._layout
+        likely = ceil_div(2 * layout.k * sample.run, store.teams.per_group)
+        wanted = min(ceil_div(RESCORE_GROUPS, self._count), likely, store.hardware.groups)
+        groups = store.teams.groups(layout.capacity, wanted)
+        pairs = layout.capacity * chunk.used // store.count + 1
+        self._add_score(chunk, (0, 0, *ALL_ROWS), self._work.list, 0, groups, pairs)
+
+    def _add_score(
+        self, chunk: Chunk, sample: tuple[int, ...], target: Span, slot: int, groups: int, pairs: int
+    ) -> None:
+        store, layout, work = self._store, self._layout, self._work
+        params = words(
+            *sample,
+            *(store.width, layout.query_width, chunk.start, chunk.used, layout.capacity, slot, layout.buckets),
+        )
+        self.steps.add(
+            self._score,
+            *(params, self.queries, chunk.vectors, chunk.lengths, work.states, target, work.buckets),
+            groups=(groups, self._count),
+            work=pairs * self._count * store.exact_work,
+        )
+
+    def _screen(self, chunk: Chunk, sample: Round, tile: Tile) -> None:
+        store, layout, work = self._store, self._layout, self._work
+        settings = {name.upper(): value for name, value in tile._asdict().items()}
+        centred = store.centre.point is not None
+        kernel = shaders.kernel(store.device, "screen", METRIC=store.metric, CENTRED=centred, **settings)
+        size, query_tiles = sample.size(chunk.used), ceil_div(self._count, tile.queries)
+        tile_work = query_tiles * tile.queries * tile.rows * (4 * layout.query_width + 16)
+        most = min(store.hardware.submission_work // tile_work, store.hardware.groups)
+        for first, tiles in pieces(ceil_div(size, tile.rows), most):
+            params = words(
+                *(first * tile.rows, min(tiles * tile.rows, size - first * tile.rows), *sample),
+                *(store.width, layout.query_width, self._count, chunk.start, layout.capacity),
+                *(screen_slack(store.dim), screen_underflow(store.dim)),
+            )
+            self.steps.add(
+                kernel,
+                *(params, self.queries, work.query_lengths, chunk.vectors, chunk.lengths),
+                *(store.origin.span.part(0, 16 * layout.query_width), work.states, work.list),
+                groups=(query_tiles, tiles),
+                work=tiles * tile_work,
+            )
+
+    def _sift_and_select(self, count: int) -> None:
+        layout, work = self._layout, self._work
+        if layout.buckets:
+            self.steps.add(
+                shaders.kernel(self._store.device, "sift"),
+                words(count, layout.capacity, layout.buckets),
+                *(work.scored, work.buckets, work.states, work.list),
+                groups=(ceil_div(count, SIFT_SHARE), self._count),
+                work=count * self._count * EXACT_COST,
+            )
+        self._select(0 if layout.buckets else count)
+
+    def _select(self, count: int) -> None:
+        layout, work = self._layout, self._work
+        self.steps.add(
+            shaders.kernel(self._store.device, "select"),
+            *(words(layout.k, layout.capacity, count), work.list, work.states, work.best),
+            groups=(self._count,),
+            work=(max(count or layout.capacity, 256) + layout.k) * self._count * SELECT_COST,
+        )

@@ -1,0 +1,73 @@
+"""Loading the shipped WGSL.
+
+The files are WGSL, with three kinds of comment that are acted on here:
+
+- ``// include name`` stands for ``parts/name.wgsl``.
+- ``const NAME = 1u; // set by the host`` takes its value from the caller. An ``override`` would not
+  do, as it cannot size a function's arrays.
+- ``for (var i = 0u; i < N; i++) { // unrolled`` is written out N times. Arrays that are indexed only by
+  constants stay in registers, and lavapipe 22 silently stops an invocation's loops after 65,535
+  iterations in all.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+import os
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from importlib import resources
+
+from ...gpu.device import Device
+from ...gpu.kernel import Kernel
+
+_INCLUDE = re.compile(r"^// include (\w+)$", re.MULTILINE)
+_SETTING = re.compile(r"^const (\w+) = \w+;(?= +// set by the host$)", re.MULTILINE)
+_CONSTANT = re.compile(r"^const (\w+) = ([^;]+);", re.MULTILINE)
+_UNROLLED = re.compile(
+    r"^( +)for \(var (\w+) = 0u; \2 < (\w+); \2\+\+\) \{ // unrolled\n(.*?)^\1\}\n", re.MULTILINE | re.DOTALL
+)
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.floordiv,
+}
+
+
+def kernel(device: Device, name: str, **settings: int) -> Kernel:
+    """The shipped kernel ``name``, without run-time checks unless WGPU_NATIVE_FFI_CHECKED is set."""
+    trusted = os.environ.get("WGPU_NATIVE_FFI_CHECKED", "0") in ("", "0")
+    return device.module(source(name, **settings), trusted=trusted).kernel(f"{name}_main")
+
+
+@lru_cache(maxsize=256)
+def source(name: str, **settings: int) -> str:
+    def setting(match: re.Match[str]) -> str:
+        value = settings[match[1]]
+        return f"const {match[1]} = {str(value).lower() if isinstance(value, bool) else f'{value:d}u'};"
+
+    text = _SETTING.sub(setting, _INCLUDE.sub(lambda match: _file(f"parts/{match[1]}"), _file(name)))
+    constants = dict(_CONSTANT.findall(text))
+
+    def evaluate(node: ast.expr) -> int:
+        if isinstance(node, ast.BinOp):
+            return _OPERATORS[type(node.op)](evaluate(node.left), evaluate(node.right))
+        if isinstance(node, ast.Name):
+            return evaluate(ast.parse(re.sub(r"\b(\d+)u", r"\1", constants[node.id]), mode="eval").body)
+        return int(ast.literal_eval(node))
+
+    def unroll(match: re.Match[str]) -> str:
+        indent, counter, count, body = match.groups()
+        body = _UNROLLED.sub(unroll, body)
+        copies = range(evaluate(ast.Name(count, ast.Load())))
+        return "".join(f"{indent}{{ const {counter} = {i}u;\n{body}{indent}}}\n" for i in copies)
+
+    return _UNROLLED.sub(unroll, text)
+
+
+@cache
+def _file(name: str) -> str:
+    return resources.files("wgpu_native_ffi.shaders").joinpath(f"{name}.wgsl").read_text(encoding="utf-8")

@@ -1,0 +1,58 @@
+"""Work as a series of submissions, each short enough for a GPU watchdog."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+
+from ...gpu.binding import Argument
+from ...gpu.device import Device
+from ...gpu.kernel import Kernel
+from ...gpu.memory import Span
+from ...gpu.transfer import Readback
+from .tuning import Hardware
+
+
+def words(*values: int | float) -> bytes:
+    """A parameter struct: u32 for each int, f32 for each float."""
+    return struct.pack("".join("f" if isinstance(value, float) else "I" for value in values), *values)
+
+
+def pieces(total: int, most: int) -> Iterator[tuple[int, int]]:
+    """The start and size of each of the fewest pieces, of nearly equal size, that are at most ``most``."""
+    count = -(-total // max(most, 1))
+    for i in range(count):
+        yield total * i // count, total * (i + 1) // count - total * i // count
+
+
+class Steps:
+    def __init__(self, device: Device, hardware: Hardware) -> None:
+        self._device = device
+        self._most_work = hardware.submission_work
+        # Each dispatch's parameters take a slot of GPU memory while their sequence is submitted.
+        self._most_steps = max(min(device.queue.pool.available // (8 * 256), 256), 1)
+        self._work = 0
+        self.sequences = [device.sequence()]
+
+    def add(self, kernel: Kernel, *arguments: Argument, groups: tuple[int, ...], work: int) -> None:
+        if self._work and (self._work + work > self._most_work or len(self.sequences[-1]) >= self._most_steps):
+            self.sequences.append(self._device.sequence())
+            self._work = 0
+        self.sequences[-1].add(kernel, *arguments, groups=groups)
+        self._work += work
+
+    def clear(self, span: Span) -> None:
+        self.sequences[-1].add_clear(span)
+
+    def run(self) -> None:
+        self._run_all_but_last()
+        self.sequences[-1].run()
+
+    def run_and_read(self, span: Span) -> Readback:
+        self._run_all_but_last()
+        return self.sequences[-1].run_and_read(span)
+
+    def _run_all_but_last(self) -> None:
+        for sequence in self.sequences[:-1]:
+            sequence.run()
+            self._device.queue.keep_pace()

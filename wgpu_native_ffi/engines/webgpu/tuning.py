@@ -1,0 +1,118 @@
+"""The numbers that shape the work: what a device allows, and what measured best."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...errors import ValidationError
+from ...gpu.device import Device
+from ...sizes import ceil_div, power_of_two_below
+
+THREADS = 256  # In a workgroup of every kernel but the screen
+
+# Multiply-adds in one submission. The slowest devices of each kind should need about a second for
+# them, half of a desktop's watchdog. More would be no faster; far fewer leave a large GPU idle.
+_SUBMISSION_WORK = {"discrete-gpu": 2.5e11, "cpu": 5e8}
+_OTHER_SUBMISSION_WORK = 3e10
+
+# An exact score reads its row from memory, which costs as much as this many multiply-adds a value.
+EXACT_COST = 16
+
+
+class Tile(NamedTuple):
+    """The screen's settings. shaders/screen.wgsl explains them."""
+
+    queries_each: int
+    rows_each: int
+    query_threads: int
+    row_threads: int
+    depth: int
+
+    @property
+    def queries(self) -> int:
+        return self.queries_each * self.query_threads
+
+    @property
+    def rows(self) -> int:
+        return self.rows_each * self.row_threads
+
+    @property
+    def workgroup_bytes(self) -> int:
+        return 16 * (self.depth * (self.queries + self.rows) + 16)
+
+
+# For batches of up to so many queries
+TILES = {
+    8: Tile(4, 2, 2, 64, 8),
+    96: Tile(8, 4, 4, 32, 8),
+    2**63: Tile(8, 8, 16, 16, 4),
+}
+
+
+class Hardware(NamedTuple):
+    binding_bytes: int
+    buffer_bytes: int
+    alignment: int
+    groups: int
+    workgroup_bytes: int
+    submission_work: int
+
+    @classmethod
+    def of(cls, device: Device) -> Hardware:
+        limits = device.limits
+        needs = {
+            "max_compute_invocations_per_workgroup": THREADS,
+            "max_compute_workgroup_size_x": THREADS,
+            "max_compute_workgroup_storage_size": 16_384,
+            "max_compute_workgroups_per_dimension": 1024,
+            "max_storage_buffers_per_shader_stage": 8,
+            "max_storage_buffer_binding_size": 1024,
+            "max_buffer_size": 65_536,
+        }
+        for name, least in needs.items():
+            if limits[name] < least:
+                raise ValidationError(f"The kernels need {name} of at least {least:,}, not {limits[name]:,}.")
+        return cls(
+            # Shaders count vec4s in a u32, and some drivers count bytes in an i32.
+            binding_bytes=min(limits["max_storage_buffer_binding_size"], limits["max_buffer_size"], 2**31 - 1),
+            buffer_bytes=limits["max_buffer_size"],
+            alignment=limits["min_storage_buffer_offset_alignment"],
+            groups=min(limits["max_compute_workgroups_per_dimension"], 65_535),
+            workgroup_bytes=limits["max_compute_workgroup_storage_size"],
+            submission_work=int(_SUBMISSION_WORK.get(device.info.device_type, _OTHER_SUBMISSION_WORK)),
+        )
+
+    def tile(self, queries: int) -> Tile:
+        tile = next(tile for most, tile in TILES.items() if queries <= most)
+        while tile.workgroup_bytes > self.workgroup_bytes:
+            tile = tile._replace(depth=tile.depth // 2)
+        return tile
+
+
+class Teams(NamedTuple):
+    """How shaders/parts/team_sum.wgsl shares out vectors of one width."""
+
+    lanes: int
+    per_group: int
+    most_steps: int  # that a workgroup may take within the loop budget
+
+    @classmethod
+    def of(cls, width: int) -> Teams:
+        lanes = min(power_of_two_below(width // 4), MOST_LANES)
+        iterations = ceil_div(width, 4 * lanes) * 9 // 8 + 8
+        return cls(lanes, THREADS // lanes, max(LOOP_BUDGET // iterations, 1))
+
+    def groups(self, pairs: int, wanted: int) -> int:
+        """About ``wanted`` workgroups for ``pairs``: none idle, and none past the loop budget."""
+        steps = ceil_div(pairs, self.per_group)
+        return max(min(wanted, steps), ceil_div(steps, self.most_steps), 1)
+
+    def most_pairs(self, hardware: Hardware) -> int:
+        return hardware.groups * self.most_steps * self.per_group
+
+
+# lavapipe 22 silently stops an invocation's loops after 65,535 iterations in all.
+LOOP_BUDGET = 40_000
+MOST_LANES = 16
+# Workgroups that stride over a scan
+SCAN_GROUPS = 8192

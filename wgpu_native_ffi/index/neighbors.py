@@ -1,0 +1,13 @@
+"""The result of a search."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Neighbors(NamedTuple):
+    """Hits, best first: one row for each query, or 1-D arrays for a 1-D query."""
+
+    scores: NDArray[np.float32]
+    ids: NDArray[np.int64]

@@ -1,0 +1,81 @@
+"""Checking the vectors that users pass."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import as_array
+from ..engines.metrics import Metric
+from ..errors import DimensionMismatchError, InputError
+
+# Between two vectors this long, every score and every step towards it fits float32.
+LONGEST = 4e18
+# GPUs round float32 values under 1.2e-38 to zero, which would change a shorter vector's direction.
+SHORTEST_FOR_COSINE = 1e-27
+
+SLICE_VALUES = 2**20
+
+
+def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[NDArray[Any], bool]:
+    """A 2-D array, not copied or converted if it was one, and whether the value was a single vector.
+
+    Call this with NumPy's floating-point warnings off.
+    """
+    array = as_array(name, value)
+    if array.dtype.kind not in "fiub":
+        array = _real_numbers(name, array)
+    if array.shape == (0,):
+        array = array.reshape(0, dim)
+    if array.ndim not in (1, 2) or array.shape[-1] != dim:
+        raise DimensionMismatchError(f"{name} must have shape (n, {dim}) or ({dim},), not {array.shape}.")
+    single = array.ndim == 1
+    if single:
+        array = array[None]
+
+    step = SLICE_VALUES // dim or 1
+    for start in range(0, len(array), step):
+        part = array[start : start + step].astype(np.float32, copy=False)
+        # One quick sum clears nearly every slice. NaN fails it too.
+        if metric is Metric.COSINE or not np.vdot(part, part) < LONGEST**2 / 2:
+            _check_rows(name, array[start : start + step], part, start, metric)
+    return array, single
+
+
+def _real_numbers(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """Python's own numbers, and the float types that other libraries add to NumPy, such as bfloat16."""
+    if array.dtype == object and all(isinstance(each, numbers.Real) for each in array.flat):
+        try:
+            return array.astype(np.float64)
+        except OverflowError as error:
+            raise InputError(f"{name} holds a number beyond float32's range.") from error
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):
+        return array
+    raise InputError(f"{name} must hold real numbers, not {array.dtype} values.")
+
+
+def _check_rows(name: str, given: NDArray[Any], rounded: NDArray[Any], first: int, metric: Metric) -> None:
+    squares = np.einsum("ij,ij->i", rounded, rounded)
+    least = 1e-30 if metric is Metric.COSINE else 0
+    if least <= squares.min() and squares.max() < LONGEST**2 / 2:
+        return
+    rows = np.flatnonzero(~((squares >= least) & (squares < LONGEST**2 / 2)))
+    lengths = np.linalg.norm(rounded[rows].astype(np.float64), axis=1)
+    too_short = (lengths > 0) & (lengths < SHORTEST_FOR_COSINE) & (metric is Metric.COSINE)
+    for row, length in zip(*(each[too_short | ~(lengths <= LONGEST)] for each in (rows, lengths)), strict=True):
+        where = f"{name}: row {first + row}"
+        if len(columns := np.flatnonzero(~np.isfinite(rounded[row]))):
+            value = given[row, columns[0]]
+            raise InputError(f"{where} holds {value} in column {columns[0]}, which is not a finite float32.")
+        if length > LONGEST:
+            raise InputError(
+                f"{where} has length {length:.3g}; beyond {LONGEST:g} its scores would overflow float32. "
+                "Scale the data down."
+            )
+        raise InputError(
+            f"{where} has length {length:.3g}; under {SHORTEST_FOR_COSINE:g} float32 loses its direction. "
+            "Scale it up, or set it to zero."
+        )
