@@ -76,7 +76,11 @@ def brute_force(queries: Vectors, rows: Vectors) -> dict[str, NDArray[np.float64
         x = rows[start : start + 8192].astype(np.float64)
         dots[:, start : start + 8192], squares[start : start + 8192] = q @ x.T, np.einsum("ij,ij->i", x, x)
     own = np.einsum("ij,ij->i", q, q)[:, None]
-    return {"dot": dots, "cosine": dots / np.sqrt(own * squares), "euclidean": np.sqrt(own - 2 * dots + squares)}
+    return {
+        "dot": dots,
+        "cosine": dots / np.sqrt(own * squares),
+        "euclidean": np.sqrt(own - 2 * dots + squares),
+    }
 
 
 def check(found: wn.Neighbors, truth: NDArray[np.float64], metric: str) -> None:
@@ -88,8 +92,9 @@ def check(found: wn.Neighbors, truth: NDArray[np.float64], metric: str) -> None:
     np.testing.assert_allclose(scores, best, rtol=1e-5, err_msg=f"{metric}: scores")
 
 
-def print_profile(index: wn.FlatIndex) -> None:
-    """Each dispatch of the last batch that was searched. This reaches into the engine."""
+def print_profile(index: wn.FlatIndex, queries: Vectors, k: int) -> None:
+    """Each dispatch of a search's last batch. This reaches into the engine."""
+    index.search(queries, k)
     plan = index._rows._plans.newest()
     steps = [step for sequence in plan.steps.sequences for step in sequence.profile()]
     print("  ".join(f"{name.removesuffix('_main')} {seconds * 1e6:.0f}" for name, seconds in steps), "(us)")
@@ -119,15 +124,20 @@ def run(dim: int, options: argparse.Namespace) -> list[list[str]]:
             if torch:
                 torch.tune(queries, options.k)
             for name, peer in peers.items():
-                np.testing.assert_allclose(peer(queries, options.k)[0], found["dot"].scores, 1e-5, err_msg=name)
+                np.testing.assert_allclose(
+                    peer(queries, options.k)[0], found["dot"].scores, 1e-5, err_msg=name
+                )
             searches = {metric: index.search for metric, index in indexes.items()} | peers
             times = race({n: partial(f, queries, options.k) for n, f in searches.items()}, options.seconds)
-            cells = [f"{seconds * 1e3:.3f}" if seconds < 0.01 else f"{seconds * 1e3:.1f}" for seconds in times.values()]
+            cells = [
+                f"{seconds * 1e3:.3f}" if seconds < 0.01 else f"{seconds * 1e3:.1f}"
+                for seconds in times.values()
+            ]
             ratios = [f"{times[name] / times['dot']:.2f}" for name in peers]
             table.append([str(dim), f"{batch:,}", *cells, *ratios])
             for index in indexes.values() if options.profile else ():
                 print(f"{batch} queries, {index.metric}: ", end="")
-                print_profile(index)
+                print_profile(index, queries, options.k)
         memory = device.memory
         print(f"Scratch memory at its peak: {(memory.peak - memory.in_use) / 2**20:.0f} MiB\n")
     return [["dim", "queries", *(f"{name}, ms" for name in times), *(f"{n} / dot" for n in peers)], *table]

@@ -91,7 +91,9 @@ class NumpyRows:
         floor = np.full((len(queries), 1), -np.inf, np.float32)
         for start in range(0, self._count, block):
             rows = slice(start, min(start + block, self._count))
-            estimates = _Estimates(centred, query_lengths, self._centred(self._vectors[rows]), self._lengths[rows], self._metric)
+            estimates = _Estimates(
+                centred, query_lengths, self._centred(self._vectors[rows]), self._lengths[rows], self._metric
+            )
             passed = estimates.highest >= floor
             if np.count_nonzero(passed) > 2 * k * len(queries):  # The rows so far set no useful bound.
                 floor = np.maximum(floor, estimates.kth_lowest(k))

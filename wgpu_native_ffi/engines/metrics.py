@@ -17,14 +17,16 @@ class Metric(IntEnum):
 
     @classmethod
     def named(cls, name: str) -> Metric:
-        known = {metric.name.lower(): metric for metric in cls} | {"l2": cls.EUCLIDEAN}
-        if not isinstance(name, str) or name not in known:
-            raise InputError(f"metric must be one of {', '.join(map(repr, known))}, not {name!r}.")
-        return known[name]
+        if not isinstance(name, str) or name not in NAMES:
+            raise InputError(f"metric must be one of {', '.join(map(repr, NAMES))}, not {name!r}.")
+        return NAMES[name]
 
     @property
     def is_distance(self) -> bool:
         return self <= Metric.SQEUCLIDEAN
+
+
+NAMES = {metric.name.lower(): metric for metric in Metric} | {"l2": Metric.EUCLIDEAN}
 
 
 def screen_slack(dim: int) -> float:

@@ -49,7 +49,12 @@ def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
     queries = np.ascontiguousarray(queries, np.float32)
     if metric is not Metric.COSINE:
         return queries
-    # A sum along contiguous rows gives a query the same bits in any batch.
-    wide = queries.astype(np.float64)
-    wide /= np.sqrt(np.add.reduce(wide * wide, axis=1, keepdims=True) + 1e-300)
-    return wide.astype(np.float32)
+    unit = np.empty_like(queries)
+    step = 2**15 // queries.shape[1] or 1  # Slices that stay in the cache
+    for start in range(0, len(queries), step):
+        part = queries[start : start + step]
+        # A sum along contiguous rows gives a query the same bits in any batch. The tiny start is far
+        # below any square that passes the checks, and leaves a zero query zero.
+        squares = np.add.reduce(np.square(part, dtype=np.float64), axis=1, keepdims=True, initial=1e-70)
+        np.divide(part, np.sqrt(squares).astype(np.float32), out=unit[start : start + step])
+    return unit

@@ -34,7 +34,9 @@ def resolve(queue: Queue, kernel: Kernel, arguments: tuple[Argument, ...]) -> tu
             else:
                 resolved.append(_value_bytes(argument, binding))
         except (InputError, ValidationError) as error:
-            raise type(error)(f"Argument {binding.number} ({binding.name}) of {kernel.name}: {error}") from None
+            raise type(error)(
+                f"Argument {binding.number} ({binding.name}) of {kernel.name}: {error}"
+            ) from None
     return tuple(resolved)
 
 

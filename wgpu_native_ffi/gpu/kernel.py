@@ -72,7 +72,9 @@ class Module:
 
 def _bindings(used: list[wgsl.Declaration]) -> tuple[Binding, ...]:
     return tuple(
-        Binding(int(each.attributes["binding"][0]), each.name, each.template[0], "read_write" in each.template)
+        Binding(
+            int(each.attributes["binding"][0]), each.name, each.template[0], "read_write" in each.template
+        )
         for each in used
         if "binding" in each.attributes
     )

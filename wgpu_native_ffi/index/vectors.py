@@ -65,7 +65,9 @@ def _check_rows(name: str, given: NDArray[Any], rounded: NDArray[Any], first: in
     rows = np.flatnonzero(~((squares >= least) & (squares < LONGEST**2 / 2)))
     lengths = np.linalg.norm(rounded[rows].astype(np.float64), axis=1)
     too_short = (lengths > 0) & (lengths < SHORTEST_FOR_COSINE) & (metric is Metric.COSINE)
-    for row, length in zip(*(each[too_short | ~(lengths <= LONGEST)] for each in (rows, lengths)), strict=True):
+    for row, length in zip(
+        *(each[too_short | ~(lengths <= LONGEST)] for each in (rows, lengths)), strict=True
+    ):
         where = f"{name}: row {first + row}"
         if len(columns := np.flatnonzero(~np.isfinite(rounded[row]))):
             value = given[row, columns[0]]

@@ -24,6 +24,8 @@ MOST_LISTED = 2**20
 # A shorter list is selected from at once. With more buckets, the sift would cost more than it saves.
 LEAST_SIFTED = 2048
 MOST_BUCKETS = 4096
+# A search that is under this share of a submission is done before its rounds would have started.
+SMALL_SEARCH = 1 / 256
 # The host prepares one batch while the GPU works on the one before.
 MOST_SCREENED_BATCH = 2048
 # Lists have at least this much room if memory allows, so that a crowd of duplicates fits.
@@ -91,7 +93,7 @@ def direct(store: Store, queries: int, k: int, allowance: int) -> Layout:
 
 def screened(store: Store, queries: int, k: int, allowance: int) -> Layout | None:
     """Screen with a tile and rescore the few rows that pass. None where that would not pay."""
-    small = queries * store.count * store.exact_work <= store.hardware.submission_work // 256
+    small = queries * store.count * store.exact_work <= SMALL_SEARCH * store.hardware.submission_work
     if queries == 1 or small or store.dim > MOST_SCREENED_DIM:
         return None
     batch, longest = min(queries, MOST_SCREENED_BATCH), _longest_list(store, allowance)

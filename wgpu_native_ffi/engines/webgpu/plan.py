@@ -80,7 +80,15 @@ class Plan:
         store, layout, work = self._store, self._layout, self._work
         params = words(
             *sample,
-            *(store.width, layout.query_width, chunk.start, chunk.used, layout.capacity, slot, layout.buckets),
+            *(
+                store.width,
+                layout.query_width,
+                chunk.start,
+                chunk.used,
+                layout.capacity,
+                slot,
+                layout.buckets,
+            ),
         )
         self.steps.add(
             self._score,

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...gpu.memory import Scratch
+from ...gpu.memory import Scratch, Span
 from ...gpu.transfer import Readback
 from ...recent import Recent
 from ...sizes import power_of_two_below
@@ -55,14 +54,18 @@ class WebGpuRows:
         if layout.tile and len(overflowed := np.flatnonzero(found[:, -1] < LEAST_ENTRY)):
             for start in range(0, len(overflowed), layout.batch):
                 again = overflowed[start : start + layout.batch]
-                found[again] = self._run(self._layout(layouts.direct, len(again), k, allowance), queries[again])
+                found[again] = self._run(
+                    self._layout(layouts.direct, len(again), k, allowance), queries[again]
+                )
         return found
 
     def _best_in_pages(self, queries: NDArray[Any], k: int, page: int, allowance: int) -> Entries:
         found = np.empty((len(queries), k), np.uint64)
         for start in range(0, k, page):
             layout = self._layout(layouts.direct, len(queries), min(page, k - start), allowance)
-            found[:, start : start + page] = self._run(layout, queries, found[:, start - 1] if start else None)
+            found[:, start : start + page] = self._run(
+                layout, queries, found[:, start - 1] if start else None
+            )
         return found
 
     def _layout(self, route: Route, queries: int, k: int, allowance: int) -> Layout:
@@ -72,26 +75,33 @@ class WebGpuRows:
     def _run(self, layout: Layout, queries: NDArray[Any], reported: Entries | None = None) -> Entries:
         """Each query's best entries, below the one in ``reported`` if that is given."""
         found = np.empty((len(queries), layout.k), np.uint64)
-        with Scratch(self._queue.pool, layout.scratch_sizes) as scratch, ExitStack() as unread:
-            waiting = None
-            for start in range(0, len(queries), layout.batch):
-                batch = slice(start, start + layout.batch)
-                values = padded(prepared(queries[batch], self._store.metric), layout.query_width)
-                shape = (layout, len(values), scratch, reported is not None)
-                plan = self._plans.get(shape, lambda: Plan(self._store, *shape))  # noqa: B023
-                self._queue.write(plan.queries.block, 0, values)
-                if reported is not None:
-                    states = np.zeros((len(values), STATE_BYTES // 8), np.uint64)
-                    states[:, -1] = ~reported[batch]
-                    self._queue.write(plan.states.block, plan.states.offset, states)
-                # Submit this batch before waiting for the last, so that the GPU is never idle.
-                submitted = unread.enter_context(plan.steps.run_and_read(plan.best)), found[batch]
-                if waiting:
-                    _collect(*waiting)
-                waiting = submitted
-            if waiting:
-                _collect(*waiting)
+        unread: list[tuple[Readback, Entries]] = []
+        try:
+            with Scratch(self._queue.pool, layout.scratch_sizes) as scratch:
+                for start in range(0, len(queries), layout.batch):
+                    batch = slice(start, start + layout.batch)
+                    resume = None if reported is None else reported[batch]
+                    unread.append((self._submit(layout, scratch, queries[batch], resume), found[batch]))
+                    if len(unread) > 1:  # One batch behind, so that the GPU is never idle.
+                        _collect(*unread.pop(0))
+            _collect(*unread.pop())
+        finally:
+            for readback, _ in unread:
+                readback.close()
         return found
+
+    def _submit(
+        self, layout: Layout, scratch: tuple[Span, ...], queries: NDArray[Any], reported: Entries | None
+    ) -> Readback:
+        shape = (layout, len(queries), scratch, reported is not None)
+        plan = self._plans.get(shape, lambda: Plan(self._store, *shape))
+        values = padded(prepared(queries, self._store.metric), layout.query_width)
+        self._queue.write(plan.queries.block, 0, values)
+        if reported is not None:
+            states = np.zeros((len(queries), STATE_BYTES // 8), np.uint64)
+            states[:, -1] = ~reported
+            self._queue.write(plan.states.block, plan.states.offset, states)
+        return plan.steps.run_and_read(plan.best)
 
     def close(self) -> None:
         self._plans.clear()

@@ -35,7 +35,9 @@ class Steps:
         self.sequences = [device.sequence()]
 
     def add(self, kernel: Kernel, *arguments: Argument, groups: tuple[int, ...], work: int) -> None:
-        if self._work and (self._work + work > self._most_work or len(self.sequences[-1]) >= self._most_steps):
+        if self._work and (
+            self._work + work > self._most_work or len(self.sequences[-1]) >= self._most_steps
+        ):
             self.sequences.append(self._device.sequence())
             self._work = 0
         self.sequences[-1].add(kernel, *arguments, groups=groups)

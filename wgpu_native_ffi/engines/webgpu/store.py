@@ -61,7 +61,9 @@ class Store:
             for chunk in self._room_for(len(vectors), undo):
                 part = vectors[done : done + len(chunk.vectors) - chunk.used]
                 self._write(chunk, part)
-                chunks.append(chunk._replace(start=self.count + done - chunk.used, used=chunk.used + len(part)))
+                chunks.append(
+                    chunk._replace(start=self.count + done - chunk.used, used=chunk.used + len(part))
+                )
                 done += len(part)
             undo.pop_all()
         old = self.chunks
@@ -129,7 +131,9 @@ class Store:
         steps.run()
         self._measured = self.count
 
-    def add_measuring(self, steps: Steps, vectors: Span, out: Span, first: int, stop: int, width: int) -> None:
+    def add_measuring(
+        self, steps: Steps, vectors: Span, out: Span, first: int, stop: int, width: int
+    ) -> None:
         """Add the steps that measure some vectors from the centre."""
         kernel = shaders.kernel(self.device, "lengths", LANES=self.teams.lanes)
         origin = self.origin.span.part(0, 16 * width)
@@ -146,7 +150,9 @@ class Store:
     @property
     def most_exact_pairs(self) -> int:
         """For one dispatch."""
-        return max(min(self.hardware.submission_work // self.exact_work, self.teams.most_pairs(self.hardware)), 1)
+        return max(
+            min(self.hardware.submission_work // self.exact_work, self.teams.most_pairs(self.hardware)), 1
+        )
 
     def close(self) -> None:
         for chunk in self.chunks:

@@ -74,7 +74,9 @@ class Hardware(NamedTuple):
                 raise ValidationError(f"The kernels need {name} of at least {least:,}, not {limits[name]:,}.")
         return cls(
             # Shaders count vec4s in a u32, and some drivers count bytes in an i32.
-            binding_bytes=min(limits["max_storage_buffer_binding_size"], limits["max_buffer_size"], 2**31 - 1),
+            binding_bytes=min(
+                limits["max_storage_buffer_binding_size"], limits["max_buffer_size"], 2**31 - 1
+            ),
             buffer_bytes=limits["max_buffer_size"],
             alignment=limits["min_storage_buffer_offset_alignment"],
             groups=min(limits["max_compute_workgroups_per_dimension"], 65_535),

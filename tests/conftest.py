@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi.engines.webgpu import layout
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# What the WebGPU specification guarantees for compute work
+DEFAULT_LIMITS = {
+    "max_bind_groups": 4,
+    "max_buffer_size": 2**28,
+    "max_compute_invocations_per_workgroup": 256,
+    "max_compute_workgroup_size_x": 256,
+    "max_compute_workgroup_size_y": 256,
+    "max_compute_workgroup_size_z": 64,
+    "max_compute_workgroup_storage_size": 16_384,
+    "max_compute_workgroups_per_dimension": 65_535,
+    "max_immediate_size": 0,
+    "max_storage_buffer_binding_size": 2**27,
+    "max_storage_buffers_per_shader_stage": 8,
+    "max_uniform_buffer_binding_size": 65_536,
+    "max_uniform_buffers_per_shader_stage": 12,
+    "min_storage_buffer_offset_alignment": 256,
+    "min_uniform_buffer_offset_alignment": 256,
+}
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch):
+    monkeypatch.delenv("WGPU_NATIVE_FFI_DEVICE", raising=False)
+    monkeypatch.delenv("WGPU_NATIVE_FFI_CHECKED", raising=False)
+
+
+@pytest.fixture(scope="session")
+def dev():
+    """All of the adapter's limits. Without an adapter this fails, and so do the tests that use it."""
+    with wn.Device() as device:
+        yield device
+
+
+@pytest.fixture(scope="session")
+def _plain_device():
+    with wn.Device(limits=DEFAULT_LIMITS, features=()) as device:
+        yield device
+
+
+@pytest.fixture
+def plain(_plain_device, monkeypatch):
+    """WebGPU's default limits and no features, with the shipped kernels' run-time checks on."""
+    monkeypatch.setenv("WGPU_NATIVE_FFI_CHECKED", "1")
+    return _plain_device
+
+
+@pytest.fixture
+def screening(monkeypatch):
+    """Batches take the screened route even when they are too small for it to pay."""
+    monkeypatch.setattr(layout, "SMALL_SEARCH", 0)
+
+
+@pytest.fixture(params=["dev", "plain"])
+def webgpu(request, screening):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["cpu", "dev", "plain"])
+def engine(request, screening):
+    """A value for ``device=``."""
+    return "cpu" if request.param == "cpu" else request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(7)
+
+
+@pytest.fixture
+def dispatched(monkeypatch):
+    """The names of the kernels that have been put in sequences."""
+    names = []
+    add = wn.Sequence.add
+
+    def spy(self, kernel, *arguments, groups):
+        names.append(kernel.name.removesuffix("_main"))
+        add(self, kernel, *arguments, groups=groups)
+
+    monkeypatch.setattr(wn.Sequence, "add", spy)
+    return names

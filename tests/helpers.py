@@ -1,0 +1,54 @@
+import gc
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import wgpu_native_ffi as wn
+
+# The Vulkan loader finds no driver. Only Linux is tested.
+NO_DRIVER = {"VK_ICD_FILENAMES": "/nonexistent.json", "VK_DRIVER_FILES": "/nonexistent.json"}
+
+SCALE = """
+@group(0) @binding(0) var<storage> source: array<f32>;
+@group(0) @binding(1) var<storage, read_write> out: array<f32>;
+@group(0) @binding(2) var<uniform> factor: f32;
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3u) {
+    if id.x < arrayLength(&out) { out[id.x] += source[id.x] * factor; }
+}
+"""
+
+
+def run(*arguments, env=None, timeout=120, **options):
+    """Run Python in a new process. A value of None in ``env`` removes the variable."""
+    paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    merged = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | (env or {})
+    merged = {name: value for name, value in merged.items() if value is not None}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=merged, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def run_script(script, **options):
+    """The output of a script that must exit normally and write nothing to stderr."""
+    prelude = "import numpy as np, pytest, wgpu_native_ffi as wn\n"
+    result = run("-c", prelude + textwrap.dedent(script), **options)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
+    return result.stdout.strip()
+
+
+def native_counts(device):
+    """How many handles of each kind the process holds, once ``device`` has released what was dropped."""
+    gc.collect()
+    device.sequence().run()
+    device.wait()
+    report = wn.ffi.new("WGPUGlobalReport *")
+    wn.lib.wgpuGenerateReport(device.handles.instance, report)
+    return {name: getattr(report.hub, name).numKeptFromUser for name in dir(report.hub)}
+
+
+def filled(rows, metric="euclidean", device=None):
+    index = wn.FlatIndex(len(rows[0]), metric=metric, device=device)
+    index.add(rows)
+    return index

@@ -1,0 +1,87 @@
+"""Search generated vectors on each engine of this machine, and check the answers."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import wgpu_native_ffi as wn
+
+from .options import add_search_options, positive
+
+CHECKED_QUERIES = 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rows", type=positive, help="default: 200,000 with a GPU, else 20,000")
+    parser.add_argument("--dim", type=positive, default=128, help="default: 128")
+    parser.add_argument("--queries", type=positive, default=200, help="default: 200")
+    add_search_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    count = options.rows or (200_000 if wn.is_available(hardware=True) else 20_000)
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((count, options.dim), np.float32)
+    queries = random.standard_normal((options.queries, options.dim), np.float32)
+    print(f"{count:,} rows of dimension {options.dim}, {options.metric}, k = {options.k}\n")
+    costs = _brute_force(queries[:CHECKED_QUERIES], rows, options.metric)
+
+    right = _show("NumPy on the CPU", "cpu", rows, queries, costs, options)
+    adapters = wn.adapters() if wn.is_available() else []
+    for adapter in adapters:
+        with wn.Device(adapter) as device:
+            right &= _show(str(adapter), device, rows, queries, costs, options)
+    if not any(adapter.is_hardware for adapter in adapters):
+        note = " A software adapter checks results; it is not meant to be fast." if adapters else ""
+        print(f"No GPU was found: `wgpu-native-ffi info` says what to install.{note}")
+    return 0 if right else 1
+
+
+def _show(
+    title: str,
+    device: wn.Device | str,
+    rows: NDArray[Any],
+    queries: NDArray[Any],
+    costs: NDArray[Any],
+    options: argparse.Namespace,
+) -> bool:
+    print(title)
+    right = True
+    with wn.FlatIndex(options.dim, metric=options.metric, device=device) as index:
+        index.add(rows)
+        for batch in (queries[:1], queries):
+            times = []
+            for _ in range(4):  # The first compiles the kernels.
+                start = time.perf_counter()
+                found = index.search(batch, options.k)
+                times.append(time.perf_counter() - start)
+            agrees = _agrees(found, costs[: len(batch)], -1 if options.metric in ("cosine", "dot") else 1)
+            verdict = "agrees with a float64 brute force" if agrees else "WRONG"
+            noun = "query" if len(batch) == 1 else "queries"
+            print(f"  {len(batch):>6,} {noun:7} {min(times) * 1e3:9.2f} ms   {verdict}")
+            right &= agrees
+    print()
+    return right
+
+
+def _brute_force(queries: NDArray[Any], rows: NDArray[Any], metric: str) -> NDArray[Any]:
+    """Every pair's distance, or minus its similarity."""
+    q, x = queries.astype(np.float64), rows.astype(np.float64)
+    dots, q_lengths, x_lengths = q @ x.T, np.linalg.norm(q, axis=1)[:, None], np.linalg.norm(x, axis=1)
+    squares = np.maximum(q_lengths**2 - 2 * dots + x_lengths**2, 0)
+    costs = {"dot": -dots, "cosine": -dots / (q_lengths * x_lengths), "sqeuclidean": squares}
+    return np.asarray(costs.get(metric, np.sqrt(squares)))
+
+
+def _agrees(found: wn.Neighbors, costs: NDArray[Any], sign: int) -> bool:
+    scores, ids = found.scores[: len(costs)], found.ids[: len(costs)]
+    best = np.sort(costs, axis=1)[:, : ids.shape[1]]
+    allowed = 1e-5 * np.abs(costs).max()
+    return all(
+        np.abs(each - best).max() <= allowed for each in (sign * scores, np.take_along_axis(costs, ids, 1))
+    )
