@@ -134,7 +134,7 @@ def generate(package: Path) -> None:
     for header in release.headers:
         builder.cdef(declarations(header.read_text(encoding="utf-8")))
     builder.cdef(f"#define WGPU_NATIVE_FFI_ABI_VERSION {library_version(release.library)}")
-    builder.set_source("wgpu_native_ffi.native._ffi", None)  # type: ignore[arg-type]
+    builder.set_source("wgpu_native_ffi.native._ffi", None)
 
     upstream = package / "upstream"
     shutil.rmtree(upstream, ignore_errors=True)

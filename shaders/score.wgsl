@@ -4,7 +4,8 @@
 // bits on every route. The rows are a sample of the chunk or, if the sample is empty, the candidates
 // that the screen has put in the list.
 //
-// Grid y is the query. A team of threads takes a pair, and grid x strides over the pairs.
+// Grid x is the query, so that queries read the same rows at about the same time. A team of threads
+// takes a pair, and grid y strides over the pairs.
 
 // include metric
 // include entry
@@ -58,7 +59,7 @@ fn score_main(
     @builtin(workgroup_id) group: vec3u,
     @builtin(num_workgroups) groups: vec3u,
 ) {
-    let query = group.y;
+    let query = group.x;
     let slots = query * params.capacity + params.first_slot;
     var count = params.sample.count;
     if count == 0u {
@@ -71,10 +72,10 @@ fn score_main(
         }
     }
 
-    let reported = ~states[query].reported;
+    let reported = select(~Entry(), converted(states[query].reported), states[query].resumed != 0u);
     var best = 0u;
     var step = 0u;
-    for (var base = group.x * TEAMS; base < count; base += groups.x * TEAMS) {
+    for (var base = group.y * TEAMS; base < count; base += groups.y * TEAMS) {
         let team_row = row_at(slots, base + thread / LANES, count);
         var part = vec2f();
         if team_row < params.chunk_rows {
@@ -94,7 +95,7 @@ fn score_main(
     }
 
     if params.bucket_count > 0u && best > 0u {
-        let bucket = query * params.bucket_count + (group.x * TEAMS + thread) % params.bucket_count;
+        let bucket = query * params.bucket_count + (group.y * TEAMS + thread) % params.bucket_count;
         if best > atomicLoad(&buckets[bucket]) {
             atomicMax(&buckets[bucket], best);
         }

@@ -15,7 +15,7 @@ struct Params {
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage, read_write> list: array<Entry>;
 @group(0) @binding(2) var<storage, read_write> states: array<State>;
-@group(0) @binding(3) var<storage, read_write> best: array<Entry>;
+@group(0) @binding(3) var<storage, read_write> best: array<Entry>; // in the host's form
 
 const THREADS = 256u; // one for each value of a byte
 const RUN = 16u;      // the histogram is summed in RUN runs of RUN values
@@ -29,7 +29,7 @@ var<workgroup> least: atomic<u32>;
 // The best so far and the list, as one array.
 fn entry_at(query: u32, kept: u32, i: u32) -> Entry {
     if i < kept {
-        return best[query * params.k + i];
+        return converted(best[query * params.k + i]);
     }
     return list[query * params.capacity + i - kept];
 }
@@ -104,7 +104,7 @@ fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     if counts.y > params.capacity {
         if thread == 0u {
             states[query].bound = OVERFLOWED;
-            best[query * params.k] = Entry();
+            best[query * params.k] = converted(Entry());
         }
         return;
     }
@@ -121,7 +121,7 @@ fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
             storageBarrier();
         }
         if base + thread < total && at_least(entry, cut) {
-            best[query * params.k + atomicAdd(&written, 1u)] = entry;
+            best[query * params.k + atomicAdd(&written, 1u)] = converted(entry);
             atomicMin(&least, entry.y);
         }
     }

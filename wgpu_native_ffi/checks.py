@@ -11,7 +11,7 @@ from .errors import InputError
 def whole_number(name: str, value: Any, least: int = 0, most: int | None = None) -> int:
     """``value`` as an int, which must be from ``least`` to ``most``."""
     try:
-        number = None if isinstance(value, bool) else operator.index(value)
+        number = None if type(value) is bool else operator.index(value)
     except TypeError:
         number = None
     if number is None or number < least or (most is not None and number > most):

@@ -16,17 +16,22 @@ struct State {
     listed: atomic<u32>, // candidates offered since the last selection
     kept: u32,           // entries among the best so far
     bound: u32,          // the rank of the k-th best so far; 0 until there are k
-    unused: u32,
-    reported: Entry,     // the complement of the last hit of the page before this one
+    resumed: u32,        // 1 if this search continues one that has already reported hits
+    reported: Entry,     // the last of those, in the host's form
 }
 
 fn rank_of(merit: f32) -> u32 {
     let bits = bitcast<u32>(merit);
-    return select(bits | SIGN, ~bits, bits > SIGN); // -0 ranks as +0
+    return select(bits | SIGN, ~(bits | SIGN), bits >= SIGN || bits == 0u); // +0 ranks as -0
 }
 
 fn merit_of(rank: u32) -> f32 {
     return bitcast<f32>(select(~rank, rank ^ SIGN, rank >= SIGN));
+}
+
+// To the host's form of an entry, that of engines/entries.py, or back from it.
+fn converted(entry: Entry) -> Entry {
+    return entry ^ Entry(0xffffffffu, 0x7fffffffu);
 }
 
 fn at_least(entry: Entry, other: Entry) -> bool {

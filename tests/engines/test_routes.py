@@ -7,20 +7,20 @@ from oracle import assert_exact
 
 from wgpu_native_ffi.engines.webgpu import layout, tuning
 from wgpu_native_ffi.engines.webgpu.rounds import rounds
-from wgpu_native_ffi.engines.webgpu.rows import WebGpuRows
+from wgpu_native_ffi.engines.webgpu.search import Search
 
 
 @pytest.fixture
 def scanned(monkeypatch):
     """How many queries were scored against every row."""
     counts = []
-    run = WebGpuRows._run
+    run = Search.run
 
-    def spy(self, chosen, queries, reported=None):
-        counts.append(0 if chosen.tile else len(queries))
-        return run(self, chosen, queries, reported)
+    def spy(self, queries, reported=None):
+        counts.append(0 if self.layout.tile else len(queries))
+        return run(self, queries, reported)
 
-    monkeypatch.setattr(WebGpuRows, "_run", spy)
+    monkeypatch.setattr(Search, "run", spy)
     monkeypatch.setattr(layout, "ROOMY_LIST", 0)
     return counts
 
@@ -33,7 +33,7 @@ def test_one_query_is_three_dispatches_that_are_built_once(webgpu, dispatched, r
     assert dispatched == ["lengths", "score", "sift", "select"]
 
 
-@pytest.mark.parametrize("count", [5, 32, 140])
+@pytest.mark.parametrize("count", [5, 16, 32, 64, 250])
 @pytest.mark.parametrize("kind", ["gaussian", "far", "worst first", "zero rows"])
 def test_ordinary_batches_never_need_a_full_scan(webgpu, scanned, random, count, kind):
     x, q = random.standard_normal((12_000, 8)), random.standard_normal((count, 8))
@@ -63,7 +63,7 @@ def test_several_batches_and_many_submissions_give_the_same_answer(webgpu, monke
     index = filled(x, device=webgpu)
     for queries in (q, q[:1]):
         assert_exact(index.search(queries, 3), queries, x, 3, "euclidean")
-        assert len(index._rows._plans.newest().steps.sequences) > 1
+        assert len(next(iter(index._rows._searches.newest().plans.values())).steps.sequences) > 3
 
 
 @pytest.mark.parametrize("count", [1, 143, 144, 1000, 12_345, 400_001])

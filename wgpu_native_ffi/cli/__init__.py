@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _complain("warning", message)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: _complain("warning", message)
             status = int(options.run(options))
         sys.stdout.flush()
         return status

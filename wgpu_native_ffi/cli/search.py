@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _load(path: str) -> NDArray[Any]:
     try:
-        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
+        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
         raise wn.InputError(f"{path} is not a whole .npy file of numbers: {error}") from error
     return array

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from . import entries
 from .centre import Centre
-from .entries import Entries
+from .entries import NO_ENTRY, Entries
 from .metrics import Metric, screen_slack, screen_underflow
 from .protocol import Vectors, prepared
 
@@ -66,7 +66,7 @@ class NumpyRows:
         self._lengths[new] = self._lengths_of(self._vectors[new])
         self._measured = self._count
 
-        found = np.zeros((len(queries), k), np.uint64)
+        found = np.empty((len(queries), k), np.int64)
         batch = max(min(MOST_BATCH, BLOCK_PAIRS // k, BLOCK_VALUES // self._dim), 1)
         for start in range(0, len(queries), batch):
             part = slice(start, start + batch)
@@ -85,7 +85,7 @@ class NumpyRows:
         return lengths
 
     def _search(self, queries: Vectors, k: int) -> Entries:
-        best = np.zeros((len(queries), k), np.uint64)
+        best = np.full((len(queries), k), NO_ENTRY, np.int64)
         centred, query_lengths = self._centred(queries), self._lengths_of(queries)[:, None]
         block = max(min(BLOCK_PAIRS // len(queries), BLOCK_VALUES // self._dim), 1)
         floor = np.full((len(queries), 1), -np.inf, np.float32)
@@ -101,8 +101,8 @@ class NumpyRows:
             which, row = np.divmod(np.flatnonzero(passed), passed.shape[1])
             if len(row):
                 best = _merged(best, which, self._exact(queries, which, row + start))
-                floor = np.maximum(floor, estimates.in_own_terms(best.min(axis=1, keepdims=True)))
-        best[:, ::-1].sort()
+                floor = np.maximum(floor, estimates.in_own_terms(best.max(axis=1, keepdims=True)))
+        best.sort()
         return best
 
     def _exact(self, queries: Vectors, which: NDArray[np.intp], rows: NDArray[np.intp]) -> Entries:
@@ -164,7 +164,7 @@ class _Estimates:
         if self._metric.is_distance:
             squares = merits * merits if self._metric is Metric.EUCLIDEAN else merits
             merits = np.float32(0.5) * (self._query_lengths**2 - squares)
-        return np.where(kth < entries.LEAST_ENTRY, np.float32(-np.inf), merits - self._query_margin())
+        return np.where(kth == NO_ENTRY, np.float32(-np.inf), merits - self._query_margin())
 
 
 def _row_sums(left: NDArray[np.float64], right: NDArray[Any]) -> NDArray[np.float64]:
@@ -181,9 +181,9 @@ def _divisors(lengths: Vectors) -> Vectors:
 def _merged(best: Entries, which: NDArray[np.intp], found: Entries) -> Entries:
     """Each query's best k of ``best`` and ``found``, unsorted. ``which`` names the queries, in order."""
     counts = np.bincount(which, minlength=len(best))
-    width = int(counts.max())
-    table = np.zeros((len(best), width + best.shape[1]), np.uint64)
-    table[:, width:] = best
-    table[which, np.arange(len(which)) - (np.cumsum(counts) - counts)[which]] = found
-    table.partition(width, axis=1)
-    return table[:, width:]
+    k = best.shape[1]
+    table = np.full((len(best), k + int(counts.max())), NO_ENTRY, np.int64)
+    table[:, :k] = best
+    table[which, k + np.arange(len(which)) - (np.cumsum(counts) - counts)[which]] = found
+    table.partition(k - 1, axis=1)
+    return table[:, :k]

@@ -1,7 +1,7 @@
-"""A hit as one integer, so that one comparison orders by score and then by row.
+"""A hit as one int64, so that one comparison orders by score and then by row. Smaller is better.
 
-The layout is that of shaders/parts/entry.wgsl: the score's rank above the row's complement. Larger is
-better, and an entry of rank 0 does not count.
+The low half is the row. The high half is the cost, a distance or minus a similarity, with the bits of
+a negative one turned round so that it sorts as an integer. shaders/parts/entry.wgsl writes the same.
 """
 
 from __future__ import annotations
@@ -13,27 +13,32 @@ from numpy.typing import NDArray
 
 from .metrics import Metric
 
-Entries: TypeAlias = NDArray[np.uint64]
+Entries: TypeAlias = NDArray[np.int64]
 
 MOST_ROWS = 2**32 - 1
-LEAST_ENTRY = np.uint64(2**32)
+# Worse than any hit: an entry that does not count.
+NO_ENTRY = 2**63 - 1
 
-_SIGN = np.int32(-(2**31))
-_ZERO = np.float32(0)
+# Arrays, because on one query's few hits, converting a scalar costs as much as the operation.
+_LOW_HALF, _HALF = np.array(MOST_ROWS, np.int64), np.array(32, np.int64)
+_MAGNITUDE, _SIGN_SHIFT, _ZERO = (
+    np.array(2**31 - 1, np.int32),
+    np.array(31, np.int32),
+    np.array(0, np.float32),
+)
 
 
 def pack(scores: NDArray[np.float32], rows: NDArray[np.intp], metric: Metric) -> Entries:
-    bits = (_ZERO - scores if metric.is_distance else _ZERO + scores).view(np.int32)  # No -0 is left.
-    halves = np.empty((*scores.shape, 2), np.int32)
-    halves[..., 0] = ~rows
-    halves[..., 1] = bits ^ (bits >> 31 | _SIGN)
-    return halves.view(np.uint64)[..., 0]
+    costs = _ZERO + scores if metric.is_distance else _ZERO - scores  # No -0 is left.
+    return _turned(costs.view(np.int32)).astype(np.int64) << _HALF | rows
 
 
 def unpack(entries: Entries, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """The scores and rows of a contiguous table of entries."""
-    flipped = ~entries.view(np.uint32)
-    bits = flipped[:, 1::2].view(np.int32)
-    # A flipped rank is the rank of minus the merit, which is the score itself for a distance.
-    costs = (bits ^ (~bits >> 31 | _SIGN)).view(np.float32)
-    return _ZERO + costs if metric.is_distance else _ZERO - costs, flipped[:, ::2].astype(np.int64)
+    """The scores and the rows."""
+    costs = (entries >> _HALF).astype(np.int32)
+    scores = costs.view(np.float32) if metric.is_distance else _ZERO - _turned(costs).view(np.float32)
+    return scores, entries & _LOW_HALF
+
+
+def _turned(bits: NDArray[np.int32]) -> NDArray[np.int32]:
+    return bits ^ (bits >> _SIGN_SHIFT & _MAGNITUDE)

@@ -21,9 +21,8 @@ class Metric(IntEnum):
             raise InputError(f"metric must be one of {', '.join(map(repr, NAMES))}, not {name!r}.")
         return NAMES[name]
 
-    @property
-    def is_distance(self) -> bool:
-        return self <= Metric.SQEUCLIDEAN
+    def __init__(self, number: int) -> None:
+        self.is_distance = number <= 1
 
 
 NAMES = {metric.name.lower(): metric for metric in Metric} | {"l2": Metric.EUCLIDEAN}

@@ -67,10 +67,7 @@ def _value_bytes(argument: object, binding: Binding) -> bytes:
         raise InputError(
             f"expected a Buffer, bytes or a NumPy value such as np.uint32(3), not {type(argument).__name__}."
         )
-    if isinstance(argument, bytes | bytearray):
-        size = len(argument)
-    else:
-        size = argument.nbytes
+    size = len(argument) if isinstance(argument, bytes | bytearray) else argument.nbytes
     if not 0 < size <= LARGEST_VALUE:
         raise InputError(f"a value has 1 to {LARGEST_VALUE:,} bytes, not {size:,}. Upload it as a Buffer.")
     if not isinstance(argument, bytes | bytearray):

@@ -33,7 +33,9 @@ def read_limits(getter: Callable[..., int], handle: Any) -> dict[str, int]:
     native = ffi.new("WGPULimits *")
     if getter(handle, native) != lib.WGPUStatus_Success:
         raise DeviceRequestError("wgpu-native could not report the limits.")
-    return {name: getattr(native, field) for name, field in _LIMIT_FIELDS.items()}
+    limits = {name: getattr(native, field) for name, field in _LIMIT_FIELDS.items()}
+    # Asked for, the largest u32 would mean "undefined" and give the default.
+    return {name: value - (value == lib.WGPU_LIMIT_U32_UNDEFINED) for name, value in limits.items()}
 
 
 def read_features(getter: Callable[..., None], handle: Any) -> frozenset[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -43,7 +42,7 @@ class Device(Closing):
         self,
         adapter: AdapterInfo | int | str | None = None,
         *,
-        vram_budget: int = 10 * 2**30,
+        vram_budget: float = 10 * 2**30,
         timeout: float = 30.0,
         limits: Mapping[str, int] | None = None,
         features: Iterable[str] | None = None,
@@ -51,7 +50,7 @@ class Device(Closing):
         if isinstance(vram_budget, float) and vram_budget.is_integer():
             vram_budget = int(vram_budget)
         budget = whole_number("vram_budget", vram_budget, 1)
-        if not isinstance(timeout, numbers.Real) or not 0 < float(timeout) < math.inf:
+        if not isinstance(timeout, int | float | np.floating | np.integer) or not 0 < timeout < math.inf:
             raise InputError(f"timeout must be a positive, finite number of seconds, not {timeout!r}.")
         lifetime.sweep()
         self._context = Context(adapter, limits, features, float(timeout))

@@ -53,6 +53,10 @@ def note_device() -> None:
     _had_device = True
 
 
+def had_device() -> bool:
+    return _had_device
+
+
 @contextmanager
 def _quiet_mesa() -> Iterator[None]:
     """Mesa's device-select layer prints an error when it looks for Wayland without this variable."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import os
 import time
 from contextlib import suppress
 
 from ..errors import GpuTimeoutError
 from ..native.callbacks import log
+from . import instance
 from .context import Context
 
 EXIT_WAIT_SECONDS = 5.0
@@ -58,7 +60,21 @@ def _finish_work() -> None:
 def _after_fork() -> None:
     for context in _open:
         context.disown()
+    if instance.had_device():
+        _skip_c_exit_handlers()
+
+
+def _skip_c_exit_handlers() -> None:
+    """Make a forked child end as soon as Python has shut down.
+
+    A driver's exit handler waits for threads that only the parent has, forever. Handlers run newest
+    first and are given the exit status, so ``_exit`` itself can be one. Only glibc has ``on_exit``.
+    """
+    if hasattr(_libc, "on_exit"):
+        _libc.on_exit(_libc._exit, None)
+        _libc["__cxa_atexit"](_libc.fflush, None, None)
 
 
 if hasattr(os, "register_at_fork"):
+    _libc = ctypes.CDLL(None)
     os.register_at_fork(after_in_child=_after_fork)

@@ -136,6 +136,17 @@ class Pool:
                     return block
             return self.allocate(size, usage)
 
+    def take_again(self, spans: tuple[Span, ...]) -> bool:
+        """Take the blocks of these spans, if all of them are idle."""
+        with self._context.lock:
+            for block, _, _ in spans:
+                if not self._idle.get(block):
+                    return False
+            for block, _, _ in spans:
+                del self._idle[block]
+                self._pooled -= block.size
+            return True
+
     def give(self, block: Block, shared: bool = True) -> None:
         """Make a block idle. The queue keeps order, so work that still uses it is no obstacle."""
         with self._context.lock:
@@ -144,30 +155,34 @@ class Pool:
             if self._idle.pop(block, None) is None:
                 self._pooled += block.size
             self._idle[block] = shared
-            while len(self._idle) > 1 and (
-                self._pooled > MOST_POOLED_BYTES or len(self._idle) > MOST_POOLED_BLOCKS
-            ):
+            while len(self._idle) > MOST_POOLED_BLOCKS or (self._pooled > MOST_POOLED_BYTES and self._idle):
                 self._evict()
 
 
 class Scratch:
-    """Pooled spans for the length of a ``with``. Asking for the same sizes again gives the same spans."""
+    """Pooled spans for the length of a ``with``, for one thread at a time.
+
+    Each use gets the spans of the last if they are free, so that bind groups can be used again.
+    """
 
     __slots__ = ("_pool", "_sizes", "_spans")
 
     def __init__(self, pool: Pool, sizes: tuple[int, ...]) -> None:
         self._pool, self._sizes = pool, sizes
-        self._spans: list[Span] = []
+        self._spans: tuple[Span, ...] = ()
 
     def __enter__(self) -> tuple[Span, ...]:
-        try:
-            for size in self._sizes:
-                self._spans.append(Span(self._pool.take(size), 0, size))
-        except BaseException:
-            self.__exit__()
-            raise
-        return tuple(self._spans)
+        if not (self._spans and self._pool.take_again(self._spans)):
+            self._spans = ()
+            try:
+                for size in self._sizes:
+                    self._spans += (Span(self._pool.take(size), 0, size),)
+            except BaseException:
+                self.__exit__()
+                self._spans = ()
+                raise
+        return self._spans
 
     def __exit__(self, *_: object) -> None:
-        while self._spans:
-            self._pool.give(self._spans.pop().block)
+        for span in self._spans:
+            self._pool.give(span.block)

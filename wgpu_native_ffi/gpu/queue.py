@@ -30,6 +30,7 @@ class Queue:
         self.context = context
         self.pool = Pool(context, budget)
         self._commands = ffi.new("WGPUCommandBuffer[1]")
+        self._is_hardware = context.info.is_hardware
         self._unsent = 0
         self._checkpoints: deque[Mailbox] = deque()
         lifetime.register(context)
@@ -45,6 +46,12 @@ class Queue:
             raise StateError("The buffer is closed.")
         return block.handle
 
+    def require_open(self, blocks: Iterable[Block]) -> None:
+        """`require` blocks that have passed it before."""
+        for block in blocks:
+            if block.handle is None:
+                self.require(block)
+
     def when_free(self, action: Callable[..., T], *arguments: Any) -> T:
         """Call ``action`` under the lock, at a moment when it cannot block on running work.
 
@@ -55,7 +62,7 @@ class Queue:
         while True:
             with context.lock:
                 context.enter()
-                if context.info.is_hardware or context.poll():
+                if self._is_hardware or context.poll():
                     return action(*arguments)
             context.drain()
 
@@ -68,8 +75,8 @@ class Queue:
         encoder = lib.wgpuDeviceCreateCommandEncoder(context.device, ffi.NULL)
         commands = None
         try:
-            for block in record(encoder) if record else ():
-                self.require(block)
+            if record:
+                self.require_open(record(encoder))
             context.check()  # Before finishing, as commands that are never submitted leak.
             commands = self._commands[0] = lib.wgpuCommandEncoderFinish(encoder, ffi.NULL)
             context.check()

@@ -108,7 +108,11 @@ class Sequence(Closing):
             self._queue.submit(lambda encoder: self._record(encoder, repeat))
         return Timing(time.perf_counter() - start, timestamps)
 
-    def run_and_read(self, span: Span) -> Readback:
+    def submit(self) -> None:
+        """Submit all the steps once, and time nothing."""
+        self._queue.submit(self._record)
+
+    def submit_and_read(self, span: Span) -> Readback:
         """Submit all the steps and a readback as one, which saves a submission."""
         return Readback(self._queue, span, self._record)
 
@@ -152,8 +156,7 @@ class Sequence(Closing):
 
     def _prepared(self) -> list[_Pass | _Command]:
         self._require_open()
-        for block in self._blocks:  # Commands hold raw handles, which dangle once a buffer is closed.
-            self._queue.require(block)
+        self._queue.require_open(self._blocks)  # Commands hold raw handles, which dangle once it is closed.
         if self._program is None or (self._values and self._values.handle is None):
             self._unbind()
             self._program = self._bind(self._upload_values())

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..closing import Closing
 from ..errors import ValidationError
 from ..native import callbacks, ffi, lib
 from ..sizes import power_of_two_below, round_up
@@ -18,7 +17,7 @@ from .queue import MOST_UNSENT_BYTES, Queue, Recorder
 SLICE_BYTES = MOST_UNSENT_BYTES
 
 
-class Readback(Closing):
+class Readback:
     """A copy of whole words on its way to the host, submitted together with the work that makes them."""
 
     __slots__ = ("_mailbox", "_nbytes", "_queue", "_staging")
@@ -50,7 +49,7 @@ class Readback(Closing):
     def copy_into(self, out: NDArray[Any], skip: int = 0) -> None:
         """Wait for the bytes, and fill the contiguous ``out`` with those after the first ``skip``. Once."""
         context = self._queue.context
-        with self:
+        try:
             status, message, _ = context.wait_for(self._mailbox)
             with context.lock:
                 context.enter()
@@ -58,11 +57,14 @@ class Readback(Closing):
                 if status != lib.WGPUMapAsyncStatus_Success or staging is None:
                     raise ValidationError(f"The buffer could not be read back: {message}")
                 mapped = lib.wgpuBufferGetConstMappedRange(staging.handle, 0, self._nbytes)
-                ffi.memmove(ffi.from_buffer(out), mapped + skip, min(out.nbytes, self._nbytes - skip))
+                ffi.memmove(out, mapped + skip, min(out.nbytes, self._nbytes - skip))
                 lib.wgpuBufferUnmap(staging.handle)
                 self._staging = None
                 self._queue.pool.give(staging)
                 context.check()
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         # A map may be pending, and submitting such a buffer aborts: it must not go back to the pool.

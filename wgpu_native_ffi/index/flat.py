@@ -86,9 +86,7 @@ class FlatIndex(Closing):
             with self._guard.lock:
                 self._require_usable()
                 k = min(k, len(self._rows))
-                found = (
-                    self._rows.best(array, k) if k and len(array) else np.empty((len(array), k), np.uint64)
-                )
+                found = self._rows.best(array, k) if k and len(array) else np.empty((len(array), k), np.int64)
             scores, ids = entries.unpack(found, self._metric)
             if similarity and self._metric.is_distance:
                 scores = np.reciprocal(scores + np.float32(1))

@@ -18,6 +18,8 @@ LONGEST = 4e18
 SHORTEST_FOR_COSINE = 1e-27
 
 SLICE_VALUES = 2**20
+_SAFE_SQUARE = LONGEST**2 / 2
+_FLOAT32 = np.dtype(np.float32)
 
 
 def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[NDArray[Any], bool]:
@@ -36,12 +38,11 @@ def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[ND
     if single:
         array = array[None]
 
-    step = SLICE_VALUES // dim or 1
-    for start in range(0, len(array), step):
-        part = array[start : start + step].astype(np.float32, copy=False)
-        # One quick sum clears nearly every slice. NaN fails it too.
-        if metric is Metric.COSINE or not np.vdot(part, part) < LONGEST**2 / 2:
-            _check_rows(name, array[start : start + step], part, start, metric)
+    # One quick sum clears nearly every input. NaN fails it too.
+    if metric is Metric.COSINE or not (_is_plain(array) and np.vdot(array, array) < _SAFE_SQUARE):
+        step = SLICE_VALUES // dim or 1
+        for start in range(0, len(array), step):
+            _check_rows(name, array[start : start + step], start, metric)
     return array, single
 
 
@@ -57,12 +58,19 @@ def _real_numbers(name: str, array: NDArray[Any]) -> NDArray[Any]:
     raise InputError(f"{name} must hold real numbers, not {array.dtype} values.")
 
 
-def _check_rows(name: str, given: NDArray[Any], rounded: NDArray[Any], first: int, metric: Metric) -> None:
+def _is_plain(array: NDArray[Any]) -> bool:
+    """Can NumPy sum it as float32 without a copy?"""
+    flags = array.flags
+    return array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned
+
+
+def _check_rows(name: str, given: NDArray[Any], first: int, metric: Metric) -> None:
+    rounded = given.astype(np.float32, copy=False)
     squares = np.einsum("ij,ij->i", rounded, rounded)
     least = 1e-30 if metric is Metric.COSINE else 0
-    if least <= squares.min() and squares.max() < LONGEST**2 / 2:
+    if np.minimum.reduce(squares) >= least and np.maximum.reduce(squares) < _SAFE_SQUARE:
         return
-    rows = np.flatnonzero(~((squares >= least) & (squares < LONGEST**2 / 2)))
+    rows = np.flatnonzero(~((squares >= least) & (squares < _SAFE_SQUARE)))
     lengths = np.linalg.norm(rounded[rows].astype(np.float64), axis=1)
     too_short = (lengths > 0) & (lengths < SHORTEST_FOR_COSINE) & (metric is Metric.COSINE)
     for row, length in zip(

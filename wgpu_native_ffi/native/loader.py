@@ -89,4 +89,4 @@ def get_library() -> str:
     info = (ctypes.c_char_p * 4)()
     address = int(ffi.cast("uintptr_t", lib.wgpuGetVersion))
     ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), info)
-    return os.path.abspath(os.fsdecode(info[0]))
+    return os.path.abspath(os.fsdecode(info[0] or b""))

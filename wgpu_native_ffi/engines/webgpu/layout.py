@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from ...gpu.memory import Span
-from ...sizes import round_up
+from ...sizes import power_of_two_below, round_up
 from ..centre import MOST_SCREENED_DIM
 from .rounds import ALL_ROWS, PRIMES, Round, rounds
 from .store import Store
 from .tuning import Tile
 
 ENTRY_BYTES = 8
-STATE_BYTES = 24  # State in shaders/parts/entry.wgsl
+# State in shaders/parts/entry.wgsl
+STATE = np.dtype([("listed", "u4"), ("kept", "u4"), ("bound", "u4"), ("resumed", "u4"), ("reported", "i8")])
 
 # What one search plans with. The pool rounds sizes up, so it may take twice as much.
 MOST_SCRATCH = 256 * 2**20
@@ -24,6 +27,8 @@ MOST_LISTED = 2**20
 # A shorter list is selected from at once. With more buckets, the sift would cost more than it saves.
 LEAST_SIFTED = 2048
 MOST_BUCKETS = 4096
+# So many queries share one reading of the rows through the cache.
+MOST_SCANNED = 2
 # A search that is under this share of a submission is done before its rounds would have started.
 SMALL_SEARCH = 1 / 256
 # The host prepares one batch while the GPU works on the one before.
@@ -62,7 +67,14 @@ class Layout:
     def part_bytes(self) -> tuple[int, ...]:
         """For one query, in the order of `Work`."""
         listed = ENTRY_BYTES * self.capacity
-        return STATE_BYTES, 4 * self.buckets, 4, ENTRY_BYTES * self.k, listed, listed if self.buckets else 0
+        return (
+            STATE.itemsize,
+            4 * self.buckets,
+            4,
+            ENTRY_BYTES * self.k,
+            listed,
+            listed if self.buckets else 0,
+        )
 
     @cached_property
     def scratch_sizes(self) -> tuple[int, int]:
@@ -76,6 +88,11 @@ class Layout:
             parts.append(scratch.part(offset, max(size * self.batch, 8)))
             offset += round_up(parts[-1].nbytes, self.alignment)
         return Work(*parts)
+
+
+def allowance_for(store: Store, available: int) -> int:
+    """The scratch memory that a search may plan with."""
+    return min(power_of_two_below(min(available, store.hardware.buffer_bytes) // 2), MOST_SCRATCH)
 
 
 def most_k(store: Store, allowance: int) -> int:
@@ -94,7 +111,7 @@ def direct(store: Store, queries: int, k: int, allowance: int) -> Layout:
 def screened(store: Store, queries: int, k: int, allowance: int) -> Layout | None:
     """Screen with a tile and rescore the few rows that pass. None where that would not pay."""
     small = queries * store.count * store.exact_work <= SMALL_SEARCH * store.hardware.submission_work
-    if queries == 1 or small or store.dim > MOST_SCREENED_DIM:
+    if queries <= MOST_SCANNED or small or store.dim > MOST_SCREENED_DIM:
         return None
     batch, longest = min(queries, MOST_SCREENED_BATCH), _longest_list(store, allowance)
 

@@ -6,7 +6,7 @@ from ...gpu.memory import Span
 from ...sizes import ceil_div
 from ..metrics import screen_slack, screen_underflow
 from . import shaders
-from .layout import ENTRY_BYTES, STATE_BYTES, Layout
+from .layout import ENTRY_BYTES, STATE, Layout
 from .rounds import ALL_ROWS, Round
 from .steps import Steps, pieces, words
 from .store import Chunk, Store
@@ -29,7 +29,7 @@ class Plan:
         self._store, self._layout, self._count = store, layout, count
         self._work = work = layout.split(scratch[1])
         self.queries = scratch[0]
-        self.states = work.states.part(0, STATE_BYTES * count)
+        self.states = work.states.part(0, STATE.itemsize * count)
         self.best = work.best.part(0, ENTRY_BYTES * layout.k * count)
         self.steps = Steps(store.device, store.hardware)
         self._score = shaders.kernel(store.device, "score", METRIC=store.metric, LANES=store.teams.lanes)
@@ -93,7 +93,7 @@ class Plan:
         self.steps.add(
             self._score,
             *(params, self.queries, chunk.vectors, chunk.lengths, work.states, target, work.buckets),
-            groups=(groups, self._count),
+            groups=(self._count, groups),
             work=pairs * self._count * store.exact_work,
         )
 

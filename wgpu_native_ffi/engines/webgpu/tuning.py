@@ -41,11 +41,13 @@ class Tile(NamedTuple):
         return 16 * (self.depth * (self.queries + self.rows) + 16)
 
 
-# For batches of up to so many queries
+# Each with the relative time of one pass over the rows. The narrow ones wait for memory.
 TILES = {
-    8: Tile(4, 2, 2, 64, 8),
-    96: Tile(8, 4, 4, 32, 8),
-    2**63: Tile(8, 8, 16, 16, 4),
+    Tile(4, 2, 2, 64, 8): 1.1,
+    Tile(4, 4, 4, 32, 8): 1.2,
+    Tile(8, 4, 4, 32, 8): 1.4,
+    Tile(8, 8, 8, 16, 4): 2.5,
+    Tile(8, 8, 16, 16, 4): 4.4,
 }
 
 
@@ -85,7 +87,7 @@ class Hardware(NamedTuple):
         )
 
     def tile(self, queries: int) -> Tile:
-        tile = next(tile for most, tile in TILES.items() if queries <= most)
+        tile = min(TILES, key=lambda tile: TILES[tile] * ceil_div(queries, tile.queries))
         while tile.workgroup_bytes > self.workgroup_bytes:
             tile = tile._replace(depth=tile.depth // 2)
         return tile
