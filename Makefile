@@ -11,9 +11,9 @@ demo: adapter
 test: $(VENV)/.has-test adapter
 	$(BIN)/pytest
 
-# The same, and the tests that are too large for a software adapter.
+# For a real GPU: adds the tests that are too large for a software adapter.
 test-gpu: $(VENV)/.has-test
-	$(BIN)/pytest -m ""
+	$(BIN)/pytest -m "not software"
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -95,7 +95,7 @@ def check(found: wn.Neighbors, truth: NDArray[np.float64], metric: str) -> None:
 def print_profile(index: wn.FlatIndex, queries: Vectors, k: int) -> None:
     """Each dispatch of a search's last batch. This reaches into the engine."""
     index.search(queries, k)
-    plan = [*index._rows._searches.newest().plans.values()][-1]
+    plan = [*index._table.rows._searches.newest().plans.values()][-1]
     steps = [step for sequence in plan.steps.sequences for step in sequence.profile()]
     print("  ".join(f"{name.removesuffix('_main')} {seconds * 1e6:.0f}" for name, seconds in steps), "(us)")
 

@@ -1,21 +1,50 @@
-// lengths[i] = the distance of row i from one point, the only vector in `queries`.
+// The Euclidean length of each piece of a contiguous matrix, measured from `centre` if CENTRED.
 //
-// A team of threads takes a row, and the workgroups stride over the rows.
+// A piece is a row, or one of the parts that a long row is cut into. A team of threads takes a piece,
+// and the workgroups stride over them. Loads are of single floats, so rows need no alignment.
+
+// include team_sum
 
 struct Params {
-    first: u32,
-    count: u32,
-    width: u32, // vec4s from one row to the next
+    count: u32,        // pieces
+    dim: u32,
+    piece: u32,        // floats in a piece; the last of a row may have fewer
+    row_pieces: u32,
+    first_piece: u32,  // which of its row's pieces the first one is
+    first_value: u32,  // where in `values` that piece starts
+    first_length: u32, // where in `lengths` its length goes
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> queries: array<vec4f>;
-@group(0) @binding(2) var<storage> rows: array<vec4f>;
+@group(0) @binding(1) var<storage> values: array<f32>;
+@group(0) @binding(2) var<storage> centre: array<f32>;
 @group(0) @binding(3) var<storage, read_write> lengths: array<f32>;
 
-const IS_DISTANCE = true;
+const CENTRED = false; // set by the host
 
-// include team_sum
+// The sums of squares: plain, magnified against underflow, and shrunk against overflow.
+alias Sums = vec3f;
+
+// `size` floats from `first` are the piece.
+fn terms(size: u32, first: u32, start: u32, width: u32) -> Sums {
+    var plain = vec4f();
+    var large = vec4f();
+    var small = vec4f();
+    for (var i = 0u; i < LOADS; i++) { // unrolled
+        let wanted = 4u * (start + i * LANES) + vec4u(0u, 1u, 2u, 3u);
+        let at = min(wanted, vec4u(size - 1u));
+        var x = vec4f(values[first + at.x], values[first + at.y], values[first + at.z], values[first + at.w]);
+        if CENTRED {
+            x -= vec4f(centre[at.x], centre[at.y], centre[at.z], centre[at.w]);
+        }
+        x = select(vec4f(), x, wanted == at);
+        let shrunk = x * SHRINK;
+        plain = fma(x, x, plain);
+        large = fma(magnified(x), magnified(x), large);
+        small = fma(shrunk, shrunk, small);
+    }
+    return Sums(across(plain), across(large), across(small));
+}
 
 @compute @workgroup_size(THREADS)
 fn lengths_main(
@@ -25,10 +54,16 @@ fn lengths_main(
 ) {
     var step = 0u;
     for (var base = group.x * TEAMS; base < params.count; base += groups.x * TEAMS) {
-        let row = params.first + min(base + thread / LANES, params.count - 1u);
-        share_part(step, thread, lane_sum(0u, row * params.width, params.width, thread % LANES));
+        let nth = params.first_piece + min(base + thread / LANES, params.count - 1u);
+        let column = nth % params.row_pieces * params.piece;
+        let from_first = nth / params.row_pieces * params.dim + column - params.first_piece * params.piece;
+        let size = min(params.piece, params.dim - column);
+        share_part(step, thread, lane_sum(size, params.first_value + from_first, (size + 3u) / 4u, thread % LANES));
         if thread < TEAMS && base + thread < params.count {
-            lengths[params.first + base + thread] = distance_from(team_sum(step, thread));
+            let sums = team_sum(step, thread);
+            let overflowed = bitcast<u32>(sums.x) == 0x7f800000u;
+            lengths[params.first_length + base + thread] =
+                select(distance_from(sums.xy), root(sums.z) * MAGNIFY, overflowed);
         }
         step++;
     }

@@ -33,6 +33,28 @@ struct Params {
 
 var<workgroup> listed: u32;
 
+// The dot product, or the plain and the magnified sum of squared differences.
+alias Sums = vec2f;
+
+fn terms(query: u32, row: u32, start: u32, width: u32) -> Sums {
+    var plain = vec4f();
+    var large = vec4f();
+    for (var i = 0u; i < LOADS; i++) { // unrolled
+        let inside = start + i * LANES < width;
+        let column = select(start, start + i * LANES, inside);
+        let x = rows[row + column];
+        let q = queries[query + column];
+        if IS_DISTANCE {
+            let difference = select(vec4f(), x - q, inside);
+            plain = fma(difference, difference, plain);
+            large = fma(magnified(difference), magnified(difference), large);
+        } else {
+            plain = fma(x, select(vec4f(), q, inside), plain);
+        }
+    }
+    return Sums(across(plain), across(large));
+}
+
 // The row of the chunk for one pair. It is chunk_rows or more if the pair is not this dispatch's.
 fn row_at(slots: u32, position: u32, count: u32) -> u32 {
     if position >= count {
@@ -44,7 +66,7 @@ fn row_at(slots: u32, position: u32, count: u32) -> u32 {
     return ~list[slots + position].x - params.chunk_start;
 }
 
-fn merit(sums: vec2f, row: u32) -> f32 {
+fn merit(sums: Sums, row: u32) -> f32 {
     switch METRIC {
         case EUCLIDEAN: { return -distance_from(sums); }
         case SQEUCLIDEAN: { return -sums.x; }
@@ -77,7 +99,7 @@ fn score_main(
     var step = 0u;
     for (var base = group.y * TEAMS; base < count; base += groups.y * TEAMS) {
         let team_row = row_at(slots, base + thread / LANES, count);
-        var part = vec2f();
+        var part = Sums();
         if team_row < params.chunk_rows {
             part = lane_sum(query * params.query_width, team_row * params.width, params.width, thread % LANES);
         }

@@ -3,7 +3,10 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
+
+import numpy as np
 
 import wgpu_native_ffi as wn
 
@@ -52,3 +55,32 @@ def filled(rows, metric="euclidean", device=None):
     index = wn.FlatIndex(len(rows[0]), metric=metric, device=device)
     index.add(rows)
     return index
+
+
+SPIN = """
+@group(0) @binding(0) var<storage, read_write> out: array<u32>;
+@group(0) @binding(1) var<uniform> turns: u32;
+@compute @workgroup_size(64)
+fn main(@builtin(local_invocation_index) i: u32) {
+    var x = i;
+    for (var turn = 0u; turn < turns; turn++) { x = x * 1664525u + (x >> 7u) + 1u; }
+    out[i] = x | 1u;
+}
+"""
+
+
+def slow_work(device, seconds):
+    """A call that submits about so many seconds of work, and the buffer that it writes."""
+    kernel, out = device.kernel(SPIN), device.zeros(64, np.uint32)
+
+    def submit(size):  # lavapipe caps loops, and a GPU runs workgroups side by side.
+        turns, groups = (size, 1) if device.info.is_hardware else (50_000, size // 50_000)
+        kernel(out, np.uint32(turns), groups=groups)
+
+    size = 10**7 if device.info.is_hardware else 10**6
+    for _ in range(2):
+        start = time.perf_counter()
+        submit(size)
+        device.wait()
+    size = int(size * seconds / (time.perf_counter() - start))
+    return lambda: submit(size), out

@@ -30,6 +30,8 @@ _HOMES = {
     "gpu.device": ("Device",),
     "gpu.kernel": ("Kernel", "Module"),
     "gpu.sequence": ("Sequence",),
+    "ops": ("matmul", "norms", "pairwise_scores", "to_float16", "to_float32"),
+    "accelerator": ("GpuAccelerator",),
     "index.flat": ("FlatIndex",),
     "index.neighbors": ("Neighbors",),
 }
@@ -42,6 +44,7 @@ __all__ = [
     "DeviceRequestError",
     "DimensionMismatchError",
     "FlatIndex",
+    "GpuAccelerator",
     "GpuError",
     "GpuTimeoutError",
     "IndexFileError",
@@ -64,11 +67,17 @@ __all__ = [
     "init",
     "is_available",
     "lib",
+    "matmul",
     "native_version",
+    "norms",
+    "pairwise_scores",
+    "to_float16",
+    "to_float32",
 ]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .accelerator import GpuAccelerator
     from .gpu.adapter import AdapterInfo, adapters
     from .gpu.availability import is_available
     from .gpu.buffer import Buffer
@@ -79,6 +88,7 @@ if TYPE_CHECKING:
     from .index.flat import FlatIndex
     from .index.neighbors import Neighbors
     from .native import ffi, get_include, get_library, lib, native_version
+    from .ops import matmul, norms, pairwise_scores, to_float16, to_float32
 else:
 
     def __getattr__(name: str) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -21,3 +22,18 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InputError(f"{name} cannot be read as an array: {error}") from error
+
+
+def real_array(name: str, value: Any) -> NDArray[Any]:
+    """An array that NumPy can cast to float32 without dropping anything but precision."""
+    array = as_array(name, value)
+    kind = array.dtype.kind
+    # Other libraries' float types, such as bfloat16, have the kind of records.
+    if kind in "fiub" or (kind == "V" and np.can_cast(array.dtype, np.float32)):
+        return array
+    if kind != "O" or not all(isinstance(each, numbers.Real) for each in array.flat):
+        raise InputError(f"{name} must hold real numbers, not {array.dtype} values.")
+    try:
+        return array.astype(np.float64)
+    except OverflowError as error:
+        raise InputError(f"{name} holds a number beyond float32's range.") from error

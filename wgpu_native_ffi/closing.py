@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 
@@ -19,3 +21,13 @@ class Closing(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@contextmanager
+def closed_on_failure(thing: Closing) -> Iterator[None]:
+    """Free at once what a failed call has made: its traceback would keep it alive."""
+    try:
+        yield
+    except BaseException:
+        thing.close()
+        raise

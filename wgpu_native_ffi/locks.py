@@ -1,27 +1,52 @@
-"""A lock that a forked child does not inherit in its locked state."""
+"""Locks that survive Ctrl-C and fork.
+
+They are used as ``with guard.lock``: an ``__enter__`` in Python could be interrupted with the lock held.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
 import weakref
+from typing import Any
 
 
 class ForkSafeLock:
-    """Use it as ``with guard.lock``. A ``__enter__`` in Python could be interrupted with the lock held."""
+    """A forked child gets it unlocked, whichever thread held it."""
 
     def __init__(self) -> None:
+        self.renew()
+        _all.add(weakref.ref(self, _all.discard))
+
+    def renew(self) -> None:
         self.lock = threading.RLock()
-        _all.add(self)
 
 
-_all: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+class SharedLock(ForkSafeLock):
+    """For many readers or one writer.
+
+    A reader holds a lock of its own while it reads, and puts it in ``readers`` under ``lock``. A writer
+    holds ``lock``, which keeps new readers out, and calls `wait_for_readers`.
+    """
+
+    def renew(self) -> None:
+        super().renew()
+        self.readers: set[Any] = set()
+
+    def wait_for_readers(self) -> None:
+        for reader in self.readers.copy():
+            with reader:
+                self.readers.discard(reader)
 
 
-def _renew() -> None:
-    for each in _all:
-        each.lock = threading.RLock()
+_all: set[weakref.ref[ForkSafeLock]] = set()
+
+
+def _renew_all() -> None:
+    for reference in _all.copy():
+        if guard := reference():
+            guard.renew()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew)
+    os.register_at_fork(after_in_child=_renew_all)

@@ -17,12 +17,18 @@ class Recent(Generic[K, V]):
         self._values: dict[K, V] = {}
 
     def get(self, key: K, make: Callable[[], V]) -> V:
-        value = self._values.pop(key, None)
-        if value is None:
-            value = make()
-            for oldest in list(self._values)[: -self._capacity + 1]:
-                self._values.pop(oldest, None)
+        value = self.take(key)
+        return self.put(key, make() if value is None else value)
+
+    def take(self, key: K) -> V | None:
+        """Remove a value, so that no other thread gets it until it is `put` back."""
+        return self._values.pop(key, None)
+
+    def put(self, key: K, value: V) -> V:
         self._values[key] = value
+        if len(self._values) > self._capacity:
+            for oldest in list(self._values)[: -self._capacity]:
+                self._values.pop(oldest, None)
         return value
 
     def newest(self) -> V:

@@ -5,7 +5,7 @@ import pytest
 from helpers import filled
 from oracle import METRICS, assert_exact, assert_same
 
-from wgpu_native_ffi.engines import cpu
+from wgpu_native_ffi.engines.cpu import rows
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -17,7 +17,7 @@ def test_the_size_of_the_blocks_changes_no_bit(monkeypatch, random, metric, orde
         x = x[np.argsort(x.sum(axis=1))[:: 1 if order == "best first" else -1]]
     index = filled(x, metric, "cpu")
     whole = index.search(q, k)
-    monkeypatch.setattr(cpu, "BLOCK_PAIRS", 900)
+    monkeypatch.setattr(rows, "BLOCK_PAIRS", 900)
     assert_exact(whole, q, x, k, metric)
     assert_same(index.search(q, k), whole)
 

@@ -63,7 +63,7 @@ def test_several_batches_and_many_submissions_give_the_same_answer(webgpu, monke
     index = filled(x, device=webgpu)
     for queries in (q, q[:1]):
         assert_exact(index.search(queries, 3), queries, x, 3, "euclidean")
-        assert len(next(iter(index._rows._searches.newest().plans.values())).steps.sequences) > 3
+        assert len(next(iter(index._table.rows._searches.newest().plans.values())).steps.sequences) > 3
 
 
 @pytest.mark.parametrize("count", [1, 143, 144, 1000, 12_345, 400_001])

@@ -1,6 +1,7 @@
 """Threads, fork and leaks."""
 
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 from helpers import filled, native_counts, run_script
@@ -60,3 +61,25 @@ def test_dropped_indexes_leave_nothing_behind(dev, random):
         return native_counts(dev), dev.memory.in_use, dev.memory.pooled
 
     assert churn(5) == churn(200)
+
+
+def test_a_long_search_holds_up_no_other_search_but_an_addition_waits(engine, monkeypatch):
+    index = filled(np.eye(3), device=engine)
+    rows, started, finish = type(index._table.rows), threading.Event(), threading.Event()
+    best = rows.best
+
+    def slow_for_two(self, queries, k):
+        if k == 2:
+            started.set()
+            assert finish.wait(60)
+        return best(self, queries, k)
+
+    monkeypatch.setattr(rows, "best", slow_for_two)
+    with ThreadPoolExecutor(2) as pool:
+        long = pool.submit(index.search, [0, 5, 1], 2)
+        assert started.wait(60)
+        assert index.search([0, 0, 1], 1).ids == [2]
+        addition = pool.submit(index.add, [0, 5, 1])
+        assert not wait([addition], 0.1).done
+        finish.set()
+        assert (long.result().ids.tolist(), addition.result().tolist()) == ([1, 2], [3])

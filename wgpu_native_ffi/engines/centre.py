@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .metrics import Metric
 from .protocol import Vectors
 
 SAMPLE_ROWS = 64
@@ -31,9 +30,9 @@ class Centre:
     _stride: int = 1
     _chosen_at: int = 0
 
-    def after(self, added: NDArray[Any], before: int, metric: Metric) -> Centre:
+    def after(self, added: NDArray[Any], before: int) -> Centre:
         """The centre once ``added`` has joined ``before`` rows."""
-        if not metric.is_distance or added.shape[1] > MOST_SCREENED_DIM:
+        if added.shape[1] > MOST_SCREENED_DIM:
             return self
         total, stride = before + len(added), self._stride
         while total > stride * SAMPLE_ROWS:

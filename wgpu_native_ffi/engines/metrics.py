@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..errors import InputError
 
 
@@ -23,6 +26,12 @@ class Metric(IntEnum):
 
     def __init__(self, number: int) -> None:
         self.is_distance = number <= 1
+
+    def finished(self, sums: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Scores from sums of squared differences, or from dot products (of unit vectors, for cosine)."""
+        if self is Metric.EUCLIDEAN:
+            return np.sqrt(sums)
+        return np.clip(sums, -1, 1) if self is Metric.COSINE else sums
 
 
 NAMES = {metric.name.lower(): metric for metric in Metric} | {"l2": Metric.EUCLIDEAN}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -11,26 +12,49 @@ from .entries import Entries
 from .metrics import Metric
 
 if TYPE_CHECKING:
+    from ..gpu.buffer import Buffer
     from ..gpu.device import Device
 
 Vectors: TypeAlias = NDArray[np.float32]
+Data: TypeAlias = "NDArray[Any] | Buffer"
 
 # Beyond this a row's sum would pass the software driver's cap on loop iterations.
 MOST_DIM = 2**23
 
 
 class Rows(Protocol):
-    """Float32 vectors numbered from 0. One thread uses them at a time."""
+    """Float32 vectors numbered from 0. Threads may share `best`; other calls need the rows alone."""
 
     def __len__(self) -> int: ...
 
     def append(self, vectors: NDArray[Any]) -> None:
         """Add all the rows of a 2-D array of any real dtype and layout, or fail and add none."""
 
+    def is_ready(self, metric: Metric) -> bool: ...
+
+    def make_ready(self, metric: Metric) -> None:
+        """Prepare to search by ``metric``, until the next `append` or the next call of this."""
+
     def best(self, queries: NDArray[Any], k: int) -> Entries:
         """Each query's ``k`` best rows, best first. ``k`` is from 1 to the row count."""
 
+    def parts(self) -> Sequence[Data]:
+        """All the rows in order, where they lie. They may have extra columns of zeros."""
+
     def close(self) -> None: ...
+
+
+class Operations(Protocol):
+    """Each fills ``out``. No operand is empty, and arrays may have any real dtype and layout."""
+
+    def convert(self, values: Data, out: Data) -> None:
+        """From float32 to float16, or back. Both are arrays, or both buffers."""
+
+    def norms(self, vectors: Data, out: Data) -> None:
+        """Along the last axis. Both are arrays, or both buffers."""
+
+    def scores(self, queries: Data, rows: Data, metric: Metric, out: Data, by_columns: bool = False) -> None:
+        """Of each query and each row, all 2-D. ``by_columns`` takes the columns of ``rows``, for dot only."""
 
 
 class Engine(Protocol):
@@ -38,10 +62,13 @@ class Engine(Protocol):
     def device(self) -> Device | str:
         """What to pass as ``device=`` to get this engine again."""
 
+    @property
+    def operations(self) -> Operations: ...
+
     def require_usable(self) -> None:
         """Raise if the device is closed or lost, or was inherited through fork. Takes no lock."""
 
-    def rows(self, dim: int, metric: Metric) -> Rows: ...
+    def rows(self, dim: int) -> Rows: ...
 
 
 def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:

@@ -1,35 +1,92 @@
-"""The one path from a kernel's arguments to a bind group."""
+"""The one path from a kernel's arguments to its layout, bind group and grid."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..errors import InputError, ValidationError
+from ..checks import whole_number
+from ..errors import InputError, ShaderError, ValidationError
 from ..native import ffi, lib
 from ..sizes import round_up
 from .buffer import Buffer, storable_dtype
 from .memory import Span
 from .queue import Queue
 
-if TYPE_CHECKING:
-    from .kernel import Binding, Kernel
-
 Argument: TypeAlias = "Buffer | Span | np.generic | np.ndarray[Any, Any] | bytes | bytearray | None"
+Groups: TypeAlias = "int | tuple[int, ...] | list[int]"
 
 # A small value is copied at every call. Anything larger belongs in a Buffer.
 LARGEST_VALUE = 65_536
 
 
-def resolve(queue: Queue, kernel: Kernel, arguments: tuple[Argument, ...]) -> tuple[Span | bytes, ...]:
+class Binding(NamedTuple):
+    """A buffer that an entry point uses. ``space`` is ``"uniform"`` or ``"storage"``."""
+
+    number: int
+    name: str
+    space: str
+    writable: bool
+
+    @property
+    def native_type(self) -> int:
+        storage = (
+            lib.WGPUBufferBindingType_Storage if self.writable else lib.WGPUBufferBindingType_ReadOnlyStorage
+        )
+        return int(lib.WGPUBufferBindingType_Uniform if self.space == "uniform" else storage)
+
+
+class Pipeline(NamedTuple):
+    """A compiled entry point. The handles are valid while its `Kernel` lives."""
+
+    name: str
+    bindings: tuple[Binding, ...]
+    layout: Any
+    handle: Any
+
+
+def layouts(queue: Queue, bindings: tuple[Binding, ...]) -> tuple[Any, Any]:
+    """The bind group layout and the pipeline layout. The caller holds the lock.
+
+    Kernels with the same bindings get the same ones, so a sequence can leave its bind group in place.
+    """
+    context = queue.context
+    key = tuple((each.number, each.native_type) for each in bindings)
+    if key not in queue.layouts:
+        stage = lib.WGPUShaderStage_Compute
+        entries = [{"binding": number, "visibility": stage, "buffer": {"type": kind}} for number, kind in key]
+        array = ffi.new("WGPUBindGroupLayoutEntry[]", entries)
+        descriptor = ffi.new("WGPUBindGroupLayoutDescriptor *", {"entryCount": len(key), "entries": array})
+        group = lib.wgpuDeviceCreateBindGroupLayout(context.device, descriptor)
+        groups = ffi.new(
+            "WGPUBindGroupLayout[]", [context.create(group, lib.wgpuBindGroupLayoutRelease, ShaderError)]
+        )
+        descriptor = ffi.new(
+            "WGPUPipelineLayoutDescriptor *", {"bindGroupLayoutCount": 1, "bindGroupLayouts": groups}
+        )
+        pipeline = lib.wgpuDeviceCreatePipelineLayout(context.device, descriptor)
+        queue.layouts[key] = group, context.create(pipeline, lib.wgpuPipelineLayoutRelease, ShaderError)
+    return queue.layouts[key]
+
+
+def grid_of(queue: Queue, groups: Groups) -> tuple[int, ...]:
+    """Three checked workgroup counts."""
+    counts = groups if isinstance(groups, tuple | list) else (groups,)
+    if not 1 <= len(counts) <= 3:
+        raise InputError(f"groups is an integer or up to three of them, not {groups!r}.")
+    most = queue.context.limits["max_compute_workgroups_per_dimension"]
+    return (*[whole_number("Each of groups", count, 0, most) for count in counts], 1, 1)[:3]
+
+
+def resolve(queue: Queue, kernel: Pipeline, arguments: tuple[Argument, ...]) -> tuple[Span | bytes, ...]:
     """For each binding that the kernel uses, a checked span or a copy of a small value."""
     resolved: list[Span | bytes] = []
     for binding in kernel.bindings:
         argument = arguments[binding.number] if binding.number < len(arguments) else None
         try:
-            if isinstance(argument, Buffer | Span):
+            if isinstance(argument, (Buffer, Span)):
                 resolved.append(_checked_span(queue, argument, binding, queue.context.limits))
             else:
                 resolved.append(_value_bytes(argument, binding))
@@ -38,6 +95,19 @@ def resolve(queue: Queue, kernel: Kernel, arguments: tuple[Argument, ...]) -> tu
                 f"Argument {binding.number} ({binding.name}) of {kernel.name}: {error}"
             ) from None
     return tuple(resolved)
+
+
+def check_aliasing(kernel: Pipeline, resources: tuple[Span | bytes, ...]) -> None:
+    """The library reports this only once the commands are finished, and does not say which arguments."""
+    first: dict[object, Binding] = {}
+    for binding, resource in zip(kernel.bindings, resources, strict=True):
+        other = first.setdefault(resource.block if isinstance(resource, Span) else binding, binding)
+        if other.writable != binding.writable:
+            raise ValidationError(
+                f"{other.name} and {binding.name} of {kernel.name} are one buffer, which cannot be bound "
+                "both read-only and read_write, even as separate views. Declare both read_write, or use "
+                "two buffers."
+            )
 
 
 def _checked_span(queue: Queue, argument: Buffer | Span, binding: Binding, limits: Mapping[str, int]) -> Span:
@@ -63,6 +133,8 @@ def _checked_span(queue: Queue, argument: Buffer | Span, binding: Binding, limit
 def _value_bytes(argument: object, binding: Binding) -> bytes:
     if argument is None:
         raise InputError("it is missing.")
+    if binding.writable:
+        raise InputError(f"it is read_write, so it must be a Buffer, not {type(argument).__name__}.")
     if not isinstance(argument, np.generic | np.ndarray | bytes | bytearray):
         raise InputError(
             f"expected a Buffer, bytes or a NumPy value such as np.uint32(3), not {type(argument).__name__}."
@@ -76,7 +148,7 @@ def _value_bytes(argument: object, binding: Binding) -> bytes:
     return bytes(argument).ljust(round_up(size, 16 if binding.space == "uniform" else 4), b"\0")
 
 
-def bind(queue: Queue, kernel: Kernel, spans: list[Span]) -> Any:
+def bind(queue: Queue, kernel: Pipeline, spans: list[Span]) -> Any:
     """A bind group, owned by the context. The caller holds the lock."""
     entries = ffi.new(
         "WGPUBindGroupEntry[]",

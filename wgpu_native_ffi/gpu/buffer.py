@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..closing import Closing
 from ..errors import DimensionMismatchError, InputError
 from ..sizes import round_up
 from . import transfer
-from .memory import Span
+from .memory import Block, Span
 
 if TYPE_CHECKING:
     from .device import Device
@@ -28,20 +28,26 @@ class Buffer(Closing):
     with its views.
     """
 
-    __slots__ = ("_base", "device", "dtype", "shape", "span")
+    __slots__ = ("__weakref__", "_base", "_free", "device", "dtype", "shape", "span")
 
     def __init__(
         self, device: Device, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], base: Buffer | None
     ) -> None:
         self.device, self.span, self.shape, self.dtype, self._base = device, span, shape, dtype, base
+        self._free: Callable[[Block], None] | None = None
 
     @classmethod
-    def allocate(cls, device: Device, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
-        lengths = shape if isinstance(shape, Iterable) else (shape,)
-        shape = tuple(whole_number("Each length of a shape", length) for length in lengths)
-        dtype = storable_dtype(dtype)
+    def allocate(
+        cls, device: Device, shape: int | Iterable[int], dtype: DTypeLike, pooled: bool = False
+    ) -> Buffer:
+        """Zeros, or with ``pooled`` any contents, in memory that comes from the pool and goes back to it."""
+        shape, dtype, pool = _checked_shape(shape), storable_dtype(dtype), device.queue.pool
         nbytes = math.prod(shape) * dtype.itemsize
-        return cls(device, Span(device.queue.pool.allocate(nbytes), 0, nbytes), shape, dtype, None)
+        block = pool.take(nbytes, exact=True) if pooled else pool.allocate(nbytes)
+        buffer = cls(device, Span(block, 0, nbytes), shape, dtype, None)
+        buffer._free = pool.recycle if pooled else pool.free
+        block.context.watch(buffer, buffer._free, block)  # A cached bind group may outlive the buffer.
+        return buffer
 
     @property
     def nbytes(self) -> int:
@@ -54,7 +60,7 @@ class Buffer(Closing):
     @property
     def handle(self) -> Any:
         """The ``WGPUBuffer``, lent. For a view it is the whole buffer's."""
-        self._require_open()
+        self.require_open()
         return self.span.block.handle
 
     @property
@@ -68,7 +74,7 @@ class Buffer(Closing):
     def _reaches_end(self) -> bool:
         return self._base is None or self.span.offset + self.nbytes == self._base.nbytes
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         self.device.queue.context.require_usable()
         self.device.queue.require(self.span.block)
 
@@ -79,19 +85,29 @@ class Buffer(Closing):
 
     def view(self, start: int = 0, stop: int | None = None) -> Buffer:
         """The rows from ``start`` up to ``stop``, sharing this buffer's memory."""
-        self._require_open()
+        self.require_open()
         if not self.shape:
             raise InputError("A buffer of shape () has no rows.")
         start = whole_number("start", start, 0, len(self))
         stop = len(self) if stop is None else whole_number("stop", stop, start, len(self))
         row = math.prod(self.shape[1:]) * self.dtype.itemsize
         span = self.span.part(start * row, (stop - start) * row)
-        base = self if self._base is None else self._base
-        return Buffer(self.device, span, (stop - start, *self.shape[1:]), self.dtype, base)
+        return self._sharing(span, (stop - start, *self.shape[1:]))
+
+    def reshape(self, shape: int | Iterable[int]) -> Buffer:
+        """The same memory under another shape."""
+        self.require_open()
+        shape = _checked_shape(shape)
+        if math.prod(shape) != math.prod(self.shape):
+            raise DimensionMismatchError(f"A buffer of shape {self.shape} cannot have the shape {shape}.")
+        return self._sharing(self.span, shape)
+
+    def _sharing(self, span: Span, shape: tuple[int, ...]) -> Buffer:
+        return Buffer(self.device, span, shape, self.dtype, self if self._base is None else self._base)
 
     def write(self, array: ArrayLike) -> None:
         """Replace the contents. The array has this shape or is flat, and is cast within its kind."""
-        self._require_open()
+        self.require_open()
         array = as_array("The array", array)
         if array.shape != self.shape and array.shape != (math.prod(self.shape),):
             raise DimensionMismatchError(
@@ -104,7 +120,7 @@ class Buffer(Closing):
 
     def read(self) -> NDArray[Any]:
         """Wait for the work submitted so far, and return a copy of the contents."""
-        self._require_open()
+        self.require_open()
         return transfer.read(self.device.queue, self.span).view(self.dtype).reshape(self.shape)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -116,7 +132,7 @@ class Buffer(Closing):
         """Take the contents of a buffer with the same dtype and number of elements, on the GPU."""
         if not isinstance(other, Buffer):
             raise InputError(f"copy_from takes a Buffer, not {type(other).__name__}. For arrays, use write.")
-        self._require_open()
+        self.require_open()
         self.device.queue.require(other.span.block)
         if (other.dtype, other.nbytes) != (self.dtype, self.nbytes):
             raise DimensionMismatchError(f"{other!r} cannot be copied into {self!r}.")
@@ -124,13 +140,13 @@ class Buffer(Closing):
         if source is None or target is None:
             self.write(other.read().reshape(self.shape))
         elif source.block is target.block:  # WebGPU copies only between two buffers.
-            with Buffer.allocate(self.device, self.shape, self.dtype) as between:
+            with Buffer.allocate(self.device, self.shape, self.dtype, pooled=True) as between:
                 between.copy_from(other)
                 self.copy_from(between)
         else:
             with self.device.sequence() as steps:
                 steps.add_copy(source, target)
-                steps.run()
+                steps.submit()
 
     def clear(self) -> None:
         """Set every byte to zero."""
@@ -139,23 +155,23 @@ class Buffer(Closing):
         else:
             with self.device.sequence() as steps:
                 steps.add_clear(words)
-                steps.run()
+                steps.submit()
 
     def close(self) -> None:
         """Free the memory. Closing a view does nothing."""
-        if self._base is None:
-            self.device.queue.pool.free(self.span.block)
-
-    def __del__(self) -> None:
-        if self._base is None and self.span.block.handle is not None:
-            queue = self.device.queue
-            queue.context.defer(queue.pool.free, self.span.block)
+        if self._free:
+            self._free(self.span.block)
 
     def __reduce__(self) -> Any:
         raise TypeError("A Buffer cannot be pickled or copied this way. Use read() or copy_from().")
 
     def __repr__(self) -> str:
         return f"<Buffer {self.shape} {self.dtype}>"
+
+
+def _checked_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
+    lengths = shape if isinstance(shape, Iterable) else (shape,)
+    return tuple([whole_number("Each length of a shape", length, 0, 2**48) for length in lengths])
 
 
 def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:

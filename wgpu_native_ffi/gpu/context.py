@@ -8,12 +8,16 @@ Every use of the library on a device has one form::
         context.check()     # raises what those calls reported
 
 The lock is never held while waiting.
+
+No class here has a ``__del__``: it could run inside a callback, where the library deadlocks, and
+Python discards a Ctrl-C that lands in one. `Context.watch` takes its place.
 """
 
 from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -62,7 +66,8 @@ class Context:
         self._refusal: tuple[type[GpuError], str] | None = None
         self._errors, self._losses = Mailbox(), Mailbox()
         self._owned: dict[Any, Callable[[Any], None]] = {}
-        self.deferred: deque[tuple[Callable[[Any], None], Any]] = deque()
+        self._watched: dict[int, tuple[object, Callable[[Any], None], Any]] = {}
+        self.dropped: deque[object] = deque()
         try:
             self._open(choice, limits, features)
         except BaseException:
@@ -113,20 +118,20 @@ class Context:
                 callbacks.log.error("%s", event.message)
         if self._refusal:
             self.require_usable()
-        if self.deferred:
+        if self.dropped:
             self.collect()
 
     def check(self, kind: type[GpuError] = ValidationError) -> None:
-        events = self._take_errors() if self._errors.events or self._losses.events else None
-        callbacks.deliver()
-        if events is None:
-            return
-        self.require_usable()
-        status, message, _ = events[0]
-        # The library reports a refused allocation as a validation error.
-        if status == lib.WGPUErrorType_OutOfMemory or "Not enough memory left" in message:
-            raise OutOfMemoryError(message)
-        raise kind(message)
+        try:
+            if self._errors.events or self._losses.events:
+                events = self._take_errors()
+                self.require_usable()
+                status, message, _ = events[0]
+                # The library reports a refused allocation as a validation error.
+                memory = status == lib.WGPUErrorType_OutOfMemory or "Not enough memory left" in message
+                raise OutOfMemoryError(message) if memory else kind(message)
+        finally:
+            callbacks.deliver()  # An interrupt goes first, and carries the error as its context.
 
     def _take_errors(self) -> list[Event]:
         events = self._errors.events[:]
@@ -163,15 +168,21 @@ class Context:
         if release := self._owned.pop(handle, None):
             release(handle)
 
-    def defer(self, release: Callable[[Any], None], thing: Any) -> None:
-        """Have the next call release ``thing``. This is all that a finalizer may do."""
-        if not self.closed:
-            self.deferred.append((release, thing))
+    def watch(self, owner: object, release: Callable[[Any], None], thing: Any) -> None:
+        """Once ``owner`` has been dropped, the next call on the device runs ``release(thing)``.
+
+        If that is interrupted it runs again, so it must be safe to repeat.
+        """
+        reference = weakref.ref(owner, self.dropped.append)
+        self._watched[id(reference)] = (reference, release, thing)
 
     def collect(self) -> None:
-        while self.deferred:
-            release, thing = self.deferred.popleft()
-            release(thing)
+        while self.dropped:
+            key = id(self.dropped[0])
+            if watched := self._watched.get(key):
+                watched[1](watched[2])
+                self._watched.pop(key, None)
+            self.dropped.popleft()
 
     # Waiting
 
@@ -225,10 +236,16 @@ class Context:
         with self.lock:
             if not self.closed:
                 self.closed, self._refusal = True, (StateError, "The device is closed.")
-                self.deferred.clear()
+                self._watched.clear()
+
+    def is_mid_call(self) -> bool:
+        """Has a signal handler or a log handler interrupted this thread's own call on the device?"""
+        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
 
     def release_if_idle(self) -> bool:
         """Release everything, unless work is running: that would block without limit, or abort."""
+        if self.is_mid_call():
+            return False
         with self.lock:
             if self._owned and not self.poll():
                 return False
@@ -245,4 +262,4 @@ class Context:
         self.lock = threading.RLock()
         self.closed, self._refusal = True, (StateError, instance.FORKED)
         self._owned.clear()
-        self.deferred.clear()
+        self._watched.clear()

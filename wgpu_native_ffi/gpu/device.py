@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..arrays import as_array
 from ..checks import whole_number
-from ..closing import Closing
+from ..closing import Closing, closed_on_failure
 from ..errors import InputError
 from ..recent import Recent
 from . import lifetime
@@ -95,11 +95,8 @@ class Device(Closing):
         """A new buffer with the array's shape and contents, and its dtype unless one is given."""
         array = as_array("The array", array)
         buffer = self.zeros(array.shape, array.dtype if dtype is None else dtype)
-        try:
+        with closed_on_failure(buffer):
             buffer.write(array)
-        except BaseException:
-            buffer.close()
-            raise
         return buffer
 
     def module(self, wgsl: str, *, trusted: bool = False) -> Module:

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..errors import ShaderError
+from ..errors import InputError, ShaderError
 from ..native import ffi, lib
 from ..native.strings import to_view
-from . import wgsl
+from ..recent import Recent
+from .binding import Argument, Binding, Groups, Pipeline, grid_of, layouts, resolve
 from .queue import Queue
-from .sequence import Argument, Groups, Sequence
+from .sequence import Sequence
+from .wgsl import Declarations, interface, syntax
 
-
-class Binding(NamedTuple):
-    """A buffer that an entry point uses."""
-
-    number: int
-    name: str
-    space: str
-    writable: bool
+CACHED_KERNELS = 256
+CACHED_CALLS = 8
 
 
 class Module:
@@ -27,14 +23,15 @@ class Module:
 
     def __init__(self, queue: Queue, source: str, trusted: bool) -> None:
         self._queue = queue
-        self._handle = None
-        self._kernels: dict[Any, Kernel] = {}
+        self._kernels: Recent[Any, Kernel] = Recent(CACHED_KERNELS)
         keep: list[Any] = []
         chain = {"sType": lib.WGPUSType_ShaderSourceWGSL}
         try:
             code = ffi.new("WGPUShaderSourceWGSL *", {"chain": chain, "code": to_view(source, keep)})
         except UnicodeEncodeError as error:
             raise ShaderError(f"The WGSL is not valid Unicode: {error}") from None
+        tokens = syntax.tokenize(source)
+        syntax.check_depth(tokens)
         descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(code.chain)})
         context = queue.context
         with context.lock:
@@ -45,7 +42,8 @@ class Module:
             else:
                 handle = lib.wgpuDeviceCreateShaderModule(context.device, descriptor)
             self._handle = context.create(handle, lib.wgpuShaderModuleRelease, ShaderError)
-        self._declarations = wgsl.parse(source)
+            context.watch(self, context.release, handle)
+        self._declarations: Declarations = syntax.parse(tokens)
 
     @property
     def entry_points(self) -> tuple[str, ...]:
@@ -53,31 +51,21 @@ class Module:
         return tuple(name for name, each in self._declarations.items() if "compute" in each.attributes)
 
     def kernel(self, name: str = "main", *, constants: Mapping[str, float] | None = None) -> Kernel:
-        """An entry point, with values for its ``override`` constants. It is compiled once."""
+        """An entry point, with values for ``override`` constants by name. It is compiled once."""
         self._queue.context.require_usable()
-        values = {key: float(value) for key, value in (constants or {}).items()}
-        key = (name, *sorted(values.items()))
-        if key not in self._kernels:
-            if name not in self.entry_points:
-                known = ", ".join(self.entry_points) or "none"
-                raise ShaderError(f"There is no compute entry point {name!r}. The module has: {known}.")
-            bindings = _bindings(wgsl.reachable(self._declarations, name))
-            self._kernels.setdefault(key, Kernel(self._queue, self._handle, name, values, bindings))
-        return self._kernels[key]
+        if not isinstance(name, str):
+            raise InputError(f"An entry point's name is a str, not {name!r}.")
+        values = interface.checked_constants(self._declarations, constants)
+        return self._kernels.get((name, *sorted(values.items())), lambda: self._new_kernel(name, values))
 
-    def __del__(self) -> None:
-        if self._handle is not None:
-            self._queue.context.defer(self._queue.context.release, self._handle)
-
-
-def _bindings(used: list[wgsl.Declaration]) -> tuple[Binding, ...]:
-    return tuple(
-        Binding(
-            int(each.attributes["binding"][0]), each.name, each.template[0], "read_write" in each.template
-        )
-        for each in used
-        if "binding" in each.attributes
-    )
+    def _new_kernel(self, name: str, constants: dict[str, float]) -> Kernel:
+        if name not in self.entry_points:
+            known = ", ".join(self.entry_points) or "none"
+            raise ShaderError(f"There is no compute entry point {name!r}. The module has: {known}.")
+        entry = interface.EntryPoint(self._declarations, name, constants)
+        entry.check_workgroup(self._queue.context.limits)
+        bindings = tuple(Binding(*each) for each in entry.buffers())
+        return Kernel(self._queue, self._handle, name, entry.constants_by_key(), bindings)
 
 
 class Kernel:
@@ -89,34 +77,41 @@ class Kernel:
     def __init__(
         self, queue: Queue, module: Any, name: str, constants: dict[str, float], bindings: tuple[Binding, ...]
     ) -> None:
-        self.queue, self.name, self.bindings = queue, name, bindings
-        self._handles: list[Any] = []
-        queue.when_free(self._compile, module, constants)
+        self.queue = queue
+        self._calls: Recent[Any, Sequence] = Recent(CACHED_CALLS)
+        self.pipeline = queue.when_free(_compile, queue, module, name, constants, bindings)
+        queue.context.watch(self, queue.context.release, self.pipeline.handle)
 
-    def _compile(self, module: Any, constants: dict[str, float]) -> None:
-        context = self.queue.context
-        keep: list[Any] = []
-        entries = [{"key": to_view(key, keep), "value": value} for key, value in constants.items()]
-        array = ffi.new("WGPUConstantEntry[]", entries)
-        descriptor = ffi.new("WGPUComputePipelineDescriptor *")
-        descriptor.label = descriptor.compute.entryPoint = to_view(self.name, keep)
-        descriptor.compute.module = module
-        descriptor.compute.constants, descriptor.compute.constantCount = array, len(array)
-        pipeline = lib.wgpuDeviceCreateComputePipeline(context.device, descriptor)
-        self.pipeline = context.create(pipeline, lib.wgpuComputePipelineRelease, ShaderError)
-        self._handles.append(pipeline)
-        layout = lib.wgpuComputePipelineGetBindGroupLayout(pipeline, 0)
-        self.layout = context.create(layout, lib.wgpuBindGroupLayoutRelease, ShaderError)
-        self._handles.append(layout)
+    @property
+    def name(self) -> str:
+        return self.pipeline.name
 
     def __call__(self, *arguments: Argument, groups: Groups) -> None:
-        with Sequence(self.queue) as steps:
-            steps.add(self, *arguments, groups=groups)
-            steps.run()
-
-    def __del__(self) -> None:
-        for handle in self._handles:
-            self.queue.context.defer(self.queue.context.release, handle)
+        self.queue.context.require_usable()
+        call = (resolve(self.queue, self.pipeline, arguments), grid_of(self.queue, groups))
+        steps = self._calls.take(call)
+        if steps is None:
+            # It holds neither this kernel nor the Buffers, so they are freed as soon as they are dropped.
+            steps = Sequence(self.queue)
+            steps.add_resolved(self.pipeline, *call)
+        steps.submit()
+        self._calls.put(call, steps)
 
     def __repr__(self) -> str:
-        return f"<Kernel {self.name}({', '.join(each.name for each in sorted(self.bindings))})>"
+        return f"<Kernel {self.name}({', '.join(each.name for each in self.pipeline.bindings)})>"
+
+
+def _compile(
+    queue: Queue, module: Any, name: str, constants: dict[str, float], bindings: tuple[Binding, ...]
+) -> Pipeline:
+    keep: list[Any] = []
+    entries = [{"key": to_view(key, keep), "value": value} for key, value in constants.items()]
+    array = ffi.new("WGPUConstantEntry[]", entries)
+    descriptor = ffi.new("WGPUComputePipelineDescriptor *")
+    layout, descriptor.layout = layouts(queue, bindings)
+    descriptor.label = descriptor.compute.entryPoint = to_view(name, keep)
+    descriptor.compute.module = module
+    descriptor.compute.constants, descriptor.compute.constantCount = array, len(array)
+    handle = lib.wgpuDeviceCreateComputePipeline(queue.context.device, descriptor)
+    queue.context.create(handle, lib.wgpuComputePipelineRelease, ShaderError)
+    return Pipeline(name, bindings, layout, handle)

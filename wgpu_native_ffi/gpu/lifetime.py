@@ -6,26 +6,32 @@ import atexit
 import ctypes
 import os
 import time
+import weakref
 from contextlib import suppress
+from functools import partial
 
 from ..errors import GpuTimeoutError
-from ..native.callbacks import log
+from ..native.callbacks import deliver, log
 from . import instance
 from .context import Context
 
 EXIT_WAIT_SECONDS = 5.0
 
-_open: set[Context] = set()
-_abandoned: set[Context] = set()
+# Each open context, with a weak reference to what keeps it in use.
+_open: dict[Context, object] = {}
+_abandoned: dict[Context, object] = {}
 
 
-def register(context: Context) -> None:
-    _open.add(context)
+def register(context: Context, owner: object) -> None:
+    """Once ``owner`` has been dropped, the next `sweep` closes the device."""
+    _open[context] = weakref.ref(owner, partial(_abandoned.__setitem__, context))
 
 
 def close(context: Context) -> None:
     context.refuse_calls()
-    abandon(context)
+    _abandoned[context] = None
+    if context.is_mid_call():
+        return
     try:
         context.drain()
     except GpuTimeoutError:
@@ -33,18 +39,15 @@ def close(context: Context) -> None:
     sweep()
 
 
-def abandon(context: Context) -> None:
-    """Leave the device to the next `sweep`. This is safe in a finalizer."""
-    _abandoned.add(context)
-
-
 def sweep() -> None:
     """Release the abandoned devices that are idle."""
-    for context in _abandoned.copy() if _abandoned else ():
-        context.refuse_calls()
-        if context.release_if_idle():
-            _abandoned.discard(context)
-            _open.discard(context)
+    if _abandoned:
+        for context in _abandoned.copy():
+            context.refuse_calls()
+            if context.release_if_idle():
+                _open.pop(context, None)
+                _abandoned.pop(context, None)
+        deliver()
 
 
 @atexit.register

@@ -1,4 +1,8 @@
-"""The VRAM budget that every allocation passes through, and the pool of idle buffers."""
+"""The VRAM budget that every allocation passes through, and the pool of idle buffers.
+
+Python raises an interrupt only at a call or a loop's end. Figures that must change together do so with
+neither between them.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,8 @@ GENERAL = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPIES
 STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
 QUERY_RESULTS = lib.WGPUBufferUsage_QueryResolve | _COPIES
 
-# Idle buffers beyond these go back to the driver, oldest first.
+# Idle buffers beyond these go back to the driver, oldest first. The last result to be closed does not
+# count, however large: a loop needs its like again, and allocating costs more than most operations.
 MOST_POOLED_BYTES = 512 * 2**20
 MOST_POOLED_BLOCKS = 256
 SMALLEST_POOLED = 256
@@ -29,13 +34,21 @@ class Memory(NamedTuple):
     peak: int
 
 
+class _Share:
+    """A block's native memory and its part of the budget, which are released even if the block is dropped."""
+
+    handle: Any = None
+    size = 0
+
+
 class Block:
     """One ``WGPUBuffer``. Its handle is None once it has been freed."""
 
-    __slots__ = ("context", "handle", "size", "usage")
+    __slots__ = ("__weakref__", "context", "handle", "share", "size", "usage")
 
     def __init__(self, context: Context, handle: Any, size: int, usage: int) -> None:
         self.context, self.handle, self.size, self.usage = context, handle, size, usage
+        self.share = _Share()
 
 
 class Span(NamedTuple):
@@ -62,6 +75,7 @@ class Pool:
         self._held = self._pooled = self._peak = 0
         # Oldest first. True: anyone may take it. False: its owner wants its contents back, if it survives.
         self._idle: dict[Block, bool] = {}
+        self._recycled: Block | None = None
 
     def report(self) -> Memory:
         with self._context.lock:
@@ -72,7 +86,7 @@ class Pool:
 
     @property
     def available(self) -> int:
-        if self._context.deferred:
+        if self._context.dropped:
             self.report()
         return self.budget - self._held + self._pooled
 
@@ -89,9 +103,16 @@ class Pool:
             while self._held + size > self.budget:
                 self._evict()
             handle = self._create(size, usage)
-            self._held += size
+            block = self._block(handle, size, usage)
+            block.share.handle, block.share.size, self._held = handle, size, self._held + size
             self._peak = max(self._peak, self._held)
-            return Block(self._context, handle, size, usage)
+            return block
+
+    def _block(self, handle: Any, size: int, usage: int) -> Block:
+        """It is freed if it is dropped, which is how an interrupt at any moment leaks nothing."""
+        block = Block(self._context, handle, size, usage)
+        self._context.watch(block, self._release, block.share)
+        return block
 
     def _create(self, size: int, usage: int) -> Any:
         descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": size})
@@ -112,27 +133,44 @@ class Pool:
 
     def free(self, block: Block) -> None:
         with self._context.lock:
-            handle, block.handle = block.handle, None
-            if handle is not None and not self._context.closed:
-                self._held -= block.size
-                if self._idle.pop(block, None) is not None:
-                    self._pooled -= block.size
-                self._context.release(handle)
+            if block.handle is not None and not self._context.closed:
+                self._wake(block)
+                block.handle = None
+                self._release(block.share)
+
+    def recycle(self, block: Block) -> None:
+        """Like `free` for all who hold the block, but its memory waits in the pool."""
+        with self._context.lock:
+            if block.handle is not None and not self._context.closed:
+                heir = self._block(block.handle, block.size, block.usage)
+                heir.share.handle, heir.share.size = block.handle, block.size
+                block.handle, block.share.handle, block.share.size = None, None, 0
+                self._recycled = heir
+                self.give(heir)
+
+    def _release(self, share: _Share) -> None:
+        handle, share.handle = share.handle, None
+        self._held, share.size = self._held - share.size, 0
+        self._context.release(handle)
+
+    def _wake(self, block: Block) -> None:
+        if block in self._idle:
+            del self._idle[block]
+            self._pooled -= block.size
 
     def _evict(self) -> None:
         self.free(next(iter(self._idle)))
 
-    def take(self, nbytes: int, usage: int = GENERAL) -> Block:
+    def take(self, nbytes: int, usage: int = GENERAL, exact: bool = False) -> Block:
         """A block of at least this size and of any contents, to `give` back after use."""
         size = max(power_of_two_above(nbytes), SMALLEST_POOLED)
         with self._context.lock:
             self._context.enter()
-            if size > self.available or size > self.largest:
-                size = round_up(nbytes, 4)
+            if exact or size > self.available or size > self.largest:
+                size = max(round_up(nbytes, 4), 4)
             for block in reversed(self._idle):
                 if block.size == size and block.usage == usage and self._idle[block]:
-                    del self._idle[block]
-                    self._pooled -= size
+                    self._wake(block)
                     return block
             return self.allocate(size, usage)
 
@@ -143,8 +181,7 @@ class Pool:
                 if not self._idle.get(block):
                     return False
             for block, _, _ in spans:
-                del self._idle[block]
-                self._pooled -= block.size
+                self._wake(block)
             return True
 
     def give(self, block: Block, shared: bool = True) -> None:
@@ -152,11 +189,17 @@ class Pool:
         with self._context.lock:
             if block.handle is None or self._context.closed:
                 return
-            if self._idle.pop(block, None) is None:
-                self._pooled += block.size
+            self._wake(block)
+            self._pooled += block.size
             self._idle[block] = shared
-            while len(self._idle) > MOST_POOLED_BLOCKS or (self._pooled > MOST_POOLED_BYTES and self._idle):
+            while len(self._idle) > MOST_POOLED_BLOCKS or (
+                self._pooled > MOST_POOLED_BYTES and self._is_full()
+            ):
                 self._evict()
+
+    def _is_full(self) -> bool:
+        exempt = self._recycled.size if self._recycled and self._recycled in self._idle else 0
+        return self._pooled - exempt > MOST_POOLED_BYTES
 
 
 class Scratch:

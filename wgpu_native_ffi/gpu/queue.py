@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -21,6 +20,8 @@ Recorder = Callable[[Any], Iterable[Block]]
 # The library keeps a copy of each write until it has been submitted and has run.
 MOST_UNSENT_BYTES = 16 * 2**20
 WRITE_OVERHEAD_BYTES = 4096
+# A driver whose queue is full blocks in submit, out of reach of the timeout and of Ctrl-C.
+MOST_UNPACED = 128
 
 
 class Queue:
@@ -32,11 +33,10 @@ class Queue:
         self._commands = ffi.new("WGPUCommandBuffer[1]")
         self._is_hardware = context.info.is_hardware
         self._unsent = 0
-        self._checkpoints: deque[Mailbox] = deque()
-        lifetime.register(context)
-
-    def __del__(self, abandon: Callable[[Context], None] = lifetime.abandon) -> None:
-        abandon(self.context)
+        self._checkpoint: Mailbox | None = None
+        self._unpaced = 0
+        self.layouts: dict[Any, tuple[Any, Any]] = {}  # Kept by binding.py
+        lifetime.register(context, self)
 
     def require(self, block: Block) -> Any:
         """The handle of a block that is safe to use here. Submitting any other aborts the process."""
@@ -67,6 +67,8 @@ class Queue:
             context.drain()
 
     def submit(self, record: Recorder | None = None) -> None:
+        if self._unpaced >= MOST_UNPACED:
+            self.keep_pace()
         self.when_free(self._submit, record)
 
     def _submit(self, record: Recorder | None) -> None:
@@ -81,7 +83,7 @@ class Queue:
             commands = self._commands[0] = lib.wgpuCommandEncoderFinish(encoder, ffi.NULL)
             context.check()
             lib.wgpuQueueSubmit(context.queue, 1, self._commands)
-            self._unsent = 0
+            self._unsent, self._unpaced = 0, self._unpaced + 1
         finally:
             if commands:
                 lib.wgpuCommandBufferRelease(commands)
@@ -109,16 +111,14 @@ class Queue:
             self.keep_pace()
 
     def keep_pace(self) -> None:
-        """Mark the work submitted so far, and wait for the mark before it.
+        """Wait for the work that was submitted before the last call of this.
 
         Long jobs call this between submissions. The GPU always has the next piece, the timeout applies
         to each piece and not to the whole, and an interrupt leaves little work behind.
         """
-        with self.context.lock:
-            self._checkpoints.append(self._mark())
-            earlier = self._checkpoints.popleft() if len(self._checkpoints) > 1 else None
-        if earlier:
-            self.context.wait_for(earlier)
+        if self._checkpoint:
+            self.context.wait_for(self._checkpoint)
+        self._checkpoint, self._unpaced = self._mark(), 0
 
     def wait(self) -> None:
         if self._unsent:

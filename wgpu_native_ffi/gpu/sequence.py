@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..checks import whole_number
@@ -11,9 +12,9 @@ from ..closing import Closing
 from ..errors import InputError, StateError
 from ..native import ffi, lib
 from ..sizes import round_up
-from .binding import Argument as Argument
-from .binding import bind, resolve
-from .memory import Block, Span
+from .binding import Argument, Groups, Pipeline, bind, check_aliasing, grid_of, resolve
+from .context import Context
+from .memory import Block, Pool, Span
 from .queue import Queue
 from .timing import MOST_TIMESTAMPS, Timestamps, Timing
 from .transfer import Readback
@@ -21,12 +22,13 @@ from .transfer import Readback
 if TYPE_CHECKING:
     from .kernel import Kernel
 
-Groups: TypeAlias = "int | tuple[int, ...] | list[int]"
+# The library holds a command buffer in host memory, so more repeats than this go in several.
+MOST_SUBMITTED_STEPS = 2**16
 NO_TIMESTAMP = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
 
 
 class _Dispatch(NamedTuple):
-    kernel: Kernel
+    kernel: Pipeline
     resources: tuple[Span | bytes, ...]
     groups: tuple[int, ...]
 
@@ -42,6 +44,22 @@ class _Command(NamedTuple):
 _Pass: TypeAlias = list[tuple[Any, ...]]
 
 
+class _Bound:
+    """What a sequence holds natively. Small values share a block, which waits in the pool between runs."""
+
+    def __init__(self, context: Context, pool: Pool) -> None:
+        self._context, self._pool = context, pool
+        self.groups: dict[tuple[Any, tuple[Span | bytes, ...]], Any] = {}
+        self.values: Block | None = None
+
+    def release(self) -> None:
+        while self.groups:
+            self._context.release(self.groups.popitem()[1])
+        values, self.values = self.values, None
+        if values:
+            self._pool.give(values)
+
+
 class Sequence(Closing):
     """Many dispatches in one compute pass and one submission. Get one from `Device.sequence`.
 
@@ -54,26 +72,27 @@ class Sequence(Closing):
         self._steps: list[_Dispatch | _Command] = []
         self._blocks: set[Block] = set()
         self._keep: list[object] = []
-        # Made by the first run. Small values share one block, which waits in the pool between runs.
-        self._program: list[_Pass | _Command] | None = None
-        self._bind_groups: dict[tuple[Kernel, tuple[Span | bytes, ...]], Any] = {}
-        self._values: Block | None = None
+        self._program: list[_Pass | _Command] | None = None  # Made by the first run
+        self._bound = _Bound(queue.context, queue.pool)
+        queue.context.watch(self, _Bound.release, self._bound)
 
     def __len__(self) -> int:
         return len(self._steps)
 
     def add(self, kernel: Kernel, *arguments: Argument, groups: Groups) -> None:
         """Append a dispatch. Small values are copied now; buffers are read when it runs."""
+        self._require_open()
         if getattr(kernel, "queue", None) is not self._queue or not hasattr(kernel, "pipeline"):
             raise InputError(f"{kernel!r} is not a kernel of this device.")
-        counts = groups if isinstance(groups, tuple | list) else (groups,)
-        if not 1 <= len(counts) <= 3:
-            raise InputError(f"groups is an integer or up to three of them, not {groups!r}.")
-        most = self._queue.context.limits["max_compute_workgroups_per_dimension"]
-        grid = (*[whole_number("Each of groups", count, 0, most) for count in counts], 1, 1)[:3]
-        resources = resolve(self._queue, kernel, arguments)
+        resources = resolve(self._queue, kernel.pipeline, arguments)
+        self._keep.append((kernel, arguments))
+        self.add_resolved(kernel.pipeline, resources, grid_of(self._queue, groups))
+
+    def add_resolved(
+        self, kernel: Pipeline, resources: tuple[Span | bytes, ...], grid: tuple[int, ...]
+    ) -> None:
+        check_aliasing(kernel, resources)
         self._append(_Dispatch(kernel, resources, grid), resources)
-        self._keep.append(arguments)
 
     def add_copy(self, source: Span, target: Span) -> None:
         """Append a copy of whole words between two blocks."""
@@ -101,11 +120,18 @@ class Sequence(Closing):
         """
         repeat = whole_number("repeat", repeat)
         start = time.perf_counter()
-        timestamps = None
-        if timed and repeat and self._dispatches() and "timestamp-query" in self._queue.context.features:
-            timestamps = Timestamps(self._queue, 2, lambda to, queries: self._record(to, repeat, queries))
-        else:
-            self._queue.submit(lambda encoder: self._record(encoder, repeat))
+        self._require_open()
+        timed = timed and bool(self._dispatches()) and "timestamp-query" in self._queue.context.features
+        timestamps: list[Timestamps] = []
+        most = max(MOST_SUBMITTED_STEPS // len(self), 1) if self._steps else max(repeat, 1)
+        for done in range(0, repeat, most):
+            record = partial(self._record, repeat=min(most, repeat - done))
+            if done:
+                self._queue.keep_pace()
+            if timed:
+                timestamps.append(Timestamps(self._queue, 2, record))
+            else:
+                self._queue.submit(record)
         return Timing(time.perf_counter() - start, timestamps)
 
     def submit(self) -> None:
@@ -139,9 +165,9 @@ class Sequence(Closing):
     def _dispatches(self) -> list[_Dispatch]:
         return [step for step in self._steps if isinstance(step, _Dispatch)]
 
-    def _record(self, encoder: Any, repeat: int = 1, queries: Any = None) -> set[Block]:
+    def _record(self, encoder: Any, queries: Any = None, repeat: int = 1) -> set[Block]:
         program = self._prepared()
-        program, repeat = (program, repeat) if len(program) == 1 else (program * repeat, 1)
+        program, repeat = (program, repeat) if len(program) <= 1 else (program * repeat, 1)
         passes = [i for i, part in enumerate(program) if isinstance(part, list)] if queries else []
         for i, part in enumerate(program):
             if isinstance(part, _Command):
@@ -157,11 +183,11 @@ class Sequence(Closing):
     def _prepared(self) -> list[_Pass | _Command]:
         self._require_open()
         self._queue.require_open(self._blocks)  # Commands hold raw handles, which dangle once it is closed.
-        if self._program is None or (self._values and self._values.handle is None):
-            self._unbind()
+        values = self._bound.values
+        if self._program is None or (values and values.handle is None):  # The pool may have evicted it.
+            self._program = None
+            self._bound.release()
             self._program = self._bind(self._upload_values())
-        elif self._values:
-            self._queue.pool.give(self._values, shared=False)  # It is now the last to be evicted.
         return self._program
 
     def _upload_values(self) -> dict[bytes, Span]:
@@ -171,7 +197,7 @@ class Sequence(Closing):
         if not values:
             return {}
         padded = [value.ljust(round_up(len(value), alignment), b"\0") for value in values]
-        self._values = block = self._queue.pool.take(sum(map(len, padded)))
+        self._bound.values = block = self._queue.pool.take(sum(map(len, padded)))
         self._queue.pool.give(block, shared=False)
         self._queue.write(block, 0, b"".join(padded))
         spans, offset = {}, 0
@@ -186,25 +212,16 @@ class Sequence(Closing):
             if isinstance(step, _Command):
                 program.append(step)
                 continue
-            key = (step.kernel, step.resources)
-            if key not in self._bind_groups:
+            key = (step.kernel.layout, step.resources)
+            if key not in self._bound.groups:
                 spans = [each if isinstance(each, Span) else values[each] for each in step.resources]
-                self._bind_groups[key] = bind(self._queue, step.kernel, spans)
-            dispatch = (step.kernel.pipeline, self._bind_groups[key], *step.groups)
+                self._bound.groups[key] = bind(self._queue, step.kernel, spans)
+            dispatch = (step.kernel.handle, self._bound.groups[key], *step.groups)
             if program and isinstance(program[-1], list):
                 program[-1].append(dispatch)
             else:
                 program.append([dispatch])
         return program
-
-    def _unbind(self) -> None:
-        context = self._queue.context
-        self._program = None
-        while self._bind_groups:
-            context.defer(context.release, self._bind_groups.popitem()[1])
-        values, self._values = self._values, None
-        if values:
-            context.defer(self._queue.pool.give, values)
 
     def _require_open(self) -> None:
         self._queue.context.require_usable()
@@ -215,11 +232,8 @@ class Sequence(Closing):
         """Let go of the kernels and buffers. Work that is already submitted goes on."""
         with self._queue.context.lock:
             self._closed = True
-            self._unbind()
-            self._steps, self._keep = [], []
-
-    def __del__(self) -> None:
-        self._unbind()
+            self._steps, self._keep, self._program = [], [], None
+            self._bound.release()
 
 
 def _record_pass(encoder: Any, dispatches: _Pass, repeat: int, timestamps: tuple[Any, ...] = ()) -> None:

@@ -39,8 +39,9 @@ class Timestamps:
             self._readback = Readback(queue, Span(results, 0, 8 * count), record)
         finally:
             queue.pool.give(results)
-            for queries in made:
-                context.defer(context.release, queries)
+            with context.lock:
+                for queries in made:
+                    context.release(queries)
 
     @cached_property
     def intervals(self) -> list[float]:
@@ -53,11 +54,11 @@ class Timestamps:
 class Timing:
     """What one run of a sequence took. ``record_seconds`` is the CPU's time to record and submit it."""
 
-    def __init__(self, record_seconds: float, timestamps: Timestamps | None) -> None:
+    def __init__(self, record_seconds: float, timestamps: list[Timestamps]) -> None:
         self.record_seconds = record_seconds
         self._timestamps = timestamps
 
     @property
     def gpu_seconds(self) -> float | None:
         """From the first dispatch to the end of the last. Waits for the run; None if it was not timed."""
-        return self._timestamps.intervals[0] if self._timestamps else None
+        return sum(each.intervals[0] for each in self._timestamps) if self._timestamps else None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..blocks import leading_blocks
 from ..errors import ValidationError
 from ..native import callbacks, ffi, lib
 from ..sizes import power_of_two_below, round_up
@@ -24,8 +25,8 @@ class Readback:
 
     def __init__(self, queue: Queue, span: Span, work: Recorder | None = None) -> None:
         self._queue, self._nbytes = queue, span.nbytes
-        self._staging: Block | None = None
-        self._staging = staging = queue.pool.take(span.nbytes, STAGING)
+        staging = queue.pool.take(span.nbytes, STAGING)
+        self._staging: Block | None = staging
 
         def record(encoder: Any) -> Iterable[Block]:
             used = work(encoder) if work else ()
@@ -72,10 +73,6 @@ class Readback:
         if staging:
             self._queue.pool.free(staging)
 
-    def __del__(self) -> None:
-        if self._staging:
-            self._queue.context.defer(self._queue.pool.free, self._staging)
-
 
 def read(queue: Queue, span: Span) -> NDArray[np.uint8]:
     out = np.empty(span.nbytes, np.uint8)
@@ -100,7 +97,8 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
     position = span.offset - head
     carried = read(queue, span.part(-head, head)).tobytes() if head else b""
     ending = read(queue, span.part(span.nbytes, tail)).tobytes() if tail and not pad else bytes(tail)
-    for piece in _slices(array, dtype):
+    for index in leading_blocks(array, max(SLICE_BYTES // dtype.itemsize, 1)):
+        piece = np.ascontiguousarray(array[index], dtype).reshape(-1).view(np.uint8)
         data = np.concatenate((np.frombuffer(carried, np.uint8), piece)) if carried else piece
         whole = len(data) // 4 * 4
         queue.write(span.block, position, data[:whole])
@@ -109,16 +107,3 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
         carried = data[whole:].tobytes()
     if carried:
         queue.write(span.block, position, carried + ending)
-
-
-def _slices(array: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[NDArray[np.uint8]]:
-    """The array's bytes in C order, converted a slice at a time."""
-    nbytes = array.size * dtype.itemsize
-    if nbytes <= SLICE_BYTES or array.size == 1:
-        yield np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
-    elif len(array) == 1:
-        yield from _slices(array[0], dtype)
-    else:
-        rows = max(SLICE_BYTES * len(array) // nbytes, 1)
-        for start in range(0, len(array), rows):
-            yield from _slices(array[start : start + rows], dtype)

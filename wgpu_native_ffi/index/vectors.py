@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import as_array
+from ..arrays import real_array
 from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, InputError
 
@@ -27,9 +26,7 @@ def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[ND
 
     Call this with NumPy's floating-point warnings off.
     """
-    array = as_array(name, value)
-    if array.dtype.kind not in "fiub":
-        array = _real_numbers(name, array)
+    array = real_array(name, value)
     if array.shape == (0,):
         array = array.reshape(0, dim)
     if array.ndim not in (1, 2) or array.shape[-1] != dim:
@@ -44,18 +41,6 @@ def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[ND
         for start in range(0, len(array), step):
             _check_rows(name, array[start : start + step], start, metric)
     return array, single
-
-
-def _real_numbers(name: str, array: NDArray[Any]) -> NDArray[Any]:
-    """Python's own numbers, and the float types that other libraries add to NumPy, such as bfloat16."""
-    if array.dtype == object and all(isinstance(each, numbers.Real) for each in array.flat):
-        try:
-            return array.astype(np.float64)
-        except OverflowError as error:
-            raise InputError(f"{name} holds a number beyond float32's range.") from error
-    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):
-        return array
-    raise InputError(f"{name} must hold real numbers, not {array.dtype} values.")
 
 
 def _is_plain(array: NDArray[Any]) -> bool:

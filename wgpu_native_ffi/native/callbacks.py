@@ -14,8 +14,10 @@ from __future__ import annotations
 import itertools
 import logging
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 from typing import Any, NamedTuple
 
@@ -42,7 +44,7 @@ class Event(NamedTuple):
 
 
 _tokens = itertools.count(1)
-_mailboxes: dict[Any, list[Event]] = {}
+_mailboxes: dict[Any, weakref.ref[Mailbox]] = {}
 _interrupts: dict[int, BaseException] = {}
 _messages: deque[tuple[int, str]] = deque(maxlen=10_000)
 
@@ -50,12 +52,12 @@ _messages: deque[tuple[int, str]] = deque(maxlen=10_000)
 class Mailbox:
     """Collects the events of one request, or of one device's standing callback."""
 
-    __slots__ = ("events", "token")
+    __slots__ = ("__weakref__", "events", "token")
 
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.token = ffi.cast("void *", next(_tokens))
-        _mailboxes[self.token] = self.events
+        _mailboxes[self.token] = weakref.ref(self, partial(_mailboxes.pop, self.token))
 
     def info(self, callback: Any) -> tuple[Any, ...]:
         """An initialiser for the ``WGPU...CallbackInfo`` struct that goes with ``callback``."""
@@ -65,14 +67,10 @@ class Mailbox:
         """The answer to a request whose callback runs inside the requesting call."""
         return self.events[0] if self.events else Event(0, "it did not answer the request.")
 
-    def __del__(self, forget: Callable[[Any, None], object] = _mailboxes.pop) -> None:
-        forget(getattr(self, "token", None), None)
-
 
 def _post(token: Any, status: int, message: Any, handle: Any = None) -> None:
-    events = _mailboxes.get(token)
-    if events is not None:
-        events.append(Event(status, from_view(message), handle))
+    if (reference := _mailboxes.get(token)) and (mailbox := reference()):
+        mailbox.events.append(Event(status, from_view(message), handle))
 
 
 def _callback(ctype: str, body: Callable[..., None]) -> Any:

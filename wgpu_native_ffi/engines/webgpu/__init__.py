@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...gpu.device import Device
-from ..metrics import Metric
+from .operations import WebGpuOperations
 from .rows import WebGpuRows
 from .store import Store
 from .tuning import Hardware
@@ -15,6 +15,7 @@ class WebGpuEngine:
         self.require_usable = device.queue.context.require_usable
         self.require_usable()
         self._hardware = Hardware.of(device)
+        self.operations = WebGpuOperations(device, self._hardware)
 
-    def rows(self, dim: int, metric: Metric) -> WebGpuRows:
-        return WebGpuRows(Store(self.device, self._hardware, dim, metric))
+    def rows(self, dim: int) -> WebGpuRows:
+        return WebGpuRows(Store(self.device, self._hardware, dim))

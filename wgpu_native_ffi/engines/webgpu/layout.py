@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...gpu.memory import Span
-from ...sizes import power_of_two_below, round_up
+from ...sizes import round_up
 from ..centre import MOST_SCREENED_DIM
 from .rounds import ALL_ROWS, PRIMES, Round, rounds
 from .store import Store
@@ -19,8 +19,6 @@ ENTRY_BYTES = 8
 # State in shaders/parts/entry.wgsl
 STATE = np.dtype([("listed", "u4"), ("kept", "u4"), ("bound", "u4"), ("resumed", "u4"), ("reported", "i8")])
 
-# What one search plans with. The pool rounds sizes up, so it may take twice as much.
-MOST_SCRATCH = 256 * 2**20
 # The selection kernel makes nine passes over these two, which must fit the loop budget.
 MOST_K = 2**17
 MOST_LISTED = 2**20
@@ -90,11 +88,6 @@ class Layout:
         return Work(*parts)
 
 
-def allowance_for(store: Store, available: int) -> int:
-    """The scratch memory that a search may plan with."""
-    return min(power_of_two_below(min(available, store.hardware.buffer_bytes) // 2), MOST_SCRATCH)
-
-
 def most_k(store: Store, allowance: int) -> int:
     """The most hits that one pass over the rows can find."""
     return max(min(MOST_K, store.hardware.binding_bytes // ENTRY_BYTES, allowance // 64), 1)
@@ -110,7 +103,7 @@ def direct(store: Store, queries: int, k: int, allowance: int) -> Layout:
 
 def screened(store: Store, queries: int, k: int, allowance: int) -> Layout | None:
     """Screen with a tile and rescore the few rows that pass. None where that would not pay."""
-    small = queries * store.count * store.exact_work <= SMALL_SEARCH * store.hardware.submission_work
+    small = queries * store.count * store.teams.work <= SMALL_SEARCH * store.hardware.submission_work
     if queries <= MOST_SCANNED or small or store.dim > MOST_SCREENED_DIM:
         return None
     batch, longest = min(queries, MOST_SCREENED_BATCH), _longest_list(store, allowance)
@@ -138,7 +131,7 @@ def screened(store: Store, queries: int, k: int, allowance: int) -> Layout | Non
 
 def _longest_list(store: Store, allowance: int) -> int:
     most = min(MOST_LISTED, store.hardware.binding_bytes // ENTRY_BYTES, allowance // (4 * ENTRY_BYTES))
-    return max(min(most, store.teams.most_pairs(store.hardware)), 1)
+    return max(min(most, store.hardware.groups * store.teams.per_group), 1)
 
 
 def _with_batch(layout: Layout, store: Store, most: int, allowance: int) -> Layout:

@@ -7,6 +7,7 @@ from ...sizes import ceil_div
 from ..metrics import screen_slack, screen_underflow
 from . import shaders
 from .layout import ENTRY_BYTES, STATE, Layout
+from .lengths import add_lengths
 from .rounds import ALL_ROWS, Round
 from .steps import Steps, pieces, words
 from .store import Chunk, Store
@@ -38,7 +39,10 @@ class Plan:
         self.steps.clear(Span(scratch[1].block, start, work.query_lengths.offset - start))
         self._score_all(layout.rounds[0])
         if layout.tile:
-            store.add_measuring(self.steps, self.queries, work.query_lengths, 0, count, layout.query_width)
+            queries = self.queries.part(0, 16 * layout.query_width * count)
+            add_lengths(
+                self.steps, queries, 4 * layout.query_width, work.query_lengths, centre=store.centre_span
+            )
             for each in layout.rounds[1:]:
                 for chunk in store.chunks:
                     self._screen(chunk, each, layout.tile)
@@ -94,14 +98,13 @@ class Plan:
             self._score,
             *(params, self.queries, chunk.vectors, chunk.lengths, work.states, target, work.buckets),
             groups=(self._count, groups),
-            work=pairs * self._count * store.exact_work,
+            work=pairs * self._count * store.teams.work,
         )
 
     def _screen(self, chunk: Chunk, sample: Round, tile: Tile) -> None:
         store, layout, work = self._store, self._layout, self._work
-        settings = {name.upper(): value for name, value in tile._asdict().items()}
-        centred = store.centre.point is not None
-        kernel = shaders.kernel(store.device, "screen", METRIC=store.metric, CENTRED=centred, **settings)
+        centred = store.measured_from is not None
+        kernel = shaders.kernel(store.device, "screen", METRIC=store.metric, CENTRED=centred, **tile.settings)
         size, query_tiles = sample.size(chunk.used), ceil_div(self._count, tile.queries)
         tile_work = query_tiles * tile.queries * tile.rows * (4 * layout.query_width + 16)
         most = min(store.hardware.submission_work // tile_work, store.hardware.groups)

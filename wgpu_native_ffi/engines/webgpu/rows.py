@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...blocks import slices
+from ...gpu.buffer import Buffer
 from ...recent import Recent
 from ..entries import NO_ENTRY, Entries
+from ..metrics import Metric
 from . import layout
 from .search import Search
 from .store import Store
+from .tuning import MOST_SCRATCH
 
 CACHED_SEARCHES = 16
 # With this much of the budget free, more makes no difference.
-PLENTY = 2 * layout.MOST_SCRATCH
+PLENTY = 2 * MOST_SCRATCH
 
 
 class WebGpuRows:
@@ -31,34 +35,46 @@ class WebGpuRows:
         self._searches.clear()
         self._store.append(vectors)
 
-    def best(self, queries: NDArray[Any], k: int) -> Entries:
-        self._store.measure_new_rows()
-        first = self._search(len(queries), k)
-        found = first.run(queries)
-        if first.layout.tile and len(overflowed := np.flatnonzero(found[:, -1] == NO_ENTRY)):
-            for start in range(0, len(overflowed), first.layout.batch):
-                again = overflowed[start : start + first.layout.batch]
-                found[again] = self._search(len(again), first.layout.k, direct=True).run(queries[again])
-        if first.layout.k == k:
-            return found
+    def is_ready(self, metric: Metric) -> bool:
+        return self._store.is_ready(metric)
 
-        pages = [found]
-        while k := k - pages[-1].shape[1]:
-            pages.append(self._search(len(queries), k, True, resumed=True).run(queries, pages[-1][:, -1]))
+    def make_ready(self, metric: Metric) -> None:
+        self._store.make_ready(metric)
+
+    def best(self, queries: NDArray[Any], k: int) -> Entries:
+        found, first = self._run(queries, k)
+        if first.tile and len(overflowed := np.flatnonzero(found[:, -1] == NO_ENTRY)):
+            for part in slices(len(overflowed), first.batch):
+                found[overflowed[part]] = self._direct(queries[overflowed[part]], first.k)
+        return found if first.k == k else self._direct(queries, k, found)
+
+    def _direct(self, queries: NDArray[Any], k: int, found: Entries | None = None) -> Entries:
+        """Scan for the best ``k``, or for the rest of them, as many at a time as one pass can find."""
+        pages = [] if found is None else [found]
+        while missing := k - sum(page.shape[1] for page in pages):
+            pages.append(self._run(queries, missing, True, pages[-1][:, -1] if pages else None)[0])
         return np.concatenate(pages, axis=1)
 
-    def _search(self, queries: int, k: int, direct: bool = False, resumed: bool = False) -> Search:
-        """A search for the best ``k``, or for as many as one pass over the rows can find."""
+    def _run(
+        self, queries: NDArray[Any], k: int, direct: bool = False, reported: Entries | None = None
+    ) -> tuple[Entries, layout.Layout]:
+        store, resumed = self._store, reported is not None
         # Memory counts in powers of two, so that a search outlives small changes in what is free.
         memory = min(self._pool.available, PLENTY).bit_length()
-        key = (queries, k, memory, direct, resumed)
-        return self._searches.get(key, lambda: self._new_search(*key))
+        key = (len(queries), k, store.metric, memory, direct, resumed)
+        search = self._searches.take(key)  # Another thread that wants it meanwhile makes its own.
+        if search is None:
+            allowance = store.hardware.allowance(2**memory // 2)
+            shape = (store, len(queries), min(k, layout.most_k(store, allowance)), allowance)
+            search = Search(
+                store, (None if direct else layout.screened(*shape)) or layout.direct(*shape), resumed
+            )
+        found = search.run(queries, reported)
+        self._searches.put(key, search)
+        return found, search.layout
 
-    def _new_search(self, queries: int, k: int, memory: int, direct: bool, resumed: bool) -> Search:
-        store = self._store
-        allowance = layout.allowance_for(store, 2**memory // 2)
-        shape = (store, queries, min(k, layout.most_k(store, allowance)), allowance)
-        return Search(store, (None if direct else layout.screened(*shape)) or layout.direct(*shape), resumed)
+    def parts(self) -> list[Buffer]:
+        return [chunk.vectors.view(0, chunk.used) for chunk in self._store.chunks]
 
     def close(self) -> None:
         self._searches.clear()

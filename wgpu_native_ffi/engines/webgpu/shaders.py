@@ -49,7 +49,7 @@ def source(name: str, **settings: int) -> str:
         value = settings[match[1]]
         return f"const {match[1]} = {str(value).lower() if isinstance(value, bool) else f'{value:d}u'};"
 
-    text = _SETTING.sub(setting, _INCLUDE.sub(lambda match: _file(f"parts/{match[1]}"), _file(name)))
+    text = _SETTING.sub(setting, _file(name))
     constants = dict(_CONSTANT.findall(text))
 
     def evaluate(node: ast.expr) -> int:
@@ -70,4 +70,5 @@ def source(name: str, **settings: int) -> str:
 
 @cache
 def _file(name: str) -> str:
-    return resources.files("wgpu_native_ffi.shaders").joinpath(f"{name}.wgsl").read_text(encoding="utf-8")
+    text = resources.files("wgpu_native_ffi.shaders").joinpath(f"{name}.wgsl").read_text(encoding="utf-8")
+    return _INCLUDE.sub(lambda match: _file(f"parts/{match[1]}"), text)

@@ -30,7 +30,7 @@ def pieces(total: int, most: int) -> Iterator[tuple[int, int]]:
 
 class Steps:
     def __init__(self, device: Device, hardware: Hardware) -> None:
-        self._device = device
+        self.device, self.hardware = device, hardware
         self._most_work = hardware.submission_work
         # Each dispatch's parameters take a slot of GPU memory while their sequence is submitted.
         self._most_steps = max(min(device.queue.pool.available // (8 * 256), 256), 1)
@@ -42,7 +42,7 @@ class Steps:
         head_start = len(self.sequences) == 1 and self._work > self._most_work * HEAD_START
         full = self._work + work > self._most_work or len(self.sequences[-1]) >= self._most_steps
         if self._work and (head_start or full):
-            self.sequences.append(self._device.sequence())
+            self.sequences.append(self.device.sequence())
             self._work = 0
         self.sequences[-1].add(kernel, *arguments, groups=groups)
         self._work += work
@@ -62,4 +62,4 @@ class Steps:
         for sequence in self.sequences[:-1]:
             sequence.submit()
             if sequence is not self.sequences[0]:
-                self._device.queue.keep_pace()
+                self.device.queue.keep_pace()

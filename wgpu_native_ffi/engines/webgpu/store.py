@@ -16,9 +16,10 @@ from ...gpu.transfer import SLICE_BYTES
 from ...sizes import ceil_div, round_up
 from ..centre import Centre
 from ..metrics import Metric
-from . import shaders
-from .steps import Steps, pieces, words
-from .tuning import EXACT_COST, SCAN_GROUPS, Hardware, Teams
+from ..protocol import Vectors
+from .lengths import add_lengths
+from .steps import Steps, pieces
+from .tuning import Hardware, Teams
 
 # The centre is padded with zeros to this many vec4s, as the deepest tile's queries are.
 CENTRE_MULTIPLE = 8
@@ -34,19 +35,22 @@ class Chunk(NamedTuple):
 
 
 class Store:
-    """A row takes ``width`` vec4s, padded with zeros, and has a length, measured from the centre."""
+    """A row takes ``width`` vec4s, padded with zeros, and has a length: from the centre, for a distance."""
 
-    def __init__(self, device: Device, hardware: Hardware, dim: int, metric: Metric) -> None:
-        self.device, self.hardware, self.dim, self.metric = device, hardware, dim, metric
+    def __init__(self, device: Device, hardware: Hardware, dim: int) -> None:
+        self.device, self.hardware, self.dim = device, hardware, dim
+        self.metric = Metric.DOT  # The one that it was last made ready for
         self.width = ceil_div(dim, 4)
         self.teams = Teams.of(self.width)
+        self.most_exact_pairs = self.teams.most_vectors(hardware)
         self.chunks: tuple[Chunk, ...] = ()
         self.count = 0
         self.centre = Centre()
+        self.measured_from: Vectors | None = None  # None is the origin.
         self._measured = 0
         self._row_bytes = 16 * self.width + 4
         self._chunk_rows = hardware.binding_bytes // (16 * self.width)
-        if not self._chunk_rows:
+        if 16 * round_up(self.width, CENTRE_MULTIPLE) > hardware.window_bytes:
             raise InputError(
                 f"A row of dimension {dim:,} does not fit one binding of {hardware.binding_bytes:,} bytes. "
                 'Use a device with a larger max_storage_buffer_binding_size, or device="cpu".'
@@ -55,7 +59,7 @@ class Store:
 
     def append(self, vectors: NDArray[Any]) -> None:
         """New rows go beyond the used ones, so nothing shows until the last lines."""
-        centre = self.centre.after(vectors, self.count, self.metric)
+        centre = self.centre.after(vectors, self.count)
         with ExitStack() as undo:
             chunks, done = [], 0
             for chunk in self._room_for(len(vectors), undo):
@@ -67,8 +71,6 @@ class Store:
                 done += len(part)
             undo.pop_all()
         old = self.chunks
-        if centre.point is not self.centre.point:
-            self._measured = 0
         self.chunks, self.count, self.centre = (*old[:-1], *chunks), self.count + done, centre
         if old and chunks[0].vectors is not old[-1].vectors:
             old[-1].vectors.close()
@@ -117,42 +119,29 @@ class Store:
             target = chunk.vectors.view(chunk.used + start, chunk.used + start + count)
             target.write(padded(vectors[start : start + count], self.width))
 
-    def measure_new_rows(self) -> None:
-        """Bring the lengths up to date. It is left to the next search, which makes small additions cheap."""
-        if self._measured == self.count:
-            return
-        if not self._measured:
-            point = np.zeros(0) if self.centre.point is None else self.centre.point
-            self.origin.write(padded(point[None], len(self.origin) // 4)[0])
+    def is_ready(self, metric: Metric) -> bool:
+        return metric is self.metric and self._measured == self.count
+
+    def make_ready(self, metric: Metric) -> None:
+        """Bring the lengths up to date. Leaving that to the next search makes small additions cheap."""
+        point = self.centre.point if metric.is_distance else None
+        if point is not self.measured_from:
+            self._measured = 0
+            self.origin.write(
+                padded(np.zeros((1, 0)) if point is None else point[None], len(self.origin) // 4)[0]
+            )
+            self.measured_from = point
         steps = Steps(self.device, self.hardware)
         for chunk in self.chunks:
-            first = max(self._measured - chunk.start, 0)
-            self.add_measuring(steps, chunk.vectors.span, chunk.lengths.span, first, chunk.used, self.width)
+            new = min(max(self._measured - chunk.start, 0), chunk.used), chunk.used
+            vectors, lengths = chunk.vectors.view(*new).span, chunk.lengths.view(*new).span
+            add_lengths(steps, vectors, 4 * self.width, lengths, centre=self.centre_span)
         steps.run()
-        self._measured = self.count
-
-    def add_measuring(
-        self, steps: Steps, vectors: Span, out: Span, first: int, stop: int, width: int
-    ) -> None:
-        """Add the steps that measure some vectors from the centre."""
-        kernel = shaders.kernel(self.device, "lengths", LANES=self.teams.lanes)
-        origin = self.origin.span.part(0, 16 * width)
-        for start, count in pieces(max(stop - first, 0), self.most_exact_pairs):
-            groups = self.teams.groups(count, min(SCAN_GROUPS, self.hardware.groups))
-            params = words(first + start, count, width)
-            steps.add(kernel, params, origin, vectors, out, groups=(groups,), work=count * self.exact_work)
+        self.metric, self._measured = metric, self.count
 
     @property
-    def exact_work(self) -> int:
-        """What one exact score costs, in multiply-adds. Short rows are mostly overhead."""
-        return EXACT_COST * max(4 * self.width, 16)
-
-    @property
-    def most_exact_pairs(self) -> int:
-        """For one dispatch."""
-        return max(
-            min(self.hardware.submission_work // self.exact_work, self.teams.most_pairs(self.hardware)), 1
-        )
+    def centre_span(self) -> Span | None:
+        return None if self.measured_from is None else self.origin.span
 
     def close(self) -> None:
         for chunk in self.chunks:

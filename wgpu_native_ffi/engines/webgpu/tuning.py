@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from ...errors import ValidationError
 from ...gpu.device import Device
-from ...sizes import ceil_div, power_of_two_below
+from ...gpu.memory import Span
+from ...sizes import ceil_div, power_of_two_below, round_up
 
-THREADS = 256  # In a workgroup of every kernel but the screen
+THREADS = 256  # In a workgroup of every kernel that is not a tile
 
 # Multiply-adds in one submission. The slowest devices of each kind should need about a second for
 # them, half of a desktop's watchdog. More would be no faster; far fewer leave a large GPU idle.
@@ -18,9 +19,16 @@ _OTHER_SUBMISSION_WORK = 3e10
 # An exact score reads its row from memory, which costs as much as this many multiply-adds a value.
 EXACT_COST = 16
 
+MOST_SCRATCH = 256 * 2**20
+# lavapipe 22 silently stops an invocation's loops after 65,535 iterations in all.
+LOOP_BUDGET = 40_000
+# Threads that share one vector, and workgroups that stride over a scan. More gain nothing.
+MOST_LANES = 16
+SCAN_GROUPS = 8192
+
 
 class Tile(NamedTuple):
-    """The screen's settings. shaders/screen.wgsl explains them."""
+    """The settings of shaders/parts/tile.wgsl."""
 
     queries_each: int
     rows_each: int
@@ -35,6 +43,10 @@ class Tile(NamedTuple):
     @property
     def rows(self) -> int:
         return self.rows_each * self.row_threads
+
+    @property
+    def settings(self) -> dict[str, int]:
+        return {name.upper(): value for name, value in self._asdict().items()}
 
     @property
     def workgroup_bytes(self) -> int:
@@ -68,7 +80,7 @@ class Hardware(NamedTuple):
             "max_compute_workgroup_storage_size": 16_384,
             "max_compute_workgroups_per_dimension": 1024,
             "max_storage_buffers_per_shader_stage": 8,
-            "max_storage_buffer_binding_size": 1024,
+            "max_storage_buffer_binding_size": 4 * max(limits["min_storage_buffer_offset_alignment"], 256),
             "max_buffer_size": 65_536,
         }
         for name, least in needs.items():
@@ -86,6 +98,20 @@ class Hardware(NamedTuple):
             submission_work=int(_SUBMISSION_WORK.get(device.info.device_type, _OTHER_SUBMISSION_WORK)),
         )
 
+    @property
+    def window_bytes(self) -> int:
+        """The most bytes that one binding can hold wherever they start."""
+        return (self.binding_bytes - self.alignment - 4) // 8 * 8
+
+    def window(self, span: Span, unit: int = 4) -> tuple[Span, int]:
+        """A binding that holds ``span``, and how many ``unit``s of bytes into it that starts."""
+        skip = span.offset % self.alignment
+        return span.part(-skip, round_up(skip + span.nbytes, 4)), skip // unit
+
+    def allowance(self, available: int) -> int:
+        """The scratch memory to plan with. The pool rounds sizes up, so it may take twice as much."""
+        return min(power_of_two_below(min(available, self.buffer_bytes) // 2), MOST_SCRATCH)
+
     def tile(self, queries: int) -> Tile:
         tile = min(TILES, key=lambda tile: TILES[tile] * ceil_div(queries, tile.queries))
         while tile.workgroup_bytes > self.workgroup_bytes:
@@ -99,24 +125,22 @@ class Teams(NamedTuple):
     lanes: int
     per_group: int
     most_steps: int  # that a workgroup may take within the loop budget
+    work: int  # for one vector, in multiply-adds; short ones are mostly overhead
 
     @classmethod
     def of(cls, width: int) -> Teams:
         lanes = min(power_of_two_below(width // 4), MOST_LANES)
         iterations = ceil_div(width, 4 * lanes) * 9 // 8 + 8
-        return cls(lanes, THREADS // lanes, max(LOOP_BUDGET // iterations, 1))
+        return cls(
+            lanes, THREADS // lanes, max(LOOP_BUDGET // iterations, 1), EXACT_COST * max(4 * width, 16)
+        )
 
     def groups(self, pairs: int, wanted: int) -> int:
         """About ``wanted`` workgroups for ``pairs``: none idle, and none past the loop budget."""
         steps = ceil_div(pairs, self.per_group)
         return max(min(wanted, steps), ceil_div(steps, self.most_steps), 1)
 
-    def most_pairs(self, hardware: Hardware) -> int:
-        return hardware.groups * self.most_steps * self.per_group
-
-
-# lavapipe 22 silently stops an invocation's loops after 65,535 iterations in all.
-LOOP_BUDGET = 40_000
-MOST_LANES = 16
-# Workgroups that stride over a scan
-SCAN_GROUPS = 8192
+    def most_vectors(self, hardware: Hardware) -> int:
+        """For one dispatch."""
+        by_grid = hardware.groups * self.most_steps * self.per_group
+        return max(min(hardware.submission_work // self.work, by_grid), 1)

@@ -1,6 +1,6 @@
-"""The engine that runs on NumPy.
+"""Searching rows with NumPy.
 
-It works as the GPU's does. A float32 matrix product screens a block of rows against each query's k-th
+It works as the GPU's search does. A float32 matrix product screens a block of rows against each query's k-th
 best so far, with room for its rounding, and the few pairs that pass are scored exactly, in float64.
 """
 
@@ -11,32 +11,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import entries
-from .centre import Centre
-from .entries import NO_ENTRY, Entries
-from .metrics import Metric, screen_slack, screen_underflow
-from .protocol import Vectors, prepared
+from ...blocks import slices
+from .. import entries
+from ..centre import Centre
+from ..entries import NO_ENTRY, Entries
+from ..metrics import Metric, screen_slack, screen_underflow
+from ..protocol import Vectors, prepared
+from .exact import divisors, lengths, pair_sums
 
 # Sizes of temporary arrays, in values. They bound the memory that a search takes.
 BLOCK_PAIRS = 2**22
 BLOCK_VALUES = 2**24
-EXACT_VALUES = 2**16
 MOST_BATCH = 512
 
 
-class NumpyEngine:
-    device = "cpu"
-
-    def require_usable(self) -> None:
-        """It always is."""
-
-    def rows(self, dim: int, metric: Metric) -> NumpyRows:
-        return NumpyRows(dim, metric)
-
-
 class NumpyRows:
-    def __init__(self, dim: int, metric: Metric) -> None:
-        self._dim, self._metric = dim, metric
+    def __init__(self, dim: int) -> None:
+        self._dim, self._metric = dim, Metric.DOT
         self.close()
 
     def close(self) -> None:
@@ -44,6 +35,7 @@ class NumpyRows:
         self._lengths = np.empty(0, np.float32)
         self._count = self._measured = 0
         self._centre = Centre()
+        self._measured_from: Vectors | None = None
 
     def __len__(self) -> int:
         return self._count
@@ -52,37 +44,38 @@ class NumpyRows:
         count, total = self._count, self._count + len(vectors)
         if total > len(self._vectors):
             capacity = max(total, count * 3 // 2)
-            grown, lengths = np.empty((capacity, self._dim), np.float32), np.empty(capacity, np.float32)
-            grown[:count], lengths[:count] = self._vectors[:count], self._lengths[:count]
-            self._vectors, self._lengths = grown, lengths
+            grown, measured = np.empty((capacity, self._dim), np.float32), np.empty(capacity, np.float32)
+            grown[:count], measured[:count] = self._vectors[:count], self._lengths[:count]
+            self._vectors, self._lengths = grown, measured
         self._vectors[count:total] = vectors
-        centre = self._centre.after(vectors, count, self._metric)
-        if centre.point is not self._centre.point:
-            self._measured = 0
-        self._count, self._centre = total, centre
+        self._count, self._centre = total, self._centre.after(vectors, count)
 
-    def best(self, queries: NDArray[Any], k: int) -> Entries:
+    def parts(self) -> list[Vectors]:
+        return [self._vectors[: self._count]]
+
+    def is_ready(self, metric: Metric) -> bool:
+        return metric is self._metric and self._measured == self._count
+
+    def make_ready(self, metric: Metric) -> None:
+        point = self._centre.point if metric.is_distance else None
+        if point is not self._measured_from:
+            self._measured, self._measured_from = 0, point
         new = slice(self._measured, self._count)
         self._lengths[new] = self._lengths_of(self._vectors[new])
-        self._measured = self._count
+        self._metric, self._measured = metric, self._count
 
+    def best(self, queries: NDArray[Any], k: int) -> Entries:
         found = np.empty((len(queries), k), np.int64)
         batch = max(min(MOST_BATCH, BLOCK_PAIRS // k, BLOCK_VALUES // self._dim), 1)
-        for start in range(0, len(queries), batch):
-            part = slice(start, start + batch)
+        for part in slices(len(queries), batch):
             found[part] = self._search(prepared(queries[part], self._metric), k)
         return found
 
     def _centred(self, vectors: Vectors) -> Vectors:
-        return vectors if self._centre.point is None else vectors - self._centre.point
+        return vectors if self._measured_from is None else vectors - self._measured_from
 
     def _lengths_of(self, vectors: Vectors) -> Vectors:
-        lengths = np.empty(len(vectors), np.float32)
-        step = max(EXACT_VALUES // self._dim, 1)
-        for start in range(0, len(vectors), step):
-            wide = self._centred(vectors[start : start + step]).astype(np.float64)
-            lengths[start : start + step] = np.sqrt(_row_sums(wide, wide))
-        return lengths
+        return lengths(vectors, self._measured_from).astype(np.float32)
 
     def _search(self, queries: Vectors, k: int) -> Entries:
         best = np.full((len(queries), k), NO_ENTRY, np.int64)
@@ -107,19 +100,10 @@ class NumpyRows:
 
     def _exact(self, queries: Vectors, which: NDArray[np.intp], rows: NDArray[np.intp]) -> Entries:
         """The reported scores of some pairs. A pair's bits do not depend on the others."""
-        sums = np.empty(len(rows))
-        step = max(EXACT_VALUES // self._dim, 1)
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
-            x, q = self._vectors[rows[part]].astype(np.float64), queries[which[part]]
-            if self._metric.is_distance:
-                x -= q
-            sums[part] = _row_sums(x, x if self._metric.is_distance else q)
-        if self._metric is Metric.EUCLIDEAN:
-            sums = np.sqrt(sums)
-        elif self._metric is Metric.COSINE:
-            sums = np.clip(sums / _divisors(self._lengths[rows]), -1, 1)
-        return entries.pack(sums.astype(np.float32), rows, self._metric)
+        sums = pair_sums(queries, which, self._vectors, rows, self._metric.is_distance)
+        if self._metric is Metric.COSINE:
+            sums /= divisors(self._lengths[rows])
+        return entries.pack(self._metric.finished(sums).astype(np.float32), rows, self._metric)
 
 
 class _Estimates:
@@ -135,7 +119,7 @@ class _Estimates:
         if metric.is_distance:
             self.highest -= np.float32(0.5 * (1 - self._slack)) * row_lengths * row_lengths
         elif metric is Metric.COSINE:
-            self.highest /= _divisors(row_lengths)
+            self.highest /= divisors(row_lengths)
         else:
             self.highest += self._dot_slack() * row_lengths
 
@@ -165,17 +149,6 @@ class _Estimates:
             squares = merits * merits if self._metric is Metric.EUCLIDEAN else merits
             merits = np.float32(0.5) * (self._query_lengths**2 - squares)
         return np.where(kth == NO_ENTRY, np.float32(-np.inf), merits - self._query_margin())
-
-
-def _row_sums(left: NDArray[np.float64], right: NDArray[Any]) -> NDArray[np.float64]:
-    """Overwrites ``left``. NumPy sums each contiguous row in one fixed order, which BLAS does not promise."""
-    left *= right
-    sums: NDArray[np.float64] = np.add.reduce(left, axis=1)
-    return sums
-
-
-def _divisors(lengths: Vectors) -> Vectors:
-    return np.where(lengths == 0, np.float32(1), lengths)
 
 
 def _merged(best: Entries, which: NDArray[np.intp], found: Entries) -> Entries:

@@ -1,6 +1,6 @@
-"""What a WGSL module declares. The library's reflection calls are stubs, so the text is read here.
+"""WGSL text as tokens and top-level declarations.
 
-Only text that the library has already compiled gets this far, so its syntax is trusted.
+`tokenize` and `check_depth` take any text. The rest trusts the syntax, which the library has compiled.
 """
 
 from __future__ import annotations
@@ -8,11 +8,20 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ...errors import ShaderError
 
 _COMMENT_MARK = re.compile(r"//[^\n\v\f\r\x85\u2028\u2029]*|/\*")
 _BLOCK_MARK = re.compile(r"/\*|\*/")
 _TOKEN = re.compile(r"0[xX][\w.]+(?:(?<=[pP])[+-]\w+)?|\.?\d(?:[eE][+-]|[\w.])*|\w+|[^\s\u200e\u200f]")
 _KINDS = {"alias", "const", "const_assert", "fn", "override", "struct", "var"}
+_TEMPLATED = re.compile(r"array|atomic|bitcast|vec\d|mat\dx\d")
+
+# The compiler takes up to about 800 bytes of stack for an operator and 5,000 for a level of brackets.
+# These keep it within 1 MiB.
+MOST_DEPTH = 1200
+NESTING_WEIGHT = 6
 
 
 @dataclass
@@ -25,15 +34,64 @@ class Declaration:
     template: list[str] = field(default_factory=list)
     tokens: list[str] = field(default_factory=list)
 
+    @property
+    def type(self) -> list[str]:
+        """Of ``name: type = value;``. It is empty if it is left out."""
+        return self.tokens[1 : self._equals()] if self.tokens[0] == ":" else []
 
-def parse(source: str) -> dict[str, Declaration]:
+    @property
+    def value(self) -> list[str]:
+        return self.tokens[self._equals() + 1 : -1]
+
+    def _equals(self) -> int:
+        position = 0
+        while self.tokens[position] not in "=;":
+            position = closing(self.tokens, position) if self.tokens[position] == "(" else position
+            position += 1
+        return position
+
+
+Declarations: TypeAlias = dict[str, Declaration]
+
+
+def tokenize(source: str) -> list[str]:
+    return _TOKEN.findall(_without_comments(source))
+
+
+def check_depth(tokens: list[str]) -> None:
+    """Refuse what would overflow the stack of the library's compiler, which recurses without a limit."""
+    brackets = [[0, 0]]  # For each open one: the depth at which an item starts, and the most reached
+    depth = 0
+    for position, token in enumerate(tokens):
+        if token in ("(", "[", "{"):
+            depth += NESTING_WEIGHT
+            brackets.append([depth, depth])
+        elif token in (")", "]", "}") and len(brackets) > 1:
+            start, most = brackets.pop()
+            depth = (start if token == "}" else most) - NESTING_WEIGHT + (token != ")")
+            if token == "}" and tokens[position + 1 : position + 2] != ["else"]:
+                depth = brackets[-1][0]
+        elif token in (",", ";"):
+            depth = brackets[-1][0]
+        elif len(token) == 1 and not token.isalnum():
+            nests = token in "-!~*&" and tokens[position - 1] in "-!~*&"
+            depth += NESTING_WEIGHT if nests or (token == "<" and tokens[position - 1] == "array") else 1
+        brackets[-1][1] = max(brackets[-1][1], depth)
+        if depth > MOST_DEPTH:
+            raise ShaderError(
+                f"The WGSL nests too deeply for the compiler: the limit is {MOST_DEPTH:,} operators in one "
+                f"expression or else-if chain, and a level of brackets counts as {NESTING_WEIGHT}. "
+                "Split it up with `let`, or use a loop."
+            )
+
+
+def parse(tokens: list[str]) -> Declarations:
     """The module's declarations by name."""
-    tokens = _TOKEN.findall(_without_comments(source))
     declarations = (_declaration(item) for item in _items(tokens))
     return {each.name: each for each in declarations if each.kind in _KINDS - {"const_assert"}}
 
 
-def reachable(declarations: dict[str, Declaration], name: str) -> list[Declaration]:
+def reachable(declarations: Declarations, name: str) -> list[Declaration]:
     """The declarations that ``name`` uses, directly or not."""
     seen, waiting = {name}, [name]
     while waiting:
@@ -53,6 +111,26 @@ def closing(tokens: list[str], start: int) -> int:
         if depth == 0:
             return position
     return len(tokens)
+
+
+def split(tokens: list[str]) -> list[list[str]]:
+    """The items of a list, cut at the commas that are outside all brackets."""
+    items: list[list[str]] = [[]]
+    position = templates = 0
+    while position < len(tokens):
+        token, end = tokens[position], position
+        if token == "(":
+            end = closing(tokens, position)
+        elif token == "<" and _TEMPLATED.fullmatch(tokens[position - 1]):
+            templates += 1
+        elif token == ">" and templates:
+            templates -= 1
+        if token == "," and not templates:
+            items.append([])
+        else:
+            items[-1] += tokens[position : end + 1]
+        position = end + 1
+    return [item for item in items if item]
 
 
 def take_attributes(tokens: list[str]) -> tuple[dict[str, list[str]], list[str]]:

@@ -1,0 +1,105 @@
+"""Fixed costs beside wgpu-py: python benchmarks/overhead.py
+
+A round trip writes 256 floats, runs one dispatch on them and reads the result back. An import is timed
+inside a new interpreter.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from common import print_table, race
+
+import wgpu_native_ffi as wn
+
+DOUBLE = """
+@group(0) @binding(0) var<storage, read_write> data: array<f32>;
+@compute @workgroup_size(256)
+fn main(@builtin(global_invocation_id) id: vec3u) { data[id.x] *= 2.0; }
+"""
+VALUES = np.arange(256, dtype=np.float32)
+
+
+def our_round_trip() -> Callable[[], Any]:
+    device = wn.Device()
+    print(device.info)
+    kernel, data = device.kernel(DOUBLE), device.zeros(VALUES.shape)
+
+    def round_trip() -> Any:
+        data.write(VALUES)
+        kernel(data, groups=1)
+        return data.read()
+
+    return round_trip
+
+
+def their_round_trips() -> dict[str, Callable[[], Any]]:
+    """The usual way, and one that keeps its staging buffer and submits once."""
+    import wgpu
+
+    device = wgpu.gpu.request_adapter_sync(power_preference="high-performance").request_device_sync()
+    data = device.create_buffer(size=VALUES.nbytes, usage="STORAGE|COPY_SRC|COPY_DST")
+    staging = device.create_buffer(size=VALUES.nbytes, usage="MAP_READ|COPY_DST")
+    stage = {"module": device.create_shader_module(code=DOUBLE), "entry_point": "main"}
+    pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
+    entries = [{"binding": 0, "resource": {"buffer": data}}]
+    group = device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+
+    def write_and_record() -> Any:
+        device.queue.write_buffer(data, 0, VALUES)
+        encoder = device.create_command_encoder()
+        compute = encoder.begin_compute_pass()
+        compute.set_pipeline(pipeline)
+        compute.set_bind_group(0, group)
+        compute.dispatch_workgroups(1)
+        compute.end()
+        return encoder
+
+    def usual() -> Any:
+        device.queue.submit([write_and_record().finish()])
+        return np.frombuffer(device.queue.read_buffer(data), np.float32)
+
+    def kept_staging() -> Any:
+        encoder = write_and_record()
+        encoder.copy_buffer_to_buffer(data, 0, staging, 0, VALUES.nbytes)
+        device.queue.submit([encoder.finish()])
+        staging.map_sync("READ")
+        result = np.frombuffer(staging.read_mapped(), np.float32)
+        staging.unmap()
+        return result
+
+    return {"wgpu-py, read_buffer": usual, "wgpu-py, own staging": kept_staging}
+
+
+def import_seconds(statement: str) -> float:
+    script = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+    return statistics.median(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(7))
+
+
+def show(title: str, times: dict[str, float]) -> None:
+    ours = times["wgpu-native-ffi"]
+    print_table(
+        [title, "us", "/ ours"], [[name, f"{1e6 * t:,.0f}", f"{t / ours:.1f}"] for name, t in times.items()]
+    )
+
+
+def main() -> None:
+    round_trips = {"wgpu-native-ffi": our_round_trip()}
+    imports = {"wgpu-native-ffi": "from wgpu_native_ffi import ffi, lib"}
+    if importlib.util.find_spec("wgpu"):
+        round_trips |= their_round_trips()
+        imports["wgpu-py"] = "import wgpu.backends.wgpu_native"
+    for round_trip in round_trips.values():
+        np.testing.assert_array_equal(round_trip(), 2 * VALUES)
+    show("round trip", race(round_trips, seconds=1))
+    show("import", {name: import_seconds(statement) for name, statement in imports.items()})
+
+
+if __name__ == "__main__":
+    main()

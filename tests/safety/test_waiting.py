@@ -1,0 +1,164 @@
+"""Timeouts, Ctrl-C, exit and threads. Each case has a process of its own, which must end by itself."""
+
+import pytest
+from helpers import run_script
+
+
+def test_a_wait_ends_at_the_timeout_and_the_work_goes_on():
+    run_script("""
+        from helpers import slow_work
+        dev = wn.Device(timeout=0.3)
+        submit, out = slow_work(dev, 2)
+        held = dev.memory.in_use
+        submit()
+        for call in (out.read, dev.wait):
+            with pytest.raises(wn.GpuTimeoutError, match="0.3 s"):
+                call()
+        assert dev.memory.in_use == held
+        while True:
+            try:
+                assert out.read().all()
+                break
+            except wn.GpuTimeoutError:
+                pass
+    """)
+
+
+def test_closing_a_busy_device_gives_up_and_releases_it_later():
+    run_script("""
+        import time
+        from helpers import native_counts, slow_work
+        dev, other = wn.Device(timeout=0.3), wn.Device()
+        slow_work(dev, 1.5)[0]()
+        dev.close()
+        assert dev.closed and native_counts(other)["devices"] in (1, 2)
+        while native_counts(other)["devices"] > 1:
+            time.sleep(0.1)
+    """)
+
+
+def test_ctrl_c_ends_a_wait_and_not_the_work():
+    run_script("""
+        import os, signal, threading
+        from helpers import slow_work
+        dev = wn.Device()
+        submit, out = slow_work(dev, 1.5)
+        submit()
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            out.read()
+        assert not wn.lib.wgpuDevicePoll(dev.handles.device, 0, wn.ffi.NULL) & 0xFF
+        assert out.read().all()
+    """)
+
+
+@pytest.mark.parametrize("work", ["round_trip", "invalid", "search", "operation"])
+def test_no_interrupt_is_swallowed_and_none_does_harm(work):
+    run_script(f"""
+        import gc, random, signal, threading
+        from helpers import SCALE, filled
+        dev = wn.Device()
+        index = filled(np.eye(4), device=dev)
+        too_small = dev.kernel("@group(0) @binding(0) var<uniform> u: mat4x4f;"
+                               "@compute @workgroup_size(1) fn main() {{ _ = u[3].w; }}")
+        def round_trip():
+            out = dev.zeros(1)
+            dev.kernel(SCALE)(dev.upload([3], "f4"), out, np.float32(2), groups=1)
+            assert out.read() == [6]
+        def invalid():  # If its error were lost, the submission would abort.
+            try:
+                too_small(np.float32(1), groups=1)
+            except wn.ValidationError:
+                return
+            raise AssertionError("no error")
+        def search():
+            assert index.search([0, 0, 1, 0], 1).ids == [2]
+        def operation():
+            assert wn.norms([[3, 4]], device=dev) == [5]
+
+        {work}()
+        held = dev.memory.in_use
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        random.seed(0)
+        for _ in range(600):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
+                for _ in range(2000):
+                    {work}()
+                raise AssertionError("an interrupt was swallowed")
+            except KeyboardInterrupt:
+                pass
+        (thread := threading.Thread(target={work})).start()  # It would hang on a lock that was left held.
+        thread.join()
+        gc.collect()
+        assert dev.memory.in_use == held, (dev.memory, held)
+    """)
+
+
+@pytest.mark.parametrize("seconds", [0, 0, 0, 1])
+def test_exit_with_work_in_flight_is_clean(seconds):
+    run_script(f"""
+        from helpers import SCALE, slow_work
+        dev = wn.Device()
+        if {seconds}:
+            slow_work(dev, {seconds})[0]()
+        else:  # A pipeline that the driver has yet to start
+            dev.kernel(SCALE)(dev.zeros(1), dev.zeros(1), np.float32(1), groups=1)
+    """)
+
+
+def test_exit_with_a_daemon_thread_still_submitting_is_clean():
+    run_script("""
+        import threading
+        dev, started = wn.Device(), threading.Event()
+        def forever():
+            while True:
+                wn.norms([1.0], device=dev)
+                started.set()
+        threading.Thread(target=forever, daemon=True).start()
+        started.wait()
+    """)
+
+
+def test_a_waiting_thread_sleeps_and_holds_nobody_up():
+    run_script("""
+        import threading, time
+        from helpers import slow_work
+        dev = wn.Device()
+        submit, out = slow_work(dev, 1.5)
+        sleeps, sleep, waiting = [], time.sleep, threading.Event()
+        time.sleep = lambda seconds: (sleeps.append(seconds), waiting.set(), sleep(seconds))
+        submit()
+        (waiter := threading.Thread(target=out.read)).start()
+        waiting.wait()
+        dev.upload(np.ones(1000)).close()
+        dev.module("fn unused() {}")
+        assert waiter.is_alive()
+        waiter.join()
+        assert max(sleeps) >= 0.001
+    """)
+
+
+def test_finalizers_are_safe_at_any_moment():
+    run_script("""
+        import gc
+        from concurrent.futures import ThreadPoolExecutor
+        from helpers import SCALE, native_counts
+        dev = wn.Device()
+        kernel = dev.kernel(SCALE)
+        def churn(i):
+            cycle = [dev.zeros(5), dev.sequence(), dev.zeros(5)]
+            cycle.append(cycle)
+            cycle[1].add(kernel, cycle[0], cycle[2], np.float32(i), groups=1)
+            cycle[1].run(timed=True)
+            with pytest.raises(wn.ShaderError):  # The collector also runs inside the error callback.
+                dev.module("oops")
+            assert dev.upload([i]).read() == [i]
+        gc.freeze()
+        gc.set_threshold(1, 1, 1)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(churn, range(300)))
+        counts = native_counts(dev)
+        assert dev.memory.in_use == counts["bindGroups"] == counts["commandBuffers"] == counts["querySets"] == 0
+        assert counts["shaderModules"] == counts["computePipelines"] == 1
+    """)

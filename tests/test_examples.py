@@ -1,0 +1,41 @@
+"""The examples, the code in the docs, and the benchmarks at a small size. No time is judged."""
+
+import re
+from pathlib import Path
+
+import dispatch
+import pytest
+from helpers import run, run_script
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()
+]
+
+
+def test_the_kernel_example_spreads_heat_as_the_binomial_law_says():
+    result = run(ROOT / "examples/own_kernel.py")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "[0.25 0.5  0.25]" in result.stdout and "peak 0.0178, total 1.000" in result.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_prints_what_it_says(page):
+    code = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    expected = re.findall(r"^ *print\(.*\)  # (.*)", code, re.MULTILINE)
+    assert expected and run_script(code, env={"WGPU_NATIVE_FFI_DEVICE": "webgpu"}).splitlines() == expected
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--uniform --early-exit --workgroup-size 64 --buffer-mib 1", "--transforms 3"]
+)
+def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
+    dispatch.main(["--steps", "2", "--repeats", "1", *options.split()])
+    assert "agree with NumPy" in capsys.readouterr().out
+
+
+def test_the_search_benchmark_checks_its_answers():
+    result = run(
+        ROOT / "benchmarks/search.py", *["--rows", "900", "--dims", "8", "--batches", "1", "3", "--seconds", "0", "--profile"]
+    )
+    assert result.returncode == 0 and "All answers were right" in result.stdout, result.stderr

@@ -1,0 +1,213 @@
+"""Upload once, then ask by any metric: a facade over search and the array operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import ops
+from .arrays import real_array
+from .checks import whole_number
+from .closing import Closing, closed_on_failure
+from .engines.choice import DeviceChoice, engine_for
+from .engines.metrics import Metric
+from .engines.protocol import Data, Vectors, prepared
+from .errors import DimensionMismatchError, InputError, LibraryError, NoAdapterError, StateError
+from .gpu.availability import is_available
+from .index.neighbors import Neighbors
+from .index.table import Table
+from .index.vectors import checked_vectors
+from .locks import ForkSafeLock
+
+
+class GpuAccelerator(Closing):
+    """One set of vectors on a WebGPU device, a software one included. Threads take turns."""
+
+    def __init__(self, device: DeviceChoice = None) -> None:
+        if device == "cpu":
+            raise NoAdapterError('GpuAccelerator always uses WebGPU. For NumPy, use FlatIndex(device="cpu").')
+        try:
+            self._engine = engine_for("webgpu" if device is None else device)
+        except LibraryError as error:
+            raise NoAdapterError(f"There is no WebGPU adapter without the library. {error}") from error
+        self.device: Any = self._engine.device
+        self._guard = ForkSafeLock()
+        self._closed = False
+        self._table: Table | None = None
+        self._scaled: Table | None = None  # The rows divided by norms that are not their own
+        self._cosine_refusal = ""
+
+    @staticmethod
+    def is_available() -> bool:
+        return is_available()
+
+    @property
+    def vector_count(self) -> int:
+        return len(table.rows) if (table := self._table) else 0
+
+    @property
+    def dimension(self) -> int:
+        """0 before an upload."""
+        return table.dim if (table := self._table) else 0
+
+    @property
+    def chunk_count(self) -> int:
+        """How many bindings the vectors take."""
+        with self._guard.lock:
+            return len(self._table.rows.parts()) if self._table else 0
+
+    @property
+    def device_info(self) -> Any:
+        """The device's `AdapterInfo`."""
+        return self.device.info
+
+    @property
+    def max_storage_buffer_binding_size(self) -> int:
+        return int(self.device.limits["max_storage_buffer_binding_size"])
+
+    def upload_vectors(self, x: ArrayLike, dim: int | None = None) -> None:
+        """Replace the vectors, and drop their norms. ``x`` is 2-D, or flat with ``dim``.
+
+        The old vectors are kept until the new ones are in place. If both do not fit, `clear` first.
+        """
+        array = real_array("vectors", x)
+        if dim is not None and array.ndim == 1 and len(array) % whole_number("dim", dim, 1) == 0:
+            array = array.reshape(-1, dim)
+        if array.ndim != 2 or dim not in (None, array.shape[1]):
+            wanted = "2-D, or flat with dim given" if dim is None else f"rows of dimension {dim}, 2-D or flat"
+            raise DimensionMismatchError(f"vectors must be {wanted}, not of shape {array.shape}.")
+        with self._guard.lock:
+            self._require_open()
+            table, refusal = Table(self._engine, array.shape[1]), ""
+            with closed_on_failure(table):
+                try:
+                    table.add(array, Metric.COSINE)
+                except InputError as error:  # A row may be too short for cosine, and fine for the rest.
+                    table.add(array, Metric.DOT)
+                    refusal = str(error)
+            self.clear()
+            self._table, self._cosine_refusal = table, refusal
+
+    def upload_norms(self, norms: ArrayLike) -> None:
+        """Set the norms that cosine searches divide by. Without this they use the vectors' own.
+
+        Other norms than their own cost a second copy of the vectors on the GPU.
+        """
+        with self._guard.lock, np.errstate(all="ignore"):
+            table, given = self._uploaded(), real_array("norms", norms).astype(np.float32)
+            if given.shape != (len(table.rows),):
+                raise DimensionMismatchError(
+                    f"{len(table.rows):,} vectors need as many norms, not an array of shape {given.shape}."
+                )
+            if len(bad := np.flatnonzero(~(np.isfinite(given) & (given >= 0)))):
+                raise InputError(
+                    f"norms: row {bad[0]} is {given[bad[0]]}, but a norm is finite and not negative."
+                )
+            scaled = None
+            if not np.allclose(given, self.compute_norms(), rtol=1e-5, atol=0):
+                scaled = Table(self._engine, table.dim)
+                with closed_on_failure(scaled):
+                    for rows, part in self._parts():
+                        divisors = np.where(given[rows] == 0, np.inf, given[rows])[:, None]
+                        scaled.add(np.asarray(part)[:, : table.dim] / divisors, Metric.DOT)
+            self._scaled, old = scaled, self._scaled
+            if old:
+                old.close()
+
+    def cosine_search(self, query: ArrayLike, k: int) -> Neighbors:
+        """The ``k`` most similar vectors. A 2-D ``query`` is a batch."""
+        with self._guard.lock:
+            table = self._searchable(k)
+            if self._scaled is None:
+                if self._cosine_refusal:
+                    raise InputError(self._cosine_refusal)
+                return table.search(query, k, Metric.COSINE)
+            with np.errstate(all="ignore"):
+                array, single = checked_vectors("queries", query, table.dim, Metric.COSINE)
+                unit = prepared(array, Metric.COSINE)
+            return self._scaled.search(unit[0] if single else unit, k, Metric.DOT)
+
+    def batch_cosine_search(self, queries: ArrayLike, k: int) -> Neighbors:
+        return self.cosine_search(queries, k)
+
+    def l2_search(self, query: ArrayLike, k: int) -> Neighbors:
+        """The ``k`` nearest vectors, with their distances, not squared. A 2-D ``query`` is a batch."""
+        with self._guard.lock:
+            return self._searchable(k).search(query, k, Metric.EUCLIDEAN)
+
+    def batch_dot_product(self, queries: ArrayLike) -> Vectors:
+        """Each query's dot product with every vector: a row for each query."""
+        with self._guard.lock, np.errstate(all="ignore"):
+            table = self._uploaded()
+            array, single = checked_vectors("queries", queries, table.dim, Metric.DOT)
+            out = np.empty((len(array), len(table.rows)), np.float32)
+            for rows, part in self._parts() if len(array) else ():
+                padded = np.pad(array, ((0, 0), (0, part.shape[1] - table.dim)))
+                self._engine.operations.scores(padded, part, Metric.DOT, out[:, rows])
+        return out[0] if single else out
+
+    def compute_norms(self, vectors: Any = None) -> Any:
+        """The length of each of ``vectors``, or of the uploaded ones."""
+        self._require_open()
+        if vectors is not None:
+            return ops.norms(vectors, device=self.device)
+        with self._guard.lock:
+            out = np.empty(len(self._uploaded().rows), np.float32)
+            for rows, part in self._parts():
+                with ops.norms(part) as lengths:
+                    out[rows] = lengths.read()
+            return out
+
+    def distance_matrix(self, queries: Any, vectors: Any) -> Any:
+        """Squared Euclidean distances: a row for each query."""
+        self._require_open()
+        return ops.pairwise_scores(queries, vectors, metric="sqeuclidean", device=self.device)
+
+    def f16_to_f32_batch(self, bits: ArrayLike) -> Any:
+        """Float32 values from float16 values, or from their bit patterns as integers."""
+        self._require_open()
+        array = real_array("bits", bits)
+        if not array.size or (array.dtype.kind in "iu" and 0 <= int(array.min()) <= int(array.max()) < 2**16):
+            array = array.astype(np.uint16, copy=False)
+        return ops.to_float32(array, device=self.device)
+
+    def f32_to_f16_batch(self, values: ArrayLike) -> Any:
+        """The bit patterns of the nearest float16 values, as uint16."""
+        self._require_open()
+        return ops.to_float16(real_array("values", values), device=self.device).view(np.uint16)
+
+    def clear(self) -> None:
+        """Free the vectors and their norms."""
+        with self._guard.lock:
+            tables, self._table, self._scaled = (self._table, self._scaled), None, None
+            for table in filter(None, tables):
+                table.close()
+
+    def close(self) -> None:
+        with self._guard.lock:
+            self._closed = True
+            self.clear()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise StateError("The accelerator is closed.")
+
+    def _uploaded(self) -> Table:
+        self._require_open()
+        if self._table is None:
+            raise StateError("No vectors have been uploaded. Call upload_vectors first.")
+        return self._table
+
+    def _searchable(self, k: int) -> Table:
+        table = self._uploaded()
+        if whole_number("k", k) > len(table.rows):
+            raise InputError(f"k is {k:,}, but only {len(table.rows):,} vectors have been uploaded.")
+        return table
+
+    def _parts(self) -> Iterator[tuple[slice, Data]]:
+        start = 0
+        for part in self._uploaded().rows.parts():
+            yield slice(start, start := start + len(part)), part

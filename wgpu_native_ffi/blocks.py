@@ -1,0 +1,41 @@
+"""Cutting work on arrays into blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .sizes import ceil_div
+
+
+def block_shape(shape: tuple[int, ...], fits: Callable[..., bool]) -> tuple[int, ...]:
+    """Halve the longest side until the block ``fits``, or is a single value."""
+    sides = list(shape)
+    while max(sides) > 1 and not fits(*sides):
+        longest = sides.index(max(sides))
+        sides[longest] = ceil_div(sides[longest], 2)
+    return tuple(sides)
+
+
+def cut(total: int, size: int) -> Iterator[range]:
+    return (range(start, min(start + size, total)) for start in range(0, total, size))
+
+
+def slices(total: int, size: int) -> Iterator[slice]:
+    return (slice(part.start, part.stop) for part in cut(total, size))
+
+
+def leading_blocks(array: NDArray[Any], most: int, whole_rows: bool = False) -> Iterator[tuple[Any, ...]]:
+    """Indices that cut an array of any layout, in C order, into views of at most ``most`` values.
+
+    With ``whole_rows`` the last axis is never cut, however long it is.
+    """
+    if array.size <= most or array.ndim <= whole_rows:
+        yield (...,)
+    elif (each := array.size // len(array)) <= most:
+        yield from ((part,) for part in slices(len(array), most // each))
+    else:
+        for i in range(len(array)):
+            yield from ((i, *rest) for rest in leading_blocks(array[i], most, whole_rows))

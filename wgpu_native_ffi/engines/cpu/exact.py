@@ -1,0 +1,47 @@
+"""Float64 sums over float32 vectors.
+
+NumPy sums each contiguous row in one fixed order, which BLAS does not promise. So a vector or a pair gets
+the same bits whatever others it comes with.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...blocks import leading_blocks, slices
+from ..protocol import Vectors
+
+CACHED_VALUES = 2**16
+
+
+def lengths(vectors: NDArray[Any], centre: Vectors | None = None) -> NDArray[np.float64]:
+    """Along the last axis, of the values rounded to float32."""
+    squares = np.zeros(vectors.shape[:-1])
+    for index in leading_blocks(vectors, CACHED_VALUES, whole_rows=True):
+        for columns in slices(vectors.shape[-1], CACHED_VALUES):
+            block = np.ascontiguousarray(vectors[index][..., columns], np.float32)
+            block = block if centre is None else block - centre[columns]
+            squares[index] += np.add.reduce(np.square(block, dtype=np.float64), axis=-1)
+    return np.sqrt(squares, out=squares)
+
+
+def divisors(lengths: NDArray[Any]) -> NDArray[Any]:
+    """What to divide by for a cosine, so that a zero vector scores 0."""
+    return np.where(lengths == 0, lengths.dtype.type(1), lengths)
+
+
+def pair_sums(
+    queries: Vectors, which: NDArray[np.intp], vectors: Vectors, rows: NDArray[np.intp], differences: bool
+) -> NDArray[np.float64]:
+    """Each squared distance or dot product of ``queries[which[i]]`` and ``vectors[rows[i]]``."""
+    sums = np.empty(len(rows))
+    for part in slices(len(rows), max(CACHED_VALUES // queries.shape[1], 1)):
+        x, q = vectors[rows[part]].astype(np.float64), queries[which[part]]
+        if differences:
+            x -= q
+        x *= x if differences else q
+        sums[part] = np.add.reduce(x, axis=1)
+    return sums

@@ -1,0 +1,175 @@
+"""Array operations of any size. Arrays give arrays; if an operand is a Buffer, the result is one too.
+
+Values are rounded to float32 first. NaN and infinity are not refused here: they spread, as in NumPy.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .arrays import real_array
+from .engines.choice import DeviceChoice, engine_for
+from .engines.metrics import Metric
+from .engines.protocol import Data, Engine, Operations
+from .errors import DimensionMismatchError, InputError
+
+if TYPE_CHECKING:
+    from typing import TypeGuard
+
+    from .gpu.buffer import Buffer
+
+
+def norms(x: Any, *, device: DeviceChoice = None) -> Any:
+    """The Euclidean length of each vector along the last axis.
+
+    >>> norms([[3, 4], [0, 2]], device="cpu").tolist()
+    [5.0, 2.0]
+    """
+    x = _operand("x", x)
+    if not x.shape:
+        raise DimensionMismatchError("x must be a vector or an array of them, not a single number.")
+    return _compute(device, [x], x.shape[:-1], lambda engine, x, out: engine.norms(x, out))
+
+
+def matmul(a: Any, b: Any, *, device: DeviceChoice = None) -> Any:
+    """``a @ b``, for matrices and vectors.
+
+    >>> matmul([[1, 2], [3, 4]], [10, 1], device="cpu").tolist()
+    [12.0, 34.0]
+    """
+    a, b = _operand("a", a), _operand("b", b)
+    if not (0 < len(a.shape) < 3 and 0 < len(b.shape) < 3 and a.shape[-1] == b.shape[0]):
+        raise DimensionMismatchError(
+            f"Shapes {a.shape} and {b.shape} are not (m, k) or (k,), and (k, n) or (k,)."
+        )
+    return _scores(a, b, Metric.DOT, device, by_columns=len(b.shape) == 2)
+
+
+def pairwise_scores(
+    queries: Any, vectors: Any, *, metric: str = "euclidean", device: DeviceChoice = None
+) -> Any:
+    """The score of each query with each vector: a row for each query. Either may be a single vector.
+
+    >>> pairwise_scores([[0, 0]], [[3, 4], [0, 1]], device="cpu").tolist()
+    [[5.0, 1.0]]
+    """
+    chosen, queries, vectors = (
+        Metric.named(metric),
+        _operand("queries", queries),
+        _operand("vectors", vectors),
+    )
+    if not (
+        0 < len(queries.shape) < 3 and 0 < len(vectors.shape) < 3 and queries.shape[-1] == vectors.shape[-1]
+    ):
+        raise DimensionMismatchError(
+            f"queries and vectors must have shapes (n, dim) or (dim,) with one dim, not {queries.shape} and "
+            f"{vectors.shape}."
+        )
+    return _scores(queries, vectors, chosen, device, by_columns=False)
+
+
+def to_float16(x: Any, *, device: DeviceChoice = None) -> Any:
+    """Round to float16, exactly as NumPy does."""
+    x = _operand("x", x)
+    if _is_buffer(x) and x.dtype != np.float32:
+        raise InputError(f"A Buffer to convert to float16 must hold float32, not {x.dtype}.")
+    if x.dtype.newbyteorder("=") != np.float32:
+        # The GPU would need float32 first, and rounding twice can give another result.
+        engine_for(device).require_usable()
+        device = "cpu"
+    return _convert(x, np.float16, device)
+
+
+def to_float32(halves: Any, *, device: DeviceChoice = None) -> Any:
+    """Widen float16 values, or uint16 values as their bit patterns.
+
+    >>> to_float32(np.array([0x3C00, 0xC100], np.uint16), device="cpu").tolist()
+    [1.0, -2.5]
+    """
+    halves = _operand("halves", halves)
+    if halves.dtype.itemsize != 2 or halves.dtype.kind not in "fu":
+        raise InputError(f"halves must hold float16, or uint16 as bit patterns, not {halves.dtype}.")
+    if isinstance(halves, np.ndarray):
+        halves = halves.view(np.dtype(np.float16).newbyteorder(halves.dtype.byteorder))
+    return _convert(halves, np.float32, device)
+
+
+def _convert(values: Data, dtype: DTypeLike, device: DeviceChoice) -> Any:
+    return _compute(
+        device, [values], values.shape, lambda engine, x, out: engine.convert(x, out), dtype, False
+    )
+
+
+def _scores(left: Data, right: Data, metric: Metric, device: DeviceChoice, by_columns: bool) -> Any:
+    shape = left.shape[:-1] + (right.shape[1:] if by_columns else right.shape[:-1])
+
+    def fill(engine: Operations, left: Data, right: Data, out: Data) -> None:
+        left, right = (
+            each if len(each.shape) == 2 else each.reshape((1, len(each))) for each in (left, right)
+        )
+        engine.scores(left, right, metric, out.reshape((len(left), right.shape[by_columns])), by_columns)
+
+    return _compute(device, [left, right], shape, fill)
+
+
+def _compute(
+    device: DeviceChoice,
+    operands: list[Data],
+    shape: tuple[int, ...],
+    fill: Callable[..., None],
+    dtype: DTypeLike = np.float32,
+    widen: bool = True,
+) -> Any:
+    """Choose the engine, make the result, and have ``fill(operations, *operands, result)`` fill it."""
+    buffers = [each for each in operands if _is_buffer(each)]
+    engine = _engine(device, buffers)
+    is_empty = not all(math.prod(each.shape) for each in operands)
+    with np.errstate(all="ignore"), ExitStack() as temporary, ExitStack() as on_failure:
+        out: Data
+        if buffers:
+            out = on_failure.enter_context(
+                type(buffers[0]).allocate(buffers[0].device, shape, dtype, not is_empty)
+            )
+        else:
+            out = np.zeros(shape, dtype)
+        if widen:
+            operands = [_as_float32(each, temporary) for each in operands]
+        if not is_empty:
+            fill(engine.operations, *operands, out)
+        on_failure.pop_all()
+    return out if buffers or shape else np.asarray(out)[()]
+
+
+def _as_float32(operand: Data, temporary: ExitStack) -> Data:
+    if not _is_buffer(operand) or operand.dtype == np.float32:
+        return operand
+    if operand.dtype != np.float16:
+        raise InputError(f"A Buffer must hold float32 or float16 for this, not {operand.dtype}.")
+    widened: Buffer = temporary.enter_context(to_float32(operand))
+    return widened
+
+
+def _engine(device: DeviceChoice, buffers: list[Buffer]) -> Engine:
+    engine = engine_for(buffers[0].device if buffers and device is None else device)
+    for buffer in buffers:
+        buffer.require_open()
+        if buffer.device is not engine.device:
+            raise InputError(f"A Buffer is on {buffer.device!r}, so the work cannot run on another device.")
+    return engine
+
+
+def _operand(name: str, value: Any) -> Data:
+    return value if _is_buffer(value) else real_array(name, value)
+
+
+def _is_buffer(value: object) -> TypeGuard[Buffer]:
+    # Importing Buffer would load the library, which the NumPy engine must do without.
+    module = sys.modules.get("wgpu_native_ffi.gpu.buffer")
+    return isinstance(value, getattr(module, "Buffer", ()))
