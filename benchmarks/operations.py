@@ -1,7 +1,7 @@
 """The array operations on Buffers, beside PyTorch on the same card: python benchmarks/operations.py
 
-Each time is of one whole call and the wait for it, the result's allocation included. The memory
-bandwidth is that of the fastest of a large copy on either side and PyTorch's sum.
+Times are of whole calls, the result's allocation included: first with a wait after each, then with one
+wait after twenty. The memory bandwidth is the best of a large copy on either side and PyTorch's sum.
 """
 
 from __future__ import annotations
@@ -9,12 +9,18 @@ from __future__ import annotations
 import argparse
 import importlib.util
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from common import gaussian, print_table, race
 
 import wgpu_native_ffi as wn
+
+Side = tuple[dict[str, Callable[[], Any]], Callable[[], Any]]  # The operations, and how to wait for them
+
+# The bytes read and written, in units of the float32 input
+MOVED = {"norms": 1, "to_float16": 1.5, "to_float32": 1.5, "copy": 2, "sum": 1}
 
 
 def main() -> None:
@@ -41,6 +47,8 @@ def main() -> None:
     check(wn.to_float16(rows), x[-8:].astype(np.float16), 0)
     check(wn.to_float32(halves), x[-8:].astype(np.float16), 0)
 
+    print("All answers were right.\n")
+
     ours: dict[str, Callable[[], Any]] = {
         "matmul": lambda: wn.matmul(a, b).close(),
         "norms": lambda: wn.norms(rows).close(),
@@ -58,30 +66,35 @@ def main() -> None:
         theirs |= {"to_float32": tx.half().float, "copy": tx.clone, "sum": tx.sum}
         sides["PyTorch"] = (theirs, torch.cuda.synchronize)
 
-    moved = {"norms": 1, "to_float16": 1.5, "to_float32": 1.5, "copy": 2, "sum": 1}  # In units of x
-    times = {
-        name: race(
-            {side: waited(calls[name], wait) for side, (calls, wait) in sides.items() if name in calls},
-            options.seconds,
-        )
-        for name in ("matmul", *moved)
-    }
-    bandwidth = max(moved[name] * x.nbytes / t for name in ("copy", "sum") for t in times[name].values())
+    for calls in (1, 20):
+        report(sides, calls, x.nbytes, options)
+
+
+def report(sides: dict[str, Side], calls: int, nbytes: int, options: argparse.Namespace) -> None:
+    def repeated(call: Callable[[], Any], wait: Callable[[], Any]) -> None:
+        for _ in range(calls):
+            call()
+        wait()
+
+    times = {}
+    for name in ("matmul", *MOVED):
+        contenders = {
+            side: partial(repeated, each[name], wait) for side, (each, wait) in sides.items() if name in each
+        }
+        times[name] = {side: seconds / calls for side, seconds in race(contenders, options.seconds).items()}
+    bandwidth = max(MOVED[name] * nbytes / t for name in ("copy", "sum") for t in times[name].values())
     table = []
-    for name in ours:
-        seconds, peer = times[name]["ours"], times[name].get("PyTorch", np.nan)
+    for name in sides["ours"][0]:
+        seconds, peer = times[name]["ours"], times[name].get("PyTorch")
         if name == "matmul":
-            rate = f"{2 * options.side**3 / seconds / 1e12:.1f} TFLOP/s, {peer / seconds:.0%} of PyTorch"
+            rate = f"{2 * options.side**3 / seconds / 1e12:.1f} TFLOP/s"
+            rate += f", {peer / seconds:.0%} of PyTorch" if peer else ""
         else:
-            speed = moved[name] * x.nbytes / seconds
+            speed = MOVED[name] * nbytes / seconds
             rate = f"{speed / 1e9:,.0f} GB/s, {speed / bandwidth:.0%} of the bandwidth"
-        table.append([name, f"{seconds * 1e3:.2f}", f"{peer * 1e3:.2f}", rate])
-    print(f"Memory bandwidth: {bandwidth / 1e9:,.0f} GB/s. All answers were right.")
+        table.append([name, f"{seconds * 1e3:.2f}", f"{peer * 1e3:.2f}" if peer else "", rate])
+    print(f"{calls} calls to a wait. Memory bandwidth: {bandwidth / 1e9:,.0f} GB/s.")
     print_table(["operation", "ms", "PyTorch, ms", "rate"], table)
-
-
-def waited(call: Callable[[], Any], wait: Callable[[], Any]) -> Callable[[], Any]:
-    return lambda: (call(), wait())
 
 
 if __name__ == "__main__":

@@ -7,9 +7,11 @@ inside a new interpreter.
 from __future__ import annotations
 
 import importlib.util
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -79,7 +81,10 @@ def their_round_trips() -> dict[str, Callable[[], Any]]:
 
 def import_seconds(statement: str) -> float:
     script = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
-    return statistics.median(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(7))
+    with tempfile.TemporaryDirectory() as cache:  # Both sides load compiled bytecode, as once installed.
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        runs = [subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(8)]
+    return statistics.median(map(float, runs[1:]))
 
 
 def show(title: str, times: dict[str, float]) -> None:

@@ -21,6 +21,7 @@ struct Params {
     capacity: u32,     // entries in each query's list
     first_slot: u32,   // where in the list the sample goes
     bucket_count: u32, // 0 if no sift follows
+    backwards: u32,    // 1 if the first workgroups take the last pairs
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -82,6 +83,7 @@ fn score_main(
     @builtin(num_workgroups) groups: vec3u,
 ) {
     let query = group.x;
+    let place = select(group.y, groups.y - 1u - group.y, params.backwards != 0u);
     let slots = query * params.capacity + params.first_slot;
     var count = params.sample.count;
     if count == 0u {
@@ -97,7 +99,7 @@ fn score_main(
     let reported = select(~Entry(), converted(states[query].reported), states[query].resumed != 0u);
     var best = 0u;
     var step = 0u;
-    for (var base = group.y * TEAMS; base < count; base += groups.y * TEAMS) {
+    for (var base = place * TEAMS; base < count; base += groups.y * TEAMS) {
         let team_row = row_at(slots, base + thread / LANES, count);
         var part = Sums();
         if team_row < params.chunk_rows {
@@ -117,7 +119,7 @@ fn score_main(
     }
 
     if params.bucket_count > 0u && best > 0u {
-        let bucket = query * params.bucket_count + (group.y * TEAMS + thread) % params.bucket_count;
+        let bucket = query * params.bucket_count + (place * TEAMS + thread) % params.bucket_count;
         if best > atomicLoad(&buckets[bucket]) {
             atomicMax(&buckets[bucket], best);
         }

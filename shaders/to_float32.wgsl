@@ -2,16 +2,18 @@
 
 // include convert
 
-fn word(nth: u32) -> u32 {
-    let at = params.first_value + nth;
-    let half = source[at / 2u] >> (at % 2u * 16u);
-    let magnitude = half & 0x7fffu;
-    let bias = select(112u, 224u, magnitude >= 0x7c00u); // Infinity and NaN keep the top exponent.
-    let subnormal = bitcast<u32>(f32(magnitude) * 0x1p-24f);
-    return ((half & 0x8000u) << 16u) | select((magnitude << 13u) + (bias << 23u), subnormal, magnitude < 0x400u);
+fn four_words(nth: u32) -> vec4u {
+    let at = positions(4u * nth + vec4u(0u, 1u, 2u, 3u));
+    let halves = gather(at / 2u) >> (at % 2u * 16u);
+    let magnitude = halves & vec4u(0x7fffu);
+    // Infinity and NaN keep the top exponent.
+    let bias = select(vec4u(112u << 23u), vec4u(224u << 23u), magnitude >= vec4u(0x7c00u));
+    let subnormal = bitcast<vec4u>(vec4f(magnitude) * 0x1p-24f);
+    let sign = (halves & vec4u(0x8000u)) << vec4u(16u);
+    return sign | select((magnitude << vec4u(13u)) + bias, subnormal, magnitude < vec4u(0x400u));
 }
 
 @compute @workgroup_size(THREADS)
 fn to_float32_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
-    convert(params.count, group.x, thread);
+    convert((params.count + 3u) / 4u, group.x, thread);
 }

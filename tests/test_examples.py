@@ -36,6 +36,7 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
 
 def test_the_search_benchmark_checks_its_answers():
     result = run(
-        ROOT / "benchmarks/search.py", *["--rows", "900", "--dims", "8", "--batches", "1", "3", "--seconds", "0", "--profile"]
+        ROOT / "benchmarks/search.py",
+        *["--rows", "900", "--dims", "8", "--batches", "1", "3", "--seconds", "0", "--profile"],
     )
     assert result.returncode == 0 and "All answers were right" in result.stdout, result.stderr

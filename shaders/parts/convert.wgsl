@@ -1,29 +1,38 @@
 // What the two float16 conversions share. They work on the bits, since WGSL's own conversions may round
-// either way and may flush subnormals. A thread makes PER_THREAD words of the result.
+// either way and may flush subnormals. A thread makes PER_THREAD vec4s of the result.
 
 struct Params {
     count: u32,       // values
     first_value: u32, // where in `source` they start, counted in values
-    first_word: u32,  // where in `out` they go
+    first_out: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> source: array<u32>;
-@group(0) @binding(2) var<storage, read_write> out: array<u32>;
+@group(0) @binding(2) var<storage, read_write> out: array<vec4u>;
 
 const THREADS = 256u;
-const PER_THREAD = 8u;
+const PER_THREAD = 2u;
 
-// The including shader declares `word`, which makes one.
-fn convert(words: u32, group: u32, thread: u32) {
+// The including shader declares `four_words`, which makes the n-th vec4 of the result.
+fn convert(size: u32, group: u32, thread: u32) {
     let first = group * THREADS * PER_THREAD + thread;
-    var made: array<u32, PER_THREAD>;
+    var made: array<vec4u, PER_THREAD>;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-        made[i] = word(min(first + i * THREADS, words - 1u));
+        made[i] = four_words(min(first + i * THREADS, size - 1u));
     }
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-        if first + i * THREADS < words {
-            out[params.first_word + first + i * THREADS] = made[i];
+        if first + i * THREADS < size {
+            out[params.first_out + first + i * THREADS] = made[i];
         }
     }
+}
+
+// Where in `source` some values are. Past the end, the last one fills the result's padding.
+fn positions(values: vec4u) -> vec4u {
+    return params.first_value + min(values, vec4u(params.count - 1u));
+}
+
+fn gather(words: vec4u) -> vec4u {
+    return vec4u(source[words.x], source[words.y], source[words.z], source[words.w]);
 }

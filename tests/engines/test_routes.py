@@ -25,12 +25,12 @@ def scanned(monkeypatch):
     return counts
 
 
-def test_one_query_is_three_dispatches_that_are_built_once(webgpu, dispatched, random):
+def test_one_query_is_three_dispatches_that_are_built_once_for_each_direction(webgpu, dispatched, random):
     x = random.standard_normal((5000, 8))
     index = filled(x, device=webgpu)
-    for query in x[:3]:
+    for query in x[:5]:
         assert_exact(index.search([query], 10), [query], x, 10, "euclidean")
-    assert dispatched == ["lengths", "score", "sift", "select"]
+    assert dispatched == ["lengths", *["score", "sift", "select"] * 2]
 
 
 @pytest.mark.parametrize("count", [5, 16, 32, 64, 250])
@@ -58,7 +58,8 @@ def test_only_the_queries_whose_lists_overflow_are_scanned(webgpu, scanned, rand
 
 def test_several_batches_and_many_submissions_give_the_same_answer(webgpu, monkeypatch, random):
     monkeypatch.setattr(layout, "MOST_SCREENED_BATCH", 16)
-    monkeypatch.setitem(tuning._SUBMISSION_WORK, webgpu.info.device_type, 4e5)
+    slow = tuning.Hardware.of(webgpu.queue.context)._replace(submission_work=400_000)
+    monkeypatch.setattr(tuning.Hardware, "of", lambda _: slow)
     x, q = random.standard_normal((4000, 8)), random.standard_normal((37, 8))
     index = filled(x, device=webgpu)
     for queries in (q, q[:1]):

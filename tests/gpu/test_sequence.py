@@ -24,7 +24,7 @@ def calls(monkeypatch):
             found = getattr(wn.lib, name)
             return (lambda *arguments: names.append(name) or found(*arguments)) if callable(found) else found
 
-    for module in ("queue", "sequence", "binding", "memory"):
+    for module in ("queue", "passes", "binding", "memory"):
         monkeypatch.setattr(f"wgpu_native_ffi.gpu.{module}.lib", Spy())
     return names
 
@@ -38,13 +38,14 @@ def test_each_step_sees_the_one_before(webgpu):
 
 
 def test_a_replay_is_one_pass_and_one_submission_and_builds_nothing(dev, calls):
-    steps, _, _ = fibonacci(dev)
+    steps, a, _ = fibonacci(dev)
     steps.run()
     calls.clear()
     steps.run(repeat=10)
-    counted = ["CommandEncoderBeginComputePass", "QueueSubmit", "ComputePassEncoderDispatchWorkgroups"]
-    assert [calls.count("wgpu" + name) for name in counted] == [1, 1, 20]
+    counted = ["CommandEncoderBeginComputePass", "QueueSubmit"]
+    assert [calls.count("wgpu" + name) for name in counted] == [1, 1]
     assert not {"wgpuDeviceCreateBindGroup", "wgpuDeviceCreateBuffer", "wgpuQueueWriteBuffer"} & set(calls)
+    assert a.read()[0] == 46_368
 
 
 def test_steps_can_be_added_after_a_run_and_keep_their_buffers(dev):

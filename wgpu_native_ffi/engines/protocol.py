@@ -21,6 +21,8 @@ Data: TypeAlias = "NDArray[Any] | Buffer"
 # Beyond this a row's sum would pass the software driver's cap on loop iterations.
 MOST_DIM = 2**23
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 class Rows(Protocol):
     """Float32 vectors numbered from 0. Threads may share `best`; other calls need the rows alone."""
@@ -73,15 +75,18 @@ class Engine(Protocol):
 
 def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
     """Queries as the engines score them: contiguous float32, and of length 1 or 0 for cosine."""
-    queries = np.ascontiguousarray(queries, np.float32)
+    if queries.dtype is not _FLOAT32 or not queries.flags.c_contiguous:
+        with np.errstate(all="ignore"):
+            queries = np.ascontiguousarray(queries, np.float32)
     if metric is not Metric.COSINE:
         return queries
     unit = np.empty_like(queries)
     step = 2**15 // queries.shape[1] or 1  # Slices that stay in the cache
-    for start in range(0, len(queries), step):
-        part = queries[start : start + step]
-        # A sum along contiguous rows gives a query the same bits in any batch. The tiny start is far
-        # below any square that passes the checks, and leaves a zero query zero.
-        squares = np.add.reduce(np.square(part, dtype=np.float64), axis=1, keepdims=True, initial=1e-70)
-        np.divide(part, np.sqrt(squares).astype(np.float32), out=unit[start : start + step])
+    with np.errstate(all="ignore"):
+        for start in range(0, len(queries), step):
+            part = queries[start : start + step]
+            # A sum along contiguous rows gives a query the same bits in any batch. The tiny start is far
+            # below any square that passes the checks, and leaves a zero query zero.
+            squares = np.add.reduce(np.square(part, dtype=np.float64), axis=1, keepdims=True, initial=1e-70)
+            np.divide(part, np.sqrt(squares).astype(np.float32), out=unit[start : start + step])
     return unit

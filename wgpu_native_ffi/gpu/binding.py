@@ -97,6 +97,19 @@ def resolve(queue: Queue, kernel: Pipeline, arguments: tuple[Argument, ...]) -> 
     return tuple(resolved)
 
 
+def call_key(arguments: tuple[Argument, ...]) -> tuple[object, ...]:
+    """Equal only for arguments that `resolve` alike, and quicker to make."""
+    return tuple(
+        [each.span if type(each) is Buffer and each.nbytes else _value_key(each) for each in arguments]
+    )
+
+
+def _value_key(argument: object) -> object:
+    if isinstance(argument, np.generic | np.ndarray) and argument.nbytes <= LARGEST_VALUE:
+        return argument.dtype, argument.tobytes()
+    return argument if argument is None or type(argument) is bytes else object()
+
+
 def check_aliasing(kernel: Pipeline, resources: tuple[Span | bytes, ...]) -> None:
     """The library reports this only once the commands are finished, and does not say which arguments."""
     first: dict[object, Binding] = {}

@@ -40,10 +40,13 @@ class Buffer(Closing):
     def allocate(
         cls, device: Device, shape: int | Iterable[int], dtype: DTypeLike, pooled: bool = False
     ) -> Buffer:
-        """Zeros, or with ``pooled`` any contents, in memory that comes from the pool and goes back to it."""
+        """Zeros, or with ``pooled`` any contents, in memory that comes from the pool and goes back to it.
+
+        Pooled memory is whole vec4s, so that kernels can write it that way.
+        """
         shape, dtype, pool = _checked_shape(shape), storable_dtype(dtype), device.queue.pool
         nbytes = math.prod(shape) * dtype.itemsize
-        block = pool.take(nbytes, exact=True) if pooled else pool.allocate(nbytes)
+        block = pool.take(round_up(nbytes, 16), exact=True) if pooled else pool.allocate(nbytes)
         buffer = cls(device, Span(block, 0, nbytes), shape, dtype, None)
         buffer._free = pool.recycle if pooled else pool.free
         block.context.watch(buffer, buffer._free, block)  # A cached bind group may outlive the buffer.
@@ -69,14 +72,16 @@ class Buffer(Closing):
         block, offset, nbytes = self.span
         if offset % 4 or (nbytes % 4 and not self._reaches_end()):
             return None
-        return Span(block, offset, round_up(nbytes, 4))
+        return Span(block, offset, round_up(nbytes, 4)) if nbytes % 4 else self.span
 
     def _reaches_end(self) -> bool:
         return self._base is None or self.span.offset + self.nbytes == self._base.nbytes
 
     def require_open(self) -> None:
-        self.device.queue.context.require_usable()
-        self.device.queue.require(self.span.block)
+        block = self.span.block
+        if block.handle is None or block.context.refusal:
+            block.context.require_usable()
+            self.device.queue.require(block)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -121,7 +126,7 @@ class Buffer(Closing):
     def read(self) -> NDArray[Any]:
         """Wait for the work submitted so far, and return a copy of the contents."""
         self.require_open()
-        return transfer.read(self.device.queue, self.span).view(self.dtype).reshape(self.shape)
+        return transfer.read(self.device.queue, self.span, self.shape, self.dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

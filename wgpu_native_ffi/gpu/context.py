@@ -42,6 +42,8 @@ SPIN_SECONDS = 0.005
 SLEEP_SHARE = 0.02
 LONGEST_SLEEP = 0.005
 
+_NULL = ffi.NULL
+
 
 class Handles(NamedTuple):
     """The native objects behind a device, as cffi pointers. They are lent: do not release them."""
@@ -63,7 +65,7 @@ class Context:
         self.timeout = timeout
         self.lock = threading.RLock()
         self.closed = False
-        self._refusal: tuple[type[GpuError], str] | None = None
+        self.refusal: tuple[type[GpuError], str] | None = None
         self._errors, self._losses = Mailbox(), Mailbox()
         self._owned: dict[Any, Callable[[Any], None]] = {}
         self._watched: dict[int, tuple[object, Callable[[Any], None], Any]] = {}
@@ -109,27 +111,30 @@ class Context:
     # Errors
 
     def require_usable(self) -> None:
-        if self._refusal:
-            raise self._refusal[0](self._refusal[1])
+        if self.refusal:
+            raise self.refusal[0](self.refusal[1])
 
     def enter(self) -> None:
         if self._errors.events:  # Caused through the raw handles, so not this caller's.
             for event in self._take_errors():
                 callbacks.log.error("%s", event.message)
-        if self._refusal:
+        if self.refusal:
             self.require_usable()
         if self.dropped:
             self.collect()
 
     def check(self, kind: type[GpuError] = ValidationError) -> None:
+        if not (self._errors.events or self._losses.events):
+            if callbacks.interrupts or callbacks.messages:
+                callbacks.deliver()
+            return
         try:
-            if self._errors.events or self._losses.events:
-                events = self._take_errors()
-                self.require_usable()
-                status, message, _ = events[0]
-                # The library reports a refused allocation as a validation error.
-                memory = status == lib.WGPUErrorType_OutOfMemory or "Not enough memory left" in message
-                raise OutOfMemoryError(message) if memory else kind(message)
+            events = self._take_errors()
+            self.require_usable()
+            status, message, _ = events[0]
+            # The library reports a refused allocation as a validation error.
+            memory = status == lib.WGPUErrorType_OutOfMemory or "Not enough memory left" in message
+            raise OutOfMemoryError(message) if memory else kind(message)
         finally:
             callbacks.deliver()  # An interrupt goes first, and carries the error as its context.
 
@@ -141,7 +146,7 @@ class Context:
         return events
 
     def mark_lost(self, reason: str) -> None:
-        self._refusal = self._refusal or (DeviceLostError, f"The device is lost; open a new one. {reason}")
+        self.refusal = self.refusal or (DeviceLostError, f"The device is lost; open a new one. {reason}")
 
     # Ownership
 
@@ -189,53 +194,48 @@ class Context:
     def poll(self) -> bool:
         """Run the callbacks that are due, and say whether the queue is idle."""
         # Only the low byte of the result is valid.
-        return bool(lib.wgpuDevicePoll(self.device, 0, ffi.NULL) & 0xFF)
-
-    def wait_until(self, done: Callable[[], object]) -> None:
-        """Call ``done`` under the lock until it is true. A blocking poll has no timeout and no Ctrl-C."""
-        start = time.monotonic()
-        while True:
-            with self.lock:
-                if done():
-                    return
-            waited = time.monotonic() - start
-            if waited > self.timeout:
-                raise GpuTimeoutError(
-                    f"The GPU has not finished after {self.timeout:g} s, and is still working. "
-                    "Wait again, or open the device with a longer timeout."
-                )
-            if waited > SPIN_SECONDS:
-                time.sleep(min(waited * SLEEP_SHARE, LONGEST_SLEEP))
+        return bool(lib.wgpuDevicePoll(self.device, 0, _NULL) & 0xFF)
 
     def wait_for(self, mailbox: Mailbox) -> Event:
         """Poll until a callback has answered. Any thread's poll may be the one that runs it."""
-
-        def answered() -> object:
-            self.enter()
-            if not mailbox.events:
-                self.poll()
-            self.check()
-            return mailbox.events
-
-        self.wait_until(answered)
-        return mailbox.events[0]
+        events, start = mailbox.events, time.monotonic()
+        while True:
+            with self.lock:
+                self.enter()
+                lib.wgpuDevicePoll(self.device, 0, _NULL)
+                self.check()
+            if events:
+                return events[0]
+            self._pause(start)
 
     def drain(self) -> None:
         """Wait until nothing runs, whatever state the device is in."""
-
-        def idle() -> bool:
-            finished = not self._owned or self.poll()
+        start = time.monotonic()
+        while True:
+            with self.lock:
+                finished = not self._owned or self.poll()
             callbacks.deliver()
-            return finished
+            if finished:
+                return
+            self._pause(start)
 
-        self.wait_until(idle)
+    def _pause(self, start: float) -> None:
+        """Between two polls. A blocking poll has no timeout, ignores Ctrl-C and blocks other threads."""
+        waited = time.monotonic() - start
+        if waited > self.timeout:
+            raise GpuTimeoutError(
+                f"The GPU has not finished after {self.timeout:g} s, and is still working. "
+                "Wait again, or open the device with a longer timeout."
+            )
+        if waited > SPIN_SECONDS:
+            time.sleep(min(waited * SLEEP_SHARE, LONGEST_SLEEP))
 
     # The end
 
     def refuse_calls(self) -> None:
         with self.lock:
             if not self.closed:
-                self.closed, self._refusal = True, (StateError, "The device is closed.")
+                self.closed, self.refusal = True, (StateError, "The device is closed.")
                 self._watched.clear()
 
     def is_mid_call(self) -> bool:
@@ -260,6 +260,6 @@ class Context:
     def disown(self) -> None:
         """In a forked child, forget the native objects: even releasing them hangs."""
         self.lock = threading.RLock()
-        self.closed, self._refusal = True, (StateError, instance.FORKED)
+        self.closed, self.refusal = True, (StateError, instance.FORKED)
         self._owned.clear()
         self._watched.clear()

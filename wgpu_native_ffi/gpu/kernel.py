@@ -9,7 +9,7 @@ from ..errors import InputError, ShaderError
 from ..native import ffi, lib
 from ..native.strings import to_view
 from ..recent import Recent
-from .binding import Argument, Binding, Groups, Pipeline, grid_of, layouts, resolve
+from .binding import Argument, Binding, Groups, Pipeline, call_key, grid_of, layouts, resolve
 from .queue import Queue
 from .sequence import Sequence
 from .wgsl import Declarations, interface, syntax
@@ -87,13 +87,14 @@ class Kernel:
         return self.pipeline.name
 
     def __call__(self, *arguments: Argument, groups: Groups) -> None:
-        self.queue.context.require_usable()
-        call = (resolve(self.queue, self.pipeline, arguments), grid_of(self.queue, groups))
+        call = (call_key(arguments), groups if type(groups) is int else grid_of(self.queue, groups))
         steps = self._calls.take(call)
         if steps is None:
             # It holds neither this kernel nor the Buffers, so they are freed as soon as they are dropped.
+            self.queue.context.require_usable()
             steps = Sequence(self.queue)
-            steps.add_resolved(self.pipeline, *call)
+            resources = resolve(self.queue, self.pipeline, arguments)
+            steps.add_resolved(self.pipeline, resources, grid_of(self.queue, groups))
         steps.submit()
         self._calls.put(call, steps)
 

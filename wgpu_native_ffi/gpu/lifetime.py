@@ -19,17 +19,17 @@ EXIT_WAIT_SECONDS = 5.0
 
 # Each open context, with a weak reference to what keeps it in use.
 _open: dict[Context, object] = {}
-_abandoned: dict[Context, object] = {}
+abandoned: dict[Context, object] = {}
 
 
 def register(context: Context, owner: object) -> None:
     """Once ``owner`` has been dropped, the next `sweep` closes the device."""
-    _open[context] = weakref.ref(owner, partial(_abandoned.__setitem__, context))
+    _open[context] = weakref.ref(owner, partial(abandoned.__setitem__, context))
 
 
 def close(context: Context) -> None:
     context.refuse_calls()
-    _abandoned[context] = None
+    abandoned[context] = None
     if context.is_mid_call():
         return
     try:
@@ -41,12 +41,12 @@ def close(context: Context) -> None:
 
 def sweep() -> None:
     """Release the abandoned devices that are idle."""
-    if _abandoned:
-        for context in _abandoned.copy():
+    if abandoned:
+        for context in abandoned.copy():
             context.refuse_calls()
             if context.release_if_idle():
                 _open.pop(context, None)
-                _abandoned.pop(context, None)
+                abandoned.pop(context, None)
         deliver()
 
 

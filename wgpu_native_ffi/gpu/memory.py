@@ -163,7 +163,7 @@ class Pool:
 
     def take(self, nbytes: int, usage: int = GENERAL, exact: bool = False) -> Block:
         """A block of at least this size and of any contents, to `give` back after use."""
-        size = max(power_of_two_above(nbytes), SMALLEST_POOLED)
+        size = power_of_two_above(nbytes) if nbytes > SMALLEST_POOLED else SMALLEST_POOLED
         with self._context.lock:
             self._context.enter()
             if exact or size > self.available or size > self.largest:

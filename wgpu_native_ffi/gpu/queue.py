@@ -13,6 +13,7 @@ from .context import Context
 from .memory import Block, Pool
 
 T = TypeVar("T")
+_NULL = ffi.NULL
 
 # Puts commands into an encoder, and returns every block that they use.
 Recorder = Callable[[Any], Iterable[Block]]
@@ -58,7 +59,8 @@ class Queue:
         Software drivers block without limit in a second submit, or in creating a pipeline.
         """
         context = self.context
-        lifetime.sweep()
+        if lifetime.abandoned:
+            lifetime.sweep()
         while True:
             with context.lock:
                 context.enter()
@@ -74,13 +76,13 @@ class Queue:
     def _submit(self, record: Recorder | None) -> None:
         # Even with nothing to record: making an encoder is what reveals a lost device.
         context = self.context
-        encoder = lib.wgpuDeviceCreateCommandEncoder(context.device, ffi.NULL)
+        encoder = lib.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
         commands = None
         try:
             if record:
                 self.require_open(record(encoder))
             context.check()  # Before finishing, as commands that are never submitted leak.
-            commands = self._commands[0] = lib.wgpuCommandEncoderFinish(encoder, ffi.NULL)
+            commands = self._commands[0] = lib.wgpuCommandEncoderFinish(encoder, _NULL)
             context.check()
             lib.wgpuQueueSubmit(context.queue, 1, self._commands)
             self._unsent, self._unpaced = 0, self._unpaced + 1
@@ -94,10 +96,11 @@ class Queue:
         """Queue a copy of contiguous whole words. It lands before whatever is submitted next."""
         context = self.context
         pointer = ffi.from_buffer(data)
+        size = len(pointer)
         with context.lock:
             context.enter()
-            self._unsent += len(pointer) + WRITE_OVERHEAD_BYTES
-            lib.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, len(pointer))
+            self._unsent += size + WRITE_OVERHEAD_BYTES
+            lib.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
             try:
                 context.check()
             except OutOfMemoryError as error:  # Unannounced, this loses the device.

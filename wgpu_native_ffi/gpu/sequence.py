@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..checks import whole_number
 from ..closing import Closing
 from ..errors import InputError, StateError
-from ..native import ffi, lib
+from ..native import lib
 from ..sizes import round_up
 from .binding import Argument, Groups, Pipeline, bind, check_aliasing, grid_of, resolve
 from .context import Context
 from .memory import Block, Pool, Span
+from .passes import Command, Pass, Program, record_each_timed, record_whole_timed
 from .queue import Queue
 from .timing import MOST_TIMESTAMPS, Timestamps, Timing
 from .transfer import Readback
@@ -24,24 +24,12 @@ if TYPE_CHECKING:
 
 # The library holds a command buffer in host memory, so more repeats than this go in several.
 MOST_SUBMITTED_STEPS = 2**16
-NO_TIMESTAMP = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
 
 
 class _Dispatch(NamedTuple):
     kernel: Pipeline
     resources: tuple[Span | bytes, ...]
     groups: tuple[int, ...]
-
-
-class _Command(NamedTuple):
-    """A copy or a clear, which is recorded between compute passes."""
-
-    function: Callable[..., None]
-    arguments: tuple[Any, ...]
-
-
-# A compute pass: pipeline, bind group and the three group counts of each dispatch.
-_Pass: TypeAlias = list[tuple[Any, ...]]
 
 
 class _Bound:
@@ -69,10 +57,10 @@ class Sequence(Closing):
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._closed = False
-        self._steps: list[_Dispatch | _Command] = []
+        self._steps: list[_Dispatch | Command] = []
         self._blocks: set[Block] = set()
         self._keep: list[object] = []
-        self._program: list[_Pass | _Command] | None = None  # Made by the first run
+        self._program: Program | None = None  # Made by the first run
         self._bound = _Bound(queue.context, queue.pool)
         queue.context.watch(self, _Bound.release, self._bound)
 
@@ -97,16 +85,16 @@ class Sequence(Closing):
     def add_copy(self, source: Span, target: Span) -> None:
         """Append a copy of whole words between two blocks."""
         ends = (self._queue.require(source.block), source.offset, self._queue.require(target.block))
-        command = _Command(lib.wgpuCommandEncoderCopyBufferToBuffer, (*ends, target.offset, source.nbytes))
+        command = Command(lib.wgpuCommandEncoderCopyBufferToBuffer, (*ends, target.offset, source.nbytes))
         self._append(command, (source, target))
 
     def add_clear(self, span: Span) -> None:
         """Append a clear of whole words."""
         arguments = (self._queue.require(span.block), span.offset, span.nbytes)
         if span.nbytes:  # An empty clear aborts the process.
-            self._append(_Command(lib.wgpuCommandEncoderClearBuffer, arguments), (span,))
+            self._append(Command(lib.wgpuCommandEncoderClearBuffer, arguments), (span,))
 
-    def _append(self, step: _Dispatch | _Command, resources: tuple[Span | bytes, ...]) -> None:
+    def _append(self, step: _Dispatch | Command, resources: tuple[Span | bytes, ...]) -> None:
         with self._queue.context.lock:
             self._require_open()
             self._blocks.update([each.block for each in resources if isinstance(each, Span)])
@@ -125,13 +113,13 @@ class Sequence(Closing):
         timestamps: list[Timestamps] = []
         most = max(MOST_SUBMITTED_STEPS // len(self), 1) if self._steps else max(repeat, 1)
         for done in range(0, repeat, most):
-            record = partial(self._record, repeat=min(most, repeat - done))
+            count = min(most, repeat - done)
             if done:
                 self._queue.keep_pace()
             if timed:
-                timestamps.append(Timestamps(self._queue, 2, record))
+                timestamps.append(Timestamps(self._queue, 2, partial(self._record_timed, count)))
             else:
-                self._queue.submit(record)
+                self._queue.submit(partial(self._record, repeat=count))
         return Timing(time.perf_counter() - start, timestamps)
 
     def submit(self) -> None:
@@ -150,14 +138,7 @@ class Sequence(Closing):
         whole_number("The number of dispatches to profile", len(names), 1, MOST_TIMESTAMPS // 2)
 
         def record(encoder: Any, queries: Any) -> set[Block]:
-            index = 0
-            for part in self._prepared():
-                if isinstance(part, _Command):
-                    part.function(encoder, *part.arguments)
-                    continue
-                for dispatch in part:
-                    _record_pass(encoder, [dispatch], 1, (queries, index, index + 1))
-                    index += 2
+            record_each_timed(self._prepared(), encoder, queries)
             return self._blocks
 
         return list(zip(names, Timestamps(self._queue, 2 * len(names), record).intervals, strict=True))
@@ -165,26 +146,24 @@ class Sequence(Closing):
     def _dispatches(self) -> list[_Dispatch]:
         return [step for step in self._steps if isinstance(step, _Dispatch)]
 
-    def _record(self, encoder: Any, queries: Any = None, repeat: int = 1) -> set[Block]:
+    def _record(self, encoder: Any, repeat: int = 1) -> set[Block]:
         program = self._prepared()
-        program, repeat = (program, repeat) if len(program) <= 1 else (program * repeat, 1)
-        passes = [i for i, part in enumerate(program) if isinstance(part, list)] if queries else []
-        for i, part in enumerate(program):
-            if isinstance(part, _Command):
-                for _ in range(repeat):
-                    part.function(encoder, *part.arguments)
-            elif passes and i in (passes[0], passes[-1]):
-                marks = (0 if i == passes[0] else NO_TIMESTAMP, 1 if i == passes[-1] else NO_TIMESTAMP)
-                _record_pass(encoder, part, repeat, (queries, *marks))
-            else:
-                _record_pass(encoder, part, repeat)
+        if len(program) == 1:  # Repeats stay within one pass.
+            program[0].record(encoder, repeat)
+        else:
+            for part in program * repeat:
+                part.record(encoder)
         return self._blocks
 
-    def _prepared(self) -> list[_Pass | _Command]:
-        self._require_open()
+    def _record_timed(self, repeat: int, encoder: Any, queries: Any) -> set[Block]:
+        record_whole_timed(self._prepared(), encoder, queries, repeat)
+        return self._blocks
+
+    def _prepared(self) -> Program:
         self._queue.require_open(self._blocks)  # Commands hold raw handles, which dangle once it is closed.
         values = self._bound.values
         if self._program is None or (values and values.handle is None):  # The pool may have evicted it.
+            self._require_open()
             self._program = None
             self._bound.release()
             self._program = self._bind(self._upload_values())
@@ -206,21 +185,19 @@ class Sequence(Closing):
             offset += len(slot)
         return spans
 
-    def _bind(self, values: dict[bytes, Span]) -> list[_Pass | _Command]:
-        program: list[_Pass | _Command] = []
+    def _bind(self, values: dict[bytes, Span]) -> Program:
+        program: Program = []
         for step in self._steps:
-            if isinstance(step, _Command):
+            if isinstance(step, Command):
                 program.append(step)
                 continue
             key = (step.kernel.layout, step.resources)
             if key not in self._bound.groups:
                 spans = [each if isinstance(each, Span) else values[each] for each in step.resources]
                 self._bound.groups[key] = bind(self._queue, step.kernel, spans)
-            dispatch = (step.kernel.handle, self._bound.groups[key], *step.groups)
-            if program and isinstance(program[-1], list):
-                program[-1].append(dispatch)
-            else:
-                program.append([dispatch])
+            if not program or not isinstance(last := program[-1], Pass):
+                program.append(last := Pass())
+            last.add(step.kernel.handle, self._bound.groups[key], step.groups)
         return program
 
     def _require_open(self) -> None:
@@ -234,27 +211,3 @@ class Sequence(Closing):
             self._closed = True
             self._steps, self._keep, self._program = [], [], None
             self._bound.release()
-
-
-def _record_pass(encoder: Any, dispatches: _Pass, repeat: int, timestamps: tuple[Any, ...] = ()) -> None:
-    descriptor = ffi.NULL
-    if timestamps:
-        writes = ffi.new("WGPUPassTimestampWrites *", (ffi.NULL, *timestamps))
-        descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
-    set_pipeline = lib.wgpuComputePassEncoderSetPipeline
-    set_group = lib.wgpuComputePassEncoderSetBindGroup
-    dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
-    null = ffi.NULL
-    current_pipeline = current_group = None
-    compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
-    try:
-        for _ in range(repeat):
-            for pipeline, group, x, y, z in dispatches:
-                if pipeline is not current_pipeline:
-                    set_pipeline(compute, current_pipeline := pipeline)
-                if group is not current_group:
-                    set_group(compute, 0, current_group := group, 0, null)
-                dispatch(compute, x, y, z)
-        lib.wgpuComputePassEncoderEnd(compute)
-    finally:
-        lib.wgpuComputePassEncoderRelease(compute)

@@ -16,6 +16,8 @@ from .memory import STAGING, Block, Span
 from .queue import MOST_UNSENT_BYTES, Queue, Recorder
 
 SLICE_BYTES = MOST_UNSENT_BYTES
+# Whole words up to this size skip the slicing, which would be a good part of their round trip.
+SMALL_BYTES = 2**16
 
 
 class Readback:
@@ -49,16 +51,16 @@ class Readback:
 
     def copy_into(self, out: NDArray[Any], skip: int = 0) -> None:
         """Wait for the bytes, and fill the contiguous ``out`` with those after the first ``skip``. Once."""
-        context = self._queue.context
+        context, size = self._queue.context, min(out.nbytes, self._nbytes - skip)
         try:
-            status, message, _ = context.wait_for(self._mailbox)
+            event = context.wait_for(self._mailbox)
             with context.lock:
                 context.enter()
                 staging = self._staging
-                if status != lib.WGPUMapAsyncStatus_Success or staging is None:
-                    raise ValidationError(f"The buffer could not be read back: {message}")
+                if event is not callbacks.SUCCESS or staging is None:
+                    raise ValidationError(f"The buffer could not be read back: {event.message}")
                 mapped = lib.wgpuBufferGetConstMappedRange(staging.handle, 0, self._nbytes)
-                ffi.memmove(out, mapped + skip, min(out.nbytes, self._nbytes - skip))
+                ffi.memmove(out, mapped + skip if skip else mapped, size)
                 lib.wgpuBufferUnmap(staging.handle)
                 self._staging = None
                 self._queue.pool.give(staging)
@@ -74,7 +76,20 @@ class Readback:
             self._queue.pool.free(staging)
 
 
-def read(queue: Queue, span: Span) -> NDArray[np.uint8]:
+def read(queue: Queue, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if (
+        0 < span.nbytes <= SMALL_BYTES
+        and not (span.offset | span.nbytes) % 4
+        and queue.pool.available > SMALL_BYTES
+    ):
+        readback = Readback(queue, span)
+        out = np.empty(shape, dtype)
+        readback.copy_into(out)
+        return out
+    return _read_bytes(queue, span).view(dtype).reshape(shape)
+
+
+def _read_bytes(queue: Queue, span: Span) -> NDArray[np.uint8]:
     out = np.empty(span.nbytes, np.uint8)
     step = max(min(SLICE_BYTES, power_of_two_below(min(queue.pool.available, queue.pool.largest))), 4)
     done = 0
@@ -93,10 +108,14 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
     Only whole words can be written, so the rest of a word at either end is read first. With ``pad``,
     the bytes after the span are known to be unused.
     """
+    if 0 < span.nbytes <= SMALL_BYTES and not (span.offset | span.nbytes) % 4:
+        queue.write(span.block, span.offset, np.ascontiguousarray(array, dtype))
+        queue.send_writes()
+        return
     head, tail = span.offset % 4, -(span.offset + span.nbytes) % 4
     position = span.offset - head
-    carried = read(queue, span.part(-head, head)).tobytes() if head else b""
-    ending = read(queue, span.part(span.nbytes, tail)).tobytes() if tail and not pad else bytes(tail)
+    carried = _read_bytes(queue, span.part(-head, head)).tobytes() if head else b""
+    ending = _read_bytes(queue, span.part(span.nbytes, tail)).tobytes() if tail and not pad else bytes(tail)
     for index in leading_blocks(array, max(SLICE_BYTES // dtype.itemsize, 1)):
         piece = np.ascontiguousarray(array[index], dtype).reshape(-1).view(np.uint8)
         data = np.concatenate((np.frombuffer(carried, np.uint8), piece)) if carried else piece

@@ -63,7 +63,8 @@ class FlatIndex(Closing):
         """
         found = self._table.search(queries, k, self._metric)
         if similarity and self._metric.is_distance:
-            return Neighbors(np.float32(1) / (found.scores + np.float32(1)), found.ids)
+            with np.errstate(all="ignore"):
+                return Neighbors(np.float32(1) / (found.scores + np.float32(1)), found.ids)
         return found
 
     def close(self) -> None:

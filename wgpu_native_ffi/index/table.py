@@ -47,20 +47,21 @@ class Table(Closing):
     def search(self, queries: Any, k: int, metric: Metric) -> Neighbors:
         k = whole_number("k", k)
         guard, rows = self._guard, self.rows
-        with np.errstate(all="ignore"), (reader := threading.RLock()):
-            array, single = checked_vectors("queries", queries, self.dim, metric)
+        array, single = checked_vectors("queries", queries, self.dim, metric)
+        with (reader := threading.RLock()):
             try:
                 with guard.lock:
                     self._require_usable()
                     if not rows.is_ready(metric):
                         guard.wait_for_readers()
-                        rows.make_ready(metric)
+                        with np.errstate(all="ignore"):
+                            rows.make_ready(metric)
                     guard.readers.add(reader)
                 k = min(k, len(rows))
                 found = rows.best(array, k) if k and len(array) else np.empty((len(array), k), np.int64)
             finally:
                 guard.readers.discard(reader)
-            return Neighbors(*entries.unpack(found[0] if single else found, metric))
+        return Neighbors(*entries.unpack(found[0] if single else found, metric))
 
     def _require_usable(self) -> None:
         if self.closed:

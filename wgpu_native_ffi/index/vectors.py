@@ -18,14 +18,12 @@ SHORTEST_FOR_COSINE = 1e-27
 
 SLICE_VALUES = 2**20
 _SAFE_SQUARE = LONGEST**2 / 2
+_SURELY_LONG_ENOUGH = 1e-30  # A squared length
 _FLOAT32 = np.dtype(np.float32)
 
 
 def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[NDArray[Any], bool]:
-    """A 2-D array, not copied or converted if it was one, and whether the value was a single vector.
-
-    Call this with NumPy's floating-point warnings off.
-    """
+    """A 2-D array, not copied or converted if it was one, and whether the value was a single vector."""
     array = real_array(name, value)
     if array.shape == (0,):
         array = array.reshape(0, dim)
@@ -36,10 +34,14 @@ def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[ND
         array = array[None]
 
     # One quick sum clears nearly every input. NaN fails it too.
-    if metric is Metric.COSINE or not (_is_plain(array) and np.vdot(array, array) < _SAFE_SQUARE):
+    least = _SURELY_LONG_ENOUGH if metric is Metric.COSINE else 0
+    if (least and len(array) > 1) or not (
+        _is_plain(array) and least <= float(np.vdot(array, array)) < _SAFE_SQUARE
+    ):
         step = SLICE_VALUES // dim or 1
-        for start in range(0, len(array), step):
-            _check_rows(name, array[start : start + step], start, metric)
+        with np.errstate(all="ignore"):
+            for start in range(0, len(array), step):
+                _check_rows(name, array[start : start + step], start, least)
     return array, single
 
 
@@ -49,15 +51,14 @@ def _is_plain(array: NDArray[Any]) -> bool:
     return array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned
 
 
-def _check_rows(name: str, given: NDArray[Any], first: int, metric: Metric) -> None:
+def _check_rows(name: str, given: NDArray[Any], first: int, least: float) -> None:
     rounded = given.astype(np.float32, copy=False)
     squares = np.einsum("ij,ij->i", rounded, rounded)
-    least = 1e-30 if metric is Metric.COSINE else 0
     if np.minimum.reduce(squares) >= least and np.maximum.reduce(squares) < _SAFE_SQUARE:
         return
     rows = np.flatnonzero(~((squares >= least) & (squares < _SAFE_SQUARE)))
     lengths = np.linalg.norm(rounded[rows].astype(np.float64), axis=1)
-    too_short = (lengths > 0) & (lengths < SHORTEST_FOR_COSINE) & (metric is Metric.COSINE)
+    too_short = (lengths > 0) & (lengths < SHORTEST_FOR_COSINE) & (least > 0)
     for row, length in zip(
         *(each[too_short | ~(lengths <= LONGEST)] for each in (rows, lengths)), strict=True
     ):

@@ -43,10 +43,14 @@ class Event(NamedTuple):
     handle: Any = None
 
 
+# A map and a wait for work report success with the same number.
+_SUCCEEDED = lib.WGPUMapAsyncStatus_Success
+SUCCESS = Event(_SUCCEEDED, "")
+
 _tokens = itertools.count(1)
 _mailboxes: dict[Any, weakref.ref[Mailbox]] = {}
-_interrupts: dict[int, BaseException] = {}
-_messages: deque[tuple[int, str]] = deque(maxlen=10_000)
+interrupts: dict[int, BaseException] = {}
+messages: deque[tuple[int, str]] = deque(maxlen=10_000)
 
 
 class Mailbox:
@@ -68,16 +72,16 @@ class Mailbox:
         return self.events[0] if self.events else Event(0, "it did not answer the request.")
 
 
-def _post(token: Any, status: int, message: Any, handle: Any = None) -> None:
+def _post(token: Any, event: Event) -> None:
     if (reference := _mailboxes.get(token)) and (mailbox := reference()):
-        mailbox.events.append(Event(status, from_view(message), handle))
+        mailbox.events.append(event)
 
 
 def _callback(ctype: str, body: Callable[..., None]) -> Any:
     names = body.__code__.co_varnames[: body.__code__.co_argcount]
 
     def _redo(_kind: object, error: BaseException, traceback: TracebackType | None) -> None:
-        _interrupts[threading.get_ident()] = error
+        interrupts[threading.get_ident()] = error
         if traceback is not None:
             body(*[traceback.tb_frame.f_locals[name] for name in names])
 
@@ -85,19 +89,19 @@ def _callback(ctype: str, body: Callable[..., None]) -> Any:
 
 
 def _requested(status: int, handle: Any, message: Any, token: Any, _unused: Any) -> None:
-    _post(token, status, message, handle)
+    _post(token, Event(status, from_view(message), handle))
 
 
 def _finished(status: int, message: Any, token: Any, _unused: Any) -> None:
-    _post(token, status, message)
+    _post(token, SUCCESS if status == _SUCCEEDED else Event(status, from_view(message)))
 
 
 def _failed(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> None:
-    _post(token, kind, message)
+    _post(token, Event(kind, from_view(message)))
 
 
 def _logged(level: int, message: Any, _unused: Any) -> None:
-    _messages.append((_LEVELS.get(level, logging.ERROR), from_view(message)))
+    messages.append((_LEVELS.get(level, logging.ERROR), from_view(message)))
 
 
 on_adapter = _callback("WGPURequestAdapterCallback", _requested)
@@ -118,11 +122,11 @@ def forward_log() -> None:
 
 def deliver() -> None:
     """Log the waiting messages, and raise what interrupted a callback on this thread."""
-    while _messages:
+    while messages:
         try:
-            level, message = _messages.popleft()
+            level, message = messages.popleft()
         except IndexError:  # Another thread took the last one.
             break
         _native_log.log(level, "%s", message)
-    if _interrupts and (interrupt := _interrupts.pop(threading.get_ident(), None)):
+    if interrupts and (interrupt := interrupts.pop(threading.get_ident(), None)):
         raise interrupt

@@ -68,7 +68,8 @@ class NumpyRows:
         found = np.empty((len(queries), k), np.int64)
         batch = max(min(MOST_BATCH, BLOCK_PAIRS // k, BLOCK_VALUES // self._dim), 1)
         for part in slices(len(queries), batch):
-            found[part] = self._search(prepared(queries[part], self._metric), k)
+            with np.errstate(all="ignore"):
+                found[part] = self._search(prepared(queries[part], self._metric), k)
         return found
 
     def _centred(self, vectors: Vectors) -> Vectors:

@@ -14,7 +14,7 @@ class WebGpuEngine:
         self.device = device
         self.require_usable = device.queue.context.require_usable
         self.require_usable()
-        self._hardware = Hardware.of(device)
+        self._hardware = Hardware.of(device.queue.context)
         self.operations = WebGpuOperations(device, self._hardware)
 
     def rows(self, dim: int) -> WebGpuRows:

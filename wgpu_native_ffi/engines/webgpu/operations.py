@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from ...blocks import block_shape, cut, leading_blocks, slices
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
-from ...sizes import ceil_div
+from ...sizes import ceil_div, round_up
 from ..metrics import Metric
 from ..protocol import Data
 from . import shaders
@@ -66,11 +66,11 @@ class WebGpuOperations:
         most = min(
             hardware.window_bytes // 4, hardware.groups * CONVERTED_WORDS, hardware.submission_work // 32
         )
-        for part in cut(math.prod(out.shape), most // 2 * 2):
+        for part in cut(math.prod(out.shape), most // 8 * 8):
             source, first_value = hardware.window(values.span.part(size * part.start, size * len(part)), size)
-            target, first_word = hardware.window(out.span.part(out_size * part.start, out_size * len(part)))
-            groups = (ceil_div(out_size * len(part), 4 * CONVERTED_WORDS),)
-            params = words(len(part), first_value, first_word)
+            made = round_up(out_size * len(part), 16)
+            target, first_out = hardware.window(out.span.part(out_size * part.start, made), 16)
+            params, groups = words(len(part), first_value, first_out), (ceil_div(made, 4 * CONVERTED_WORDS),)
             steps.add(kernel, params, source, target, groups=groups, work=2 * EXACT_COST * len(part))
         steps.run()
 

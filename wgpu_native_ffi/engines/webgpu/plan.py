@@ -26,8 +26,17 @@ class Plan:
     They first clear ``states``, unless ``resumed``: then the caller writes that, to continue a search.
     """
 
-    def __init__(self, store: Store, layout: Layout, count: int, scratch: tuple[Span, ...], resumed: bool):
+    def __init__(
+        self,
+        store: Store,
+        layout: Layout,
+        count: int,
+        scratch: tuple[Span, ...],
+        resumed: bool,
+        backwards: bool,
+    ):
         self._store, self._layout, self._count = store, layout, count
+        self._backwards = backwards
         self._work = work = layout.split(scratch[1])
         self.queries = scratch[0]
         self.states = work.states.part(0, STATE.itemsize * count)
@@ -57,7 +66,7 @@ class Plan:
         most = max(store.most_exact_pairs // self._count, 1)
         wanted = min(ceil_div(SCAN_GROUPS, self._count), store.hardware.groups)
         filled = 0
-        for chunk in store.chunks:
+        for chunk in store.chunks[:: -1 if self._backwards else 1]:
             first, size = 0, sample.size(chunk.used)
             while first < size:
                 rows = min(size - first, capacity - filled, most)
@@ -94,6 +103,7 @@ class Plan:
                 layout.buckets,
             ),
         )
+        params += words(self._backwards)
         self.steps.add(
             self._score,
             *(params, self.queries, chunk.vectors, chunk.lengths, work.states, target, work.buckets),

@@ -19,8 +19,12 @@ from .store import Store, padded
 class Search:
     def __init__(self, store: Store, layout: Layout, resumed: bool) -> None:
         self.layout = layout
-        self.plans: dict[int, Plan] = {}  # By batch size: the last batch may be smaller.
+        self.plans: dict[
+            tuple[int, bool], Plan
+        ] = {}  # By batch size, as the last may be smaller, and direction
         self._store, self._resumed = store, resumed
+        self._backwards = True
+        self._width, self._pads = layout.query_width, 4 * layout.query_width != store.dim
         self._queue = store.device.queue
         self._scratch = Scratch(self._queue.pool, layout.scratch_sizes)
         self._spans: tuple[Span, ...] = ()
@@ -47,12 +51,16 @@ class Search:
         return found
 
     def _submit(self, queries: NDArray[Any], reported: Entries | None, start: int) -> Readback:
-        count = len(queries)
-        plan = self.plans.get(count)
+        # Every other scan goes backwards, and so starts with the rows that the last one left in the cache.
+        self._backwards = not self._backwards and not self.layout.tile
+        shape = count, backwards = len(queries), self._backwards
+        plan = self.plans.get(shape)
         if plan is None:
-            plan = self.plans[count] = Plan(self._store, self.layout, count, self._spans, self._resumed)
-        values = padded(prepared(queries, self._store.metric), self.layout.query_width)
-        self._queue.write(plan.queries.block, 0, values)
+            plan = self.plans[shape] = Plan(
+                self._store, self.layout, count, self._spans, self._resumed, backwards
+            )
+        values = prepared(queries, self._store.metric)
+        self._queue.write(plan.queries.block, 0, padded(values, self._width) if self._pads else values)
         if reported is not None:
             states = np.zeros(count, STATE)
             states["resumed"], states["reported"] = 1, reported[start : start + count]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...errors import ValidationError
-from ...gpu.device import Device
+from ...gpu.context import Context
 from ...gpu.memory import Span
 from ...sizes import ceil_div, power_of_two_below, round_up
 
@@ -71,9 +72,10 @@ class Hardware(NamedTuple):
     workgroup_bytes: int
     submission_work: int
 
-    @classmethod
-    def of(cls, device: Device) -> Hardware:
-        limits = device.limits
+    @staticmethod
+    @lru_cache(maxsize=16)
+    def of(context: Context) -> Hardware:
+        limits = context.limits
         needs = {
             "max_compute_invocations_per_workgroup": THREADS,
             "max_compute_workgroup_size_x": THREADS,
@@ -86,7 +88,7 @@ class Hardware(NamedTuple):
         for name, least in needs.items():
             if limits[name] < least:
                 raise ValidationError(f"The kernels need {name} of at least {least:,}, not {limits[name]:,}.")
-        return cls(
+        return Hardware(
             # Shaders count vec4s in a u32, and some drivers count bytes in an i32.
             binding_bytes=min(
                 limits["max_storage_buffer_binding_size"], limits["max_buffer_size"], 2**31 - 1
@@ -95,7 +97,7 @@ class Hardware(NamedTuple):
             alignment=limits["min_storage_buffer_offset_alignment"],
             groups=min(limits["max_compute_workgroups_per_dimension"], 65_535),
             workgroup_bytes=limits["max_compute_workgroup_storage_size"],
-            submission_work=int(_SUBMISSION_WORK.get(device.info.device_type, _OTHER_SUBMISSION_WORK)),
+            submission_work=int(_SUBMISSION_WORK.get(context.info.device_type, _OTHER_SUBMISSION_WORK)),
         )
 
     @property

@@ -1,0 +1,32 @@
+"""The three calls that a compute pass repeats for every dispatch, made without releasing the GIL.
+
+cffi releases it around every call. That doubles the cost of these, and beside a busy Python thread each
+one would wait for the next thread switch. They only append to a list, so they never block. Handles are
+passed as `argument` makes them.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from . import ffi, lib
+
+_UINTPTR = ffi.typeof("uintptr_t")
+_pointer = ctypes.c_void_p.from_param
+
+
+def argument(handle: Any) -> Any:
+    return _pointer(int(ffi.cast(_UINTPTR, handle)))
+
+
+def _holding_the_gil(function: Any) -> Any:
+    return ctypes.PYFUNCTYPE(None)(int(ffi.cast(_UINTPTR, function)))
+
+
+set_pipeline = _holding_the_gil(lib.wgpuComputePassEncoderSetPipeline)
+set_bind_group = _holding_the_gil(lib.wgpuComputePassEncoderSetBindGroup)
+dispatch = _holding_the_gil(lib.wgpuComputePassEncoderDispatchWorkgroups)
+
+# For a null pointer, and for a size_t of 0: a plain 0 would be passed as an int.
+NONE = argument(ffi.NULL)
