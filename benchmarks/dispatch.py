@@ -81,8 +81,12 @@ class Ours:
             kernel = device.kernel(problem.wgsl, name, constants=constants)
             self.steps.add(kernel, operators, self.state, uniforms.view(i, i + 1), groups=problem.groups)
 
-    def submit(self, steps: int) -> Any:
-        return self.steps.run(repeat=steps, timed=True)
+    def submit(self, steps: int) -> None:
+        self.steps.run(repeat=steps)
+
+    def gpu_seconds(self, steps: int) -> float:
+        """Of one more submission, as timestamps add to the cost of recording."""
+        return self.steps.run(repeat=steps, timed=True).gpu_seconds or np.nan
 
     def wait(self) -> None:
         self.device.wait()
@@ -149,11 +153,14 @@ def measure(contender: Ours | WgpuPy, options: argparse.Namespace) -> list[float
     contender.submit(options.steps)
     contender.wait()
     start = time.perf_counter()
-    runs = [contender.submit(options.steps) for _ in range(options.submissions)]
+    for _ in range(options.submissions):
+        contender.submit(options.steps)
     recorded = time.perf_counter()
     contender.wait()
     total = time.perf_counter() - start
-    on_gpu = sum((run and run.gpu_seconds) or np.nan for run in runs)
+    on_gpu = (
+        options.submissions * contender.gpu_seconds(options.steps) if isinstance(contender, Ours) else np.nan
+    )
     return [1e6 * each / (options.steps * options.submissions) for each in (total, recorded - start, on_gpu)]
 
 

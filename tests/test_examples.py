@@ -23,7 +23,8 @@ def test_the_kernel_example_spreads_heat_as_the_binomial_law_says():
 def test_the_code_in_the_docs_prints_what_it_says(page):
     code = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     expected = re.findall(r"^ *print\(.*\)  # (.*)", code, re.MULTILINE)
-    assert expected and run_script(code, env={"WGPU_NATIVE_FFI_DEVICE": "webgpu"}).splitlines() == expected
+    printed = run_script(code, env={"WGPU_NATIVE_FFI_DEVICE": "webgpu"})
+    assert expected and printed.splitlines() == expected
 
 
 @pytest.mark.parametrize(

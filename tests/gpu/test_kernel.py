@@ -30,7 +30,9 @@ def test_values_and_buffers_bind_as_storage_or_uniform(webgpu):
         + """struct Options { scale: vec3u }
         @group(0) @binding(1) var<storage> values: array<u32>;
         @group(0) @binding(2) var<uniform> options: Options;
-        @compute @workgroup_size(1) fn main() { out[0] = values[arrayLength(&values) - 1] * options.scale.z; }"""
+        @compute @workgroup_size(1) fn main() {
+            out[0] = values[arrayLength(&values) - 1] * options.scale.z;
+        }"""
     )
     out = webgpu.zeros(1, "u4")
     for values, options, expected in [
@@ -90,7 +92,8 @@ def test_bindings_that_an_entry_point_does_not_use_are_ignored(dev):
 
 CONSTANTS = (
     OUT
-    + """override SIZE = 4u; @id(7) override GAIN: f32 = 1.0; override ON: bool = true; override REQUIRED: i32;
+    + """override SIZE = 4u; @id(7) override GAIN: f32 = 1.0; override ON: bool = true;
+    override REQUIRED: i32;
     @compute @workgroup_size(SIZE) fn main(@builtin(local_invocation_index) i: u32) {
         if ON { out[i] = u32(GAIN * f32(REQUIRED)); }
     }"""
@@ -150,11 +153,13 @@ def test_an_unknown_entry_point_lists_those_that_exist(dev):
             24_000,
         ),
         (
-            "var<workgroup> w: A; alias A = array<atomic<i32>, u32(2.5e3f) * select(1u, 2u, 1 < 2 && !false)>;",
+            "var<workgroup> w: A; alias A = array<atomic<i32>, u32(2.5e3f) * "
+            "select(1u, 2u, 1 < 2 && !false)>;",
             20_000,
         ),
         (
-            "struct P { a: f32, b: mat3x3<f32>, @size(20) c: u32, @align(64) d: vec2f } var<workgroup> w: array<P, 100>;",
+            "struct P { a: f32, b: mat3x3<f32>, @size(20) c: u32, @align(64) d: vec2f } "
+            "var<workgroup> w: array<P, 100>;",
             19_200,
         ),
     ],

@@ -96,7 +96,8 @@ CASES = {
         assert (b.read() == 7).all()
     """,
     "bindings that are not buffers of group 0": """
-        for declaration in ("@group(1) @binding(0) var<uniform> u: u32;", "@group(0) @binding(1) var u: sampler;"):
+        for declaration in ("@group(1) @binding(0) var<uniform> u: u32;",
+                            "@group(0) @binding(1) var u: sampler;"):
             with pytest.raises(wn.ShaderError, match="@group"):
                 dev.kernel(declaration + MAIN % "_ = u;")
         with pytest.raises(wn.ShaderError):
@@ -114,8 +115,10 @@ CASES = {
     "very deep WGSL": """
         import threading
         threading.stack_size(2**20)
-        deep = [lambda n: "out[0] = " + "(" * n + "x" + ")" * n + ";", lambda n: "out[0] = " + "x + " * 6 * n + "1;",
-                lambda n: "out[0] = " + "- " * n + "x;", lambda n: "if x == 1 { out[0] = 1; } else " * n + "{}"]
+        deep = [lambda n: "out[0] = " + "(" * n + "x" + ")" * n + ";",
+                lambda n: "out[0] = " + "x + " * 6 * n + "1;",
+                lambda n: "out[0] = " + "- " * n + "x;",
+                lambda n: "if x == 1 { out[0] = 1; } else " * n + "{}"]
         for make in deep:
             with pytest.raises(wn.ShaderError, match="too deeply"):
                 dev.kernel(MAIN % make(5000))
@@ -166,7 +169,8 @@ CASES = {
         index.add([1])
         wn.lib.wgpuDeviceDestroy(dev.handles.device)
         for call in (lambda: kernel(a, b, one, groups=1), b.read, dev.wait, b.clear, lambda: dev.zeros(1),
-                     lambda: b.write(np.ones(64)), lambda: dev.kernel(MAIN % ""), lambda: index.search([1], 1)):
+                     lambda: b.write(np.ones(64)), lambda: dev.kernel(MAIN % ""),
+                     lambda: index.search([1], 1)):
             with pytest.raises(wn.DeviceLostError):
                 call()
         index.close()
@@ -174,7 +178,8 @@ CASES = {
         dev = wn.Device()
     """,
     "a device that is lost before each kind of call": """
-        for call in ("buffer.read()", "buffer.write([1])", "other.zeros(1)", "other.kernel(SCALE)", "other.wait()"):
+        for call in ("buffer.read()", "buffer.write([1])", "other.zeros(1)", "other.kernel(SCALE)",
+                     "other.wait()"):
             other = wn.Device()
             buffer = other.upload([1])
             wn.lib.wgpuDeviceDestroy(other.handles.device)

@@ -159,6 +159,7 @@ def test_finalizers_are_safe_at_any_moment():
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(churn, range(300)))
         counts = native_counts(dev)
-        assert dev.memory.in_use == counts["bindGroups"] == counts["commandBuffers"] == counts["querySets"] == 0
+        assert dev.memory.in_use == counts["bindGroups"] == 0
+        assert counts["commandBuffers"] == counts["querySets"] == 0
         assert counts["shaderModules"] == counts["computePipelines"] == 1
     """)

@@ -36,15 +36,9 @@ def engine_for(device: DeviceChoice) -> Engine:
     if isinstance(device, str) and device == "cpu":
         return NumpyEngine()
 
-    from ..gpu.default import default_device, hardware_device
-    from ..gpu.device import Device
-    from .webgpu import WebGpuEngine
+    from .webgpu import engine_on
 
-    if isinstance(device, str):
-        device = hardware_device() if device == "gpu" else default_device()
-    if not isinstance(device, Device):
-        raise InputError(f'device must be a Device, "gpu", "webgpu", "cpu" or None, not {device!r}.')
-    return WebGpuEngine(device)
+    return engine_on(device)
 
 
 def _automatic() -> Engine:

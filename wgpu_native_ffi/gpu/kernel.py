@@ -55,7 +55,7 @@ class Module:
         self._queue.context.require_usable()
         if not isinstance(name, str):
             raise InputError(f"An entry point's name is a str, not {name!r}.")
-        values = interface.checked_constants(self._declarations, constants)
+        values = {} if constants is None else interface.checked_constants(self._declarations, constants)
         return self._kernels.get((name, *sorted(values.items())), lambda: self._new_kernel(name, values))
 
     def _new_kernel(self, name: str, constants: dict[str, float]) -> Kernel:

@@ -44,11 +44,12 @@ class _Share:
 class Block:
     """One ``WGPUBuffer``. Its handle is None once it has been freed."""
 
-    __slots__ = ("__weakref__", "context", "handle", "share", "size", "usage")
+    __slots__ = ("__weakref__", "context", "handle", "mapping", "share", "size", "usage")
 
     def __init__(self, context: Context, handle: Any, size: int, usage: int) -> None:
         self.context, self.handle, self.size, self.usage = context, handle, size, usage
         self.share = _Share()
+        self.mapping: Any = None  # For a staging buffer: its mailbox and callback info
 
 
 class Span(NamedTuple):
@@ -165,11 +166,13 @@ class Pool:
         """A block of at least this size and of any contents, to `give` back after use."""
         size = power_of_two_above(nbytes) if nbytes > SMALLEST_POOLED else SMALLEST_POOLED
         with self._context.lock:
-            self._context.enter()
-            if exact or size > self.available or size > self.largest:
+            if exact or size > self.largest or (self._held + size > self.budget and size > self.available):
                 size = max(round_up(nbytes, 4), 4)
-            for block in reversed(self._idle):
-                if block.size == size and block.usage == usage and self._idle[block]:
+            if self._context.dropped or self._context.refusal:
+                self._context.enter()
+            idle = self._idle
+            for block in reversed(idle):
+                if block.size == size and block.usage == usage and idle[block]:
                     self._wake(block)
                     return block
             return self.allocate(size, usage)

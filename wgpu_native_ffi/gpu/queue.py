@@ -68,12 +68,13 @@ class Queue:
                     return action(*arguments)
             context.drain()
 
-    def submit(self, record: Recorder | None = None) -> None:
+    def submit(self, record: Recorder | None = None, then: Callable[[], None] | None = None) -> None:
+        """Submit what ``record`` records, and call ``then`` while the lock is still held."""
         if self._unpaced >= MOST_UNPACED:
             self.keep_pace()
-        self.when_free(self._submit, record)
+        self.when_free(self._submit, record, then)
 
-    def _submit(self, record: Recorder | None) -> None:
+    def _submit(self, record: Recorder | None, then: Callable[[], None] | None) -> None:
         # Even with nothing to record: making an encoder is what reveals a lost device.
         context = self.context
         encoder = lib.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
@@ -90,6 +91,8 @@ class Queue:
             if commands:
                 lib.wgpuCommandBufferRelease(commands)
             lib.wgpuCommandEncoderRelease(encoder)
+        if then:
+            then()
         context.check()
 
     def write(self, block: Block, offset: int, data: Any) -> None:

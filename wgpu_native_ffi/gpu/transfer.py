@@ -19,50 +19,58 @@ SLICE_BYTES = MOST_UNSENT_BYTES
 # Whole words up to this size skip the slicing, which would be a good part of their round trip.
 SMALL_BYTES = 2**16
 
+_READ = lib.WGPUMapMode_Read
+
 
 class Readback:
     """A copy of whole words on its way to the host, submitted together with the work that makes them."""
 
-    __slots__ = ("_mailbox", "_nbytes", "_queue", "_staging")
+    __slots__ = ("_queue", "_span", "_staging", "_work")
 
     def __init__(self, queue: Queue, span: Span, work: Recorder | None = None) -> None:
-        self._queue, self._nbytes = queue, span.nbytes
-        staging = queue.pool.take(span.nbytes, STAGING)
-        self._staging: Block | None = staging
-
-        def record(encoder: Any) -> Iterable[Block]:
-            used = work(encoder) if work else ()
-            lib.wgpuCommandEncoderCopyBufferToBuffer(
-                encoder, queue.require(span.block), span.offset, staging.handle, 0, span.nbytes
-            )
-            return used
-
+        self._queue, self._span, self._work = queue, span, work
+        self._staging = queue.pool.take(span.nbytes, STAGING)
         try:
-            queue.submit(record)
-            self._mailbox = callbacks.Mailbox()
-            with queue.context.lock:
-                queue.context.enter()
-                info = self._mailbox.info(callbacks.on_map)
-                lib.wgpuBufferMapAsync(staging.handle, lib.WGPUMapMode_Read, 0, span.nbytes, info)
-                queue.context.check()
+            queue.submit(self._record, self._map)
         except BaseException:
             self.close()
             raise
+        finally:
+            self._work = None
+
+    def _record(self, encoder: Any) -> Iterable[Block]:
+        used = self._work(encoder) if self._work else ()
+        block, offset, nbytes = self._span
+        lib.wgpuCommandEncoderCopyBufferToBuffer(
+            encoder, self._queue.require(block), offset, self._staging.handle, 0, nbytes
+        )
+        return used
+
+    def _map(self) -> None:
+        staging = self._staging
+        if staging.mapping is None:
+            mailbox = callbacks.Mailbox()
+            staging.mapping = (
+                mailbox,
+                ffi.new("WGPUBufferMapCallbackInfo *", mailbox.info(callbacks.on_map))[0],
+            )
+        mailbox, info = staging.mapping
+        mailbox.events.clear()
+        lib.wgpuBufferMapAsync(staging.handle, _READ, 0, self._span.nbytes, info)
 
     def copy_into(self, out: NDArray[Any], skip: int = 0) -> None:
         """Wait for the bytes, and fill the contiguous ``out`` with those after the first ``skip``. Once."""
-        context, size = self._queue.context, min(out.nbytes, self._nbytes - skip)
+        context, staging, nbytes = self._queue.context, self._staging, self._span.nbytes
         try:
-            event = context.wait_for(self._mailbox)
+            event = context.wait_for(staging.mapping[0])
             with context.lock:
                 context.enter()
-                staging = self._staging
-                if event is not callbacks.SUCCESS or staging is None:
+                if event is not callbacks.SUCCESS:
                     raise ValidationError(f"The buffer could not be read back: {event.message}")
-                mapped = lib.wgpuBufferGetConstMappedRange(staging.handle, 0, self._nbytes)
-                ffi.memmove(out, mapped + skip if skip else mapped, size)
+                mapped = lib.wgpuBufferGetConstMappedRange(staging.handle, 0, nbytes)
+                ffi.memmove(out, mapped + skip if skip else mapped, min(out.nbytes, nbytes - skip))
                 lib.wgpuBufferUnmap(staging.handle)
-                self._staging = None
+                del self._staging
                 self._queue.pool.give(staging)
                 context.check()
         except BaseException:
@@ -71,9 +79,8 @@ class Readback:
 
     def close(self) -> None:
         # A map may be pending, and submitting such a buffer aborts: it must not go back to the pool.
-        staging, self._staging = self._staging, None
-        if staging:
-            self._queue.pool.free(staging)
+        if hasattr(self, "_staging"):
+            self._queue.pool.free(self._staging)
 
 
 def read(queue: Queue, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ...errors import InputError
+from ...gpu.default import default_device, hardware_device
 from ...gpu.device import Device
 from .operations import WebGpuOperations
 from .rows import WebGpuRows
@@ -19,3 +21,12 @@ class WebGpuEngine:
 
     def rows(self, dim: int) -> WebGpuRows:
         return WebGpuRows(Store(self.device, self._hardware, dim))
+
+
+def engine_on(device: object) -> WebGpuEngine:
+    """For a `Device`, ``"gpu"`` or ``"webgpu"``."""
+    if isinstance(device, str):
+        device = hardware_device() if device == "gpu" else default_device()
+    if not isinstance(device, Device):
+        raise InputError(f'device must be a Device, "gpu", "webgpu", "cpu" or None, not {device!r}.')
+    return WebGpuEngine(device)

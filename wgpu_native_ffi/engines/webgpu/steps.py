@@ -12,9 +12,6 @@ from ...gpu.memory import Span
 from ...gpu.transfer import Readback
 from .tuning import Hardware
 
-# This share of a submission keeps a fast GPU busy for longer than the host needs to submit again.
-HEAD_START = 1 / 256
-
 
 def words(*values: int | float) -> bytes:
     """A parameter struct: u32 for each int, f32 for each float."""
@@ -38,10 +35,8 @@ class Steps:
         self.sequences = [device.sequence()]
 
     def add(self, kernel: Kernel, *arguments: Argument, groups: tuple[int, ...], work: int) -> None:
-        # The GPU gets a head start on the first long dispatch while the host records the rest.
-        head_start = len(self.sequences) == 1 and self._work > self._most_work * HEAD_START
         full = self._work + work > self._most_work or len(self.sequences[-1]) >= self._most_steps
-        if self._work and (head_start or full):
+        if self._work and full:
             self.sequences.append(self.device.sequence())
             self._work = 0
         self.sequences[-1].add(kernel, *arguments, groups=groups)
@@ -61,5 +56,4 @@ class Steps:
     def _run_all_but_last(self) -> None:
         for sequence in self.sequences[:-1]:
             sequence.submit()
-            if sequence is not self.sequences[0]:
-                self.device.queue.keep_pace()
+            self.device.queue.keep_pace()

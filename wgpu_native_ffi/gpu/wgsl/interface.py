@@ -15,11 +15,11 @@ from .syntax import Declarations, reachable, split
 from .values import Unknown, Values
 
 
-def checked_constants(declarations: Declarations, constants: Mapping[str, float] | None) -> dict[str, float]:
-    if not isinstance(constants, Mapping | None):
+def checked_constants(declarations: Declarations, constants: Mapping[str, float]) -> dict[str, float]:
+    if not isinstance(constants, Mapping):
         raise InputError(f"constants must map names to numbers, not {constants!r}.")
     checked: dict[str, float] = {}
-    for name, value in (constants or {}).items():
+    for name, value in constants.items():
         declared = declarations.get(name)
         if declared is None or declared.kind != "override":
             known = ", ".join(each.name for each in declarations.values() if each.kind == "override")
