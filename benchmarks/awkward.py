@@ -57,7 +57,7 @@ def main() -> None:
                 check(index.search(queries, k), rows, queries)
                 times = race(
                     {"one": partial(index.search, queries[0], k), "all": partial(index.search, queries, k)},
-                    0.1,
+                    0.4,
                 )
             table.append([name, f"{times['one'] * 1e3:.2f}", f"{times['all'] * 1e3:.1f}"])
         print(f"{device.info}: {options.rows:,} x {options.dim}, Euclidean. All answers were right.")

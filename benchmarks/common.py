@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
+TURN_SECONDS = 0.02
+
 
 def gaussian(rows: int, dim: int, seed: int) -> NDArray[np.float32]:
     """Seeded standard normal rows, made on all cores."""
@@ -24,13 +26,18 @@ def gaussian(rows: int, dim: int, seed: int) -> NDArray[np.float32]:
 
 
 def race(contenders: Mapping[str, Callable[[], object]], seconds: float, turns: int = 3) -> dict[str, float]:
-    """Each contender's median time. They take turns, so that a drift in clocks or heat hits all alike."""
+    """Each contender's median time, over about ``seconds`` each and at least so many turns.
+
+    They take short turns, so that a drift in clocks or a busy host hits all alike.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for call in contenders.values():
         call()
-    for _ in range(turns):
+    deadline = time.perf_counter() + seconds * len(contenders)
+    while turns > 0 or time.perf_counter() < deadline:
+        turns -= 1
         for name, call in contenders.items():
-            end = time.perf_counter() + seconds / turns
+            end = time.perf_counter() + min(seconds, TURN_SECONDS)
             while True:
                 start = time.perf_counter()
                 call()

@@ -96,13 +96,12 @@ class Ours:
 
 
 class WgpuPy:
-    """The same calls: one layout for all kernels, and the bind group set only when it changes."""
+    """With one layout for all kernels. The bind group is set for each dispatch, or only when it changes."""
 
-    name = "wgpu-py"
-
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, binds_each: bool) -> None:
         import wgpu
 
+        self.name = "wgpu-py, binding each time" if binds_each else "wgpu-py, binding on change"
         self.device = device = wgpu.gpu.request_adapter_sync(
             power_preference="high-performance"
         ).request_device_sync()
@@ -125,14 +124,15 @@ class WgpuPy:
             slot = {"buffer": uniforms, "offset": 4 * SLOT * i, "size": 4 * SLOT}
             resources = [{"buffer": operators}, {"buffer": self.state}, slot][: len(kinds)]
             entries = [{"binding": number, "resource": each} for number, each in enumerate(resources)]
-            group = device.create_bind_group(layout=layout, entries=entries)
-            self.dispatches.append((pipelines[name, i % 2], group if problem.has_uniform else None))
-        self.first_group = group
+            if problem.has_uniform or not i:
+                self.last_group = device.create_bind_group(layout=layout, entries=entries)
+            binds = binds_each or problem.has_uniform
+            self.dispatches.append((pipelines[name, i % 2], self.last_group if binds else None))
 
     def submit(self, steps: int) -> None:
         encoder = self.device.create_command_encoder()
         compute = encoder.begin_compute_pass()
-        compute.set_bind_group(0, self.first_group)
+        compute.set_bind_group(0, self.last_group)
         for pipeline, group in self.dispatches * steps:
             compute.set_pipeline(pipeline)
             if group:
@@ -186,7 +186,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     problem = Problem(options)
     ours = Ours(problem)
-    contenders = [ours, WgpuPy(problem)] if importlib.util.find_spec("wgpu") else [ours]
+    contenders: list[Ours | WgpuPy] = [ours]
+    if importlib.util.find_spec("wgpu"):
+        contenders += [WgpuPy(problem, binds_each=False), WgpuPy(problem, binds_each=True)]
     for contender in contenders:
         contender.submit(1)
         problem.check(contender.read())
@@ -201,8 +203,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print_table(header, [[contender.name, *row] for contender, row in zip(contenders, cells, strict=True)])
     total, recording, on_gpu = medians[0]
     print(f"Total / the larger of recording and GPU time: {total / max(recording, on_gpu):.2f}")
-    if len(medians) > 1:
-        print(f"wgpu-py's recording / ours: {medians[1][1] / recording:.2f}")
+    for peer, row in zip(contenders[1:], medians[1:], strict=True):
+        print(f"Recording, {peer.name} / ours: {row[1] / recording:.2f}")
     ours.device.close()
 
 

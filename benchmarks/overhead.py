@@ -1,7 +1,8 @@
 """Fixed costs beside wgpu-py: python benchmarks/overhead.py
 
-A round trip writes 256 floats, runs one dispatch on them and reads the result back. An import is timed
-inside a new interpreter.
+A round trip writes 256 floats, runs one dispatch on them and reads the result back: either in the
+plainest way, or with the dispatch and the copy for reading in one submission. An import is timed inside
+a new interpreter.
 """
 
 from __future__ import annotations
@@ -28,17 +29,22 @@ fn main(@builtin(global_invocation_id) id: vec3u) { data[id.x] *= 2.0; }
 VALUES = np.arange(256, dtype=np.float32)
 
 
-def our_round_trip() -> Callable[[], Any]:
+def our_round_trips() -> dict[str, Callable[[], Any]]:
     device = wn.Device()
     print(device.info)
-    kernel, data = device.kernel(DOUBLE), device.zeros(VALUES.shape)
+    kernel, data, steps = device.kernel(DOUBLE), device.zeros(VALUES.shape), device.sequence()
+    steps.add(kernel, data, groups=1)
 
-    def round_trip() -> Any:
+    def usual() -> Any:
         data.write(VALUES)
         kernel(data, groups=1)
         return data.read()
 
-    return round_trip
+    def together() -> Any:
+        data.write(VALUES)
+        return steps.run_and_read(data)
+
+    return {"round trip, two submissions": usual, "round trip, one submission": together}
 
 
 def their_round_trips() -> dict[str, Callable[[], Any]]:
@@ -76,7 +82,7 @@ def their_round_trips() -> dict[str, Callable[[], Any]]:
         staging.unmap()
         return result
 
-    return {"wgpu-py, read_buffer": usual, "wgpu-py, own staging": kept_staging}
+    return {"round trip, two submissions": usual, "round trip, one submission": kept_staging}
 
 
 def import_seconds(statement: str) -> float:
@@ -87,23 +93,29 @@ def import_seconds(statement: str) -> float:
     return statistics.median(map(float, runs[1:]))
 
 
-def show(title: str, times: dict[str, float]) -> None:
-    ours = times["wgpu-native-ffi"]
-    print_table(
-        [title, "us", "/ ours"], [[name, f"{1e6 * t:,.0f}", f"{t / ours:.1f}"] for name, t in times.items()]
-    )
-
-
 def main() -> None:
-    round_trips = {"wgpu-native-ffi": our_round_trip()}
-    imports = {"wgpu-native-ffi": "from wgpu_native_ffi import ffi, lib"}
+    sides = {"ours": our_round_trips()}
+    imports = {"ours": "from wgpu_native_ffi import ffi, lib"}
     if importlib.util.find_spec("wgpu"):
-        round_trips |= their_round_trips()
-        imports["wgpu-py"] = "import wgpu.backends.wgpu_native"
-    for round_trip in round_trips.values():
-        np.testing.assert_array_equal(round_trip(), 2 * VALUES)
-    show("round trip", race(round_trips, seconds=1))
-    show("import", {name: import_seconds(statement) for name, statement in imports.items()})
+        sides["wgpu-py"], imports["wgpu-py"] = their_round_trips(), "import wgpu.backends.wgpu_native"
+    times = {}
+    for name in sides["ours"]:
+        contenders = {side: each[name] for side, each in sides.items()}
+        for round_trip in contenders.values():
+            np.testing.assert_array_equal(round_trip(), 2 * VALUES)
+        times[name] = race(contenders, seconds=1)
+    times["import"] = {side: import_seconds(statement) for side, statement in imports.items()}
+    print_table(
+        ["us", *sides, "ratio"],
+        [
+            [
+                name,
+                *(f"{1e6 * t:,.0f}" for t in each.values()),
+                f"{each.get('wgpu-py', np.nan) / each['ours']:.2f}",
+            ]
+            for name, each in times.items()
+        ],
+    )
 
 
 if __name__ == "__main__":

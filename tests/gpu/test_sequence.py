@@ -48,6 +48,17 @@ def test_a_replay_is_one_pass_and_one_submission_and_builds_nothing(dev, calls):
     assert a.read()[0] == 46_368
 
 
+def test_a_run_and_a_small_read_share_one_submission(dev, calls):
+    steps, a, _ = fibonacci(dev)
+    large = dev.zeros(10**5)
+    assert steps.run_and_read(a).tolist() == [3, 3, 3] and calls.count("wgpuQueueSubmit") == 1
+    assert not steps.run_and_read(large).any() and a.read()[0] == 8
+    large.close()
+    with pytest.raises(wn.StateError):
+        steps.run_and_read(large)
+    assert a.read()[0] == 8
+
+
 def test_steps_can_be_added_after_a_run_and_keep_their_buffers(dev):
     out, steps = dev.zeros(1), dev.sequence()
     for factor in (1, 10, 100):

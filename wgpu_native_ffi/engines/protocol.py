@@ -22,6 +22,7 @@ Data: TypeAlias = "NDArray[Any] | Buffer"
 MOST_DIM = 2**23
 
 _FLOAT32 = np.dtype(np.float32)
+_UNDERFLOWING = 1e-20  # Under this squared length, float32 may have lost some of the squares.
 
 
 class Rows(Protocol):
@@ -80,13 +81,17 @@ def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
             queries = np.ascontiguousarray(queries, np.float32)
     if metric is not Metric.COSINE:
         return queries
-    unit = np.empty_like(queries)
-    step = 2**15 // queries.shape[1] or 1  # Slices that stay in the cache
     with np.errstate(all="ignore"):
-        for start in range(0, len(queries), step):
-            part = queries[start : start + step]
-            # A sum along contiguous rows gives a query the same bits in any batch. The tiny start is far
-            # below any square that passes the checks, and leaves a zero query zero.
-            squares = np.add.reduce(np.square(part, dtype=np.float64), axis=1, keepdims=True, initial=1e-70)
-            np.divide(part, np.sqrt(squares).astype(np.float32), out=unit[start : start + step])
+        return _unit(queries)
+
+
+def _unit(queries: Vectors) -> Vectors:
+    # A sum along contiguous rows gives a query the same bits in any batch.
+    unit = np.square(queries)
+    squares = np.add.reduce(unit, axis=1, keepdims=True)
+    np.divide(queries, np.sqrt(squares), out=unit)
+    if np.minimum.reduce(squares, axis=None) < _UNDERFLOWING:
+        tiny = squares[:, 0] < _UNDERFLOWING
+        wide = queries[tiny].astype(np.float64)
+        unit[tiny] = wide / np.sqrt(np.add.reduce(wide * wide, axis=1, keepdims=True) + 1e-300)  # 0 stays 0.
     return unit

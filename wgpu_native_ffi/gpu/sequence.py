@@ -6,18 +6,21 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from numpy.typing import NDArray
+
 from ..checks import whole_number
 from ..closing import Closing
 from ..errors import InputError, StateError
 from ..native import lib
 from ..sizes import round_up
 from .binding import Argument, Groups, Pipeline, bind, check_aliasing, grid_of, resolve
+from .buffer import Buffer
 from .context import Context
 from .memory import Block, Pool, Span
 from .passes import Command, Pass, Program, record_each_timed, record_whole_timed
 from .queue import Queue
 from .timing import MOST_TIMESTAMPS, Timestamps, Timing
-from .transfer import Readback
+from .transfer import Readback, read
 
 if TYPE_CHECKING:
     from .kernel import Kernel
@@ -121,6 +124,14 @@ class Sequence(Closing):
             else:
                 self._queue.submit(partial(self._record, repeat=count))
         return Timing(time.perf_counter() - start, timestamps)
+
+    def run_and_read(self, buffer: Buffer) -> NDArray[Any]:
+        """``run()`` and then ``buffer.read()``. A small result comes back in the same submission."""
+        if not isinstance(buffer, Buffer):
+            raise InputError(f"run_and_read takes a Buffer, not {type(buffer).__name__}.")
+        buffer.require_open()
+        self._queue.require(buffer.span.block)
+        return read(self._queue, buffer.span, buffer.shape, buffer.dtype, self._record)
 
     def submit(self) -> None:
         """Submit all the steps once, and time nothing."""

@@ -83,16 +83,21 @@ class Readback:
             self._queue.pool.free(self._staging)
 
 
-def read(queue: Queue, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def read(
+    queue: Queue, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], work: Recorder | None = None
+) -> NDArray[Any]:
+    """The span as an array, once ``work`` has run."""
     if (
         0 < span.nbytes <= SMALL_BYTES
         and not (span.offset | span.nbytes) % 4
         and queue.pool.available > SMALL_BYTES
     ):
-        readback = Readback(queue, span)
+        readback = Readback(queue, span, work)
         out = np.empty(shape, dtype)
         readback.copy_into(out)
         return out
+    if work:
+        queue.submit(work)
     return _read_bytes(queue, span).view(dtype).reshape(shape)
 
 

@@ -22,9 +22,8 @@ STATE = np.dtype([("listed", "u4"), ("kept", "u4"), ("bound", "u4"), ("resumed",
 # The selection kernel makes nine passes over these two, which must fit the loop budget.
 MOST_K = 2**17
 MOST_LISTED = 2**20
-# A shorter list is selected from at once. With more buckets, the sift would cost more than it saves.
+# A shorter list is selected from at once.
 LEAST_SIFTED = 2048
-MOST_BUCKETS = 4096
 # So many queries share one reading of the rows through the cache.
 MOST_SCANNED = 2
 # A search that is under this share of a submission is done before its rounds would have started.
@@ -96,7 +95,7 @@ def most_k(store: Store, allowance: int) -> int:
 def direct(store: Store, queries: int, k: int, allowance: int) -> Layout:
     """Score every pair exactly. It is the fastest route for one query, and no input can overflow it."""
     capacity = min(store.count, _longest_list(store, allowance))
-    buckets = k if capacity > LEAST_SIFTED and k <= min(MOST_BUCKETS, capacity // 16) else 0
+    buckets = k if capacity > LEAST_SIFTED and k <= capacity // 16 else 0
     layout = Layout(k, 1, store.width, capacity, buckets, store.hardware.alignment)
     return _with_batch(layout, store, min(queries, store.most_exact_pairs // 256), allowance)
 

@@ -64,7 +64,8 @@ class Plan:
         store, capacity = self._store, self._layout.capacity
         target = self._work.scored if self._layout.buckets else self._work.list
         most = max(store.most_exact_pairs // self._count, 1)
-        wanted = min(ceil_div(SCAN_GROUPS, self._count), store.hardware.groups)
+        for_buckets = ceil_div(2 * self._layout.buckets, store.teams.per_group)  # Each team fills only one.
+        wanted = min(max(ceil_div(SCAN_GROUPS, self._count), for_buckets), store.hardware.groups)
         filled = 0
         for chunk in store.chunks[:: -1 if self._backwards else 1]:
             first, size = 0, sample.size(chunk.used)
@@ -91,19 +92,8 @@ class Plan:
         self, chunk: Chunk, sample: tuple[int, ...], target: Span, slot: int, groups: int, pairs: int
     ) -> None:
         store, layout, work = self._store, self._layout, self._work
-        params = words(
-            *sample,
-            *(
-                store.width,
-                layout.query_width,
-                chunk.start,
-                chunk.used,
-                layout.capacity,
-                slot,
-                layout.buckets,
-            ),
-        )
-        params += words(self._backwards)
+        params = words(*sample, store.width, layout.query_width, chunk.start, chunk.used)
+        params += words(layout.capacity, slot, layout.buckets, self._backwards)
         self.steps.add(
             self._score,
             *(params, self.queries, chunk.vectors, chunk.lengths, work.states, target, work.buckets),
@@ -140,7 +130,7 @@ class Plan:
                 words(count, layout.capacity, layout.buckets),
                 *(work.scored, work.buckets, work.states, work.list),
                 groups=(ceil_div(count, SIFT_SHARE), self._count),
-                work=count * self._count * EXACT_COST,
+                work=(count + ceil_div(count, SIFT_SHARE) * layout.buckets) * self._count * EXACT_COST,
             )
         self._select(0 if layout.buckets else count)
 
