@@ -19,7 +19,7 @@ from .errors import DimensionMismatchError, InputError, LibraryError, NoAdapterE
 from .gpu.availability import is_available
 from .index.neighbors import Neighbors
 from .index.table import Table
-from .index.vectors import checked_vectors
+from .index.vectors import LONGEST, checked_vectors
 from .locks import ForkSafeLock
 
 
@@ -107,7 +107,12 @@ class GpuAccelerator(Closing):
                     f"norms: row {bad[0]} is {given[bad[0]]}, but a norm is finite and not negative."
                 )
             scaled = None
-            if not np.allclose(given, self.compute_norms(), rtol=1e-5, atol=0):
+            own = self.compute_norms()
+            if len(bad := np.flatnonzero((given > 0) & (own / given > LONGEST / 2))):
+                raise InputError(
+                    f"norms: row {bad[0]} is {given[bad[0]]}, so small that scores would overflow."
+                )
+            if not np.allclose(given, own, rtol=1e-5, atol=0):
                 scaled = Table(self._engine, table.dim)
                 with closed_on_failure(scaled):
                     for rows, part in self._parts():
@@ -170,7 +175,9 @@ class GpuAccelerator(Closing):
         """Float32 values from float16 values, or from their bit patterns as integers."""
         self._require_open()
         array = real_array("bits", bits)
-        if not array.size or (array.dtype.kind in "iu" and 0 <= int(array.min()) <= int(array.max()) < 2**16):
+        if array.dtype.kind in "iu" or not array.size:
+            if array.size and not 0 <= int(array.min()) <= int(array.max()) < 2**16:
+                raise InputError("bits must be from 0 to 65,535, as uint16 values are.")
             array = array.astype(np.uint16, copy=False)
         return ops.to_float32(array, device=self.device)
 

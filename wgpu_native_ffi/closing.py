@@ -1,14 +1,23 @@
-"""What devices, buffers, sequences and indexes have in common."""
+"""What the objects that own resources have in common."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import NoReturn, Self
 
 
-class Closing(ABC):
+class Unique:
+    """Refuses to be pickled or copied. A copy would go on using native objects that have been released."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"A {type(self).__name__} cannot be pickled or copied.")
+
+
+class Closing(Unique, ABC):
     """Makes a class with ``close`` a context manager."""
 
     __slots__ = ()

@@ -25,18 +25,18 @@ class ForkSafeLock:
 class SharedLock(ForkSafeLock):
     """For many readers or one writer.
 
-    A reader holds a lock of its own while it reads, and puts it in ``readers`` under ``lock``. A writer
-    holds ``lock``, which keeps new readers out, and calls `wait_for_readers`.
+    A reader holds a lock of its own while it reads, and puts it in ``readers`` under ``lock``, by its
+    thread. A writer holds ``lock``, which keeps new readers out, and calls `wait_for_readers`.
     """
 
     def renew(self) -> None:
         super().renew()
-        self.readers: set[Any] = set()
+        self.readers: dict[int, Any] = {}
 
     def wait_for_readers(self) -> None:
-        for reader in self.readers.copy():
+        for reader in self.readers.copy().values():
             with reader:
-                self.readers.discard(reader)
+                pass
 
 
 _all: set[weakref.ref[ForkSafeLock]] = set()

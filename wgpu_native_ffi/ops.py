@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .arrays import real_array
+from .closing import closed_on_failure
 from .engines.choice import DeviceChoice, engine_for
 from .engines.metrics import Metric
 from .engines.protocol import Data, Engine, Operations
@@ -93,7 +94,7 @@ def to_float32(halves: Any, *, device: DeviceChoice = None) -> Any:
     >>> to_float32(np.array([0x3C00, 0xC100], np.uint16), device="cpu").tolist()
     [1.0, -2.5]
     """
-    halves = _operand("halves", halves)
+    halves = halves if _is_buffer(halves) else real_array("halves", halves)
     if halves.dtype.itemsize != 2 or halves.dtype.kind not in "fu":
         raise InputError(f"halves must hold float16, or uint16 as bit patterns, not {halves.dtype}.")
     if isinstance(halves, np.ndarray):
@@ -102,9 +103,7 @@ def to_float32(halves: Any, *, device: DeviceChoice = None) -> Any:
 
 
 def _convert(values: Data, dtype: DTypeLike, device: DeviceChoice) -> Any:
-    return _compute(
-        device, [values], values.shape, lambda engine, x, out: engine.convert(x, out), dtype, False
-    )
+    return _compute(device, [values], values.shape, lambda engine, x, out: engine.convert(x, out), dtype)
 
 
 def _scores(left: Data, right: Data, metric: Metric, device: DeviceChoice, by_columns: bool) -> Any:
@@ -125,35 +124,21 @@ def _compute(
     shape: tuple[int, ...],
     fill: Callable[..., None],
     dtype: DTypeLike = np.float32,
-    widen: bool = True,
 ) -> Any:
     """Choose the engine, make the result, and have ``fill(operations, *operands, result)`` fill it."""
     buffers = [each for each in operands if _is_buffer(each)]
     engine = _engine(device, buffers)
     is_empty = not all(math.prod(each.shape) for each in operands)
-    with np.errstate(all="ignore"), ExitStack() as temporary, ExitStack() as on_failure:
-        out: Data
+    out: Data
+    with np.errstate(all="ignore"), ExitStack() as stack:
         if buffers:
-            out = on_failure.enter_context(
-                type(buffers[0]).allocate(buffers[0].device, shape, dtype, not is_empty)
-            )
+            out = type(buffers[0]).allocate(buffers[0].device, shape, dtype, pooled=not is_empty)
+            stack.enter_context(closed_on_failure(out))
         else:
             out = np.zeros(shape, dtype)
-        if widen:
-            operands = [_as_float32(each, temporary) for each in operands]
         if not is_empty:
             fill(engine.operations, *operands, out)
-        on_failure.pop_all()
     return out if buffers or shape else np.asarray(out)[()]
-
-
-def _as_float32(operand: Data, temporary: ExitStack) -> Data:
-    if not _is_buffer(operand) or operand.dtype == np.float32:
-        return operand
-    if operand.dtype != np.float16:
-        raise InputError(f"A Buffer must hold float32 or float16 for this, not {operand.dtype}.")
-    widened: Buffer = temporary.enter_context(to_float32(operand))
-    return widened
 
 
 def _engine(device: DeviceChoice, buffers: list[Buffer]) -> Engine:
@@ -166,7 +151,11 @@ def _engine(device: DeviceChoice, buffers: list[Buffer]) -> Engine:
 
 
 def _operand(name: str, value: Any) -> Data:
-    return value if _is_buffer(value) else real_array(name, value)
+    if not _is_buffer(value):
+        return real_array(name, value)
+    if value.dtype not in (np.float32, np.float16):
+        raise InputError(f"{name} must hold float32 or float16 if it is a Buffer, not {value.dtype}.")
+    return value
 
 
 def _is_buffer(value: object) -> TypeGuard[Buffer]:

@@ -1,4 +1,3 @@
-import logging
 import struct
 
 import numpy as np
@@ -178,10 +177,34 @@ def test_workgroup_storage_counts_only_what_the_entry_point_uses(plain):
     assert out.read() == [7]
 
 
-def test_a_size_that_cannot_be_checked_is_logged(dev, caplog):
-    with caplog.at_level(logging.WARNING, "wgpu_native_ffi"):
-        dev.kernel("@compute @workgroup_size(countOneBits(7u)) fn main() {}")
-    assert "not checked" in caplog.text
+@pytest.mark.parametrize(
+    ("declarations", "size", "message"),
+    [
+        ("override N = 4096.2;", "u32(round(N))", "needs 4,096"),
+        ("override P = 12u; const T = vec2<u32>(8, 8) * 2u;", "T.yx.x * P * 32u", "needs 6,144"),
+        (
+            "override P = 1u; const S = array(2u, 5000u); const V = min(vec2u(S[1]), vec2(9000u, 1u));",
+            "V.x * P",
+            "5,000",
+        ),
+        ("override N = 7u;", "reverseBits(N)", "cannot be evaluated"),
+    ],
+)
+def test_a_workgroup_size_is_evaluated_or_refused(dev, declarations, size, message):
+    with pytest.raises(wn.ShaderError, match=message):
+        dev.kernel(f"{declarations} @compute @workgroup_size({size}) fn main() {{}}")
+
+
+def test_names_may_be_in_any_script_or_those_of_builtins(dev):
+    kernel = dev.kernel(
+        """@group(0) @binding(0) var<storage, read_write> मान: array<u32>;
+        @group(0) @binding(1) var<uniform> local_invocation_index: u32;
+        const re\u0301s = 2; const lambda = 1;
+        @compute @workgroup_size(re\u0301s + lambda)
+        fn main(@builtin(local_invocation_index) i: u32) { मान[i] = 1u; }"""
+    )
+    kernel(out := dev.zeros(4, "u4"), groups=1)
+    assert out.read().tolist() == [1, 1, 1, 0]
 
 
 def test_bad_arguments_are_named(plain):
@@ -189,6 +212,8 @@ def test_bad_arguments_are_named(plain):
     kernel, a, b, one = dev.kernel(SCALE), dev.zeros(128), dev.zeros(128), np.float32(1)
     for arguments, error, message in [
         ((a, b), wn.InputError, r"Argument 2 \(factor\) of main: it is missing"),
+        ((a, b, np.float64(1)), wn.InputError, "float64"),
+        ((dev.upload([1.0, 2.0]), b, one), wn.InputError, "no 64-bit type"),
         ((a, b, 1.0), wn.InputError, "np.uint32"),
         ((a, np.zeros(4, "f4"), one), wn.InputError, "must be a Buffer"),
         ((np.zeros(10**5, "f4"), b, one), wn.InputError, "Upload"),

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from helpers import SCALE, slow_work
@@ -108,6 +110,13 @@ def test_a_submission_returns_before_its_work_is_done(dev):
     submit()
     assert not wn.lib.wgpuDevicePoll(dev.handles.device, 0, wn.ffi.NULL) & 0xFF
     assert out.read().all()
+
+
+def test_a_refused_step_keeps_nothing(dev):
+    steps, before = dev.sequence(), dev.memory.in_use
+    with suppress(wn.InputError):
+        steps.add(dev.kernel(SCALE), dev.zeros(99), dev.zeros(99), np.float32(1), groups=-1)
+    assert len(steps) == 0 and dev.memory.in_use <= before
 
 
 def test_misuse_is_refused(dev, plain):

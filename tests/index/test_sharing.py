@@ -7,6 +7,8 @@ import numpy as np
 from helpers import filled, native_counts, run_script
 from oracle import assert_exact, assert_same
 
+import wgpu_native_ffi as wn
+
 
 def test_threads_get_the_serial_answers(engine, random):
     shared = filled(random.standard_normal((400, 8)), device=engine)
@@ -83,3 +85,18 @@ def test_a_long_search_holds_up_no_other_search_but_an_addition_waits(engine, mo
         assert not wait([addition], 0.1).done
         finish.set()
         assert (long.result().ids.tolist(), addition.result().tolist()) == ([1, 2], [3])
+
+
+def test_threads_take_turns_with_a_tight_budget(random):
+    x = random.standard_normal((3000, 8))
+    with wn.Device(vram_budget=3000 * 36 + 150_000) as device:
+        index = filled(x, device=device)
+
+        def work(_):
+            return index.search(x[:10], 50), wn.matmul(x[:150], x[:150].T, device=device)
+
+        alone = work(0)
+        with ThreadPoolExecutor(8) as pool:
+            for found, product in pool.map(work, range(16)):
+                assert_same(found, alone[0])
+                np.testing.assert_array_equal(product, alone[1])

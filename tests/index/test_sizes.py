@@ -100,6 +100,13 @@ def test_searches_shrink_to_fit_what_the_rows_leave(screening, random):
         assert device.memory.in_use == held and device.memory.peak <= device.memory.budget
 
 
+def test_a_search_with_next_to_no_memory_is_refused_at_once():
+    with wn.Device(vram_budget=100_000 * 20 + 1000) as device:
+        index = filled(line(100_000), device=device)
+        with pytest.raises(wn.OutOfMemoryError, match="scratch"):
+            index.search([0], 1)
+
+
 def test_an_index_can_grow_to_nearly_all_of_the_budget(random):
     x = random.standard_normal((14_000, 16))
     with wn.Device(vram_budget=10**6) as device:

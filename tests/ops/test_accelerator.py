@@ -78,6 +78,7 @@ def test_each_mistake_has_its_own_error_and_changes_nothing(gpu, dev):
         (lambda: gpu.batch_dot_product([[1, 2]]), wn.DimensionMismatchError, "queries"),
         (lambda: gpu.upload_norms([1, 1]), wn.DimensionMismatchError, "3 vectors need as many norms"),
         (lambda: gpu.upload_norms([1, -1, 1]), wn.InputError, "row 1"),
+        (lambda: gpu.upload_norms([1, 1, 1e-30]), wn.InputError, "norms: row 2"),
         (lambda: gpu.l2_search([1, 2, 3], 4), wn.InputError, "k is 4, but only 3"),
         (lambda: gpu.upload_vectors(np.ones(7), dim=2), wn.DimensionMismatchError, "dimension 2"),
         (lambda: gpu.upload_vectors(np.ones(7)), wn.DimensionMismatchError, "dim given"),

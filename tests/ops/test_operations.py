@@ -180,6 +180,21 @@ def test_arrays_larger_than_the_budget(cramped, monkeypatch, random, where, shap
     )
 
 
+def test_arrays_and_halves_beside_buffers_go_in_blocks_too(cramped, random):
+    x = random.standard_normal((2200, 128)).astype("f2")
+    one, halves = cramped.upload(x[:1], "f4"), cramped.upload(x[:1400])
+    assert_scores(wn.pairwise_scores(one, x, metric="cosine").read(), x[:1], x, "cosine")
+    assert_scores(wn.matmul(one, x.T).read(), x[:1], x, "dot")
+    assert_scores(wn.pairwise_scores(halves, one).read(), x[:1400], x[:1], "euclidean")
+    np.testing.assert_allclose(wn.norms(halves).read(), np.linalg.norm(x[:1400].astype("f8"), axis=1), 1e-6)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
+def test_long_sums_of_equal_terms_keep_their_accuracy(engine, metric):
+    q, x = np.full((1, 2048), 0.3), np.full((1, 2048), 0.6)
+    assert_scores(wn.pairwise_scores(q, x, metric=metric, device=engine), q, x, metric)
+
+
 def test_a_result_larger_than_the_budget(cramped, random):
     a, b = random.standard_normal((600, 3)), random.standard_normal((3, 500))
     assert_scores(wn.matmul(a, b, device=cramped), a, b.T, "dot")

@@ -61,6 +61,12 @@ CASES = {
         result.close()
         assert (again.read() == 1).all()
     """,
+    "copies that would outlive their native objects": """
+        import copy
+        for thing in (dev, a, kernel, dev.module(SCALE), dev.sequence(), wn.GpuAccelerator(dev)):
+            with pytest.raises(TypeError, match="copied"):
+                copy.copy(thing)
+    """,
     "closing while the work runs": """
         submit, out = slow_work(dev, 0.3)
         submit()

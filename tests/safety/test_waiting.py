@@ -24,6 +24,28 @@ def test_a_wait_ends_at_the_timeout_and_the_work_goes_on():
     """)
 
 
+def test_a_timeout_loses_no_timing_and_leaves_no_buffer_half_written():
+    run_script("""
+        from helpers import SPIN, slow_work
+        dev = wn.Device(timeout=0.2)
+        submit, out = slow_work(dev, 2)
+        large, ones, steps = dev.zeros(10**7), np.ones(10**7, "f4"), dev.sequence()
+        steps.add(dev.kernel(SPIN), out, np.uint32(1), groups=1)
+        submit()
+        with pytest.raises(wn.GpuTimeoutError):
+            large.write(ones)
+        def patiently(call):
+            while True:
+                try:
+                    return call()
+                except wn.GpuTimeoutError:
+                    pass
+        timing = patiently(lambda: steps.run(repeat=1 if dev.info.is_hardware else 20_000, timed=True))
+        assert patiently(lambda: timing.gpu_seconds) > 0
+        assert not patiently(large.read).any()
+    """)
+
+
 def test_closing_a_busy_device_gives_up_and_releases_it_later():
     run_script("""
         import time

@@ -48,7 +48,10 @@ class Rows(Protocol):
 
 
 class Operations(Protocol):
-    """Each fills ``out``. No operand is empty, and arrays may have any real dtype and layout."""
+    """Each fills ``out``. No operand is empty.
+
+    Arrays have any real dtype and layout. Buffers hold float32 or float16.
+    """
 
     def convert(self, values: Data, out: Data) -> None:
         """From float32 to float16, or back. Both are arrays, or both buffers."""

@@ -29,6 +29,7 @@ class Binding(NamedTuple):
     name: str
     space: str
     writable: bool
+    has_64_bits: bool
 
     @property
     def native_type(self) -> int:
@@ -86,6 +87,7 @@ def resolve(queue: Queue, kernel: Pipeline, arguments: tuple[Argument, ...]) -> 
     for binding in kernel.bindings:
         argument = arguments[binding.number] if binding.number < len(arguments) else None
         try:
+            _check_width(getattr(argument, "dtype", None), binding)
             if isinstance(argument, (Buffer, Span)):
                 resolved.append(_checked_span(queue, argument, binding, queue.context.limits))
             else:
@@ -121,6 +123,19 @@ def check_aliasing(kernel: Pipeline, resources: tuple[Span | bytes, ...]) -> Non
                 "both read-only and read_write, even as separate views. Declare both read_write, or use "
                 "two buffers."
             )
+
+
+def _check_width(dtype: object, binding: Binding) -> None:
+    """These are NumPy's defaults, so they come by accident and would be read as garbage."""
+    if (
+        isinstance(dtype, np.dtype)
+        and dtype.itemsize == 8
+        and dtype.kind in "fiu"
+        and not binding.has_64_bits
+    ):
+        raise InputError(
+            f"it holds {dtype}, but the binding has no 64-bit type. Use float32, int32 or uint32."
+        )
 
 
 def _checked_span(queue: Queue, argument: Buffer | Span, binding: Binding, limits: Mapping[str, int]) -> Span:

@@ -167,15 +167,12 @@ class Buffer(Closing):
         if self._free:
             self._free(self.span.block)
 
-    def __reduce__(self) -> Any:
-        raise TypeError("A Buffer cannot be pickled or copied this way. Use read() or copy_from().")
-
     def __repr__(self) -> str:
         return f"<Buffer {self.shape} {self.dtype}>"
 
 
 def _checked_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
-    lengths = shape if isinstance(shape, Iterable) else (shape,)
+    lengths: Any = shape if np.iterable(shape) else (shape,)
     return tuple([whole_number("Each length of a shape", length, 0, 2**48) for length in lengths])
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -47,7 +46,7 @@ class Device(Closing):
         limits: Mapping[str, int] | None = None,
         features: Iterable[str] | None = None,
     ) -> None:
-        if isinstance(vram_budget, float) and vram_budget.is_integer():
+        if isinstance(vram_budget, float) and math.isfinite(vram_budget):
             vram_budget = int(vram_budget)
         budget = whole_number("vram_budget", vram_budget, 1)
         if not isinstance(timeout, int | float | np.floating | np.integer) or not 0 < timeout < math.inf:
@@ -129,9 +128,6 @@ class Device(Closing):
         """Wait for running work, then release everything that was made on this device."""
         lifetime.close(self._context)
         self._modules.clear()
-
-    def __reduce__(self) -> Any:
-        raise TypeError("A Device cannot be pickled or copied. Open one in each process.")
 
     def __repr__(self) -> str:
         return f"<Device {self.info}{', closed' if self.closed else ''}>"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ..closing import Unique
 from ..errors import InputError, ShaderError
 from ..native import ffi, lib
 from ..native.strings import to_view
@@ -18,7 +19,7 @@ CACHED_KERNELS = 256
 CACHED_CALLS = 8
 
 
-class Module:
+class Module(Unique):
     """A compiled WGSL source. Get one from `Device.module`."""
 
     def __init__(self, queue: Queue, source: str, trusted: bool) -> None:
@@ -68,7 +69,7 @@ class Module:
         return Kernel(self._queue, self._handle, name, entry.constants_by_key(), bindings)
 
 
-class Kernel:
+class Kernel(Unique):
     """One entry point, ready to run: ``kernel(a, b, np.uint32(n), groups=13)``.
 
     Argument i goes to ``@group(0) @binding(i)``. The call returns once the work is submitted.

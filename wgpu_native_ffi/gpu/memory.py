@@ -6,9 +6,12 @@ neither between them.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from ..errors import OutOfMemoryError
+from ..locks import SharedLock
 from ..native import ffi, lib
 from ..sizes import power_of_two_above, round_up
 from .context import Context
@@ -23,6 +26,9 @@ QUERY_RESULTS = lib.WGPUBufferUsage_QueryResolve | _COPIES
 MOST_POOLED_BYTES = 512 * 2**20
 MOST_POOLED_BLOCKS = 256
 SMALLEST_POOLED = 256
+MOST_JOB_BYTES = 2**30
+
+T = TypeVar("T")
 
 
 class Memory(NamedTuple):
@@ -76,7 +82,26 @@ class Pool:
         self._held = self._pooled = self._peak = 0
         # Oldest first. True: anyone may take it. False: its owner wants its contents back, if it survives.
         self._idle: dict[Block, bool] = {}
+        self._jobs = SharedLock()
         self._recycled: Block | None = None
+
+    def job(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call ``work``, which sizes its scratch memory by what is `available`.
+
+        Threads' jobs run side by side while there is plenty for all, and otherwise take turns.
+        """
+        jobs, thread = self._jobs, threading.get_ident()
+        if thread in jobs.readers:
+            return work(*arguments)
+        with (turn := threading.RLock()):
+            try:
+                with jobs.lock:
+                    if jobs.readers and self.available < (len(jobs.readers) + 1) * MOST_JOB_BYTES:
+                        jobs.wait_for_readers()
+                    jobs.readers[thread] = turn
+                return work(*arguments)
+            finally:
+                jobs.readers.pop(thread, None)
 
     def report(self) -> Memory:
         with self._context.lock:
@@ -98,9 +123,9 @@ class Pool:
         with self._context.lock:
             self._context.enter()
             if size > self.available:
-                raise self._refusal(size, "Close buffers or indexes, or raise vram_budget.")
+                raise self.refusal(size, "Close buffers or indexes, or raise vram_budget.")
             if size > self.largest:
-                raise self._refusal(size, f"But one buffer holds at most {self.largest:,} (max_buffer_size).")
+                raise self.refusal(size, f"But one buffer holds at most {self.largest:,} (max_buffer_size).")
             while self._held + size > self.budget:
                 self._evict()
             handle = self._create(size, usage)
@@ -123,11 +148,11 @@ class Pool:
                 return self._context.create(handle, _destroy)
             except OutOfMemoryError as error:
                 if not self._idle:
-                    raise self._refusal(size, f"But the driver has no room: {error}") from None
+                    raise self.refusal(size, f"But the driver has no room: {error}") from None
                 while self._idle:
                     self._evict()
 
-    def _refusal(self, size: int, advice: str) -> OutOfMemoryError:
+    def refusal(self, size: int, advice: str) -> OutOfMemoryError:
         left = self.available
         message = f"{size:,} bytes of GPU memory are needed, and the budget has {left:,} of {self.budget:,}."
         return OutOfMemoryError(f"{message} {advice}", size, left)

@@ -76,13 +76,17 @@ class Sequence(Closing):
         if getattr(kernel, "queue", None) is not self._queue or not hasattr(kernel, "pipeline"):
             raise InputError(f"{kernel!r} is not a kernel of this device.")
         resources = resolve(self._queue, kernel.pipeline, arguments)
-        self._keep.append((kernel, arguments))
-        self.add_resolved(kernel.pipeline, resources, grid_of(self._queue, groups))
+        self.add_resolved(kernel.pipeline, resources, grid_of(self._queue, groups), (kernel, arguments))
 
     def add_resolved(
-        self, kernel: Pipeline, resources: tuple[Span | bytes, ...], grid: tuple[int, ...]
+        self,
+        kernel: Pipeline,
+        resources: tuple[Span | bytes, ...],
+        grid: tuple[int, ...],
+        keep: object = None,
     ) -> None:
         check_aliasing(kernel, resources)
+        self._keep.append(keep)
         self._append(_Dispatch(kernel, resources, grid), resources)
 
     def add_copy(self, source: Span, target: Span) -> None:
@@ -143,6 +147,7 @@ class Sequence(Closing):
 
     def profile(self) -> list[tuple[str, float]]:
         """Run once, and return each dispatch's kernel name and seconds on the GPU."""
+        self._require_open()
         names = [step.kernel.name for step in self._dispatches()]
         if "timestamp-query" not in self._queue.context.features:
             raise StateError('Profiling needs a device with the feature "timestamp-query".')

@@ -47,6 +47,7 @@ class Timestamps:
     def intervals(self) -> list[float]:
         """Seconds from each even timestamp to the one after it."""
         ticks = np.empty(self._count, np.int64)
+        self._readback.wait()
         self._readback.copy_into(ticks)
         return [float(span) * self._period * 1e-9 for span in ticks[1::2] - ticks[::2]]
 

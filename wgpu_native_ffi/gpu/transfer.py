@@ -58,11 +58,15 @@ class Readback:
         mailbox.events.clear()
         lib.wgpuBufferMapAsync(staging.handle, _READ, 0, self._span.nbytes, info)
 
+    def wait(self) -> callbacks.Event:
+        """After a timeout or an interrupt, this can be called again."""
+        return self._queue.context.wait_for(self._staging.mapping[0])
+
     def copy_into(self, out: NDArray[Any], skip: int = 0) -> None:
         """Wait for the bytes, and fill the contiguous ``out`` with those after the first ``skip``. Once."""
         context, staging, nbytes = self._queue.context, self._staging, self._span.nbytes
         try:
-            event = context.wait_for(staging.mapping[0])
+            event = self.wait()
             with context.lock:
                 context.enter()
                 if event is not callbacks.SUCCESS:
@@ -98,7 +102,7 @@ def read(
         return out
     if work:
         queue.submit(work)
-    return _read_bytes(queue, span).view(dtype).reshape(shape)
+    return queue.pool.job(_read_bytes, queue, span).view(dtype).reshape(shape)
 
 
 def _read_bytes(queue: Queue, span: Span) -> NDArray[np.uint8]:
@@ -121,9 +125,11 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
     the bytes after the span are known to be unused.
     """
     if 0 < span.nbytes <= SMALL_BYTES and not (span.offset | span.nbytes) % 4:
-        queue.write(span.block, span.offset, np.ascontiguousarray(array, dtype))
         queue.send_writes()
+        queue.write(span.block, span.offset, np.ascontiguousarray(array, dtype))
         return
+    if span.nbytes > SLICE_BYTES:
+        queue.wait()  # If earlier work is to time out, then before anything is written.
     head, tail = span.offset % 4, -(span.offset + span.nbytes) % 4
     position = span.offset - head
     carried = _read_bytes(queue, span.part(-head, head)).tobytes() if head else b""
@@ -132,8 +138,8 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
         piece = np.ascontiguousarray(array[index], dtype).reshape(-1).view(np.uint8)
         data = np.concatenate((np.frombuffer(carried, np.uint8), piece)) if carried else piece
         whole = len(data) // 4 * 4
-        queue.write(span.block, position, data[:whole])
         queue.send_writes()
+        queue.write(span.block, position, data[:whole])
         position += whole
         carried = data[whole:].tobytes()
     if carried:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..closing import Closing
 from ..engines.choice import DeviceChoice, engine_for
 from ..engines.metrics import Metric
+from ..errors import InputError
 from .neighbors import Neighbors
 from .table import Table
 
@@ -32,8 +33,12 @@ class FlatIndex(Closing):
     :param device: a `Device`, ``"gpu"``, ``"webgpu"`` or ``"cpu"``. None takes a GPU if there is one.
     """
 
-    def __init__(self, dim: int, *, metric: str = "euclidean", device: DeviceChoice = None) -> None:
+    def __init__(
+        self, dim: int, *, metric: str = "euclidean", dtype: str = "float32", device: DeviceChoice = None
+    ) -> None:
         self._metric = Metric.named(metric)
+        if dtype not in ("float32", np.float32):
+            raise InputError(f'dtype must be "float32", not {dtype!r}.')
         self._table = Table(engine_for(device), dim)
 
     @property
@@ -70,9 +75,6 @@ class FlatIndex(Closing):
     def close(self) -> None:
         """Free the rows."""
         self._table.close()
-
-    def __reduce__(self) -> Any:
-        raise TypeError("A FlatIndex cannot be pickled or copied.")
 
     def __repr__(self) -> str:
         state = "closed" if self._table.closed else f"{len(self):,} rows"

@@ -46,7 +46,7 @@ class Table(Closing):
 
     def search(self, queries: Any, k: int, metric: Metric) -> Neighbors:
         k = whole_number("k", k)
-        guard, rows = self._guard, self.rows
+        guard, rows, thread = self._guard, self.rows, threading.get_ident()
         array, single = checked_vectors("queries", queries, self.dim, metric)
         with (reader := threading.RLock()):
             try:
@@ -56,11 +56,11 @@ class Table(Closing):
                         guard.wait_for_readers()
                         with np.errstate(all="ignore"):
                             rows.make_ready(metric)
-                    guard.readers.add(reader)
+                    guard.readers[thread] = reader
                 k = min(k, len(rows))
                 found = rows.best(array, k) if k and len(array) else np.empty((len(array), k), np.int64)
             finally:
-                guard.readers.discard(reader)
+                guard.readers.pop(thread, None)
         return Neighbors(*entries.unpack(found[0] if single else found, metric))
 
     def _require_usable(self) -> None:

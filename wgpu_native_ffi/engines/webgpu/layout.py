@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...gpu.memory import Span
-from ...sizes import round_up
+from ...sizes import power_of_two_above, round_up
 from ..centre import MOST_SCREENED_DIM
 from .rounds import ALL_ROWS, PRIMES, Round, rounds
 from .store import Store
@@ -85,6 +85,12 @@ class Layout:
             parts.append(scratch.part(offset, max(size * self.batch, 8)))
             offset += round_up(parts[-1].nbytes, self.alignment)
         return Work(*parts)
+
+
+def least_allowance(store: Store, k: int) -> int:
+    """With less, a search would crawl through over 1,024 lists a pass, or over 64 passes."""
+    lists, passes = min(store.count // 1024, MOST_LISTED), min(k // 64, MOST_K)
+    return power_of_two_above(max(4 * ENTRY_BYTES * lists, 64 * passes, 256))
 
 
 def most_k(store: Store, allowance: int) -> int:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,7 @@ LONGEST_PIECE = 4096
 class WebGpuOperations:
     def __init__(self, device: Device, hardware: Hardware) -> None:
         self._device, self._hardware = device, hardware
+        self._job: Callable[..., None] = device.queue.pool.job
 
     def _empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
         return Buffer.allocate(self._device, shape, dtype, pooled=True)
@@ -41,21 +41,30 @@ class WebGpuOperations:
 
     @contextmanager
     def _staged(self, data: Data, dtype: DTypeLike = np.float32) -> Iterator[Buffer]:
-        if isinstance(data, Buffer):
+        if isinstance(data, Buffer) and data.dtype == dtype:
             yield data
-        else:
-            with self._empty(data.shape, dtype) as buffer:
+            return
+        with self._empty(data.shape, dtype) as buffer:
+            if isinstance(data, Buffer):
+                self._convert(data, buffer)
+            else:
                 buffer.write(data)
-                yield buffer
+            yield buffer
 
     def convert(self, values: Data, out: Data) -> None:
-        if isinstance(values, Buffer) and isinstance(out, Buffer):
-            self._convert(values, out)
-            return
-        assert isinstance(values, np.ndarray) and isinstance(out, np.ndarray)
+        self._job(self._convert if isinstance(out, Buffer) else self._convert_array, values, out)
+
+    def norms(self, vectors: Data, out: Data) -> None:
+        self._job(self._norms_of_buffer if isinstance(out, Buffer) else self._norms_of_array, vectors, out)
+
+    def scores(self, queries: Data, rows: Data, metric: Metric, out: Data, by_columns: bool = False) -> None:
+        self._job(self._scores_in_blocks, queries, rows, metric, out, by_columns)
+
+    def _convert_array(self, values: NDArray[Any], out: NDArray[Any]) -> None:
         for index in leading_blocks(values, self._block_values() // 2):
             block = values[index]
-            with self._staged(block, block.dtype) as source, self._empty(block.shape, out.dtype) as target:
+            dtype = block.dtype.newbyteorder("=")
+            with self._staged(block, dtype) as source, self._empty(block.shape, out.dtype) as target:
                 self._convert(source, target)
                 out[index] = target.read()
 
@@ -74,11 +83,16 @@ class WebGpuOperations:
             steps.add(kernel, params, source, target, groups=groups, work=2 * EXACT_COST * len(part))
         steps.run()
 
-    def norms(self, vectors: Data, out: Data) -> None:
-        if isinstance(vectors, Buffer) and isinstance(out, Buffer):
+    def _norms_of_buffer(self, vectors: Buffer, out: Buffer) -> None:
+        if _is_ready(vectors):
             self._norms(vectors, out)
             return
-        assert isinstance(vectors, np.ndarray) and isinstance(out, np.ndarray)
+        count, dim = math.prod(out.shape), vectors.shape[-1]
+        for part in slices(count, max(self._block_values() // dim, 1)):
+            with self._staged(vectors.reshape((count, dim)).view(part.start, part.stop)) as source:
+                self._norms(source, out.reshape(count).view(part.start, part.stop))
+
+    def _norms_of_array(self, vectors: NDArray[Any], out: NDArray[Any]) -> None:
         most = self._block_values() // 2
         for index in leading_blocks(vectors, most, whole_rows=True):
             lengths = np.float64(0)
@@ -101,23 +115,51 @@ class WebGpuOperations:
             steps.run()
             self._norms(partial, out)
 
-    def scores(self, queries: Data, rows: Data, metric: Metric, out: Data, by_columns: bool = False) -> None:
-        if isinstance(out, Buffer):
-            with self._staged(queries) as left, self._staged(rows) as right:
-                self._scores(left, right, metric, out, by_columns)
-            return
+    def _scores_in_blocks(
+        self, queries: Data, rows: Data, metric: Metric, out: Data, by_columns: bool
+    ) -> None:
         dim, most = queries.shape[1], self._block_values()
-        shortest = min(out.shape[0], 8) + min(out.shape[1], 8)
-        if shortest * dim > most > 64 and isinstance(queries, np.ndarray) and isinstance(rows, np.ndarray):
-            self._scores_in_slices(queries, rows.T if by_columns else rows, metric, out, most // 32)
+        fewest = min(out.shape[0], 8) + min(out.shape[1], 8)
+        if fewest * dim > most > 64 and not any(isinstance(each, Buffer) for each in (queries, rows, out)):
+            left, right, result = map(np.asarray, (queries, rows, out))
+            self._scores_in_slices(left, right.T if by_columns else right, metric, result, most // 32)
             return
-        m, n = block_shape(out.shape, lambda m, n: (m + n) * dim + m * n <= most)
-        for some_queries, some_rows in product(slices(out.shape[0], m), slices(out.shape[1], n)):
-            block = out[some_queries, some_rows]
-            some = np.asarray(rows)[:, some_rows] if by_columns else _part(rows, some_rows)
-            with self._empty(block.shape) as target:
-                self.scores(_part(queries, some_queries), some, metric, target, by_columns)
-                block[...] = target.read()
+        # Only what takes memory is cut. A buffer has no view of some columns.
+        to_host = not isinstance(out, Buffer)
+        staged = [
+            not _is_ready(queries),
+            not _is_ready(rows) and not (by_columns and isinstance(rows, Buffer)),
+        ]
+        sides = tuple(size if costs or to_host else 1 for size, costs in zip(out.shape, staged, strict=True))
+        shape = block_shape(
+            sides, lambda m, n: (m * staged[0] + n * staged[1]) * dim + m * n * to_host <= most
+        )
+        m, n = (
+            part if costs or to_host else size
+            for part, size, costs in zip(shape, out.shape, staged, strict=True)
+        )
+        for some_rows in slices(out.shape[1], n):
+            with self._staged(_columns(rows, some_rows) if by_columns else _part(rows, some_rows)) as source:
+                for some_queries in slices(out.shape[0], m):
+                    with self._staged(_part(queries, some_queries)) as asked:
+                        self._block(
+                            asked, Operand(source, by_columns), metric, _part(out, some_queries), some_rows
+                        )
+
+    def _block(self, queries: Buffer, rows: Operand, metric: Metric, out: Data, columns: slice) -> None:
+        """Fill some columns of ``out``."""
+        with ExitStack() as stack:
+            operands = [Operand(queries), rows]
+            for side, operand in enumerate(operands if metric is Metric.COSINE else ()):
+                lengths = stack.enter_context(self._empty((len(operand.matrix),)))
+                self._norms(operand.matrix, lengths)
+                operands[side] = operand._replace(lengths=lengths)
+            if isinstance(out, Buffer):
+                multiply(self._hardware, operands[0], operands[1], metric, out, columns.start)
+            else:
+                target = stack.enter_context(self._empty(out[:, columns].shape))
+                multiply(self._hardware, operands[0], operands[1], metric, target, 0)
+                out[:, columns] = target.read()
 
     def _scores_in_slices(
         self, queries: NDArray[Any], rows: NDArray[Any], metric: Metric, out: NDArray[Any], columns: int
@@ -134,16 +176,15 @@ class WebGpuOperations:
             total += out
         out[...] = metric.finished(total)
 
-    def _scores(self, queries: Buffer, rows: Buffer, metric: Metric, out: Buffer, by_columns: bool) -> None:
-        with ExitStack() as stack:
-            operands = [Operand(queries), Operand(rows, by_columns)]
-            if metric is Metric.COSINE:
-                for side, vectors in enumerate((queries, rows)):
-                    lengths = stack.enter_context(self._empty((len(vectors),)))
-                    self._norms(vectors, lengths)
-                    operands[side] = Operand(vectors, lengths=lengths)
-            multiply(self._hardware, operands[0], operands[1], metric, out)
+
+def _is_ready(data: Data) -> bool:
+    """Can kernels read it where it is?"""
+    return isinstance(data, Buffer) and data.dtype == np.float32
 
 
 def _part(data: Data, rows: slice) -> Data:
     return data.view(rows.start, rows.stop) if isinstance(data, Buffer) else data[rows]
+
+
+def _columns(data: Data, columns: slice) -> Data:
+    return data if isinstance(data, Buffer) else data[:, columns]

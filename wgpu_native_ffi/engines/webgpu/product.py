@@ -22,6 +22,7 @@ from .tuning import EXACT_COST, Hardware, Tile
 PACK_SIDE = 32  # SIDE in shaders/pack.wgsl
 # Columns that are summed in one run. Rounding errors grow with it, and passes over the result shrink.
 MOST_COLUMNS = 2048
+MOST_SCORED_COLUMNS = 512  # Distances and cosines add up terms of one sign, whose errors do not cancel.
 
 
 class Operand(NamedTuple):
@@ -32,9 +33,11 @@ class Operand(NamedTuple):
     lengths: Buffer | None = None
 
 
-def multiply(hardware: Hardware, queries: Operand, rows: Operand, metric: Metric, out: Buffer) -> None:
-    """Submit the work that fills ``out`` with the score of each query and each row."""
-    device, (count, row_count), dim = out.device, out.shape, queries.matrix.shape[1]
+def multiply(
+    hardware: Hardware, queries: Operand, rows: Operand, metric: Metric, out: Buffer, first_column: int
+) -> None:
+    """Submit the work that puts the score of each query and each row in ``out``, from ``first_column`` on."""
+    device, (count, dim), row_count = out.device, queries.matrix.shape, rows.matrix.shape[rows.by_columns]
     tile = hardware.tile(count)
     allowance = hardware.allowance(device.queue.pool.available)
 
@@ -47,22 +50,25 @@ def multiply(hardware: Hardware, queries: Operand, rows: Operand, metric: Metric
             and m * n * k <= hardware.submission_work
         )
 
-    shape = block_shape((count, row_count, min(dim, MOST_COLUMNS)), fits)
+    shape = block_shape(
+        (count, row_count, min(dim, MOST_COLUMNS if metric is Metric.DOT else MOST_SCORED_COLUMNS)), fits
+    )
     sizes = tuple(4 * vectors * round_up(shape[2], 4 * tile.depth) for vectors in shape[:2])
     with Scratch(device.queue.pool, sizes) as (packed_queries, packed_rows):
         for nth, (some_queries, some_rows) in enumerate(
             product(cut(count, shape[0]), cut(row_count, shape[1]))
         ):
             steps = Steps(device, hardware)
+            out_columns = range(first_column + some_rows.start, first_column + some_rows.stop)
             for columns in cut(dim, shape[2]):
                 pitch = round_up(len(columns), 4 * tile.depth)
                 _add_pack(steps, queries, some_queries, columns, packed_queries, pitch)
                 _add_pack(steps, rows, some_rows, columns, packed_rows, pitch)
                 ends = (columns.start == 0, columns.stop == dim)
-                for first, size, target, skip in _windows(hardware, out, some_queries, some_rows):
+                for first, size, target, skip in _windows(hardware, out, some_queries, out_columns):
                     steps.add(
                         shaders.kernel(device, "product", METRIC=metric, **tile.settings),
-                        words(first, size, len(some_rows), pitch // 4, skip, row_count, *ends),
+                        words(first, size, len(some_rows), pitch // 4, skip, out.shape[1], *ends),
                         *(packed_queries, packed_rows, target),
                         groups=(ceil_div(size, tile.queries), ceil_div(len(some_rows), tile.rows)),
                         work=_work(tile, size, len(some_rows), pitch),

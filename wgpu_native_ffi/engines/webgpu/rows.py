@@ -42,6 +42,9 @@ class WebGpuRows:
         self._store.make_ready(metric)
 
     def best(self, queries: NDArray[Any], k: int) -> Entries:
+        return self._pool.job(self._best, queries, k)
+
+    def _best(self, queries: NDArray[Any], k: int) -> Entries:
         found, first = self._run(queries, k)
         if first.tile and len(overflowed := np.flatnonzero(found[:, -1] == NO_ENTRY)):
             for part in slices(len(overflowed), first.batch):
@@ -65,6 +68,10 @@ class WebGpuRows:
         search = self._searches.take(key)  # Another thread that wants it meanwhile makes its own.
         if search is None:
             allowance = store.hardware.allowance(2**memory // 2)
+            if allowance < (least := layout.least_allowance(store, k)):
+                raise self._pool.refusal(
+                    2 * least, "A search needs that as scratch memory. Raise vram_budget."
+                )
             shape = (store, len(queries), min(k, layout.most_k(store, allowance)), allowance)
             search = Search(
                 store, (None if direct else layout.screened(*shape)) or layout.direct(*shape), resumed

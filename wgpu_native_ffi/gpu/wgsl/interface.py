@@ -9,10 +9,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ...errors import InputError, ShaderError
-from ...native.callbacks import log
 from ...sizes import round_up
 from .syntax import Declarations, reachable, split
-from .values import Unknown, Values
+from .values import Values
 
 
 def checked_constants(declarations: Declarations, constants: Mapping[str, float]) -> dict[str, float]:
@@ -49,8 +48,8 @@ class EntryPoint:
             keyed[str(self._number(number)) if number else name] = value
         return keyed
 
-    def buffers(self) -> list[tuple[int, str, str, bool]]:
-        """The number, name, address space and writability of each binding that it uses, in order."""
+    def buffers(self) -> list[tuple[int, str, str, bool, bool]]:
+        """Each binding that it uses, in order: number, name, address space, is it writable, is it 64-bit."""
         found = []
         for each in self._variables:
             if each.template[:1] in (["private"], ["workgroup"]):
@@ -61,42 +60,25 @@ class EntryPoint:
                     f"{self._name} uses {each.name}, but only buffers of @group(0) can be bound."
                 )
             number = self._number(each.attributes["binding"])
-            found.append((number, each.name, each.template[0], "read_write" in each.template))
+            wide = any(
+                {"f64", "i64", "u64"} & {*part.tokens} for part in reachable(self._declarations, each.name)
+            )
+            found.append((number, each.name, each.template[0], "read_write" in each.template, wide))
         return sorted(found)
 
     def _number(self, tokens: list[str]) -> int:
-        try:
-            return self._values.integer(split(tokens)[0])
-        except Unknown as error:
-            raise ShaderError(f"Write {error} as a plain number: it cannot be evaluated here.") from None
+        return self._values.integer(split(tokens)[0])
 
     def check_workgroup(self, limits: Mapping[str, int]) -> None:
         """The library checks neither a size that comes from an override nor the storage, and runs wrongly."""
-        needs: dict[str, int] = {}
-        try:
-            attribute = self._declarations[self._name].attributes["workgroup_size"]
-            sizes = [self._values.integer(each) for each in split(attribute)]
-            if min(sizes) < 1:
-                raise ShaderError(
-                    f"{self._name} has the workgroup size {tuple(sizes)}, which is not positive."
-                )
-            needs |= {
-                f"max_compute_workgroup_size_{axis}": size for axis, size in zip("xyz", sizes, strict=False)
-            }
-            needs["max_compute_invocations_per_workgroup"] = math.prod(sizes)
-        except Unknown as error:
-            log.warning("The workgroup size of %s is not checked: %s cannot be evaluated.", self._name, error)
-        try:
-            shared = [
-                self._values.layout(each.type)[0] for each in self._variables if "workgroup" in each.template
-            ]
-            if min(shared, default=1) < 1:
-                raise ShaderError(f"{self._name} has a workgroup array whose length is not positive.")
-            needs["max_compute_workgroup_storage_size"] = sum(round_up(size, 16) for size in shared)
-        except Unknown as error:
-            log.warning(
-                "The workgroup storage of %s is not checked: %s cannot be evaluated.", self._name, error
-            )
+        attribute = self._declarations[self._name].attributes["workgroup_size"]
+        sizes = [self._values.integer(each) for each in split(attribute)]
+        shared = [self._values.size(each.type) for each in self._variables if "workgroup" in each.template]
+        if min(sizes + shared) < 1:
+            raise ShaderError(f"{self._name} has a workgroup size or array length that is not positive.")
+        needs = {f"max_compute_workgroup_size_{axis}": size for axis, size in zip("xyz", sizes, strict=False)}
+        needs["max_compute_invocations_per_workgroup"] = math.prod(sizes)
+        needs["max_compute_workgroup_storage_size"] = sum(round_up(size, 16) for size in shared)
         for limit, need in needs.items():
             if need > limits[limit]:
                 raise ShaderError(

@@ -14,7 +14,8 @@ from ...errors import ShaderError
 
 _COMMENT_MARK = re.compile(r"//[^\n\v\f\r\x85\u2028\u2029]*|/\*")
 _BLOCK_MARK = re.compile(r"/\*|\*/")
-_TOKEN = re.compile(r"0[xX][\w.]+(?:(?<=[pP])[+-]\w+)?|\.?\d(?:[eE][+-]|[\w.])*|\w+|[^\s\u200e\u200f]")
+_NAME = r"(?:\w|[^\x00-\x7f\s\u200e\u200f])+"  # \w alone would stop at a combining mark.
+_TOKEN = re.compile(rf"0[xX][\w.]+(?:(?<=[pP])[+-]\w+)?|\.?\d(?:[eE][+-]|[\w.])*|{_NAME}|[^\s\u200e\u200f]")
 _KINDS = {"alias", "const", "const_assert", "fn", "override", "struct", "var"}
 _TEMPLATED = re.compile(r"array|atomic|bitcast|vec\d|mat\dx\d")
 
@@ -194,7 +195,11 @@ def _free_names(declaration: Declaration) -> set[str]:
             in_header = True
         elif token in ("let", "var", "const"):
             declaring = True
-        elif not token.isidentifier() or before in (".", "@"):
+        elif (
+            not token.isidentifier()
+            or before in (".", "@")
+            or tokens[position - 3 : position - 1] == ["@", "builtin"]
+        ):
             continue
         elif declaring:
             if before != "<":
