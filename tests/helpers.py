@@ -77,7 +77,7 @@ def slow_work(device, seconds):
         turns, groups = (size, 1) if device.info.is_hardware else (50_000, size // 50_000)
         kernel(out, np.uint32(turns), groups=groups)
 
-    size = 10**7 if device.info.is_hardware else 10**6
+    size = 10**6
     for _ in range(2):
         start = time.perf_counter()
         submit(size)

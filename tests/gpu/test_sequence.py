@@ -61,6 +61,22 @@ def test_a_run_and_a_small_read_share_one_submission(dev, calls):
     assert a.read()[0] == 8
 
 
+def test_steps_that_were_recorded_ahead_give_way_to_changes(dev):
+    steps, a, b = fibonacci(dev)
+    out = np.empty(3, "f4")
+    steps.record_ahead()
+    steps.submit_and_read(a.span).copy_into(out)
+    assert out[0] == 3
+    steps.record_ahead()
+    steps.add(dev.kernel(SCALE), b, a, np.float32(100), groups=1)
+    steps.submit_and_read(a.span).copy_into(out)
+    assert out[0] == 508
+    steps.record_ahead()
+    b.close()
+    with pytest.raises(wn.StateError, match="closed"):
+        steps.submit_and_read(a.span)
+
+
 def test_steps_can_be_added_after_a_run_and_keep_their_buffers(dev):
     out, steps = dev.zeros(1), dev.sequence()
     for factor in (1, 10, 100):

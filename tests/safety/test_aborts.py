@@ -183,6 +183,18 @@ CASES = {
         dev.close()
         dev = wn.Device()
     """,
+    "a search that was recorded before the device was lost, or before its scratch was evicted": """
+        from helpers import filled
+        other = wn.Device(vram_budget=2**20)
+        index = filled(np.eye(3), device=other)
+        for _ in range(2):
+            assert [index.search([0, 1, 0], 1).ids for _ in range(4)] == [1] * 4
+            other.zeros(2**20 - other.memory.in_use, "u1").close()
+        assert [index.search([0, 0, 1], 1).ids for _ in range(4)] == [2] * 4
+        wn.lib.wgpuDeviceDestroy(other.handles.device)
+        with pytest.raises(wn.DeviceLostError):
+            index.search([0, 1, 0], 1)
+    """,
     "a device that is lost before each kind of call": """
         for call in ("buffer.read()", "buffer.write([1])", "other.zeros(1)", "other.kernel(SCALE)",
                      "other.wait()"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..native import ffi, lib
@@ -24,40 +25,45 @@ class Command(NamedTuple):
 
 
 class Pass:
-    """Dispatches that follow one another."""
+    """Dispatches that follow one another: a pipeline, a bind group and a grid each."""
 
-    def __init__(self) -> None:
-        self.dispatches: list[tuple[Any, ...]] = []
-        self._arguments: dict[Any, Any] = {}  # One object for each handle, so that `is` compares them
+    def __init__(self, dispatches: list[tuple[Any, Any, tuple[int, ...]]]) -> None:
+        self.dispatches = dispatches
+        self._first = self._calls(None, None)
 
-    def add(self, pipeline: Any, group: Any, grid: tuple[int, ...]) -> None:
-        handles = [self._arguments.setdefault(each, argument(each)) for each in (pipeline, group)]
-        self.dispatches.append((*handles, *grid))
+    def _calls(self, last_pipeline: Any, last_group: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+        """The native calls, less those that would set what is set already."""
+        calls: list[tuple[Any, tuple[Any, ...]]] = []
+        for pipeline, group, grid in self.dispatches:
+            if pipeline != last_pipeline:
+                calls.append((set_pipeline, (argument(last_pipeline := pipeline),)))
+            if group != last_group:
+                calls.append((set_bind_group, (0, argument(last_group := group), NONE, NONE)))
+            calls.append((dispatch, grid))
+        return calls
 
-    def record(self, encoder: Any, repeat: int = 1, descriptor: Any = _NULL, only: int | None = None) -> None:
-        dispatches = self.dispatches if only is None else [self.dispatches[only]]
-        current_pipeline = current_group = None
+    @cached_property
+    def _again(self) -> list[tuple[Any, tuple[Any, ...]]]:
+        return self._calls(*self.dispatches[-1][:2])
+
+    def record(self, encoder: Any, repeat: int = 1, descriptor: Any = _NULL) -> None:
         handle = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
         try:
             compute = argument(handle)
-            for pipeline, group, x, y, z in dispatches * repeat:
-                if pipeline is not current_pipeline:
-                    set_pipeline(compute, current_pipeline := pipeline)
-                if group is not current_group:
-                    set_bind_group(compute, 0, current_group := group, NONE, NONE)
-                dispatch(compute, x, y, z)
+            for function, arguments in self._first:
+                function(compute, *arguments)
+            if repeat > 1:
+                again = [(function, (compute, *arguments)) for function, arguments in self._again]
+                for function, arguments in again * (repeat - 1):
+                    function(*arguments)
             lib.wgpuComputePassEncoderEnd(handle)
         finally:
             lib.wgpuComputePassEncoderRelease(handle)
 
-    def record_timed(
-        self, encoder: Any, repeat: int, marks: tuple[Any, int, int], only: int | None = None
-    ) -> None:
+    def record_timed(self, encoder: Any, repeat: int, marks: tuple[Any, int, int]) -> None:
         """``marks`` is a query set, and where in it the start and the end go."""
         writes = ffi.new("WGPUPassTimestampWrites *", (_NULL, *marks))
-        self.record(
-            encoder, repeat, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}), only
-        )
+        self.record(encoder, repeat, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
 
 
 Program = list[Pass | Command]
@@ -82,6 +88,6 @@ def record_each_timed(program: Program, encoder: Any, queries: Any) -> None:
         if isinstance(part, Command):
             part.record(encoder)
             continue
-        for only in range(len(part.dispatches)):
-            part.record_timed(encoder, 1, (queries, index, index + 1), only)
+        for each in part.dispatches:
+            Pass([each]).record_timed(encoder, 1, (queries, index, index + 1))
             index += 2

@@ -68,21 +68,42 @@ class Queue:
                     return action(*arguments)
             context.drain()
 
-    def submit(self, record: Recorder | None = None, then: Callable[[], None] | None = None) -> None:
-        """Submit what ``record`` records, and call ``then`` while the lock is still held."""
-        if self._unpaced >= MOST_UNPACED:
-            self.keep_pace()
-        self.when_free(self._submit, record, then)
-
-    def _submit(self, record: Recorder | None, then: Callable[[], None] | None) -> None:
-        # Even with nothing to record: making an encoder is what reveals a lost device.
+    def encoder(self, record: Recorder | None = None, encoder: Any = None) -> Any:
+        """An encoder, new or given, with what ``record`` adds. The caller holds the lock."""
         context = self.context
-        encoder = lib.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
-        commands = None
+        if encoder is None:  # Making one is also what reveals a lost device.
+            handle = lib.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
+            encoder = context.own(handle, lib.wgpuCommandEncoderRelease)
         try:
             if record:
                 self.require_open(record(encoder))
             context.check()  # Before finishing, as commands that are never submitted leak.
+        except BaseException:
+            context.release(encoder)
+            raise
+        return encoder
+
+    def submit(
+        self,
+        record: Recorder | None = None,
+        begin: Callable[[], Any] | None = None,
+        then: Callable[[], None] | None = None,
+    ) -> None:
+        """Submit what ``record`` adds to the `encoder` that ``begin`` gives, or to a new one.
+
+        All three are called under one hold of the lock, ``then`` after submitting.
+        """
+        if self._unpaced >= MOST_UNPACED:
+            self.keep_pace()
+        self.when_free(self._submit, record, begin, then)
+
+    def _submit(
+        self, record: Recorder | None, begin: Callable[[], Any] | None, then: Callable[[], None] | None
+    ) -> None:
+        context = self.context
+        encoder = self.encoder(record, begin() if begin else None)
+        commands = None
+        try:
             commands = self._commands[0] = lib.wgpuCommandEncoderFinish(encoder, _NULL)
             context.check()
             lib.wgpuQueueSubmit(context.queue, 1, self._commands)
@@ -90,7 +111,7 @@ class Queue:
         finally:
             if commands:
                 lib.wgpuCommandBufferRelease(commands)
-            lib.wgpuCommandEncoderRelease(encoder)
+            context.release(encoder)
         if then:
             then()
         context.check()

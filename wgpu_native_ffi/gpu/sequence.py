@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -42,8 +43,11 @@ class _Bound:
         self._context, self._pool = context, pool
         self.groups: dict[tuple[Any, tuple[Span | bytes, ...]], Any] = {}
         self.values: Block | None = None
+        self.ahead: Any = None  # An encoder that holds the steps
 
     def release(self) -> None:
+        ahead, self.ahead = self.ahead, None
+        self._context.release(ahead)
         while self.groups:
             self._context.release(self.groups.popitem()[1])
         values, self.values = self.values, None
@@ -143,7 +147,21 @@ class Sequence(Closing):
 
     def submit_and_read(self, span: Span) -> Readback:
         """Submit all the steps and a readback as one, which saves a submission."""
-        return Readback(self._queue, span, self._record)
+        return Readback(self._queue, span, begin=self._recorded)
+
+    def record_ahead(self) -> None:
+        """Record the next `submit_and_read` now, as when the GPU is busy and the host has nothing to do.
+
+        The commands stay unfinished: finished ones leak if they are never submitted.
+        """
+        with self._queue.context.lock:
+            self._queue.context.enter()
+            self._bound.ahead = self._recorded()
+
+    def _recorded(self) -> Any:
+        self._prepared()  # If it has to bind again, that drops what was recorded ahead.
+        encoder, self._bound.ahead = self._bound.ahead, None
+        return encoder or self._queue.encoder(self._record)
 
     def profile(self) -> list[tuple[str, float]]:
         """Run once, and return each dispatch's kernel name and seconds on the GPU."""
@@ -202,18 +220,17 @@ class Sequence(Closing):
         return spans
 
     def _bind(self, values: dict[bytes, Span]) -> Program:
-        program: Program = []
-        for step in self._steps:
-            if isinstance(step, Command):
-                program.append(step)
-                continue
+        def bound(step: _Dispatch) -> tuple[Any, Any, tuple[int, ...]]:
             key = (step.kernel.layout, step.resources)
             if key not in self._bound.groups:
                 spans = [each if isinstance(each, Span) else values[each] for each in step.resources]
                 self._bound.groups[key] = bind(self._queue, step.kernel, spans)
-            if not program or not isinstance(last := program[-1], Pass):
-                program.append(last := Pass())
-            last.add(step.kernel.handle, self._bound.groups[key], step.groups)
+            return step.kernel.handle, self._bound.groups[key], step.groups
+
+        program: Program = []
+        for kind, run in groupby(self._steps, type):
+            steps: list[Any] = list(run)
+            program += steps if kind is Command else [Pass([bound(step) for step in steps])]
         return program
 
     def _require_open(self) -> None:

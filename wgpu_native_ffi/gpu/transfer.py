@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,13 @@ class Readback:
 
     __slots__ = ("_queue", "_span", "_staging", "_work")
 
-    def __init__(self, queue: Queue, span: Span, work: Recorder | None = None) -> None:
+    def __init__(
+        self, queue: Queue, span: Span, work: Recorder | None = None, begin: Callable[[], Any] | None = None
+    ) -> None:
         self._queue, self._span, self._work = queue, span, work
         self._staging = queue.pool.take(span.nbytes, STAGING)
         try:
-            queue.submit(self._record, self._map)
+            queue.submit(self._record, begin, self._map)
         except BaseException:
             self.close()
             raise

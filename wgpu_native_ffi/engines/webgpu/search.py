@@ -19,11 +19,10 @@ from .store import Store, padded
 class Search:
     def __init__(self, store: Store, layout: Layout, resumed: bool) -> None:
         self.layout = layout
-        self.plans: dict[
-            tuple[int, bool], Plan
-        ] = {}  # By batch size, as the last may be smaller, and direction
+        # By batch size, as the last may be smaller, and by direction
+        self.plans: dict[tuple[int, bool], Plan] = {}
         self._store, self._resumed = store, resumed
-        self._backwards = True
+        self._backwards = False
         self._width, self._pads = layout.query_width, 4 * layout.query_width != store.dim
         self._queue = store.device.queue
         self._scratch = Scratch(self._queue.pool, layout.scratch_sizes)
@@ -43,6 +42,8 @@ class Search:
                     # Stay a batch ahead, so that the GPU is never idle.
                     unread.append(self._submit(queries[start : start + batch], reported, start))
                     _collect(unread.pop(0), found[start - batch : start])
+                if following := self.plans.get((batch, self._backwards)):
+                    following.steps.record_ahead()  # For the next search, while this one runs
             last = found[(len(queries) - 1) // batch * batch :]
             _collect(unread.pop(), last)
         finally:
@@ -52,8 +53,8 @@ class Search:
 
     def _submit(self, queries: NDArray[Any], reported: Entries | None, start: int) -> Readback:
         # Every other scan goes backwards, and so starts with the rows that the last one left in the cache.
-        self._backwards = not self._backwards and not self.layout.tile
         shape = count, backwards = len(queries), self._backwards
+        self._backwards = not backwards and not self.layout.tile
         plan = self.plans.get(shape)
         if plan is None:
             plan = self.plans[shape] = Plan(

@@ -53,6 +53,10 @@ class Steps:
         self._run_all_but_last()
         return self.sequences[-1].submit_and_read(span)
 
+    def record_ahead(self) -> None:
+        if len(self.sequences) == 1:  # Beside more work than that, recording does not count.
+            self.sequences[0].record_ahead()
+
     def _run_all_but_last(self) -> None:
         for sequence in self.sequences[:-1]:
             sequence.submit()
