@@ -130,9 +130,8 @@ class GpuAccelerator(Closing):
                 if self._cosine_refusal:
                     raise InputError(self._cosine_refusal)
                 return table.search(query, k, Metric.COSINE)
-            with np.errstate(all="ignore"):
-                array, single = checked_vectors("queries", query, table.dim, Metric.COSINE)
-                unit = prepared(array, Metric.COSINE)
+            array, single = checked_vectors("queries", query, table.dim, Metric.COSINE)
+            unit = prepared(array, Metric.COSINE)
             return self._scaled.search(unit[0] if single else unit, k, Metric.DOT)
 
     def batch_cosine_search(self, queries: ArrayLike, k: int) -> Neighbors:
@@ -150,8 +149,9 @@ class GpuAccelerator(Closing):
             array, single = checked_vectors("queries", queries, table.dim, Metric.DOT)
             out = np.empty((len(array), len(table.rows)), np.float32)
             for rows, part in self._parts() if len(array) else ():
-                padded = np.pad(array, ((0, 0), (0, part.shape[1] - table.dim)))
-                self._engine.operations.scores(padded, part, Metric.DOT, out[:, rows])
+                if array.shape[1] < part.shape[1]:  # All parts have the same extra columns.
+                    array = np.pad(array, ((0, 0), (0, part.shape[1] - table.dim)))
+                self._engine.operations.scores(array, part, Metric.DOT, out[:, rows])
         return out[0] if single else out
 
     def compute_norms(self, vectors: Any = None) -> Any:

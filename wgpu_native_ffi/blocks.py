@@ -27,6 +27,13 @@ def slices(total: int, size: int) -> Iterator[slice]:
     return (slice(part.start, part.stop) for part in cut(total, size))
 
 
+def pieces(total: int, most: int) -> Iterator[tuple[int, int]]:
+    """The start and size of each of the fewest pieces, of nearly equal size, that are at most ``most``."""
+    count = ceil_div(total, max(most, 1))
+    for i in range(count):
+        yield total * i // count, total * (i + 1) // count - total * i // count
+
+
 def leading_blocks(array: NDArray[Any], most: int, whole_rows: bool = False) -> Iterator[tuple[Any, ...]]:
     """Indices that cut an array of any layout, in C order, into views of at most ``most`` values.
 

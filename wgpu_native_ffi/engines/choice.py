@@ -19,8 +19,8 @@ DeviceChoice: TypeAlias = "Device | str | None"
 NAMES = ("gpu", "webgpu", "cpu")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
-# Why there is no GPU, once that has been found out and said.
-_no_gpu: Exception | None = None
+# Set once it has been found out, and said, that there is no GPU.
+_no_gpu = False
 
 
 def engine_for(device: DeviceChoice) -> Engine:
@@ -48,11 +48,11 @@ def _automatic() -> Engine:
 
         if default.made_by_init():
             return engine_for("webgpu")
-        if _no_gpu is None or default.current():
+        if not _no_gpu or default.current():
             return engine_for("gpu")
     except (LibraryError, NoAdapterError, DeviceRequestError) as error:
-        if _no_gpu is None:
-            _no_gpu = error.with_traceback(None)
+        if not _no_gpu:
+            _no_gpu = True
             message = f'Computing with NumPy on the CPU; device="cpu" does so without this warning. {error}'
             warnings.warn(message, RuntimeWarning, stacklevel=_callers_level())
     return NumpyEngine()

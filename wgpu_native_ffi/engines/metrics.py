@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +36,11 @@ class Metric(IntEnum):
 
 
 NAMES = {metric.name.lower(): metric for metric in Metric} | {"l2": Metric.EUCLIDEAN}
+
+
+def divisors(lengths: NDArray[Any]) -> NDArray[Any]:
+    """What to divide by for a cosine, so that a zero vector scores 0."""
+    return np.where(lengths == 0, lengths.dtype.type(1), lengths)
 
 
 def screen_slack(dim: int) -> float:

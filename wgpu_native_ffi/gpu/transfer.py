@@ -89,15 +89,15 @@ class Readback:
             self._queue.pool.free(self._staging)
 
 
+def _is_small(span: Span) -> bool:
+    return 0 < span.nbytes <= SMALL_BYTES and not (span.offset | span.nbytes) % 4
+
+
 def read(
     queue: Queue, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], work: Recorder | None = None
 ) -> NDArray[Any]:
     """The span as an array, once ``work`` has run."""
-    if (
-        0 < span.nbytes <= SMALL_BYTES
-        and not (span.offset | span.nbytes) % 4
-        and queue.pool.available > SMALL_BYTES
-    ):
+    if _is_small(span) and queue.pool.available > SMALL_BYTES:
         readback = Readback(queue, span, work)
         out = np.empty(shape, dtype)
         readback.copy_into(out)
@@ -126,7 +126,7 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
     Only whole words can be written, so the rest of a word at either end is read first. With ``pad``,
     the bytes after the span are known to be unused.
     """
-    if 0 < span.nbytes <= SMALL_BYTES and not (span.offset | span.nbytes) % 4:
+    if _is_small(span):
         queue.send_writes()
         queue.write(span.block, span.offset, np.ascontiguousarray(array, dtype))
         return

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import real_array
+from ..blocks import slices
 from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, InputError
 
@@ -38,10 +39,9 @@ def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[ND
     if (least and len(array) > 1) or not (
         _is_plain(array) and least <= float(np.vdot(array, array)) < _SAFE_SQUARE
     ):
-        step = SLICE_VALUES // dim or 1
         with np.errstate(all="ignore"):
-            for start in range(0, len(array), step):
-                _check_rows(name, array[start : start + step], start, least)
+            for part in slices(len(array), SLICE_VALUES // dim or 1):
+                _check_rows(name, array[part], part.start, least)
     return array, single
 
 
@@ -59,19 +59,20 @@ def _check_rows(name: str, given: NDArray[Any], first: int, least: float) -> Non
     rows = np.flatnonzero(~((squares >= least) & (squares < _SAFE_SQUARE)))
     lengths = np.linalg.norm(rounded[rows].astype(np.float64), axis=1)
     too_short = (lengths > 0) & (lengths < SHORTEST_FOR_COSINE) & (least > 0)
-    for row, length in zip(
-        *(each[too_short | ~(lengths <= LONGEST)] for each in (rows, lengths)), strict=True
-    ):
-        where = f"{name}: row {first + row}"
-        if len(columns := np.flatnonzero(~np.isfinite(rounded[row]))):
-            value = given[row, columns[0]]
-            raise InputError(f"{where} holds {value} in column {columns[0]}, which is not a finite float32.")
-        if length > LONGEST:
-            raise InputError(
-                f"{where} has length {length:.3g}; beyond {LONGEST:g} its scores would overflow float32. "
-                "Scale the data down."
-            )
+    bad = np.flatnonzero(too_short | ~(lengths <= LONGEST))
+    if not len(bad):
+        return
+    row, length = rows[bad[0]], lengths[bad[0]]
+    where = f"{name}: row {first + row}"
+    if len(columns := np.flatnonzero(~np.isfinite(rounded[row]))):
+        value = given[row, columns[0]]
+        raise InputError(f"{where} holds {value} in column {columns[0]}, which is not a finite float32.")
+    if length > LONGEST:
         raise InputError(
-            f"{where} has length {length:.3g}; under {SHORTEST_FOR_COSINE:g} float32 loses its direction. "
-            "Scale it up, or set it to zero."
+            f"{where} has length {length:.3g}; beyond {LONGEST:g} its scores would overflow float32. "
+            "Scale the data down."
         )
+    raise InputError(
+        f"{where} has length {length:.3g}; under {SHORTEST_FOR_COSINE:g} float32 loses its direction. "
+        "Scale it up, or set it to zero."
+    )

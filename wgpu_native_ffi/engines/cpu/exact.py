@@ -28,11 +28,6 @@ def lengths(vectors: NDArray[Any], centre: Vectors | None = None) -> NDArray[np.
     return np.sqrt(squares, out=squares)
 
 
-def divisors(lengths: NDArray[Any]) -> NDArray[Any]:
-    """What to divide by for a cosine, so that a zero vector scores 0."""
-    return np.where(lengths == 0, lengths.dtype.type(1), lengths)
-
-
 def pair_sums(
     queries: Vectors, which: NDArray[np.intp], vectors: Vectors, rows: NDArray[np.intp], differences: bool
 ) -> NDArray[np.float64]:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...blocks import block_shape, slices
-from ..metrics import Metric
+from ..metrics import Metric, divisors
 from ..protocol import Vectors
-from .exact import divisors, lengths, pair_sums
+from .exact import lengths, pair_sums
 
 BLOCK_VALUES = 2**23
 # Below this share of the squared lengths, too much of a float64 squared distance has cancelled.

@@ -15,9 +15,9 @@ from ...blocks import slices
 from .. import entries
 from ..centre import Centre
 from ..entries import NO_ENTRY, Entries
-from ..metrics import Metric, screen_slack, screen_underflow
+from ..metrics import Metric, divisors, screen_slack, screen_underflow
 from ..protocol import Vectors, prepared
-from .exact import divisors, lengths, pair_sums
+from .exact import lengths, pair_sums
 
 # Sizes of temporary arrays, in values. They bound the memory that a search takes.
 BLOCK_PAIRS = 2**22

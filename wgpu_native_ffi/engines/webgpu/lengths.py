@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from ...blocks import pieces
 from ...gpu.memory import Span
 from ...sizes import ceil_div
 from . import shaders
-from .steps import Steps, pieces, words
+from .steps import Steps, words
 from .tuning import SCAN_GROUPS, Teams
 
 

@@ -14,7 +14,7 @@ from ...blocks import block_shape, cut, leading_blocks, slices
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
 from ...sizes import ceil_div, round_up
-from ..metrics import Metric
+from ..metrics import Metric, divisors
 from ..protocol import Data
 from . import shaders
 from .lengths import add_lengths
@@ -63,8 +63,7 @@ class WebGpuOperations:
     def _convert_array(self, values: NDArray[Any], out: NDArray[Any]) -> None:
         for index in leading_blocks(values, self._block_values() // 2):
             block = values[index]
-            dtype = block.dtype.newbyteorder("=")
-            with self._staged(block, dtype) as source, self._empty(block.shape, out.dtype) as target:
+            with self._staged(block, block.dtype) as source, self._empty(block.shape, out.dtype) as target:
                 self._convert(source, target)
                 out[index] = target.read()
 
@@ -169,7 +168,7 @@ class WebGpuOperations:
         if metric is Metric.COSINE:
             for side, vectors in enumerate((queries, rows)):
                 self.norms(vectors, lengths := np.empty(len(vectors), np.float32))
-                scales[side] = np.where(lengths == 0, 1, lengths)[:, None]
+                scales[side] = divisors(lengths)[:, None]
         total, summed = np.zeros(out.shape), Metric.SQEUCLIDEAN if metric.is_distance else Metric.DOT
         for part in slices(queries.shape[1], columns):
             self.scores(queries[:, part] / scales[0], rows[:, part] / scales[1], summed, out)

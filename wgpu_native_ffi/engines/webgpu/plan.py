@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...blocks import pieces
 from ...gpu.memory import Span
 from ...sizes import ceil_div
 from ..metrics import screen_slack, screen_underflow
@@ -9,7 +10,7 @@ from . import shaders
 from .layout import ENTRY_BYTES, STATE, Layout
 from .lengths import add_lengths
 from .rounds import ALL_ROWS, Round
-from .steps import Steps, pieces, words
+from .steps import Steps, words
 from .store import Chunk, Store
 from .tuning import EXACT_COST, SCAN_GROUPS, Tile
 

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from ...blocks import block_shape, cut
+from ...blocks import block_shape, cut, pieces
 from ...gpu.buffer import Buffer
 from ...gpu.memory import Scratch, Span
 from ...sizes import ceil_div, round_up
 from ..metrics import Metric
 from . import shaders
-from .steps import Steps, pieces, words
+from .steps import Steps, words
 from .tuning import EXACT_COST, Hardware, Tile
 
 PACK_SIDE = 32  # SIDE in shaders/pack.wgsl

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 
 from ...gpu.binding import Argument
 from ...gpu.device import Device
@@ -18,24 +17,18 @@ def words(*values: int | float) -> bytes:
     return struct.pack("".join("f" if isinstance(value, float) else "I" for value in values), *values)
 
 
-def pieces(total: int, most: int) -> Iterator[tuple[int, int]]:
-    """The start and size of each of the fewest pieces, of nearly equal size, that are at most ``most``."""
-    count = -(-total // max(most, 1))
-    for i in range(count):
-        yield total * i // count, total * (i + 1) // count - total * i // count
-
-
 class Steps:
     def __init__(self, device: Device, hardware: Hardware) -> None:
         self.device, self.hardware = device, hardware
-        self._most_work = hardware.submission_work
         # Each dispatch's parameters take a slot of GPU memory while their sequence is submitted.
         self._most_steps = max(min(device.queue.pool.available // (8 * 256), 256), 1)
         self._work = 0
         self.sequences = [device.sequence()]
 
     def add(self, kernel: Kernel, *arguments: Argument, groups: tuple[int, ...], work: int) -> None:
-        full = self._work + work > self._most_work or len(self.sequences[-1]) >= self._most_steps
+        full = (
+            self._work + work > self.hardware.submission_work or len(self.sequences[-1]) >= self._most_steps
+        )
         if self._work and full:
             self.sequences.append(self.device.sequence())
             self._work = 0

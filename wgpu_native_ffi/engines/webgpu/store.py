@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...blocks import pieces
 from ...errors import InputError, OutOfMemoryError
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
@@ -18,7 +19,7 @@ from ..centre import Centre
 from ..metrics import Metric
 from ..protocol import Vectors
 from .lengths import add_lengths
-from .steps import Steps, pieces
+from .steps import Steps
 from .tuning import Hardware, Teams
 
 # The centre is padded with zeros to this many vec4s, as the deepest tile's queries are.
