@@ -1,31 +1,43 @@
 // The Euclidean length of each piece of a contiguous matrix, measured from `centre` if CENTRED.
 //
 // A piece is a row, or one of the parts that a long row is cut into. A team of threads takes a piece,
-// and the workgroups stride over them. Loads are of single floats, so rows need no alignment.
+// and the workgroups stride over them. Loads are of single words, so rows need no alignment.
 
+// include half
 // include team_sum
 
 struct Params {
     count: u32,        // pieces
     dim: u32,
-    piece: u32,        // floats in a piece; the last of a row may have fewer
+    piece: u32,        // values in a piece; the last of a row may have fewer
     row_pieces: u32,
     first_piece: u32,  // which of its row's pieces the first one is
     first_value: u32,  // where in `values` that piece starts
     first_length: u32, // where in `lengths` its length goes
+    pitch: u32,        // floats from one length to the next
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> values: array<f32>;
+@group(0) @binding(1) var<storage> values: array<u32>;
 @group(0) @binding(2) var<storage> centre: array<f32>;
 @group(0) @binding(3) var<storage, read_write> lengths: array<f32>;
 
 const CENTRED = false; // set by the host
+const HALF = false;    // set by the host
 
 // The sums of squares: plain, magnified against underflow, and shrunk against overflow.
 alias Sums = vec3f;
 
-// `size` floats from `first` are the piece.
+fn values_at(at: vec4u) -> vec4f {
+    let word = select(at, at / 2u, HALF);
+    let words = vec4u(values[word.x], values[word.y], values[word.z], values[word.w]);
+    if HALF {
+        return from_halves(words << ((~at & vec4u(1u)) * 16u));
+    }
+    return bitcast<vec4f>(words);
+}
+
+// `size` values from `first` are the piece.
 fn terms(size: u32, first: u32, start: u32, width: u32) -> Sums {
     var plain = vec4f();
     var large = vec4f();
@@ -33,7 +45,7 @@ fn terms(size: u32, first: u32, start: u32, width: u32) -> Sums {
     for (var i = 0u; i < LOADS; i++) { // unrolled
         let wanted = 4u * (start + i * LANES) + vec4u(0u, 1u, 2u, 3u);
         let at = min(wanted, vec4u(size - 1u));
-        var x = vec4f(values[first + at.x], values[first + at.y], values[first + at.z], values[first + at.w]);
+        var x = values_at(first + at);
         if CENTRED {
             x -= vec4f(centre[at.x], centre[at.y], centre[at.z], centre[at.w]);
         }
@@ -62,7 +74,7 @@ fn lengths_main(
         if thread < TEAMS && base + thread < params.count {
             let sums = team_sum(step, thread);
             let overflowed = bitcast<u32>(sums.x) == 0x7f800000u;
-            lengths[params.first_length + base + thread] =
+            lengths[params.first_length + (base + thread) * params.pitch] =
                 select(distance_from(sums.xy), root(sums.z) * MAGNIFY, overflowed);
         }
         step++;

@@ -20,7 +20,7 @@ struct Params {
 
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> queries: array<vec4f>;
-@group(0) @binding(2) var<storage> rows: array<vec4f>;
+@group(0) @binding(2) var<storage> rows: array<Stored>;
 @group(0) @binding(3) var<storage, read_write> out: array<f32>;
 
 const DIFFERENCES = IS_DISTANCE;

@@ -9,7 +9,9 @@
 
 // include metric
 // include entry
+// include mask
 // include sample
+// include stored_f16 if HALF else stored_f32
 // include team_sum
 
 struct Params {
@@ -22,15 +24,17 @@ struct Params {
     first_slot: u32,   // where in the list the sample goes
     bucket_count: u32, // 0 if no sift follows
     backwards: u32,    // 1 if the first workgroups take the last pairs
+    first_bit: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> queries: array<vec4f>;
-@group(0) @binding(2) var<storage> rows: array<vec4f>;
+@group(0) @binding(2) var<storage> rows: array<Stored>;
 @group(0) @binding(3) var<storage> lengths: array<f32>;
 @group(0) @binding(4) var<storage, read_write> states: array<State>;
 @group(0) @binding(5) var<storage, read_write> list: array<Entry>;
 @group(0) @binding(6) var<storage, read_write> buckets: array<atomic<u32>>; // see sift.wgsl
+@group(0) @binding(7) var<storage> mask: array<u32>;
 
 var<workgroup> listed: u32;
 
@@ -43,7 +47,7 @@ fn terms(query: u32, row: u32, start: u32, width: u32) -> Sums {
     for (var i = 0u; i < LOADS; i++) { // unrolled
         let inside = start + i * LANES < width;
         let column = select(start, start + i * LANES, inside);
-        let x = rows[row + column];
+        let x = widened(rows[row + column]);
         let q = queries[query + column];
         if IS_DISTANCE {
             let difference = select(vec4f(), x - q, inside);
@@ -102,7 +106,7 @@ fn score_main(
     for (var base = place * TEAMS; base < count; base += groups.y * TEAMS) {
         let team_row = row_at(slots, base + thread / LANES, count);
         var part = Sums();
-        if team_row < params.chunk_rows {
+        if team_row < params.chunk_rows && is_allowed(team_row) {
             part = lane_sum(query * params.query_width, team_row * params.width, params.width, thread % LANES);
         }
         share_part(step, thread, part);
@@ -110,7 +114,7 @@ fn score_main(
             let row = row_at(slots, base + thread, count);
             if row < params.chunk_rows {
                 var entry = Entry(~(params.chunk_start + row), rank_of(merit(team_sum(step, thread), row)));
-                entry.y = select(entry.y, 0u, at_least(entry, reported));
+                entry.y = select(entry.y, 0u, at_least(entry, reported) || !is_allowed(row));
                 list[slots + base + thread] = entry;
                 best = max(best, entry.y);
             }
@@ -119,7 +123,10 @@ fn score_main(
     }
 
     if params.bucket_count > 0u && best > 0u {
-        let bucket = query * params.bucket_count + (place * TEAMS + thread) % params.bucket_count;
+        // Each run of teams fills every bucket, from a scrambled start, as a mask may be periodic.
+        let team = place * TEAMS + thread;
+        let turn = (team / params.bucket_count * 0x9e3779b1u) >> 12u;
+        let bucket = query * params.bucket_count + (team + turn) % params.bucket_count;
         if best > atomicLoad(&buckets[bucket]) {
             atomicMax(&buckets[bucket], best);
         }

@@ -7,6 +7,7 @@
 
 // include metric
 // include entry
+// include mask
 // include sample
 // include tile
 
@@ -17,18 +18,18 @@ struct Params {
     query_count: u32,
     chunk_start: u32,
     capacity: u32,
+    first_bit: u32,
     slack: f32,       // bounds the relative error
     underflow: f32,   // bounds the absolute error
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> queries: array<vec4f>;
-@group(0) @binding(2) var<storage, read_write> query_lengths: array<f32>;
-@group(0) @binding(3) var<storage> rows: array<vec4f>;
-@group(0) @binding(4) var<storage> row_lengths: array<f32>;
-@group(0) @binding(5) var<storage> centre: array<vec4f>; // all lengths are measured from here
-@group(0) @binding(6) var<storage, read_write> states: array<State>;
-@group(0) @binding(7) var<storage, read_write> list: array<Entry>;
+@group(0) @binding(1) var<storage> queries: array<vec4f>; // then the centre, that all lengths start from
+@group(0) @binding(2) var<storage> rows: array<Stored>;
+@group(0) @binding(3) var<storage> row_lengths: array<f32>;
+@group(0) @binding(4) var<storage, read_write> states: array<State>;
+@group(0) @binding(5) var<storage, read_write> list: array<Entry>;
+@group(0) @binding(6) var<storage> mask: array<u32>;
 
 const CENTRED = false; // set by the host
 const DIFFERENCES = false;
@@ -37,7 +38,7 @@ const HUGE = 3.4e38;
 // A pair passes if sum + gate.x * weight >= gate.y, with the query's gate and the row's weight.
 fn gate(query: u32) -> vec2f {
     let bound = states[query].bound;
-    let length = query_lengths[query];
+    let length = states[query].length;
     let merit = merit_of(bound);
     var gate: vec2f;
     if IS_DISTANCE {
@@ -75,7 +76,7 @@ fn query_start(query: u32) -> u32 {
 
 fn origin_at(column: u32) -> vec4f {
     if CENTRED {
-        return centre[column];
+        return queries[params.query_count * params.query_width + column];
     }
     return vec4f();
 }
@@ -89,6 +90,12 @@ fn screen_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
         weights[j] = weight(row_at(first.y + my_row(thread, j)));
     }
+    var allowed = 0xffffffffu;
+    if params.first_bit != UNMASKED {
+        for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
+            allowed ^= select(1u << j, 0u, is_allowed(row_at(first.y + my_row(thread, j))));
+        }
+    }
     var passed: array<u32, QUERIES_EACH>;
     for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
         let g = gate(min(first.x + my_query(thread, i), params.query_count - 1u));
@@ -98,7 +105,7 @@ fn screen_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     }
     for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
         let query = first.x + my_query(thread, i);
-        for (var bits = passed[i]; bits != 0u; bits &= bits - 1u) {
+        for (var bits = passed[i] & allowed; bits != 0u; bits &= bits - 1u) {
             let position = first.y + my_row(thread, firstTrailingBit(bits));
             if query < params.query_count && position < params.sample.count {
                 let slot = atomicAdd(&states[query].listed, 1u);

@@ -2,7 +2,7 @@
 //
 // One workgroup takes one query. It finds the k-th best entry by radix selection, a byte at a time from
 // the top, so any k and any number of ties cost the same few passes. A query whose list has overflowed
-// gets an entry of rank 0 instead, which tells the host to search for it another way.
+// gets an entry better than any hit, which tells the host to search for it another way.
 
 // include entry
 
@@ -98,13 +98,19 @@ fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     let counts = workgroupUniformLoad(&broadcast);
     let kept = counts.x;
     let total = kept + counts.y;
+    if kept == 0u {
+        for (var i = total + thread; i < params.k; i += THREADS) {
+            best[query * params.k + i] = converted(Entry());
+        }
+    }
     if counts.y == 0u {
         return;
     }
     if counts.y > params.capacity {
         if thread == 0u {
             states[query].bound = OVERFLOWED;
-            best[query * params.k] = converted(Entry());
+            states[query].kept = params.k;
+            best[query * params.k] = converted(~Entry());
         }
         return;
     }
@@ -128,6 +134,6 @@ fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     workgroupBarrier();
     if thread == 0u {
         states[query].kept = min(total, params.k);
-        states[query].bound = select(0u, atomicLoad(&least), total >= params.k);
+        states[query].bound = max(states[query].bound, select(0u, atomicLoad(&least), total >= params.k));
     }
 }

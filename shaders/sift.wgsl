@@ -45,7 +45,7 @@ fn sift_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id
     }
     workgroupBarrier();
 
-    let bound = max(atomicLoad(&least), states[query].bound);
+    let bound = max(max(atomicLoad(&least), states[query].bound), 1u);
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         if entries[i].y >= bound && first + i * THREADS < params.count {
             list[slots + atomicAdd(&states[query].listed, 1u)] = entries[i];

@@ -36,6 +36,26 @@ def assert_exact(result, queries, rows, k, metric):
             assert (sign * true + allowed)[others].min() >= (sign * got)[-1], "a better row was missed"
 
 
+def assert_exact_among(result, queries, vectors, k, metric):
+    """For a dict of vectors by id, in the order of adding."""
+    place = {each: i for i, each in enumerate(vectors)}
+    rows = np.array([place[each] for each in result.ids.flat], np.int64).reshape(result.ids.shape)
+    stacked = np.reshape(list(vectors.values()), (len(vectors), np.shape(queries)[1]))
+    assert_exact((result.scores, rows), queries, stacked, k, metric)
+
+
+def assert_within(results, queries, vectors, radius, metric):
+    """The same for a radius search: the hits are the best ones, all within it, and none is missing."""
+    assert len(results) == len(queries)
+    sign = -1 if metric in ("cosine", "dot") else 1
+    stacked = np.reshape(list(vectors.values()), (len(vectors), np.shape(queries)[1])).astype(np.float64)
+    for query, (scores, ids) in zip(np.asarray(queries, np.float32), results, strict=True):
+        assert_exact_among(type(results[0])(scores[None], ids[None]), [query], vectors, len(ids), metric)
+        assert (sign * scores <= sign * np.float32(radius)).all()
+        true, allowed = true_scores(query.astype(np.float64), stacked, metric)
+        assert len(ids) >= np.count_nonzero(sign * true + allowed < sign * radius)
+
+
 def assert_same(first, second):
     np.testing.assert_array_equal(first.ids, second.ids)
     np.testing.assert_array_equal(first.scores.view(np.uint32), second.scores.view(np.uint32))

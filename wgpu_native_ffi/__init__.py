@@ -33,7 +33,9 @@ _HOMES = {
     "ops": ("matmul", "norms", "pairwise_scores", "to_float16", "to_float32"),
     "accelerator": ("GpuAccelerator",),
     "index.flat": ("FlatIndex",),
+    "index.loading": ("load_index",),
     "index.neighbors": ("Neighbors",),
+    "streaming": ("knn",),
 }
 
 __all__ = [
@@ -66,7 +68,9 @@ __all__ = [
     "get_library",
     "init",
     "is_available",
+    "knn",
     "lib",
+    "load_index",
     "matmul",
     "native_version",
     "norms",
@@ -86,9 +90,11 @@ if TYPE_CHECKING:
     from .gpu.kernel import Kernel, Module
     from .gpu.sequence import Sequence
     from .index.flat import FlatIndex
+    from .index.loading import load_index
     from .index.neighbors import Neighbors
     from .native import ffi, get_include, get_library, lib, native_version
     from .ops import matmul, norms, pairwise_scores, to_float16, to_float32
+    from .streaming import knn
 else:
 
     def __getattr__(name: str) -> object:

@@ -17,6 +17,7 @@ from .engines.metrics import Metric
 from .engines.protocol import Data, Vectors, prepared
 from .errors import DimensionMismatchError, InputError, LibraryError, NoAdapterError, StateError
 from .gpu.availability import is_available
+from .index import asking
 from .index.neighbors import Neighbors
 from .index.table import Table
 from .index.vectors import LONGEST, checked_vectors
@@ -81,12 +82,13 @@ class GpuAccelerator(Closing):
             raise DimensionMismatchError(f"vectors must be {wanted}, not of shape {array.shape}.")
         with self._guard.lock:
             self._require_open()
-            table, refusal = Table(self._engine, array.shape[1]), ""
+            table, refusal = Table(self._engine, array.shape[1], Metric.COSINE), ""
             with closed_on_failure(table):
                 try:
-                    table.add(array, Metric.COSINE)
+                    table.add(array)
                 except InputError as error:  # A row may be too short for cosine, and fine for the rest.
-                    table.add(array, Metric.DOT)
+                    table.metric = Metric.DOT
+                    table.add(array)
                     refusal = str(error)
             self.clear()
             self._table, self._cosine_refusal = table, refusal
@@ -113,11 +115,11 @@ class GpuAccelerator(Closing):
                     f"norms: row {bad[0]} is {given[bad[0]]}, so small that scores would overflow."
                 )
             if not np.allclose(given, own, rtol=1e-5, atol=0):
-                scaled = Table(self._engine, table.dim)
+                scaled = Table(self._engine, table.dim, Metric.DOT)
                 with closed_on_failure(scaled):
                     for rows, part in self._parts():
                         divisors = np.where(given[rows] == 0, np.inf, given[rows])[:, None]
-                        scaled.add(np.asarray(part)[:, : table.dim] / divisors, Metric.DOT)
+                        scaled.add(np.asarray(part)[:, : table.dim] / divisors)
             self._scaled, old = scaled, self._scaled
             if old:
                 old.close()
@@ -129,10 +131,10 @@ class GpuAccelerator(Closing):
             if self._scaled is None:
                 if self._cosine_refusal:
                     raise InputError(self._cosine_refusal)
-                return table.search(query, k, Metric.COSINE)
+                return _search(table, query, k, Metric.COSINE)
             array, single = checked_vectors("queries", query, table.dim, Metric.COSINE)
             unit = prepared(array, Metric.COSINE)
-            return self._scaled.search(unit[0] if single else unit, k, Metric.DOT)
+            return _search(self._scaled, unit[0] if single else unit, k, Metric.DOT)
 
     def batch_cosine_search(self, queries: ArrayLike, k: int) -> Neighbors:
         return self.cosine_search(queries, k)
@@ -140,7 +142,7 @@ class GpuAccelerator(Closing):
     def l2_search(self, query: ArrayLike, k: int) -> Neighbors:
         """The ``k`` nearest vectors, with their distances, not squared. A 2-D ``query`` is a batch."""
         with self._guard.lock:
-            return self._searchable(k).search(query, k, Metric.EUCLIDEAN)
+            return _search(self._searchable(k), query, k, Metric.EUCLIDEAN)
 
     def batch_dot_product(self, queries: ArrayLike) -> Vectors:
         """Each query's dot product with every vector: a row for each query."""
@@ -218,3 +220,8 @@ class GpuAccelerator(Closing):
         start = 0
         for part in self._uploaded().rows.parts():
             yield slice(start, start := start + len(part)), part
+
+
+def _search(table: Table, queries: ArrayLike, k: int, metric: Metric) -> Neighbors:
+    table.metric = metric
+    return table.read(asking.nearest, table, asking.exactly, queries, k)

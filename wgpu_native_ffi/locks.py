@@ -8,7 +8,10 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class ForkSafeLock:
@@ -25,13 +28,26 @@ class ForkSafeLock:
 class SharedLock(ForkSafeLock):
     """For many readers or one writer.
 
-    A reader holds a lock of its own while it reads, and puts it in ``readers`` under ``lock``, by its
-    thread. A writer holds ``lock``, which keeps new readers out, and calls `wait_for_readers`.
+    A reader calls `read`. A writer holds ``lock``, which keeps new readers out, and calls `wait_for_readers`.
     """
 
     def renew(self) -> None:
         super().renew()
         self.readers: dict[int, Any] = {}
+
+    def read(self, admit: Callable[[], None], work: Callable[..., T], *arguments: Any) -> T:
+        """Call ``admit`` as a writer may, and then ``work`` as a reader, unless this thread is one."""
+        thread = threading.get_ident()
+        if thread in self.readers:
+            return work(*arguments)
+        with (held := threading.RLock()):
+            try:
+                with self.lock:
+                    admit()
+                    self.readers[thread] = held
+                return work(*arguments)
+            finally:
+                self.readers.pop(thread, None)
 
     def wait_for_readers(self) -> None:
         for reader in self.readers.copy().values():

@@ -11,13 +11,15 @@ const SIGN = 0x80000000u;
 // A bound that nothing reaches. It marks a query whose list overflowed.
 const OVERFLOWED = 0xffffffffu;
 
-// All zeros when a search starts.
+// All zeros when a search starts, unless the host has a bound or resumes one.
 struct State {
     listed: atomic<u32>, // candidates offered since the last selection
+    staged: atomic<u32>, // the same, for those that a sift is still to see
     kept: u32,           // entries among the best so far
-    bound: u32,          // the rank of the k-th best so far; 0 until there are k
+    bound: u32,          // the rank of the k-th best so far; as it started until there are k
     resumed: u32,        // 1 if this search continues one that has already reported hits
-    reported: Entry,     // the last of those, in the host's form
+    length: f32,         // of the query, for a screen
+    reported: Entry,     // the last hit reported, in the host's form
 }
 
 fn rank_of(merit: f32) -> u32 {

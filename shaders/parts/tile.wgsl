@@ -8,6 +8,8 @@
 //   query_start(i), row_start(i)   where the i-th vector starts; any valid one if there is none
 //   origin_at(column)              what to subtract from both operands
 
+// include stored_f16 if HALF else stored_f32
+
 const DEPTH = 2u;          // set by the host
 const QUERIES_EACH = 8u;   // set by the host
 const ROWS_EACH = 8u;      // set by the host
@@ -53,7 +55,7 @@ fn tile_sums(thread: u32, first: vec2u, query_width: u32, row_width: u32) -> Sum
     var query_starts: array<u32, QUERY_LOADS>;
     var row_starts: array<u32, ROW_LOADS>;
     var next_queries: array<vec4f, QUERY_LOADS>;
-    var next_rows: array<vec4f, ROW_LOADS>;
+    var next_rows: array<Stored, ROW_LOADS>;
     for (var i = 0u; i < QUERY_LOADS; i++) { // unrolled
         query_starts[i] = query_start(first.x + load_line + i * PER_LOAD);
         next_queries[i] = queries[query_starts[i] + load_column];
@@ -72,7 +74,7 @@ fn tile_sums(thread: u32, first: vec2u, query_width: u32, row_width: u32) -> Sum
             }
         }
         for (var i = 0u; i < ROW_LOADS; i++) { // unrolled
-            row_tile[load_column * ROW_PITCH + load_line + i * PER_LOAD] = next_rows[i] - origin;
+            row_tile[load_column * ROW_PITCH + load_line + i * PER_LOAD] = widened(next_rows[i]) - origin;
         }
         workgroupBarrier();
 

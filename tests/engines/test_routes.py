@@ -16,9 +16,9 @@ def scanned(monkeypatch):
     counts = []
     run = Search.run
 
-    def spy(self, queries, reported=None):
+    def spy(self, queries, *rest):
         counts.append(0 if self.layout.tile else len(queries))
-        return run(self, queries, reported)
+        return run(self, queries, *rest)
 
     monkeypatch.setattr(Search, "run", spy)
     monkeypatch.setattr(layout, "ROOMY_LIST", 0)

@@ -157,9 +157,9 @@ def test_rows_over_the_budget_are_refused_whole():
     with wn.Device(vram_budget=2**20) as device:
         index = filled(np.eye(4), device=device)
         before = device.memory.in_use
-        with pytest.raises(wn.OutOfMemoryError, match="vram_budget") as caught:
+        with pytest.raises(wn.OutOfMemoryError, match=r"vram_budget.*float16.*knn") as caught:
             index.add(np.ones((100_000, 4)))
-        assert (caught.value.needed, caught.value.available) == (2_000_000, 2**20 - before)
+        assert caught.value.needed == 2_000_000 and 0.97 * 2**20 < caught.value.available < 2**20 - before
         assert (len(index), device.memory.in_use) == (4, before)
         assert index.search(np.eye(4)[2], 1).ids == [2]
 

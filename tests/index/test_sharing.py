@@ -70,11 +70,11 @@ def test_a_long_search_holds_up_no_other_search_but_an_addition_waits(engine, mo
     rows, started, finish = type(index._table.rows), threading.Event(), threading.Event()
     best = rows.best
 
-    def slow_for_two(self, queries, k):
+    def slow_for_two(self, queries, k, *terms):
         if k == 2:
             started.set()
             assert finish.wait(60)
-        return best(self, queries, k)
+        return best(self, queries, k, *terms)
 
     monkeypatch.setattr(rows, "best", slow_for_two)
     with ThreadPoolExecutor(2) as pool:

@@ -101,9 +101,10 @@ def test_searches_shrink_to_fit_what_the_rows_leave(screening, random):
 
 
 def test_a_search_with_next_to_no_memory_is_refused_at_once():
-    with wn.Device(vram_budget=100_000 * 20 + 1000) as device:
+    with wn.Device(vram_budget=2**22) as device:
         index = filled(line(100_000), device=device)
-        with pytest.raises(wn.OutOfMemoryError, match="scratch"):
+        rest = device.zeros(2**22 - device.memory.in_use - 1000, np.uint8)
+        with rest, pytest.raises(wn.OutOfMemoryError, match="scratch"):
             index.search([0], 1)
 
 

@@ -41,6 +41,14 @@ def engine_for(device: DeviceChoice) -> Engine:
     return engine_on(device)
 
 
+def portable_choice(engine: Engine) -> str | None:
+    """The ``device=`` that gives the like of ``engine`` in another process, which may have no GPU."""
+    device = engine.device
+    if isinstance(device, str):
+        return device
+    return None if device.info.is_hardware else "webgpu"
+
+
 def _automatic() -> Engine:
     global _no_gpu
     try:

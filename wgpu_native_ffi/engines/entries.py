@@ -18,6 +18,8 @@ Entries: TypeAlias = NDArray[np.int64]
 MOST_ROWS = 2**32 - 1
 # Worse than any hit: an entry that does not count.
 NO_ENTRY = 2**63 - 1
+# Better than any hit. It marks a query whose list of candidates was too short.
+OVERFLOWED = -(2**63)
 
 # Arrays, because on one query's few hits, converting a scalar costs as much as the operation.
 _LOW_HALF, _HALF = np.array(MOST_ROWS, np.int64), np.array(32, np.int64)
@@ -33,11 +35,23 @@ def pack(scores: NDArray[np.float32], rows: NDArray[np.intp], metric: Metric) ->
     return _turned(costs.view(np.int32)).astype(np.int64) << _HALF | rows
 
 
+def cutoff_at(score: float, metric: Metric) -> int:
+    """Above the entries that are as good as ``score``, rounded to float32, and below the rest."""
+    # No score is beyond these, and the kernels can still compute with them.
+    most = {Metric.EUCLIDEAN: 1e19, Metric.COSINE: 2.0}.get(metric, 1e38)
+    with np.errstate(all="ignore"):
+        return int(pack(np.array([min(max(score, -most), most)], np.float32), _LOW_HALF, metric)[0])
+
+
 def unpack(entries: Entries, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     """The scores and the rows."""
     costs = (entries >> _HALF).astype(np.int32)
     scores = costs.view(np.float32) if metric.is_distance else _ZERO - _turned(costs).view(np.float32)
     return scores, entries & _LOW_HALF
+
+
+def rows_of(entries: Entries) -> NDArray[np.int64]:
+    return entries & _LOW_HALF
 
 
 def _turned(bits: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .entries import Entries
+from .entries import NO_ENTRY, Entries
+from .mask import Mask
 from .metrics import Metric
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from ..gpu.device import Device
 
 Vectors: TypeAlias = NDArray[np.float32]
+Numbers: TypeAlias = NDArray[np.intp]
 Data: TypeAlias = "NDArray[Any] | Buffer"
 
 # Beyond this a row's sum would pass the software driver's cap on loop iterations.
@@ -26,20 +28,45 @@ _UNDERFLOWING = 1e-20  # Under this squared length, float32 may have lost some o
 
 
 class Rows(Protocol):
-    """Float32 vectors numbered from 0. Threads may share `best`; other calls need the rows alone."""
+    """Float32 or float16 vectors, numbered from 0.
+
+    Threads may share `best` and `gather`, which need rows that are ready. Other calls need the rows alone.
+    """
 
     def __len__(self) -> int: ...
 
-    def append(self, vectors: NDArray[Any]) -> None:
-        """Add all the rows of a 2-D array of any real dtype and layout, or fail and add none."""
+    @property
+    def room(self) -> int:
+        """How many more rows there is memory for."""
+
+    @property
+    def block_rows(self) -> int:
+        """How many to hold at a time when two sets of rows take turns with data of any size."""
+
+    def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
+        """Add ``count`` rows, which come as 2-D blocks of the rows' dtype, or fail and add none."""
+
+    def keep(self, rows: Numbers) -> None:
+        """Drop all but these rows, which ascend, and number them anew. `make_ready` frees the memory."""
+
+    def clear(self) -> None:
+        """Drop rows that were at most `block_rows`, and keep their memory for as many new ones."""
 
     def is_ready(self, metric: Metric) -> bool: ...
 
     def make_ready(self, metric: Metric) -> None:
-        """Prepare to search by ``metric``, until the next `append` or the next call of this."""
+        """Prepare to search by ``metric``, until the next change or the next call of this."""
 
-    def best(self, queries: NDArray[Any], k: int) -> Entries:
-        """Each query's ``k`` best rows, best first. ``k`` is from 1 to the row count."""
+    def best(
+        self, queries: NDArray[Any], k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY
+    ) -> Entries:
+        """Each query's ``k`` best rows, best first. ``k`` is from 1 to the count of rows in the mask.
+
+        Given a ``cutoff``, only the entries below it mean anything.
+        """
+
+    def gather(self, rows: Numbers) -> NDArray[Any]:
+        """A copy of some rows."""
 
     def parts(self) -> Sequence[Data]:
         """All the rows in order, where they lie. They may have extra columns of zeros."""
@@ -74,7 +101,7 @@ class Engine(Protocol):
     def require_usable(self) -> None:
         """Raise if the device is closed or lost, or was inherited through fork. Takes no lock."""
 
-    def rows(self, dim: int) -> Rows: ...
+    def rows(self, dim: int, dtype: np.dtype[Any]) -> Rows: ...
 
 
 def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:

@@ -6,7 +6,6 @@ neither between them.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -50,11 +49,12 @@ class _Share:
 class Block:
     """One ``WGPUBuffer``. Its handle is None once it has been freed."""
 
-    __slots__ = ("__weakref__", "context", "handle", "mapping", "share", "size", "usage")
+    __slots__ = ("__weakref__", "context", "handle", "mapping", "share", "size", "takings", "usage")
 
     def __init__(self, context: Context, handle: Any, size: int, usage: int) -> None:
         self.context, self.handle, self.size, self.usage = context, handle, size, usage
         self.share = _Share()
+        self.takings = 0  # From the pool. It tells a taker whether another has had the block meanwhile.
         self.mapping: Any = None  # For a staging buffer: its mailbox and callback info
 
 
@@ -90,18 +90,12 @@ class Pool:
 
         Threads' jobs run side by side while there is plenty for all, and otherwise take turns.
         """
-        jobs, thread = self._jobs, threading.get_ident()
-        if thread in jobs.readers:
-            return work(*arguments)
-        with (turn := threading.RLock()):
-            try:
-                with jobs.lock:
-                    if jobs.readers and self.available < (len(jobs.readers) + 1) * MOST_JOB_BYTES:
-                        jobs.wait_for_readers()
-                    jobs.readers[thread] = turn
-                return work(*arguments)
-            finally:
-                jobs.readers.pop(thread, None)
+        return self._jobs.read(self._await_turn, work, *arguments)
+
+    def _await_turn(self) -> None:
+        running = len(self._jobs.readers)
+        if running and self.available < (running + 1) * MOST_JOB_BYTES:
+            self._jobs.wait_for_readers()
 
     def report(self) -> Memory:
         with self._context.lock:
@@ -199,6 +193,7 @@ class Pool:
             for block in reversed(idle):
                 if block.size == size and block.usage == usage and idle[block]:
                     self._wake(block)
+                    block.takings += 1
                     return block
             return self.allocate(size, usage)
 
@@ -210,6 +205,7 @@ class Pool:
                     return False
             for block, _, _ in spans:
                 self._wake(block)
+                block.takings += 1
             return True
 
     def give(self, block: Block, shared: bool = True) -> None:

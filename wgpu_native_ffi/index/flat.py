@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any, Self
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
-from ..closing import Closing
-from ..engines.choice import DeviceChoice, engine_for
-from ..engines.metrics import Metric
-from ..errors import InputError
+from ..closing import closed_on_failure
+from ..engines.choice import DeviceChoice
+from ..progress import Progress
+from . import asking
+from .base import Index
+from .contents import Saved
 from .neighbors import Neighbors
-from .table import Table
-
-if TYPE_CHECKING:
-    from ..gpu.device import Device
 
 
-class FlatIndex(Closing):
-    """Finds what a float64 brute force finds among the rows, rounded to float32. Threads may share it.
+class FlatIndex(Index):
+    """Finds what a float64 brute force finds among the rows, rounded to ``dtype``.
 
     >>> index = FlatIndex(2, metric="euclidean", device="cpu")
     >>> index.add([[0, 0], [3, 4], [1, 0]]).tolist()
@@ -30,52 +27,50 @@ class FlatIndex(Closing):
 
     :param metric: ``"euclidean"`` (or ``"l2"``) and ``"sqeuclidean"`` are distances, smallest first;
         ``"cosine"`` and ``"dot"`` are similarities, largest first.
+    :param dtype: ``"float16"`` halves the rows' memory. Queries and sums stay float32.
     :param device: a `Device`, ``"gpu"``, ``"webgpu"`` or ``"cpu"``. None takes a GPU if there is one.
     """
 
+    KIND = "flat"
+
     def __init__(
-        self, dim: int, *, metric: str = "euclidean", dtype: str = "float32", device: DeviceChoice = None
+        self,
+        dim: int,
+        *,
+        metric: str = "euclidean",
+        dtype: DTypeLike = "float32",
+        device: DeviceChoice = None,
     ) -> None:
-        self._metric = Metric.named(metric)
-        if dtype not in ("float32", np.float32):
-            raise InputError(f'dtype must be "float32", not {dtype!r}.')
-        self._table = Table(engine_for(device), dim)
+        super().__init__(dim, metric, dtype, device)
 
-    @property
-    def dim(self) -> int:
-        return self._table.dim
-
-    @property
-    def metric(self) -> str:
-        return self._metric.name.lower()
-
-    @property
-    def device(self) -> Device | str:
-        """The `Device` that holds the rows, or ``"cpu"``."""
-        return self._table.engine.device
-
-    def __len__(self) -> int:
-        return len(self._table.rows)
-
-    def add(self, vectors: ArrayLike) -> NDArray[np.int64]:
-        """Copy one vector or a 2-D array of them into the index, and return their ids, which count from 0."""
-        return self._table.add(vectors, self._metric)
-
-    def search(self, queries: ArrayLike, k: int, *, similarity: bool = False) -> Neighbors:
-        """Each query's best ``k`` rows, or all of them if there are fewer. Ties go to the row added first.
+    def search(
+        self,
+        queries: ArrayLike,
+        k: int,
+        *,
+        allow: Any = None,
+        similarity: bool = False,
+        progress: Progress = None,
+    ) -> Neighbors:
+        """Each query's best ``k`` allowed rows, or all if there are fewer. Ties go to the row added first.
 
         With ``similarity``, a distance d is reported as 1 / (1 + d).
         """
-        found = self._table.search(queries, k, self._metric)
-        if similarity and self._metric.is_distance:
-            with np.errstate(all="ignore"):
-                return Neighbors(np.float32(1) / (found.scores + np.float32(1)), found.ids)
-        return found
+        return self._search(asking.exactly, queries, k, allow, similarity, progress)
 
-    def close(self) -> None:
-        """Free the rows."""
-        self._table.close()
+    def search_radius(
+        self, queries: ArrayLike, radius: float, *, allow: Any = None, progress: Progress = None
+    ) -> list[Neighbors]:
+        """For each query, all rows at most ``radius`` away, or at least that similar, best first."""
+        return self._table.read(asking.within, self._table, asking.exactly, queries, radius, allow, progress)
 
-    def __repr__(self) -> str:
-        state = "closed" if self._table.closed else f"{len(self):,} rows"
-        return f"<FlatIndex {state}, dim={self._table.dim}, metric={self.metric!r}, device={self.device!r}>"
+    def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
+        """Each row's best ``k`` other rows. Row i of the result belongs to ``ids[i]``."""
+        return self._table.read(asking.graph, self._table, asking.exactly, k, progress)
+
+    @classmethod
+    def _load(cls, saved: Saved, device: DeviceChoice, progress: Progress) -> Self:
+        index = cls(saved.dim, metric=saved.metric, dtype=saved.dtype, device=device)
+        with closed_on_failure(index):
+            saved.fill(index._table, progress)
+        return index

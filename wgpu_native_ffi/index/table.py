@@ -1,75 +1,132 @@
-"""An engine's rows behind the checks and the lock that every index needs."""
+"""An engine's rows and their ids, behind the lock that every index needs."""
 
 from __future__ import annotations
 
 import threading
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from ..blocks import slices
 from ..checks import whole_number
 from ..closing import Closing
-from ..engines import entries
+from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
-from ..engines.protocol import MOST_DIM, Engine
-from ..errors import InputError, StateError
+from ..engines.protocol import MOST_DIM, Engine, Numbers
+from ..errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
 from ..locks import SharedLock
-from .neighbors import Neighbors
-from .vectors import checked_vectors
+from ..progress import Progress, reported
+from .id_input import Ids, id_array
+from .ids import IdTable
+from .vectors import BLOCK_VALUES, shaped_vectors, stored_blocks, stored_dtype
+
+T = TypeVar("T")
+
+# Removed rows are only masked until they are this share of all, so each removal pays for moving a few rows.
+MOST_REMOVED = 1 / 4
 
 
 class Table(Closing):
-    """Searches run side by side. An addition waits for those that have started."""
+    """Readers run side by side. A change waits for those that have started."""
 
-    def __init__(self, engine: Engine, dim: int) -> None:
-        self.engine = engine
-        self.dim = whole_number("dim", dim, 1, MOST_DIM)
-        self.rows = engine.rows(self.dim)
+    def __init__(self, engine: Engine, dim: int, metric: Metric, dtype: DTypeLike = "float32") -> None:
+        self.engine, self.metric = engine, metric
+        self.dim, self.dtype = whole_number("dim", dim, 1, MOST_DIM), stored_dtype(dtype)
+        self.rows, self.ids = engine.rows(self.dim, self.dtype), IdTable()
         self.closed = False
         self._guard = SharedLock()
+        self._changing = False
 
-    def add(self, vectors: ArrayLike, metric: Metric) -> NDArray[np.int64]:
-        """Add vectors that ``metric`` can score, and return their row numbers."""
-        with np.errstate(all="ignore"):
-            array, _ = checked_vectors("vectors", vectors, self.dim, metric)
-            with self._guard.lock:
-                self._require_usable()
-                first = len(self.rows)
-                if first + len(array) > entries.MOST_ROWS:
-                    raise InputError(f"An index holds at most {entries.MOST_ROWS:,} rows.")
-                numbers = np.arange(first, first + len(array), dtype=np.int64)
-                if len(array):
-                    self._guard.wait_for_readers()
-                    self.rows.append(array)
-                return numbers
+    def read(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call ``work`` while the rows are ready and nothing changes."""
+        return self._guard.read(self._make_ready, work, *arguments)
 
-    def search(self, queries: Any, k: int, metric: Metric) -> Neighbors:
-        k = whole_number("k", k)
-        guard, rows, thread = self._guard, self.rows, threading.get_ident()
-        array, single = checked_vectors("queries", queries, self.dim, metric)
-        with (reader := threading.RLock()):
+    def read_ids(self, work: Callable[[IdTable], T]) -> T:
+        """The same for work that needs no rows."""
+        return self._guard.read(self._require_idle, lambda: work(self.ids))
+
+    def change(self, work: Callable[..., T], *arguments: Any) -> T:
+        self._require_not_reading()
+        with self._guard.lock, np.errstate(all="ignore"):
+            self._require_idle()
+            self.engine.require_usable()
+            self._guard.wait_for_readers()
             try:
-                with guard.lock:
-                    self._require_usable()
-                    if not rows.is_ready(metric):
-                        guard.wait_for_readers()
-                        with np.errstate(all="ignore"):
-                            rows.make_ready(metric)
-                    guard.readers[thread] = reader
-                k = min(k, len(rows))
-                found = rows.best(array, k) if k and len(array) else np.empty((len(array), k), np.int64)
+                self._changing = True
+                return work(*arguments)
             finally:
-                guard.readers.pop(thread, None)
-        return Neighbors(*entries.unpack(found[0] if single else found, metric))
+                self._changing = False
 
-    def _require_usable(self) -> None:
+    def _make_ready(self) -> None:
+        self._require_idle()
+        self.engine.require_usable()
+        if not self.rows.is_ready(self.metric):
+            self.change(self.rows.make_ready, self.metric)
+
+    def _require_idle(self) -> None:
         if self.closed:
             raise StateError("The index is closed.")
-        self.engine.require_usable()
+        if self._changing:
+            raise StateError("The index is being changed, so a progress callback cannot use it.")
+
+    def _require_not_reading(self) -> None:
+        if threading.get_ident() in self._guard.readers:
+            raise StateError("The index is being read, so a progress callback cannot change or close it.")
+
+    def add(
+        self, vectors: ArrayLike, ids: Any = None, replace: bool = False, progress: Progress = None
+    ) -> Ids:
+        array = shaped_vectors("vectors", vectors, self.dim)[0]
+        return self.change(self._add, array, ids, replace, progress)
+
+    def _add(self, array: NDArray[Any], ids: Any, replace: bool, progress: Progress) -> Ids:
+        count, removed = len(array), self.ids.size - self.ids.count
+        if self.ids.count + count > MOST_ROWS:
+            raise InputError(f"An index holds at most {MOST_ROWS:,} rows.")
+        new, replaced = self.ids.admit(ids, count, replace)
+        if removed and 0 < count - min(self.rows.room, MOST_ROWS - self.ids.size) <= removed:
+            self._reclaim()
+            replaced = self.ids.admit(ids, count, replace)[1]
+        with closing(stored_blocks(array, self.dtype, self.metric, None if ids is None else new)) as blocks:
+            self.extend(new, replaced, reported(blocks, count, progress))
+        self._tidy()
+        return new
+
+    def extend(self, new: Ids, replaced: Numbers, blocks: Iterable[NDArray[Any]]) -> None:
+        if len(new):
+            self.ids.extend(new, replaced, lambda: self.rows.append(blocks, len(new)))
+
+    def remove(self, ids: Any) -> None:
+        self.change(self._remove, id_array("ids", ids)[0])
+
+    def _remove(self, ids: Ids) -> None:
+        self.ids.remove(self.ids.rows_of(ids))
+        self._tidy()
+
+    def _tidy(self) -> None:
+        if self.ids.size - self.ids.count > MOST_REMOVED * self.ids.size:
+            # The change has been made. What cannot be done now is done before the rows are next used.
+            with suppress(OutOfMemoryError, GpuTimeoutError):
+                self._reclaim()
+
+    def _reclaim(self) -> None:
+        self.ids.compact(self.rows.keep)
+        self.rows.make_ready(self.metric)
+
+    def present_blocks(self, most_rows: int = MOST_ROWS) -> Iterator[NDArray[Any]]:
+        """For a reader: the rows that have not been removed, in order."""
+        rows = self.ids.present_rows()
+        size = min(BLOCK_VALUES // self.dim or 1, most_rows)
+        return (self.rows.gather(rows[part]) for part in slices(len(rows), size))
 
     def close(self) -> None:
+        self._require_not_reading()
         with self._guard.lock:
+            if not self.closed:
+                self._require_idle()
             self._guard.wait_for_readers()
-            self.closed = True
+            self.closed, self.ids = True, IdTable()
             self.rows.close()

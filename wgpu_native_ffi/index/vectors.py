@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..arrays import real_array
 from ..blocks import slices
 from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, InputError
+from ..threads import in_threads
+from .id_input import Ids
 
 # Between two vectors this long, every score and every step towards it fits float32.
 LONGEST = 4e18
@@ -18,22 +21,43 @@ LONGEST = 4e18
 SHORTEST_FOR_COSINE = 1e-27
 
 SLICE_VALUES = 2**20
+BLOCK_VALUES = 2**22
 _SAFE_SQUARE = LONGEST**2 / 2
 _SURELY_LONG_ENOUGH = 1e-30  # A squared length
 _FLOAT32 = np.dtype(np.float32)
 
 
-def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[NDArray[Any], bool]:
+def stored_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    for allowed in (np.float32, np.float16):
+        if isinstance(dtype, str | type | np.dtype) and dtype in (allowed, allowed.__name__):
+            return np.dtype(allowed)
+    raise InputError(f'dtype must be "float32" or "float16", not {dtype!r}.')
+
+
+def shaped_vectors(name: str, value: Any, dim: int) -> tuple[NDArray[Any], bool]:
     """A 2-D array, not copied or converted if it was one, and whether the value was a single vector."""
     array = real_array(name, value)
-    if array.shape == (0,):
-        array = array.reshape(0, dim)
-    if array.ndim not in (1, 2) or array.shape[-1] != dim:
-        raise DimensionMismatchError(f"{name} must have shape (n, {dim}) or ({dim},), not {array.shape}.")
-    single = array.ndim == 1
-    if single:
-        array = array[None]
+    shape = array.shape
+    if len(shape) == 2 and shape[1] == dim:
+        return array, False
+    if shape == (dim,):
+        return array[None], True
+    if shape == (0,):
+        return array.reshape(0, dim), False
+    raise DimensionMismatchError(f"{name} must have shape (n, {dim}) or ({dim},), not {shape}.")
 
+
+def matrix(name: str, value: Any) -> NDArray[Any]:
+    """For vectors that set the dimension themselves."""
+    array = real_array(name, value)
+    if array.ndim != 2 or not array.shape[1]:
+        raise DimensionMismatchError(f"{name} must have shape (n, dim) with dim above 0, not {array.shape}.")
+    return array
+
+
+def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[NDArray[Any], bool]:
+    """`shaped_vectors` that ``metric`` can score."""
+    array, single = shaped_vectors(name, value, dim)
     # One quick sum clears nearly every input. NaN fails it too.
     least = _SURELY_LONG_ENOUGH if metric is Metric.COSINE else 0
     if (least and len(array) > 1) or not (
@@ -41,8 +65,27 @@ def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[ND
     ):
         with np.errstate(all="ignore"):
             for part in slices(len(array), SLICE_VALUES // dim or 1):
-                _check_rows(name, array[part], part.start, least)
+                if fault := _fault(array[part], array[part].astype(np.float32, copy=False), least):
+                    raise InputError(f"{name}: row {part.start + fault[0]} {fault[1]}")
     return array, single
+
+
+def stored_blocks(
+    array: NDArray[Any], dtype: np.dtype[Any], metric: Metric, ids: Ids | None = None, first: int = 0
+) -> Generator[NDArray[Any], None, None]:
+    """The rows a block at a time, rounded and checked. Errors count the rows from ``first``."""
+
+    def block(part: slice) -> NDArray[Any]:
+        with np.errstate(all="ignore"):
+            rounded = np.ascontiguousarray(array[part], dtype)
+            fault = _fault(array[part], rounded, _SURELY_LONG_ENOUGH if metric is Metric.COSINE else 0)
+        if fault:
+            row = part.start + fault[0]
+            named = "" if ids is None else f" (id {ids.item(row)!r})"
+            raise InputError(f"vectors: row {first + row}{named} {fault[1]}")
+        return rounded
+
+    return in_threads(block, list(slices(len(array), BLOCK_VALUES // array.shape[1] or 1)))
 
 
 def _is_plain(array: NDArray[Any]) -> bool:
@@ -51,28 +94,36 @@ def _is_plain(array: NDArray[Any]) -> bool:
     return array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned
 
 
-def _check_rows(name: str, given: NDArray[Any], first: int, least: float) -> None:
-    rounded = given.astype(np.float32, copy=False)
+def _fault(given: NDArray[Any], rounded: NDArray[Any], least: float) -> tuple[int, str] | None:
+    """The first row that cannot be scored, and why."""
+    if rounded.dtype == np.float16:  # No finite one is too long or too short. NumPy is quicker on the bits.
+        magnitudes = rounded.view(np.uint16) & 0x7FFF
+        if magnitudes.max() < 0x7C00:
+            return None
+        return _not_finite(given, rounded, int(np.argmax(magnitudes.max(axis=1) >= 0x7C00)))
     squares = np.einsum("ij,ij->i", rounded, rounded)
     if np.minimum.reduce(squares) >= least and np.maximum.reduce(squares) < _SAFE_SQUARE:
-        return
+        return None
     rows = np.flatnonzero(~((squares >= least) & (squares < _SAFE_SQUARE)))
     lengths = np.linalg.norm(rounded[rows].astype(np.float64), axis=1)
     too_short = (lengths > 0) & (lengths < SHORTEST_FOR_COSINE) & (least > 0)
     bad = np.flatnonzero(too_short | ~(lengths <= LONGEST))
     if not len(bad):
-        return
-    row, length = rows[bad[0]], lengths[bad[0]]
-    where = f"{name}: row {first + row}"
-    if len(columns := np.flatnonzero(~np.isfinite(rounded[row]))):
-        value = given[row, columns[0]]
-        raise InputError(f"{where} holds {value} in column {columns[0]}, which is not a finite float32.")
+        return None
+    row, length = int(rows[bad[0]]), lengths[bad[0]]
+    if not np.isfinite(length):
+        return _not_finite(given, rounded, row)
     if length > LONGEST:
-        raise InputError(
-            f"{where} has length {length:.3g}; beyond {LONGEST:g} its scores would overflow float32. "
-            "Scale the data down."
-        )
-    raise InputError(
-        f"{where} has length {length:.3g}; under {SHORTEST_FOR_COSINE:g} float32 loses its direction. "
-        "Scale it up, or set it to zero."
-    )
+        why = f"beyond {LONGEST:g} its scores would overflow float32. Scale the data down."
+    else:
+        why = f"under {SHORTEST_FOR_COSINE:g} float32 loses its direction. Scale it up, or set it to zero."
+    return row, f"has length {length:.3g}; {why}"
+
+
+def _not_finite(given: NDArray[Any], rounded: NDArray[Any], row: int) -> tuple[int, str]:
+    column = np.argmin(np.isfinite(rounded[row]))
+    value = given[row, column]
+    why = f"not a finite {rounded.dtype}."
+    if rounded.dtype == np.float16 and np.isfinite(value):
+        why = 'beyond float16, which ends at 65,504. Scale the data down, or use dtype="float32".'
+    return row, f"holds {value} in column {column}, which is {why}"

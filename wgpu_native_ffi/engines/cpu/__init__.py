@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from .operations import NumpyOperations
 from .rows import NumpyRows
 
@@ -13,5 +17,5 @@ class NumpyEngine:
     def require_usable(self) -> None:
         """It always is."""
 
-    def rows(self, dim: int) -> NumpyRows:
-        return NumpyRows(dim)
+    def rows(self, dim: int, dtype: np.dtype[Any]) -> NumpyRows:
+        return NumpyRows(dim, dtype)

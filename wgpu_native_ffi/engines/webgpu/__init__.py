@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from ...errors import InputError
 from ...gpu.default import default_device, hardware_device
 from ...gpu.device import Device
@@ -19,8 +23,8 @@ class WebGpuEngine:
         self._hardware = Hardware.of(device.queue.context)
         self.operations = WebGpuOperations(device, self._hardware)
 
-    def rows(self, dim: int) -> WebGpuRows:
-        return WebGpuRows(Store(self.device, self._hardware, dim))
+    def rows(self, dim: int, dtype: np.dtype[Any]) -> WebGpuRows:
+        return WebGpuRows(Store(self.device, self._hardware, dim, dtype))
 
 
 def engine_on(device: object) -> WebGpuEngine:

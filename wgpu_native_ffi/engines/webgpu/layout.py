@@ -17,7 +17,13 @@ from .tuning import Tile
 
 ENTRY_BYTES = 8
 # State in shaders/parts/entry.wgsl
-STATE = np.dtype([("listed", "u4"), ("kept", "u4"), ("bound", "u4"), ("resumed", "u4"), ("reported", "i8")])
+STATE = np.dtype(
+    [
+        *((name, "u4") for name in ("listed", "staged", "kept", "bound", "resumed")),
+        ("length", "f4"),
+        ("reported", "i8"),
+    ]
+)
 
 # The selection kernel makes nine passes over these two, which must fit the loop budget.
 MOST_K = 2**17
@@ -41,7 +47,6 @@ class Work(NamedTuple):
 
     states: Span
     buckets: Span
-    query_lengths: Span
     best: Span
     list: Span
     scored: Span
@@ -67,7 +72,6 @@ class Layout:
         return (
             STATE.itemsize,
             4 * self.buckets,
-            4,
             ENTRY_BYTES * self.k,
             listed,
             listed if self.buckets else 0,
@@ -75,9 +79,12 @@ class Layout:
 
     @cached_property
     def scratch_sizes(self) -> tuple[int, int]:
-        """The queries have a buffer of their own, as one cannot be bound both to read and to write."""
+        """The queries have a buffer of their own, as one cannot be bound both to read and to write.
+
+        For a screen, the centre follows them.
+        """
         work = sum(round_up(max(size * self.batch, 8), self.alignment) for size in self.part_bytes)
-        return 16 * self.query_width * self.batch, work
+        return 16 * self.query_width * (self.batch + bool(self.tile)), work
 
     def split(self, scratch: Span) -> Work:
         parts, offset = [], 0
@@ -128,7 +135,7 @@ def screened(store: Store, queries: int, k: int, allowance: int) -> Layout | Non
     roomy = min(ROOMY_LIST, longest, allowance // (2 * ENTRY_BYTES * batch), store.most_exact_pairs // batch)
     capacity = min(max(needed, roomy), store.count)
     width = round_up(store.width, tile.depth)
-    if 16 * width > store.hardware.binding_bytes:
+    if 32 * width > store.hardware.binding_bytes:
         return None
     layout = Layout(k, 1, width, capacity, 0, store.hardware.alignment, tile, schedule)
     return _with_batch(layout, store, min(batch, store.most_exact_pairs // capacity), allowance)
@@ -142,5 +149,5 @@ def _longest_list(store: Store, allowance: int) -> int:
 def _with_batch(layout: Layout, store: Store, most: int, allowance: int) -> Layout:
     sizes = (*layout.part_bytes, 16 * layout.query_width)
     staging = 2 * ENTRY_BYTES * layout.k  # Two batches are on their way at once.
-    fit = min(allowance // (sum(sizes) + staging), store.hardware.binding_bytes // max(sizes))
+    fit = min(allowance // (sum(sizes) + staging), store.hardware.binding_bytes // max(sizes) - 1)
     return replace(layout, batch=max(min(most, fit, store.hardware.groups), 1))

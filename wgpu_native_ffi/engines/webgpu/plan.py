@@ -5,15 +5,18 @@ from __future__ import annotations
 from ...blocks import pieces
 from ...gpu.memory import Span
 from ...sizes import ceil_div
+from ..mask import mask_bytes
 from ..metrics import screen_slack, screen_underflow
 from . import shaders
+from .chunk import Chunk
 from .layout import ENTRY_BYTES, STATE, Layout
 from .lengths import add_lengths
 from .rounds import ALL_ROWS, Round
 from .steps import Steps, words
-from .store import Chunk, Store
+from .store import Store
 from .tuning import EXACT_COST, SCAN_GROUPS, Tile
 
+UNMASKED = 2**32 - 1  # As in shaders/parts/mask.wgsl
 SIFT_SHARE = 2048  # SHARE in shaders/sift.wgsl
 # Enough workgroups to fill a large GPU, however few queries there are.
 RESCORE_GROUPS = 1024
@@ -24,7 +27,8 @@ SELECT_COST = 8 * EXACT_COST
 class Plan:
     """``steps`` turn ``count`` queries in ``queries`` into their best k in ``best``.
 
-    They first clear ``states``, unless ``resumed``: then the caller writes that, to continue a search.
+    They first clear ``states``, unless ``primed``: then the caller writes that. ``scratch`` is the layout's,
+    and after it the mask, if there is one.
     """
 
     def __init__(
@@ -33,32 +37,50 @@ class Plan:
         layout: Layout,
         count: int,
         scratch: tuple[Span, ...],
-        resumed: bool,
+        primed: bool,
         backwards: bool,
     ):
         self._store, self._layout, self._count = store, layout, count
         self._backwards = backwards
         self._work = work = layout.split(scratch[1])
+        self._mask = scratch[2] if len(scratch) > 2 else None
         self.queries = scratch[0]
         self.states = work.states.part(0, STATE.itemsize * count)
         self.best = work.best.part(0, ENTRY_BYTES * layout.k * count)
         self.steps = Steps(store.device, store.hardware)
-        self._score = shaders.kernel(store.device, "score", METRIC=store.metric, LANES=store.teams.lanes)
+        self._score = shaders.kernel(
+            store.device, "score", METRIC=store.metric, LANES=store.teams.lanes, HALF=store.half
+        )
 
-        start = work.buckets.offset if resumed else work.states.offset
-        self.steps.clear(Span(scratch[1].block, start, work.query_lengths.offset - start))
-        self._score_all(layout.rounds[0])
+        start = work.buckets.offset if primed else work.states.offset
+        self.steps.clear(Span(scratch[1].block, start, work.best.offset - start))
         if layout.tile:
-            queries = self.queries.part(0, 16 * layout.query_width * count)
-            add_lengths(
-                self.steps, queries, 4 * layout.query_width, work.query_lengths, centre=store.centre_span
-            )
-            for each in layout.rounds[1:]:
-                for chunk in store.chunks:
-                    self._screen(chunk, each, layout.tile)
-                for chunk in store.chunks:
-                    self._rescore(chunk, each)
-                self._select(0)
+            self._measure_queries()
+        self._score_all(layout.rounds[0])
+        for each in layout.rounds[1:]:
+            assert layout.tile
+            for chunk in store.chunks:
+                self._screen(chunk, each, layout.tile)
+            for chunk in store.chunks:
+                self._rescore(chunk, each)
+            self._select(0)
+
+    def _measure_queries(self) -> None:
+        size, centre = 16 * self._layout.query_width, self._store.centre_span
+        if centre:
+            self.steps.copy(centre.part(0, size), self.queries.part(size * self._count, size))
+        lengths = self.states.part(STATE.fields["length"][1], 4)  # type: ignore[index]
+        queries = self.queries.part(0, size * self._count)
+        add_lengths(self.steps, queries, size // 4, lengths, centre=centre, pitch=STATE.itemsize // 4)
+
+    def _mask_of(self, chunk: Chunk) -> tuple[Span | bytes, int]:
+        """A binding with the chunk's bits, and which of its bits is the first."""
+        if self._mask is None:
+            return bytes(4), UNMASKED
+        first = chunk.start // 32 * 4
+        span = self._mask.part(first, mask_bytes(chunk.start + chunk.used) - first)
+        window, skipped = self._store.hardware.window(span)
+        return window, 32 * skipped + chunk.start % 32
 
     def _score_all(self, sample: Round) -> None:
         """Score a whole sample exactly, and select whenever the list is full."""
@@ -94,10 +116,11 @@ class Plan:
     ) -> None:
         store, layout, work = self._store, self._layout, self._work
         params = words(*sample, store.width, layout.query_width, chunk.start, chunk.used)
-        params += words(layout.capacity, slot, layout.buckets, self._backwards)
+        mask, first_bit = self._mask_of(chunk)
+        params += words(layout.capacity, slot, layout.buckets, self._backwards, first_bit)
         self.steps.add(
             self._score,
-            *(params, self.queries, chunk.vectors, chunk.lengths, work.states, target, work.buckets),
+            *(params, self.queries, chunk.vectors, chunk.lengths, work.states, target, work.buckets, mask),
             groups=(self._count, groups),
             work=pairs * self._count * store.teams.work,
         )
@@ -105,20 +128,20 @@ class Plan:
     def _screen(self, chunk: Chunk, sample: Round, tile: Tile) -> None:
         store, layout, work = self._store, self._layout, self._work
         centred = store.measured_from is not None
-        kernel = shaders.kernel(store.device, "screen", METRIC=store.metric, CENTRED=centred, **tile.settings)
+        settings = tile.settings | {"METRIC": store.metric, "CENTRED": centred, "HALF": store.half}
+        kernel, (mask, first_bit) = shaders.kernel(store.device, "screen", **settings), self._mask_of(chunk)
         size, query_tiles = sample.size(chunk.used), ceil_div(self._count, tile.queries)
         tile_work = query_tiles * tile.queries * tile.rows * (4 * layout.query_width + 16)
         most = min(store.hardware.submission_work // tile_work, store.hardware.groups)
         for first, tiles in pieces(ceil_div(size, tile.rows), most):
             params = words(
                 *(first * tile.rows, min(tiles * tile.rows, size - first * tile.rows), *sample),
-                *(store.width, layout.query_width, self._count, chunk.start, layout.capacity),
+                *(store.width, layout.query_width, self._count, chunk.start, layout.capacity, first_bit),
                 *(screen_slack(store.dim), screen_underflow(store.dim)),
             )
             self.steps.add(
                 kernel,
-                *(params, self.queries, work.query_lengths, chunk.vectors, chunk.lengths),
-                *(store.origin.span.part(0, 16 * layout.query_width), work.states, work.list),
+                *(params, self.queries, chunk.vectors, chunk.lengths, work.states, work.list, mask),
                 groups=(query_tiles, tiles),
                 work=tiles * tile_work,
             )

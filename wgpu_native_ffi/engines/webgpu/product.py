@@ -67,7 +67,7 @@ def multiply(
                 ends = (columns.start == 0, columns.stop == dim)
                 for first, size, target, skip in _windows(hardware, out, some_queries, out_columns):
                     steps.add(
-                        shaders.kernel(device, "product", METRIC=metric, **tile.settings),
+                        shaders.kernel(device, "product", METRIC=metric, HALF=False, **tile.settings),
                         words(first, size, len(some_rows), pitch // 4, skip, out.shape[1], *ends),
                         *(packed_queries, packed_rows, target),
                         groups=(ceil_div(size, tile.queries), ceil_div(len(some_rows), tile.rows)),

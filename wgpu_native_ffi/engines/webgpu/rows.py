@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,20 @@ from numpy.typing import NDArray
 from ...blocks import slices
 from ...gpu.buffer import Buffer
 from ...recent import Recent
-from ..entries import NO_ENTRY, Entries
+from ..entries import NO_ENTRY, OVERFLOWED, Entries
+from ..mask import Mask, mask_bytes
 from ..metrics import Metric
+from ..protocol import Numbers
 from . import layout
-from .search import Search
+from .search import Search, Terms
 from .store import Store
 from .tuning import MOST_SCRATCH
 
 CACHED_SEARCHES = 16
 # With this much of the budget free, more makes no difference.
 PLENTY = 2 * MOST_SCRATCH
+# Streamed rows go in blocks of at most this. Larger ones would only delay the first search.
+MOST_BLOCK_BYTES = 2**28
 
 
 class WebGpuRows:
@@ -31,9 +36,27 @@ class WebGpuRows:
     def __len__(self) -> int:
         return self._store.count
 
-    def append(self, vectors: NDArray[Any]) -> None:
+    @property
+    def room(self) -> int:
+        return self._store.affordable + sum(chunk.spare for chunk in self._store.chunks[-1:])
+
+    @property
+    def block_rows(self) -> int:
+        """Two blocks leave half of the memory to searches."""
+        store = self._store
+        return max(min(store.affordable // 4, MOST_BLOCK_BYTES // store.row_bytes, store.chunk_rows), 1)
+
+    def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
         self._searches.clear()
-        self._store.append(vectors)
+        self._store.append(blocks, count)
+
+    def keep(self, rows: Numbers) -> None:
+        self._searches.clear()
+        self._store.keep(rows)
+
+    def clear(self) -> None:
+        self._searches.clear()
+        self._store.clear()
 
     def is_ready(self, metric: Metric) -> bool:
         return self._store.is_ready(metric)
@@ -41,42 +64,52 @@ class WebGpuRows:
     def make_ready(self, metric: Metric) -> None:
         self._store.make_ready(metric)
 
-    def best(self, queries: NDArray[Any], k: int) -> Entries:
-        return self._pool.job(self._best, queries, k)
+    def gather(self, rows: Numbers) -> NDArray[Any]:
+        return self._pool.job(self._store.read, rows)
 
-    def _best(self, queries: NDArray[Any], k: int) -> Entries:
-        found, first = self._run(queries, k)
-        if first.tile and len(overflowed := np.flatnonzero(found[:, -1] == NO_ENTRY)):
+    def best(
+        self, queries: NDArray[Any], k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY
+    ) -> Entries:
+        return self._pool.job(self._best, queries, k, Terms(mask, cutoff))
+
+    def _best(self, queries: NDArray[Any], k: int, terms: Terms) -> Entries:
+        found, first = self._run(queries, k, terms)
+        if first.tile and len(overflowed := np.flatnonzero(found[:, 0] == OVERFLOWED)):
             for part in slices(len(overflowed), first.batch):
-                found[overflowed[part]] = self._direct(queries[overflowed[part]], first.k)
-        return found if first.k == k else self._direct(queries, k, found)
+                found[overflowed[part]] = self._direct(queries[overflowed[part]], first.k, terms)
+        return found if first.k == k else self._direct(queries, k, terms, found)
 
-    def _direct(self, queries: NDArray[Any], k: int, found: Entries | None = None) -> Entries:
+    def _direct(self, queries: NDArray[Any], k: int, terms: Terms, found: Entries | None = None) -> Entries:
         """Scan for the best ``k``, or for the rest of them, as many at a time as one pass can find."""
         pages = [] if found is None else [found]
         while missing := k - sum(page.shape[1] for page in pages):
-            pages.append(self._run(queries, missing, True, pages[-1][:, -1] if pages else None)[0])
+            pages.append(self._run(queries, missing, terms, True, pages[-1][:, -1] if pages else None)[0])
         return np.concatenate(pages, axis=1)
 
     def _run(
-        self, queries: NDArray[Any], k: int, direct: bool = False, reported: Entries | None = None
+        self,
+        queries: NDArray[Any],
+        k: int,
+        terms: Terms,
+        direct: bool = False,
+        reported: Entries | None = None,
     ) -> tuple[Entries, layout.Layout]:
-        store, resumed = self._store, reported is not None
+        store, primed = self._store, reported is not None or terms.cutoff != NO_ENTRY
+        for_mask = mask_bytes(store.count) if terms.mask else 0
         # Memory counts in powers of two, so that a search outlives small changes in what is free.
-        memory = min(self._pool.available, PLENTY).bit_length()
-        key = (len(queries), k, store.metric, memory, direct, resumed)
+        memory = min(max(self._pool.available - 2 * for_mask, 0), PLENTY).bit_length()
+        key = (len(queries), k, store.metric, memory, direct, primed, for_mask)
         search = self._searches.take(key)  # Another thread that wants it meanwhile makes its own.
         if search is None:
             allowance = store.hardware.allowance(2**memory // 2)
             if allowance < (least := layout.least_allowance(store, k)):
                 raise self._pool.refusal(
-                    2 * least, "A search needs that as scratch memory. Raise vram_budget."
+                    2 * (least + for_mask), "A search needs that as scratch memory. Raise vram_budget."
                 )
             shape = (store, len(queries), min(k, layout.most_k(store, allowance)), allowance)
-            search = Search(
-                store, (None if direct else layout.screened(*shape)) or layout.direct(*shape), resumed
-            )
-        found = search.run(queries, reported)
+            chosen = (None if direct else layout.screened(*shape)) or layout.direct(*shape)
+            search = Search(store, chosen, primed, for_mask)
+        found = search.run(queries, terms, reported)
         self._searches.put(key, search)
         return found, search.layout
 

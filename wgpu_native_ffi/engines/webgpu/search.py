@@ -2,45 +2,57 @@
 
 from __future__ import annotations
 
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...gpu.memory import Scratch, Span
-from ...gpu.transfer import Readback
+from ...gpu.memory import Block, Scratch, Span
+from ...gpu.transfer import Readback, write
 from ..entries import Entries
+from ..mask import Mask
 from ..protocol import prepared
 from .layout import STATE, Layout
 from .plan import Plan
 from .store import Store, padded
 
 
+class Terms(NamedTuple):
+    """What counts as a hit. See `Rows.best`."""
+
+    mask: Mask | None
+    cutoff: int
+
+
 class Search:
-    def __init__(self, store: Store, layout: Layout, resumed: bool) -> None:
+    def __init__(self, store: Store, layout: Layout, primed: bool, mask_bytes: int) -> None:
         self.layout = layout
         # By batch size, as the last may be smaller, and by direction
         self.plans: dict[tuple[int, bool], Plan] = {}
-        self._store, self._resumed = store, resumed
+        self._store, self._primed = store, primed
         self._backwards = False
         self._width, self._pads = layout.query_width, 4 * layout.query_width != store.dim
         self._queue = store.device.queue
-        self._scratch = Scratch(self._queue.pool, layout.scratch_sizes)
+        self._scratch = Scratch(self._queue.pool, (*layout.scratch_sizes, *filter(None, [mask_bytes])))
+        self._mask_written: tuple[weakref.ref[Mask], Block, int] | None = None
         self._spans: tuple[Span, ...] = ()
 
-    def run(self, queries: NDArray[Any], reported: Entries | None = None) -> Entries:
-        """Each query's best entries, sorted. A resumed search finds those after the one in ``reported``."""
+    def run(self, queries: NDArray[Any], terms: Terms, reported: Entries | None = None) -> Entries:
+        """Each query's best entries, sorted. Given ``reported``, those after its entry there."""
         batch = self.layout.batch
         unread = []
         try:
             with self._scratch as spans:
                 if spans is not self._spans:
                     self._spans, self.plans = spans, {}
-                unread.append(self._submit(queries[:batch], reported, 0))
+                if terms.mask:
+                    self._write_mask(terms.mask, spans[2])
+                unread.append(self._submit(queries[:batch], terms, reported, 0))
                 found = np.empty((len(queries), self.layout.k), np.int64)
                 for start in range(batch, len(queries), batch):
                     # Stay a batch ahead, so that the GPU is never idle.
-                    unread.append(self._submit(queries[start : start + batch], reported, start))
+                    unread.append(self._submit(queries[start : start + batch], terms, reported, start))
                     _collect(unread.pop(0), found[start - batch : start])
                 if following := self.plans.get((batch, self._backwards)):
                     following.steps.record_ahead()  # For the next search, while this one runs
@@ -51,20 +63,29 @@ class Search:
                 readback.close()
         return found
 
-    def _submit(self, queries: NDArray[Any], reported: Entries | None, start: int) -> Readback:
+    def _write_mask(self, mask: Mask, span: Span) -> None:
+        """Unless it is still there from the last run, as that of an index's removed rows is."""
+        written, self._mask_written = self._mask_written, None
+        if written != (weakref.ref(mask), span.block, span.block.takings - 1):
+            write(self._queue, span, mask.words(), np.dtype(np.uint8))
+        self._mask_written = weakref.ref(mask), span.block, span.block.takings
+
+    def _submit(self, queries: NDArray[Any], terms: Terms, reported: Entries | None, start: int) -> Readback:
         # Every other scan goes backwards, and so starts with the rows that the last one left in the cache.
         shape = count, backwards = len(queries), self._backwards
         self._backwards = not backwards and not self.layout.tile
         plan = self.plans.get(shape)
         if plan is None:
             plan = self.plans[shape] = Plan(
-                self._store, self.layout, count, self._spans, self._resumed, backwards
+                self._store, self.layout, count, self._spans, self._primed, backwards
             )
         values = prepared(queries, self._store.metric)
         self._queue.write(plan.queries.block, 0, padded(values, self._width) if self._pads else values)
-        if reported is not None:
+        if self._primed:
             states = np.zeros(count, STATE)
-            states["resumed"], states["reported"] = 1, reported[start : start + count]
+            states["bound"] = (terms.cutoff >> 32 ^ 2**31 - 1) % 2**32  # Its rank
+            if reported is not None:
+                states["resumed"], states["reported"] = 1, reported[start : start + count]
             self._queue.write(plan.states.block, plan.states.offset, states)
         return plan.steps.run_and_read(plan.best)
 

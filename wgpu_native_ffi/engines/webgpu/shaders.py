@@ -2,7 +2,8 @@
 
 The files are WGSL, with three kinds of comment that are acted on here:
 
-- ``// include name`` stands for ``parts/name.wgsl``.
+- ``// include name`` stands for ``parts/name.wgsl``. ``// include this if NAME else that`` chooses
+  by a setting.
 - ``const NAME = 1u; // set by the host`` takes its value from the caller. An ``override`` would not
   do, as it cannot size a function's arrays.
 - ``for (var i = 0u; i < N; i++) { // unrolled`` is written out N times. Arrays that are indexed only by
@@ -23,7 +24,7 @@ from importlib import resources
 from ...gpu.device import Device
 from ...gpu.kernel import Kernel
 
-_INCLUDE = re.compile(r"^// include (\w+)$", re.MULTILINE)
+_INCLUDE = re.compile(r"^// include (\w+)(?: if (\w+) else (\w+))?$", re.MULTILINE)
 _SETTING = re.compile(r"^const (\w+) = \w+;(?= +// set by the host$)", re.MULTILINE)
 _CONSTANT = re.compile(r"^const (\w+) = ([^;]+);", re.MULTILINE)
 _UNROLLED = re.compile(
@@ -49,7 +50,11 @@ def source(name: str, **settings: int) -> str:
         value = settings[match[1]]
         return f"const {match[1]} = {str(value).lower() if isinstance(value, bool) else f'{value:d}u'};"
 
-    text = _SETTING.sub(setting, _file(name))
+    def included(match: re.Match[str]) -> str:
+        part = match[1] if not match[2] or settings[match[2]] else match[3]
+        return _INCLUDE.sub(included, _file(f"parts/{part}"))
+
+    text = _SETTING.sub(setting, _INCLUDE.sub(included, _file(name)))
     constants = dict(_CONSTANT.findall(text))
 
     def evaluate(node: ast.expr) -> int:
@@ -70,5 +75,4 @@ def source(name: str, **settings: int) -> str:
 
 @cache
 def _file(name: str) -> str:
-    text = resources.files("wgpu_native_ffi.shaders").joinpath(f"{name}.wgsl").read_text(encoding="utf-8")
-    return _INCLUDE.sub(lambda match: _file(f"parts/{match[1]}"), text)
+    return resources.files("wgpu_native_ffi.shaders").joinpath(f"{name}.wgsl").read_text(encoding="utf-8")

@@ -38,6 +38,9 @@ class Steps:
     def clear(self, span: Span) -> None:
         self.sequences[-1].add_clear(span)
 
+    def copy(self, source: Span, target: Span) -> None:
+        self.sequences[-1].add_copy(source, target)
+
     def run(self) -> None:
         self._run_all_but_last()
         self.sequences[-1].submit()

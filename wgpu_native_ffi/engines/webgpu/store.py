@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from ...blocks import pieces
+from ...blocks import slices
 from ...errors import InputError, OutOfMemoryError
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
@@ -17,29 +18,33 @@ from ...gpu.transfer import SLICE_BYTES
 from ...sizes import ceil_div, round_up
 from ..centre import Centre
 from ..metrics import Metric
-from ..protocol import Vectors
+from ..protocol import Numbers, Vectors
+from .chunk import Chunk
+from .gather import gather
 from .lengths import add_lengths
 from .steps import Steps
 from .tuning import Hardware, Teams
 
 # The centre is padded with zeros to this many vec4s, as the deepest tile's queries are.
 CENTRE_MULTIPLE = 8
+# Rows leave this much of the budget free, so that a full index can still be read, saved and thinned.
+HEADROOM_SHARE, LEAST_HEADROOM, MOST_HEADROOM = 1 / 64, 4096, 2**26
 
 
-class Chunk(NamedTuple):
-    """``used`` rows, numbered from ``start``, in buffers that may have room for more."""
+class Parked(NamedTuple):
+    """A chunk's rows on the host, where there was no room for both its old buffers and its new ones."""
 
-    vectors: Buffer
-    lengths: Buffer
+    place: int
     start: int
-    used: int
+    vectors: NDArray[Any]
 
 
 class Store:
     """A row takes ``width`` vec4s, padded with zeros, and has a length: from the centre, for a distance."""
 
-    def __init__(self, device: Device, hardware: Hardware, dim: int) -> None:
-        self.device, self.hardware, self.dim = device, hardware, dim
+    def __init__(self, device: Device, hardware: Hardware, dim: int, dtype: np.dtype[Any]) -> None:
+        self.device, self.hardware, self.dim, self.dtype = device, hardware, dim, dtype
+        self.half = bool(dtype == np.float16)
         self.metric = Metric.DOT  # The one that it was last made ready for
         self.width = ceil_div(dim, 4)
         self.teams = Teams.of(self.width)
@@ -49,8 +54,13 @@ class Store:
         self.centre = Centre()
         self.measured_from: Vectors | None = None  # None is the origin.
         self._measured = 0
-        self._row_bytes = 16 * self.width + 4
-        self._chunk_rows = hardware.binding_bytes // (16 * self.width)
+        self._thinned = False
+        self._parked: Parked | None = None
+        self._pool = device.queue.pool
+        self._vector_bytes = 4 * self.width * dtype.itemsize
+        self.row_bytes = self._vector_bytes + 4
+        self.chunk_rows = hardware.binding_bytes // self._vector_bytes
+        self._headroom = min(int(self._pool.budget * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
         if 16 * round_up(self.width, CENTRE_MULTIPLE) > hardware.window_bytes:
             raise InputError(
                 f"A row of dimension {dim:,} does not fit one binding of {hardware.binding_bytes:,} bytes. "
@@ -58,73 +68,158 @@ class Store:
             )
         self.origin = device.zeros(4 * round_up(self.width, CENTRE_MULTIPLE))
 
-    def append(self, vectors: NDArray[Any]) -> None:
+    # Growing
+
+    @property
+    def affordable(self) -> int:
+        """How many rows the budget has room for, in new buffers."""
+        return max(self._pool.available - self._headroom, 0) // self.row_bytes
+
+    def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
         """New rows go beyond the used ones, so nothing shows until the last lines."""
-        centre = self.centre.after(vectors, self.count)
+        self._settle()
+        old, centre = self.chunks, self.centre
         with ExitStack() as undo:
-            chunks, done = [], 0
-            for chunk in self._room_for(len(vectors), undo):
-                part = vectors[done : done + len(chunk.vectors) - chunk.used]
-                self._write(chunk, part)
-                chunks.append(
-                    chunk._replace(start=self.count + done - chunk.used, used=chunk.used + len(part))
-                )
-                done += len(part)
+            chunks = self._room_for(count, undo)
+            place, total = 0, self.count
+            for block in blocks:
+                centre = centre.after(block)
+                while len(block):
+                    place += not chunks[place].spare
+                    chunk = chunks[place]
+                    part, block = block[: chunk.spare], block[chunk.spare :]
+                    self._write(chunk, part)
+                    chunks[place] = chunk._replace(start=total - chunk.used, used=chunk.used + len(part))
+                    total += len(part)
             undo.pop_all()
-        old = self.chunks
-        self.chunks, self.count, self.centre = (*old[:-1], *chunks), self.count + done, centre
+        self.chunks, self.count, self.centre = (*old[:-1], *chunks), total, centre
         if old and chunks[0].vectors is not old[-1].vectors:
-            old[-1].vectors.close()
-            old[-1].lengths.close()
+            old[-1].close()
 
     def _room_for(self, rows: int, undo: ExitStack) -> list[Chunk]:
         """The last chunk, or a larger copy of it, and new chunks: together they have room for ``rows``."""
-        pool = self.device.queue.pool
         chunks = list(self.chunks[-1:])
-        missing = rows - sum(len(chunk.vectors) - chunk.used for chunk in chunks)
-        needed, available = missing * self._row_bytes, pool.available
-        if needed > available:
-            raise OutOfMemoryError(
-                f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and the budget has "
-                f"{available:,} of {pool.budget:,}. Raise the device's vram_budget.",
-                needed,
-                available,
-            )
+        missing = rows - sum(chunk.spare for chunk in chunks)
         if missing <= 0:
             return chunks
+        if missing > (affordable := self.affordable):
+            raise self._refusal(rows, missing * self.row_bytes)
 
         # Growing by half makes many small additions cheap, but most of what is left stays for searches.
-        spare = min(self.count // 2 - missing, (available - needed) // 4 // self._row_bytes)
-        missing += max(spare, 0)
-        if chunks and len(chunks[0].vectors) < self._chunk_rows:
+        missing += max(min(self.count // 2 - missing, (affordable - missing) // 4), 0)
+        if chunks and len(chunks[0].vectors) < self.chunk_rows:
             last = chunks[0]
-            capacity = min(len(last.vectors) + missing, self._chunk_rows)
+            capacity = min(len(last.vectors) + missing, self.chunk_rows)
             # Few chunks search faster, but until the copy is done both are held.
-            if (len(last.vectors) + missing) * self._row_bytes + 4096 <= available:
-                chunks[0] = self._allocate(capacity, undo)._replace(used=last.used)
+            if len(last.vectors) + missing <= affordable:
+                chunks[0] = self._allocate(capacity, undo)._replace(start=last.start, used=last.used)
                 chunks[0].vectors.view(0, last.used).copy_from(last.vectors.view(0, last.used))
                 chunks[0].lengths.view(0, last.used).copy_from(last.lengths.view(0, last.used))
                 missing -= capacity - len(last.vectors)
-        while (room := sum(len(chunk.vectors) - chunk.used for chunk in chunks)) < rows:
-            size = min(max(missing, rows - room), self._chunk_rows)
+        while (room := sum(chunk.spare for chunk in chunks)) < rows:
+            size = min(max(missing, rows - room), self.chunk_rows)
             chunks.append(self._allocate(size, undo))
             missing -= size
         return chunks
 
+    def _refusal(self, rows: int, needed: int) -> OutOfMemoryError:
+        available = max(self._pool.available - self._headroom, 0)
+        halve = "" if self.half else ' halve the rows with dtype="float16",'
+        return OutOfMemoryError(
+            f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and the budget of "
+            f"{self._pool.budget:,} has {available:,} left for rows. Raise the device's vram_budget,{halve} "
+            "or search with wn.knn, which streams rows of any size.",
+            needed,
+            available,
+        )
+
     def _allocate(self, rows: int, undo: ExitStack) -> Chunk:
-        vectors = undo.enter_context(self.device.zeros((rows, 4 * self.width)))
+        vectors = undo.enter_context(self.device.zeros((rows, 4 * self.width), self.dtype))
         return Chunk(vectors, undo.enter_context(self.device.zeros(rows)), 0, 0)
 
     def _write(self, chunk: Chunk, vectors: NDArray[Any]) -> None:
-        for start, count in pieces(len(vectors), SLICE_BYTES // (16 * self.width)):
-            target = chunk.vectors.view(chunk.used + start, chunk.used + start + count)
-            target.write(padded(vectors[start : start + count], self.width))
+        for part in slices(len(vectors), SLICE_BYTES // self._vector_bytes or 1):
+            target = chunk.vectors.view(chunk.used + part.start, chunk.used + part.stop)
+            target.write(padded(vectors[part], self.width, self.dtype))
+
+    # Shrinking
+
+    def keep(self, rows: Numbers) -> None:
+        """Only the numbers change here. The rows move in `_settle`, which can be interrupted and resumed."""
+        self._settle()
+        chunks, count = tuple(chunk.keeping(rows) for chunk in self.chunks), len(rows)
+        self.chunks, self.count, self._measured, self._thinned = chunks, count, 0, True
+
+    def clear(self) -> None:
+        chunks, centre = tuple(chunk._replace(used=0) for chunk in self.chunks), Centre()
+        self.chunks, self.count, self._measured, self.centre = chunks, 0, 0, centre
+
+    def _settle(self) -> None:
+        if self._thinned:
+            self._pool.job(self._close_gaps)
+            self.centre = Centre.of(self.count, self.read)
+            self._thinned = False
+
+    def _close_gaps(self) -> None:
+        self._unpark()
+        place = 0
+        while place < len(self.chunks):
+            # Neighbours become one chunk while they fit.
+            end, first = place + 1, self.chunks[place]
+            while end < len(self.chunks) and self.chunks[end].stop - first.start <= self.chunk_rows:
+                end += 1
+            rows = np.arange(first.start, self.chunks[end - 1].stop)
+            if end > place + 1 or first.slots is not None or first.spare:
+                self._rebuild(place, end, rows)
+            place += bool(len(rows))
+
+    def _rebuild(self, place: int, end: int, rows: Numbers) -> None:
+        """Replace some chunks with one that has just ``rows``, which are theirs."""
+        old, parked = self.chunks[place:end], None
+        new: tuple[Chunk, ...] = ()
+        if len(rows) > self.affordable:
+            parked = Parked(place, old[0].start, self.read(rows))
+        elif len(rows):
+            with ExitStack() as undo:
+                new = (self._allocate(len(rows), undo)._replace(start=old[0].start, used=len(rows)),)
+                gather(self.hardware, old, rows, new[0].vectors)
+                undo.pop_all()
+        self.chunks, self._parked = (*self.chunks[:place], *new, *self.chunks[end:]), parked
+        for chunk in old:
+            chunk.close()
+        self._unpark()
+
+    def _unpark(self) -> None:
+        if self._parked:
+            place, start, vectors = self._parked
+            with ExitStack() as undo:
+                chunk = self._allocate(len(vectors), undo)
+                self._write(chunk, vectors)
+                chunk = chunk._replace(start=start, used=len(vectors))
+                undo.pop_all()
+            self.chunks, self._parked = (*self.chunks[:place], chunk, *self.chunks[place:]), None
+
+    # Using
+
+    def read(self, rows: Numbers) -> NDArray[Any]:
+        """Call it in a job of the pool."""
+        out = np.empty((len(rows), self.dim), self.dtype)
+        most = min(
+            self.hardware.allowance(self._pool.available) // 2, self.hardware.binding_bytes, SLICE_BYTES
+        )
+        for part in slices(len(rows), most // self._vector_bytes or 1):
+            shape = (part.stop - part.start, 4 * self.width)
+            with Buffer.allocate(self.device, shape, self.dtype, pooled=True) as gathered:
+                gather(self.hardware, self.chunks, rows[part], gathered)
+                out[part] = gathered.read()[:, : self.dim]
+        return out
 
     def is_ready(self, metric: Metric) -> bool:
-        return metric is self.metric and self._measured == self.count
+        return metric is self.metric and self._measured == self.count and not self._thinned
 
     def make_ready(self, metric: Metric) -> None:
         """Bring the lengths up to date. Leaving that to the next search makes small additions cheap."""
+        self._settle()
         point = self.centre.point if metric.is_distance else None
         if point is not self.measured_from:
             self._measured = 0
@@ -136,7 +231,7 @@ class Store:
         for chunk in self.chunks:
             new = min(max(self._measured - chunk.start, 0), chunk.used), chunk.used
             vectors, lengths = chunk.vectors.view(*new).span, chunk.lengths.view(*new).span
-            add_lengths(steps, vectors, 4 * self.width, lengths, centre=self.centre_span)
+            add_lengths(steps, vectors, 4 * self.width, lengths, centre=self.centre_span, half=self.half)
         steps.run()
         self.metric, self._measured = metric, self.count
 
@@ -146,16 +241,15 @@ class Store:
 
     def close(self) -> None:
         for chunk in self.chunks:
-            chunk.vectors.close()
-            chunk.lengths.close()
+            chunk.close()
         self.origin.close()
-        self.chunks, self.count = (), 0
+        self.chunks, self.count, self._parked = (), 0, None
 
 
-def padded(vectors: NDArray[Any], width: int) -> NDArray[np.float32]:
-    """Contiguous float32 rows of ``width`` vec4s."""
+def padded(vectors: NDArray[Any], width: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Contiguous rows of ``width`` vec4s."""
     if vectors.shape[1] == 4 * width:
-        return np.ascontiguousarray(vectors, np.float32)
-    result = np.zeros((len(vectors), 4 * width), np.float32)
+        return np.ascontiguousarray(vectors, dtype)
+    result = np.zeros((len(vectors), 4 * width), dtype)
     result[:, : vectors.shape[1]] = vectors
     return result

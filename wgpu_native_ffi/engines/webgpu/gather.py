@@ -1,0 +1,44 @@
+"""Copying chosen rows out of chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...blocks import pieces, slices
+from ...gpu.buffer import Buffer
+from ...sizes import ceil_div
+from ..protocol import Numbers
+from . import shaders
+from .chunk import Chunk
+from .steps import Steps, words
+from .tuning import EXACT_COST, Hardware
+
+MOVE_BYTES = 8
+GROUP_BYTES = 8192  # Moved by one workgroup of shaders/gather.wgsl
+
+
+def gather(hardware: Hardware, chunks: Sequence[Chunk], rows: Numbers, out: Buffer) -> None:
+    """Fill the start of ``out``, which has the chunks' columns and fits one binding."""
+    device, row_bytes = out.device, out.nbytes // len(out)
+    kernel = shaders.kernel(device, "gather")
+    most_moves = min(hardware.allowance(device.queue.pool.available) // 2, hardware.binding_bytes)
+    most_bytes = min(hardware.groups * GROUP_BYTES, hardware.submission_work // EXACT_COST)
+    stops = np.array([chunk.stop for chunk in chunks])
+    for part in slices(len(rows), most_moves // MOVE_BYTES or 1):
+        owners = stops.searchsorted(rows[part], "right")
+        places = np.argsort(owners, kind="stable") + part.start
+        moves = np.empty((len(places), 2), np.uint32)
+        moves[:, 1] = places
+        with Buffer.allocate(device, moves.shape, moves.dtype, pooled=True) as table:
+            steps, done = Steps(device, hardware), 0
+            for chunk, count in zip(chunks, np.bincount(owners).tolist(), strict=False):
+                moves[done : done + count, 0] = chunk.slots_of(rows[places[done : done + count]])
+                for first, size in pieces(count, most_bytes // row_bytes):
+                    params = words(done + first, size * row_bytes // 8, row_bytes // 8)
+                    groups, work = (ceil_div(size * row_bytes, GROUP_BYTES),), size * row_bytes * EXACT_COST
+                    steps.add(kernel, params, table, chunk.vectors, out, groups=groups, work=work)
+                done += count
+            table.write(moves)
+            steps.run()

@@ -1,0 +1,114 @@
+"""The three questions that an index answers, all from one search for the best k. They run as readers."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..blocks import cut, slices
+from ..checks import whole_number
+from ..engines import entries
+from ..engines.entries import NO_ENTRY, Entries
+from ..engines.mask import Mask
+from ..errors import InputError
+from ..progress import Progress, reported
+from .neighbors import Neighbors
+from .table import Table
+from .vectors import checked_vectors
+
+# Like `Rows.best`, for a table's rows
+Finder: TypeAlias = Callable[[Table, NDArray[Any], int, "Mask | None", int], Entries]
+
+# Queries between two reports of progress
+STEP = 8192
+# A radius search asks for so many hits, and then for so many times more wherever all were within it.
+FIRST_HITS, MORE_HITS = 32, 8
+MOST_ENTRIES = 2**23  # At a time, which bounds the host memory that it takes beyond its result
+
+
+def exactly(table: Table, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int) -> Entries:
+    return table.rows.best(queries, k, mask, cutoff)
+
+
+def nearest(
+    table: Table, find: Finder, queries: Any, k: int, allow: Any = None, progress: Progress = None
+) -> Neighbors:
+    k = whole_number("k", k)
+    array, single = checked_vectors("queries", queries, table.dim, table.metric)
+    mask = table.ids.mask(allow)
+    k = min(k, mask.count if mask else table.ids.count)
+    if progress is None and k and len(array):
+        found = find(table, array, k, mask, NO_ENTRY)
+    else:
+        found = np.empty((len(array), k), np.int64)
+        for part in reported(cut(len(array), STEP), len(array), progress):
+            if k:
+                found[part.start : part.stop] = find(table, array[part.start : part.stop], k, mask, NO_ENTRY)
+    return _neighbors(table, found[0] if single else found)
+
+
+def within(
+    table: Table, find: Finder, queries: Any, radius: float, allow: Any, progress: Progress
+) -> list[Neighbors]:
+    cutoff = entries.cutoff_at(_checked_radius(radius, table.metric.is_distance), table.metric)
+    array = checked_vectors("queries", queries, table.dim, table.metric)[0]
+    mask = table.ids.mask(allow)
+    most = mask.count if mask else table.ids.count
+    results = dict.fromkeys(range(len(array)), _neighbors(table, np.empty(0, np.int64)))
+    for part in reported(cut(len(array), STEP), len(array), progress):
+        unfinished, k = np.arange(part.start, part.stop), min(FIRST_HITS, most)
+        while k and len(unfinished):
+            full = np.empty(len(unfinished), np.bool_)
+            for some in slices(len(unfinished), MOST_ENTRIES // k or 1):
+                found = find(table, array[unfinished[some]], k, mask, cutoff)
+                full[some] = (found[:, -1] < cutoff) & (k < most)
+                done = ~full[some]
+                results.update(
+                    zip(unfinished[some][done].tolist(), _cut(table, found[done], cutoff), strict=True)
+                )
+            unfinished, k = unfinished[full], min(k * MORE_HITS, most)
+    return list(results.values())
+
+
+def graph(table: Table, find: Finder, k: int, progress: Progress) -> Neighbors:
+    own, mask = table.ids.present_rows(), table.ids.mask(None)
+    k = min(whole_number("k", k), max(len(own) - 1, 0))
+    kept, done = np.empty((len(own), k), np.int64), 0
+    for block in reported(table.present_blocks(), len(own), progress):
+        part = slice(done, done := done + len(block))
+        if k:
+            found = find(table, block, k + 1, mask, NO_ENTRY)
+            # A row need not be its own best hit, nor among them: it may have duplicates, or a small length.
+            others = entries.rows_of(found) != own[part, None]
+            others[:, -1] &= ~others.all(axis=1)
+            kept[part] = found[others].reshape(-1, k)
+    return _neighbors(table, kept)
+
+
+def _neighbors(table: Table, found: Entries) -> Neighbors:
+    scores, rows = entries.unpack(found, table.metric)
+    return Neighbors(scores, table.ids.of_row[rows])
+
+
+def _cut(table: Table, found: Entries, cutoff: int) -> list[Neighbors]:
+    hits = found < cutoff
+    scores, ids = _neighbors(table, found[hits])
+    ends = np.cumsum(np.count_nonzero(hits, axis=1)).tolist()
+    return [Neighbors(scores[a:b], ids[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
+
+
+def _checked_radius(radius: Any, is_distance: bool) -> float:
+    value = radius.item() if isinstance(radius, np.ndarray) and not radius.ndim else radius
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        try:
+            number = float(value)
+        except OverflowError:
+            number = -math.inf if value < 0 else math.inf
+        if number >= (0 if is_distance else -math.inf):
+            return number
+    raise InputError(f"radius must be a number{', 0 or more' if is_distance else ''}, not {radius!r}.")

@@ -1,0 +1,162 @@
+"""What every index offers."""
+
+from __future__ import annotations
+
+import io
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from ..closing import Closing
+from ..engines.choice import DeviceChoice, engine_for, portable_choice
+from ..engines.metrics import Metric
+from ..errors import InputError
+from ..files import Path, replace_file
+from ..progress import Progress
+from . import asking, contents
+from .container import Writer
+from .id_input import Ids, id_array
+from .ids import IdTable
+from .lookup import MISSING
+from .neighbors import Neighbors
+from .table import Table
+
+if TYPE_CHECKING:
+    from ..gpu.device import Device
+
+
+class Index(Closing):
+    """Vectors under ids, which are all integers or all strings. Threads may share it.
+
+    ``allow`` is a collection of ids, or a boolean mask aligned with `ids`. An id that is not there is a
+    `KeyError`. ``progress`` is called with how much is done and the total. A failed call changes nothing.
+    """
+
+    KIND: ClassVar[str]  # In files
+
+    def __init__(self, dim: int, metric: str, dtype: DTypeLike, device: DeviceChoice) -> None:
+        chosen = Metric.named(metric)
+        self._table = Table(engine_for(device), dim, chosen, dtype)
+
+    @property
+    def dim(self) -> int:
+        return self._table.dim
+
+    @property
+    def metric(self) -> str:
+        return self._table.metric.name.lower()
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._table.dtype
+
+    @property
+    def device(self) -> Device | str:
+        """The `Device` that holds the rows, or ``"cpu"``."""
+        return self._table.engine.device
+
+    @property
+    def ids(self) -> Ids:
+        """In the order of adding, as a read-only array of int64 or of ``str`` objects."""
+        return self._table.read_ids(IdTable.listed)
+
+    def __len__(self) -> int:
+        return self._table.ids.count
+
+    def __iter__(self) -> Iterator[int | str]:
+        yield from self.ids.tolist()
+
+    def __contains__(self, an_id: object) -> bool:
+        try:
+            ids, single = id_array("id", an_id)
+        except InputError:
+            return False
+        return single and self._table.read_ids(lambda table: bool(table.find(ids)[0] != MISSING))
+
+    def add(self, vectors: ArrayLike, ids: Any = None, *, progress: Progress = None) -> Ids:
+        """Copy one vector or a 2-D array of them into the index, and return their ids.
+
+        Without ``ids`` they are numbered from 0, or from above the largest id that the index has ever had.
+        """
+        return self._table.add(vectors, ids, False, progress)
+
+    def upsert(self, vectors: ArrayLike, ids: Any, *, progress: Progress = None) -> Ids:
+        """Like `add`, but a vector replaces the one that has its id, and counts as added last."""
+        if ids is None:
+            raise InputError("upsert needs ids. To have the rows numbered, use add.")
+        return self._table.add(vectors, ids, True, progress)
+
+    def remove(self, ids: Any) -> None:
+        """Remove one id or a collection of them."""
+        self._table.remove(ids)
+
+    def get(self, ids: Any) -> NDArray[np.float32]:
+        """The vectors as they are stored, widened to float32. A single id gives a single vector."""
+        table, (wanted, single) = self._table, id_array("ids", ids)
+        vectors = table.read(lambda: table.rows.gather(table.ids.rows_of(wanted)))
+        return np.asarray(vectors[0] if single else vectors, np.float32)
+
+    def _search(
+        self,
+        find: asking.Finder,
+        queries: ArrayLike,
+        k: int,
+        allow: Any,
+        similarity: bool,
+        progress: Progress,
+    ) -> Neighbors:
+        table = self._table
+        found = table.read(asking.nearest, table, find, queries, k, allow, progress)
+        if similarity and table.metric.is_distance:
+            with np.errstate(all="ignore"):
+                return Neighbors(np.float32(1) / (found.scores + np.float32(1)), found.ids)
+        return found
+
+    def save(self, path: Path, *, progress: Progress = None) -> None:
+        """Write one file for `load_index`. Until it is whole, any old file at ``path`` stays as it was."""
+        replace_file(path, lambda file: self._write(file, progress))
+
+    def _write(self, file: BinaryIO, progress: Progress) -> None:
+        def write() -> None:
+            with Writer(file) as writer:
+                contents.write(writer, self._table, self.KIND, self._write_own(writer), progress)
+
+        self._table.read(write)
+
+    def _write_own(self, writer: Writer) -> dict[str, Any]:
+        """Write the arrays that only this kind of index has, and return its options."""
+        return {}
+
+    @classmethod
+    @abstractmethod
+    def _load(cls, saved: contents.Saved, device: DeviceChoice, progress: Progress) -> Self: ...
+
+    def __reduce__(self) -> Any:
+        return self._pickled(portable_choice(self._table.engine))
+
+    def __deepcopy__(self, memo: object = None) -> Any:
+        load, arguments = self._pickled(self.device)
+        return load(*arguments)
+
+    __copy__ = __deepcopy__
+
+    def _pickled(self, device: DeviceChoice) -> Any:
+        from .loading import from_bytes
+
+        self._write(file := io.BytesIO(), None)
+        return from_bytes, (file.getvalue(), device)
+
+    def close(self) -> None:
+        """Free the rows."""
+        self._table.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self._table.closed else f"{len(self):,} rows"
+        half = "" if self.dtype == np.float32 else f" dtype={self.dtype.name!r},"
+        return (
+            f"<{type(self).__name__} {state}, dim={self.dim}, metric={self.metric!r},{half} "
+            f"device={self.device!r}>"
+        )

@@ -1,0 +1,144 @@
+"""Which id each row has, and which rows have been removed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engines.mask import Mask
+from ..engines.protocol import Numbers
+from ..errors import DimensionMismatchError, InputError
+from .id_input import LARGEST_ID, Ids, flags_or_ids, id_array
+from .lookup import MISSING, Lookup
+
+
+class IdTable:
+    """Rows are numbered in the order of adding. A removed one keeps its number until `compact`.
+
+    Changes end in plain assignments, between which Python raises no interrupt.
+    """
+
+    def __init__(self, strings: bool | None = None, next_number: int = 0) -> None:
+        self.strings = strings  # None until the first row decides it
+        self.next_number = next_number
+        self.of_row: Ids = np.empty(0, object if strings else np.int64)  # Both have room to grow.
+        self._present = np.empty(0, np.bool_)
+        self.size = self.count = 0  # With the removed rows, and without
+        self._lookup = Lookup()
+        self._listed: Ids | None = None
+        self._mask: Mask | None = None
+
+    def listed(self) -> Ids:
+        """The ids that are present, in order, read-only."""
+        if self._listed is None:
+            ids = self.of_row[: self.size]
+            ids = ids[self._present[: self.size]] if self.count < self.size else ids
+            ids.flags.writeable = False
+            self._listed = ids
+        return self._listed
+
+    def present_rows(self) -> Numbers:
+        return np.flatnonzero(self._present[: self.size])
+
+    def find(self, ids: Ids) -> Numbers:
+        """Each id's row, or MISSING."""
+        if not self.size or ids.dtype != self.of_row.dtype:
+            return np.full(len(ids), MISSING)
+        rows = self._lookup.last_rows(self.of_row[: self.size], ids)
+        if self.count < self.size:
+            rows[~self._present[rows]] = MISSING
+        return rows
+
+    def rows_of(self, ids: Ids) -> Numbers:
+        rows = self.find(ids)
+        if len(rows) and rows.min() == MISSING:
+            raise KeyError(ids.item(rows.argmin()))
+        return rows
+
+    def mask(self, allow: Any) -> Mask | None:
+        """The rows that are present and allowed. None stands for all."""
+        if allow is None:
+            if self._mask is None and self.count < self.size:
+                self._mask = Mask(self._present[: self.size])
+            return self._mask
+        given = flags_or_ids("allow", allow)
+        if given.dtype == np.bool_ and given.shape != (self.count,):
+            raise DimensionMismatchError(
+                f"A mask for allow needs one flag for each of {self.count:,} ids, not shape {given.shape}."
+            )
+        flags = np.zeros(self.size, np.bool_)
+        if given.dtype != np.bool_:
+            flags[self.rows_of(given)] = True
+        else:
+            flags[self._present[: self.size] if self.count < self.size else ...] = given
+        return Mask(flags)
+
+    def admit(self, ids: Any, count: int, replace: bool) -> tuple[Ids, Numbers]:
+        """The checked ids of ``count`` new rows, and the rows that they replace. Nothing changes."""
+        if ids is None:
+            return self._numbered(count), np.empty(0, np.intp)
+        new = id_array("ids", ids, ordered=True)[0]
+        if len(new) != count:
+            raise DimensionMismatchError(f"{count:,} vectors need as many ids, not {len(new):,}.")
+        if not count:
+            return self.of_row[:0].copy(), np.empty(0, np.intp)
+        if self.strings is not None and self.strings != (new.dtype == object):
+            kind = "strings" if self.strings else "integers"
+            raise InputError(f"This index's ids are {kind}, so it cannot take the id {new.item(0)!r}.")
+        _require_distinct(new)
+        rows = self.find(new)
+        if not replace and rows.max() != MISSING:
+            taken = new.item(np.argmax(rows != MISSING))
+            raise InputError(f"The id {taken!r} is in the index already. To replace its vector, use upsert.")
+        return new, rows[rows != MISSING]
+
+    def _numbered(self, count: int) -> Ids:
+        if not count:
+            return self.of_row[:0].copy()
+        if self.strings:
+            raise InputError("This index's ids are strings, so new rows need ids.")
+        if self.next_number + count - 1 > LARGEST_ID:
+            raise InputError(f"There are no {count:,} numbers left above the largest id. Pass ids.")
+        return np.arange(count, dtype=np.int64) + self.next_number
+
+    def extend(self, new: Ids, replaced: Numbers, store: Callable[[], None]) -> None:
+        """Take what `admit` gave, provided that ``store``, which adds the rows themselves, succeeds."""
+        of_row, present, size = self.of_row, self._present, self.size + len(new)
+        if size > len(of_row) or of_row.dtype != new.dtype:
+            capacity = max(size, self.size * 3 // 2)
+            of_row, present = np.empty(capacity, new.dtype), np.empty(capacity, np.bool_)
+            of_row[: self.size], present[: self.size] = self.of_row[: self.size], self._present[: self.size]
+        of_row[self.size : size], present[self.size : size] = new, True
+        strings, count = bool(new.dtype == object), self.count + len(new) - len(replaced)
+        next_number = 0 if strings else max(self.next_number, int(new.max()) + 1)
+        store()
+        present[replaced] = False
+        self.of_row, self._present, self.size, self.count = of_row, present, size, count
+        self.strings, self.next_number, self._listed, self._mask = strings, next_number, None, None
+
+    def remove(self, rows: Numbers) -> None:
+        count = self.count - len(np.unique(rows))
+        self._present[rows] = False
+        self.count, self._listed, self._mask = count, None, None
+
+    def compact(self, keep: Callable[[Numbers], None]) -> None:
+        """Number the rows anew without the removed ones, provided that ``keep`` does so too."""
+        rows = self.present_rows()
+        of_row, present, lookup = self.of_row[rows], np.ones(len(rows), np.bool_), Lookup()
+        keep(rows)
+        self.of_row, self._present, self._lookup = of_row, present, lookup
+        self.size, self._mask = self.count, None
+
+
+def _require_distinct(ids: NDArray[Any]) -> None:
+    if ids.dtype == object:
+        if len(set(ids)) == len(ids):
+            return
+    elif (ids[1:] > ids[:-1]).all():
+        return
+    ordered = np.sort(ids)
+    if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
+        raise InputError(f"The id {twice.item(0)!r} is given more than once.")

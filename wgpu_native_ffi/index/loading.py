@@ -1,0 +1,33 @@
+"""Opening a saved index of any kind."""
+
+from __future__ import annotations
+
+import io
+from typing import Any, BinaryIO
+
+from ..engines.choice import DeviceChoice
+from ..files import Path, checked_path, open_regular
+from ..progress import Progress
+from .base import Index
+from .container import Reader
+from .contents import Saved
+from .flat import FlatIndex
+
+KINDS: dict[str, type[Index]] = {each.KIND: each for each in (FlatIndex,)}
+
+
+def load_index(path: Path, *, device: DeviceChoice = None, progress: Progress = None) -> Any:
+    """The index that ``save`` wrote, on any device. Any other file is an `IndexFileError`."""
+    name = checked_path(path)
+    with open_regular(name) as file:
+        return _load(file, name, device, progress)
+
+
+def from_bytes(data: bytes, device: DeviceChoice) -> Index:
+    """Pickles name this function, so it keeps its place and its arguments."""
+    return _load(io.BytesIO(data), "The pickled index", device, None)
+
+
+def _load(file: BinaryIO, label: str, device: DeviceChoice, progress: Progress) -> Index:
+    saved = Saved(Reader(file, label))
+    return KINDS[saved.choice("kind", *KINDS)]._load(saved, device, progress)

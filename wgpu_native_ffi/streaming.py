@@ -1,0 +1,86 @@
+"""Exact search of vectors that need not fit the GPU, nor the host's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .blocks import cut
+from .checks import whole_number
+from .engines import entries
+from .engines.choice import DeviceChoice, engine_for
+from .engines.metrics import Metric
+from .engines.protocol import MOST_DIM, Engine, Rows
+from .errors import InputError
+from .index.neighbors import Neighbors
+from .index.vectors import checked_vectors, matrix, stored_blocks
+from .progress import Progress, reported
+
+
+def knn(
+    queries: ArrayLike,
+    vectors: ArrayLike,
+    k: int,
+    *,
+    metric: str = "euclidean",
+    device: DeviceChoice = None,
+    progress: Progress = None,
+) -> Neighbors:
+    """What a `FlatIndex` of ``vectors`` would find. They go through the device a block at a time.
+
+    >>> knn([3, 0], [[0, 0], [3, 4], [1, 0]], k=2, device="cpu").ids.tolist()
+    [2, 0]
+    """
+    chosen, array = Metric.named(metric), matrix("vectors", vectors)
+    k = min(whole_number("k", k), len(array))
+    asked, single = checked_vectors(
+        "queries", queries, whole_number("dim", array.shape[1], 1, MOST_DIM), chosen
+    )
+    if len(array) > entries.MOST_ROWS:
+        raise InputError(f"knn takes at most {entries.MOST_ROWS:,} vectors, not {len(array):,}.")
+    best = np.empty((len(asked), 0), np.int64)
+    with closing(_held_in_turn(engine_for(device), array, chosen, progress)) as blocks:
+        for first, rows in blocks:
+            if k and len(asked):
+                best = np.concatenate((best, rows.best(asked, min(k, len(rows))) + first), axis=1)
+                best.sort(kind="stable")  # It merges the two sorted runs.
+                best = best[:, :k]
+    best = best.reshape(len(asked), k)
+    return Neighbors(*entries.unpack(best[0] if single else best, chosen))
+
+
+def _held_in_turn(
+    engine: Engine, array: NDArray[Any], metric: Metric, progress: Progress
+) -> Generator[tuple[int, Rows], None, None]:
+    """Each block's first row and its rows. While the caller has one, a thread uploads the next."""
+    dtype = np.dtype(np.float16 if array.dtype.newbyteorder("=") == np.float16 else np.float32)
+
+    def fill(rows: Rows, part: range) -> None:
+        rows.clear()
+        with (
+            np.errstate(all="ignore"),
+            closing(stored_blocks(array[part.start : part.stop], dtype, metric, first=part.start)) as blocks,
+        ):
+            rows.append(blocks, len(part))
+
+    with ExitStack() as stack:
+        current, following = (stack.enter_context(closing(engine.rows(array.shape[1], dtype))) for _ in "ab")
+        size = current.block_rows
+        # Both take their memory now, as a search helps itself to what is left.
+        for rows, part in zip((current, following), cut(len(array), size), strict=False):
+            fill(rows, part)
+        uploader = stack.enter_context(ThreadPoolExecutor(1))
+        for part in reported(cut(len(array), size), len(array), progress):
+            ahead = range(part.stop, min(part.stop + size, len(array)))
+            upload = uploader.submit(fill, following, ahead) if part.start and ahead else None
+            with np.errstate(all="ignore"):
+                current.make_ready(metric)
+            yield part.start, current
+            if upload:
+                upload.result()
+            current, following = following, current
