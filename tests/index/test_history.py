@@ -1,0 +1,132 @@
+"""Any history of changes leaves an index that agrees with a dict and NumPy."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from oracle import METRICS, assert_exact_among, assert_within, true_scores
+
+import wgpu_native_ffi as wn
+
+DIM = 6
+seeds, shares = st.integers(0, 2**16), st.sampled_from([0.01, 0.1, 0.5, 1])
+
+
+class History(RuleBasedStateMachine):
+    def __init__(self, devices, path):
+        super().__init__()
+        self.devices, self.path = devices, path
+        self.vectors, self.issued = {}, 0
+
+    @initialize(
+        metric=st.sampled_from(METRICS),
+        dtype=st.sampled_from(["float32", "float16"]),
+        naming=st.sampled_from(["numbered", "integers", "strings"]),
+    )
+    def start(self, metric, dtype, naming):
+        self.metric, self.dtype, self.naming = metric, dtype, naming
+        self.index = wn.FlatIndex(DIM, metric=metric, dtype=dtype, device=self.devices[0])
+        self.add(600, 0)
+
+    def draw(self, count, seed):
+        """Coarse values, so that there are ties."""
+        return np.random.default_rng(seed).integers(-3, 4, (count, DIM)) / 3
+
+    def some_ids(self, share, seed):
+        random = np.random.default_rng(seed)
+        return [
+            each
+            for each in random.permutation(np.array(list(self.vectors), object))
+            if random.random() < share
+        ]
+
+    def new_ids(self, count):
+        numbers = range(self.issued, self.issued + count)
+        self.issued += count
+        if self.naming == "strings":
+            return [f"é{number}" for number in numbers]
+        return [
+            number if self.naming == "numbered" else number * 7919 % 100_003 - 50_000 for number in numbers
+        ]
+
+    def note(self, ids, vectors):
+        for each, vector in zip(ids, vectors.astype(self.dtype), strict=True):
+            self.vectors.pop(each, None)
+            self.vectors[each] = vector
+
+    @rule(count=st.sampled_from([0, 1, 3, 40, 900]), seed=seeds)
+    def add(self, count, seed):
+        ids, vectors = self.new_ids(count), self.draw(count, seed)
+        assert self.index.add(vectors, None if self.naming == "numbered" else ids).tolist() == ids
+        self.note(ids, vectors)
+
+    @rule(share=shares, seed=seeds)
+    def upsert(self, share, seed):
+        ids = self.some_ids(share, seed) + self.new_ids(2)
+        self.index.upsert(vectors := self.draw(len(ids), seed), ids)
+        self.note(ids, vectors)
+
+    @rule(share=shares, seed=seeds)
+    def remove(self, share, seed):
+        self.index.remove(ids := self.some_ids(share, seed))
+        for each in ids:
+            del self.vectors[each]
+        assert not any(each in self.index for each in ids[:5])
+
+    @rule(share=shares, seed=seeds)
+    def get(self, share, seed):
+        ids = self.some_ids(share, seed)
+        assert self.index.get(ids).tolist() == [self.vectors[each].tolist() for each in ids]
+
+    @rule(count=st.sampled_from([1, 5]), k=st.sampled_from([1, 7, 5000]), seed=seeds)
+    def search(self, count, k, seed):
+        queries = self.draw(count, seed)
+        assert_exact_among(self.index.search(queries, k), queries, self.vectors, k, self.metric)
+
+    @rule(count=st.sampled_from([1, 5]), share=shares, as_mask=st.booleans(), seed=seeds)
+    def filter(self, count, share, as_mask, seed):
+        queries, ids = self.draw(count, seed), set(self.some_ids(share, seed))
+        found = self.index.search(
+            queries, 7, allow=[each in ids for each in self.vectors] if as_mask else ids
+        )
+        allowed = {each: vector for each, vector in self.vectors.items() if each in ids}
+        assert_exact_among(found, queries, allowed, 7, self.metric)
+
+    @rule(share=shares, seed=seeds)
+    def search_radius(self, share, seed):
+        queries = self.draw(4, seed)
+        radius = np.quantile(true_scores(queries[0], self.draw(100, 0), self.metric)[0], share)
+        assert_within(self.index.search_radius(queries, radius), queries, self.vectors, radius, self.metric)
+
+    @rule(other=st.booleans())
+    def save_and_load(self, other):
+        with self.index:
+            self.index.save(self.path)
+        self.index = wn.load_index(self.path, device=self.devices[other])
+
+    @rule()
+    def pickle(self):
+        assert pickle.loads(pickle.dumps(self.index)).ids.tolist() == list(self.vectors)
+
+    @invariant()
+    def has_the_ids_in_order(self):
+        assert self.index.ids.tolist() == list(self.vectors) and len(self.index) == len(self.vectors)
+
+    def teardown(self):
+        if hasattr(self, "index"):
+            self.search(3, 4, 0)
+            self.index.close()
+
+
+@pytest.mark.parametrize("first", ["cpu", "webgpu"])
+def test_any_history_agrees_with_a_dict(first, screening, tmp_path, monkeypatch):
+    monkeypatch.setenv("WGPU_NATIVE_FFI_CHECKED", "1")
+    with wn.Device(limits={"max_storage_buffer_binding_size": 8192}) as small_bindings:
+        devices = ["cpu", "cpu"] if first == "cpu" else [small_bindings, "webgpu"]
+        run_state_machine_as_test(
+            lambda: History(devices, tmp_path / "index"),
+            settings=settings(max_examples=40 if first == "cpu" else 14, stateful_step_count=20),
+        )
