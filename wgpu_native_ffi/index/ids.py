@@ -69,11 +69,13 @@ class IdTable:
             raise DimensionMismatchError(
                 f"A mask for allow needs one flag for each of {self.count:,} ids, not shape {given.shape}."
             )
+        if given.dtype == np.bool_ and self.count == self.size:
+            return Mask(given)
         flags = np.zeros(self.size, np.bool_)
-        if given.dtype != np.bool_:
-            flags[self.rows_of(given)] = True
+        if given.dtype == np.bool_:
+            flags[self._present[: self.size]] = given
         else:
-            flags[self._present[: self.size] if self.count < self.size else ...] = given
+            flags[self.rows_of(given)] = True
         return Mask(flags)
 
     def admit(self, ids: Any, count: int, replace: bool) -> tuple[Ids, Numbers]:
