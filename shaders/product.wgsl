@@ -48,7 +48,7 @@ fn finished(sum: f32) -> f32 {
 @compute @workgroup_size(THREADS)
 fn product_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let first = group.xy * vec2u(TILE_QUERIES, TILE_ROWS);
-    let sums = tile_sums(thread, first, params.width, params.width);
+    let sums = tile_sums(thread, first, params.width);
     for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
         let query = min(first.x + my_query(thread, i), params.query_count - 1u);
         let line = params.first_out + query * params.out_pitch;

@@ -2,29 +2,27 @@
 //
 // Every score that a search reports comes from this one pipeline, which is why a query gets the same
 // bits on every route. The rows are a sample of the chunk or, if the sample is empty, the candidates
-// that the screen has put in the list.
+// that a screen or expand.wgsl has put in the list, which name their slots.
 //
 // Grid x is the query, so that queries read the same rows at about the same time. A team of threads
 // takes a pair, and grid y strides over the pairs.
 
-// include metric
 // include entry
-// include mask
+// include pair
 // include sample
-// include stored_f16 if HALF else stored_f32
-// include team_sum
+// include slots
 
 struct Params {
     sample: Sample,
     width: u32,        // vec4s in a row
-    query_width: u32,  // vec4s from one query to the next
     chunk_start: u32,  // the number of the chunk's first row
     chunk_rows: u32,
     capacity: u32,     // entries in each query's list
-    first_slot: u32,   // where in the list the sample goes
+    first_entry: u32,  // where in the list the sample goes
     bucket_count: u32, // 0 if no sift follows
     backwards: u32,    // 1 if the first workgroups take the last pairs
     first_bit: u32,
+    first_number: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -35,47 +33,26 @@ struct Params {
 @group(0) @binding(5) var<storage, read_write> list: array<Entry>;
 @group(0) @binding(6) var<storage, read_write> buckets: array<atomic<u32>>; // see sift.wgsl
 @group(0) @binding(7) var<storage> mask: array<u32>;
+@group(0) @binding(8) var<storage> directory: array<u32>;
 
 var<workgroup> listed: u32;
 
-// The dot product, or the plain and the magnified sum of squared differences.
-alias Sums = vec2f;
-
-fn terms(query: u32, row: u32, start: u32, width: u32) -> Sums {
-    var plain = vec4f();
-    var large = vec4f();
-    for (var i = 0u; i < LOADS; i++) { // unrolled
-        let inside = start + i * LANES < width;
-        let column = select(start, start + i * LANES, inside);
-        let x = widened(rows[row + column]);
-        let q = queries[query + column];
-        if IS_DISTANCE {
-            let difference = select(vec4f(), x - q, inside);
-            plain = fma(difference, difference, plain);
-            large = fma(magnified(difference), magnified(difference), large);
-        } else {
-            plain = fma(x, select(vec4f(), q, inside), plain);
-        }
-    }
-    return Sums(across(plain), across(large));
-}
-
-// The row of the chunk for one pair. It is chunk_rows or more if the pair is not this dispatch's.
-fn row_at(slots: u32, position: u32, count: u32) -> u32 {
+// The slot of the chunk for one pair. It is chunk_rows or more if the pair is not this dispatch's.
+fn slot_at(entries: u32, position: u32, count: u32) -> u32 {
     if position >= count {
         return params.chunk_rows;
     }
     if params.sample.count > 0u {
         return sampled_row(params.sample, position);
     }
-    return ~list[slots + position].x - params.chunk_start;
+    return ~list[entries + position].x - params.chunk_start;
 }
 
-fn merit(sums: Sums, row: u32) -> f32 {
+fn merit(sums: Sums, slot: u32) -> f32 {
     switch METRIC {
         case EUCLIDEAN: { return -distance_from(sums); }
         case SQEUCLIDEAN: { return -sums.x; }
-        case COSINE: { return clamp(sums.x / cosine_divisor(lengths[row]), -1.0, 1.0); }
+        case COSINE: { return clamp(sums.x / cosine_divisor(lengths[slot]), -1.0, 1.0); }
         default: { return sums.x; }
     }
 }
@@ -88,11 +65,12 @@ fn score_main(
 ) {
     let query = group.x;
     let place = select(group.y, groups.y - 1u - group.y, params.backwards != 0u);
-    let slots = query * params.capacity + params.first_slot;
+    let entries = query * params.capacity + params.first_entry;
+    let sifted = params.bucket_count > 0u;
     var count = params.sample.count;
     if count == 0u {
         if thread == 0u {
-            listed = atomicLoad(&states[query].listed);
+            listed = select(atomicLoad(&states[query].listed), atomicLoad(&states[query].staged), sifted);
         }
         count = workgroupUniformLoad(&listed);
         if count > params.capacity {
@@ -104,25 +82,25 @@ fn score_main(
     var best = 0u;
     var step = 0u;
     for (var base = place * TEAMS; base < count; base += groups.y * TEAMS) {
-        let team_row = row_at(slots, base + thread / LANES, count);
+        let team_slot = slot_at(entries, base + thread / LANES, count);
         var part = Sums();
-        if team_row < params.chunk_rows && is_allowed(team_row) {
-            part = lane_sum(query * params.query_width, team_row * params.width, params.width, thread % LANES);
+        if team_slot < params.chunk_rows && is_allowed(team_slot) {
+            part = lane_sum(query * params.width, team_slot * params.width, params.width, thread % LANES);
         }
         share_part(step, thread, part);
         if thread < TEAMS {
-            let row = row_at(slots, base + thread, count);
-            if row < params.chunk_rows {
-                var entry = Entry(~(params.chunk_start + row), rank_of(merit(team_sum(step, thread), row)));
-                entry.y = select(entry.y, 0u, at_least(entry, reported) || !is_allowed(row));
-                list[slots + base + thread] = entry;
+            let slot = slot_at(entries, base + thread, count);
+            if slot < params.chunk_rows {
+                var entry = Entry(~(params.chunk_start + row_in(slot)), rank_of(merit(team_sum(step, thread), slot)));
+                entry.y = select(entry.y, 0u, at_least(entry, reported) || !is_allowed(slot));
+                list[entries + base + thread] = entry;
                 best = max(best, entry.y);
             }
         }
         step++;
     }
 
-    if params.bucket_count > 0u && best > 0u {
+    if sifted && best > 0u {
         // Each run of teams fills every bucket, from a scrambled start, as a mask may be periodic.
         let team = place * TEAMS + thread;
         let turn = (team / params.bucket_count * 0x9e3779b1u) >> 12u;

@@ -91,6 +91,7 @@ fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     let query = group.x;
     if thread == 0u {
         let listed = params.count + atomicExchange(&states[query].listed, 0u);
+        atomicStore(&states[query].staged, 0u);
         broadcast = vec3u(states[query].kept, listed, 0u);
         atomicStore(&written, 0u);
         atomicStore(&least, 0xffffffffu);

@@ -9,7 +9,7 @@
 // include entry
 
 struct Params {
-    count: u32,
+    count: u32, // entries for every query; 0 if each state has its own count
     capacity: u32,
     bucket_count: u32,
 }
@@ -31,9 +31,10 @@ fn sift_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id
     let query = group.y;
     let slots = query * params.capacity;
     let first = group.x * SHARE + thread;
+    let count = params.count + atomicLoad(&states[query].staged);
     var entries: array<Entry, PER_THREAD>;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-        entries[i] = scored[slots + min(first + i * THREADS, params.count - 1u)];
+        entries[i] = scored[slots + min(first + i * THREADS, max(count, 1u) - 1u)];
     }
 
     if thread == 0u {
@@ -47,7 +48,7 @@ fn sift_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id
 
     let bound = max(max(atomicLoad(&least), states[query].bound), 1u);
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-        if entries[i].y >= bound && first + i * THREADS < params.count {
+        if entries[i].y >= bound && first + i * THREADS < count {
             list[slots + atomicAdd(&states[query].listed, 1u)] = entries[i];
         }
     }

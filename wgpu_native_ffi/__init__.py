@@ -33,6 +33,9 @@ _HOMES = {
     "ops": ("matmul", "norms", "pairwise_scores", "to_float16", "to_float32"),
     "accelerator": ("GpuAccelerator",),
     "index.flat": ("FlatIndex",),
+    "clustering": ("Clusters", "kmeans"),
+    "index.ivf": ("IvfIndex",),
+    "index.tuning": ("Tuning",),
     "index.loading": ("load_index",),
     "index.neighbors": ("Neighbors",),
     "streaming": ("knn",),
@@ -41,6 +44,7 @@ _HOMES = {
 __all__ = [
     "AdapterInfo",
     "Buffer",
+    "Clusters",
     "Device",
     "DeviceLostError",
     "DeviceRequestError",
@@ -51,6 +55,7 @@ __all__ = [
     "GpuTimeoutError",
     "IndexFileError",
     "InputError",
+    "IvfIndex",
     "Kernel",
     "LibraryError",
     "Module",
@@ -60,6 +65,7 @@ __all__ = [
     "Sequence",
     "ShaderError",
     "StateError",
+    "Tuning",
     "ValidationError",
     "adapters",
     "default_device",
@@ -68,6 +74,7 @@ __all__ = [
     "get_library",
     "init",
     "is_available",
+    "kmeans",
     "knn",
     "lib",
     "load_index",
@@ -82,6 +89,7 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .accelerator import GpuAccelerator
+    from .clustering import Clusters, kmeans
     from .gpu.adapter import AdapterInfo, adapters
     from .gpu.availability import is_available
     from .gpu.buffer import Buffer
@@ -90,8 +98,10 @@ if TYPE_CHECKING:
     from .gpu.kernel import Kernel, Module
     from .gpu.sequence import Sequence
     from .index.flat import FlatIndex
+    from .index.ivf import IvfIndex
     from .index.loading import load_index
     from .index.neighbors import Neighbors
+    from .index.tuning import Tuning
     from .native import ffi, get_include, get_library, lib, native_version
     from .ops import matmul, norms, pairwise_scores, to_float16, to_float32
     from .streaming import knn

@@ -11,13 +11,16 @@ Progress: TypeAlias = "Callable[[int, int], object] | None"
 S = TypeVar("S", bound=Sized)
 
 
-def reported(blocks: Iterable[S], total: int, progress: Progress) -> Iterator[S]:
-    """Each block counts as done, by its length, when the next is asked for."""
+def checked_progress(progress: Progress) -> Callable[[int, int], object]:
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function of (done, total), not {progress!r}.")
-    done = 0
+    return (lambda done, total: None) if progress is None else progress
+
+
+def reported(blocks: Iterable[S], total: int, progress: Progress) -> Iterator[S]:
+    """Each block counts as done, by its length, when the next is asked for."""
+    done, report = 0, checked_progress(progress)
     for block in blocks:
         yield block
         done += len(block)
-        if progress is not None:
-            progress(done, total)
+        report(done, total)

@@ -15,10 +15,9 @@ from .checks import whole_number
 from .engines import entries
 from .engines.choice import DeviceChoice, engine_for
 from .engines.metrics import Metric
-from .engines.protocol import MOST_DIM, Engine, Rows
-from .errors import InputError
+from .engines.protocol import Engine, Rows
 from .index.neighbors import Neighbors
-from .index.vectors import checked_vectors, matrix, stored_blocks
+from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
 from .progress import Progress, reported
 
 
@@ -38,11 +37,7 @@ def knn(
     """
     chosen, array = Metric.named(metric), matrix("vectors", vectors)
     k = min(whole_number("k", k), len(array))
-    asked, single = checked_vectors(
-        "queries", queries, whole_number("dim", array.shape[1], 1, MOST_DIM), chosen
-    )
-    if len(array) > entries.MOST_ROWS:
-        raise InputError(f"knn takes at most {entries.MOST_ROWS:,} vectors, not {len(array):,}.")
+    asked, single = checked_vectors("queries", queries, array.shape[1], chosen)
     best = np.empty((len(asked), 0), np.int64)
     with closing(_held_in_turn(engine_for(device), array, chosen, progress)) as blocks:
         for first, rows in blocks:
@@ -58,7 +53,7 @@ def _held_in_turn(
     engine: Engine, array: NDArray[Any], metric: Metric, progress: Progress
 ) -> Generator[tuple[int, Rows], None, None]:
     """Each block's first row and its rows. While the caller has one, a thread uploads the next."""
-    dtype = np.dtype(np.float16 if array.dtype.newbyteorder("=") == np.float16 else np.float32)
+    dtype = fitting_dtype(array)
 
     def fill(rows: Rows, part: range) -> None:
         rows.clear()

@@ -15,3 +15,9 @@ fn sampled_row(sample: Sample, position: u32) -> u32 {
     }
     return (nth + nth / sample.run + 1u) * sample.stride;
 }
+
+// How many of so many consecutive rows a sample visits.
+fn sampled_count(sample: Sample, rows: u32) -> u32 {
+    let multiples = (rows + sample.stride - 1u) / sample.stride;
+    return multiples - select((multiples + sample.run) / (sample.run + 1u), 0u, sample.run == 0u);
+}

@@ -15,6 +15,7 @@ const QUERIES_EACH = 8u;   // set by the host
 const ROWS_EACH = 8u;      // set by the host
 const QUERY_THREADS = 16u; // set by the host
 const ROW_THREADS = 16u;   // set by the host
+const RAGGED = false;      // set by the host
 
 const THREADS = QUERY_THREADS * ROW_THREADS;
 const TILE_QUERIES = QUERIES_EACH * QUERY_THREADS;
@@ -47,9 +48,13 @@ fn accumulate(sum: f32, q: vec4f, x: vec4f) -> f32 {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
 
-// Widths are in vec4s, and a query's is a multiple of DEPTH. A narrower row repeats its last column,
-// against zeros in the query. `first` is the tile's first query and first row.
-fn tile_sums(thread: u32, first: vec2u, query_width: u32, row_width: u32) -> Sums {
+// A RAGGED width is no multiple of DEPTH. Past its end the last column is loaded again, and counts as zeros.
+fn column_within(column: u32, width: u32) -> u32 {
+    return select(column, min(column, width - 1u), RAGGED);
+}
+
+// `first` is the tile's first query and first row. The width is in vec4s.
+fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
     let load_column = thread % DEPTH;
     let load_line = thread / DEPTH;
     var query_starts: array<u32, QUERY_LOADS>;
@@ -58,33 +63,36 @@ fn tile_sums(thread: u32, first: vec2u, query_width: u32, row_width: u32) -> Sum
     var next_rows: array<Stored, ROW_LOADS>;
     for (var i = 0u; i < QUERY_LOADS; i++) { // unrolled
         query_starts[i] = query_start(first.x + load_line + i * PER_LOAD);
-        next_queries[i] = queries[query_starts[i] + load_column];
+        next_queries[i] = queries[query_starts[i] + column_within(load_column, width)];
     }
     for (var i = 0u; i < ROW_LOADS; i++) { // unrolled
         row_starts[i] = row_start(first.y + load_line + i * PER_LOAD);
-        next_rows[i] = rows[row_starts[i] + min(load_column, row_width - 1u)];
+        next_rows[i] = rows[row_starts[i] + column_within(load_column, width)];
     }
 
-    var sums: Sums;
-    for (var start = 0u; start < query_width; start += DEPTH) {
-        let origin = origin_at(start + load_column);
+    var sums = Sums();
+    for (var start = 0u; start < width; start += DEPTH) {
+        let origin = origin_at(column_within(start + load_column, width));
+        let past = RAGGED && start + load_column >= width;
         for (var i = 0u; i < QUERY_LOADS; i++) { // unrolled
             if (i + 1u) * PER_LOAD <= TILE_QUERIES || load_line + i * PER_LOAD < TILE_QUERIES {
-                query_tile[load_column * QUERY_PITCH + load_line + i * PER_LOAD] = next_queries[i] - origin;
+                query_tile[load_column * QUERY_PITCH + load_line + i * PER_LOAD] =
+                    select(next_queries[i] - origin, vec4f(), past);
             }
         }
         for (var i = 0u; i < ROW_LOADS; i++) { // unrolled
-            row_tile[load_column * ROW_PITCH + load_line + i * PER_LOAD] = widened(next_rows[i]) - origin;
+            row_tile[load_column * ROW_PITCH + load_line + i * PER_LOAD] =
+                select(widened(next_rows[i]) - origin, vec4f(), past && DIFFERENCES);
         }
         workgroupBarrier();
 
-        if start + DEPTH < query_width {
-            let column = start + DEPTH + load_column;
+        if start + DEPTH < width {
+            let column = column_within(start + DEPTH + load_column, width);
             for (var i = 0u; i < QUERY_LOADS; i++) { // unrolled
                 next_queries[i] = queries[query_starts[i] + column];
             }
             for (var i = 0u; i < ROW_LOADS; i++) { // unrolled
-                next_rows[i] = rows[row_starts[i] + min(column, row_width - 1u)];
+                next_rows[i] = rows[row_starts[i] + column];
             }
         }
 

@@ -18,6 +18,8 @@ Entries: TypeAlias = NDArray[np.int64]
 MOST_ROWS = 2**32 - 1
 # Worse than any hit: an entry that does not count.
 NO_ENTRY = 2**63 - 1
+# Nor does one with the same high half.
+LEAST_VOID = NO_ENTRY - MOST_ROWS
 # Better than any hit. It marks a query whose list of candidates was too short.
 OVERFLOWED = -(2**63)
 

@@ -16,7 +16,7 @@ class Mask:
         self.count = int(np.count_nonzero(flags))
 
     def words(self) -> NDArray[np.uint8]:
-        """The flags as bits, in whole 32-bit words. See shaders/parts/mask.wgsl."""
+        """The flags as bits, in whole 32-bit words. See shaders/parts/slots.wgsl."""
         bits = np.zeros(mask_bytes(len(self.flags)), np.uint8)
         bits[: ceil_div(len(self.flags), 8)] = np.packbits(self.flags, bitorder="little")
         return bits

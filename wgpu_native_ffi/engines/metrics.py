@@ -28,6 +28,11 @@ class Metric(IntEnum):
     def __init__(self, number: int) -> None:
         self.is_distance = number <= 1
 
+    @property
+    def for_lists(self) -> Metric:
+        """What makes a centroid a row's nearest. By dot product, the longest would get every row."""
+        return Metric.SQEUCLIDEAN if self is Metric.DOT else self
+
     def finished(self, sums: NDArray[np.float64]) -> NDArray[np.float64]:
         """Scores from sums of squared differences, or from dot products (of unit vectors, for cosine)."""
         if self is Metric.EUCLIDEAN:

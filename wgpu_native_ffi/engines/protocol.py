@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .entries import NO_ENTRY, Entries
+from .labels import Labels
 from .mask import Mask
 from .metrics import Metric
 
@@ -43,6 +44,9 @@ class Rows(Protocol):
     def block_rows(self) -> int:
         """How many to hold at a time when two sets of rows take turns with data of any size."""
 
+    def require_room(self, count: int) -> None:
+        """Raise unless there is memory for so many rows beside these."""
+
     def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
         """Add ``count`` rows, which come as 2-D blocks of the rows' dtype, or fail and add none."""
 
@@ -70,6 +74,52 @@ class Rows(Protocol):
 
     def parts(self) -> Sequence[Data]:
         """All the rows in order, where they lie. They may have extra columns of zeros."""
+
+    def close(self) -> None: ...
+
+
+class Lists(Rows, Protocol):
+    """Rows that each belong to the list of their nearest centroid, by `Metric.for_lists`.
+
+    New rows join their lists in `make_ready`.
+    """
+
+    @property
+    def centroids(self) -> Vectors: ...
+
+    @property
+    def labels(self) -> Labels:
+        """Each row's list."""
+
+    def label(self, labels: Labels) -> None:
+        """Put the next rows that have no list yet in these."""
+
+    def probe(self, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int, nprobe: int) -> Entries:
+        """Like `best`, within the ``nprobe`` lists whose centroids score best for each query.
+
+        Where those have too few rows, the last entries are `entries.LEAST_VOID` or more.
+        """
+
+
+class Clustering(Protocol):
+    """The steps of k-means over ``rows``, which the caller fills first. It is for one thread."""
+
+    @property
+    def rows(self) -> Rows: ...
+
+    def seeds(self, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
+        """The rows that k-means++ chooses, some at a time."""
+
+    def start(self, centroids: Vectors) -> None: ...
+
+    def assign(self) -> tuple[float, int]:
+        """Label each row with its nearest centroid. Returns the inertia and how many clusters are empty."""
+
+    def move(self) -> None:
+        """Move each centroid to its rows' mean or, if it has none, to the row farthest from all centroids."""
+
+    def result(self) -> tuple[Vectors, NDArray[np.int64]]:
+        """The centroids and the labels."""
 
     def close(self) -> None: ...
 
@@ -102,6 +152,10 @@ class Engine(Protocol):
         """Raise if the device is closed or lost, or was inherited through fork. Takes no lock."""
 
     def rows(self, dim: int, dtype: np.dtype[Any]) -> Rows: ...
+
+    def lists(self, centroids: Vectors, dtype: np.dtype[Any]) -> Lists: ...
+
+    def clustering(self, dim: int, dtype: np.dtype[Any]) -> Clustering: ...
 
 
 def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from ..blocks import cut, slices
 from ..checks import whole_number
 from ..engines import entries
-from ..engines.entries import NO_ENTRY, Entries
+from ..engines.entries import LEAST_VOID, NO_ENTRY, Entries
 from ..engines.mask import Mask
+from ..engines.protocol import Numbers
 from ..errors import InputError
 from ..progress import Progress, reported
+from ..sizes import ceil_div
 from .neighbors import Neighbors
 from .table import Table
 from .vectors import checked_vectors
@@ -33,6 +35,28 @@ MOST_ENTRIES = 2**23  # At a time, which bounds the host memory that it takes be
 
 def exactly(table: Table, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int) -> Entries:
     return table.rows.best(queries, k, mask, cutoff)
+
+
+def probing(nprobe: int) -> Finder:
+    """Visits at least ``nprobe`` lists. What a query visits does not depend on the other queries."""
+
+    def find(table: Table, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int) -> Entries:
+        # A filter that allows a third of the rows gets three times the lists, and so as many rows.
+        wanted = ceil_div(nprobe * table.ids.count, mask.count) if mask else nprobe
+        return _probed(table, queries, k, mask, cutoff, wanted)
+
+    return find
+
+
+def _probed(
+    table: Table, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int, nprobe: int
+) -> Entries:
+    if table.lists is None or nprobe >= len(table.lists.centroids):
+        return exactly(table, queries, k, mask, cutoff)
+    found = table.lists.probe(queries, k, mask, cutoff, nprobe)
+    if cutoff == NO_ENTRY and len(short := (found[:, -1] >= LEAST_VOID).nonzero()[0]):
+        found[short] = _probed(table, queries[short], k, mask, cutoff, 2 * nprobe)
+    return found
 
 
 def nearest(
@@ -76,18 +100,23 @@ def within(
 
 
 def graph(table: Table, find: Finder, k: int, progress: Progress) -> Neighbors:
-    own, mask = table.ids.present_rows(), table.ids.mask(None)
+    own = table.ids.present_rows()
     k = min(whole_number("k", k), max(len(own) - 1, 0))
     kept, done = np.empty((len(own), k), np.int64), 0
     for block in reported(table.present_blocks(), len(own), progress):
         part = slice(done, done := done + len(block))
         if k:
-            found = find(table, block, k + 1, mask, NO_ENTRY)
-            # A row need not be its own best hit, nor among them: it may have duplicates, or a small length.
-            others = entries.rows_of(found) != own[part, None]
-            others[:, -1] &= ~others.all(axis=1)
-            kept[part] = found[others].reshape(-1, k)
+            kept[part] = best_others(table, find, block, own[part], k)
     return _neighbors(table, kept)
+
+
+def best_others(table: Table, find: Finder, vectors: NDArray[Any], rows: Numbers, k: int) -> Entries:
+    """For the ``vectors`` of some ``rows``, the best k but each row itself."""
+    found = find(table, vectors, k + 1, table.ids.mask(None), NO_ENTRY)
+    # A row need not be its own best hit, nor among them: it may have duplicates, or a small length.
+    others = entries.rows_of(found) != rows[:, None]
+    others[:, -1] &= ~others.all(axis=1)
+    return np.reshape(found[others], (-1, k))
 
 
 def _neighbors(table: Table, found: Entries) -> Neighbors:

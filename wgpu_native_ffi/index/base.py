@@ -153,10 +153,13 @@ class Index(Closing):
         """Free the rows."""
         self._table.close()
 
+    def _details(self) -> str:
+        return ""
+
     def __repr__(self) -> str:
         state = "closed" if self._table.closed else f"{len(self):,} rows"
-        half = "" if self.dtype == np.float32 else f" dtype={self.dtype.name!r},"
+        half = "" if self.dtype == np.float32 else f"dtype={self.dtype.name!r}, "
         return (
-            f"<{type(self).__name__} {state}, dim={self.dim}, metric={self.metric!r},{half} "
-            f"device={self.device!r}>"
+            f"<{type(self).__name__} {state}, dim={self.dim}, metric={self.metric!r}, "
+            f"{self._details()}{half}device={self.device!r}>"
         )

@@ -12,8 +12,9 @@ from .base import Index
 from .container import Reader
 from .contents import Saved
 from .flat import FlatIndex
+from .ivf import IvfIndex
 
-KINDS: dict[str, type[Index]] = {each.KIND: each for each in (FlatIndex,)}
+KINDS: dict[str, type[Index]] = {each.KIND: each for each in (FlatIndex, IvfIndex)}
 
 
 def load_index(path: Path, *, device: DeviceChoice = None, progress: Progress = None) -> Any:

@@ -15,7 +15,7 @@ from ..checks import whole_number
 from ..closing import Closing
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
-from ..engines.protocol import MOST_DIM, Engine, Numbers
+from ..engines.protocol import MOST_DIM, Engine, Numbers, Vectors
 from ..errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
 from ..locks import SharedLock
 from ..progress import Progress, reported
@@ -32,10 +32,19 @@ MOST_REMOVED = 1 / 4
 class Table(Closing):
     """Readers run side by side. A change waits for those that have started."""
 
-    def __init__(self, engine: Engine, dim: int, metric: Metric, dtype: DTypeLike = "float32") -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        dim: int,
+        metric: Metric,
+        dtype: DTypeLike = "float32",
+        centroids: Vectors | None = None,
+    ) -> None:
         self.engine, self.metric = engine, metric
         self.dim, self.dtype = whole_number("dim", dim, 1, MOST_DIM), stored_dtype(dtype)
-        self.rows, self.ids = engine.rows(self.dim, self.dtype), IdTable()
+        self.lists = None if centroids is None else engine.lists(centroids, self.dtype)
+        self.rows = engine.rows(self.dim, self.dtype) if self.lists is None else self.lists
+        self.ids = IdTable()
         self.closed = False
         self._guard = SharedLock()
         self._changing = False
@@ -66,9 +75,12 @@ class Table(Closing):
         if not self.rows.is_ready(self.metric):
             self.change(self.rows.make_ready, self.metric)
 
-    def _require_idle(self) -> None:
+    def require_open(self) -> None:
         if self.closed:
             raise StateError("The index is closed.")
+
+    def _require_idle(self) -> None:
+        self.require_open()
         if self._changing:
             raise StateError("The index is being changed, so a progress callback cannot use it.")
 
@@ -98,6 +110,16 @@ class Table(Closing):
     def extend(self, new: Ids, replaced: Numbers, blocks: Iterable[NDArray[Any]]) -> None:
         if len(new):
             self.ids.extend(new, replaced, lambda: self.rows.append(blocks, len(new)))
+
+    def swap(self, other: Table) -> None:
+        """Trade contents with a table that no one else uses."""
+
+        def trade() -> None:
+            mine = self.rows, self.lists, self.ids
+            self.rows, self.lists, self.ids = other.rows, other.lists, other.ids
+            other.rows, other.lists, other.ids = mine
+
+        self.change(trade)
 
     def remove(self, ids: Any) -> None:
         self.change(self._remove, id_array("ids", ids)[0])

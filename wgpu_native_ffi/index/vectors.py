@@ -10,7 +10,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..arrays import real_array
 from ..blocks import slices
+from ..checks import whole_number
+from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
+from ..engines.protocol import MOST_DIM, Numbers
 from ..errors import DimensionMismatchError, InputError
 from ..threads import in_threads
 from .id_input import Ids
@@ -34,6 +37,11 @@ def stored_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     raise InputError(f'dtype must be "float32" or "float16", not {dtype!r}.')
 
 
+def fitting_dtype(array: NDArray[Any]) -> np.dtype[Any]:
+    """How to hold an array where the user names no dtype."""
+    return np.dtype(np.float16 if array.dtype.newbyteorder("=") == np.float16 else np.float32)
+
+
 def shaped_vectors(name: str, value: Any, dim: int) -> tuple[NDArray[Any], bool]:
     """A 2-D array, not copied or converted if it was one, and whether the value was a single vector."""
     array = real_array(name, value)
@@ -52,6 +60,9 @@ def matrix(name: str, value: Any) -> NDArray[Any]:
     array = real_array(name, value)
     if array.ndim != 2 or not array.shape[1]:
         raise DimensionMismatchError(f"{name} must have shape (n, dim) with dim above 0, not {array.shape}.")
+    whole_number("dim", array.shape[1], 1, MOST_DIM)
+    if len(array) > MOST_ROWS:
+        raise InputError(f"{name} may have at most {MOST_ROWS:,} rows, not {len(array):,}.")
     return array
 
 
@@ -71,21 +82,29 @@ def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[ND
 
 
 def stored_blocks(
-    array: NDArray[Any], dtype: np.dtype[Any], metric: Metric, ids: Ids | None = None, first: int = 0
+    array: NDArray[Any],
+    dtype: np.dtype[Any],
+    metric: Metric,
+    ids: Ids | None = None,
+    first: int = 0,
+    chosen: Numbers | None = None,
+    name: str = "vectors",
 ) -> Generator[NDArray[Any], None, None]:
-    """The rows a block at a time, rounded and checked. Errors count the rows from ``first``."""
+    """The rows, or the ``chosen`` ones, in blocks, rounded and checked. Errors count from ``first``."""
 
     def block(part: slice) -> NDArray[Any]:
+        given = array[part if chosen is None else chosen[part]]
         with np.errstate(all="ignore"):
-            rounded = np.ascontiguousarray(array[part], dtype)
-            fault = _fault(array[part], rounded, _SURELY_LONG_ENOUGH if metric is Metric.COSINE else 0)
+            rounded = np.ascontiguousarray(given, dtype)
+            fault = _fault(given, rounded, _SURELY_LONG_ENOUGH if metric is Metric.COSINE else 0)
         if fault:
-            row = part.start + fault[0]
+            row = part.start + fault[0] if chosen is None else int(chosen[part][fault[0]])
             named = "" if ids is None else f" (id {ids.item(row)!r})"
-            raise InputError(f"vectors: row {first + row}{named} {fault[1]}")
+            raise InputError(f"{name}: row {first + row}{named} {fault[1]}")
         return rounded
 
-    return in_threads(block, list(slices(len(array), BLOCK_VALUES // array.shape[1] or 1)))
+    count = len(array if chosen is None else chosen)
+    return in_threads(block, list(slices(count, BLOCK_VALUES // array.shape[1] or 1)))
 
 
 def _is_plain(array: NDArray[Any]) -> bool:

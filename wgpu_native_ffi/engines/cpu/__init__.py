@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..protocol import Vectors
+from .kmeans import NumpyClustering
+from .lists import NumpyLists
 from .operations import NumpyOperations
 from .rows import NumpyRows
 
@@ -19,3 +22,9 @@ class NumpyEngine:
 
     def rows(self, dim: int, dtype: np.dtype[Any]) -> NumpyRows:
         return NumpyRows(dim, dtype)
+
+    def lists(self, centroids: Vectors, dtype: np.dtype[Any]) -> NumpyLists:
+        return NumpyLists(centroids, dtype)
+
+    def clustering(self, dim: int, dtype: np.dtype[Any]) -> NumpyClustering:
+        return NumpyClustering(self.rows(dim, dtype))

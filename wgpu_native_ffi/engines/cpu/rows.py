@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,12 @@ from .search import Measured, Search
 # Sizes of temporary arrays, in values. They bound the memory that a search takes.
 BLOCK_PAIRS = 2**22
 BLOCK_VALUES = 2**24
-MOST_BATCH = 512
+MOST_BATCH, FEW_PAIRS = 512, 2**16  # A batch is larger if it would have fewer pairs.
 # Under this share of the rows, copying out those of a mask costs less than scoring the others.
 SPARSE = 1 / 4
+
+# The arguments of `Search.show`
+Showing: TypeAlias = "tuple[slice | Numbers, NDArray[np.bool_] | None, slice | Numbers]"
 
 
 class NumpyRows:
@@ -32,6 +35,12 @@ class NumpyRows:
         self._dim, self._dtype, self._metric = dim, dtype, Metric.DOT
         self.block_rows = max(BLOCK_VALUES // 4 // dim, 1)
         self.close()
+
+    @staticmethod
+    def holding(vectors: NDArray[Any]) -> NumpyRows:
+        rows = NumpyRows(vectors.shape[1], np.dtype(np.float32))
+        rows.append([vectors], len(vectors))
+        return rows
 
     def close(self) -> None:
         self._vectors = np.empty((0, self._dim), self._dtype)
@@ -44,6 +53,9 @@ class NumpyRows:
 
     def __len__(self) -> int:
         return self._count
+
+    def require_room(self, count: int) -> None:
+        """The host has no budget."""
 
     def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
         vectors, measured, end, centre = self._vectors, self._lengths, self._count, self._centre
@@ -82,17 +94,29 @@ class NumpyRows:
     def best(
         self, queries: NDArray[Any], k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY
     ) -> Entries:
+        def showings(batch: NDArray[Any]) -> Iterator[Showing]:
+            size = max(min(BLOCK_PAIRS // len(batch), BLOCK_VALUES // self._dim), 1)
+            if mask and mask.count < SPARSE * self._count:
+                allowed = np.flatnonzero(mask.flags)
+                return ((allowed[part], None, slice(None)) for part in slices(mask.count, size))
+            return ((part, mask.flags if mask else None, slice(None)) for part in slices(self._count, size))
+
+        return self._search(queries, k, cutoff, max(MOST_BATCH, FEW_PAIRS // self._count), showings)
+
+    def _search(
+        self,
+        queries: NDArray[Any],
+        k: int,
+        cutoff: int,
+        most_batch: int,
+        showings: Callable[[NDArray[Any]], Iterable[Showing]],
+    ) -> Entries:
         found = np.empty((len(queries), k), np.int64)
         rows = Measured(self._vectors, self._lengths, self._measured_from, self._metric)
-        batch = max(min(MOST_BATCH, BLOCK_PAIRS // k, BLOCK_VALUES // self._dim, len(queries)), 1)
-        size = max(min(BLOCK_PAIRS // batch, BLOCK_VALUES // self._dim), 1)
-        blocks: list[Any] = list(slices(self._count, size))
-        if mask and mask.count < SPARSE * self._count:
-            blocks, mask = np.split(np.flatnonzero(mask.flags), range(size, mask.count, size)), None
-        for part in slices(len(queries), batch):
+        for part in slices(len(queries), min(most_batch, BLOCK_PAIRS // k, BLOCK_VALUES // self._dim) or 1):
             with np.errstate(all="ignore"):
                 search = Search(rows, prepared(queries[part], self._metric), k, cutoff)
-                for block in blocks:
-                    search.show(block, mask.flags if mask else None)
+                for showing in showings(queries[part]):
+                    search.show(*showing)
             found[part] = np.sort(search.best)
         return found

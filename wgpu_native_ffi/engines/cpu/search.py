@@ -40,9 +40,7 @@ class Search:
         self._centred = rows.centred(queries)
         self._lengths = lengths(queries, rows.centre).astype(np.float32)[:, None]
 
-    def show(
-        self, block: slice | Numbers, flags: NDArray[np.bool_] | None, asking: slice | Numbers = slice(None)
-    ) -> None:
+    def show(self, block: slice | Numbers, flags: NDArray[np.bool_] | None, asking: slice | Numbers) -> None:
         """Show the rows ``block`` to the queries ``asking``. Of all the rows, only those flagged count."""
         rows, best = self._rows, self.best[asking]
         estimates = _Estimates(

@@ -9,6 +9,9 @@ import numpy as np
 from ...errors import InputError
 from ...gpu.default import default_device, hardware_device
 from ...gpu.device import Device
+from ..protocol import Vectors
+from .kmeans import WebGpuClustering
+from .lists import WebGpuLists
 from .operations import WebGpuOperations
 from .rows import WebGpuRows
 from .store import Store
@@ -25,6 +28,12 @@ class WebGpuEngine:
 
     def rows(self, dim: int, dtype: np.dtype[Any]) -> WebGpuRows:
         return WebGpuRows(Store(self.device, self._hardware, dim, dtype))
+
+    def lists(self, centroids: Vectors, dtype: np.dtype[Any]) -> WebGpuLists:
+        return WebGpuLists(self.device, self._hardware, centroids, dtype)
+
+    def clustering(self, dim: int, dtype: np.dtype[Any]) -> WebGpuClustering:
+        return WebGpuClustering(self.rows(dim, dtype))
 
 
 def engine_on(device: object) -> WebGpuEngine:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...gpu.buffer import Buffer
 from ..protocol import Numbers
@@ -14,13 +15,17 @@ class Chunk(NamedTuple):
     """``used`` rows, numbered from ``start``, in buffers that may have room for more.
 
     ``slots`` says where in the buffers each row lies. None means in order, from the first slot.
+
+    Where rows are kept in lists, a sorted chunk's ``directory`` has the slot at which each list starts, the
+    slot after the last, and then each slot's row, counted from ``start``.
     """
 
     vectors: Buffer
     lengths: Buffer
+    directory: Buffer | None
     start: int
     used: int
-    slots: Numbers | None = None
+    slots: NDArray[Any] | None = None
 
     @property
     def stop(self) -> int:
@@ -44,3 +49,5 @@ class Chunk(NamedTuple):
     def close(self) -> None:
         self.vectors.close()
         self.lengths.close()
+        if self.directory is not None:
+            self.directory.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -36,10 +37,26 @@ MOST_SCANNED = 2
 SMALL_SEARCH = 1 / 256
 # The host prepares one batch while the GPU works on the one before.
 MOST_SCREENED_BATCH = 2048
+# Each list gets only some of a batch, so it takes a larger one to fill the tiles.
+MOST_PROBED_BATCH = 4096
+# Grouping queries by list pays once a list has so many.
+LEAST_SHARING = 2
 # Lists have at least this much room if memory allows, so that a crowd of duplicates fits.
 ROOMY_LIST = 8192
 # Rescoring this many values takes about as long as starting another round.
 ROUND_VALUES = 25_000_000
+
+
+class Reach(NamedTuple):
+    """How many rows a query visits, in how many runs of slots."""
+
+    typical: int
+    most: int
+    runs: int
+
+    @staticmethod
+    def everything(store: Store) -> Reach:
+        return Reach(store.count, store.count, len(store.chunks))
 
 
 class Work(NamedTuple):
@@ -47,6 +64,7 @@ class Work(NamedTuple):
 
     states: Span
     buckets: Span
+    probers: Span
     best: Span
     list: Span
     scored: Span
@@ -54,42 +72,49 @@ class Work(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """With a tile, rows are screened in rounds. Without, all are scored exactly, ``capacity`` at a time."""
+    """With a tile, rows are screened in rounds. Without, all are scored exactly, ``capacity`` at a time.
+
+    With ``probing``, which finds each query's best of ``n_list`` centroids, only those lists are searched.
+    """
 
     k: int
     batch: int
-    query_width: int
+    reach: Reach
+    width: int
     capacity: int
     buckets: int
     alignment: int
     tile: Tile | None = None
     rounds: tuple[Round, ...] = (ALL_ROWS,)
+    probing: Layout | None = None
+    n_list: int = 0
 
-    @property
-    def part_bytes(self) -> tuple[int, ...]:
-        """For one query, in the order of `Work`."""
-        listed = ENTRY_BYTES * self.capacity
+    def part_bytes(self, queries: int) -> tuple[int, ...]:
+        """In the order of `Work`."""
+        listed = ENTRY_BYTES * self.capacity * queries
         return (
-            STATE.itemsize,
-            4 * self.buckets,
-            ENTRY_BYTES * self.k,
+            STATE.itemsize * queries,
+            4 * self.buckets * queries,
+            4 * (1 + 2 * self.n_list + self.probing.k * queries) if self.probing and self.tile else 0,
+            ENTRY_BYTES * self.k * queries,
             listed,
             listed if self.buckets else 0,
         )
 
     @cached_property
-    def scratch_sizes(self) -> tuple[int, int]:
-        """The queries have a buffer of their own, as one cannot be bound both to read and to write.
+    def scratch_sizes(self) -> tuple[int, ...]:
+        """The queries, the `Work`, and that of the probing.
 
-        For a screen, the centre follows them.
+        A buffer cannot be bound both to read and to write. For a screen, the centre follows the queries.
         """
-        work = sum(round_up(max(size * self.batch, 8), self.alignment) for size in self.part_bytes)
-        return 16 * self.query_width * (self.batch + bool(self.tile)), work
+        work = sum(round_up(max(size, 8), self.alignment) for size in self.part_bytes(self.batch))
+        own = 16 * self.width * (self.batch + bool(self.tile)), work
+        return (*own, self.probing.scratch_sizes[1]) if self.probing else own
 
     def split(self, scratch: Span) -> Work:
         parts, offset = [], 0
-        for size in self.part_bytes:
-            parts.append(scratch.part(offset, max(size * self.batch, 8)))
+        for size in self.part_bytes(self.batch):
+            parts.append(scratch.part(offset, max(size, 8)))
             offset += round_up(parts[-1].nbytes, self.alignment)
         return Work(*parts)
 
@@ -105,39 +130,79 @@ def most_k(store: Store, allowance: int) -> int:
     return max(min(MOST_K, store.hardware.binding_bytes // ENTRY_BYTES, allowance // 64), 1)
 
 
-def direct(store: Store, queries: int, k: int, allowance: int) -> Layout:
+def flat(store: Store, queries: int, k: int, allowance: int, may_screen: bool) -> Layout:
+    shape = (store, Reach.everything(store), queries, k, allowance)
+    return (screened(*shape) if may_screen else None) or direct(*shape)
+
+
+def probed(
+    store: Store,
+    reach: Reach,
+    queries: int,
+    k: int,
+    allowance: int,
+    may_screen: bool,
+    lists: Store,
+    nprobe: int,
+) -> Layout:
+    """For a search of the ``nprobe`` lists whose centroids, in ``lists``, are best."""
+    share, everything = nprobe / lists.count, Reach.everything(lists)
+
+    def both(fine: Layout) -> Layout:
+        shape = (lists, everything, fine.batch, nprobe, allowance // 2)
+        coarse = (screened(*shape, safe=True) if fine.tile else None) or direct(*shape)
+        fine = replace(fine, probing=coarse, n_list=lists.count)
+        fine = _with_batch(fine, store, coarse.batch, allowance // 2)
+        return replace(fine, probing=replace(coarse, batch=fine.batch))
+
+    shape = (store, reach, queries, k, allowance // 2)
+    if may_screen and (fine := screened(*shape, share=share)):
+        chosen = both(fine)
+        if chosen.batch * share >= LEAST_SHARING:
+            return chosen
+    return both(direct(*shape))
+
+
+def direct(store: Store, reach: Reach, queries: int, k: int, allowance: int) -> Layout:
     """Score every pair exactly. It is the fastest route for one query, and no input can overflow it."""
-    capacity = min(store.count, _longest_list(store, allowance))
+    capacity = min(reach.most, _longest_list(store, allowance))
     buckets = k if capacity > LEAST_SIFTED and k <= capacity // 16 else 0
-    layout = Layout(k, 1, store.width, capacity, buckets, store.hardware.alignment)
-    return _with_batch(layout, store, min(queries, store.most_exact_pairs // 256), allowance)
+    # All of a list is scored in one dispatch, unless the rows are consecutive and can be cut anywhere.
+    pairs = 256
+    if store.n_list:
+        pairs = capacity = min(capacity, store.most_exact_pairs)
+    layout = Layout(k, 1, reach, store.width, capacity, buckets, store.hardware.alignment)
+    return _with_batch(layout, store, min(queries, store.most_exact_pairs // pairs), allowance)
 
 
-def screened(store: Store, queries: int, k: int, allowance: int) -> Layout | None:
-    """Screen with a tile and rescore the few rows that pass. None where that would not pay."""
-    small = queries * store.count * store.teams.work <= SMALL_SEARCH * store.hardware.submission_work
+def screened(
+    store: Store, reach: Reach, queries: int, k: int, allowance: int, share: float = 1, safe: bool = False
+) -> Layout | None:
+    """Screen with a tile and rescore the few rows that pass. None where that would not pay.
+
+    ``share`` of the queries visit a row. The lists of a ``safe`` one cannot overflow.
+    """
+    small = queries * reach.typical * store.teams.work <= SMALL_SEARCH * store.hardware.submission_work
     if queries <= MOST_SCANNED or small or store.dim > MOST_SCREENED_DIM:
         return None
-    batch, longest = min(queries, MOST_SCREENED_BATCH), _longest_list(store, allowance)
+    most_batch = MOST_SCREENED_BATCH if share == 1 and not safe else MOST_PROBED_BATCH
+    batch, longest = min(queries, most_batch), _longest_list(store, allowance)
 
     # The rows that pass a round follow a gamma distribution. This many for each step of growth leave a
     # chance of overflow below one in a billion.
     room = 2 * k + 32
     affordable = ROUND_VALUES // (batch * store.dim)
     growth = min(max(affordable // k, 7), PRIMES[-1], longest // room)
-    schedule = rounds(store.count, max(2 * k, min(affordable // 4, 512), 48), growth)
-    first = sum(schedule[0].size(chunk.used) for chunk in store.chunks)
-    needed = max(first, room * (1 + max(each.run for each in schedule)))
-    if len(schedule) == 1 or needed > longest:
+    schedule = rounds(reach.typical, max(2 * k, min(affordable // 4, 512), 48), growth)
+    first = reach.most // schedule[0].stride + reach.runs
+    needed = reach.most if safe else max(first, room * (1 + max(each.run for each in schedule)))
+    if len(schedule) == 1 or needed > longest or 32 * store.width > store.hardware.binding_bytes:
         return None
 
-    tile = store.hardware.tile(queries)
     roomy = min(ROOMY_LIST, longest, allowance // (2 * ENTRY_BYTES * batch), store.most_exact_pairs // batch)
-    capacity = min(max(needed, roomy), store.count)
-    width = round_up(store.width, tile.depth)
-    if 32 * width > store.hardware.binding_bytes:
-        return None
-    layout = Layout(k, 1, width, capacity, 0, store.hardware.alignment, tile, schedule)
+    capacity = min(max(needed, roomy), reach.most)
+    tile = store.hardware.tile(queries if share == 1 else math.ceil(batch * share))
+    layout = Layout(k, 1, reach, store.width, capacity, 0, store.hardware.alignment, tile, schedule)
     return _with_batch(layout, store, min(batch, store.most_exact_pairs // capacity), allowance)
 
 
@@ -147,7 +212,9 @@ def _longest_list(store: Store, allowance: int) -> int:
 
 
 def _with_batch(layout: Layout, store: Store, most: int, allowance: int) -> Layout:
-    sizes = (*layout.part_bytes, 16 * layout.query_width)
+    fixed = max(layout.part_bytes(0))
+    sizes = (*(b - a for a, b in zip(*map(layout.part_bytes, (0, 1)), strict=True)), 16 * layout.width)
     staging = 2 * ENTRY_BYTES * layout.k  # Two batches are on their way at once.
-    fit = min(allowance // (sum(sizes) + staging), store.hardware.binding_bytes // max(sizes) - 1)
+    by_binding = (store.hardware.binding_bytes - fixed) // max(sizes) - 1
+    fit = min((allowance - fixed) // (sum(sizes) + staging), by_binding)
     return replace(layout, batch=max(min(most, fit, store.hardware.groups), 1))

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from ...blocks import pieces
+from ...gpu.binding import Argument
+from ...gpu.kernel import Kernel
 from ...gpu.memory import Span
 from ...sizes import ceil_div
 from ..mask import mask_bytes
@@ -16,7 +21,7 @@ from .steps import Steps, words
 from .store import Store
 from .tuning import EXACT_COST, SCAN_GROUPS, Tile
 
-UNMASKED = 2**32 - 1  # As in shaders/parts/mask.wgsl
+IN_ORDER, UNMASKED = 0, 2**32 - 1  # As in shaders/parts/slots.wgsl
 SIFT_SHARE = 2048  # SHARE in shaders/sift.wgsl
 # Enough workgroups to fill a large GPU, however few queries there are.
 RESCORE_GROUPS = 1024
@@ -24,78 +29,84 @@ RESCORE_GROUPS = 1024
 SELECT_COST = 8 * EXACT_COST
 
 
-class Plan:
-    """``steps`` turn ``count`` queries in ``queries`` into their best k in ``best``.
+class Buffers(NamedTuple):
+    """A search's scratch memory. See `Layout.scratch_sizes`."""
 
-    They first clear ``states``, unless ``primed``: then the caller writes that. ``scratch`` is the layout's,
-    and after it the mask, if there is one.
+    queries: Span
+    work: Span
+    probing: Span | None = None
+    mask: Span | None = None
+
+
+class Plan:
+    """Adds the ``steps`` that turn ``count`` queries in the buffers into their best k in ``best``.
+
+    They first clear ``states``, unless ``primed``: then the caller writes that.
     """
 
     def __init__(
         self,
         store: Store,
         layout: Layout,
+        steps: Steps,
         count: int,
-        scratch: tuple[Span, ...],
-        primed: bool,
-        backwards: bool,
-    ):
-        self._store, self._layout, self._count = store, layout, count
-        self._backwards = backwards
-        self._work = work = layout.split(scratch[1])
-        self._mask = scratch[2] if len(scratch) > 2 else None
-        self.queries = scratch[0]
+        buffers: Buffers,
+        primed: bool = False,
+        backwards: bool = False,
+    ) -> None:
+        self._store, self._layout, self._count, self._buffers = store, layout, count, buffers
+        self._backwards, self.steps = backwards, steps
+        self._work = work = layout.split(buffers.work)
         self.states = work.states.part(0, STATE.itemsize * count)
         self.best = work.best.part(0, ENTRY_BYTES * layout.k * count)
-        self.steps = Steps(store.device, store.hardware)
         self._score = shaders.kernel(
             store.device, "score", METRIC=store.metric, LANES=store.teams.lanes, HALF=store.half
         )
 
         start = work.buckets.offset if primed else work.states.offset
-        self.steps.clear(Span(scratch[1].block, start, work.best.offset - start))
-        if layout.tile:
-            self._measure_queries()
+        steps.clear(Span(buffers.work.block, start, work.best.offset - start))
+        self._begin()
         self._score_all(layout.rounds[0])
         for each in layout.rounds[1:]:
             assert layout.tile
             for chunk in store.chunks:
                 self._screen(chunk, each, layout.tile)
-            for chunk in store.chunks:
-                self._rescore(chunk, each)
+            self._score_listed(2 * layout.k * each.run)
             self._select(0)
 
-    def _measure_queries(self) -> None:
-        size, centre = 16 * self._layout.query_width, self._store.centre_span
+    def _begin(self) -> None:
+        if not self._layout.tile:
+            return
+        size, centre, queries = 16 * self._store.width, self._store.centre_span, self._buffers.queries
         if centre:
-            self.steps.copy(centre.part(0, size), self.queries.part(size * self._count, size))
+            self.steps.copy(centre, queries.part(size * self._count, size))
         lengths = self.states.part(STATE.fields["length"][1], 4)  # type: ignore[index]
-        queries = self.queries.part(0, size * self._count)
+        queries = queries.part(0, size * self._count)
         add_lengths(self.steps, queries, size // 4, lengths, centre=centre, pitch=STATE.itemsize // 4)
 
-    def _mask_of(self, chunk: Chunk) -> tuple[Span | bytes, int]:
-        """A binding with the chunk's bits, and which of its bits is the first."""
-        if self._mask is None:
-            return bytes(4), UNMASKED
-        first = chunk.start // 32 * 4
-        span = self._mask.part(first, mask_bytes(chunk.start + chunk.used) - first)
-        window, skipped = self._store.hardware.window(span)
-        return window, 32 * skipped + chunk.start % 32
+    def _slots_of(self, chunk: Chunk) -> tuple[bytes, tuple[Span | bytes, Span | bytes]]:
+        """The parameters and the bindings of shaders/parts/slots.wgsl."""
+        mask: Span | bytes = bytes(4)
+        first_bit = UNMASKED
+        if whole := self._buffers.mask:
+            first = chunk.start // 32 * 4
+            mask, skipped = self._store.hardware.window(whole.part(first, mask_bytes(chunk.stop) - first))
+            first_bit = 32 * skipped + chunk.start % 32
+        if chunk.directory is None:
+            return words(first_bit, IN_ORDER), (mask, bytes(4))
+        return words(first_bit, self._store.n_list + 1), (mask, chunk.directory.span)
 
     def _score_all(self, sample: Round) -> None:
         """Score a whole sample exactly, and select whenever the list is full."""
         store, capacity = self._store, self._layout.capacity
-        target = self._work.scored if self._layout.buckets else self._work.list
         most = max(store.most_exact_pairs // self._count, 1)
-        for_buckets = ceil_div(2 * self._layout.buckets, store.teams.per_group)  # Each team fills only one.
-        wanted = min(max(ceil_div(SCAN_GROUPS, self._count), for_buckets), store.hardware.groups)
         filled = 0
         for chunk in store.chunks[:: -1 if self._backwards else 1]:
             first, size = 0, sample.size(chunk.used)
             while first < size:
                 rows = min(size - first, capacity - filled, most)
-                groups = store.teams.groups(rows, wanted)
-                self._add_score(chunk, (first, rows, *sample), target, filled, groups, rows)
+                groups = self._groups(rows, ceil_div(SCAN_GROUPS, self._count))
+                self._add_score(chunk, (first, rows, *sample), filled, groups, rows)
                 first, filled = first + rows, filled + rows
                 if filled == capacity:
                     self._sift_and_select(filled)
@@ -103,58 +114,71 @@ class Plan:
         if filled:
             self._sift_and_select(filled)
 
-    def _rescore(self, chunk: Chunk, sample: Round) -> None:
+    def _score_listed(self, likely: int, chunks: Sequence[Chunk] = ()) -> None:
+        """Score the slots that each query has listed: ``likely`` so many, in these chunks or in any."""
         store, layout = self._store, self._layout
-        likely = ceil_div(2 * layout.k * sample.run, store.teams.per_group)
-        wanted = min(ceil_div(RESCORE_GROUPS, self._count), likely, store.hardware.groups)
-        groups = store.teams.groups(layout.capacity, wanted)
-        pairs = layout.capacity * chunk.used // store.count + 1
-        self._add_score(chunk, (0, 0, *ALL_ROWS), self._work.list, 0, groups, pairs)
+        wanted = min(ceil_div(RESCORE_GROUPS, self._count), ceil_div(likely, store.teams.per_group))
+        groups = self._groups(layout.capacity, wanted)
+        for chunk in chunks or store.chunks:
+            pairs = layout.capacity if chunks else layout.capacity * chunk.used // store.count + 1
+            self._add_score(chunk, (0, 0, *ALL_ROWS), 0, groups, pairs)
 
-    def _add_score(
-        self, chunk: Chunk, sample: tuple[int, ...], target: Span, slot: int, groups: int, pairs: int
-    ) -> None:
+    def _groups(self, pairs: int, wanted: int) -> int:
+        store = self._store
+        for_buckets = ceil_div(2 * self._layout.buckets, store.teams.per_group)  # Each team fills only one.
+        return store.teams.groups(pairs, min(max(wanted, for_buckets), store.hardware.groups))
+
+    @property
+    def _scored(self) -> Span:
+        return self._work.scored if self._layout.buckets else self._work.list
+
+    def _add_score(self, chunk: Chunk, sample: tuple[int, ...], entry: int, groups: int, pairs: int) -> None:
         store, layout, work = self._store, self._layout, self._work
-        params = words(*sample, store.width, layout.query_width, chunk.start, chunk.used)
-        mask, first_bit = self._mask_of(chunk)
-        params += words(layout.capacity, slot, layout.buckets, self._backwards, first_bit)
+        slots, bindings = self._slots_of(chunk)
+        params = words(*sample, store.width, chunk.start, chunk.used, layout.capacity, entry, layout.buckets)
         self.steps.add(
             self._score,
-            *(params, self.queries, chunk.vectors, chunk.lengths, work.states, target, work.buckets, mask),
+            *(params + words(self._backwards) + slots, self._buffers.queries, chunk.vectors, chunk.lengths),
+            *(work.states, self._scored, work.buckets, *bindings),
             groups=(self._count, groups),
             work=pairs * self._count * store.teams.work,
         )
 
     def _screen(self, chunk: Chunk, sample: Round, tile: Tile) -> None:
-        store, layout, work = self._store, self._layout, self._work
-        centred = store.measured_from is not None
-        settings = tile.settings | {"METRIC": store.metric, "CENTRED": centred, "HALF": store.half}
-        kernel, (mask, first_bit) = shaders.kernel(store.device, "screen", **settings), self._mask_of(chunk)
-        size, query_tiles = sample.size(chunk.used), ceil_div(self._count, tile.queries)
-        tile_work = query_tiles * tile.queries * tile.rows * (4 * layout.query_width + 16)
-        most = min(store.hardware.submission_work // tile_work, store.hardware.groups)
-        for first, tiles in pieces(ceil_div(size, tile.rows), most):
-            params = words(
-                *(first * tile.rows, min(tiles * tile.rows, size - first * tile.rows), *sample),
-                *(store.width, layout.query_width, self._count, chunk.start, layout.capacity, first_bit),
-                *(screen_slack(store.dim), screen_underflow(store.dim)),
-            )
-            self.steps.add(
-                kernel,
-                *(params, self.queries, chunk.vectors, chunk.lengths, work.states, work.list, mask),
-                groups=(query_tiles, tiles),
-                work=tiles * tile_work,
-            )
+        hardware, size = self._store.hardware, sample.size(chunk.used)
+        query_tiles = ceil_div(self._count, tile.queries)
+        each = query_tiles * tile.work(self._store.width)
+        for first, tiles in pieces(
+            ceil_div(size, tile.rows), min(hardware.submission_work // each, hardware.groups)
+        ):
+            kernel, arguments = self._screening("screen", chunk, (0, size, *sample), tile, first)
+            self.steps.add(kernel, *arguments, groups=(query_tiles, tiles), work=tiles * each)
+
+    def _screening(
+        self, name: str, chunk: Chunk, sample: tuple[int, ...], tile: Tile, first_tile: int
+    ) -> tuple[Kernel, tuple[Argument, ...]]:
+        """A kernel that includes shaders/parts/screening.wgsl, and the arguments that this declares."""
+        store, work = self._store, self._work
+        settings = {"METRIC": store.metric, "CENTRED": store.measured_from is not None, "HALF": store.half}
+        slots, bindings = self._slots_of(chunk)
+        params = words(*sample, store.width, self._count, chunk.start, self._layout.capacity) + slots
+        params += words(screen_slack(store.dim), screen_underflow(store.dim), first_tile)
+        return (
+            shaders.kernel(store.device, name, **settings, **tile.settings(store.width)),
+            (params, self._buffers.queries, chunk.vectors, chunk.lengths, work.states, work.list, *bindings),
+        )
 
     def _sift_and_select(self, count: int) -> None:
+        """A ``count`` of 0 means that each query has its own."""
         layout, work = self._layout, self._work
         if layout.buckets:
+            most = count or layout.capacity
             self.steps.add(
                 shaders.kernel(self._store.device, "sift"),
                 words(count, layout.capacity, layout.buckets),
                 *(work.scored, work.buckets, work.states, work.list),
-                groups=(ceil_div(count, SIFT_SHARE), self._count),
-                work=(count + ceil_div(count, SIFT_SHARE) * layout.buckets) * self._count * EXACT_COST,
+                groups=(ceil_div(most, SIFT_SHARE), self._count),
+                work=(most + ceil_div(most, SIFT_SHARE) * layout.buckets) * self._count * EXACT_COST,
             )
         self._select(0 if layout.buckets else count)
 

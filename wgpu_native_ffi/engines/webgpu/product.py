@@ -39,6 +39,7 @@ def multiply(
     """Submit the work that puts the score of each query and each row in ``out``, from ``first_column`` on."""
     device, (count, dim), row_count = out.device, queries.matrix.shape, rows.matrix.shape[rows.by_columns]
     tile = hardware.tile(count)
+    kernel = shaders.kernel(device, "product", METRIC=metric, HALF=False, **tile.settings(tile.depth))
     allowance = hardware.allowance(device.queue.pool.available)
 
     def fits(m: int, n: int, k: int) -> bool:
@@ -67,7 +68,7 @@ def multiply(
                 ends = (columns.start == 0, columns.stop == dim)
                 for first, size, target, skip in _windows(hardware, out, some_queries, out_columns):
                     steps.add(
-                        shaders.kernel(device, "product", METRIC=metric, HALF=False, **tile.settings),
+                        kernel,
                         words(first, size, len(some_rows), pitch // 4, skip, out.shape[1], *ends),
                         *(packed_queries, packed_rows, target),
                         groups=(ceil_div(size, tile.queries), ceil_div(len(some_rows), tile.rows)),

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...blocks import slices
+from ...closing import closed_on_failure
 from ...gpu.buffer import Buffer
 from ...recent import Recent
 from ..entries import NO_ENTRY, OVERFLOWED, Entries
 from ..mask import Mask, mask_bytes
 from ..metrics import Metric
-from ..protocol import Numbers
+from ..protocol import Numbers, Vectors
 from . import layout
-from .search import Search, Terms
+from .plan import Plan
+from .search import Planner, Search, Terms
 from .store import Store
 from .tuning import MOST_SCRATCH
 
@@ -29,43 +32,53 @@ MOST_BLOCK_BYTES = 2**28
 
 class WebGpuRows:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._pool = store.device.queue.pool
         self._searches: Recent[Any, Search] = Recent(CACHED_SEARCHES)
 
+    @staticmethod
+    def holding(beside: Store, vectors: Vectors) -> WebGpuRows:
+        store = Store(beside.device, beside.hardware, beside.dim, vectors.dtype)
+        with closed_on_failure(store):
+            store.append([vectors], len(vectors))
+        return WebGpuRows(store)
+
     def __len__(self) -> int:
-        return self._store.count
+        return self.store.count
 
     @property
     def room(self) -> int:
-        return self._store.affordable + sum(chunk.spare for chunk in self._store.chunks[-1:])
+        return self.store.affordable + sum(chunk.spare for chunk in self.store.chunks[-1:])
 
     @property
     def block_rows(self) -> int:
         """Two blocks leave half of the memory to searches."""
-        store = self._store
+        store = self.store
         return max(min(store.affordable // 4, MOST_BLOCK_BYTES // store.row_bytes, store.chunk_rows), 1)
+
+    def require_room(self, count: int) -> None:
+        self.store.require_room(count, count)
 
     def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
         self._searches.clear()
-        self._store.append(blocks, count)
+        self.store.append(blocks, count)
 
     def keep(self, rows: Numbers) -> None:
         self._searches.clear()
-        self._store.keep(rows)
+        self.store.keep(rows)
 
     def clear(self) -> None:
         self._searches.clear()
-        self._store.clear()
+        self.store.clear()
 
     def is_ready(self, metric: Metric) -> bool:
-        return self._store.is_ready(metric)
+        return self.store.is_ready(metric)
 
     def make_ready(self, metric: Metric) -> None:
-        self._store.make_ready(metric)
+        self.store.make_ready(metric)
 
     def gather(self, rows: Numbers) -> NDArray[Any]:
-        return self._pool.job(self._store.read, rows)
+        return self._pool.job(self.store.read, rows)
 
     def best(
         self, queries: NDArray[Any], k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY
@@ -94,11 +107,11 @@ class WebGpuRows:
         direct: bool = False,
         reported: Entries | None = None,
     ) -> tuple[Entries, layout.Layout]:
-        store, primed = self._store, reported is not None or terms.cutoff != NO_ENTRY
+        store, primed = self.store, reported is not None or terms.cutoff != NO_ENTRY
         for_mask = mask_bytes(store.count) if terms.mask else 0
         # Memory counts in powers of two, so that a search outlives small changes in what is free.
         memory = min(max(self._pool.available - 2 * for_mask, 0), PLENTY).bit_length()
-        key = (len(queries), k, store.metric, memory, direct, primed, for_mask)
+        key = (len(queries), k, store.metric, memory, direct, primed, for_mask, terms.nprobe)
         search = self._searches.take(key)  # Another thread that wants it meanwhile makes its own.
         if search is None:
             allowance = store.hardware.allowance(2**memory // 2)
@@ -106,16 +119,21 @@ class WebGpuRows:
                 raise self._pool.refusal(
                     2 * (least + for_mask), "A search needs that as scratch memory. Raise vram_budget."
                 )
-            shape = (store, len(queries), min(k, layout.most_k(store, allowance)), allowance)
-            chosen = (None if direct else layout.screened(*shape)) or layout.direct(*shape)
-            search = Search(store, chosen, primed, for_mask)
+            shape = (len(queries), min(k, layout.most_k(store, allowance)), allowance, not direct)
+            search = Search(store, *self._route(*shape, terms.nprobe), primed, for_mask)
         found = search.run(queries, terms, reported)
         self._searches.put(key, search)
         return found, search.layout
 
+    def _route(
+        self, queries: int, k: int, allowance: int, may_screen: bool, nprobe: int
+    ) -> tuple[layout.Layout, Planner]:
+        chosen = layout.flat(self.store, queries, k, allowance, may_screen)
+        return chosen, partial(Plan, self.store, chosen)
+
     def parts(self) -> list[Buffer]:
-        return [chunk.vectors.view(0, chunk.used) for chunk in self._store.chunks]
+        return [chunk.vectors.view(0, chunk.used) for chunk in self.store.chunks]
 
     def close(self) -> None:
         self._searches.clear()
-        self._store.close()
+        self.store.close()

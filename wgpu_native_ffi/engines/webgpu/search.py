@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,8 @@ from ..entries import Entries
 from ..mask import Mask
 from ..protocol import prepared
 from .layout import STATE, Layout
-from .plan import Plan
+from .plan import Buffers, Plan
+from .steps import Steps
 from .store import Store, padded
 
 
@@ -23,16 +25,20 @@ class Terms(NamedTuple):
 
     mask: Mask | None
     cutoff: int
+    nprobe: int = 0  # For all the rows
+
+
+# Like `Plan`, less its first two arguments
+Planner: TypeAlias = Callable[[Steps, int, Buffers, bool, bool], Plan]
 
 
 class Search:
-    def __init__(self, store: Store, layout: Layout, primed: bool, mask_bytes: int) -> None:
+    def __init__(self, store: Store, layout: Layout, planner: Planner, primed: bool, mask_bytes: int) -> None:
         self.layout = layout
         # By batch size, as the last may be smaller, and by direction
         self.plans: dict[tuple[int, bool], Plan] = {}
-        self._store, self._primed = store, primed
+        self._store, self._planner, self._primed = store, planner, primed
         self._backwards = False
-        self._width, self._pads = layout.query_width, 4 * layout.query_width != store.dim
         self._queue = store.device.queue
         self._scratch = Scratch(self._queue.pool, (*layout.scratch_sizes, *filter(None, [mask_bytes])))
         self._mask_written: tuple[weakref.ref[Mask], Block, int] | None = None
@@ -47,7 +53,7 @@ class Search:
                 if spans is not self._spans:
                     self._spans, self.plans = spans, {}
                 if terms.mask:
-                    self._write_mask(terms.mask, spans[2])
+                    self._write_mask(terms.mask, spans[-1])
                 unread.append(self._submit(queries[:batch], terms, reported, 0))
                 found = np.empty((len(queries), self.layout.k), np.int64)
                 for start in range(batch, len(queries), batch):
@@ -73,14 +79,15 @@ class Search:
     def _submit(self, queries: NDArray[Any], terms: Terms, reported: Entries | None, start: int) -> Readback:
         # Every other scan goes backwards, and so starts with the rows that the last one left in the cache.
         shape = count, backwards = len(queries), self._backwards
-        self._backwards = not backwards and not self.layout.tile
-        plan = self.plans.get(shape)
+        self._backwards = not (backwards or self.layout.tile or self.layout.probing)
+        plan, store = self.plans.get(shape), self._store
         if plan is None:
-            plan = self.plans[shape] = Plan(
-                self._store, self.layout, count, self._spans, self._primed, backwards
-            )
-        values = prepared(queries, self._store.metric)
-        self._queue.write(plan.queries.block, 0, padded(values, self._width) if self._pads else values)
+            buffers = Buffers(*self._spans[: len(self.layout.scratch_sizes)])
+            buffers = buffers._replace(mask=self._spans[-1] if terms.mask else None)
+            steps = Steps(store.device, store.hardware)
+            plan = self.plans[shape] = self._planner(steps, count, buffers, self._primed, backwards)
+        values = prepared(queries, store.metric)
+        self._queue.write(self._spans[0].block, 0, padded(values, store.width) if store.dim % 4 else values)
         if self._primed:
             states = np.zeros(count, STATE)
             states["bound"] = (terms.cutoff >> 32 ^ 2**31 - 1) % 2**32  # Its rank

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 
+from ...blocks import cut
 from ...gpu.binding import Argument
 from ...gpu.device import Device
 from ...gpu.kernel import Kernel
@@ -44,6 +45,13 @@ class Steps:
     def run(self) -> None:
         self._run_all_but_last()
         self.sequences[-1].submit()
+
+    def repeat(self, times: int) -> None:
+        most = max(self.hardware.submission_work // self._work, 1) if len(self.sequences) == 1 else 1
+        for part in cut(times, most):
+            self._run_all_but_last()
+            self.sequences[-1].run(repeat=len(part))
+            self.device.queue.keep_pace()
 
     def run_and_read(self, span: Span) -> Readback:
         self._run_all_but_last()

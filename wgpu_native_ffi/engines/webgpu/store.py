@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ...blocks import slices
+from ...closing import Closing
 from ...errors import InputError, OutOfMemoryError
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
 from ...gpu.memory import Span
 from ...gpu.transfer import SLICE_BYTES
-from ...sizes import ceil_div, round_up
+from ...sizes import ceil_div
 from ..centre import Centre
+from ..labels import Labels
 from ..metrics import Metric
 from ..protocol import Numbers, Vectors
 from .chunk import Chunk
@@ -25,8 +27,6 @@ from .lengths import add_lengths
 from .steps import Steps
 from .tuning import Hardware, Teams
 
-# The centre is padded with zeros to this many vec4s, as the deepest tile's queries are.
-CENTRE_MULTIPLE = 8
 # Rows leave this much of the budget free, so that a full index can still be read, saved and thinned.
 HEADROOM_SHARE, LEAST_HEADROOM, MOST_HEADROOM = 1 / 64, 4096, 2**26
 
@@ -37,12 +37,19 @@ class Parked(NamedTuple):
     place: int
     start: int
     vectors: NDArray[Any]
+    directory: NDArray[np.uint32] | None
 
 
-class Store:
-    """A row takes ``width`` vec4s, padded with zeros, and has a length: from the centre, for a distance."""
+class Store(Closing):
+    """A row takes ``width`` vec4s, padded with zeros, and has a length: from the centre, for a distance.
 
-    def __init__(self, device: Device, hardware: Hardware, dim: int, dtype: np.dtype[Any]) -> None:
+    With ``n_list`` above 0, chunks can be sorted into so many lists.
+    """
+
+    def __init__(
+        self, device: Device, hardware: Hardware, dim: int, dtype: np.dtype[Any], n_list: int = 0
+    ) -> None:
+        self.n_list = n_list
         self.device, self.hardware, self.dim, self.dtype = device, hardware, dim, dtype
         self.half = bool(dtype == np.float16)
         self.metric = Metric.DOT  # The one that it was last made ready for
@@ -58,22 +65,31 @@ class Store:
         self._parked: Parked | None = None
         self._pool = device.queue.pool
         self._vector_bytes = 4 * self.width * dtype.itemsize
-        self.row_bytes = self._vector_bytes + 4
+        self.row_bytes = self._vector_bytes + (8 if n_list else 4)
         self.chunk_rows = hardware.binding_bytes // self._vector_bytes
-        self._headroom = min(int(self._pool.budget * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
-        if 16 * round_up(self.width, CENTRE_MULTIPLE) > hardware.window_bytes:
+        self.headroom = min(int(self._pool.budget * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
+        if 16 * self.width > hardware.window_bytes:
             raise InputError(
                 f"A row of dimension {dim:,} does not fit one binding of {hardware.binding_bytes:,} bytes. "
                 'Use a device with a larger max_storage_buffer_binding_size, or device="cpu".'
             )
-        self.origin = device.zeros(4 * round_up(self.width, CENTRE_MULTIPLE))
+        if n_list >= hardware.binding_bytes // 8:
+            raise InputError(
+                f"With bindings of {hardware.binding_bytes:,} bytes, n_list must be under "
+                f"{hardware.binding_bytes // 8:,}, not {n_list:,}."
+            )
+        self.origin = device.zeros(4 * self.width)
 
     # Growing
 
     @property
     def affordable(self) -> int:
         """How many rows the budget has room for, in new buffers."""
-        return max(self._pool.available - self._headroom, 0) // self.row_bytes
+        return self._available // self.row_bytes
+
+    @property
+    def _available(self) -> int:
+        return max(self._pool.available - self.headroom - 4 * self.n_list, 0)
 
     def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
         """New rows go beyond the used ones, so nothing shows until the last lines."""
@@ -102,12 +118,13 @@ class Store:
         missing = rows - sum(chunk.spare for chunk in chunks)
         if missing <= 0:
             return chunks
-        if missing > (affordable := self.affordable):
-            raise self._refusal(rows, missing * self.row_bytes)
+        self.require_room(rows, missing)
+        affordable = self.affordable
 
         # Growing by half makes many small additions cheap, but most of what is left stays for searches.
-        missing += max(min(self.count // 2 - missing, (affordable - missing) // 4), 0)
-        if chunks and len(chunks[0].vectors) < self.chunk_rows:
+        unsorted = sum(chunk.used for chunk in self.chunks if chunk.slots is None)
+        missing += max(min(unsorted // 2 - missing, (affordable - missing) // 4), 0)
+        if chunks and chunks[0].slots is None and len(chunks[0].vectors) < self.chunk_rows:
             last = chunks[0]
             capacity = min(len(last.vectors) + missing, self.chunk_rows)
             # Few chunks search faster, but until the copy is done both are held.
@@ -122,10 +139,13 @@ class Store:
             missing -= size
         return chunks
 
-    def _refusal(self, rows: int, needed: int) -> OutOfMemoryError:
-        available = max(self._pool.available - self._headroom, 0)
+    def require_room(self, rows: int, missing: int) -> None:
+        """For ``rows``, of which ``missing`` need new buffers."""
+        needed, available = missing * self.row_bytes, self._available
+        if needed <= available:
+            return
         halve = "" if self.half else ' halve the rows with dtype="float16",'
-        return OutOfMemoryError(
+        raise OutOfMemoryError(
             f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and the budget of "
             f"{self._pool.budget:,} has {available:,} left for rows. Raise the device's vram_budget,{halve} "
             "or search with wn.knn, which streams rows of any size.",
@@ -135,14 +155,16 @@ class Store:
 
     def _allocate(self, rows: int, undo: ExitStack) -> Chunk:
         vectors = undo.enter_context(self.device.zeros((rows, 4 * self.width), self.dtype))
-        return Chunk(vectors, undo.enter_context(self.device.zeros(rows)), 0, 0)
+        lengths, words = undo.enter_context(self.device.zeros(rows)), self.n_list + 1 + rows
+        directory = undo.enter_context(self.device.zeros(words, np.uint32)) if self.n_list else None
+        return Chunk(vectors, lengths, directory, 0, 0)
 
     def _write(self, chunk: Chunk, vectors: NDArray[Any]) -> None:
         for part in slices(len(vectors), SLICE_BYTES // self._vector_bytes or 1):
             target = chunk.vectors.view(chunk.used + part.start, chunk.used + part.stop)
             target.write(padded(vectors[part], self.width, self.dtype))
 
-    # Shrinking
+    # Rearranging
 
     def keep(self, rows: Numbers) -> None:
         """Only the numbers change here. The rows move in `_settle`, which can be interrupted and resumed."""
@@ -154,14 +176,22 @@ class Store:
         chunks, centre = tuple(chunk._replace(used=0) for chunk in self.chunks), Centre()
         self.chunks, self.count, self._measured, self.centre = chunks, 0, 0, centre
 
+    def sort(self, place: int, end: int, labels: Labels) -> None:
+        """Make some chunks one, in which each list's rows are together. ``labels`` are those rows'."""
+        order, start = np.argsort(labels, kind="stable"), self.chunks[place].start
+        ends = np.cumsum(np.bincount(labels, minlength=self.n_list))
+        directory = np.concatenate(([0], ends, order), dtype=np.uint32, casting="unsafe")
+        self.forget_lengths(start)
+        self._pool.job(self._rebuild, place, end, order + start, directory)
+
     def _settle(self) -> None:
+        self._unpark()
         if self._thinned:
             self._pool.job(self._close_gaps)
             self.centre = Centre.of(self.count, self.read)
             self._thinned = False
 
     def _close_gaps(self) -> None:
-        self._unpark()
         place = 0
         while place < len(self.chunks):
             # Neighbours become one chunk while they fit.
@@ -173,15 +203,17 @@ class Store:
                 self._rebuild(place, end, rows)
             place += bool(len(rows))
 
-    def _rebuild(self, place: int, end: int, rows: Numbers) -> None:
+    def _rebuild(
+        self, place: int, end: int, rows: Numbers, directory: NDArray[np.uint32] | None = None
+    ) -> None:
         """Replace some chunks with one that has just ``rows``, which are theirs."""
         old, parked = self.chunks[place:end], None
         new: tuple[Chunk, ...] = ()
         if len(rows) > self.affordable:
-            parked = Parked(place, old[0].start, self.read(rows))
+            parked = Parked(place, old[0].start, self.read(rows), directory)
         elif len(rows):
             with ExitStack() as undo:
-                new = (self._allocate(len(rows), undo)._replace(start=old[0].start, used=len(rows)),)
+                new = (self._filled(self._allocate(len(rows), undo), old[0].start, directory),)
                 gather(self.hardware, old, rows, new[0].vectors)
                 undo.pop_all()
         self.chunks, self._parked = (*self.chunks[:place], *new, *self.chunks[end:]), parked
@@ -191,13 +223,22 @@ class Store:
 
     def _unpark(self) -> None:
         if self._parked:
-            place, start, vectors = self._parked
+            place, start, vectors, directory = self._parked
             with ExitStack() as undo:
                 chunk = self._allocate(len(vectors), undo)
                 self._write(chunk, vectors)
-                chunk = chunk._replace(start=start, used=len(vectors))
+                chunk = self._filled(chunk, start, directory)
                 undo.pop_all()
             self.chunks, self._parked = (*self.chunks[:place], chunk, *self.chunks[place:]), None
+
+    def _filled(self, chunk: Chunk, start: int, directory: NDArray[np.uint32] | None) -> Chunk:
+        chunk = chunk._replace(start=start, used=len(chunk.vectors))
+        if directory is None or chunk.directory is None:
+            return chunk
+        chunk.directory.write(directory)
+        slots = np.empty(chunk.used, np.uint32)
+        slots[directory[self.n_list + 1 :]] = np.arange(chunk.used, dtype=np.uint32)
+        return chunk._replace(slots=slots)
 
     # Using
 
@@ -217,15 +258,16 @@ class Store:
     def is_ready(self, metric: Metric) -> bool:
         return metric is self.metric and self._measured == self.count and not self._thinned
 
+    def forget_lengths(self, start: int = 0) -> None:
+        self._measured = min(self._measured, start)
+
     def make_ready(self, metric: Metric) -> None:
         """Bring the lengths up to date. Leaving that to the next search makes small additions cheap."""
         self._settle()
         point = self.centre.point if metric.is_distance else None
         if point is not self.measured_from:
             self._measured = 0
-            self.origin.write(
-                padded(np.zeros((1, 0)) if point is None else point[None], len(self.origin) // 4)[0]
-            )
+            self.origin.write(padded(np.zeros((1, 0)) if point is None else point[None], self.width)[0])
             self.measured_from = point
         steps = Steps(self.device, self.hardware)
         for chunk in self.chunks:

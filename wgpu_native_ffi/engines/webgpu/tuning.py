@@ -26,6 +26,8 @@ LOOP_BUDGET = 40_000
 # Threads that share one vector, and workgroups that stride over a scan. More gain nothing.
 MOST_LANES = 16
 SCAN_GROUPS = 8192
+# The workgroup memory that a kernel may use beside its tile
+TILE_EXTRA_BYTES = 3072
 
 
 class Tile(NamedTuple):
@@ -45,9 +47,18 @@ class Tile(NamedTuple):
     def rows(self) -> int:
         return self.rows_each * self.row_threads
 
-    @property
-    def settings(self) -> dict[str, int]:
-        return {name.upper(): value for name, value in self._asdict().items()}
+    def settings(self, width: int) -> dict[str, int]:
+        """For vectors of so many vec4s."""
+        named = {name.upper(): value for name, value in self._asdict().items()}
+        return named | {"RAGGED": width % self.depth != 0}
+
+    def work(self, width: int) -> int:
+        """For one workgroup, in multiply-adds."""
+        return self.queries * self.rows * (4 * round_up(width, self.depth) + 16)
+
+    def most_in_turn(self, width: int) -> int:
+        """How many tiles one workgroup can take within the loop budget."""
+        return max(LOOP_BUDGET // (ceil_div(width, self.depth) + 2 * self.queries_each * self.rows_each), 1)
 
     @property
     def workgroup_bytes(self) -> int:
@@ -116,7 +127,7 @@ class Hardware(NamedTuple):
 
     def tile(self, queries: int) -> Tile:
         tile = min(TILES, key=lambda tile: TILES[tile] * ceil_div(queries, tile.queries))
-        while tile.workgroup_bytes > self.workgroup_bytes:
+        while tile.workgroup_bytes + TILE_EXTRA_BYTES > self.workgroup_bytes:
             tile = tile._replace(depth=tile.depth // 2)
         return tile
 

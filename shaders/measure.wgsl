@@ -1,0 +1,43 @@
+// Each row's distance from its own centroid, and each cluster's count and radius, for one chunk of centroids.
+
+// include cluster
+// include distances
+
+struct Params {
+    first_row: u32,
+    row_count: u32,
+    width: u32,
+    first_label: u32,
+    label_count: u32,
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+@group(0) @binding(1) var<storage> queries: array<vec4f>; // the centroids
+@group(0) @binding(2) var<storage> rows: array<Stored>;
+@group(0) @binding(3) var<storage> labels: array<u32>;
+@group(0) @binding(4) var<storage, read_write> clusters: array<Cluster>;
+@group(0) @binding(5) var<storage, read_write> distances: array<f32>;
+@group(0) @binding(6) var<storage, read_write> filled: atomic<u32>; // clusters that have a row
+
+fn partner(row: u32) -> u32 {
+    let cluster = labels[row] - params.first_label;
+    return select(NO_PARTNER, cluster, cluster < params.label_count);
+}
+
+fn measured(row: u32, distance: f32) {
+    let cluster = partner(row);
+    distances[row] = distance;
+    atomicMax(&clusters[cluster].radius, bitcast<u32>(distance));
+    if atomicAdd(&clusters[cluster].count, 1u) == 0u {
+        atomicAdd(&filled, 1u);
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn measure_main(
+    @builtin(local_invocation_index) thread: u32,
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(num_workgroups) groups: vec3u,
+) {
+    measure_rows(thread, group.x, groups.x);
+}

@@ -1,0 +1,66 @@
+// Brings each row's distance from the chosen vectors up to date, and notes each workgroup's leading row.
+//
+// A row's key is its distance or, for k-means++, its distance over the root of an exponential random
+// number. The greatest such key falls to a row with a chance in proportion to its squared distance.
+
+// include race
+// include distances
+
+struct Params {
+    first_row: u32,
+    row_count: u32,
+    width: u32,
+    first_number: u32, // of the first row, among all
+    seed: vec2u,       // zeros for no randomness
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+@group(0) @binding(1) var<storage> queries: array<vec4f>; // the newest vector
+@group(0) @binding(2) var<storage> rows: array<Stored>;
+@group(0) @binding(3) var<storage> race: Race;
+@group(0) @binding(4) var<storage, read_write> distances: array<f32>;
+@group(0) @binding(5) var<storage, read_write> leaders: array<Runner>;
+
+var<private> leader: Runner;
+
+fn mixed(value: u32) -> u32 {
+    var bits = (value ^ (value >> 16u)) * 0x85ebca6bu;
+    bits = (bits ^ (bits >> 13u)) * 0xc2b2ae35u;
+    return bits ^ (bits >> 16u);
+}
+
+fn exponential(row: u32) -> f32 {
+    let bits = mixed(mixed(row ^ params.seed.x) + mixed(race.step + params.seed.y));
+    let chance = min((f32(bits) + 0.5) * 0x1p-32f, 0.9999999);
+    // The smallest decide the race, and for those the logarithm is too coarse.
+    return select(-log(1.0 - chance), chance * (1.0 + 0.5 * chance), chance < 0.01);
+}
+
+fn partner(row: u32) -> u32 {
+    return 0u;
+}
+
+fn measured(row: u32, distance: f32) {
+    var key = select(1.0, distance, race.placed != 0u);
+    if race.known != 0u {
+        key = select(distances[row], min(distances[row], distance), race.placed != 0u);
+    }
+    distances[row] = key;
+    if any(params.seed != vec2u()) {
+        key *= inverseSqrt(exponential(params.first_number + row));
+    }
+    leader = ahead(leader, Runner(bitcast<u32>(key) + 1u, row));
+}
+
+@compute @workgroup_size(THREADS)
+fn race_main(
+    @builtin(local_invocation_index) thread: u32,
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(num_workgroups) groups: vec3u,
+) {
+    measure_rows(thread, group.x, groups.x);
+    let first = first_in_workgroup(thread, leader);
+    if thread == 0u {
+        leaders[group.x] = first;
+    }
+}

@@ -1,0 +1,108 @@
+"""k-means."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .checks import whole_number
+from .engines.choice import DeviceChoice, engine_for
+from .engines.metrics import Metric
+from .engines.protocol import Clustering, Vectors
+from .errors import DimensionMismatchError, InputError, OutOfMemoryError
+from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
+from .progress import Progress, checked_progress
+
+# The iterations end once the inertia changes by at most this share of itself.
+TOLERANCE = 1e-6
+
+
+class Clusters(NamedTuple):
+    """Each row's label is its nearest centroid, and ``inertia`` is the sum of those squared distances."""
+
+    centroids: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    inertia: float
+    iterations: int
+
+
+def kmeans(
+    x: ArrayLike,
+    k: int,
+    *,
+    iterations: int = 20,
+    seed: int = 0,
+    initial: ArrayLike | None = None,
+    device: DeviceChoice = None,
+    progress: Progress = None,
+) -> Clusters:
+    """Cluster the rows of ``x``, from k-means++ or from ``initial`` centroids, by at most so many iterations.
+
+    >>> found = kmeans([[0], [1], [10], [11]], 2, device="cpu")
+    >>> sorted(found.centroids.tolist()), found.inertia
+    ([[0.5], [10.5]], 1.0)
+    """
+    array, k, report = matrix("x", x), whole_number("k", k, 1), checked_progress(progress)
+    iterations, random = (
+        whole_number("iterations", iterations),
+        np.random.default_rng(whole_number("seed", seed)),
+    )
+    if k > len(array):
+        raise InputError(f"{k:,} clusters need at least as many rows, not {len(array):,}.")
+    centroids = None
+    if initial is not None:
+        given = checked_vectors("initial", initial, array.shape[1], Metric.EUCLIDEAN)[0]
+        if len(given) != k:
+            raise DimensionMismatchError(f"initial must have {k:,} centroids, as k says, not {len(given):,}.")
+        with np.errstate(all="ignore"):
+            centroids = np.array(given, np.float32, order="C")
+    dtype = fitting_dtype(array)
+    with closing(engine_for(device).clustering(array.shape[1], dtype)) as work:
+        blocks = stored_blocks(array, dtype, Metric.EUCLIDEAN, name="x")
+        fill(work, blocks, len(array), "Raise the device's vram_budget, or cluster a sample of the rows.")
+        return cluster(work, k, iterations, random, report, centroids)
+
+
+def fill(work: Clustering, blocks: Generator[NDArray[Any], None, None], count: int, advice: str) -> None:
+    try:
+        with closing(blocks), np.errstate(all="ignore"):
+            work.rows.append(blocks, count)
+    except OutOfMemoryError as error:
+        message = f"Clustering {count:,} rows needs {error.needed:,} bytes of GPU memory"
+        raise OutOfMemoryError(
+            f"{message}, and the budget has {error.available:,} left. {advice}", error.needed, error.available
+        ) from None
+
+
+def cluster(
+    work: Clustering,
+    k: int,
+    iterations: int,
+    random: np.random.Generator,
+    report: Callable[[int, int], object],
+    centroids: Vectors | None = None,
+) -> Clusters:
+    """Progress counts centroids: each once when it is seeded, and once for each iteration."""
+    total, done = k * (iterations + 1), 0
+    with np.errstate(all="ignore"):
+        if centroids is None:
+            rows = np.empty(0, np.intp)
+            with closing(work.seeds(k, random)) as seeds:
+                for some in seeds:
+                    if len(rows := np.append(rows, some)) < k:
+                        report(len(rows), total)
+            centroids = np.asarray(work.rows.gather(rows), np.float32)
+        work.start(centroids)
+        inertia, settled = work.assign()[0], False
+        while done < iterations and inertia and not settled:
+            report(k * (done := done + 1), total)
+            work.move()
+            before, (inertia, empty) = inertia, work.assign()
+            settled = abs(before - inertia) <= TOLERANCE * inertia and not empty
+    found = Clusters(*work.result(), inertia, done)
+    report(total, total)
+    return found

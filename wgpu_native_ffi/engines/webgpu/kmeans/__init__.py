@@ -1,0 +1,5 @@
+"""k-means on the GPU."""
+
+from .lloyd import WebGpuClustering
+
+__all__ = ["WebGpuClustering"]

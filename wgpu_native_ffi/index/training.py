@@ -1,0 +1,69 @@
+"""Finding the centroids of an IVF index."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..checks import whole_number
+from ..clustering import cluster, fill
+from ..engines.entries import MOST_ROWS
+from ..engines.metrics import Metric
+from ..engines.protocol import Vectors, prepared
+from ..errors import InputError
+from .id_input import Ids
+from .table import Table
+from .vectors import stored_blocks
+
+ROWS_PER_LIST = 256
+
+
+class Training(NamedTuple):
+    """The options of a build. Those that are None follow the data."""
+
+    n_list: int | None
+    training_sample_size: int | None
+    kmeans_iters: int
+    seed: int
+
+    @staticmethod
+    def checked(n_list: Any, sample_size: Any, kmeans_iters: Any, seed: Any) -> Training:
+        if n_list is not None:
+            n_list = whole_number("n_list", n_list, 1, MOST_ROWS)
+        if sample_size is not None:
+            sample_size = whole_number("training_sample_size", sample_size, n_list or 1, MOST_ROWS)
+        iterations = whole_number("kmeans_iters", kmeans_iters, 0, 2**32)
+        return Training(n_list, sample_size, iterations, whole_number("seed", seed, 0, 2**128))
+
+    def lists_for(self, count: int) -> int:
+        if not count:
+            raise InputError("An index cannot be built from no vectors.")
+        n_list = self.n_list or min(round(math.sqrt(count)), self.training_sample_size or count)
+        if n_list > count:
+            raise InputError(f"{n_list:,} lists need at least as many vectors, not {count:,}. Lower n_list.")
+        return n_list
+
+    def centroids(
+        self, table: Table, array: NDArray[Any], ids: Ids | None, report: Callable[[int, int], object]
+    ) -> Vectors:
+        """For rows that suit ``table``, which is not touched."""
+        n_list, random = self.lists_for(len(array)), np.random.default_rng(self.seed)
+        size = min(self.training_sample_size or ROWS_PER_LIST * n_list, len(array))
+        chosen = np.sort(random.choice(len(array), size, replace=False, shuffle=False))
+        blocks = stored_blocks(array, table.dtype, table.metric, ids, chosen=chosen)
+        if table.metric is Metric.COSINE:
+            blocks = _directions(blocks)
+        with closing(table.engine.clustering(table.dim, table.dtype)) as work:
+            fill(work, blocks, size, "Raise the device's vram_budget, or lower training_sample_size.")
+            return cluster(work, n_list, self.kmeans_iters, random, report).centroids
+
+
+def _directions(blocks: Generator[NDArray[Any], None, None]) -> Generator[NDArray[Any], None, None]:
+    with closing(blocks):
+        for block in blocks:
+            yield prepared(block, Metric.COSINE).astype(block.dtype, copy=False)
