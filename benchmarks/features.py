@@ -60,7 +60,8 @@ def transfers(rows: Vectors, queries: Vectors, device: wn.Device, folder: Path) 
     if importlib.util.find_spec("torch"):
         import torch
 
-        calls["PyTorch's upload"] = lambda: torch.from_numpy(rows).cuda()[0, 0].item()
+        if torch.cuda.is_available():
+            calls["PyTorch's upload"] = lambda: torch.from_numpy(rows).cuda()[0, 0].item()
     knn = partial(wn.knn, queries[:1000], rows, K, metric="dot", device=device)
     check(knn(), brute_force(queries[:CHECKED_QUERIES], rows)["dot"], "dot")
     times = race(calls | {f"knn, {len(queries[:1000]):,} queries": knn}, 0)
@@ -85,6 +86,7 @@ def main() -> None:
         print(f"{options.rows:,} x {options.dim}, k = {K}: {device.info}, {device.info.driver}")
         searches(rows, queries, device, options)
         transfers(rows, queries, device, Path(folder))
+    print("All answers were right.")
 
 
 if __name__ == "__main__":

@@ -92,12 +92,17 @@ def check(found: wn.Neighbors, truth: NDArray[np.float64], metric: str) -> None:
     np.testing.assert_allclose(scores, best, rtol=1e-5, err_msg=f"{metric}: scores")
 
 
-def print_profile(index: wn.FlatIndex, queries: Vectors, k: int) -> None:
-    """Each dispatch of a search's last batch. This reaches into the engine."""
+def print_steps(steps: Any) -> None:
+    timed = [step for sequence in steps.sequences for step in sequence.profile()]
+    print("  ".join(f"{name.removesuffix('_main')} {seconds * 1e6:.0f}" for name, seconds in timed), "(us)")
+
+
+def print_profile(index: wn.FlatIndex | wn.IvfIndex, queries: Vectors, k: int) -> None:
+    """Each dispatch of a search's first batch. This reaches into the engine."""
     index.search(queries, k)
-    plan = [*index._table.rows._searches.newest().plans.values()][-1]
-    steps = [step for sequence in plan.steps.sequences for step in sequence.profile()]
-    print("  ".join(f"{name.removesuffix('_main')} {seconds * 1e6:.0f}" for name, seconds in steps), "(us)")
+    search = index._table.rows._searches.newest()
+    print(f"batch of {search.layout.batch}: ", end="")
+    print_steps(next(iter(search.plans.values())).steps)
 
 
 def run(dim: int, options: argparse.Namespace) -> list[list[str]]:

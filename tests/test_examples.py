@@ -35,9 +35,15 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
     assert "agree with NumPy" in capsys.readouterr().out
 
 
-def test_the_search_benchmark_checks_its_answers():
-    result = run(
-        ROOT / "benchmarks/search.py",
-        *["--rows", "900", "--dims", "8", "--batches", "1", "3", "--seconds", "0", "--profile"],
-    )
+@pytest.mark.parametrize(
+    "command",
+    [
+        "search.py --rows 900 --dims 8 --batches 1 3 --profile",
+        "features.py --rows 2000 --dim 8 --batches 3",
+        "ivf.py --rows 2000 --dim 16 --lists 8 --nprobe 2 --queries 20 --iterations 2 --profile",
+    ],
+)
+def test_the_search_benchmarks_check_their_answers(command):
+    script, *options = command.split()
+    result = run(ROOT / "benchmarks" / script, *options, "--seconds", "0")
     assert result.returncode == 0 and "All answers were right" in result.stdout, result.stderr

@@ -32,6 +32,8 @@ def open_regular(name: str) -> BinaryIO:
 def replace_file(path: Path, write: Callable[[BinaryIO], None]) -> None:
     """Have ``write`` fill a new file beside ``path``, which then takes its place, mode and symbolic links."""
     name = checked_path(path)
+    if not os.path.basename(name):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
     target, mode = os.path.realpath(name), None
     with suppress(FileNotFoundError):
         mode = _regular_mode(name)

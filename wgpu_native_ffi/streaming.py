@@ -65,14 +65,14 @@ def _held_in_turn(
 
     with ExitStack() as stack:
         current, following = (stack.enter_context(closing(engine.rows(array.shape[1], dtype))) for _ in "ab")
-        size = current.block_rows
-        # Both take their memory now, as a search helps itself to what is left.
-        for rows, part in zip((current, following), cut(len(array), size), strict=False):
-            fill(rows, part)
+        size = current.reserve(len(array))
+        if size < len(array):
+            size = following.reserve(size)
+        fill(current, range(min(size, len(array))))
         uploader = stack.enter_context(ThreadPoolExecutor(1))
         for part in reported(cut(len(array), size), len(array), progress):
             ahead = range(part.stop, min(part.stop + size, len(array)))
-            upload = uploader.submit(fill, following, ahead) if part.start and ahead else None
+            upload = uploader.submit(fill, following, ahead) if ahead else None
             with np.errstate(all="ignore"):
                 current.make_ready(metric)
             yield part.start, current

@@ -18,6 +18,7 @@ from oracle import assert_same
 import wgpu_native_ffi as wn
 
 RELEASED = Path(__file__).parent / "released"
+OPTIONS = {"n_list": None, "training_sample_size": None, "kmeans_iters": 20, "seed": 0, "nprobe": None}
 
 
 @pytest.fixture
@@ -69,6 +70,32 @@ def test_files_of_version_1_still_open(engine):
     numbered = wn.load_index(RELEASED / "1-flat-integers.npz", device=engine)
     assert (numbered.metric, numbered.dtype) == ("euclidean", np.float32)
     assert numbered.search([0, 0], 5).ids.tolist() == [7, -1] and numbered.add([0, 0]) == [10]
+
+
+def test_ivf_files_of_version_1_still_open(engine):
+    index = wn.load_index(RELEASED / "1-ivf.npz", device=engine)
+    assert (index.n_list, index.nprobe, sorted(index.centroids.tolist())) == (2, 1, [[0.5], [10.5]])
+    assert index.search([5.4], 2).ids.tolist() == ["b", "a"] and index.list_sizes.sum() == 5
+
+
+@pytest.mark.parametrize(
+    ("header", "arrays", "message"),
+    [
+        ({"trained_lists": 0}, {}, "trained_lists is 0"),
+        ({"trained_lists": 10**9}, {}, "header claims"),
+        ({"options": None}, {}, "options are None"),
+        ({"options": dict(OPTIONS, nprobe=3)}, {}, "nprobe must be"),
+        ({"options": dict(OPTIONS, seed="x")}, {}, "seed must be"),
+        ({}, {"lists": np.array([0, 0, 1, 1, 2], np.uint32)}, "list 2 of 2"),
+        ({}, {"lists": None}, "no array 'lists'"),
+        ({}, {"centroids": np.array([[0], [np.nan]], np.float32)}, "row 1 holds nan"),
+    ],
+)
+def test_an_ivf_file_with_bad_contents_is_refused(tmp_path, header, arrays, message):
+    (path := tmp_path / "index").write_bytes((RELEASED / "1-ivf.npz").read_bytes())
+    rewrite(path, header, **arrays)
+    with pytest.raises(wn.IndexFileError, match=message):
+        wn.load_index(path, device="cpu")
 
 
 def test_a_zeroed_stretch_in_the_middle_is_found(saved, engine):
@@ -155,6 +182,8 @@ def test_bad_paths_get_the_usual_errors(tmp_path):
             call(tmp_path / "no" / "index")
         with pytest.raises(IsADirectoryError):
             call(tmp_path)
+        with pytest.raises(OSError, match="irectory"):
+            call(f"{tmp_path}/new/")
         for path in (tmp_path / "pipe", None, 1, ""):
             with pytest.raises(wn.InputError):
                 call(path)

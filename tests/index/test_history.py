@@ -1,13 +1,21 @@
 """Any history of changes leaves an index that agrees with a dict and NumPy."""
 
+import copy
 import pickle
 
 import numpy as np
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
-from oracle import METRICS, assert_exact_among, assert_within, true_scores
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from oracle import METRICS, assert_exact_among, assert_same, assert_within, true_scores
 
 import wgpu_native_ffi as wn
 
@@ -16,9 +24,9 @@ seeds, shares = st.integers(0, 2**16), st.sampled_from([0.01, 0.1, 0.5, 1])
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, devices, path):
+    def __init__(self, kind, devices, path):
         super().__init__()
-        self.devices, self.path = devices, path
+        self.kind, self.devices, self.path = kind, devices, path
         self.vectors, self.issued = {}, 0
 
     @initialize(
@@ -28,8 +36,10 @@ class History(RuleBasedStateMachine):
     )
     def start(self, metric, dtype, naming):
         self.metric, self.dtype, self.naming = metric, dtype, naming
-        self.index = wn.FlatIndex(DIM, metric=metric, dtype=dtype, device=self.devices[0])
-        self.add(600, 0)
+        self.index = self.kind(DIM, metric=metric, dtype=dtype, device=self.devices[0])
+        ids, vectors = self.new_ids(600), self.draw(600, 0)
+        getattr(self.index, "build", self.index.add)(vectors, None if naming == "numbered" else ids)
+        self.note(ids, vectors)
 
     def draw(self, count, seed):
         """Coarse values, so that there are ties."""
@@ -101,6 +111,14 @@ class History(RuleBasedStateMachine):
         radius = np.quantile(true_scores(queries[0], self.draw(100, 0), self.metric)[0], share)
         assert_within(self.index.search_radius(queries, radius), queries, self.vectors, radius, self.metric)
 
+    @precondition(lambda self: self.kind is all_lists and self.vectors)
+    @rule(count=st.sampled_from([1, 12]), seed=seeds)
+    def probe(self, count, seed):
+        """The lists are in order if a search of some agrees with one that has just put the rows in them."""
+        queries, fresh = self.draw(count, seed), copy.copy(self.index)
+        with fresh:
+            assert_same(self.index.search(queries, 7, nprobe=2), fresh.search(queries, 7, nprobe=2))
+
     @rule(other=st.booleans())
     def save_and_load(self, other):
         with self.index:
@@ -121,12 +139,17 @@ class History(RuleBasedStateMachine):
             self.index.close()
 
 
+def all_lists(dim, **options):
+    return wn.IvfIndex(dim, n_list=5, nprobe=5, kmeans_iters=1, **options)
+
+
+@pytest.mark.parametrize("kind", [wn.FlatIndex, all_lists])
 @pytest.mark.parametrize("first", ["cpu", "webgpu"])
-def test_any_history_agrees_with_a_dict(first, screening, tmp_path, monkeypatch):
+def test_any_history_agrees_with_a_dict(kind, first, screening, tmp_path, monkeypatch):
     monkeypatch.setenv("WGPU_NATIVE_FFI_CHECKED", "1")
     with wn.Device(limits={"max_storage_buffer_binding_size": 8192}) as small_bindings:
         devices = ["cpu", "cpu"] if first == "cpu" else [small_bindings, "webgpu"]
         run_state_machine_as_test(
-            lambda: History(devices, tmp_path / "index"),
+            lambda: History(kind, devices, tmp_path / "index"),
             settings=settings(max_examples=40 if first == "cpu" else 14, stateful_step_count=20),
         )

@@ -1,6 +1,7 @@
 """Ids, replacing and removing."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -204,3 +205,47 @@ def test_reclaiming_memory_resumes_after_an_interrupt(random, monkeypatch, budge
             index.remove(range(0, 4000, 2))
         assert_same(index.search(x[:4], 5), expected)
         assert device.memory.in_use < 2100 * 68
+
+
+@pytest.mark.parametrize("change", ["evict", "evict on refusal", "upsert"])
+def test_replacing_rows_of_a_full_index_seldom_moves_the_others(random, monkeypatch, change):
+    x, moves, rebuild = random.standard_normal((8000, 16)), [], Store._rebuild
+    with wn.Device(vram_budget=2**19) as device:
+        index = wn.FlatIndex(16, device=device)
+        index.add(x[: (full := index._table.rows.room)])
+        monkeypatch.setattr(Store, "_rebuild", lambda *arguments: (moves.append(1), rebuild(*arguments)))
+        for oldest, row in enumerate(x[full : full + 200]):
+            if change == "upsert":
+                index.upsert(row, oldest)
+                continue
+            if change == "evict on refusal":
+                with pytest.raises(wn.OutOfMemoryError):
+                    index.add(row)
+            index.remove(oldest)
+            index.add(row)
+        assert len(index) == full and len(moves) == 2
+        assert (index.get(index.ids[-200:]) == x[full : full + 200].astype(np.float32)).all()
+
+
+def test_an_addition_that_needs_removed_rows_memory_takes_any_ids_and_checks_first(random):
+    x = random.standard_normal((3900, 64))
+    with wn.Device(vram_budget=2**20) as device:
+        index = wn.FlatIndex(64, device=device)
+        index.add(x)
+        index.remove(range(200))
+        held = device.memory.in_use
+        with pytest.raises(wn.InputError, match="row 0"):
+            index.add(x[:150] * np.nan)
+        assert device.memory.in_use == held
+        assert index.add(x[:200], (i for i in range(300) if i not in index)).tolist() == list(range(200))
+
+
+def test_other_threads_scratch_memory_does_not_make_an_addition_fail(random):
+    x = random.standard_normal((15_000, 32))
+    with wn.Device(vram_budget=2**22) as device, ThreadPoolExecutor(2) as pool:
+        busy = filled(x, device=device)
+        searches = [pool.submit(busy.search, x[:50], 100) for _ in range(4)]
+        while not all(each.done() for each in searches):
+            with filled(x[:13_000], device=device) as other:
+                assert len(other) == 13_000
+        assert all(each.result().ids[49, 0] == 49 for each in searches)

@@ -38,23 +38,29 @@ class Rows(Protocol):
 
     @property
     def room(self) -> int:
-        """How many more rows there is memory for."""
+        """How many more rows there is memory for. It is negative while some are in the `slack`."""
 
     @property
-    def block_rows(self) -> int:
-        """How many to hold at a time when two sets of rows take turns with data of any size."""
+    def slack(self) -> int:
+        """How many rows beyond their room may be held until others are dropped."""
 
-    def require_room(self, count: int) -> None:
-        """Raise unless there is memory for so many rows beside these."""
+    def require_room(self, count: int, over: int = 0) -> None:
+        """Raise unless there is room for ``count`` more rows, less ``over``."""
 
-    def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
-        """Add ``count`` rows, which come as 2-D blocks of the rows' dtype, or fail and add none."""
+    def reserve(self, count: int) -> int:
+        """Take memory for up to so many rows, but leave most to others. Returns for how many."""
+
+    def append(self, blocks: Iterable[NDArray[Any]], count: int, over: int = 0) -> None:
+        """Add ``count`` rows, which come as 2-D blocks of the rows' dtype, or fail and add none.
+
+        Up to ``over`` of them may go into the slack.
+        """
 
     def keep(self, rows: Numbers) -> None:
         """Drop all but these rows, which ascend, and number them anew. `make_ready` frees the memory."""
 
     def clear(self) -> None:
-        """Drop rows that were at most `block_rows`, and keep their memory for as many new ones."""
+        """Drop the rows, and keep the memory that `reserve` took."""
 
     def is_ready(self, metric: Metric) -> bool: ...
 

@@ -26,8 +26,8 @@ from .vectors import checked_vectors
 # Like `Rows.best`, for a table's rows
 Finder: TypeAlias = Callable[[Table, NDArray[Any], int, "Mask | None", int], Entries]
 
-# Queries between two reports of progress
-STEP = 8192
+# The queries between two reports of progress take so many multiply-adds, if they are within these counts.
+STEP_WORK, LEAST_STEP, STEP = 2**36, 512, 8192
 # A radius search asks for so many hits, and then for so many times more wherever all were within it.
 FIRST_HITS, MORE_HITS = 32, 8
 MOST_ENTRIES = 2**23  # At a time, which bounds the host memory that it takes beyond its result
@@ -70,7 +70,7 @@ def nearest(
         found = find(table, array, k, mask, NO_ENTRY)
     else:
         found = np.empty((len(array), k), np.int64)
-        for part in reported(cut(len(array), STEP), len(array), progress):
+        for part in reported(cut(len(array), _step(table, progress)), len(array), progress):
             if k:
                 found[part.start : part.stop] = find(table, array[part.start : part.stop], k, mask, NO_ENTRY)
     return _neighbors(table, found[0] if single else found)
@@ -84,7 +84,7 @@ def within(
     mask = table.ids.mask(allow)
     most = mask.count if mask else table.ids.count
     results = dict.fromkeys(range(len(array)), _neighbors(table, np.empty(0, np.int64)))
-    for part in reported(cut(len(array), STEP), len(array), progress):
+    for part in reported(cut(len(array), _step(table, progress)), len(array), progress):
         unfinished, k = np.arange(part.start, part.stop), min(FIRST_HITS, most)
         while k and len(unfinished):
             full = np.empty(len(unfinished), np.bool_)
@@ -103,7 +103,7 @@ def graph(table: Table, find: Finder, k: int, progress: Progress) -> Neighbors:
     own = table.ids.present_rows()
     k = min(whole_number("k", k), max(len(own) - 1, 0))
     kept, done = np.empty((len(own), k), np.int64), 0
-    for block in reported(table.present_blocks(), len(own), progress):
+    for block in reported(table.present_blocks(_step(table, progress)), len(own), progress):
         part = slice(done, done := done + len(block))
         if k:
             kept[part] = best_others(table, find, block, own[part], k)
@@ -117,6 +117,11 @@ def best_others(table: Table, find: Finder, vectors: NDArray[Any], rows: Numbers
     others = entries.rows_of(found) != rows[:, None]
     others[:, -1] &= ~others.all(axis=1)
     return np.reshape(found[others], (-1, k))
+
+
+def _step(table: Table, progress: Progress) -> int:
+    by_work = STEP_WORK // (table.ids.size * (table.dim + 64) or 1)
+    return STEP if progress is None else min(max(by_work, LEAST_STEP), STEP)
 
 
 def _neighbors(table: Table, found: Entries) -> Neighbors:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..engines.mask import Mask
 from ..engines.protocol import Numbers
 from ..errors import DimensionMismatchError, InputError
-from .id_input import LARGEST_ID, Ids, flags_or_ids, id_array
+from .id_input import LARGEST_ID, Ids, flags_or_ids
 from .lookup import MISSING, Lookup
 
 
@@ -78,11 +78,10 @@ class IdTable:
             flags[self.rows_of(given)] = True
         return Mask(flags)
 
-    def admit(self, ids: Any, count: int, replace: bool) -> tuple[Ids, Numbers]:
+    def admit(self, new: Ids | None, count: int, replace: bool) -> tuple[Ids, Numbers]:
         """The checked ids of ``count`` new rows, and the rows that they replace. Nothing changes."""
-        if ids is None:
+        if new is None:
             return self._numbered(count), np.empty(0, np.intp)
-        new = id_array("ids", ids, ordered=True)[0]
         if len(new) != count:
             raise DimensionMismatchError(f"{count:,} vectors need as many ids, not {len(new):,}.")
         if not count:

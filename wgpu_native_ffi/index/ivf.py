@@ -21,7 +21,7 @@ from . import asking
 from .base import Index
 from .container import Writer
 from .contents import Saved
-from .id_input import Ids
+from .id_input import Ids, id_array
 from .ids import IdTable
 from .neighbors import Neighbors
 from .table import Table
@@ -108,8 +108,10 @@ class IvfIndex(Index):
         table.change(lambda: None)  # Refuses now what the last step would.
         array = shaped_vectors("vectors", vectors, table.dim)[0]
         _checked_nprobe(self._nprobe, self._training.lists_for(len(array)))
-        table.rows.require_room(len(array))
-        named, count = None if ids is None else IdTable().admit(ids, len(array), False)[0], len(array)
+        with self._table_with(None) as empty:
+            empty.rows.require_room(len(array))
+        named, count = None if ids is None else id_array("ids", ids, ordered=True)[0], len(array)
+        IdTable().admit(named, count, False)
         # Training counts as the first half.
         centroids = self._training.centroids(
             table, array, named, lambda done, total: report(count * done // total, 2 * count)
@@ -182,7 +184,7 @@ class IvfIndex(Index):
     def _ask(self, question: Callable[..., T], nprobe: int | None, *arguments: Any) -> T:
         return self._table.read(question, self._table, self._finder(nprobe), *arguments)
 
-    def _table_with(self, centroids: Vectors) -> Table:
+    def _table_with(self, centroids: Vectors | None) -> Table:
         table = self._table
         return Table(table.engine, table.dim, table.metric, table.dtype, centroids)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -92,24 +94,31 @@ class Table(Closing):
         self, vectors: ArrayLike, ids: Any = None, replace: bool = False, progress: Progress = None
     ) -> Ids:
         array = shaped_vectors("vectors", vectors, self.dim)[0]
-        return self.change(self._add, array, ids, replace, progress)
+        given = None if ids is None else id_array("ids", ids, ordered=True)[0]
+        return self.change(self._add, array, given, replace, progress)
 
-    def _add(self, array: NDArray[Any], ids: Any, replace: bool, progress: Progress) -> Ids:
+    def _add(self, array: NDArray[Any], ids: Ids | None, replace: bool, progress: Progress) -> Ids:
         count, removed = len(array), self.ids.size - self.ids.count
         if self.ids.count + count > MOST_ROWS:
             raise InputError(f"An index holds at most {MOST_ROWS:,} rows.")
         new, replaced = self.ids.admit(ids, count, replace)
-        if removed and 0 < count - min(self.rows.room, MOST_ROWS - self.ids.size) <= removed:
+        blocks = partial(stored_blocks, array, self.dtype, self.metric, ids)
+        # Rows that are on their way out make room for new ones.
+        short, slack = count - self.rows.room, self.rows.slack
+        if count and short > 0:
+            self.rows.require_room(count, removed + min(len(replaced), slack))
+        if count and (short > slack or self.ids.size + count > MOST_ROWS):
+            deque(blocks(), 0)  # Bad rows are refused before anything moves.
             self._reclaim()
             replaced = self.ids.admit(ids, count, replace)[1]
-        with closing(stored_blocks(array, self.dtype, self.metric, None if ids is None else new)) as blocks:
-            self.extend(new, replaced, reported(blocks, count, progress))
+        with closing(blocks()) as checked:
+            self.extend(new, replaced, reported(checked, count, progress), slack if short > 0 else 0)
         self._tidy()
         return new
 
-    def extend(self, new: Ids, replaced: Numbers, blocks: Iterable[NDArray[Any]]) -> None:
+    def extend(self, new: Ids, replaced: Numbers, blocks: Iterable[NDArray[Any]], over: int = 0) -> None:
         if len(new):
-            self.ids.extend(new, replaced, lambda: self.rows.append(blocks, len(new)))
+            self.ids.extend(new, replaced, lambda: self.rows.append(blocks, len(new), over))
 
     def swap(self, other: Table) -> None:
         """Trade contents with a table that no one else uses."""
@@ -130,7 +139,7 @@ class Table(Closing):
 
     def _tidy(self) -> None:
         if self.ids.size - self.ids.count > MOST_REMOVED * self.ids.size:
-            # The change has been made. What cannot be done now is done before the rows are next used.
+            # The change has been made, and what cannot be freed now can wait for the next.
             with suppress(OutOfMemoryError, GpuTimeoutError):
                 self._reclaim()
 

@@ -14,7 +14,7 @@ from ..labels import Labelling, Labels
 from ..mask import Mask
 from ..metrics import Metric
 from ..protocol import Numbers, Vectors
-from .rows import BLOCK_PAIRS, BLOCK_VALUES, NumpyRows, Showing
+from .rows import BLOCK_PAIRS, NumpyRows, Showing
 
 # Each list gets only some of a batch.
 MOST_BATCH = 8192
@@ -71,9 +71,7 @@ class NumpyLists(NumpyRows):
                 visits = ((np.concatenate(own), np.array([query])) for query, own in enumerate(lists))
             for rows, asking in visits:
                 allowed = rows[mask.flags[rows]] if mask else rows
-                for part in slices(
-                    len(allowed), min(BLOCK_PAIRS // len(asking), BLOCK_VALUES // self._dim) or 1
-                ):
+                for part in slices(len(allowed), min(BLOCK_PAIRS // len(asking), self._block_rows)):
                     yield allowed[part], None, asking
 
         return self._search(queries, k, cutoff, min(MOST_BATCH, BLOCK_PAIRS // nprobe), showings)

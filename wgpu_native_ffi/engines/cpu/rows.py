@@ -20,6 +20,7 @@ from .search import Measured, Search
 # Sizes of temporary arrays, in values. They bound the memory that a search takes.
 BLOCK_PAIRS = 2**22
 BLOCK_VALUES = 2**24
+WIDENED_VALUES = 2**20
 MOST_BATCH, FEW_PAIRS = 512, 2**16  # A batch is larger if it would have fewer pairs.
 # Under this share of the rows, copying out those of a mask costs less than scoring the others.
 SPARSE = 1 / 4
@@ -29,11 +30,11 @@ Showing: TypeAlias = "tuple[slice | Numbers, NDArray[np.bool_] | None, slice | N
 
 
 class NumpyRows:
-    room = MOST_ROWS
+    room, slack = MOST_ROWS, 0
 
     def __init__(self, dim: int, dtype: np.dtype[Any]) -> None:
         self._dim, self._dtype, self._metric = dim, dtype, Metric.DOT
-        self.block_rows = max(BLOCK_VALUES // 4 // dim, 1)
+        self._block_rows = (BLOCK_VALUES if dtype == np.float32 else WIDENED_VALUES) // dim or 1
         self.close()
 
     @staticmethod
@@ -54,10 +55,13 @@ class NumpyRows:
     def __len__(self) -> int:
         return self._count
 
-    def require_room(self, count: int) -> None:
+    def require_room(self, count: int, over: int = 0) -> None:
         """The host has no budget."""
 
-    def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
+    def reserve(self, count: int) -> int:
+        return min(count, BLOCK_VALUES // 4 // self._dim) or 1
+
+    def append(self, blocks: Iterable[NDArray[Any]], count: int, over: int = 0) -> None:
         vectors, measured, end, centre = self._vectors, self._lengths, self._count, self._centre
         if end + count > len(vectors):
             capacity = max(end + count, end * 3 // 2)
@@ -95,7 +99,7 @@ class NumpyRows:
         self, queries: NDArray[Any], k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY
     ) -> Entries:
         def showings(batch: NDArray[Any]) -> Iterator[Showing]:
-            size = max(min(BLOCK_PAIRS // len(batch), BLOCK_VALUES // self._dim), 1)
+            size = min(BLOCK_PAIRS // len(batch), self._block_rows)
             if mask and mask.count < SPARSE * self._count:
                 allowed = np.flatnonzero(mask.flags)
                 return ((allowed[part], None, slice(None)) for part in slices(mask.count, size))

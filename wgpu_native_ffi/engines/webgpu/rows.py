@@ -46,22 +46,25 @@ class WebGpuRows:
     def __len__(self) -> int:
         return self.store.count
 
+    # What is free is read in jobs, so that other threads' scratch memory does not count as taken.
+
     @property
     def room(self) -> int:
-        return self.store.affordable + sum(chunk.spare for chunk in self.store.chunks[-1:])
+        return self._pool.job(self.store.room)
 
     @property
-    def block_rows(self) -> int:
-        """Two blocks leave half of the memory to searches."""
-        store = self.store
-        return max(min(store.affordable // 4, MOST_BLOCK_BYTES // store.row_bytes, store.chunk_rows), 1)
+    def slack(self) -> int:
+        return self.store.slack
 
-    def require_room(self, count: int) -> None:
-        self.store.require_room(count, count)
+    def require_room(self, count: int, over: int = 0) -> None:
+        self._pool.job(self.store.require_room, count, over)
 
-    def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
+    def reserve(self, count: int) -> int:
+        return self._pool.job(self.store.reserve, min(count, MOST_BLOCK_BYTES // self.store.row_bytes))
+
+    def append(self, blocks: Iterable[NDArray[Any]], count: int, over: int = 0) -> None:
         self._searches.clear()
-        self.store.append(blocks, count)
+        self.store.append(blocks, count, over)
 
     def keep(self, rows: Numbers) -> None:
         self._searches.clear()

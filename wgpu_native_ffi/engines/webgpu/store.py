@@ -28,6 +28,7 @@ from .steps import Steps
 from .tuning import Hardware, Teams
 
 # Rows leave this much of the budget free, so that a full index can still be read, saved and thinned.
+# Half of it is the slack, without which each replaced row of a full index would move all the others.
 HEADROOM_SHARE, LEAST_HEADROOM, MOST_HEADROOM = 1 / 64, 4096, 2**26
 
 
@@ -68,6 +69,7 @@ class Store(Closing):
         self.row_bytes = self._vector_bytes + (8 if n_list else 4)
         self.chunk_rows = hardware.binding_bytes // self._vector_bytes
         self.headroom = min(int(self._pool.budget * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
+        self.slack = self.headroom // 2 // self.row_bytes
         if 16 * self.width > hardware.window_bytes:
             raise InputError(
                 f"A row of dimension {dim:,} does not fit one binding of {hardware.binding_bytes:,} bytes. "
@@ -82,21 +84,42 @@ class Store(Closing):
 
     # Growing
 
-    @property
-    def affordable(self) -> int:
+    def _affordable(self) -> int:
         """How many rows the budget has room for, in new buffers."""
-        return self._available // self.row_bytes
+        return max((self._pool.available - self.headroom - 4 * self.n_list) // self.row_bytes, -self.slack)
 
-    @property
-    def _available(self) -> int:
-        return max(self._pool.available - self.headroom - 4 * self.n_list, 0)
+    def room(self) -> int:
+        return self._affordable() + sum(chunk.spare for chunk in self.chunks[-1:])
 
-    def append(self, blocks: Iterable[NDArray[Any]], count: int) -> None:
+    def require_room(self, rows: int, over: int) -> None:
+        if (short := rows - over - self.room()) <= 0:
+            return
+        available = max(self._affordable(), 0) * self.row_bytes
+        needed, halve = available + short * self.row_bytes, ' halve the rows with dtype="float16",'
+        raise OutOfMemoryError(
+            f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and the budget of "
+            f"{self._pool.budget:,} has {available:,} left for rows. Raise the device's vram_budget,"
+            f'{"" if self.half else halve} use device="cpu", or search with wn.knn, which streams the rows.',
+            needed,
+            available,
+        )
+
+    def reserve(self, rows: int) -> int:
+        rows = max(min(rows, self._affordable() // 4, self.chunk_rows), 1)
+        if self.room() < rows:
+            needed = self.headroom + self.row_bytes
+            raise self._pool.refusal(needed, "Close buffers or indexes, or raise vram_budget.")
+        with ExitStack() as undo:
+            self.chunks = (self._allocate(rows, undo),)
+            undo.pop_all()
+        return rows
+
+    def append(self, blocks: Iterable[NDArray[Any]], count: int, over: int = 0) -> None:
         """New rows go beyond the used ones, so nothing shows until the last lines."""
         self._settle()
         old, centre = self.chunks, self.centre
         with ExitStack() as undo:
-            chunks = self._room_for(count, undo)
+            chunks = self._pool.job(self._room_for, count, over, undo)
             place, total = 0, self.count
             for block in blocks:
                 centre = centre.after(block)
@@ -112,14 +135,14 @@ class Store(Closing):
         if old and chunks[0].vectors is not old[-1].vectors:
             old[-1].close()
 
-    def _room_for(self, rows: int, undo: ExitStack) -> list[Chunk]:
+    def _room_for(self, rows: int, over: int, undo: ExitStack) -> list[Chunk]:
         """The last chunk, or a larger copy of it, and new chunks: together they have room for ``rows``."""
         chunks = list(self.chunks[-1:])
         missing = rows - sum(chunk.spare for chunk in chunks)
         if missing <= 0:
             return chunks
-        self.require_room(rows, missing)
-        affordable = self.affordable
+        self.require_room(rows, over)
+        affordable = self._affordable() + (self.slack if over else 0)
 
         # Growing by half makes many small additions cheap, but most of what is left stays for searches.
         unsorted = sum(chunk.used for chunk in self.chunks if chunk.slots is None)
@@ -138,20 +161,6 @@ class Store(Closing):
             chunks.append(self._allocate(size, undo))
             missing -= size
         return chunks
-
-    def require_room(self, rows: int, missing: int) -> None:
-        """For ``rows``, of which ``missing`` need new buffers."""
-        needed, available = missing * self.row_bytes, self._available
-        if needed <= available:
-            return
-        halve = "" if self.half else ' halve the rows with dtype="float16",'
-        raise OutOfMemoryError(
-            f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and the budget of "
-            f"{self._pool.budget:,} has {available:,} left for rows. Raise the device's vram_budget,{halve} "
-            "or search with wn.knn, which streams rows of any size.",
-            needed,
-            available,
-        )
 
     def _allocate(self, rows: int, undo: ExitStack) -> Chunk:
         vectors = undo.enter_context(self.device.zeros((rows, 4 * self.width), self.dtype))
@@ -209,7 +218,7 @@ class Store(Closing):
         """Replace some chunks with one that has just ``rows``, which are theirs."""
         old, parked = self.chunks[place:end], None
         new: tuple[Chunk, ...] = ()
-        if len(rows) > self.affordable:
+        if len(rows) > max(self._affordable(), 0):
             parked = Parked(place, old[0].start, self.read(rows), directory)
         elif len(rows):
             with ExitStack() as undo:
