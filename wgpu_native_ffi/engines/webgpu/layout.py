@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...gpu.memory import Span
-from ...sizes import power_of_two_above, round_up
+from ...sizes import ceil_div, power_of_two_above, round_up
 from ..centre import MOST_SCREENED_DIM
 from .rounds import ALL_ROWS, PRIMES, Round, rounds
 from .store import Store
@@ -38,13 +37,15 @@ SMALL_SEARCH = 1 / 256
 # The host prepares one batch while the GPU works on the one before.
 MOST_SCREENED_BATCH = 2048
 # Each list gets only some of a batch, so it takes a larger one to fill the tiles.
-MOST_PROBED_BATCH = 4096
+MOST_PROBED_BATCH = 8192
 # Grouping queries by list pays once a list has so many.
 LEAST_SHARING = 2
 # Lists have at least this much room if memory allows, so that a crowd of duplicates fits.
 ROOMY_LIST = 8192
 # Rescoring this many values takes about as long as starting another round.
 ROUND_VALUES = 25_000_000
+# However thin its sample, a round within lists costs a tile for each list.
+PROBED_ROUND_VALUES = 200_000_000
 
 
 class Reach(NamedTuple):
@@ -185,13 +186,14 @@ def screened(
     small = queries * reach.typical * store.teams.work <= SMALL_SEARCH * store.hardware.submission_work
     if queries <= MOST_SCANNED or small or store.dim > MOST_SCREENED_DIM:
         return None
-    most_batch = MOST_SCREENED_BATCH if share == 1 and not safe else MOST_PROBED_BATCH
-    batch, longest = min(queries, most_batch), _longest_list(store, allowance)
+    batch, longest = min(queries, MOST_SCREENED_BATCH), _longest_list(store, allowance)
+    if share < 1 or safe:
+        batch = ceil_div(queries, ceil_div(queries, MOST_PROBED_BATCH))
 
     # The rows that pass a round follow a gamma distribution. This many for each step of growth leave a
     # chance of overflow below one in a billion.
     room = 2 * k + 32
-    affordable = ROUND_VALUES // (batch * store.dim)
+    affordable = (ROUND_VALUES if share == 1 else PROBED_ROUND_VALUES) // (batch * store.dim)
     growth = min(max(affordable // k, 7), PRIMES[-1], longest // room)
     schedule = rounds(reach.typical, max(2 * k, min(affordable // 4, 512), 48), growth)
     first = reach.most // schedule[0].stride + reach.runs
@@ -201,7 +203,7 @@ def screened(
 
     roomy = min(ROOMY_LIST, longest, allowance // (2 * ENTRY_BYTES * batch), store.most_exact_pairs // batch)
     capacity = min(max(needed, roomy), reach.most)
-    tile = store.hardware.tile(queries if share == 1 else math.ceil(batch * share))
+    tile = store.hardware.tile(queries) if share == 1 else store.hardware.tile_for_about(batch * share)
     layout = Layout(k, 1, reach, store.width, capacity, 0, store.hardware.alignment, tile, schedule)
     return _with_batch(layout, store, min(batch, store.most_exact_pairs // capacity), allowance)
 

@@ -126,7 +126,13 @@ class Hardware(NamedTuple):
         return min(power_of_two_below(min(available, self.buffer_bytes) // 2), MOST_SCRATCH)
 
     def tile(self, queries: int) -> Tile:
-        tile = min(TILES, key=lambda tile: TILES[tile] * ceil_div(queries, tile.queries))
+        return self._fitted(min(TILES, key=lambda tile: TILES[tile] * ceil_div(queries, tile.queries)))
+
+    def tile_for_about(self, queries: float) -> Tile:
+        """Where the count varies, the last tile is half empty on average."""
+        return self._fitted(min(TILES, key=lambda tile: TILES[tile] * (queries / tile.queries + 0.5)))
+
+    def _fitted(self, tile: Tile) -> Tile:
         while tile.workgroup_bytes + TILE_EXTRA_BYTES > self.workgroup_bytes:
             tile = tile._replace(depth=tile.depth // 2)
         return tile
