@@ -97,10 +97,11 @@ def sweep(
     searches: dict[str, Any], queries: Vectors, exact: wn.Neighbors, options: argparse.Namespace
 ) -> Curves:
     curves: Curves = {name: {} for name in searches}
-    for nprobe in sorted({options.nprobe, *(2**i for i in range(8) if 2**i < options.lists)}):
-        calls = {name: partial(search, queries, K, nprobe=nprobe) for name, search in searches.items()}
-        for name, call in calls.items():
-            start = time.perf_counter()
+    nprobes = sorted({options.nprobe, *(2**i for i in range(8) if 2**i < options.lists)})
+    # One after the other, as faiss's idle threads go on spinning for a while.
+    for name, search in searches.items():
+        for nprobe in nprobes:
+            call, start = partial(search, queries, K, nprobe=nprobe), time.perf_counter()
             (scores, ids), seconds = call(), time.perf_counter() - start
             same = ids[:, :, None] == exact.ids[:, None]
             if name == OURS:

@@ -1,10 +1,9 @@
 // The Euclidean length of each piece of a contiguous matrix, measured from `centre` if CENTRED.
 //
 // A piece is a row, or one of the parts that a long row is cut into. A team of threads takes a piece,
-// and the workgroups stride over them. Loads are of single words, so rows need no alignment.
+// and the workgroups stride over them.
 
-// include half
-// include team_sum
+// include length
 
 struct Params {
     count: u32,        // pieces
@@ -23,39 +22,12 @@ struct Params {
 @group(0) @binding(3) var<storage, read_write> lengths: array<f32>;
 
 const CENTRED = false; // set by the host
-const HALF = false;    // set by the host
 
-// The sums of squares: plain, magnified against underflow, and shrunk against overflow.
-alias Sums = vec3f;
-
-fn values_at(at: vec4u) -> vec4f {
-    let word = select(at, at / 2u, HALF);
-    let words = vec4u(values[word.x], values[word.y], values[word.z], values[word.w]);
-    if HALF {
-        return from_halves(words << ((~at & vec4u(1u)) * 16u));
+fn origin_at(at: vec4u) -> vec4f {
+    if CENTRED {
+        return vec4f(centre[at.x], centre[at.y], centre[at.z], centre[at.w]);
     }
-    return bitcast<vec4f>(words);
-}
-
-// `size` values from `first` are the piece.
-fn terms(size: u32, first: u32, start: u32, width: u32) -> Sums {
-    var plain = vec4f();
-    var large = vec4f();
-    var small = vec4f();
-    for (var i = 0u; i < LOADS; i++) { // unrolled
-        let wanted = 4u * (start + i * LANES) + vec4u(0u, 1u, 2u, 3u);
-        let at = min(wanted, vec4u(size - 1u));
-        var x = values_at(first + at);
-        if CENTRED {
-            x -= vec4f(centre[at.x], centre[at.y], centre[at.z], centre[at.w]);
-        }
-        x = select(vec4f(), x, wanted == at);
-        let shrunk = x * SHRINK;
-        plain = fma(x, x, plain);
-        large = fma(magnified(x), magnified(x), large);
-        small = fma(shrunk, shrunk, small);
-    }
-    return Sums(across(plain), across(large), across(small));
+    return vec4f();
 }
 
 @compute @workgroup_size(THREADS)
@@ -72,10 +44,7 @@ fn lengths_main(
         let size = min(params.piece, params.dim - column);
         share_part(step, thread, lane_sum(size, params.first_value + from_first, (size + 3u) / 4u, thread % LANES));
         if thread < TEAMS && base + thread < params.count {
-            let sums = team_sum(step, thread);
-            let overflowed = bitcast<u32>(sums.x) == 0x7f800000u;
-            lengths[params.first_length + (base + thread) * params.pitch] =
-                select(distance_from(sums.xy), root(sums.z) * MAGNIFY, overflowed);
+            lengths[params.first_length + (base + thread) * params.pitch] = length_from(team_sum(step, thread));
         }
         step++;
     }

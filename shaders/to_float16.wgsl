@@ -1,27 +1,11 @@
 // float32 to float16, rounded to nearest even, two to a word.
 
 // include convert
-
-// Shifts right, and rounds to nearest even.
-fn rounded(bits: vec4u, shift: vec4u) -> vec4u {
-    return (bits + (vec4u(1u) << (shift - 1u)) - 1u + ((bits >> shift) & vec4u(1u))) >> shift;
-}
-
-fn halves(values: vec4u) -> vec4u {
-    let bits = gather(positions(values));
-    let magnitude = bits & vec4u(0x7fffffffu);
-    let exponent = magnitude >> vec4u(23u);
-    // Under 2^-14 the result is subnormal: the leading 1 is spelled out, and more bits go.
-    let is_normal = exponent > vec4u(112u);
-    let unrounded = select((bits & vec4u(0x7fffffu)) | vec4u(0x800000u), magnitude - (112u << 23u), is_normal);
-    let shift = select(min(126u - exponent, vec4u(25u)), vec4u(13u), is_normal);
-    let finite = min(rounded(unrounded, shift), vec4u(0x7c00u));
-    return ((bits ^ magnitude) >> vec4u(16u)) | select(finite, vec4u(0x7e00u), magnitude > vec4u(0x7f800000u));
-}
+// include to_half
 
 fn four_words(nth: u32) -> vec4u {
     let even = 8u * nth + vec4u(0u, 2u, 4u, 6u);
-    return halves(even) | (halves(even + 1u) << vec4u(16u));
+    return to_halves(gather(positions(even))) | (to_halves(gather(positions(even + 1u))) << vec4u(16u));
 }
 
 @compute @workgroup_size(THREADS)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
-from contextlib import closing
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .checks import whole_number
-from .engines.choice import DeviceChoice, engine_for
+from .engines.choice import DeviceChoice, engine_beside
 from .engines.metrics import Metric
-from .engines.protocol import Clustering, Vectors
+from .engines.protocol import Clustering, Matrix, Vectors
 from .errors import DimensionMismatchError, InputError, OutOfMemoryError
 from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
 from .progress import Progress, checked_progress
@@ -46,7 +46,8 @@ def kmeans(
     >>> sorted(found.centroids.tolist()), found.inertia
     ([[0.5], [10.5]], 1.0)
     """
-    array, k, report = matrix("x", x), whole_number("k", k, 1), checked_progress(progress)
+    engine = engine_beside(device, x)
+    array, k, report = matrix("x", x, engine), whole_number("k", k, 1), checked_progress(progress)
     iterations, random = (
         whole_number("iterations", iterations),
         np.random.default_rng(whole_number("seed", seed)),
@@ -61,20 +62,28 @@ def kmeans(
         with np.errstate(all="ignore"):
             centroids = np.array(given, np.float32, order="C")
     dtype = fitting_dtype(array)
-    with closing(engine_for(device).clustering(array.shape[1], dtype)) as work:
-        blocks = stored_blocks(array, dtype, Metric.EUCLIDEAN, name="x")
-        fill(work, blocks, len(array), "Raise the device's vram_budget, or cluster a sample of the rows.")
+    advice = "Raise the device's vram_budget, or cluster a sample of the rows."
+    blocks = stored_blocks(array, dtype, Metric.EUCLIDEAN, name="x")
+    with holding(engine.clustering(array.shape[1], dtype), blocks, len(array), advice) as work:
         return cluster(work, k, iterations, random, report, centroids)
 
 
-def fill(work: Clustering, blocks: Generator[NDArray[Any], None, None], count: int, advice: str) -> None:
+@contextmanager
+def holding(
+    work: Clustering, blocks: Generator[Matrix, None, None], count: int, advice: str
+) -> Iterator[Clustering]:
+    """``work`` with its rows. It is closed afterwards, and a lack of memory meanwhile gets the ``advice``."""
     try:
-        with closing(blocks), np.errstate(all="ignore"):
-            work.rows.append(blocks, count)
+        with closing(work), np.errstate(all="ignore"):
+            with closing(blocks):
+                work.rows.append(blocks, count)
+            yield work
     except OutOfMemoryError as error:
-        message = f"Clustering {count:,} rows needs {error.needed:,} bytes of GPU memory"
         raise OutOfMemoryError(
-            f"{message}, and the budget has {error.available:,} left. {advice}", error.needed, error.available
+            f"Too little GPU memory to cluster {count:,} rows: one step needs {error.needed:,} bytes, "
+            f"and {error.available:,} are left. {advice}",
+            error.needed,
+            error.available,
         ) from None
 
 
@@ -88,21 +97,20 @@ def cluster(
 ) -> Clusters:
     """Progress counts centroids: each once when it is seeded, and once for each iteration."""
     total, done = k * (iterations + 1), 0
-    with np.errstate(all="ignore"):
-        if centroids is None:
-            rows = np.empty(0, np.intp)
-            with closing(work.seeds(k, random)) as seeds:
-                for some in seeds:
-                    if len(rows := np.append(rows, some)) < k:
-                        report(len(rows), total)
-            centroids = np.asarray(work.rows.gather(rows), np.float32)
-        work.start(centroids)
-        inertia, settled = work.assign()[0], False
-        while done < iterations and inertia and not settled:
-            report(k * (done := done + 1), total)
-            work.move()
-            before, (inertia, empty) = inertia, work.assign()
-            settled = abs(before - inertia) <= TOLERANCE * inertia and not empty
+    if centroids is None:
+        rows = np.empty(0, np.intp)
+        with closing(work.seeds(k, random)) as seeds:
+            for some in seeds:
+                if len(rows := np.append(rows, some)) < k:
+                    report(len(rows), total)
+        centroids = np.asarray(work.rows.gather(rows), np.float32)
+    work.start(centroids)
+    inertia, settled = work.assign()[0], False
+    while done < iterations and inertia and not settled:
+        report(k * (done := done + 1), total)
+        work.move()
+        before, (inertia, empty) = inertia, work.assign()
+        settled = abs(before - inertia) <= TOLERANCE * inertia and not empty
     found = Clusters(*work.result(), inertia, done)
     report(total, total)
     return found

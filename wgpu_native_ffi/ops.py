@@ -6,7 +6,6 @@ Values are rounded to float32 first. NaN and infinity are not refused here: they
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -16,14 +15,12 @@ from numpy.typing import DTypeLike
 
 from .arrays import real_array
 from .closing import closed_on_failure
-from .engines.choice import DeviceChoice, engine_for
+from .engines.choice import DeviceChoice, engine_beside, engine_for, is_buffer
 from .engines.metrics import Metric
 from .engines.protocol import Data, Engine, Operations
 from .errors import DimensionMismatchError, InputError
 
 if TYPE_CHECKING:
-    from typing import TypeGuard
-
     from .gpu.buffer import Buffer
 
 
@@ -79,7 +76,7 @@ def pairwise_scores(
 def to_float16(x: Any, *, device: DeviceChoice = None) -> Any:
     """Round to float16, exactly as NumPy does."""
     x = _operand("x", x)
-    if _is_buffer(x) and x.dtype != np.float32:
+    if is_buffer(x) and x.dtype != np.float32:
         raise InputError(f"A Buffer to convert to float16 must hold float32, not {x.dtype}.")
     if x.dtype.newbyteorder("=") != np.float32:
         # The GPU would need float32 first, and rounding twice can give another result.
@@ -94,7 +91,7 @@ def to_float32(halves: Any, *, device: DeviceChoice = None) -> Any:
     >>> to_float32(np.array([0x3C00, 0xC100], np.uint16), device="cpu").tolist()
     [1.0, -2.5]
     """
-    halves = halves if _is_buffer(halves) else real_array("halves", halves)
+    halves = halves if is_buffer(halves) else real_array("halves", halves)
     if halves.dtype.itemsize != 2 or halves.dtype.kind not in "fu":
         raise InputError(f"halves must hold float16, or uint16 as bit patterns, not {halves.dtype}.")
     if isinstance(halves, np.ndarray):
@@ -126,7 +123,7 @@ def _compute(
     dtype: DTypeLike = np.float32,
 ) -> Any:
     """Choose the engine, make the result, and have ``fill(operations, *operands, result)`` fill it."""
-    buffers = [each for each in operands if _is_buffer(each)]
+    buffers = [each for each in operands if is_buffer(each)]
     engine = _engine(device, buffers)
     is_empty = not all(math.prod(each.shape) for each in operands)
     out: Data
@@ -142,7 +139,7 @@ def _compute(
 
 
 def _engine(device: DeviceChoice, buffers: list[Buffer]) -> Engine:
-    engine = engine_for(buffers[0].device if buffers and device is None else device)
+    engine = engine_beside(device, *buffers)
     for buffer in buffers:
         buffer.require_open()
         if buffer.device is not engine.device:
@@ -151,14 +148,8 @@ def _engine(device: DeviceChoice, buffers: list[Buffer]) -> Engine:
 
 
 def _operand(name: str, value: Any) -> Data:
-    if not _is_buffer(value):
+    if not is_buffer(value):
         return real_array(name, value)
     if value.dtype not in (np.float32, np.float16):
         raise InputError(f"{name} must hold float32 or float16 if it is a Buffer, not {value.dtype}.")
     return value
-
-
-def _is_buffer(value: object) -> TypeGuard[Buffer]:
-    # Importing Buffer would load the library, which the NumPy engine must do without.
-    module = sys.modules.get("wgpu_native_ffi.gpu.buffer")
-    return isinstance(value, getattr(module, "Buffer", ()))

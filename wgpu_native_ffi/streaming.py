@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from .blocks import cut
 from .checks import whole_number
 from .engines import entries
-from .engines.choice import DeviceChoice, engine_for
+from .engines.choice import DeviceChoice, engine_beside
 from .engines.metrics import Metric
-from .engines.protocol import Engine, Rows
+from .engines.protocol import Engine, Matrix, Rows
 from .index.neighbors import Neighbors
 from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
 from .progress import Progress, reported
@@ -35,11 +34,12 @@ def knn(
     >>> knn([3, 0], [[0, 0], [3, 4], [1, 0]], k=2, device="cpu").ids.tolist()
     [2, 0]
     """
-    chosen, array = Metric.named(metric), matrix("vectors", vectors)
+    chosen, engine = Metric.named(metric), engine_beside(device, vectors, queries)
+    array = matrix("vectors", vectors, engine)
     k = min(whole_number("k", k), len(array))
-    asked, single = checked_vectors("queries", queries, array.shape[1], chosen)
+    asked, single = checked_vectors("queries", queries, array.shape[1], chosen, engine)
     best = np.empty((len(asked), 0), np.int64)
-    with closing(_held_in_turn(engine_for(device), array, chosen, progress)) as blocks:
+    with closing(_held_in_turn(engine, array, chosen, progress)) as blocks:
         for first, rows in blocks:
             if k and len(asked):
                 best = np.concatenate((best, rows.best(asked, min(k, len(rows))) + first), axis=1)
@@ -50,7 +50,7 @@ def knn(
 
 
 def _held_in_turn(
-    engine: Engine, array: NDArray[Any], metric: Metric, progress: Progress
+    engine: Engine, array: Matrix, metric: Metric, progress: Progress
 ) -> Generator[tuple[int, Rows], None, None]:
     """Each block's first row and its rows. While the caller has one, a thread uploads the next."""
     dtype = fitting_dtype(array)

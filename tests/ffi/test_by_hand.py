@@ -3,6 +3,8 @@
 import struct
 from contextlib import ExitStack
 
+from hosts import request
+
 from wgpu_native_ffi import ffi, lib
 
 SQUARE = b"""
@@ -10,15 +12,6 @@ SQUARE = b"""
 @compute @workgroup_size(8)
 fn square(@builtin(global_invocation_id) id: vec3u) { data[id.x] *= data[id.x]; }
 """
-
-
-def request(function, parent, options, callback_type):
-    answers = []
-    callback = ffi.callback(callback_type, lambda status, handle, *_: answers.append((status, handle)))
-    function(parent, options, {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": callback})
-    [(status, handle)] = answers
-    assert status == lib.WGPURequestAdapterStatus_Success == lib.WGPURequestDeviceStatus_Success
-    return handle
 
 
 def test_init_sequence_and_dispatch():

@@ -63,7 +63,7 @@ def test_one_query_and_a_batch_each_take_their_route_in_one_go(dev, screening, d
     assert dispatched == ["score", "select", "expand", "score", "sift", "select"]
     dispatched.clear()
     index.search(random.standard_normal((40, 16)), 5)
-    assert dispatched[:6] == ["score", "select", "lengths", "group", "group", "group"]
+    assert dispatched[:6] == ["score", "select", "group", "group", "group", "lengths"]
     assert dispatched[6:9] == ["expand", "score", "select"] and {*dispatched[9::3]} == {"screen_lists"}
 
 
@@ -217,6 +217,41 @@ def test_nprobe_is_checked_whenever_it_is_given():
         index.build(np.eye(2, 9))
     index.nprobe = None
     assert index.nprobe == 1
+
+
+def test_a_tuned_nprobe_is_saved_and_ends_with_its_lists(random):
+    x = random.standard_normal((2500, 8))
+    index = built(x, "cpu")
+    assert index.tune(0.99).nprobe == pickle.loads(pickle.dumps(index)).nprobe > 7
+    index.build(x[:50])
+    assert index.nprobe == 1
+    index.build(x)
+    index.build(x[:50], progress=lambda *_: setattr(index, "nprobe", 40))
+    assert index.nprobe == pickle.loads(pickle.dumps(index)).nprobe == 7
+
+
+@pytest.mark.parametrize(("n_list", "binding"), [(16, 2**20), (500, 16_384)])
+def test_a_full_index_can_be_searched_saved_and_have_rows_replaced(random, n_list, binding, tmp_path):
+    x = random.standard_normal((14_000, 8))
+    with wn.Device(vram_budget=2**19, limits={"max_storage_buffer_binding_size": binding}) as device:
+        index = built(x[:500], device, n_list=n_list, kmeans_iters=0)
+        while (room := index._table.rows.room) > 0:
+            index.add(x[len(index) : len(index) + room])
+        for i in range(3):
+            assert index.search(x[i], 1).ids == [i]
+            index.upsert(x[i] + 1, i)
+            index.remove(i + 10)
+            index.add(x[i + 10], i + 10)
+        index.save(tmp_path / "index")
+
+
+def test_the_lists_probed_do_not_depend_on_the_free_memory(random):
+    x = random.standard_normal((1500, 16))
+    with wn.Device(vram_budget=2**20) as device:
+        index = built(x, device, n_list=500, nprobe=200, kmeans_iters=0)
+        roomy = index.search_radius(x[0], 99)[0]
+        with device.zeros(2**20 - device.memory.in_use - 30_000, np.uint8):
+            assert_same(index.search_radius(x[0], 99)[0], roomy)
 
 
 def test_before_build_every_use_says_to_build():

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 from ..errors import DeviceRequestError, InputError, LibraryError, NoAdapterError
 from .cpu import NumpyEngine
 from .protocol import Engine
 
 if TYPE_CHECKING:
+    from ..gpu.buffer import Buffer
     from ..gpu.device import Device
 
 DeviceChoice: TypeAlias = "Device | str | None"
@@ -39,6 +40,18 @@ def engine_for(device: DeviceChoice) -> Engine:
     from .webgpu import engine_on
 
     return engine_on(device)
+
+
+def engine_beside(device: DeviceChoice, *operands: object) -> Engine:
+    """Without a ``device``, the work runs where the first buffer is."""
+    buffers = [each.device for each in operands if is_buffer(each)]
+    return engine_for(buffers[0] if buffers and device is None else device)
+
+
+def is_buffer(value: object) -> TypeGuard[Buffer]:
+    # Importing Buffer would load the library, which the NumPy engine must do without.
+    module = sys.modules.get("wgpu_native_ffi.gpu.buffer")
+    return isinstance(value, getattr(module, "Buffer", ()))
 
 
 def portable_choice(engine: Engine) -> str | None:

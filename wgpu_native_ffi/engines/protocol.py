@@ -20,12 +20,37 @@ if TYPE_CHECKING:
 Vectors: TypeAlias = NDArray[np.float32]
 Numbers: TypeAlias = NDArray[np.intp]
 Data: TypeAlias = "NDArray[Any] | Buffer"
+# A 2-D array, or what the engine's `resident` has given
+Matrix: TypeAlias = Any
 
 # Beyond this a row's sum would pass the software driver's cap on loop iterations.
 MOST_DIM = 2**23
 
 _FLOAT32 = np.dtype(np.float32)
 _UNDERFLOWING = 1e-20  # Under this squared length, float32 may have lost some of the squares.
+
+
+class Resident(Protocol):
+    """Vectors in a buffer of the engine's device. It acts as a 2-D array as far as engines need."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice | Numbers) -> Resident:
+        """Some rows, in ascending order. Nothing is copied."""
+
+    def __array__(self) -> NDArray[Any]: ...
+
+    def lengths(self) -> Vectors:
+        """Of rows that are consecutive."""
+
+    def unit(self) -> Resident:
+        """The rows scaled to length 1, or 0."""
 
 
 class Rows(Protocol):
@@ -50,7 +75,7 @@ class Rows(Protocol):
     def reserve(self, count: int) -> int:
         """Take memory for up to so many rows, but leave most to others. Returns for how many."""
 
-    def append(self, blocks: Iterable[NDArray[Any]], count: int, over: int = 0) -> None:
+    def append(self, blocks: Iterable[Matrix], count: int, over: int = 0) -> None:
         """Add ``count`` rows, which come as 2-D blocks of the rows' dtype, or fail and add none.
 
         Up to ``over`` of them may go into the slack.
@@ -67,9 +92,7 @@ class Rows(Protocol):
     def make_ready(self, metric: Metric) -> None:
         """Prepare to search by ``metric``, until the next change or the next call of this."""
 
-    def best(
-        self, queries: NDArray[Any], k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY
-    ) -> Entries:
+    def best(self, queries: Matrix, k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY) -> Entries:
         """Each query's ``k`` best rows, best first. ``k`` is from 1 to the count of rows in the mask.
 
         Given a ``cutoff``, only the entries below it mean anything.
@@ -100,7 +123,7 @@ class Lists(Rows, Protocol):
     def label(self, labels: Labels) -> None:
         """Put the next rows that have no list yet in these."""
 
-    def probe(self, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int, nprobe: int) -> Entries:
+    def probe(self, queries: Matrix, k: int, mask: Mask | None, cutoff: int, nprobe: int) -> Entries:
         """Like `best`, within the ``nprobe`` lists whose centroids score best for each query.
 
         Where those have too few rows, the last entries are `entries.LEAST_VOID` or more.
@@ -157,6 +180,9 @@ class Engine(Protocol):
     def require_usable(self) -> None:
         """Raise if the device is closed or lost, or was inherited through fork. Takes no lock."""
 
+    def resident(self, value: object) -> Resident | None:
+        """None unless ``value`` is a buffer with vectors that the engine can use where they are."""
+
     def rows(self, dim: int, dtype: np.dtype[Any]) -> Rows: ...
 
     def lists(self, centroids: Vectors, dtype: np.dtype[Any]) -> Lists: ...
@@ -165,7 +191,7 @@ class Engine(Protocol):
 
 
 def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
-    """Queries as the engines score them: contiguous float32, and of length 1 or 0 for cosine."""
+    """Contiguous float32, and of length 1 or 0 for cosine."""
     if queries.dtype is not _FLOAT32 or not queries.flags.c_contiguous:
         with np.errstate(all="ignore"):
             queries = np.ascontiguousarray(queries, np.float32)

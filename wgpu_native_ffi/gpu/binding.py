@@ -12,7 +12,7 @@ from ..errors import InputError, ShaderError, ValidationError
 from ..native import ffi, lib
 from ..sizes import round_up
 from .buffer import Buffer, storable_dtype
-from .memory import Span
+from .memory import Block, Span
 from .queue import Queue
 
 Argument: TypeAlias = "Buffer | Span | np.generic | np.ndarray[Any, Any] | bytes | bytearray | None"
@@ -60,14 +60,14 @@ def layouts(queue: Queue, bindings: tuple[Binding, ...]) -> tuple[Any, Any]:
         entries = [{"binding": number, "visibility": stage, "buffer": {"type": kind}} for number, kind in key]
         array = ffi.new("WGPUBindGroupLayoutEntry[]", entries)
         descriptor = ffi.new("WGPUBindGroupLayoutDescriptor *", {"entryCount": len(key), "entries": array})
-        group = lib.wgpuDeviceCreateBindGroupLayout(context.device, descriptor)
+        group = context.calls.wgpuDeviceCreateBindGroupLayout(context.device, descriptor)
         groups = ffi.new(
             "WGPUBindGroupLayout[]", [context.create(group, lib.wgpuBindGroupLayoutRelease, ShaderError)]
         )
         descriptor = ffi.new(
             "WGPUPipelineLayoutDescriptor *", {"bindGroupLayoutCount": 1, "bindGroupLayouts": groups}
         )
-        pipeline = lib.wgpuDeviceCreatePipelineLayout(context.device, descriptor)
+        pipeline = context.calls.wgpuDeviceCreatePipelineLayout(context.device, descriptor)
         queue.layouts[key] = group, context.create(pipeline, lib.wgpuPipelineLayoutRelease, ShaderError)
     return queue.layouts[key]
 
@@ -147,6 +147,7 @@ def _checked_span(queue: Queue, argument: Buffer | Span, binding: Binding, limit
             "suits all), and end at a multiple of 4. Bind the whole buffer and pass the offset as a value."
         )
     queue.require(span.block)
+    span.block.require_usage(binding.space.title())
     limit = f"max_{binding.space}_buffer_binding_size"
     if span.nbytes > limits[limit]:
         raise ValidationError(f"{span.nbytes:,} bytes exceed {limit}, {limits[limit]:,}. Bind a view.")
@@ -176,6 +177,18 @@ def _value_bytes(argument: object, binding: Binding) -> bytes:
     return bytes(argument).ljust(round_up(size, 16 if binding.space == "uniform" else 4), b"\0")
 
 
+def require_bindable(queue: Queue, block: Block) -> None:
+    """Refuse a buffer that is destroyed or another device's. Otherwise a later submission could abort."""
+    with queue.context.lock:
+        queue.context.enter()
+        bindings = (Binding(0, "buffer", "storage", False, False),)
+        probe = Pipeline("probe", bindings, layouts(queue, bindings)[0], None)
+        try:
+            queue.context.release(bind(queue, probe, [Span(block, 0, 4)]))
+        except ValidationError as error:
+            raise ValidationError(f"The buffer is destroyed, invalid or another device's. {error}") from None
+
+
 def bind(queue: Queue, kernel: Pipeline, spans: list[Span]) -> Any:
     """A bind group, owned by the context. The caller holds the lock."""
     entries = ffi.new(
@@ -187,5 +200,5 @@ def bind(queue: Queue, kernel: Pipeline, spans: list[Span]) -> Any:
     )
     descriptor = ffi.new("WGPUBindGroupDescriptor *")
     descriptor.layout, descriptor.entries, descriptor.entryCount = kernel.layout, entries, len(entries)
-    group = lib.wgpuDeviceCreateBindGroup(queue.context.device, descriptor)
+    group = queue.context.calls.wgpuDeviceCreateBindGroup(queue.context.device, descriptor)
     return queue.context.create(group, lib.wgpuBindGroupRelease)

@@ -15,6 +15,7 @@ from ..closing import Closing
 from ..errors import DimensionMismatchError, InputError
 from ..sizes import round_up
 from . import transfer
+from .host import checked_handle
 from .memory import Block, Span
 
 if TYPE_CHECKING:
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 class Buffer(Closing):
     """One ``WGPUBuffer`` with a shape and a dtype, or a view of some of its rows.
 
-    Make one with `Device.upload` or `Device.zeros`. It is freed when it is closed, or dropped together
-    with its views.
+    Make one with `Device.upload`, `Device.zeros` or `Device.wrap_buffer`. It is freed when it is closed, or
+    dropped together with its views.
     """
 
     __slots__ = ("__weakref__", "_base", "_free", "device", "dtype", "shape", "span")
@@ -48,9 +49,19 @@ class Buffer(Closing):
         nbytes = math.prod(shape) * dtype.itemsize
         block = pool.take(round_up(nbytes, 16), exact=True) if pooled else pool.allocate(nbytes)
         buffer = cls(device, Span(block, 0, nbytes), shape, dtype, None)
-        buffer._free = pool.recycle if pooled else pool.free
-        block.context.watch(buffer, buffer._free, block)  # A cached bind group may outlive the buffer.
-        return buffer
+        return buffer._freed_by(pool.recycle if pooled else pool.free)
+
+    @classmethod
+    def wrap(cls, device: Device, handle: Any, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
+        shape, dtype, pool = _checked_shape(shape), storable_dtype(dtype), device.queue.pool
+        nbytes = math.prod(shape) * dtype.itemsize
+        span = Span(pool.wrap(checked_handle("buffer", handle), nbytes), 0, nbytes)
+        return cls(device, span, shape, dtype, None)._freed_by(pool.free)
+
+    def _freed_by(self, free: Callable[[Block], None]) -> Buffer:
+        self._free, block = free, self.span.block
+        block.context.watch(self, free, block)  # A cached bind group may outlive the buffer.
+        return self
 
     @property
     def nbytes(self) -> int:
@@ -75,7 +86,9 @@ class Buffer(Closing):
         return Span(block, offset, round_up(nbytes, 4)) if nbytes % 4 else self.span
 
     def _reaches_end(self) -> bool:
-        return self._base is None or self.span.offset + self.nbytes == self._base.nbytes
+        """Is the rest of its last word padding? In a host's buffer it is the host's."""
+        is_ours = self.span.block.share.size > 0
+        return is_ours and (self._base is None or self.span.offset + self.nbytes == self._base.nbytes)
 
     def require_open(self) -> None:
         block = self.span.block

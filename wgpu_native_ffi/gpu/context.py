@@ -34,7 +34,8 @@ from ..errors import (
 from ..native import callbacks, ffi, lib
 from ..native.callbacks import Event, Mailbox
 from . import capabilities, instance
-from .adapter import AdapterInfo, chosen_adapter
+from .adapter import AdapterInfo, chosen_adapter, describe
+from .host import Lent, Scoped
 
 # A sleep costs at least 60 microseconds, as much as a whole round trip, so short waits spin.
 SPIN_SECONDS = 0.005
@@ -54,14 +55,18 @@ class Handles(NamedTuple):
     queue: Any
 
 
+class Request(NamedTuple):
+    """For a device of our own. See `Device`."""
+
+    choice: AdapterInfo | int | str | None
+    limits: Mapping[str, int] | None
+    features: Iterable[str] | None
+
+
 class Context:
-    def __init__(
-        self,
-        choice: AdapterInfo | int | str | None,
-        limits: Mapping[str, int] | None,
-        features: Iterable[str] | None,
-        timeout: float,
-    ) -> None:
+    """``calls`` is ``lib`` for the functions that can report an error."""
+
+    def __init__(self, source: Request | Lent, timeout: float) -> None:
         self.timeout = timeout
         self.lock = threading.RLock()
         self.closed = False
@@ -71,17 +76,33 @@ class Context:
         self._watched: dict[int, tuple[object, Callable[[Any], None], Any]] = {}
         self.dropped: deque[object] = deque()
         try:
-            self._open(choice, limits, features)
+            instance_handle, adapter = (
+                self._adopt(source) if isinstance(source, Lent) else self._open(*source)
+            )
+            self.queue = self.own(lib.wgpuDeviceGetQueue(self.device), lib.wgpuQueueRelease)
+            self.check(DeviceRequestError)
+            self.handles = Handles(instance_handle, adapter, self.device, self.queue)
+            self.limits = capabilities.read_limits(lib.wgpuDeviceGetLimits, self.device)
+            self.features = capabilities.read_features(lib.wgpuDeviceGetFeatures, self.device)
         except BaseException:
             self._release_all()
             raise
+
+    def _adopt(self, lent: Lent) -> tuple[Any, Any]:
+        instance.note_device()
+        for name, handle in zip(("Instance", "Adapter", "Device"), lent, strict=True):
+            getattr(lib, f"wgpu{name}AddRef")(handle)
+            self.own(handle, getattr(lib, f"wgpu{name}Release"))
+        self.info, self.device = describe(lent.adapter), lent.device
+        self.calls: Any = Scoped(lent.device, self._errors)
+        return lent.instance, lent.adapter
 
     def _open(
         self,
         choice: AdapterInfo | int | str | None,
         limits: Mapping[str, int] | None,
         features: Iterable[str] | None,
-    ) -> None:
+    ) -> tuple[Any, Any]:
         with chosen_adapter(choice) as (instance_handle, adapter, self.info):
             lib.wgpuAdapterAddRef(adapter)
             self.own(adapter, lib.wgpuAdapterRelease)
@@ -101,12 +122,8 @@ class Context:
         if not device:
             callbacks.deliver()
             raise DeviceRequestError(f"{self.info} refused to make a device: {message}")
-        self.device = self.own(device, lib.wgpuDeviceRelease)
-        self.queue = self.own(lib.wgpuDeviceGetQueue(device), lib.wgpuQueueRelease)
-        self.check(DeviceRequestError)
-        self.handles = Handles(instance_handle, adapter, device, self.queue)
-        self.limits = capabilities.read_limits(lib.wgpuDeviceGetLimits, device)
-        self.features = capabilities.read_features(lib.wgpuDeviceGetFeatures, device)
+        self.device, self.calls = self.own(device, lib.wgpuDeviceRelease), lib
+        return instance_handle, adapter
 
     # Errors
 
@@ -168,6 +185,9 @@ class Context:
             self.release(handle)
             raise
         return handle
+
+    def owns(self, handle: Any) -> bool:
+        return handle in self._owned
 
     def release(self, handle: Any) -> None:
         if release := self._owned.pop(handle, None):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,14 +17,17 @@ from ..errors import InputError
 from ..recent import Recent
 from . import lifetime
 from .adapter import AdapterInfo
+from .binding import require_bindable
 from .buffer import Buffer
-from .context import Context, Handles
+from .context import Context, Handles, Request
+from .host import Lent
 from .kernel import Kernel, Module
 from .memory import Memory
 from .queue import Queue
 from .sequence import Sequence
 
 CACHED_MODULES = 256
+DEFAULT_BUDGET, DEFAULT_TIMEOUT = 10 * 2**30, 30.0
 
 
 class Device(Closing):
@@ -41,18 +45,40 @@ class Device(Closing):
         self,
         adapter: AdapterInfo | int | str | None = None,
         *,
-        vram_budget: float = 10 * 2**30,
-        timeout: float = 30.0,
+        vram_budget: float = DEFAULT_BUDGET,
+        timeout: float = DEFAULT_TIMEOUT,
         limits: Mapping[str, int] | None = None,
         features: Iterable[str] | None = None,
     ) -> None:
+        self._start(Request(adapter, limits, features), vram_budget, timeout)
+
+    @classmethod
+    def from_handles(
+        cls,
+        instance: Any,
+        adapter: Any,
+        device: Any,
+        *,
+        vram_budget: float = DEFAULT_BUDGET,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Self:
+        """Compute on a host's device. The handles are cffi pointers or integers.
+
+        It takes references of its own, and `close` only releases them. The host must not use the device
+        from another thread during a call.
+        """
+        adopted = cls.__new__(cls)
+        adopted._start(Lent.checked(instance, adapter, device), vram_budget, timeout)
+        return adopted
+
+    def _start(self, source: Request | Lent, vram_budget: float, timeout: float) -> None:
         if isinstance(vram_budget, float) and math.isfinite(vram_budget):
             vram_budget = int(vram_budget)
         budget = whole_number("vram_budget", vram_budget, 1)
         if not isinstance(timeout, int | float | np.floating | np.integer) or not 0 < timeout < math.inf:
             raise InputError(f"timeout must be a positive, finite number of seconds, not {timeout!r}.")
         lifetime.sweep()
-        self._context = Context(adapter, limits, features, float(timeout))
+        self._context = Context(source, float(timeout))
         self.queue = Queue(self._context, budget)
         self._modules: Recent[tuple[str, bool], Module] = Recent(CACHED_MODULES)
 
@@ -96,6 +122,17 @@ class Device(Closing):
         buffer = self.zeros(array.shape, array.dtype if dtype is None else dtype)
         with closed_on_failure(buffer):
             buffer.write(array)
+        return buffer
+
+    def wrap_buffer(self, handle: Any, shape: int | Iterable[int], dtype: DTypeLike = np.float32) -> Buffer:
+        """The start of a host's ``WGPUBuffer`` on this device, as an array. It is not copied.
+
+        It needs the usage Storage, and CopySrc or CopyDst to be read or written. It is outside the budget,
+        and the host must not map or destroy it until the result is closed.
+        """
+        buffer = Buffer.wrap(self, handle, shape, dtype)
+        with closed_on_failure(buffer):
+            require_bindable(self.queue, buffer.span.block)
         return buffer
 
     def module(self, wgsl: str, *, trusted: bool = False) -> Module:

@@ -47,9 +47,15 @@ def instance() -> Iterator[Any]:
         yield _instance
 
 
+def is_ours(handle: Any) -> bool:
+    return bool(handle == _instance)
+
+
 def note_device() -> None:
     """From now on, forked children must keep away from the driver."""
     global _had_device
+    if _forked:
+        raise StateError(FORKED)
     _had_device = True
 
 

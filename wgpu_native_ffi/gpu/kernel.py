@@ -39,9 +39,9 @@ class Module(Unique):
             context.enter()
             if trusted:
                 checks = lib.WGPUShaderRuntimeChecks_None
-                handle = lib.wgpuDeviceCreateShaderModuleTrusted(context.device, descriptor, checks)
+                handle = context.calls.wgpuDeviceCreateShaderModuleTrusted(context.device, descriptor, checks)
             else:
-                handle = lib.wgpuDeviceCreateShaderModule(context.device, descriptor)
+                handle = context.calls.wgpuDeviceCreateShaderModule(context.device, descriptor)
             self._handle = context.create(handle, lib.wgpuShaderModuleRelease, ShaderError)
             context.watch(self, context.release, handle)
         self._declarations: Declarations = syntax.parse(tokens)
@@ -114,6 +114,6 @@ def _compile(
     descriptor.label = descriptor.compute.entryPoint = to_view(name, keep)
     descriptor.compute.module = module
     descriptor.compute.constants, descriptor.compute.constantCount = array, len(array)
-    handle = lib.wgpuDeviceCreateComputePipeline(queue.context.device, descriptor)
+    handle = queue.context.calls.wgpuDeviceCreateComputePipeline(queue.context.device, descriptor)
     queue.context.create(handle, lib.wgpuComputePipelineRelease, ShaderError)
     return Pipeline(name, bindings, layout, handle)

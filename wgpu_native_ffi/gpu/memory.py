@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from ..errors import OutOfMemoryError
+from ..errors import InputError, OutOfMemoryError, ValidationError
 from ..locks import SharedLock
 from ..native import ffi, lib
 from ..sizes import power_of_two_above, round_up
@@ -19,6 +19,9 @@ _COPIES = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
 GENERAL = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPIES
 STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
 QUERY_RESULTS = lib.WGPUBufferUsage_QueryResolve | _COPIES
+_USAGES = {
+    name: getattr(lib, f"WGPUBufferUsage_{name}") for name in ("Storage", "Uniform", "CopySrc", "CopyDst")
+}
 
 # Idle buffers beyond these go back to the driver, oldest first. The last result to be closed does not
 # count, however large: a loop needs its like again, and allocating costs more than most operations.
@@ -56,6 +59,13 @@ class Block:
         self.share = _Share()
         self.takings = 0  # From the pool. It tells a taker whether another has had the block meanwhile.
         self.mapping: Any = None  # For a staging buffer: its mailbox and callback info
+
+    def require_usage(self, name: str) -> None:
+        """Only a host's buffer can lack one."""
+        if not self.usage & _USAGES[name]:
+            raise ValidationError(
+                f"The buffer was not created with WGPUBufferUsage_{name}, which this needs."
+            )
 
 
 class Span(NamedTuple):
@@ -128,6 +138,25 @@ class Pool:
             self._peak = max(self._peak, self._held)
             return block
 
+    def wrap(self, handle: Any, nbytes: int) -> Block:
+        """A host's buffer. It takes none of the budget, and freeing it only drops our reference."""
+        context = self._context
+        with context.lock:
+            context.enter()
+            if context.owns(handle):
+                raise InputError(
+                    "The handle is that of one of this device's own Buffers. Use that, or a view."
+                )
+            size, needed = lib.wgpuBufferGetSize(handle), max(round_up(nbytes, 4), 4)
+            if size < needed:
+                raise InputError(f"The buffer has {size:,} bytes, but that shape and dtype need {needed:,}.")
+            block = self._block(handle, size, lib.wgpuBufferGetUsage(handle))
+            block.require_usage("Storage")
+            lib.wgpuBufferAddRef(handle)
+            # Owned under a key of its own, since one buffer may be wrapped many times.
+            block.share.handle = context.own(object(), lambda _: lib.wgpuBufferRelease(handle))
+            return block
+
     def _block(self, handle: Any, size: int, usage: int) -> Block:
         """It is freed if it is dropped, which is how an interrupt at any moment leaks nothing."""
         block = Block(self._context, handle, size, usage)
@@ -138,7 +167,7 @@ class Pool:
         descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": size})
         while True:
             try:
-                handle = lib.wgpuDeviceCreateBuffer(self._context.device, descriptor)
+                handle = self._context.calls.wgpuDeviceCreateBuffer(self._context.device, descriptor)
                 return self._context.create(handle, _destroy)
             except OutOfMemoryError as error:
                 if not self._idle:

@@ -72,7 +72,7 @@ class Queue:
         """An encoder, new or given, with what ``record`` adds. The caller holds the lock."""
         context = self.context
         if encoder is None:  # Making one is also what reveals a lost device.
-            handle = lib.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
+            handle = context.calls.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
             encoder = context.own(handle, lib.wgpuCommandEncoderRelease)
         try:
             if record:
@@ -104,7 +104,7 @@ class Queue:
         encoder = self.encoder(record, begin() if begin else None)
         commands = None
         try:
-            commands = self._commands[0] = lib.wgpuCommandEncoderFinish(encoder, _NULL)
+            commands = self._commands[0] = context.calls.wgpuCommandEncoderFinish(encoder, _NULL)
             context.check()
             lib.wgpuQueueSubmit(context.queue, 1, self._commands)
             self._unsent, self._unpaced = 0, self._unpaced + 1
@@ -124,7 +124,7 @@ class Queue:
         with context.lock:
             context.enter()
             self._unsent += size + WRITE_OVERHEAD_BYTES
-            lib.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
+            context.calls.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
             try:
                 context.check()
             except OutOfMemoryError as error:  # Unannounced, this loses the device.

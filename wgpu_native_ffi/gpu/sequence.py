@@ -95,12 +95,15 @@ class Sequence(Closing):
 
     def add_copy(self, source: Span, target: Span) -> None:
         """Append a copy of whole words between two blocks."""
+        source.block.require_usage("CopySrc")
+        target.block.require_usage("CopyDst")
         ends = (self._queue.require(source.block), source.offset, self._queue.require(target.block))
         command = Command(lib.wgpuCommandEncoderCopyBufferToBuffer, (*ends, target.offset, source.nbytes))
         self._append(command, (source, target))
 
     def add_clear(self, span: Span) -> None:
         """Append a clear of whole words."""
+        span.block.require_usage("CopyDst")
         arguments = (self._queue.require(span.block), span.offset, span.nbytes)
         if span.nbytes:  # An empty clear aborts the process.
             self._append(Command(lib.wgpuCommandEncoderClearBuffer, arguments), (span,))

@@ -28,7 +28,7 @@ class Timestamps:
         def record(encoder: Any) -> Iterable[Block]:
             descriptor = ffi.new("WGPUQuerySetDescriptor *")
             descriptor.type, descriptor.count = lib.WGPUQueryType_Timestamp, count
-            queries = lib.wgpuDeviceCreateQuerySet(context.device, descriptor)
+            queries = context.calls.wgpuDeviceCreateQuerySet(context.device, descriptor)
             made.append(context.create(queries, lib.wgpuQuerySetRelease))
             self._period = lib.wgpuQueueGetTimestampPeriod(context.queue)
             used = work(encoder, queries)

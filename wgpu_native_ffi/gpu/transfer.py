@@ -58,7 +58,7 @@ class Readback:
             )
         mailbox, info = staging.mapping
         mailbox.events.clear()
-        lib.wgpuBufferMapAsync(staging.handle, _READ, 0, self._span.nbytes, info)
+        self._queue.context.calls.wgpuBufferMapAsync(staging.handle, _READ, 0, self._span.nbytes, info)
 
     def wait(self) -> callbacks.Event:
         """After a timeout or an interrupt, this can be called again."""
@@ -75,7 +75,7 @@ class Readback:
                     raise ValidationError(f"The buffer could not be read back: {event.message}")
                 mapped = lib.wgpuBufferGetConstMappedRange(staging.handle, 0, nbytes)
                 ffi.memmove(out, mapped + skip if skip else mapped, min(out.nbytes, nbytes - skip))
-                lib.wgpuBufferUnmap(staging.handle)
+                context.calls.wgpuBufferUnmap(staging.handle)
                 del self._staging
                 self._queue.pool.give(staging)
                 context.check()
@@ -97,6 +97,7 @@ def read(
     queue: Queue, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], work: Recorder | None = None
 ) -> NDArray[Any]:
     """The span as an array, once ``work`` has run."""
+    span.block.require_usage("CopySrc")
     if _is_small(span) and queue.pool.available > SMALL_BYTES:
         readback = Readback(queue, span, work)
         out = np.empty(shape, dtype)
@@ -126,6 +127,7 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
     Only whole words can be written, so the rest of a word at either end is read first. With ``pad``,
     the bytes after the span are known to be unused.
     """
+    span.block.require_usage("CopyDst")
     if _is_small(span):
         queue.send_writes()
         queue.write(span.block, span.offset, np.ascontiguousarray(array, dtype))

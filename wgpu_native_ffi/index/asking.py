@@ -15,7 +15,7 @@ from ..checks import whole_number
 from ..engines import entries
 from ..engines.entries import LEAST_VOID, NO_ENTRY, Entries
 from ..engines.mask import Mask
-from ..engines.protocol import Numbers
+from ..engines.protocol import Matrix, Numbers
 from ..errors import InputError
 from ..progress import Progress, reported
 from ..sizes import ceil_div
@@ -24,7 +24,7 @@ from .table import Table
 from .vectors import checked_vectors
 
 # Like `Rows.best`, for a table's rows
-Finder: TypeAlias = Callable[[Table, NDArray[Any], int, "Mask | None", int], Entries]
+Finder: TypeAlias = Callable[[Table, Matrix, int, "Mask | None", int], Entries]
 
 # The queries between two reports of progress take so many multiply-adds, if they are within these counts.
 STEP_WORK, LEAST_STEP, STEP = 2**36, 512, 8192
@@ -33,14 +33,14 @@ FIRST_HITS, MORE_HITS = 32, 8
 MOST_ENTRIES = 2**23  # At a time, which bounds the host memory that it takes beyond its result
 
 
-def exactly(table: Table, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int) -> Entries:
+def exactly(table: Table, queries: Matrix, k: int, mask: Mask | None, cutoff: int) -> Entries:
     return table.rows.best(queries, k, mask, cutoff)
 
 
 def probing(nprobe: int) -> Finder:
     """Visits at least ``nprobe`` lists. What a query visits does not depend on the other queries."""
 
-    def find(table: Table, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int) -> Entries:
+    def find(table: Table, queries: Matrix, k: int, mask: Mask | None, cutoff: int) -> Entries:
         # A filter that allows a third of the rows gets three times the lists, and so as many rows.
         wanted = ceil_div(nprobe * table.ids.count, mask.count) if mask else nprobe
         return _probed(table, queries, k, mask, cutoff, wanted)
@@ -48,9 +48,7 @@ def probing(nprobe: int) -> Finder:
     return find
 
 
-def _probed(
-    table: Table, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int, nprobe: int
-) -> Entries:
+def _probed(table: Table, queries: Matrix, k: int, mask: Mask | None, cutoff: int, nprobe: int) -> Entries:
     if table.lists is None or nprobe >= len(table.lists.centroids):
         return exactly(table, queries, k, mask, cutoff)
     found = table.lists.probe(queries, k, mask, cutoff, nprobe)
@@ -63,7 +61,7 @@ def nearest(
     table: Table, find: Finder, queries: Any, k: int, allow: Any = None, progress: Progress = None
 ) -> Neighbors:
     k = whole_number("k", k)
-    array, single = checked_vectors("queries", queries, table.dim, table.metric)
+    array, single = checked_vectors("queries", queries, table.dim, table.metric, table.engine)
     mask = table.ids.mask(allow)
     k = min(k, mask.count if mask else table.ids.count)
     if progress is None and k and len(array):
@@ -80,7 +78,7 @@ def within(
     table: Table, find: Finder, queries: Any, radius: float, allow: Any, progress: Progress
 ) -> list[Neighbors]:
     cutoff = entries.cutoff_at(_checked_radius(radius, table.metric.is_distance), table.metric)
-    array = checked_vectors("queries", queries, table.dim, table.metric)[0]
+    array = checked_vectors("queries", queries, table.dim, table.metric, table.engine)[0]
     mask = table.ids.mask(allow)
     most = mask.count if mask else table.ids.count
     results = dict.fromkeys(range(len(array)), _neighbors(table, np.empty(0, np.int64)))

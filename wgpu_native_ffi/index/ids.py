@@ -27,6 +27,7 @@ class IdTable:
         self.of_row: Ids = np.empty(0, object if strings else np.int64)  # Both have room to grow.
         self._present = np.empty(0, np.bool_)
         self.size = self.count = 0  # With the removed rows, and without
+        self.peak = 0  # The greatest count so far
         self._lookup = Lookup()
         self._listed: Ids | None = None
         self._mask: Mask | None = None
@@ -115,10 +116,12 @@ class IdTable:
         of_row[self.size : size], present[self.size : size] = new, True
         strings, count = bool(new.dtype == object), self.count + len(new) - len(replaced)
         next_number = 0 if strings else max(self.next_number, int(new.max()) + 1)
+        peak = max(self.peak, count)
         store()
         present[replaced] = False
         self.of_row, self._present, self.size, self.count = of_row, present, size, count
         self.strings, self.next_number, self._listed, self._mask = strings, next_number, None, None
+        self.peak = peak
 
     def remove(self, rows: Numbers) -> None:
         count = self.count - len(np.unique(rows))

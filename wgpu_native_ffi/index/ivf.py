@@ -69,6 +69,7 @@ class IvfIndex(Index):
     ) -> None:
         self._training = Training.checked(n_list, training_sample_size, kmeans_iters, seed)
         self._nprobe = _checked_nprobe(nprobe, self._training.n_list)
+        self._tuned: tuple[Lists, int] | None = None  # It counts only for those lists.
         super().__init__(dim, metric, dtype, device)
 
     @property
@@ -84,12 +85,17 @@ class IvfIndex(Index):
     @property
     def nprobe(self) -> int | None:
         """Setting it to None restores the default."""
-        n_list = self.n_list
-        return self._nprobe or (n_list and ceil_div(n_list, LISTS_PER_PROBE))
+        if (n_list := self.n_list) is None:
+            return self._nprobe
+        return min(self._tuned_nprobe() or self._nprobe or ceil_div(n_list, LISTS_PER_PROBE), n_list)
 
     @nprobe.setter
     def nprobe(self, value: int | None) -> None:
-        self._nprobe = _checked_nprobe(value, self.n_list)
+        self._nprobe, self._tuned = _checked_nprobe(value, self.n_list), None
+
+    def _tuned_nprobe(self) -> int | None:
+        tuned = self._tuned
+        return tuned[1] if tuned and tuned[0] is self._table.lists else None
 
     @property
     def centroids(self) -> Vectors:
@@ -106,7 +112,7 @@ class IvfIndex(Index):
         """
         table, report = self._table, checked_progress(progress)
         table.change(lambda: None)  # Refuses now what the last step would.
-        array = shaped_vectors("vectors", vectors, table.dim)[0]
+        array = shaped_vectors("vectors", vectors, table.dim, table.engine)[0]
         _checked_nprobe(self._nprobe, self._training.lists_for(len(array)))
         with self._table_with(None) as empty:
             empty.rows.require_room(len(array))
@@ -160,16 +166,18 @@ class IvfIndex(Index):
         return self._ask(asking.graph, nprobe, k, progress)
 
     def tune(self, recall: float = 0.95, *, queries: ArrayLike | None = None, k: int = 10) -> Tuning:
-        """Set `nprobe` to the least that finds this share of the exact best ``k``.
+        """Set `nprobe` to the least that finds this share of the exact best ``k``, until the next `build`.
 
         Without ``queries``, it asks with a sample of the rows, each held out of its own answer.
         """
-        table, seed = self._table, self._training.seed
-        found = table.read(
-            lambda: least_nprobe(table, len(self._lists().centroids), recall, queries, k, seed)
-        )
-        self._nprobe = found.nprobe
-        return found
+
+        def tune() -> Tuning:
+            lists = self._lists()
+            found = least_nprobe(self._table, len(lists.centroids), recall, queries, k, self._training.seed)
+            self._tuned = lists, found.nprobe
+            return found
+
+        return self._table.read(tune)
 
     def _lists(self) -> Lists:
         self._table.require_open()
@@ -195,8 +203,9 @@ class IvfIndex(Index):
         if self.is_trained:
             writer.array("centroids", self._lists().centroids)
             writer.array("lists", self._present_labels())
+        tuned = {"tuned_nprobe": self._tuned_nprobe() or 0}
         options = self._training._asdict() | {"nprobe": self._nprobe}
-        return {"options": options, "trained_lists": self.n_list if self.is_trained else 0}
+        return {"options": options, "trained_lists": self.n_list if self.is_trained else 0} | tuned
 
     @classmethod
     def _load(cls, saved: Saved, device: DeviceChoice, progress: Progress) -> Self:
@@ -207,7 +216,6 @@ class IvfIndex(Index):
                 raise InputError(f"its options are {options!r:.80}")
             training = Training.checked(*(options[name] for name in Training._fields))
             _checked_nprobe(options["nprobe"], training.n_list)
-            _checked_nprobe(options["nprobe"], n_list or None)
         except InputError as error:
             raise reader.damaged(str(error).rstrip(".")) from error
         index = cls(saved.dim, metric=saved.metric, dtype=saved.dtype, device=device, **options)
@@ -222,6 +230,7 @@ class IvfIndex(Index):
                     index._table.swap(other)
                 saved.fill(index._table, progress)
                 index._lists().label(labels)
+                index._tuned = index._lists(), saved.number("tuned_nprobe", 0, n_list)
         return index
 
     def _details(self) -> str:

@@ -17,7 +17,7 @@ from ..checks import whole_number
 from ..closing import Closing
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
-from ..engines.protocol import MOST_DIM, Engine, Numbers, Vectors
+from ..engines.protocol import MOST_DIM, Engine, Matrix, Numbers, Vectors
 from ..errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
 from ..locks import SharedLock
 from ..progress import Progress, reported
@@ -93,20 +93,21 @@ class Table(Closing):
     def add(
         self, vectors: ArrayLike, ids: Any = None, replace: bool = False, progress: Progress = None
     ) -> Ids:
-        array = shaped_vectors("vectors", vectors, self.dim)[0]
+        array = shaped_vectors("vectors", vectors, self.dim, self.engine)[0]
         given = None if ids is None else id_array("ids", ids, ordered=True)[0]
         return self.change(self._add, array, given, replace, progress)
 
-    def _add(self, array: NDArray[Any], ids: Ids | None, replace: bool, progress: Progress) -> Ids:
+    def _add(self, array: Matrix, ids: Ids | None, replace: bool, progress: Progress) -> Ids:
         count, removed = len(array), self.ids.size - self.ids.count
         if self.ids.count + count > MOST_ROWS:
             raise InputError(f"An index holds at most {MOST_ROWS:,} rows.")
         new, replaced = self.ids.admit(ids, count, replace)
         blocks = partial(stored_blocks, array, self.dtype, self.metric, ids)
-        # Rows that are on their way out make room for new ones.
+        # Rows that are on their way out make room for new ones, and so many as there have been always fit.
         short, slack = count - self.rows.room, self.rows.slack
         if count and short > 0:
-            self.rows.require_room(count, removed + min(len(replaced), slack))
+            grows = self.ids.count + count - len(replaced) > self.ids.peak
+            self.rows.require_room(count, removed + (min(len(replaced), slack) if grows else slack))
         if count and (short > slack or self.ids.size + count > MOST_ROWS):
             deque(blocks(), 0)  # Bad rows are refused before anything moves.
             self._reclaim()
@@ -116,7 +117,7 @@ class Table(Closing):
         self._tidy()
         return new
 
-    def extend(self, new: Ids, replaced: Numbers, blocks: Iterable[NDArray[Any]], over: int = 0) -> None:
+    def extend(self, new: Ids, replaced: Numbers, blocks: Iterable[Matrix], over: int = 0) -> None:
         if len(new):
             self.ids.extend(new, replaced, lambda: self.rows.append(blocks, len(new), over))
 

@@ -8,13 +8,12 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..checks import whole_number
-from ..clustering import cluster, fill
+from ..clustering import cluster, holding
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
-from ..engines.protocol import Vectors, prepared
+from ..engines.protocol import Matrix, Vectors, prepared
 from ..errors import InputError
 from .id_input import Ids
 from .table import Table
@@ -49,7 +48,7 @@ class Training(NamedTuple):
         return n_list
 
     def centroids(
-        self, table: Table, array: NDArray[Any], ids: Ids | None, report: Callable[[int, int], object]
+        self, table: Table, array: Matrix, ids: Ids | None, report: Callable[[int, int], object]
     ) -> Vectors:
         """For rows that suit ``table``, which is not touched."""
         n_list, random = self.lists_for(len(array)), np.random.default_rng(self.seed)
@@ -58,12 +57,13 @@ class Training(NamedTuple):
         blocks = stored_blocks(array, table.dtype, table.metric, ids, chosen=chosen)
         if table.metric is Metric.COSINE:
             blocks = _directions(blocks)
-        with closing(table.engine.clustering(table.dim, table.dtype)) as work:
-            fill(work, blocks, size, "Raise the device's vram_budget, or lower training_sample_size.")
+        advice = "Raise the device's vram_budget, or lower training_sample_size."
+        with holding(table.engine.clustering(table.dim, table.dtype), blocks, size, advice) as work:
             return cluster(work, n_list, self.kmeans_iters, random, report).centroids
 
 
-def _directions(blocks: Generator[NDArray[Any], None, None]) -> Generator[NDArray[Any], None, None]:
+def _directions(blocks: Generator[Matrix, None, None]) -> Generator[Matrix, None, None]:
     with closing(blocks):
         for block in blocks:
-            yield prepared(block, Metric.COSINE).astype(block.dtype, copy=False)
+            is_array = isinstance(block, np.ndarray)
+            yield prepared(block, Metric.COSINE).astype(block.dtype, copy=False) if is_array else block.unit()

@@ -39,7 +39,7 @@ def least_nprobe(table: Table, n_list: int, recall: Any, queries: Any, k: int, s
         )
         vectors = table.rows.gather(rows)
     else:
-        vectors = checked_vectors("queries", queries, table.dim, table.metric)[0]
+        vectors = checked_vectors("queries", queries, table.dim, table.metric, table.engine)[0]
     if k < 1 or not len(vectors):
         raise InputError(
             f"Recall cannot be measured with {len(vectors)} queries on {table.ids.count:,} rows."

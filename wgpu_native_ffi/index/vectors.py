@@ -13,7 +13,7 @@ from ..blocks import slices
 from ..checks import whole_number
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
-from ..engines.protocol import MOST_DIM, Numbers
+from ..engines.protocol import MOST_DIM, Engine, Matrix, Numbers
 from ..errors import DimensionMismatchError, InputError
 from ..threads import in_threads
 from .id_input import Ids
@@ -23,7 +23,6 @@ LONGEST = 4e18
 # GPUs round float32 values under 1.2e-38 to zero, which would change a shorter vector's direction.
 SHORTEST_FOR_COSINE = 1e-27
 
-SLICE_VALUES = 2**20
 BLOCK_VALUES = 2**22
 _SAFE_SQUARE = LONGEST**2 / 2
 _SURELY_LONG_ENOUGH = 1e-30  # A squared length
@@ -37,80 +36,99 @@ def stored_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     raise InputError(f'dtype must be "float32" or "float16", not {dtype!r}.')
 
 
-def fitting_dtype(array: NDArray[Any]) -> np.dtype[Any]:
+def fitting_dtype(array: Matrix) -> np.dtype[Any]:
     """How to hold an array where the user names no dtype."""
     return np.dtype(np.float16 if array.dtype.newbyteorder("=") == np.float16 else np.float32)
 
 
-def shaped_vectors(name: str, value: Any, dim: int) -> tuple[NDArray[Any], bool]:
-    """A 2-D array, not copied or converted if it was one, and whether the value was a single vector."""
+def _taken(name: str, value: Any, engine: Engine | None) -> tuple[Matrix, tuple[int, ...]]:
+    """The vectors and the value's shape. An array is not copied, nor is a buffer of ``engine``."""
+    if engine and type(value) is not np.ndarray and (resident := engine.resident(value)) is not None:
+        return resident, value.shape
     array = real_array(name, value)
-    shape = array.shape
-    if len(shape) == 2 and shape[1] == dim:
-        return array, False
-    if shape == (dim,):
-        return array[None], True
+    return array[None] if array.ndim == 1 else array, array.shape
+
+
+def shaped_vectors(name: str, value: Any, dim: int, engine: Engine | None = None) -> tuple[Matrix, bool]:
+    """The vectors, and whether the value was a single one."""
+    array, shape = _taken(name, value, engine)
+    if 0 < len(shape) < 3 and shape[-1] == dim:
+        return array, len(shape) == 1
     if shape == (0,):
         return array.reshape(0, dim), False
     raise DimensionMismatchError(f"{name} must have shape (n, {dim}) or ({dim},), not {shape}.")
 
 
-def matrix(name: str, value: Any) -> NDArray[Any]:
+def matrix(name: str, value: Any, engine: Engine | None = None) -> Matrix:
     """For vectors that set the dimension themselves."""
-    array = real_array(name, value)
-    if array.ndim != 2 or not array.shape[1]:
-        raise DimensionMismatchError(f"{name} must have shape (n, dim) with dim above 0, not {array.shape}.")
-    whole_number("dim", array.shape[1], 1, MOST_DIM)
+    array, shape = _taken(name, value, engine)
+    if len(shape) != 2 or not shape[1]:
+        raise DimensionMismatchError(f"{name} must have shape (n, dim) with dim above 0, not {shape}.")
+    whole_number("dim", shape[1], 1, MOST_DIM)
     if len(array) > MOST_ROWS:
         raise InputError(f"{name} may have at most {MOST_ROWS:,} rows, not {len(array):,}.")
     return array
 
 
-def checked_vectors(name: str, value: Any, dim: int, metric: Metric) -> tuple[NDArray[Any], bool]:
+def checked_vectors(
+    name: str, value: Any, dim: int, metric: Metric, engine: Engine | None = None
+) -> tuple[Matrix, bool]:
     """`shaped_vectors` that ``metric`` can score."""
-    array, single = shaped_vectors(name, value, dim)
+    array, single = shaped_vectors(name, value, dim, engine)
     # One quick sum clears nearly every input. NaN fails it too.
     least = _SURELY_LONG_ENOUGH if metric is Metric.COSINE else 0
     if (least and len(array) > 1) or not (
         _is_plain(array) and least <= float(np.vdot(array, array)) < _SAFE_SQUARE
     ):
-        with np.errstate(all="ignore"):
-            for part in slices(len(array), SLICE_VALUES // dim or 1):
-                if fault := _fault(array[part], array[part].astype(np.float32, copy=False), least):
-                    raise InputError(f"{name}: row {part.start + fault[0]} {fault[1]}")
+        for _ in stored_blocks(array, _FLOAT32, metric, name=name):
+            pass
     return array, single
 
 
 def stored_blocks(
-    array: NDArray[Any],
+    array: Matrix,
     dtype: np.dtype[Any],
     metric: Metric,
     ids: Ids | None = None,
     first: int = 0,
     chosen: Numbers | None = None,
     name: str = "vectors",
-) -> Generator[NDArray[Any], None, None]:
-    """The rows, or the ``chosen`` ones, in blocks, rounded and checked. Errors count from ``first``."""
+) -> Generator[Matrix, None, None]:
+    """The rows, or the ``chosen`` ones, in blocks, rounded and checked. Errors count from ``first``.
 
-    def block(part: slice) -> NDArray[Any]:
-        given = array[part if chosen is None else chosen[part]]
+    Those of a buffer stay in it, and are rounded as they are stored.
+    """
+    least, size = _SURELY_LONG_ENOUGH if metric is Metric.COSINE else 0, BLOCK_VALUES // array.shape[1] or 1
+
+    def block(rows: slice | Numbers) -> NDArray[Any]:
+        given = np.asarray(array[rows])
         with np.errstate(all="ignore"):
             rounded = np.ascontiguousarray(given, dtype)
-            fault = _fault(given, rounded, _SURELY_LONG_ENOUGH if metric is Metric.COSINE else 0)
+            fault = _fault(given, rounded, least)
         if fault:
-            row = part.start + fault[0] if chosen is None else int(chosen[part][fault[0]])
+            row = rows.start + fault[0] if isinstance(rows, slice) else int(rows[fault[0]])
             named = "" if ids is None else f" (id {ids.item(row)!r})"
             raise InputError(f"{name}: row {first + row}{named} {fault[1]}")
         return rounded
 
-    count = len(array if chosen is None else chosen)
-    return in_threads(block, list(slices(count, BLOCK_VALUES // array.shape[1] or 1)))
+    parts: list[Any] = list(slices(len(array if chosen is None else chosen), size))
+    if isinstance(array, np.ndarray):
+        yield from in_threads(block, parts if chosen is None else [chosen[part] for part in parts])
+        return
+    # Only the lengths come to the host, and the rows whose lengths leave a doubt.
+    lengths, safe = array.lengths(), min(LONGEST / 2, float(np.finfo(dtype).max) * 0.99)
+    doubted = np.flatnonzero(
+        ~(lengths < safe) | ((lengths > 0) & (lengths < 2 * SHORTEST_FOR_COSINE * bool(least)))
+    )
+    for part in slices(len(doubted), size):
+        block(doubted[part])
+    yield array if chosen is None else array[chosen]
 
 
-def _is_plain(array: NDArray[Any]) -> bool:
+def _is_plain(array: Matrix) -> bool:
     """Can NumPy sum it as float32 without a copy?"""
-    flags = array.flags
-    return array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned
+    flags = getattr(array, "flags", None)
+    return flags is not None and array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned
 
 
 def _fault(given: NDArray[Any], rounded: NDArray[Any], least: float) -> tuple[int, str] | None:

@@ -46,6 +46,7 @@ class Event(NamedTuple):
 # A map and a wait for work report success with the same number.
 _SUCCEEDED = lib.WGPUMapAsyncStatus_Success
 SUCCESS = Event(_SUCCEEDED, "")
+_NO_ERROR = lib.WGPUErrorType_NoError
 
 _tokens = itertools.count(1)
 _mailboxes: dict[Any, weakref.ref[Mailbox]] = {}
@@ -100,6 +101,11 @@ def _failed(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> 
     _post(token, Event(kind, from_view(message)))
 
 
+def _popped(_status: int, kind: int, message: Any, token: Any, _unused: Any) -> None:
+    if kind != _NO_ERROR:
+        _post(token, Event(kind, from_view(message)))
+
+
 def _logged(level: int, message: Any, _unused: Any) -> None:
     messages.append((_LEVELS.get(level, logging.ERROR), from_view(message)))
 
@@ -109,6 +115,7 @@ on_device = _callback("WGPURequestDeviceCallback", _requested)
 on_map = _callback("WGPUBufferMapCallback", _finished)
 on_work_done = _callback("WGPUQueueWorkDoneCallback", _finished)
 on_error = _callback("WGPUUncapturedErrorCallback", _failed)
+on_scope = _callback("WGPUPopErrorScopeCallback", _popped)
 on_lost = _callback("WGPUDeviceLostCallback", _failed)
 _on_log = _callback("WGPULogCallback", _logged)
 

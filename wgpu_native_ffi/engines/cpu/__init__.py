@@ -20,6 +20,9 @@ class NumpyEngine:
     def require_usable(self) -> None:
         """It always is."""
 
+    def resident(self, value: object) -> None:
+        return None
+
     def rows(self, dim: int, dtype: np.dtype[Any]) -> NumpyRows:
         return NumpyRows(dim, dtype)
 

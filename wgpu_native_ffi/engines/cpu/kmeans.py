@@ -12,11 +12,14 @@ from ...blocks import slices
 from .. import entries
 from ..metrics import Metric
 from ..protocol import Numbers, Vectors
+from .exact import lengths
 from .lists import grouped
 from .rows import BLOCK_PAIRS, NumpyRows
 
 # So many refused draws, and so many more for each accepted one, cost about as much as a pass over the rows.
 MOST_MISSES, MISSES_EACH = 64, 4
+# Each draw is compared with those since the last pass.
+MOST_DRAWN = 256
 
 
 class NumpyClustering:
@@ -40,7 +43,11 @@ class NumpyClustering:
         while k := k - len(chosen):
             yield chosen
             np.minimum(weights, self._nearest(vectors[chosen])[0], out=weights)
-            chosen = _drawn(vectors, weights, k, random) if weights.any() else np.zeros(k, np.intp)
+            chosen = (
+                _drawn(vectors, weights, min(k, MOST_DRAWN), random)
+                if weights.any()
+                else np.zeros(k, np.intp)
+            )
         yield chosen
 
     def start(self, centroids: Vectors) -> None:
@@ -59,7 +66,7 @@ class NumpyClustering:
             self._centroids[label] = total / len(rows)
         for label in self._empty.tolist():
             self._centroids[label] = vectors[self._squares.argmax()]
-            np.minimum(self._squares, self._nearest(self._centroids[label, None])[0], out=self._squares)
+            np.minimum(self._squares, lengths(vectors, self._centroids[label]) ** 2, out=self._squares)
 
     def result(self) -> tuple[Vectors, NDArray[np.int64]]:
         return self._centroids, self._labels

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
+from ...gpu.buffer import Buffer
 from ...gpu.default import default_device, hardware_device
 from ...gpu.device import Device
 from ..protocol import Vectors
 from .kmeans import WebGpuClustering
 from .lists import WebGpuLists
 from .operations import WebGpuOperations
+from .resident import BufferRows
 from .rows import WebGpuRows
 from .store import Store
 from .tuning import Hardware
@@ -25,6 +27,14 @@ class WebGpuEngine:
         self.require_usable()
         self._hardware = Hardware.of(device.queue.context)
         self.operations = WebGpuOperations(device, self._hardware)
+
+    def resident(self, value: object) -> BufferRows | None:
+        if not isinstance(value, Buffer) or value.device is not self.device or not value.nbytes:
+            return None
+        if value.dtype not in (np.float32, np.float16) or len(value.shape) not in (1, 2):
+            return None
+        matrix = value.reshape(value.shape if len(value.shape) == 2 else (1, len(value)))
+        return BufferRows(matrix, self._hardware, range(len(matrix)))
 
     def rows(self, dim: int, dtype: np.dtype[Any]) -> WebGpuRows:
         return WebGpuRows(Store(self.device, self._hardware, dim, dtype))

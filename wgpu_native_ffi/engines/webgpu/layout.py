@@ -215,7 +215,7 @@ def _longest_list(store: Store, allowance: int) -> int:
 
 def _with_batch(layout: Layout, store: Store, most: int, allowance: int) -> Layout:
     fixed = max(layout.part_bytes(0))
-    sizes = (*(b - a for a, b in zip(*map(layout.part_bytes, (0, 1)), strict=True)), 16 * layout.width)
+    sizes = (*(b - a for a, b in zip(*map(layout.part_bytes, (0, 1)), strict=True)), *[16 * layout.width] * 2)
     staging = 2 * ENTRY_BYTES * layout.k  # Two batches are on their way at once.
     by_binding = (store.hardware.binding_bytes - fixed) // max(sizes) - 1
     fit = min((allowance - fixed) // (sum(sizes) + staging), by_binding)

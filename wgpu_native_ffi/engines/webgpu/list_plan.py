@@ -31,9 +31,8 @@ class ListPlan(Plan):
 
     def _begin(self) -> None:
         assert self._buffers.probing
-        buffers = Buffers(self._buffers.queries, self._buffers.probing)
+        buffers = Buffers(self._buffers.queries, self._buffers.probing, unscaled=self._buffers.unscaled)
         self._probes = Plan(self._centroids, self._probing, self.steps, self._count, buffers).best
-        super()._begin()
         if self._layout.tile:
             self._group()
 

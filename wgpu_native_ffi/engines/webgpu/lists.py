@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...closing import closed_on_failure
 from ...gpu.device import Device
@@ -18,7 +17,7 @@ from ..entries import Entries
 from ..labels import Labelling, Labels
 from ..mask import Mask
 from ..metrics import Metric
-from ..protocol import Numbers, Vectors
+from ..protocol import Matrix, Numbers, Vectors
 from . import layout
 from .kmeans.assignment import labels_from
 from .list_plan import ListPlan
@@ -79,14 +78,14 @@ class WebGpuLists(WebGpuRows):
                 place -= 1
             store.sort(place, end, self.labels[chunks[place].start : stop])
 
-    def probe(self, queries: NDArray[Any], k: int, mask: Mask | None, cutoff: int, nprobe: int) -> Entries:
+    def probe(self, queries: Matrix, k: int, mask: Mask | None, cutoff: int, nprobe: int) -> Entries:
         return self._pool.job(self._best, queries, k, Terms(mask, cutoff, nprobe))
 
     def _route(
         self, queries: int, k: int, allowance: int, may_screen: bool, nprobe: int
     ) -> tuple[layout.Layout, Planner]:
         store, centroids, sizes = self.store, self._centroids.store, self._labelling.sizes
-        if not 0 < nprobe <= layout.most_k(centroids, allowance):
+        if not 0 < nprobe <= layout.MOST_K:
             return super()._route(queries, k, allowance, may_screen, 0)
         most = int(np.partition(sizes, -nprobe)[-nprobe:].sum())
         # Queries are taken to lie where the rows do, so they prefer the long lists.

@@ -16,6 +16,7 @@ from . import shaders
 from .chunk import Chunk
 from .layout import ENTRY_BYTES, STATE, Layout
 from .lengths import add_lengths
+from .resident import Source, add_intake
 from .rounds import ALL_ROWS, Round
 from .steps import Steps, words
 from .store import Store
@@ -36,6 +37,7 @@ class Buffers(NamedTuple):
     work: Span
     probing: Span | None = None
     mask: Span | None = None
+    unscaled: Span | None = None  # Where queries for cosine arrive
 
 
 class Plan:
@@ -66,6 +68,8 @@ class Plan:
         start = work.buckets.offset if primed else work.states.offset
         steps.clear(Span(buffers.work.block, start, work.best.offset - start))
         self._begin()
+        if layout.tile:
+            self._measure_queries()
         self._score_all(layout.rounds[0])
         for each in layout.rounds[1:]:
             assert layout.tile
@@ -75,8 +79,11 @@ class Plan:
             self._select(0)
 
     def _begin(self) -> None:
-        if not self._layout.tile:
-            return
+        if unscaled := self._buffers.unscaled:
+            source = Source(unscaled.part(0, 16 * self._store.width * self._count), 4 * self._store.width)
+            add_intake(self.steps, source, self._count, self._buffers.queries, 0, unit=True, half=False)
+
+    def _measure_queries(self) -> None:
         size, centre, queries = 16 * self._store.width, self._store.centre_span, self._buffers.queries
         if centre:
             self.steps.copy(centre, queries.part(size * self._count, size))

@@ -16,7 +16,7 @@ from ...recent import Recent
 from ..entries import NO_ENTRY, OVERFLOWED, Entries
 from ..mask import Mask, mask_bytes
 from ..metrics import Metric
-from ..protocol import Numbers, Vectors
+from ..protocol import Matrix, Numbers, Vectors
 from . import layout
 from .plan import Plan
 from .search import Planner, Search, Terms
@@ -62,7 +62,7 @@ class WebGpuRows:
     def reserve(self, count: int) -> int:
         return self._pool.job(self.store.reserve, min(count, MOST_BLOCK_BYTES // self.store.row_bytes))
 
-    def append(self, blocks: Iterable[NDArray[Any]], count: int, over: int = 0) -> None:
+    def append(self, blocks: Iterable[Matrix], count: int, over: int = 0) -> None:
         self._searches.clear()
         self.store.append(blocks, count, over)
 
@@ -83,19 +83,17 @@ class WebGpuRows:
     def gather(self, rows: Numbers) -> NDArray[Any]:
         return self._pool.job(self.store.read, rows)
 
-    def best(
-        self, queries: NDArray[Any], k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY
-    ) -> Entries:
+    def best(self, queries: Matrix, k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY) -> Entries:
         return self._pool.job(self._best, queries, k, Terms(mask, cutoff))
 
-    def _best(self, queries: NDArray[Any], k: int, terms: Terms) -> Entries:
+    def _best(self, queries: Matrix, k: int, terms: Terms) -> Entries:
         found, first = self._run(queries, k, terms)
         if first.tile and len(overflowed := np.flatnonzero(found[:, 0] == OVERFLOWED)):
             for part in slices(len(overflowed), first.batch):
                 found[overflowed[part]] = self._direct(queries[overflowed[part]], first.k, terms)
         return found if first.k == k else self._direct(queries, k, terms, found)
 
-    def _direct(self, queries: NDArray[Any], k: int, terms: Terms, found: Entries | None = None) -> Entries:
+    def _direct(self, queries: Matrix, k: int, terms: Terms, found: Entries | None = None) -> Entries:
         """Scan for the best ``k``, or for the rest of them, as many at a time as one pass can find."""
         pages = [] if found is None else [found]
         while missing := k - sum(page.shape[1] for page in pages):
@@ -104,7 +102,7 @@ class WebGpuRows:
 
     def _run(
         self,
-        queries: NDArray[Any],
+        queries: Matrix,
         k: int,
         terms: Terms,
         direct: bool = False,

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...gpu.memory import Block, Scratch, Span
 from ...gpu.transfer import Readback, write
 from ..entries import Entries
 from ..mask import Mask
-from ..protocol import prepared
+from ..metrics import Metric
+from ..protocol import Matrix, prepared
 from .layout import STATE, Layout
 from .plan import Buffers, Plan
+from .resident import BufferRows
 from .steps import Steps
 from .store import Store, padded
 
@@ -40,20 +41,24 @@ class Search:
         self._store, self._planner, self._primed = store, planner, primed
         self._backwards = False
         self._queue = store.device.queue
-        self._scratch = Scratch(self._queue.pool, (*layout.scratch_sizes, *filter(None, [mask_bytes])))
+        sizes = dict(zip(Buffers._fields, layout.scratch_sizes, strict=False), mask=mask_bytes)
+        sizes["unscaled"] = sizes["queries"] if store.metric is Metric.COSINE else 0
+        self._names = [name for name, size in sizes.items() if size]
+        self._scratch = Scratch(self._queue.pool, tuple(sizes[name] for name in self._names))
         self._mask_written: tuple[weakref.ref[Mask], Block, int] | None = None
         self._spans: tuple[Span, ...] = ()
 
-    def run(self, queries: NDArray[Any], terms: Terms, reported: Entries | None = None) -> Entries:
+    def run(self, queries: Matrix, terms: Terms, reported: Entries | None = None) -> Entries:
         """Each query's best entries, sorted. Given ``reported``, those after its entry there."""
         batch = self.layout.batch
         unread = []
         try:
             with self._scratch as spans:
                 if spans is not self._spans:
-                    self._spans, self.plans = spans, {}
-                if terms.mask:
-                    self._write_mask(terms.mask, spans[-1])
+                    buffers = Buffers(**dict(zip(self._names, spans, strict=True)))
+                    self._spans, self._buffers, self.plans = spans, buffers, {}
+                if terms.mask and self._buffers.mask:
+                    self._write_mask(terms.mask, self._buffers.mask)
                 unread.append(self._submit(queries[:batch], terms, reported, 0))
                 found = np.empty((len(queries), self.layout.k), np.int64)
                 for start in range(batch, len(queries), batch):
@@ -76,18 +81,20 @@ class Search:
             write(self._queue, span, mask.words(), np.dtype(np.uint8))
         self._mask_written = weakref.ref(mask), span.block, span.block.takings
 
-    def _submit(self, queries: NDArray[Any], terms: Terms, reported: Entries | None, start: int) -> Readback:
+    def _submit(self, queries: Matrix, terms: Terms, reported: Entries | None, start: int) -> Readback:
         # Every other scan goes backwards, and so starts with the rows that the last one left in the cache.
         shape = count, backwards = len(queries), self._backwards
         self._backwards = not (backwards or self.layout.tile or self.layout.probing)
         plan, store = self.plans.get(shape), self._store
         if plan is None:
-            buffers = Buffers(*self._spans[: len(self.layout.scratch_sizes)])
-            buffers = buffers._replace(mask=self._spans[-1] if terms.mask else None)
             steps = Steps(store.device, store.hardware)
-            plan = self.plans[shape] = self._planner(steps, count, buffers, self._primed, backwards)
-        values = prepared(queries, store.metric)
-        self._queue.write(self._spans[0].block, 0, padded(values, store.width) if store.dim % 4 else values)
+            plan = self.plans[shape] = self._planner(steps, count, self._buffers, self._primed, backwards)
+        inbox = self._buffers.unscaled or self._buffers.queries
+        if isinstance(queries, BufferRows):
+            queries.copy_to(inbox, 0, False)
+        else:
+            values = prepared(queries, Metric.DOT)
+            self._queue.write(inbox.block, 0, padded(values, store.width) if store.dim % 4 else values)
         if self._primed:
             states = np.zeros(count, STATE)
             states["bound"] = (terms.cutoff >> 32 ^ 2**31 - 1) % 2**32  # Its rank

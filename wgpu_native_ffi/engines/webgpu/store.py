@@ -20,16 +20,19 @@ from ...sizes import ceil_div
 from ..centre import Centre
 from ..labels import Labels
 from ..metrics import Metric
-from ..protocol import Numbers, Vectors
+from ..protocol import Matrix, Numbers, Vectors
 from .chunk import Chunk
 from .gather import gather
 from .lengths import add_lengths
+from .resident import BufferRows
 from .steps import Steps
 from .tuning import Hardware, Teams
 
 # Rows leave this much of the budget free, so that a full index can still be read, saved and thinned.
 # Half of it is the slack, without which each replaced row of a full index would move all the others.
 HEADROOM_SHARE, LEAST_HEADROOM, MOST_HEADROOM = 1 / 64, 4096, 2**26
+# And there is room for the directories of so many chunks that are not full.
+SPARE_DIRECTORIES = 8
 
 
 class Parked(NamedTuple):
@@ -69,6 +72,7 @@ class Store(Closing):
         self.row_bytes = self._vector_bytes + (8 if n_list else 4)
         self.chunk_rows = hardware.binding_bytes // self._vector_bytes
         self.headroom = min(int(self._pool.budget * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
+        self.headroom += SPARE_DIRECTORIES * 4 * n_list
         self.slack = self.headroom // 2 // self.row_bytes
         if 16 * self.width > hardware.window_bytes:
             raise InputError(
@@ -86,7 +90,8 @@ class Store(Closing):
 
     def _affordable(self) -> int:
         """How many rows the budget has room for, in new buffers."""
-        return max((self._pool.available - self.headroom - 4 * self.n_list) // self.row_bytes, -self.slack)
+        each = self.row_bytes + 4 * self.n_list / self.chunk_rows
+        return max(int((self._pool.available - self.headroom) // each), -self.slack)
 
     def room(self) -> int:
         return self._affordable() + sum(chunk.spare for chunk in self.chunks[-1:])
@@ -114,7 +119,7 @@ class Store(Closing):
             undo.pop_all()
         return rows
 
-    def append(self, blocks: Iterable[NDArray[Any]], count: int, over: int = 0) -> None:
+    def append(self, blocks: Iterable[Matrix], count: int, over: int = 0) -> None:
         """New rows go beyond the used ones, so nothing shows until the last lines."""
         self._settle()
         old, centre = self.chunks, self.centre
@@ -168,7 +173,10 @@ class Store(Closing):
         directory = undo.enter_context(self.device.zeros(words, np.uint32)) if self.n_list else None
         return Chunk(vectors, lengths, directory, 0, 0)
 
-    def _write(self, chunk: Chunk, vectors: NDArray[Any]) -> None:
+    def _write(self, chunk: Chunk, vectors: Matrix) -> None:
+        if isinstance(vectors, BufferRows):
+            self._pool.job(vectors.copy_to, chunk.vectors.span, chunk.used, self.half)
+            return
         for part in slices(len(vectors), SLICE_BYTES // self._vector_bytes or 1):
             target = chunk.vectors.view(chunk.used + part.start, chunk.used + part.stop)
             target.write(padded(vectors[part], self.width, self.dtype))

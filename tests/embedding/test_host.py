@@ -1,0 +1,149 @@
+"""A host's own device and buffers, from Python."""
+
+import shutil
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from helpers import native_counts, run_script
+from hosts import Host
+from oracle import assert_exact
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi import ffi, lib
+
+
+@pytest.fixture
+def host():
+    with ExitStack() as stack:
+        yield Host(stack)
+
+
+def address(handle):
+    return int(ffi.cast("uintptr_t", handle))
+
+
+@pytest.mark.parametrize("form", [lambda handle: handle, address, lambda handle: ffi.cast("void *", handle)])
+def test_a_search_runs_on_the_hosts_device_which_works_afterwards(host, random, form):
+    x = random.standard_normal((300, 5), np.float32)
+    handle = host.buffer(x)
+    with wn.Device.from_handles(*map(form, host.handles), vram_budget=2**20) as device:
+        assert device.handles[:3] == host.handles and device.limits["max_buffer_size"] == 2**28
+        with device.wrap_buffer(form(handle), x.shape) as wrapped:
+            assert wrapped.handle == handle and device.memory.in_use == 0
+            index = wn.FlatIndex(5, device=device)
+            index.add(wrapped)
+            assert_exact(index.search(wrapped.view(3, 9), 4), x[3:9], x, 4, "euclidean")
+            np.testing.assert_allclose(wn.norms(wrapped).read(), np.linalg.norm(x, axis=1), rtol=1e-6)
+    assert host.read(handle) == x.tobytes() and not host.errors
+
+
+def test_the_package_keeps_its_own_references_and_gives_them_back(dev):
+    with ExitStack() as stack:
+        host = Host(stack)
+        device = wn.Device.from_handles(*host.handles)
+        first, second = (device.wrap_buffer(handle, 3) for handle in [host.buffer(np.float32([1, 2, 3]))] * 2)
+    first.close()
+    assert second.read().tolist() == [1, 2, 3] and native_counts(device)["buffers"] == 2  # With the staging
+    device.close()
+
+    before = native_counts(dev)
+    with dev.upload(np.float32([3, 4])) as own, wn.Device.from_handles(*dev.handles[:3]) as guest:
+        assert wn.norms(guest.wrap_buffer(own.handle, 2)).read() == 5
+        with pytest.raises(wn.InputError, match="own Buffers"):
+            dev.wrap_buffer(own.handle, 2)
+    assert native_counts(dev) == before
+
+
+def test_errors_go_to_whoever_caused_them(host):
+    with wn.Device.from_handles(*host.handles) as device:
+        with pytest.raises(wn.ShaderError, match="expected"):
+            device.module("fn")
+        assert not host.errors
+        host.buffer(np.zeros(4), usage=lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_Storage)
+        assert host.errors and device.upload(np.float32([1])).read() == 1
+
+
+def test_a_host_without_an_error_callback_is_not_aborted():
+    script = """
+        from contextlib import ExitStack
+        from hosts import Host
+        from helpers import SCALE
+        host = Host(ExitStack(), listens=False)
+        device = wn.Device.from_handles(*host.handles)
+        handle = host.buffer(np.zeros(64, np.float32))
+        one, same = device.wrap_buffer(handle, 64), device.wrap_buffer(handle, 64)
+        for misuse in (
+            lambda: device.module("fn"),
+            lambda: device.kernel(SCALE.replace("(64)", "(4096)")),
+            lambda: device.kernel(SCALE)(one, same, np.float32(1), groups=1),
+            lambda: one.copy_from(same),
+        ):
+            with pytest.raises(wn.GpuError):
+                misuse()
+        assert not one.read().any()
+        wn.lib.wgpuDeviceDestroy(host.handles[2])
+        with pytest.raises(wn.DeviceLostError):
+            one.read()
+        device.close()
+    """
+    run_script(script)
+
+
+def test_a_wrapped_buffer_is_checked(host):
+    storage, x = lib.WGPUBufferUsage_Storage, np.arange(4, dtype=np.float32)
+    destroyed = host.buffer(x)
+    lib.wgpuBufferDestroy(destroyed)
+    with wn.Device.from_handles(*host.handles) as device:
+        for handle, shape, error, message in [
+            (host.buffer(x), 5, wn.InputError, "has 16 bytes, but that shape and dtype need 20"),
+            (host.buffer(x, lib.WGPUBufferUsage_CopySrc), 4, wn.ValidationError, "Usage_Storage"),
+            (destroyed, 4, wn.ValidationError, "destroyed"),
+            (host.buffer(x, device=host.another_device()), 4, wn.ValidationError, "another device"),
+            (0, 4, wn.InputError, "WGPUBuffer is null"),
+            (ffi.NULL, 4, wn.InputError, "WGPUBuffer is null"),
+            (host.handles[2], 4, wn.InputError, "must be a WGPUBuffer"),
+            (x, 4, wn.InputError, "must be an integer"),
+        ]:
+            with pytest.raises(error, match=message):
+                device.wrap_buffer(handle, shape)
+        bare = device.wrap_buffer(host.buffer(x, storage), (2, 2))
+        for call, usage in [
+            (bare.read, "CopySrc"),
+            (bare.clear, "CopyDst"),
+            (lambda: bare.write(x), "CopyDst"),
+        ]:
+            with pytest.raises(wn.ValidationError, match=usage):
+                call()
+        assert wn.knn(bare, bare, 1).ids.tolist() == [[0], [1]] and not host.errors
+
+
+def test_the_bytes_after_a_wrapped_array_stay_the_hosts(host):
+    handle = host.buffer(np.float16([1, 2, 3, 4]))
+    with wn.Device.from_handles(*host.handles) as device:
+        wrapped = device.wrap_buffer(handle, 3, np.float16)
+        wrapped.clear()
+        wrapped.write([7, 8, 9.0])
+        device.wait()
+    assert np.frombuffer(host.read(handle), np.float16).tolist() == [7, 8, 9, 4]
+
+
+def test_handles_in_the_wrong_order_are_refused(host):
+    instance, adapter, device = host.handles
+    with pytest.raises(wn.InputError, match="adapter must be a WGPUAdapter"):
+        wn.Device.from_handles(instance, device, adapter)
+    with pytest.raises(wn.InputError, match="WGPUInstance is null"):
+        wn.Device.from_handles(0, adapter, device)
+
+
+def test_a_second_copy_of_the_library_is_noticed(tmp_path):
+    other = shutil.copy(wn.get_library(), tmp_path / "libwgpu_native.so")
+    script = f"""
+        theirs = wn.ffi.dlopen({str(other)!r})
+        instance = theirs.wgpuCreateInstance(wn.ffi.NULL)
+        with pytest.raises(wn.LibraryError, match="2 copies of wgpu-native.*Set WGPU_NATIVE_FFI_LIBRARY"):
+            wn.Device.from_handles(instance, 1, 1)
+        with wn.Device() as own:
+            wn.Device.from_handles(*own.handles[:3]).close()
+    """
+    run_script(script)
