@@ -29,7 +29,7 @@ def open_regular(name: str) -> BinaryIO:
     return open(name, "rb")
 
 
-def replace_file(path: Path, write: Callable[[BinaryIO], None]) -> None:
+def replace_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
     """Have ``write`` fill a new file beside ``path``, which then takes its place, mode and symbolic links."""
     name = checked_path(path)
     if not os.path.basename(name):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import GpuError
-from . import demo, info, search
+from . import build_c, demo, info, search
 
 PROGRAM = "wgpu-native-ffi"
 
@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=PROGRAM, description="GPU compute and exact vector search.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"info": info, "search": search, "demo": demo}.items():
+    for name, module in {"info": info, "search": search, "demo": demo, "build-c": build_c}.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.configure(command)

@@ -1,0 +1,1 @@
+"""The C header, installed inside the package."""

@@ -1,0 +1,68 @@
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import wgpu_native_ffi as wn
+
+ROOT = Path(__file__).parents[2]
+
+
+def succeed(*command, **options):
+    result = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=280, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A Python that has the package installed outside the checkout."""
+    if not Path(wn.__file__).is_relative_to(ROOT):
+        return Path(sys.executable)
+    place = tmp_path_factory.mktemp("installed")
+    unwanted = shutil.ignore_patterns(".*", "build", "*.egg-info", "upstream", "_ffi.py", "__pycache__")
+    shutil.copytree(ROOT, place / "source", ignore=unwanted)
+    succeed(sys.executable, "-m", "venv", "--without-pip", place / "venv")
+    python = place / "venv/bin/python"
+    succeed(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", place / "source")
+    shutil.rmtree(place / "source")
+    return python
+
+
+@pytest.fixture(scope="session")
+def built(installed, tmp_path_factory):
+    """The folder that build-c has filled."""
+    folder = tmp_path_factory.mktemp("built") / "with a space"
+    succeed(installed, "-m", "wgpu_native_ffi", "build-c", folder, cwd=folder.parent)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def compiled(built):
+    """Compiles a program with the flags of some pkg-config packages."""
+
+    def compile_program(source, *packages, flags=(), compiler=("cc", "-std=c99")):
+        found = [f"-I{built}"]
+        if packages:
+            environment = os.environ | {"PKG_CONFIG_PATH": str(built)}
+            found = shlex.split(succeed("pkg-config", "--cflags", "--libs", *packages, env=environment))
+        program = built.parent / f"program {len([*built.parent.iterdir()])}"
+        succeed(
+            *compiler,
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-pedantic",
+            ROOT / source,
+            *flags,
+            *found,
+            "-o",
+            program,
+        )
+        return program
+
+    return compile_program

@@ -1,0 +1,113 @@
+"""C programs against the package installed outside the checkout, in an empty environment."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import NO_DRIVER
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi import cli
+
+LIBRARY = "libwgpu_native_ffi.so"
+# Only where the driver cannot be found without them
+DRIVER = {
+    name: value for name, value in os.environ.items() if name.startswith(("VK_", "__EGL_", "LD_LIBRARY"))
+}
+VALUES = (np.arange(1002 * 16) ** 2 % 10007).astype(np.float32).reshape(-1, 16) / np.float32(10007)
+
+
+def run(program, *arguments, **environment):
+    result = subprocess.run(
+        [program, *arguments], env=DRIVER | environment, cwd="/", capture_output=True, text=True, timeout=120
+    )
+    return result.returncode, result.stdout, result.stderr
+
+
+def assert_hits(output):
+    distances = np.linalg.norm(VALUES[1000:, None].astype(np.float64) - VALUES[:1000], axis=2)
+    hits = np.array(re.findall(r"query \d: row (\d+) at (\S+)", output), float).reshape(2, 3, 2)
+    assert (hits[..., 0] == np.argsort(distances)[:, :3]).all()
+    np.testing.assert_allclose(hits[..., 1], np.sort(distances)[:, :3], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "environment", [{}, NO_DRIVER, {"PYTHONHOME": "/no", "PYTHONPATH": "/no", "PATH": "/no"}]
+)
+def test_the_search_example(compiled, environment):
+    status, output, errors = run(compiled("examples/c/search.c", "wgpu-native-ffi"), **environment)
+    assert (status, errors) == (0, "")
+    assert_hits(output)
+
+
+@pytest.mark.parametrize("copy", ["bundled", "its own", "its own, and the bundled one is forced"])
+def test_the_example_with_its_own_device_shares_one_copy_of_wgpu_native(compiled, copy, tmp_path):
+    packages, flags = ["wgpu-native-ffi", "wgpu-native"], []
+    if copy != "bundled":
+        shutil.copy(wn.get_library(), tmp_path / "libwgpu_native.so")
+        packages, flags = packages[:1], [f"-L{tmp_path}", f"-Wl,-rpath,{tmp_path}", "-lwgpu_native"]
+    program = compiled("examples/c/own_device.c", *packages, flags=flags)
+    forced = {"WGPU_NATIVE_FFI_LIBRARY": wn.get_library()} if "forced" in copy else {}
+    status, output, errors = run(program, LD_DEBUG="files", **forced)
+    copies = re.findall(r"calling init: (.*/libwgpu_native\.so)", errors)
+    if forced:
+        assert status == 1 and len(copies) == 2 and "The host has its own copy of wgpu-native" in errors
+        return
+    assert status == 0 and len(copies) == 1, errors[-2000:]
+    assert_hits(output)
+    assert float(output.split()[-1]) == pytest.approx(np.linalg.norm(VALUES[1000]), abs=2e-6)
+
+
+def test_dlopen_threads_signals_locale_and_fork(compiled, built):
+    program = compiled("tests/embedding/host.c", flags=["-pthread", "-ldl"])
+    assert run(program, built / LIBRARY, LC_ALL="C.UTF-8") == (0, "fine\n", "")
+
+
+def test_the_header_is_cpp_too_and_only_its_names_are_exported(compiled, built, tmp_path):
+    (source := tmp_path / "version.cc").write_text(
+        '#include "wgpu_native_ffi.h"\nint main() { return wn_abi_version() != WN_ABI_VERSION; }\n'
+    )
+    assert run(compiled(source, "wgpu-native-ffi", compiler=["c++", "-std=c++11"])) == (0, "", "")
+    exported = subprocess.check_output(
+        ["nm", "-D", "--defined-only", "-j", built / LIBRARY], text=True
+    ).split()
+    assert {*exported} == {*re.findall(r"\b(wn_\w+)\(", (built / "wgpu_native_ffi.h").read_text())}
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [("python", "is gone"), ("package", "cannot use the package wgpu_native_ffi: No module")],
+)
+def test_a_failure_to_start_is_a_status_and_prints_nothing(compiled, tmp_path, loss, message):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    script = (
+        "import sys; from wgpu_native_ffi.capi import build; build._package_folders = list\n"
+        f"sys.executable = {str(tmp_path / 'venv/bin/python')!r}; build.build({str(tmp_path)!r})"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    if loss == "python":
+        shutil.rmtree(tmp_path / "venv")
+    status, output, errors = run(
+        compiled("tests/embedding/host.c", flags=["-pthread", "-ldl"]), tmp_path / LIBRARY
+    )
+    assert (status, errors) == (0, "") and output.startswith("my_wn_device_open_cpu") and message in output
+
+
+@pytest.mark.parametrize("missing", ["C compiler", "headers", "shared libpython"])
+def test_build_c_says_what_is_missing(missing, monkeypatch, tmp_path, capsys):
+    if missing == "C compiler":
+        monkeypatch.delenv("CC", raising=False)
+        monkeypatch.setenv("PATH", str(tmp_path))
+    elif missing == "headers":
+        monkeypatch.setattr(sysconfig, "get_path", lambda _: str(tmp_path))
+    else:
+        monkeypatch.setitem(sysconfig.get_config_vars(), "LDVERSION", "0.0")
+    assert cli.main(["build-c", str(tmp_path / "out")]) == 1
+    error = capsys.readouterr().err
+    assert missing in error and "apt install" in error and not Path(tmp_path / "out").exists()

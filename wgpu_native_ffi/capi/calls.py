@@ -1,0 +1,254 @@
+"""The functions of include/wgpu_native_ffi.h, by their names less the prefix. The header documents them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import clustering, ops
+from ..closing import closed_on_failure
+from ..engines.protocol import Data
+from ..errors import InputError, LibraryError
+from ..index.flat import FlatIndex
+from ..index.ivf import IvfIndex
+from ..index.loading import load_index
+from .handles import HandleError, Handles
+from .pointers import (
+    DTYPES,
+    FLOAT,
+    ID,
+    METRICS,
+    MOST_BYTES,
+    Borrowed,
+    array_at,
+    chosen,
+    ffi,
+    given,
+    host_input,
+    ids_at,
+    number_of,
+    text,
+)
+
+if TYPE_CHECKING:
+    from ..gpu.device import Device
+
+_devices: Handles[Device | str] = Handles("wn_device")
+_indexes: Handles[FlatIndex | IvfIndex] = Handles("wn_index")
+
+
+def shutdown() -> None:
+    with ExitStack() as stack:
+        for each in (*_devices.pop_all(), *_indexes.pop_all()):
+            if not isinstance(each, str):
+                stack.callback(each.close)
+
+
+# Devices. wgpu-native is loaded only for these, so the CPU works without it.
+
+
+def device_open(adapter: Any, vram_budget: int, out: Any) -> None:
+    from ..gpu.device import DEFAULT_BUDGET, Device
+
+    given("device", out)
+    name = text("adapter", adapter) if adapter else None
+    out[0] = _devices.add(Device(name, vram_budget=vram_budget or DEFAULT_BUDGET))
+
+
+def device_open_cpu(out: Any) -> None:
+    given("device", out)
+    out[0] = _devices.add("cpu")
+
+
+def device_adopt(host: Any, vram_budget: int, out: Any) -> None:
+    from ..gpu.device import DEFAULT_BUDGET, Device
+    from ..native import get_library, lib
+
+    given("device", out)
+    if given("host.get_version", given("host", host).get_version) != ffi.cast("void *", lib.wgpuGetVersion):
+        raise LibraryError(
+            f"The host has its own copy of wgpu-native, and the library has loaded {get_library()}. "
+            "Link that one, export the host's symbols, or set WGPU_NATIVE_FFI_LIBRARY to the host's copy "
+            "before the first call."
+        )
+    budget = vram_budget or DEFAULT_BUDGET
+    out[0] = _devices.add(Device.from_handles(host.instance, host.adapter, host.device, vram_budget=budget))
+
+
+def device_get_info(handle: Any, out: Any) -> None:
+    device = _devices[handle]
+    if isinstance(device, str):
+        given("info", out)[0] = (b"CPU", b"numpy", 0, 0, 0, 0, 0)
+        return
+    info, memory = device.info, device.memory
+    names = info.name.encode()[: len(given("info", out).name) - 1], info.backend.encode()
+    binding = device.limits["max_storage_buffer_binding_size"]
+    out[0] = (*names, info.is_hardware, memory.budget, memory.in_use, memory.peak, binding)
+
+
+def device_close(handle: Any) -> None:
+    if not isinstance(device := _devices.pop(handle), str):
+        device.close()
+
+
+# Indexes
+
+
+def _create(kind: Any, device: Any, dim: int, metric: int, dtype: int, out: Any, **options: Any) -> None:
+    options |= {"metric": chosen("metric", metric, METRICS), "dtype": chosen("dtype", dtype, DTYPES)}
+    given("index", out)
+    out[0] = _indexes.add(kind(dim, device=_devices[device], **options))
+
+
+def flat_create(*arguments: Any) -> None:
+    _create(FlatIndex, *arguments)
+
+
+def ivf_create(device: Any, dim: int, metric: int, dtype: int, options: Any, out: Any) -> None:
+    values = {name: getattr(options, name) for name in dir(options)} if options else {}
+    _create(IvfIndex, device, dim, metric, dtype, out, **{name: n for name, n in values.items() if n})
+
+
+def _ivf(index: FlatIndex | IvfIndex) -> IvfIndex:
+    if not isinstance(index, IvfIndex):
+        raise HandleError("The wn_index is a flat index, which has no lists.")
+    return index
+
+
+def ivf_build(handle: Any, vectors: Any, ids: Any) -> None:
+    index = _ivf(_indexes[handle])
+    with Borrowed(index.device) as borrowed:
+        rows = borrowed.input("vectors", vectors)
+        index.build(rows, ids_at("ids", ids, len(rows)))
+        borrowed.wait()
+
+
+def index_add(handle: Any, vectors: Any, ids: Any, ids_out: Any) -> None:
+    index = _indexes[handle]
+    with Borrowed(index.device) as borrowed:
+        rows = borrowed.input("vectors", vectors)
+        added = index.add(rows, ids_at("ids", ids, len(rows)))
+        if (out := ids_at("ids_out", ids_out, len(rows))) is not None:
+            out[:] = added
+        borrowed.wait()
+
+
+def index_remove(handle: Any, ids: Any, count: int) -> None:
+    index = _indexes[handle]
+    index.remove(array_at("ids", ids, 1, count, ID)[0])
+    Borrowed(index.device).wait()
+
+
+def index_search(handle: Any, queries: Any, k: int, options: Any, scores: Any, ids: Any, found: Any) -> None:
+    """One query takes little longer than these lines, so the usual case makes no array that it can avoid."""
+    index, count = _indexes[handle], given("queries", queries).rows
+    if not (scores and ids and found and 0 < count * k * 8 < MOST_BYTES):
+        array_at("scores", scores, count, k, FLOAT), array_at("ids", ids, count, k, ID), given("found", found)
+    terms = _search_terms(index, options) if options else {}
+    if queries.buffer:
+        with Borrowed(index.device) as borrowed:
+            best, rows = index.search(borrowed.input("queries", queries), k, **terms)
+    else:
+        best, rows = index.search(host_input("queries", queries), k, **terms)
+    found[0] = width = rows.shape[1]
+    if width == k:
+        ffi.memmove(scores, best, 4 * count * k)
+        ffi.memmove(ids, rows, 8 * count * k)
+    else:
+        array_at("scores", scores, count, k, FLOAT)[:, :width] = best
+        array_at("ids", ids, count, k, ID)[:, :width] = rows
+
+
+def _search_terms(index: FlatIndex | IvfIndex, options: Any) -> dict[str, Any]:
+    if options.allow_count:
+        given("options.allow", options.allow)
+    terms = {"allow": ids_at("options.allow", options.allow, options.allow_count)}
+    return terms | {"nprobe": options.nprobe} if options.nprobe and _ivf(index) is index else terms
+
+
+def index_get_info(handle: Any, out: Any) -> None:
+    index = _indexes[handle]
+    lists = (1, index.n_list or 0, index.nprobe or 0) if isinstance(index, IvfIndex) else (0, 0, 0)
+    kinds = number_of(index.metric, METRICS), number_of(index.dtype, DTYPES)
+    given("info", out)[0] = (len(index), index.dim, *kinds, *lists)
+
+
+def index_save(handle: Any, path: Any) -> None:
+    _indexes[handle].save(text("path", path))
+
+
+def index_load(device: Any, path: Any, out: Any) -> None:
+    given("index", out)
+    index = load_index(text("path", path), device=_devices[device])
+    with closed_on_failure(index):
+        if index.ids.dtype != ID:
+            raise InputError(f"{text('path', path)} has strings as ids, and the C API has only integers.")
+        Borrowed(index.device).wait()
+    out[0] = _indexes.add(index)
+
+
+def index_free(handle: Any) -> None:
+    _indexes.pop(handle).close()
+
+
+# Clustering and array operations
+
+
+def kmeans(
+    handle: Any, vectors: Any, k: int, iterations: int, seed: int, centroids: Any, labels: Any, inertia: Any
+) -> None:
+    with Borrowed(device := _devices[handle]) as borrowed:
+        rows: Any = borrowed.input("vectors", vectors)
+        out = array_at("centroids", centroids, k, rows.shape[1], FLOAT)
+        found = clustering.kmeans(rows, k, iterations=iterations, seed=seed, device=device)
+    out[:] = found.centroids
+    if (own := ids_at("labels", labels, len(found.labels))) is not None:
+        own[:] = found.labels
+    if inertia:
+        inertia[0] = found.inertia
+
+
+def _operate(
+    operation: Callable[..., Data],
+    handle: Any,
+    inputs: dict[str, Any],
+    output: tuple[str, Any],
+    shape: Callable[..., tuple[int, int]],
+    dtype: np.dtype[Any] = FLOAT,
+    **options: Any,
+) -> None:
+    with Borrowed(device := _devices[handle]) as borrowed:
+        operands = [borrowed.input(*each) for each in inputs.items()]
+        out = borrowed.output(*output, *shape(*operands), dtype)
+        result = operation(*operands, device=device, **options)
+        if not isinstance(result, np.ndarray):
+            borrowed.enter_context(result)
+        if isinstance(out, np.ndarray):
+            out[:] = np.asarray(result).reshape(out.shape)
+        elif isinstance(result, np.ndarray):
+            out.write(result.reshape(out.shape))
+        else:
+            out.copy_from(result)
+        borrowed.wait()
+
+
+def norms(handle: Any, vectors: Any, out: Any) -> None:
+    _operate(ops.norms, handle, {"vectors": vectors}, ("norms", out), lambda x: (len(x), 1))
+
+
+def pairwise_scores(handle: Any, queries: Any, vectors: Any, metric: int, out: Any) -> None:
+    inputs, name = {"queries": queries, "vectors": vectors}, chosen("metric", metric, METRICS)
+    _operate(ops.pairwise_scores, handle, inputs, ("scores", out), lambda q, x: (len(q), len(x)), metric=name)
+
+
+def to_float16(handle: Any, values: Any, out: Any) -> None:
+    _operate(
+        ops.to_float16, handle, {"values": values}, ("halves", out), lambda x: x.shape, np.dtype(np.float16)
+    )
+
+
+def to_float32(handle: Any, halves: Any, out: Any) -> None:
+    _operate(ops.to_float32, handle, {"halves": halves}, ("values", out), lambda x: x.shape)
