@@ -83,6 +83,8 @@ fn origin_at(column: u32) -> vec4f {
     return vec4f();
 }
 
+fn meanwhile(thread: u32, first: vec2u) {}
+
 fn term(length: f32) -> f32 {
     return select(0.5 * (1.0 - params.slack) * length * length, 1.0 / cosine_divisor(length), METRIC == COSINE);
 }

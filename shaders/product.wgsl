@@ -37,6 +37,8 @@ fn origin_at(column: u32) -> vec4f {
     return vec4f();
 }
 
+fn meanwhile(thread: u32, first: vec2u) {}
+
 fn finished(sum: f32) -> f32 {
     switch METRIC {
         case EUCLIDEAN: { return root(sum); }

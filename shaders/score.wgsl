@@ -4,11 +4,13 @@
 // bits on every route. The rows are a sample of the chunk or, if the sample is empty, the candidates
 // that a screen or expand.wgsl has put in the list, which name their slots.
 //
+// With INT8 it is instead a screen for one query: it lists upper bounds, and fills the buckets with lower ones.
+//
 // Grid x is the query, so that queries read the same rows at about the same time. A team of threads
 // takes a pair, and grid y strides over the pairs.
 
 // include entry
-// include pair
+// include estimate if INT8 else exact
 // include sample
 // include slots
 
@@ -23,12 +25,15 @@ struct Params {
     backwards: u32,    // 1 if the first workgroups take the last pairs
     first_bit: u32,
     first_number: u32,
+    slack: f32,        // as for a screen
+    underflow: f32,
+    most_listed: u32,  // a longer list has overflowed
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> queries: array<vec4f>;
+@group(0) @binding(1) var<storage> queries: array<Query>;
 @group(0) @binding(2) var<storage> rows: array<Stored>;
-@group(0) @binding(3) var<storage> lengths: array<f32>;
+@group(0) @binding(3) var<storage> lengths: array<Length>;
 @group(0) @binding(4) var<storage, read_write> states: array<State>;
 @group(0) @binding(5) var<storage, read_write> list: array<Entry>;
 @group(0) @binding(6) var<storage, read_write> buckets: array<atomic<u32>>; // see sift.wgsl
@@ -48,15 +53,6 @@ fn slot_at(entries: u32, position: u32, count: u32) -> u32 {
     return ~list[entries + position].x - params.chunk_start;
 }
 
-fn merit(sums: Sums, slot: u32) -> f32 {
-    switch METRIC {
-        case EUCLIDEAN: { return -distance_from(sums); }
-        case SQEUCLIDEAN: { return -sums.x; }
-        case COSINE: { return clamp(sums.x / cosine_divisor(lengths[slot]), -1.0, 1.0); }
-        default: { return sums.x; }
-    }
-}
-
 @compute @workgroup_size(THREADS)
 fn score_main(
     @builtin(local_invocation_index) thread: u32,
@@ -73,7 +69,7 @@ fn score_main(
             listed = select(atomicLoad(&states[query].listed), atomicLoad(&states[query].staged), sifted);
         }
         count = workgroupUniformLoad(&listed);
-        if count > params.capacity {
+        if count > params.most_listed {
             return;
         }
     }
@@ -91,10 +87,11 @@ fn score_main(
         if thread < TEAMS {
             let slot = slot_at(entries, base + thread, count);
             if slot < params.chunk_rows {
-                var entry = Entry(~(params.chunk_start + row_in(slot)), rank_of(merit(team_sum(step, thread), slot)));
-                entry.y = select(entry.y, 0u, at_least(entry, reported) || !is_allowed(slot));
-                list[entries + base + thread] = entry;
-                best = max(best, entry.y);
+                let found = judged(team_sum(step, thread), query, slot);
+                let entry = Entry(~(params.chunk_start + found.z), found.y);
+                let counts = !at_least(entry, reported) && is_allowed(slot);
+                list[entries + base + thread] = Entry(entry.x, select(0u, entry.y, counts));
+                best = max(best, select(0u, found.x, counts));
             }
         }
         step++;

@@ -58,5 +58,6 @@ fn screen_lists_main(
     my_rows = vec2u(directory[own], sampled);
     for (var first = group.x * TILE_QUERIES; first < asking.y; first += groups.x * TILE_QUERIES) {
         screen_tile(thread, vec2u(first, first_row));
+        workgroupBarrier();
     }
 }

@@ -3,13 +3,19 @@
 // One workgroup takes one query. It finds the k-th best entry by radix selection, a byte at a time from
 // the top, so any k and any number of ties cost the same few passes. A query whose list has overflowed
 // gets an entry better than any hit, which tells the host to search for it another way.
+//
+// A thin sample is unlikely to hold more than a few of the final k. So it may keep only that few, and their
+// worst is a guess at the bound. The guess has held if k rows beat it in the end; otherwise the host is told.
 
 // include entry
 
 struct Params {
     k: u32,
     capacity: u32,
-    count: u32, // entries in every list; 0 if each state has its own count
+    count: u32,       // entries in every list; 0 if each state has its own count
+    most_listed: u32, // a longer list has overflowed
+    keep: u32,        // k, or fewer for a guess
+    is_last: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -53,11 +59,11 @@ fn count_above(thread: u32) -> u32 {
     return above;
 }
 
-// A value that exactly k of the entries reach. There are more than k, and no two are equal.
+// A value that exactly `keep` of the entries reach. There are more, and no two are equal.
 fn threshold(query: u32, kept: u32, total: u32, thread: u32) -> Entry {
     var prefix = Entry();
     var known = Entry();
-    var wanted = params.k; // of the entries that start with the prefix
+    var wanted = params.keep; // of the entries that start with the prefix
     for (var digit = 0u; digit < 8u; digit++) {
         let word = select(Entry(1u, 0u), Entry(0u, 1u), digit < 4u);
         let shift = 24u - 8u * (digit % 4u);
@@ -86,38 +92,39 @@ fn threshold(query: u32, kept: u32, total: u32, thread: u32) -> Entry {
     return prefix;
 }
 
+fn give_up(query: u32) {
+    states[query].bound = OVERFLOWED;
+    best[query * params.k] = converted(~Entry());
+}
+
 @compute @workgroup_size(THREADS)
 fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let query = group.x;
     if thread == 0u {
         let listed = params.count + atomicExchange(&states[query].listed, 0u);
         atomicStore(&states[query].staged, 0u);
-        broadcast = vec3u(states[query].kept, listed, 0u);
+        let has_failed = listed > params.most_listed || states[query].bound == OVERFLOWED;
+        if has_failed {
+            give_up(query);
+        }
+        broadcast = vec3u(states[query].kept, listed, u32(has_failed));
         atomicStore(&written, 0u);
         atomicStore(&least, 0xffffffffu);
     }
     let counts = workgroupUniformLoad(&broadcast);
     let kept = counts.x;
     let total = kept + counts.y;
-    if kept == 0u {
+    if counts.z != 0u || (counts.y == 0u && params.is_last == 0u) {
+        return;
+    }
+    if params.is_last != 0u {
         for (var i = total + thread; i < params.k; i += THREADS) {
             best[query * params.k + i] = converted(Entry());
         }
     }
-    if counts.y == 0u {
-        return;
-    }
-    if counts.y > params.capacity {
-        if thread == 0u {
-            states[query].bound = OVERFLOWED;
-            states[query].kept = params.k;
-            best[query * params.k] = converted(~Entry());
-        }
-        return;
-    }
 
     var cut = Entry();
-    if total > params.k {
+    if total > params.keep {
         cut = threshold(query, kept, total, thread);
     }
 
@@ -132,9 +139,17 @@ fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
             atomicMin(&least, entry.y);
         }
     }
+    storageBarrier();
     workgroupBarrier();
     if thread == 0u {
-        states[query].kept = min(total, params.k);
-        states[query].bound = max(states[query].bound, select(0u, atomicLoad(&least), total >= params.k));
+        let worst = select(0u, atomicLoad(&least), total >= params.keep);
+        if params.keep < params.k && worst >= states[query].bound {
+            states[query].guess = worst;
+        }
+        states[query].kept = min(total, params.keep);
+        states[query].bound = max(states[query].bound, worst);
+        if params.is_last != 0u && states[query].guess > 0u && worst <= states[query].guess {
+            give_up(query);
+        }
     }
 }

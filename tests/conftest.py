@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.webgpu import layout
+from wgpu_native_ffi.engines.webgpu.search import Search
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -90,3 +91,16 @@ def dispatched(monkeypatch):
 
     monkeypatch.setattr(wn.Sequence, "add", spy)
     return names
+
+
+@pytest.fixture
+def routes(monkeypatch):
+    """For each pass over the rows, its route and how many queries took it."""
+    taken, run = [], Search.run
+
+    def spy(self, queries, *rest):
+        taken.append((self.layout.route, len(queries)))
+        return run(self, queries, *rest)
+
+    monkeypatch.setattr(Search, "run", spy)
+    return taken

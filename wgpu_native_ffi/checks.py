@@ -8,6 +8,12 @@ from typing import Any
 from .errors import InputError
 
 
+def on_off_or_none(name: str, value: Any) -> bool | None:
+    if value is None or type(value).__name__ in ("bool", "bool_"):  # NumPy's too, without importing it
+        return None if value is None else bool(value)
+    raise InputError(f"{name} must be True, False or None, not {value!r}.")
+
+
 def whole_number(name: str, value: Any, least: int = 0, most: int | None = None) -> int:
     """``value`` as an int, which must be from ``least`` to ``most``."""
     try:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .blocks import cut
-from .checks import whole_number
+from .checks import on_off_or_none, whole_number
 from .engines import entries
 from .engines.choice import DeviceChoice, engine_beside
 from .engines.metrics import Metric
@@ -18,6 +18,9 @@ from .engines.protocol import Engine, Matrix, Rows
 from .index.neighbors import Neighbors
 from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
 from .progress import Progress, reported
+
+# Fewer queries are answered while the next block is still on its way.
+LEAST_FOR_INT8 = 512
 
 
 def knn(
@@ -27,6 +30,7 @@ def knn(
     *,
     metric: str = "euclidean",
     device: DeviceChoice = None,
+    int8_screen: bool | None = None,
     progress: Progress = None,
 ) -> Neighbors:
     """What a `FlatIndex` of ``vectors`` would find. They go through the device a block at a time.
@@ -38,8 +42,11 @@ def knn(
     array = matrix("vectors", vectors, engine)
     k = min(whole_number("k", k), len(array))
     asked, single = checked_vectors("queries", queries, array.shape[1], chosen, engine)
+    int8 = on_off_or_none("int8_screen", int8_screen)
+    if int8 is None and len(asked) < LEAST_FOR_INT8:
+        int8 = False
     best = np.empty((len(asked), 0), np.int64)
-    with closing(_held_in_turn(engine, array, chosen, progress)) as blocks:
+    with closing(_held_in_turn(engine, array, chosen, int8, progress)) as blocks:
         for first, rows in blocks:
             if k and len(asked):
                 best = np.concatenate((best, rows.best(asked, min(k, len(rows))) + first), axis=1)
@@ -50,7 +57,7 @@ def knn(
 
 
 def _held_in_turn(
-    engine: Engine, array: Matrix, metric: Metric, progress: Progress
+    engine: Engine, array: Matrix, metric: Metric, int8: bool | None, progress: Progress
 ) -> Generator[tuple[int, Rows], None, None]:
     """Each block's first row and its rows. While the caller has one, a thread uploads the next."""
     dtype = fitting_dtype(array)
@@ -65,6 +72,8 @@ def _held_in_turn(
 
     with ExitStack() as stack:
         current, following = (stack.enter_context(closing(engine.rows(array.shape[1], dtype))) for _ in "ab")
+        for rows in (current, following):
+            rows.choose_int8(int8)
         size = current.reserve(len(array))
         if size < len(array):
             size = following.reserve(size)

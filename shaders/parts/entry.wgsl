@@ -18,7 +18,9 @@ struct State {
     kept: u32,           // entries among the best so far
     bound: u32,          // the rank of the k-th best so far; as it started until there are k
     resumed: u32,        // 1 if this search continues one that has already reported hits
-    length: f32,         // of the query, for a screen
+    guess: u32,          // a bound that was only likely to hold, to be checked at the end; see select.wgsl
+    code: u32,           // these two are the query's Coded, for an int8 screen
+    length: f32,         // of the query, for any screen
     reported: Entry,     // the last hit reported, in the host's form
 }
 

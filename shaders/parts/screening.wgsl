@@ -1,6 +1,6 @@
 // Lists, for each query of a tile, the rows that may reach its bound. No score goes to memory.
 //
-// This is a tiled matrix product whose last step is a comparison. Its arithmetic is fast and not exact,
+// This is a tiled matrix product whose last step is a comparison. Its arithmetic, in float32 or int8, is not exact,
 // so the comparison leaves room for the worst rounding; docs/search.md derives how much.
 //
 // The including shader says which queries and rows meet:
@@ -9,6 +9,7 @@
 
 // include metric
 // include entry
+// include gate_int8 if INT8 else gate_float
 // include sample
 // include slots
 // include tile
@@ -27,9 +28,9 @@ struct Params {
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> queries: array<vec4f>; // then the centre, that all lengths start from
+@group(0) @binding(1) var<storage> queries: array<Operand>; // then the centre, that all lengths start from
 @group(0) @binding(2) var<storage> rows: array<Stored>;
-@group(0) @binding(3) var<storage> row_lengths: array<f32>;
+@group(0) @binding(3) var<storage> row_lengths: array<Length>;
 @group(0) @binding(4) var<storage, read_write> states: array<State>;
 @group(0) @binding(5) var<storage, read_write> list: array<Entry>;
 @group(0) @binding(6) var<storage> mask: array<u32>;
@@ -37,33 +38,52 @@ struct Params {
 
 const CENTRED = false; // set by the host
 const DIFFERENCES = false;
-const HUGE = 3.4e38;
 
-// A pair passes if sum + gate.x * weight >= gate.y, with the query's gate and the row's weight.
-fn gate(query: u32) -> vec2f {
+// A pair passes if highest(sum, gate, terms) >= gate.w. Of the query's gate and the row's terms, x and y serve
+// codes, and gate.z multiplies the row's length. terms.w is what the row alone adds.
+var<workgroup> gates: array<vec4f, TILE_QUERIES>;
+var<workgroup> terms: array<vec4f, TILE_ROWS>;
+
+// Every true value is within 1.3e38 of 0.
+const CLOSED = 3.4e38;
+const OPEN = -2e38;
+
+fn gate_of(query: u32) -> vec4f {
     let bound = states[query].bound;
     let length = states[query].length;
     let merit = merit_of(bound);
-    var gate: vec2f;
+    var gate = vec4f(query_factors(query), -params.underflow);
     if IS_DISTANCE {
         let reach = select(-merit, merit * merit, METRIC == EUCLIDEAN);
-        let half = 0.5 * (1.0 - params.slack);
-        gate = vec2f(-half, half * length * length - 0.5 * reach);
+        gate.w += 0.5 * (1.0 - params.slack) * length * length - 0.5 * reach;
     } else if METRIC == COSINE {
-        gate = vec2f(params.slack - merit, 0.0);
+        gate.z += params.slack - merit;
     } else {
-        gate = vec2f(params.slack * length + params.underflow, merit);
+        gate.z += params.slack * length + params.underflow;
+        gate.w += merit;
     }
-    gate.y -= params.underflow;
-    return select(gate, vec2f(0.0, select(HUGE, -HUGE, bound == 0u)), bound == 0u || bound == OVERFLOWED);
+    return select(gate, vec4f(0.0, 0.0, 0.0, select(CLOSED, OPEN, bound == 0u)), bound == 0u || bound == OVERFLOWED);
 }
 
-fn weight(slot: u32) -> f32 {
-    let length = row_lengths[slot];
+fn terms_of(slot: u32) -> vec4f {
+    var own = vec4f(row_terms(row_lengths[slot]), 0.0);
     if IS_DISTANCE {
-        return length * length;
+        own.w = -0.5 * (1.0 - params.slack) * own.z * own.z;
+    } else if METRIC == COSINE {
+        own.z = cosine_divisor(own.z);
     }
-    return select(length, cosine_divisor(length), METRIC == COSINE);
+    return select(vec4f(0.0, 0.0, 0.0, -CLOSED), own, is_allowed(slot));
+}
+
+fn meanwhile(thread: u32, first: vec2u) {
+    if thread < TILE_ROWS {
+        let i = first.y + thread;
+        terms[thread] = select(vec4f(0.0, 0.0, 0.0, -CLOSED), terms_of(slot_or_last(i)), i < row_count());
+    }
+    if thread >= THREADS - TILE_QUERIES {
+        let i = thread - (THREADS - TILE_QUERIES);
+        gates[i] = select(vec4f(0.0, 0.0, 0.0, CLOSED), gate_of(query_or_last(first.x + i)), first.x + i < query_count());
+    }
 }
 
 fn slot_or_last(i: u32) -> u32 {
@@ -82,44 +102,38 @@ fn query_start(i: u32) -> u32 {
     return query_or_last(i) * params.width;
 }
 
-fn origin_at(column: u32) -> vec4f {
+fn origin_at(column: u32) -> Operand {
     if CENTRED {
         return queries[params.batch * params.width + column];
     }
-    return vec4f();
+    return Operand();
 }
 
-// `first` is the tile's first query and first row.
+// `first` is the tile's first query and first row. A barrier must come before the next call.
 fn screen_tile(thread: u32, first: vec2u) {
     let sums = tile_sums(thread, first, params.width);
 
-    var weights: array<f32, ROWS_EACH>;
+    var own: array<vec4f, ROWS_EACH>;
     for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
-        weights[j] = weight(slot_or_last(first.y + my_row(thread, j)));
+        own[j] = terms[my_row(thread, j)];
     }
-    var allowed = 0xffffffffu;
-    if params.first_bit != UNMASKED {
+    var passed = vec2u(); // A bit for each pair
+    for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
+        let gate = gates[my_query(thread, i)];
         for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
-            allowed ^= select(1u << j, 0u, is_allowed(slot_or_last(first.y + my_row(thread, j))));
+            const BIT = i * ROWS_EACH + j;
+            passed[BIT / 32u] |= select(0u, 1u << (BIT % 32u), highest(sums[i][j], gate, own[j]) >= gate.w);
         }
     }
-    var passed = array<u32, QUERIES_EACH>();
-    for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
-        let g = gate(query_or_last(first.x + my_query(thread, i)));
-        for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
-            passed[i] |= select(0u, 1u << j, fma(g.x, weights[j], sums[i][j]) >= g.y);
-        }
-    }
-    for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
-        for (var bits = passed[i] & allowed; bits != 0u; bits &= bits - 1u) {
-            let pair = first + vec2u(my_query(thread, i), my_row(thread, firstTrailingBit(bits)));
-            if pair.x < query_count() && pair.y < row_count() {
-                let query = query_at(pair.x);
-                let place = atomicAdd(&states[query].listed, 1u);
-                if place < params.capacity {
-                    list[query * params.capacity + place].x = ~(params.chunk_start + slot_at(pair.y));
-                }
-            }
+    while any(passed != vec2u()) {
+        let is_low = passed.x != 0u;
+        let bit = select(32u + firstTrailingBit(passed.y), firstTrailingBit(passed.x), is_low);
+        passed &= passed - select(vec2u(0u, 1u), vec2u(1u, 0u), is_low);
+        let query = query_at(first.x + my_query(thread, bit / ROWS_EACH));
+        let place = atomicAdd(&states[query].listed, 1u);
+        if place < params.capacity {
+            let slot = slot_at(first.y + my_row(thread, bit % ROWS_EACH));
+            list[query * params.capacity + place].x = ~(params.chunk_start + slot);
         }
     }
 }

@@ -1,5 +1,5 @@
 // One tile of a matrix product: sums over the columns for TILE_QUERIES vectors of `queries` and TILE_ROWS
-// of `rows`. They are dot products or, with DIFFERENCES, sums of squared differences.
+// of `rows`.
 //
 // Both operands pass through workgroup memory DEPTH vec4s at a time, and the next are on their way from
 // memory meanwhile. A thread keeps QUERIES_EACH x ROWS_EACH sums in registers.
@@ -7,8 +7,9 @@
 // The including shader declares both arrays, DIFFERENCES, and these functions:
 //   query_start(i), row_start(i)   where the i-th vector starts; any valid one if there is none
 //   origin_at(column)              what to subtract from both operands
+//   meanwhile(thread, first)       work to do while the first columns are on their way
 
-// include stored_f16 if HALF else stored_f32
+// include tile_int8 if INT8 else tile_float
 
 const DEPTH = 2u;          // set by the host
 const QUERIES_EACH = 8u;   // set by the host
@@ -27,10 +28,10 @@ const ROW_LOADS = TILE_ROWS / PER_LOAD;
 const QUERY_PITCH = TILE_QUERIES + 8u / DEPTH;
 const ROW_PITCH = TILE_ROWS + 8u / DEPTH;
 
-var<workgroup> query_tile: array<vec4f, DEPTH * QUERY_PITCH>;
-var<workgroup> row_tile: array<vec4f, DEPTH * ROW_PITCH>;
+var<workgroup> query_tile: array<Operand, DEPTH * QUERY_PITCH>;
+var<workgroup> row_tile: array<Operand, DEPTH * ROW_PITCH>;
 
-alias Sums = array<array<f32, ROWS_EACH>, QUERIES_EACH>;
+alias Sums = array<array<Sum, ROWS_EACH>, QUERIES_EACH>;
 
 // Which of the tile's vectors a thread's sums[i][j] belongs to. Of four neighbouring threads, two share
 // each query and two each row, which halves the time that workgroup memory needs to serve them.
@@ -40,12 +41,6 @@ fn my_query(thread: u32, i: u32) -> u32 {
 
 fn my_row(thread: u32, j: u32) -> u32 {
     return thread / 2u % ROW_THREADS + j * ROW_THREADS;
-}
-
-fn accumulate(sum: f32, q: vec4f, x: vec4f) -> f32 {
-    let a = select(q, q - x, DIFFERENCES);
-    let b = select(x, a, DIFFERENCES);
-    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
 
 // A RAGGED width is no multiple of DEPTH. Past its end the last column is loaded again, and counts as zeros.
@@ -59,7 +54,7 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
     let load_line = thread / DEPTH;
     var query_starts: array<u32, QUERY_LOADS>;
     var row_starts: array<u32, ROW_LOADS>;
-    var next_queries: array<vec4f, QUERY_LOADS>;
+    var next_queries: array<Operand, QUERY_LOADS>;
     var next_rows: array<Stored, ROW_LOADS>;
     for (var i = 0u; i < QUERY_LOADS; i++) { // unrolled
         query_starts[i] = query_start(first.x + load_line + i * PER_LOAD);
@@ -70,6 +65,8 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
         next_rows[i] = rows[row_starts[i] + column_within(load_column, width)];
     }
 
+    meanwhile(thread, first);
+
     var sums = Sums();
     for (var start = 0u; start < width; start += DEPTH) {
         let origin = origin_at(column_within(start + load_column, width));
@@ -77,12 +74,12 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
         for (var i = 0u; i < QUERY_LOADS; i++) { // unrolled
             if (i + 1u) * PER_LOAD <= TILE_QUERIES || load_line + i * PER_LOAD < TILE_QUERIES {
                 query_tile[load_column * QUERY_PITCH + load_line + i * PER_LOAD] =
-                    select(next_queries[i] - origin, vec4f(), past);
+                    select(next_queries[i] - origin, Operand(), past);
             }
         }
         for (var i = 0u; i < ROW_LOADS; i++) { // unrolled
             row_tile[load_column * ROW_PITCH + load_line + i * PER_LOAD] =
-                select(widened(next_rows[i]) - origin, vec4f(), past && DIFFERENCES);
+                select(widened(next_rows[i]) - origin, Operand(), past && DIFFERENCES);
         }
         workgroupBarrier();
 
@@ -97,7 +94,7 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
         }
 
         for (var column = 0u; column < DEPTH; column++) { // unrolled
-            var q: array<vec4f, QUERIES_EACH>;
+            var q: array<Operand, QUERIES_EACH>;
             for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
                 q[i] = query_tile[column * QUERY_PITCH + my_query(thread, i)];
             }

@@ -1,28 +1,20 @@
 """Which kernels a search runs. Right answers alone would not show that a fast route is taken."""
 
+import math
+
 import numpy as np
 import pytest
 from helpers import filled
 from oracle import assert_exact
 
 from wgpu_native_ffi.engines.webgpu import layout, tuning
-from wgpu_native_ffi.engines.webgpu.rounds import rounds
-from wgpu_native_ffi.engines.webgpu.search import Search
+from wgpu_native_ffi.engines.webgpu.layout import Route
+from wgpu_native_ffi.engines.webgpu.rounds import most_hits, rounds
 
 
-@pytest.fixture
-def scanned(monkeypatch):
-    """How many queries were scored against every row."""
-    counts = []
-    run = Search.run
-
-    def spy(self, queries, *rest):
-        counts.append(0 if self.layout.tile else len(queries))
-        return run(self, queries, *rest)
-
-    monkeypatch.setattr(Search, "run", spy)
+@pytest.fixture(autouse=True)
+def _short_lists(monkeypatch):
     monkeypatch.setattr(layout, "ROOMY_LIST", 0)
-    return counts
 
 
 def test_one_query_is_three_dispatches_that_are_built_once_for_each_direction(webgpu, dispatched, random):
@@ -35,7 +27,7 @@ def test_one_query_is_three_dispatches_that_are_built_once_for_each_direction(we
 
 @pytest.mark.parametrize("count", [5, 16, 32, 64, 250])
 @pytest.mark.parametrize("kind", ["gaussian", "far", "worst first", "zero rows"])
-def test_ordinary_batches_never_need_a_full_scan(webgpu, scanned, random, count, kind):
+def test_ordinary_batches_never_need_a_full_scan(webgpu, routes, random, count, kind):
     x, q = random.standard_normal((12_000, 8)), random.standard_normal((count, 8))
     metric = "cosine" if kind == "zero rows" else "euclidean"
     if kind == "far":
@@ -45,15 +37,15 @@ def test_ordinary_batches_never_need_a_full_scan(webgpu, scanned, random, count,
     elif kind == "zero rows":
         x[::2] = 0
     assert_exact(filled(x, metric, webgpu).search(q, 4), q, x, 4, metric)
-    assert scanned == [0]
+    assert len(routes) == 1 and routes[0][0] > Route.SCAN
 
 
-def test_only_the_queries_whose_lists_overflow_are_scanned(webgpu, scanned, random):
+def test_only_the_queries_whose_lists_overflow_are_scanned(webgpu, routes, random):
     x, q = random.standard_normal((12_000, 8)), random.standard_normal((20, 8))
     x[6000:] = q[[3, 17]] = 9
     found = filled(x, device=webgpu).search(q, 4)
     assert_exact(found, q, x, 4, "euclidean")
-    assert found.ids[17].tolist() == [6000, 6001, 6002, 6003] and scanned == [0, 2]
+    assert found.ids[17].tolist() == [6000, 6001, 6002, 6003] and routes[1:] == [(Route.SCAN, 2)]
 
 
 def test_several_batches_and_many_submissions_give_the_same_answer(webgpu, monkeypatch, random):
@@ -76,3 +68,25 @@ def test_rounds_visit_each_row_once(count, growth):
         visited.append((nth + nth // each.run + 1 if each.run else nth) * each.stride)
     assert len(visited[0]) >= min(count, 48)
     np.testing.assert_array_equal(np.sort(np.concatenate(visited)), np.arange(count))
+
+
+@pytest.mark.parametrize("ties", [False, True])
+def test_queries_whose_guess_fails_are_screened_again(webgpu, routes, random, monkeypatch, ties):
+    monkeypatch.setattr(layout, "most_hits", lambda k, share: max(int(k * share), 1))  # Wrong half the time
+    x, q = random.standard_normal((12_000, 8)), random.standard_normal((20, 8))
+    x, q = (np.round(x), np.round(q)) if ties else (x, q)
+    index = filled(x, "sqeuclidean", webgpu)
+    found = index.search(q, 60)
+    assert [route for route, _ in routes] == [Route.GUESS, Route.SCREEN]
+    assert (found.ids == [index.search(query, 60).ids for query in q]).all()
+    radius = np.median(found.scores[:, 25])
+    for query, hits in zip(q, index.search_radius(q, radius), strict=True):
+        assert hits.ids.tolist() == index.search_radius(query, radius)[0].ids.tolist()
+
+
+@pytest.mark.parametrize(("k", "share"), [(10, 1 / 49), (10, 1 / 2401), (100, 1 / 7), (1000, 1 / 343)])
+def test_a_guess_seldom_fails_and_is_not_timid(k, share):
+    def chance(least):
+        return sum(math.comb(k, n) * share**n * (1 - share) ** (k - n) for n in range(least, min(k, 99) + 1))
+
+    assert chance(most_hits(k, share)) < 3e-6 < chance(most_hits(k, share) - 2)

@@ -9,18 +9,19 @@ from ..sizes import ceil_div
 
 
 class Mask:
-    """A flag for each row. The flags must not change while it is in use: engines keep their copy of it."""
+    """A flag for each row. The flags must not change while it is in use: engines keep their copy of it.
+
+    ``bits`` has them in whole words. See shaders/parts/slots.wgsl.
+    """
 
     def __init__(self, flags: NDArray[np.bool_]) -> None:
         self.flags = flags
-        self.count = int(np.count_nonzero(flags))
-
-    def words(self) -> NDArray[np.uint8]:
-        """The flags as bits, in whole 32-bit words. See shaders/parts/slots.wgsl."""
-        bits = np.zeros(mask_bytes(len(self.flags)), np.uint8)
-        bits[: ceil_div(len(self.flags), 8)] = np.packbits(self.flags, bitorder="little")
-        return bits
+        packed = np.packbits(flags, bitorder="little")
+        self.bits = np.append(packed, np.zeros(-len(packed) % 8, np.uint8))
+        # Reading the flags again would be a good part of a small search. NumPy 1 has no other way.
+        count = getattr(np, "bitwise_count", None)
+        self.count = int(count(self.bits.view(np.uint64)).sum() if count else np.count_nonzero(flags))
 
 
 def mask_bytes(rows: int) -> int:
-    return 4 * ceil_div(rows, 32)
+    return 8 * ceil_div(rows, 64)

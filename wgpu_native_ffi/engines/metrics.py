@@ -57,6 +57,6 @@ def screen_slack(dim: int) -> float:
     return (dim + 512) * 2.0**-23
 
 
-def screen_underflow(dim: int) -> float:
+def screen_underflow(dim: int, int8: bool = False) -> float:
     """Bounds what is lost when terms below float32's normal range become zero."""
-    return (dim + 512) * 2.0**-124
+    return (dim + 512) * 2.0 ** (-110 if int8 else -124)  # Scales are multiplied by up to 127 squared.

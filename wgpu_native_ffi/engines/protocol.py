@@ -87,6 +87,9 @@ class Rows(Protocol):
     def clear(self) -> None:
         """Drop the rows, and keep the memory that `reserve` took."""
 
+    def choose_int8(self, choice: bool | None) -> None:
+        """Force the int8 screen on or off, or leave it to the engine. No result depends on it."""
+
     def is_ready(self, metric: Metric) -> bool: ...
 
     def make_ready(self, metric: Metric) -> None:

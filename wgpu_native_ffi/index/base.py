@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from ..checks import on_off_or_none
 from ..closing import Closing
 from ..engines.choice import DeviceChoice, engine_for, portable_choice
 from ..engines.metrics import Metric
@@ -37,9 +38,12 @@ class Index(Closing):
 
     KIND: ClassVar[str]  # In files
 
-    def __init__(self, dim: int, metric: str, dtype: DTypeLike, device: DeviceChoice) -> None:
-        chosen = Metric.named(metric)
+    def __init__(
+        self, dim: int, metric: str, dtype: DTypeLike, device: DeviceChoice, int8_screen: bool | None
+    ) -> None:
+        chosen, int8 = Metric.named(metric), on_off_or_none("int8_screen", int8_screen)
         self._table = Table(engine_for(device), dim, chosen, dtype)
+        self._table.choose_int8(int8)
 
     @property
     def dim(self) -> int:
@@ -57,6 +61,15 @@ class Index(Closing):
     def device(self) -> Device | str:
         """The `Device` that holds the rows, or ``"cpu"``."""
         return self._table.engine.device
+
+    @property
+    def int8_screen(self) -> bool | None:
+        """True or False forces it on or off. It never changes a result, and is not saved."""
+        return self._table.int8
+
+    @int8_screen.setter
+    def int8_screen(self, choice: bool | None) -> None:
+        self._table.change(self._table.choose_int8, on_off_or_none("int8_screen", choice))
 
     @property
     def ids(self) -> Ids:

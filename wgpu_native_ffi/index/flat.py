@@ -29,6 +29,7 @@ class FlatIndex(Index):
         ``"cosine"`` and ``"dot"`` are similarities, largest first.
     :param dtype: ``"float16"`` halves the rows' memory. Queries and sums stay float32.
     :param device: a `Device`, ``"gpu"``, ``"webgpu"`` or ``"cpu"``. None takes a GPU if there is one.
+    :param int8_screen: None keeps an int8 copy of the rows wherever that makes searches faster.
     """
 
     KIND = "flat"
@@ -40,8 +41,9 @@ class FlatIndex(Index):
         metric: str = "euclidean",
         dtype: DTypeLike = "float32",
         device: DeviceChoice = None,
+        int8_screen: bool | None = None,
     ) -> None:
-        super().__init__(dim, metric, dtype, device)
+        super().__init__(dim, metric, dtype, device, int8_screen)
 
     def search(
         self,

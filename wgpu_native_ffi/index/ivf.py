@@ -66,11 +66,12 @@ class IvfIndex(Index):
         seed: int = 0,
         dtype: DTypeLike = "float32",
         device: DeviceChoice = None,
+        int8_screen: bool | None = None,
     ) -> None:
         self._training = Training.checked(n_list, training_sample_size, kmeans_iters, seed)
         self._nprobe = _checked_nprobe(nprobe, self._training.n_list)
         self._tuned: tuple[Lists, int] | None = None  # It counts only for those lists.
-        super().__init__(dim, metric, dtype, device)
+        super().__init__(dim, metric, dtype, device, int8_screen)
 
     @property
     def is_trained(self) -> bool:
@@ -194,7 +195,9 @@ class IvfIndex(Index):
 
     def _table_with(self, centroids: Vectors | None) -> Table:
         table = self._table
-        return Table(table.engine, table.dim, table.metric, table.dtype, centroids)
+        other = Table(table.engine, table.dim, table.metric, table.dtype, centroids)
+        other.choose_int8(table.int8)
+        return other
 
     def _present_labels(self) -> NDArray[np.uint32]:
         return self._lists().labels[self._table.ids.present_rows()].astype(np.uint32)

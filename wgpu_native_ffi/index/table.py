@@ -48,6 +48,7 @@ class Table(Closing):
         self.rows = engine.rows(self.dim, self.dtype) if self.lists is None else self.lists
         self.ids = IdTable()
         self.closed = False
+        self.int8: bool | None = None
         self._guard = SharedLock()
         self._changing = False
 
@@ -120,6 +121,10 @@ class Table(Closing):
     def extend(self, new: Ids, replaced: Numbers, blocks: Iterable[Matrix], over: int = 0) -> None:
         if len(new):
             self.ids.extend(new, replaced, lambda: self.rows.append(blocks, len(new), over))
+
+    def choose_int8(self, choice: bool | None) -> None:
+        self.rows.choose_int8(choice)
+        self.int8 = choice
 
     def swap(self, other: Table) -> None:
         """Trade contents with a table that no one else uses."""

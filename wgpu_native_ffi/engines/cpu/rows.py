@@ -84,6 +84,9 @@ class NumpyRows:
     def parts(self) -> list[NDArray[Any]]:
         return [self._vectors[: self._count]]
 
+    def choose_int8(self, choice: bool | None) -> None:
+        """NumPy has no fast product of integers."""
+
     def is_ready(self, metric: Metric) -> bool:
         return metric is self._metric and self._measured == self._count
 

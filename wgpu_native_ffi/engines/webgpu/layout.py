@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ import numpy as np
 from ...gpu.memory import Span
 from ...sizes import ceil_div, power_of_two_above, round_up
 from ..centre import MOST_SCREENED_DIM
-from .rounds import ALL_ROWS, PRIMES, Round, rounds
+from .rounds import ALL_ROWS, PRIMES, Round, most_hits, rounds
 from .store import Store
 from .tuning import Tile
 
@@ -19,7 +21,7 @@ ENTRY_BYTES = 8
 # State in shaders/parts/entry.wgsl
 STATE = np.dtype(
     [
-        *((name, "u4") for name in ("listed", "staged", "kept", "bound", "resumed")),
+        *((name, "u4") for name in ("listed", "staged", "kept", "bound", "resumed", "guess", "code")),
         ("length", "f4"),
         ("reported", "i8"),
     ]
@@ -42,10 +44,24 @@ MOST_PROBED_BATCH = 8192
 LEAST_SHARING = 2
 # Lists have at least this much room if memory allows, so that a crowd of duplicates fits.
 ROOMY_LIST = 8192
+# A scan of codes that lets more rows through is no faster than an exact one.
+MOST_RESCORED = 2**15
+# It has more dispatches than that, which pay from this share of a submission on.
+SMALL_SCAN = 1 / 400
 # Rescoring this many values takes about as long as starting another round.
 ROUND_VALUES = 25_000_000
+LEAST_GROWTH = 7
 # However thin its sample, a round within lists costs a tile for each list.
 PROBED_ROUND_VALUES = 200_000_000
+
+
+class Route(IntEnum):
+    """What a search may use. All but the first can fail for a query, which then takes a lesser one."""
+
+    SCAN = 0
+    SCREEN = 1
+    GUESS = 2
+    INT8 = 3
 
 
 class Reach(NamedTuple):
@@ -89,6 +105,19 @@ class Layout:
     rounds: tuple[Round, ...] = (ALL_ROWS,)
     probing: Layout | None = None
     n_list: int = 0
+    route: Route = Route.SCAN
+    guesses: tuple[int, ...] = ()  # How many hits each round keeps, where that is not k
+
+    @property
+    def int8(self) -> bool:
+        return self.route is Route.INT8
+
+    @property
+    def most_listed(self) -> int:
+        return min(self.capacity, MOST_RESCORED) if self.int8 and not self.tile else self.capacity
+
+    def kept(self, nth: int) -> int:
+        return self.guesses[nth] if nth < len(self.guesses) else self.k
 
     def part_bytes(self, queries: int) -> tuple[int, ...]:
         """In the order of `Work`."""
@@ -131,9 +160,23 @@ def most_k(store: Store, allowance: int) -> int:
     return max(min(MOST_K, store.hardware.binding_bytes // ENTRY_BYTES, allowance // 64), 1)
 
 
-def flat(store: Store, queries: int, k: int, allowance: int, may_screen: bool) -> Layout:
+def flat(store: Store, queries: int, k: int, allowance: int, route: Route, forced: bool) -> Layout:
+    """``forced`` uses codes, if the route has them, also where they do not pay."""
     shape = (store, Reach.everything(store), queries, k, allowance)
-    return (screened(*shape) if may_screen else None) or direct(*shape)
+    if route and (chosen := screened(*shape, route)):
+        return chosen
+    chosen = direct(*shape)
+    is_long = store.count * store.teams.work >= SMALL_SCAN * store.hardware.submission_work
+    # The buckets give about the (k ln k)-th best lower bound, which upper bounds have to reach.
+    is_tight = k * (1 + math.log(k)) * looseness(store.dim) ** 2 <= MOST_RESCORED
+    if route is Route.INT8 and chosen.buckets and (forced or (is_long and is_tight)):
+        return replace(chosen, route=route)
+    return chosen
+
+
+def looseness(dim: int) -> float:
+    """About so many times more Gaussian rows pass a screen of codes than an exact one."""
+    return math.exp(min(math.sqrt(dim) / 15, 4.5))
 
 
 def probed(
@@ -142,7 +185,7 @@ def probed(
     queries: int,
     k: int,
     allowance: int,
-    may_screen: bool,
+    route: Route,
     lists: Store,
     nprobe: int,
 ) -> Layout:
@@ -151,13 +194,13 @@ def probed(
 
     def both(fine: Layout) -> Layout:
         shape = (lists, everything, fine.batch, nprobe, allowance // 2)
-        coarse = (screened(*shape, safe=True) if fine.tile else None) or direct(*shape)
+        coarse = (screened(*shape, Route.SCREEN, safe=True) if fine.tile else None) or direct(*shape)
         fine = replace(fine, probing=coarse, n_list=lists.count)
         fine = _with_batch(fine, store, coarse.batch, allowance // 2)
         return replace(fine, probing=replace(coarse, batch=fine.batch))
 
     shape = (store, reach, queries, k, allowance // 2)
-    if may_screen and (fine := screened(*shape, share=share)):
+    if route and (fine := screened(*shape, route, share=share)):
         chosen = both(fine)
         if chosen.batch * share >= LEAST_SHARING:
             return chosen
@@ -177,7 +220,14 @@ def direct(store: Store, reach: Reach, queries: int, k: int, allowance: int) -> 
 
 
 def screened(
-    store: Store, reach: Reach, queries: int, k: int, allowance: int, share: float = 1, safe: bool = False
+    store: Store,
+    reach: Reach,
+    queries: int,
+    k: int,
+    allowance: int,
+    route: Route,
+    share: float = 1,
+    safe: bool = False,
 ) -> Layout | None:
     """Screen with a tile and rescore the few rows that pass. None where that would not pay.
 
@@ -190,21 +240,36 @@ def screened(
     if share < 1 or safe:
         batch = ceil_div(queries, ceil_div(queries, MOST_PROBED_BATCH))
 
+    def kept(stride: int) -> int:
+        sampled = (reach.typical / stride + reach.runs) / reach.typical
+        return most_hits(k, sampled) if route >= Route.GUESS else k
+
     # The rows that pass a round follow a gamma distribution. This many for each step of growth leave a
     # chance of overflow below one in a billion.
-    room = 2 * k + 32
+    loose = looseness(store.dim) if route is Route.INT8 else 1
+
+    def room(hits: int) -> int:
+        return int((2 * hits + 32) * loose)
+
     affordable = (ROUND_VALUES if share == 1 else PROBED_ROUND_VALUES) // (batch * store.dim)
-    growth = min(max(affordable // k, 7), PRIMES[-1], longest // room)
-    schedule = rounds(reach.typical, max(2 * k, min(affordable // 4, 512), 48), growth)
-    first = reach.most // schedule[0].stride + reach.runs
-    needed = reach.most if safe else max(first, room * (1 + max(each.run for each in schedule)))
-    if len(schedule) == 1 or needed > longest or 32 * store.width > store.hardware.binding_bytes:
+    hits = kept(LEAST_GROWTH)
+    growth = min(max(int(affordable / (hits * loose)), LEAST_GROWTH), PRIMES[-1], longest // room(hits))
+    least_first = max(min(affordable // 4, 512), 48)
+    schedule = rounds(reach.typical, max(2 * kept(reach.typical // least_first or 1), least_first), growth)
+    if len(schedule) == 1 or 32 * store.width > store.hardware.binding_bytes:
         return None
+    guesses = tuple(kept(each.stride) for each in schedule[:-1])
+    passing = (room(hits) * (1 + each.run) for hits, each in zip(guesses, schedule[1:], strict=True))
+    needed = reach.most if safe else max(reach.most // schedule[0].stride + reach.runs, *passing)
+    if needed > longest:
+        return screened(store, reach, queries, k, allowance, Route.GUESS, share) if loose > 1 else None
 
     roomy = min(ROOMY_LIST, longest, allowance // (2 * ENTRY_BYTES * batch), store.most_exact_pairs // batch)
     capacity = min(max(needed, roomy), reach.most)
     tile = store.hardware.tile(queries) if share == 1 else store.hardware.tile_for_about(batch * share)
+    route = Route.SCREEN if route is Route.GUESS and guesses[0] == k else route
     layout = Layout(k, 1, reach, store.width, capacity, 0, store.hardware.alignment, tile, schedule)
+    layout = replace(layout, route=route, guesses=guesses)
     return _with_batch(layout, store, min(batch, store.most_exact_pairs // capacity), allowance)
 
 
@@ -215,7 +280,7 @@ def _longest_list(store: Store, allowance: int) -> int:
 
 def _with_batch(layout: Layout, store: Store, most: int, allowance: int) -> Layout:
     fixed = max(layout.part_bytes(0))
-    sizes = (*(b - a for a, b in zip(*map(layout.part_bytes, (0, 1)), strict=True)), *[16 * layout.width] * 2)
+    sizes = (*(b - a for a, b in zip(*map(layout.part_bytes, (0, 1)), strict=True)), *[16 * layout.width] * 3)
     staging = 2 * ENTRY_BYTES * layout.k  # Two batches are on their way at once.
     by_binding = (store.hardware.binding_bytes - fixed) // max(sizes) - 1
     fit = min((allowance - fixed) // (sum(sizes) + staging), by_binding)

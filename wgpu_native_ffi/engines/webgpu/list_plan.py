@@ -12,6 +12,7 @@ from ...blocks import cut, pieces
 from ...sizes import ceil_div, power_of_two_above
 from . import shaders
 from .chunk import Chunk
+from .codes import Codes
 from .layout import Layout
 from .plan import RESCORE_GROUPS, Buffers, Plan
 from .rounds import Round
@@ -24,15 +25,15 @@ SLOTS_EACH, MOST_SLOTS_EACH = 4, 4096
 
 
 class ListPlan(Plan):
-    def __init__(self, centroids: Store, store: Store, layout: Layout, *rest: Any) -> None:
+    def __init__(self, centroids: Store, store: Store, codes: Codes, layout: Layout, *rest: Any) -> None:
         assert layout.probing
         self._centroids, self._probing, self._nprobe = centroids, layout.probing, layout.probing.k
-        super().__init__(store, layout, *rest)
+        super().__init__(store, codes, layout, *rest)
 
     def _begin(self) -> None:
         assert self._buffers.probing
         buffers = Buffers(self._buffers.queries, self._buffers.probing, unscaled=self._buffers.unscaled)
-        self._probes = Plan(self._centroids, self._probing, self.steps, self._count, buffers).best
+        self._probes = Plan(self._centroids, None, self._probing, self.steps, self._count, buffers).best
         if self._layout.tile:
             self._group()
 
@@ -49,19 +50,19 @@ class ListPlan(Plan):
                 )
 
     def _score_all(self, sample: Round) -> None:
-        layout, chunks = self._layout, self._store.chunks
+        layout, chunks, sifted = self._layout, self._store.chunks, bool(self._layout.buckets)
         likely = layout.reach.typical // sample.stride + layout.reach.runs
         if layout.tile or layout.reach.most <= layout.capacity:
             for chunk in chunks:
                 self._expand(chunk, sample, range(chunk.used), likely)
-            self._score_listed(likely)
-            self._sift_and_select(0)
+            self._score_listed(likely, sifted)
+            self._sift_and_select(0, True)
             return
         for chunk in chunks:
             for slots in cut(chunk.used, layout.capacity):
                 self._expand(chunk, sample, slots, likely)
-                self._score_listed(likely, [chunk])
-                self._sift_and_select(0)
+                self._score_listed(likely, sifted, [chunk])
+                self._sift_and_select(0, chunk.start + slots.stop == self._store.count)
 
     def _expand(self, chunk: Chunk, sample: Round, slots: range, likely: int) -> None:
         store, layout = self._store, self._layout
@@ -72,7 +73,12 @@ class ListPlan(Plan):
             self.steps.add(
                 shaders.kernel(store.device, "expand"),
                 params + words(chunk.start, layout.capacity, bool(layout.buckets)),
-                *(self._probes, chunk.directory, self._work.states, self._scored),
+                *(
+                    self._probes,
+                    chunk.directory,
+                    self._work.states,
+                    self._work.scored if layout.buckets else self._work.list,
+                ),
                 groups=(ceil_div(len(part) * lanes, THREADS),),
                 work=len(part) * lanes * EXACT_COST + self._count * layout.capacity,
             )
@@ -80,7 +86,7 @@ class ListPlan(Plan):
     def _screen(self, chunk: Chunk, sample: Round, tile: Tile) -> None:
         store, hardware, reach = self._store, self._store.hardware, self._layout.reach
         row_tiles = chunk.used // sample.stride // tile.rows + store.n_list
-        query_tiles, one = ceil_div(self._count, tile.queries), tile.work(store.width)
+        query_tiles, one = ceil_div(self._count, tile.queries), self._tile_work(tile)
         # At worst every query visits a tile, and at worst each visits the longest lists.
         each = query_tiles * one
         whole = (query_tiles * (reach.most // sample.stride // tile.rows + reach.runs) + row_tiles) * one

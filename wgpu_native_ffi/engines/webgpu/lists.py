@@ -20,6 +20,7 @@ from ..metrics import Metric
 from ..protocol import Matrix, Numbers, Vectors
 from . import layout
 from .kmeans.assignment import labels_from
+from .layout import Route
 from .list_plan import ListPlan
 from .rows import WebGpuRows
 from .search import Planner, Terms
@@ -52,7 +53,7 @@ class WebGpuLists(WebGpuRows):
         self._labelling = labelling
 
     def is_ready(self, metric: Metric) -> bool:
-        ready = self.store.is_ready(metric) and self._centroids.is_ready(metric)
+        ready = super().is_ready(metric) and self._centroids.is_ready(metric)
         return ready and all(chunk.slots is not None for chunk in self.store.chunks)
 
     def make_ready(self, metric: Metric) -> None:
@@ -60,7 +61,7 @@ class WebGpuLists(WebGpuRows):
         if (known := self._labelling.known) < len(self):
             self.label(self._pool.job(labels_from, self.store, known, self._centroids, metric.for_lists))
         self._sort()
-        self.store.make_ready(metric)
+        super().make_ready(metric)
         self._centroids.make_ready(metric)
 
     def _sort(self) -> None:
@@ -82,17 +83,17 @@ class WebGpuLists(WebGpuRows):
         return self._pool.job(self._best, queries, k, Terms(mask, cutoff, nprobe))
 
     def _route(
-        self, queries: int, k: int, allowance: int, may_screen: bool, nprobe: int
+        self, queries: int, k: int, allowance: int, route: Route, nprobe: int
     ) -> tuple[layout.Layout, Planner]:
         store, centroids, sizes = self.store, self._centroids.store, self._labelling.sizes
         if not 0 < nprobe <= layout.MOST_K:
-            return super()._route(queries, k, allowance, may_screen, 0)
+            return super()._route(queries, k, allowance, route, 0)
         most = int(np.partition(sizes, -nprobe)[-nprobe:].sum())
         # Queries are taken to lie where the rows do, so they prefer the long lists.
         typical = min(nprobe * int(np.square(sizes, dtype=np.float64).sum() / store.count), most)
         reach = layout.Reach(typical, most, nprobe * len(store.chunks))
-        chosen = layout.probed(store, reach, queries, k, allowance, may_screen, centroids, nprobe)
-        return chosen, partial(ListPlan, centroids, store, chosen)
+        chosen = layout.probed(store, reach, queries, k, allowance, route, centroids, nprobe)
+        return chosen, partial(ListPlan, centroids, store, self._codes, chosen)
 
     def close(self) -> None:
         super().close()

@@ -2,7 +2,8 @@
 
 A screen needs a bound, and a bound comes from rows already seen. So the search starts with a thin
 sample, scored exactly, and each round visits a sample some times denser, less the rows before it. A
-round that is g times denser lets about g times k rows through.
+round that is g times denser lets about g times as many rows through as were kept, which can be far fewer
+than k: see `most_hits`, and shaders/select.wgsl.
 
 The samples take every so-many-th row and not the first rows, so they are fair when the rows are sorted
 or grouped by topic. The growth factors are prime, as real data tends to repeat with round periods.
@@ -11,6 +12,7 @@ or grouped by topic. The growth factors are prime, as real data tends to repeat 
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from typing import NamedTuple
 
 from ...sizes import ceil_div
@@ -30,6 +32,20 @@ class Round(NamedTuple):
 
 
 ALL_ROWS = Round(1, 0)
+
+# A guess fails with a chance under e to the minus this, about two in a million.
+SURPRISE = 12
+
+
+def most_hits(k: int, share: float) -> int:
+    """So many of the best ``k`` rows are very unlikely to be in a fair sample of this share. Or ``k``."""
+
+    def is_unlikely(hits: int) -> bool:  # By Chernoff's bound
+        part = hits / k
+        rest = (1 - part) * math.log((1 - part) / (1 - share))
+        return part > share and k * (part * math.log(part / share) + rest) >= SURPRISE
+
+    return k if share >= 1 else 1 + bisect_left(range(1, k), True, key=is_unlikely)
 
 
 def rounds(rows: int, first: int, most_growth: int) -> tuple[Round, ...]:

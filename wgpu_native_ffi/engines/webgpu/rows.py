@@ -1,4 +1,4 @@
-"""Searching rows that are on the GPU: the choice of route, pages of a very large k, and overflows."""
+"""Searching rows that are on the GPU: the choice of route, pages of a very large k, and second tries."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from ..mask import Mask, mask_bytes
 from ..metrics import Metric
 from ..protocol import Matrix, Numbers, Vectors
 from . import layout
+from .codes import Codes
+from .layout import Route
 from .plan import Plan
 from .search import Planner, Search, Terms
 from .store import Store
@@ -28,6 +30,9 @@ CACHED_SEARCHES = 16
 PLENTY = 2 * MOST_SCRATCH
 # Streamed rows go in blocks of at most this. Larger ones would only delay the first search.
 MOST_BLOCK_BYTES = 2**28
+# If codes fail more than this share of a search's queries, they rest for some searches, and longer each time.
+MOST_FAILED, LONGEST_REST = 1 / 8, 255
+REPEATED_BATCHES = 8  # Failed queries are copied so many batches at a time.
 
 
 class WebGpuRows:
@@ -35,13 +40,17 @@ class WebGpuRows:
         self.store = store
         self._pool = store.device.queue.pool
         self._searches: Recent[Any, Search] = Recent(CACHED_SEARCHES)
+        self._codes = Codes(store)
+        self._rest = self._last_rest = 0  # Searches. Threads may race on these, as they only choose a route.
 
     @staticmethod
     def holding(beside: Store, vectors: Vectors) -> WebGpuRows:
         store = Store(beside.device, beside.hardware, beside.dim, vectors.dtype)
         with closed_on_failure(store):
             store.append([vectors], len(vectors))
-        return WebGpuRows(store)
+        rows = WebGpuRows(store)
+        rows.choose_int8(False)
+        return rows
 
     def __len__(self) -> int:
         return self.store.count
@@ -50,35 +59,51 @@ class WebGpuRows:
 
     @property
     def room(self) -> int:
-        return self._pool.job(self.store.room)
+        return self._pool.job(self.store.room) + self._rows_in_codes()
+
+    def _rows_in_codes(self) -> int:
+        """The codes give way to rows."""
+        return self._codes.nbytes // self.store.row_bytes
 
     @property
     def slack(self) -> int:
         return self.store.slack
 
     def require_room(self, count: int, over: int = 0) -> None:
-        self._pool.job(self.store.require_room, count, over)
+        self._pool.job(self.store.require_room, count, over + self._rows_in_codes())
 
     def reserve(self, count: int) -> int:
         return self._pool.job(self.store.reserve, min(count, MOST_BLOCK_BYTES // self.store.row_bytes))
 
     def append(self, blocks: Iterable[Matrix], count: int, over: int = 0) -> None:
         self._searches.clear()
+        self._codes.is_current = False
+        if self._codes.nbytes and self.room - self._rows_in_codes() < count:
+            self._codes.drop()
         self.store.append(blocks, count, over)
 
     def keep(self, rows: Numbers) -> None:
         self._searches.clear()
+        self._codes.drop()
         self.store.keep(rows)
 
     def clear(self) -> None:
         self._searches.clear()
+        self._codes.forget()
         self.store.clear()
 
+    def choose_int8(self, choice: bool | None) -> None:
+        self._searches.clear()
+        self._codes.choice, self._codes.is_current = choice, False
+        self._rest = self._last_rest = 0
+
     def is_ready(self, metric: Metric) -> bool:
-        return self.store.is_ready(metric)
+        return self._codes.is_current and self.store.is_ready(metric)
 
     def make_ready(self, metric: Metric) -> None:
+        self._codes.is_current = False
         self.store.make_ready(metric)
+        self._pool.job(self._codes.update)
 
     def gather(self, rows: Numbers) -> NDArray[Any]:
         return self._pool.job(self.store.read, rows)
@@ -86,33 +111,39 @@ class WebGpuRows:
     def best(self, queries: Matrix, k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY) -> Entries:
         return self._pool.job(self._best, queries, k, Terms(mask, cutoff))
 
-    def _best(self, queries: Matrix, k: int, terms: Terms) -> Entries:
-        found, first = self._run(queries, k, terms)
-        if first.tile and len(overflowed := np.flatnonzero(found[:, 0] == OVERFLOWED)):
-            for part in slices(len(overflowed), first.batch):
-                found[overflowed[part]] = self._direct(queries[overflowed[part]], first.k, terms)
-        return found if first.k == k else self._direct(queries, k, terms, found)
-
-    def _direct(self, queries: Matrix, k: int, terms: Terms, found: Entries | None = None) -> Entries:
-        """Scan for the best ``k``, or for the rest of them, as many at a time as one pass can find."""
-        pages = [] if found is None else [found]
+    def _best(self, queries: Matrix, k: int, terms: Terms, route: Route | None = None) -> Entries:
+        found, used = self._run(queries, k, terms, self._first_route() if route is None else route)
+        failed = (found[:, 0] == OVERFLOWED).nonzero()[0] if used.route else ()
+        if used.int8 and (len(failed) or self._last_rest):
+            is_loose = len(failed) > MOST_FAILED * len(queries)
+            self._rest = self._last_rest = min(2 * self._last_rest + 1, LONGEST_REST) if is_loose else 0
+        for part in slices(len(failed), REPEATED_BATCHES * used.batch) if len(failed) else ():
+            lesser = Route.SCAN if used.route is Route.SCREEN else Route.SCREEN
+            found[failed[part]] = self._best(queries[failed[part]], used.k, terms, lesser)
+        if used.k == k:
+            return found
+        pages = [found]  # Each has as many hits as one pass can find.
         while missing := k - sum(page.shape[1] for page in pages):
-            pages.append(self._run(queries, missing, terms, True, pages[-1][:, -1] if pages else None)[0])
+            pages.append(self._run(queries, missing, terms, Route.SCAN, pages[-1][:, -1])[0])
         return np.concatenate(pages, axis=1)
 
+    def _first_route(self) -> Route:
+        codes = self._codes
+        if codes.choice and not codes.is_whole and codes.is_possible():
+            raise self._pool.refusal(codes.needed(), "The int8 screen needs that. Set int8_screen to None.")
+        if self._rest > 0 and not codes.choice:
+            self._rest -= 1
+            return Route.GUESS
+        return Route.INT8 if codes.is_whole else Route.GUESS
+
     def _run(
-        self,
-        queries: Matrix,
-        k: int,
-        terms: Terms,
-        direct: bool = False,
-        reported: Entries | None = None,
+        self, queries: Matrix, k: int, terms: Terms, route: Route, reported: Entries | None = None
     ) -> tuple[Entries, layout.Layout]:
         store, primed = self.store, reported is not None or terms.cutoff != NO_ENTRY
         for_mask = mask_bytes(store.count) if terms.mask else 0
         # Memory counts in powers of two, so that a search outlives small changes in what is free.
         memory = min(max(self._pool.available - 2 * for_mask, 0), PLENTY).bit_length()
-        key = (len(queries), k, store.metric, memory, direct, primed, for_mask, terms.nprobe)
+        key = (len(queries), k, store.metric, memory, route, primed, for_mask, terms.nprobe)
         search = self._searches.take(key)  # Another thread that wants it meanwhile makes its own.
         if search is None:
             allowance = store.hardware.allowance(2**memory // 2)
@@ -120,21 +151,22 @@ class WebGpuRows:
                 raise self._pool.refusal(
                     2 * (least + for_mask), "A search needs that as scratch memory. Raise vram_budget."
                 )
-            shape = (len(queries), min(k, layout.most_k(store, allowance)), allowance, not direct)
+            shape = (len(queries), min(k, layout.most_k(store, allowance)), allowance, route)
             search = Search(store, *self._route(*shape, terms.nprobe), primed, for_mask)
         found = search.run(queries, terms, reported)
         self._searches.put(key, search)
         return found, search.layout
 
     def _route(
-        self, queries: int, k: int, allowance: int, may_screen: bool, nprobe: int
+        self, queries: int, k: int, allowance: int, route: Route, nprobe: int
     ) -> tuple[layout.Layout, Planner]:
-        chosen = layout.flat(self.store, queries, k, allowance, may_screen)
-        return chosen, partial(Plan, self.store, chosen)
+        chosen = layout.flat(self.store, queries, k, allowance, route, bool(self._codes.choice))
+        return chosen, partial(Plan, self.store, self._codes, chosen)
 
     def parts(self) -> list[Buffer]:
         return [chunk.vectors.view(0, chunk.used) for chunk in self.store.chunks]
 
     def close(self) -> None:
         self._searches.clear()
+        self._codes.drop()
         self.store.close()

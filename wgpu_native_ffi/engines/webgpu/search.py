@@ -14,6 +14,7 @@ from ..entries import Entries
 from ..mask import Mask
 from ..metrics import Metric
 from ..protocol import Matrix, prepared
+from .codes import code_width
 from .layout import STATE, Layout
 from .plan import Buffers, Plan
 from .resident import BufferRows
@@ -29,7 +30,7 @@ class Terms(NamedTuple):
     nprobe: int = 0  # For all the rows
 
 
-# Like `Plan`, less its first two arguments
+# Like `Plan`, from its argument `steps` on
 Planner: TypeAlias = Callable[[Steps, int, Buffers, bool, bool], Plan]
 
 
@@ -43,6 +44,7 @@ class Search:
         self._queue = store.device.queue
         sizes = dict(zip(Buffers._fields, layout.scratch_sizes, strict=False), mask=mask_bytes)
         sizes["unscaled"] = sizes["queries"] if store.metric is Metric.COSINE else 0
+        sizes["codes"] = 16 * code_width(store) * layout.batch if layout.int8 else 0
         self._names = [name for name, size in sizes.items() if size]
         self._scratch = Scratch(self._queue.pool, tuple(sizes[name] for name in self._names))
         self._mask_written: tuple[weakref.ref[Mask], Block, int] | None = None
@@ -78,7 +80,7 @@ class Search:
         """Unless it is still there from the last run, as that of an index's removed rows is."""
         written, self._mask_written = self._mask_written, None
         if written != (weakref.ref(mask), span.block, span.block.takings - 1):
-            write(self._queue, span, mask.words(), np.dtype(np.uint8))
+            write(self._queue, span, mask.bits, np.dtype(np.uint8))
         self._mask_written = weakref.ref(mask), span.block, span.block.takings
 
     def _submit(self, queries: Matrix, terms: Terms, reported: Entries | None, start: int) -> Readback:

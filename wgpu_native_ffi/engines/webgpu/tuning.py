@@ -27,7 +27,7 @@ LOOP_BUDGET = 40_000
 MOST_LANES = 16
 SCAN_GROUPS = 8192
 # The workgroup memory that a kernel may use beside its tile
-TILE_EXTRA_BYTES = 3072
+TILE_EXTRA_BYTES = 4352
 
 
 class Tile(NamedTuple):
@@ -47,10 +47,10 @@ class Tile(NamedTuple):
     def rows(self) -> int:
         return self.rows_each * self.row_threads
 
-    def settings(self, width: int) -> dict[str, int]:
+    def settings(self, width: int, int8: bool = False) -> dict[str, int]:
         """For vectors of so many vec4s."""
         named = {name.upper(): value for name, value in self._asdict().items()}
-        return named | {"RAGGED": width % self.depth != 0}
+        return named | {"RAGGED": width % self.depth != 0, "INT8": int8}
 
     def work(self, width: int) -> int:
         """For one workgroup, in multiply-adds."""

@@ -45,6 +45,7 @@ class WebGpuClustering:
         self._held = ExitStack()
         self._held.callback(rows.close)
         self._empty = 0
+        rows.choose_int8(False)
 
     def _zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
         return self._held.enter_context(self._store.device.zeros(shape, dtype))
