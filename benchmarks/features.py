@@ -22,8 +22,10 @@ import wgpu_native_ffi as wn
 K = 10
 
 
-def filled(rows: Vectors, device: wn.Device, dtype: str = "float32") -> wn.FlatIndex:
-    index = wn.FlatIndex(rows.shape[1], metric="dot", dtype=dtype, device=device)
+def filled(
+    rows: Vectors, device: wn.Device, dtype: str = "float32", int8: bool | None = None
+) -> wn.FlatIndex:
+    index = wn.FlatIndex(rows.shape[1], metric="dot", dtype=dtype, device=device, int8_screen=int8)
     index.add(rows)
     return index
 
@@ -33,12 +35,16 @@ def searches(rows: Vectors, queries: Vectors, device: wn.Device, options: argpar
     plain, thinned, halves = filled(rows, device), filled(rows, device), filled(rows, device, "float16")
     thinned.remove(np.flatnonzero(chance < 0.1))
     truth = brute_force(queries[:CHECKED_QUERIES], rows)["dot"]
+    unscreened = [filled(rows, device, dtype, False) for dtype in ("float32", "float16")]
+    rounded = brute_force(queries[:CHECKED_QUERIES], rows.astype(np.float16))["dot"]
     cases = {
         "Plain": (plain.search, truth),
         "Half allowed": (partial(plain.search, allow=chance < 0.5), np.where(chance < 0.5, truth, -np.inf)),
         "1% allowed": (partial(plain.search, allow=chance < 0.01), np.where(chance < 0.01, truth, -np.inf)),
         "10% removed": (thinned.search, np.where(chance < 0.1, -np.inf, truth)),
-        "float16": (halves.search, brute_force(queries[:CHECKED_QUERIES], rows.astype(np.float16))["dot"]),
+        "float16": (halves.search, rounded),
+        "No int8": (unscreened[0].search, truth),
+        "No int8, float16": (unscreened[1].search, rounded),
     }
     table = []
     for batch in options.batches:
@@ -79,10 +85,10 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--dim", type=int, default=768)
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 32, 1000])
-    parser.add_argument("--seconds", type=float, default=0.4, help="to spend on each contender and batch")
+    parser.add_argument("--seconds", type=float, default=0.2, help="to spend on each contender and batch")
     options = parser.parse_args()
     rows, queries = gaussian(options.rows, options.dim, 0), gaussian(max(options.batches), options.dim, 1)
-    with wn.Device(vram_budget=3 * rows.nbytes + 2**31) as device, tempfile.TemporaryDirectory() as folder:
+    with wn.Device(vram_budget=6 * rows.nbytes + 2**32) as device, tempfile.TemporaryDirectory() as folder:
         print(f"{options.rows:,} x {options.dim}, k = {K}: {device.info}, {device.info.driver}")
         searches(rows, queries, device, options)
         transfers(rows, queries, device, Path(folder))

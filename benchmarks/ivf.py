@@ -7,6 +7,7 @@ Euclidean. Recall@10 is against our exact search, which is checked against a flo
 from __future__ import annotations
 
 import argparse
+import copy
 import importlib.util
 import time
 from collections.abc import Callable
@@ -163,6 +164,10 @@ def run(device: wn.Device, options: argparse.Namespace) -> None:
             exact_rate = batch / times[EXACT]
         if options.profile:
             print_profile(index, queries[:batch], K)
+    with copy.copy(index) as plain:
+        plain.int8_screen = False
+        calls = {OURS: partial(index.search, queries, K), "No int8": partial(plain.search, queries, K)}
+        table.append(line(f"{len(queries):,} at a time", race(calls, options.seconds), "No int8"))
     table.append(lloyd(rows, device, options))
 
     title = f"{options.rows:,} x {options.dim}, {options.lists:,} lists, {device.info.name}"

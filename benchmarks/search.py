@@ -1,15 +1,14 @@
 """Exact search beside its peers: python benchmarks/search.py
 
-Every contender has its rows in place, takes its queries from host memory and leaves its results there.
-The peers are PyTorch in float32 and, with --faiss, faiss-cpu; they compute dot products. Answers are
-checked against a float64 brute force on some queries, and against each peer on all.
+Every contender has its rows in place, takes its queries from host memory and leaves its results there. The
+peer is PyTorch in float32, by dot product. Answers are checked against a float64 brute force on some queries;
+on all, they are checked against the peer, and bit for bit against our own search without the int8 screen.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib.util
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,6 +20,7 @@ from numpy.typing import NDArray
 import wgpu_native_ffi as wn
 
 METRICS = ("dot", "cosine", "euclidean")
+UNSCREENED = "dot, no int8"
 CHECKED_QUERIES = 16
 
 Vectors = NDArray[np.float32]
@@ -30,12 +30,14 @@ Search = Callable[[Vectors, int], tuple[Any, Any]]
 class TorchPeer:
     """``topk(q @ x.T)``, with as many queries at a time as is fastest."""
 
-    def __init__(self, rows: Vectors) -> None:
+    precision_set = ""
+
+    def __init__(self, rows: Vectors, arithmetic: str = "float32") -> None:
         import torch
 
-        torch.set_float32_matmul_precision("highest")
-        self.torch = torch
-        self.rows = torch.from_numpy(rows).to("cuda" if torch.cuda.is_available() else "cpu")
+        self.torch, self.precision = torch, "high" if arithmetic == "TF32" else "highest"
+        dtype = torch.float16 if arithmetic == "float16" else torch.float32
+        self.rows = torch.from_numpy(rows).to("cuda" if torch.cuda.is_available() else "cpu", dtype)
         self.name = f"PyTorch {torch.__version__} on {self.rows.device.type}"
         self.step = 1024
 
@@ -51,21 +53,16 @@ class TorchPeer:
         self.step = int(min(times, key=times.__getitem__))
 
     def __call__(self, queries: Vectors, k: int) -> tuple[Any, Any]:
-        q = self.torch.from_numpy(queries).to(self.rows.device)
+        if self.precision != TorchPeer.precision_set:
+            self.torch.set_float32_matmul_precision(self.precision)
+            TorchPeer.precision_set = self.precision
+        q = self.torch.from_numpy(queries).to(self.rows.device, self.rows.dtype)
         if len(q) <= self.step:
             scores, ids = self.torch.topk(q @ self.rows.T, k)
         else:
             parts = [self.torch.topk(part @ self.rows.T, k) for part in q.split(self.step)]
             scores, ids = (self.torch.cat(each) for each in zip(*parts, strict=True))
         return scores.cpu().numpy(), ids.cpu().numpy()
-
-
-def faiss_peer(rows: Vectors) -> Search:
-    import faiss
-
-    index = faiss.IndexFlatIP(rows.shape[1])
-    index.add(rows)
-    return index.search
 
 
 def brute_force(queries: Vectors, rows: Vectors) -> dict[str, NDArray[np.float64]]:
@@ -105,61 +102,61 @@ def print_profile(index: wn.FlatIndex | wn.IvfIndex, queries: Vectors, k: int) -
     print_steps(next(iter(search.plans.values())).steps)
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3f}" if seconds < 0.01 else f"{seconds * 1e3:,.1f}"
+
+
 def run(dim: int, options: argparse.Namespace) -> list[list[str]]:
     rows, all_queries = gaussian(options.rows, dim, 0), gaussian(max(options.batches), dim, 1)
     truth = brute_force(all_queries[:CHECKED_QUERIES], rows)
-    peers: dict[str, Search] = {"faiss-cpu": faiss_peer(rows)} if options.faiss else {}
     torch = TorchPeer(rows) if importlib.util.find_spec("torch") else None
-    if torch:
-        peers["PyTorch"] = torch
+    shapes = [
+        (batch, k) for k in options.k for batch in options.batches if k == options.k[0] or batch <= 1000
+    ]
     table = []
-    with wn.Device(vram_budget=len(METRICS) * (rows.nbytes + 16 * len(rows)) + 2**31) as device:
+    with wn.Device(vram_budget=5 * (rows.nbytes + 32 * len(rows)) + 2**32) as device:
         print(f"{dim}-d: {device.info}, {device.info.driver}; {torch.name if torch else 'no PyTorch'}")
         indexes = {metric: wn.FlatIndex(dim, metric=metric, device=device) for metric in METRICS}
-        for metric, index in indexes.items():
-            start = time.perf_counter()
+        indexes[UNSCREENED] = wn.FlatIndex(dim, metric="dot", device=device, int8_screen=False)
+        for index in indexes.values():
             index.add(rows)
-            index.search(all_queries[0], options.k)
-            print(f"{metric}: adding the rows and the first search took {time.perf_counter() - start:.2f} s")
-        for batch in options.batches:
+        for batch, k in shapes:
             queries = all_queries[:batch]
-            found = {metric: index.search(queries, options.k) for metric, index in indexes.items()}
+            found = {name: index.search(queries, k) for name, index in indexes.items()}
             for metric in METRICS:
                 check(found[metric], truth[metric], metric)
+            np.testing.assert_array_equal(found["dot"], found[UNSCREENED])
+            searches: dict[str, Search] = {name: index.search for name, index in indexes.items()}
             if torch:
-                torch.tune(queries, options.k)
-            for name, peer in peers.items():
-                np.testing.assert_allclose(
-                    peer(queries, options.k)[0], found["dot"].scores, 1e-5, err_msg=name
-                )
-            searches = {metric: index.search for metric, index in indexes.items()} | peers
-            times = race({n: partial(f, queries, options.k) for n, f in searches.items()}, options.seconds)
-            cells = [
-                f"{seconds * 1e3:.3f}" if seconds < 0.01 else f"{seconds * 1e3:.1f}"
-                for seconds in times.values()
-            ]
-            ratios = [f"{times[name] / times['dot']:.2f}" for name in peers]
-            table.append([str(dim), f"{batch:,}", *cells, *ratios])
-            for index in indexes.values() if options.profile else ():
-                print(f"{batch} queries, {index.metric}: ", end="")
-                print_profile(index, queries, options.k)
+                torch.tune(queries, k)
+                np.testing.assert_allclose(torch(queries, k)[0], found["dot"].scores, 1e-5)
+                searches["PyTorch"] = torch
+            times = race({name: partial(f, queries, k) for name, f in searches.items()}, options.seconds)
+            ratio = times.get("PyTorch", np.nan) / times["dot"]
+            table.append(
+                [str(dim), f"{batch:,}", f"{k:,}", *map(milliseconds, times.values()), f"{ratio:.2f}"]
+            )
+            for name, index in indexes.items() if options.profile else ():
+                print(f"{batch} queries, k = {k}, {name}: ", end="")
+                print_profile(index, queries, k)
         memory = device.memory
         print(f"Scratch memory at its peak: {(memory.peak - memory.in_use) / 2**20:.0f} MiB\n")
-    return [["dim", "queries", *(f"{name}, ms" for name in times), *(f"{n} / dot" for n in peers)], *table]
+    return [["dim", "queries", "k", *times, "PyTorch / dot"], *table]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--dims", type=int, nargs="+", default=[128, 768])
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 32, 10_000])
-    parser.add_argument("-k", type=int, default=10)
-    parser.add_argument("--seconds", type=float, default=0.6, help="to spend on each contender and batch")
-    parser.add_argument("--faiss", action="store_true", help="also run faiss-cpu, which takes minutes")
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 32, 1000, 10_000])
+    parser.add_argument(
+        "-k", type=int, nargs="+", default=[10, 100, 1000], help="all but the first skip batches over 1,000"
+    )
+    parser.add_argument("--seconds", type=float, default=0.2, help="to spend on each contender and batch")
     parser.add_argument("--profile", action="store_true", help="print each dispatch's time on the GPU")
     options = parser.parse_args()
     tables = [run(dim, options) for dim in options.dims]
-    print(f"{options.rows:,} rows, k = {options.k}. All answers were right.")
+    print(f"{options.rows:,} rows, in ms. All answers were right.")
     print_table(tables[0][0], [row for table in tables for row in table[1:]])
 
 

@@ -67,15 +67,16 @@ struct WGPUAdapterImpl;
 struct WGPUDeviceImpl;
 struct WGPUBufferImpl;
 
-/* A contiguous matrix, row after row, in host memory or in a buffer of the device. Set one of the two.
- * A buffer needs WGPUBufferUsage_Storage and must not be mapped. Its contents stay on the GPU. */
+/* A contiguous matrix, row after row, in host memory or in a buffer of an adopted device. Set one of the
+ * two. A buffer needs WGPUBufferUsage_Storage, must reach the end of the last value's 4-byte word, and must
+ * not be mapped. Its contents stay on the GPU. */
 typedef struct wn_input {
     uint64_t rows;
     uint32_t dim;
     wn_dtype dtype;
     const void *data;
     struct WGPUBufferImpl *buffer;
-    uint64_t offset;             /* bytes into either; a multiple of the dtype's size */
+    uint64_t offset;             /* bytes into either; in a buffer, a multiple of the dtype's size */
 } wn_input;
 
 /* Where a result goes. Set `data` or `buffer`. A buffer needs the usages Storage and CopyDst, and CopySrc too
@@ -119,7 +120,8 @@ typedef struct wn_device_info {
 } wn_device_info;
 
 /* `adapter` is part of an adapter's name, or null for the high-performance one, which may be a software
- * adapter. `vram_budget` caps the library's buffers, in bytes; 0 means 10 GiB. */
+ * adapter. `vram_budget` caps the library's buffers, in bytes; 0 means 10 GiB. This replaces any callback
+ * and level that the host has given to wgpuSetLogCallback and wgpuSetLogLevel; adopting does not. */
 wn_status wn_device_open(const char *adapter, uint64_t vram_budget, wn_device *device);
 
 /* Computes with NumPy, which needs no driver and is much faster than a software adapter. */
@@ -131,7 +133,7 @@ wn_status wn_device_adopt(const wn_host *host, uint64_t vram_budget, wn_device *
 
 wn_status wn_device_get_info(wn_device device, wn_device_info *info);
 
-/* Its indexes can then only be freed. */
+/* Indexes on a GPU stop working with it, and must still be freed. */
 wn_status wn_device_close(wn_device device);
 
 /* ---- Indexes ---- */

@@ -5,7 +5,7 @@
 // gets an entry better than any hit, which tells the host to search for it another way.
 //
 // A thin sample is unlikely to hold more than a few of the final k. So it may keep only that few, and their
-// worst is a guess at the bound. The guess has held if k rows beat it in the end; otherwise the host is told.
+// worst is a guess at the bound. The guess has held if k rows reach it in the end; otherwise the host is told.
 
 // include entry
 
@@ -31,6 +31,7 @@ var<workgroup> run_totals: array<u32, RUN>;
 var<workgroup> broadcast: vec3u;
 var<workgroup> written: atomic<u32>;
 var<workgroup> least: atomic<u32>;
+var<workgroup> short_of_guess: atomic<u32>;
 
 // The best so far and the list, as one array.
 fn entry_at(query: u32, kept: u32, i: u32) -> Entry {
@@ -109,6 +110,7 @@ fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
         }
         broadcast = vec3u(states[query].kept, listed, u32(has_failed));
         atomicStore(&written, 0u);
+        atomicStore(&short_of_guess, 0u);
         atomicStore(&least, 0xffffffffu);
     }
     let counts = workgroupUniformLoad(&broadcast);
@@ -123,6 +125,7 @@ fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
         }
     }
 
+    let guess = states[query].guess;
     var cut = Entry();
     if total > params.keep {
         cut = threshold(query, kept, total, thread);
@@ -137,18 +140,23 @@ fn select_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
         if base + thread < total && at_least(entry, cut) {
             best[query * params.k + atomicAdd(&written, 1u)] = converted(entry);
             atomicMin(&least, entry.y);
+            if !at_least(entry, guess) {
+                atomicStore(&short_of_guess, 1u);
+            }
         }
     }
     storageBarrier();
     workgroupBarrier();
     if thread == 0u {
         let worst = select(0u, atomicLoad(&least), total >= params.keep);
-        if params.keep < params.k && worst >= states[query].bound {
-            states[query].guess = worst;
+        // All that has been dropped, or will be, is below this.
+        let reached = Entry(select(0u, cut.x, cut.y == worst), worst);
+        if params.keep < params.k && worst >= states[query].bound && at_least(reached, guess) {
+            states[query].guess = reached;
         }
         states[query].kept = min(total, params.keep);
         states[query].bound = max(states[query].bound, worst);
-        if params.is_last != 0u && states[query].guess > 0u && worst <= states[query].guess {
+        if params.is_last != 0u && guess.y > 0u && (total < params.k || atomicLoad(&short_of_guess) != 0u) {
             give_up(query);
         }
     }

@@ -38,7 +38,9 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
 @pytest.mark.parametrize(
     "command",
     [
-        "search.py --rows 900 --dims 8 --batches 1 3 --profile",
+        "search.py --rows 900 --dims 8 --batches 1 3 -k 10 --profile",
+        "awkward.py --rows 1000 --dim 8 --queries 2",
+        "context.py --rows 1000 --dims 8 --batches 2",
         "embedding.py --rows 300",
         "features.py --rows 2000 --dim 8 --batches 3",
         "ivf.py --rows 2000 --dim 16 --lists 8 --nprobe 2 --queries 20 --iterations 2 --profile",

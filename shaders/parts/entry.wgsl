@@ -18,10 +18,11 @@ struct State {
     kept: u32,           // entries among the best so far
     bound: u32,          // the rank of the k-th best so far; as it started until there are k
     resumed: u32,        // 1 if this search continues one that has already reported hits
-    guess: u32,          // a bound that was only likely to hold, to be checked at the end; see select.wgsl
+    unused: u32,
     code: u32,           // these two are the query's Coded, for an int8 screen
     length: f32,         // of the query, for any screen
     reported: Entry,     // the last hit reported, in the host's form
+    guess: Entry,        // what the k-th best was only likely to reach; see select.wgsl
 }
 
 fn rank_of(merit: f32) -> u32 {

@@ -36,7 +36,8 @@ static void *work(void *number) {
     if (own == 0) {
         float line[ROWS];
         for (int i = 0; i < ROWS; i++) line[i] = (float)i;
-        REQUIRE(my_wn_device_open(NULL, 0, &device) == WN_OK)
+        setenv("XDG_RUNTIME_DIR", "/mine", 1);
+        REQUIRE(my_wn_device_open(NULL, 0, &device) == WN_OK && getenv("XDG_RUNTIME_DIR"))
         REQUIRE(my_wn_flat_create(device, 1, WN_METRIC_EUCLIDEAN, WN_FLOAT32, &shared) == WN_OK)
         REQUIRE(my_wn_index_add(shared, &(wn_input){.rows = ROWS, .dim = 1, .data = line}, NULL, NULL) == WN_OK)
     }

@@ -167,7 +167,10 @@ def test_a_hosts_buffers_as_input_and_output(api, capfd):
             api.refuses(
                 "INPUT", message, "index_add", index, given(x[1:], buffer=buffer, **fields), NULL, NULL
             )
-        api.refuses("INPUT", "the CPU", "norms", api.made("device_open_cpu"), rows, into(out))
+        for other in (api.made("device_open_cpu"), api.made("device_open", NULL, 0)):
+            api.refuses("INPUT", "wn_device_adopt", "norms", other, rows, into(out))
+        bare = handle(host.buffer(x, wn.lib.WGPUBufferUsage_Storage), "Buffer")
+        api("index_add", index, given(x[:0], buffer=bare), NULL, NULL)
         for message, fields in [
             ("get_version is null", handles),
             ("WGPUDevice is null", [*handles[:2], NULL, version]),
@@ -236,7 +239,7 @@ def test_other_failures_have_their_statuses(api, tmp_path):
     api.refuses("INPUT", "cannot have", "index_search", index, given(bad), 2**62, NULL, out, out, out)
     api.refuses("INPUT", "norms.size is 4", "norms", device, given(x), into(out, size=4))
     api.refuses("INPUT", "dim must be", "flat_create", device, 0, 0, 0, out)
-    api.refuses("HANDLE", "flat index", "ivf_build", index, given(x), NULL)
+    api.refuses("INPUT", "flat one", "ivf_build", index, given(x), NULL)
     api.refuses(
         "OUT_OF_MEMORY", "vram_budget", "index_add", index, given(many := np.tile(x, (999, 1))), NULL, NULL
     )

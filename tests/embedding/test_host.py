@@ -90,6 +90,24 @@ def test_a_host_without_an_error_callback_is_not_aborted():
     run_script(script)
 
 
+def test_two_adoptions_of_one_device_keep_their_errors_apart():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        from contextlib import ExitStack
+        from hosts import Host
+        host = Host(ExitStack())
+        clumsy, careful = (wn.Device.from_handles(*host.handles) for _ in range(2))
+        one, same = (clumsy.wrap_buffer(each, 4) for each in [host.buffer(np.zeros(4, np.float32))] * 2)
+        with ThreadPoolExecutor(1) as pool:
+            work = pool.submit(lambda: [careful.upload(np.float32([i])).read().item() for i in range(1500)])
+            while not work.done():
+                with pytest.raises(wn.ValidationError):
+                    one.copy_from(same)
+        assert work.result() == list(range(1500)) and not host.errors
+    """
+    run_script(script)
+
+
 def test_a_wrapped_buffer_is_checked(host):
     storage, x = lib.WGPUBufferUsage_Storage, np.arange(4, dtype=np.float32)
     destroyed = host.buffer(x)
@@ -123,7 +141,8 @@ def test_the_bytes_after_a_wrapped_array_stay_the_hosts(host):
     with wn.Device.from_handles(*host.handles) as device:
         wrapped = device.wrap_buffer(handle, 3, np.float16)
         wrapped.clear()
-        wrapped.write([7, 8, 9.0])
+        wrapped.write([4, 5, 6.0])
+        wrapped.copy_from(device.upload(np.float16([7, 8, 9])))
         device.wait()
     assert np.frombuffer(host.read(handle), np.float16).tolist() == [7, 8, 9, 4]
 

@@ -48,6 +48,16 @@ def test_only_the_queries_whose_lists_overflow_are_scanned(webgpu, routes, rando
     assert found.ids[17].tolist() == [6000, 6001, 6002, 6003] and routes[1:] == [(Route.SCAN, 2)]
 
 
+def test_duplicates_do_not_spoil_a_guess(webgpu, routes, random, monkeypatch):
+    monkeypatch.setattr(layout, "ROOMY_LIST", 8192)
+    x, q = (
+        random.standard_normal((300, 8))[random.integers(300, size=12_000)],
+        random.standard_normal((20, 8)),
+    )
+    assert_exact(filled(x, device=webgpu).search(q, 10), q, x, 10, "euclidean")
+    assert routes == [(Route.GUESS, 20)]
+
+
 def test_several_batches_and_many_submissions_give_the_same_answer(webgpu, monkeypatch, random):
     monkeypatch.setattr(layout, "MOST_SCREENED_BATCH", 16)
     slow = tuning.Hardware.of(webgpu.queue.context)._replace(submission_work=400_000)

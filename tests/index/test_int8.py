@@ -127,10 +127,10 @@ def test_codes_follow_changes_over_many_bindings(screening, random, monkeypatch)
 
 
 def test_lists_the_graph_and_knn(dev, screening, routes, random):
-    x, q = hostile("gaussian", 3000, 20, random)
+    x, q = hostile("gaussian", 4000, 20, random)
     for call in (
-        lambda on: pair(x, dev, wn.IvfIndex, n_list=4, nprobe=2, kmeans_iters=1)[not on].search(q, 3),
-        lambda on: pair(x[:900], dev)[not on].knn_graph(2),
+        lambda on: pair(x, dev, wn.IvfIndex, n_list=4, nprobe=3, kmeans_iters=1)[not on].search(q, 3),
+        lambda on: pair(x[:1200], dev)[not on].knn_graph(2),
         lambda on: wn.knn(q, x, 3, device=dev, int8_screen=on),
     ):
         routes.clear()

@@ -99,7 +99,8 @@ def _embedded() -> str:
     builder, own = cffi.FFI(), "void wnfront_set_error(const char *text);"
     builder.cdef(header.types() + own)
     builder.embedding_api("".join(f"int wnpy_{each.name}({each.parameters});" for each in header.functions()))
-    builder.set_source(_MODULE, f'#include "{header.NAME}"\n{own}')
+    start = "static int cffi_start_python(void);\nint wnpy_start(void) { return cffi_start_python(); }"
+    builder.set_source(_MODULE, f'#include "{header.NAME}"\n{own}\n{start}')
     builder.embedding_init_code(
         f"from {_MODULE} import ffi, lib\nfrom {__package__}.entry import attach\nattach(ffi, lib)"
     )

@@ -15,7 +15,7 @@ from ..errors import InputError, LibraryError
 from ..index.flat import FlatIndex
 from ..index.ivf import IvfIndex
 from ..index.loading import load_index
-from .handles import HandleError, Handles
+from .handles import Handles
 from .pointers import (
     DTYPES,
     FLOAT,
@@ -65,6 +65,7 @@ def device_open_cpu(out: Any) -> None:
 
 def device_adopt(host: Any, vram_budget: int, out: Any) -> None:
     from ..gpu.device import DEFAULT_BUDGET, Device
+    from ..gpu.host import Lent
     from ..native import get_library, lib
 
     given("device", out)
@@ -74,8 +75,8 @@ def device_adopt(host: Any, vram_budget: int, out: Any) -> None:
             "Link that one, export the host's symbols, or set WGPU_NATIVE_FFI_LIBRARY to the host's copy "
             "before the first call."
         )
-    budget = vram_budget or DEFAULT_BUDGET
-    out[0] = _devices.add(Device.from_handles(host.instance, host.adapter, host.device, vram_budget=budget))
+    lent = Lent.checked(host.instance, host.adapter, host.device)
+    out[0] = _devices.add(Device._adopt(lent, vram_budget or DEFAULT_BUDGET))
 
 
 def device_get_info(handle: Any, out: Any) -> None:
@@ -114,7 +115,7 @@ def ivf_create(device: Any, dim: int, metric: int, dtype: int, options: Any, out
 
 def _ivf(index: FlatIndex | IvfIndex) -> IvfIndex:
     if not isinstance(index, IvfIndex):
-        raise HandleError("The wn_index is a flat index, which has no lists.")
+        raise InputError("The index is a flat one, which has no lists to build or to probe.")
     return index
 
 

@@ -21,7 +21,7 @@
 static _Thread_local char message[MESSAGE_BYTES];
 static char start_failure[MESSAGE_BYTES];
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static atomic_bool imported, forked;
+static atomic_bool imported, forked, ended;
 
 static wn_status fail(wn_status status, const char *format, ...) {
     va_list arguments;
@@ -43,6 +43,10 @@ const char *wn_last_error(void) { return message; }
 uint32_t wn_abi_version(void) { return WN_ABI_VERSION; }
 
 static void note_fork(void) { forked = 1; }
+
+static void note_end(void) { ended = 1; }
+
+int wnpy_start(void); /* cffi's own start-up; see build.py */
 
 static PyStatus initialize(void) {
     PyPreConfig before;
@@ -109,9 +113,11 @@ static wn_status fail_with_exception(void) {
 
 /* Outside `once`: a thread that waits there may hold the interpreter's lock. */
 static wn_status import_package(void) {
-    if (Py_Version >> 16 != PY_VERSION_HEX >> 16) {
-        return fail(WN_ERROR_PYTHON, "This process runs Python %lu.%lu, but the library was built for %d.%d.",
-                    Py_Version >> 24, Py_Version >> 16 & 0xff, PY_MAJOR_VERSION, PY_MINOR_VERSION);
+    int major = 0, minor = 0;
+    sscanf(Py_GetVersion(), "%d.%d", &major, &minor);
+    if (major != PY_MAJOR_VERSION || minor != PY_MINOR_VERSION) {
+        return fail(WN_ERROR_PYTHON, "This process runs Python %d.%d, but the library was built for %d.%d.",
+                    major, minor, PY_MAJOR_VERSION, PY_MINOR_VERSION);
     }
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *module = PyImport_ImportModule("wgpu_native_ffi.capi.entry");
@@ -119,8 +125,14 @@ static wn_status import_package(void) {
     wn_status status = result ? WN_OK : fail_with_exception();
     Py_XDECREF(result);
     Py_XDECREF(module);
+    if (status == WN_OK) {
+        /* Left to the first call, it could wait for cffi's lock while holding the interpreter's. */
+        Py_BEGIN_ALLOW_THREADS
+        wnpy_start();
+        Py_END_ALLOW_THREADS
+        if (!atomic_exchange(&imported, 1)) Py_AtExit(note_end);
+    }
     PyGILState_Release(state);
-    if (status == WN_OK) imported = 1;
     return status;
 }
 
@@ -131,7 +143,7 @@ static wn_status start(void) {
         return fail(WN_ERROR_PYTHON, "Python could not be started: %s. Run `wgpu-native-ffi build-c` again.",
                     start_failure);
     }
-    if (!Py_IsInitialized()) return fail(WN_ERROR_PYTHON, "The host has shut Python down.");
+    if (ended || !Py_IsInitialized()) return fail(WN_ERROR_PYTHON, "The host has shut Python down.");
     return imported ? WN_OK : import_package();
 }
 

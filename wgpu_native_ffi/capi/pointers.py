@@ -15,7 +15,6 @@ from ..errors import InputError
 from . import header
 
 if TYPE_CHECKING:
-    from ..gpu.buffer import Buffer
     from ..gpu.device import Device
 
 T = TypeVar("T")
@@ -84,14 +83,17 @@ class Borrowed(ExitStack):
             return self._wrapped(name, pointer, rows, columns, dtype)
         return array_at(f"{name}.data", pointer.data, rows, columns, dtype, pointer.offset)
 
-    def _wrapped(self, name: str, pointer: Any, rows: int, columns: int, dtype: np.dtype[Any]) -> Buffer:
+    def _wrapped(self, name: str, pointer: Any, rows: int, columns: int, dtype: np.dtype[Any]) -> Data:
         skipped, rest = divmod(pointer.offset, dtype.itemsize)
-        if isinstance(self._device, str):
-            raise InputError(f"{name} is in a buffer, but the device is the CPU.")
+        # On any other device it would be another instance's, and be taken for an unrelated buffer.
+        if isinstance(self._device, str) or not self._device.queue.context.is_adopted:
+            raise InputError(f"{name} is in a buffer, which needs a device from wn_device_adopt.")
         if pointer.data:
             raise InputError(f"{name} has both data and a buffer. Set one, and leave the other null.")
         if rest:
             raise InputError(f"{name}.offset must be a multiple of {dtype.itemsize}, not {pointer.offset:,}.")
+        if not rows * columns:
+            return array_at(name, None, rows, columns, dtype)
         whole = self.enter_context(self._device.wrap_buffer(pointer.buffer, skipped + rows * columns, dtype))
         return whole.view(skipped).reshape((rows, columns))
 

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..blocks import slices
 from .metrics import Metric
 
 Entries: TypeAlias = NDArray[np.int64]
@@ -23,6 +24,7 @@ LEAST_VOID = NO_ENTRY - MOST_ROWS
 # Better than any hit. It marks a query whose list of candidates was too short.
 OVERFLOWED = -(2**63)
 
+_CACHED = 2**13
 # Arrays, because on one query's few hits, converting a scalar costs as much as the operation.
 _LOW_HALF, _HALF = np.array(MOST_ROWS, np.int64), np.array(32, np.int64)
 _MAGNITUDE, _SIGN_SHIFT, _ZERO = (
@@ -50,6 +52,16 @@ def unpack(entries: Entries, metric: Metric) -> tuple[NDArray[np.float32], NDArr
     costs = (entries >> _HALF).astype(np.int32)
     scores = costs.view(np.float32) if metric.is_distance else _ZERO - _turned(costs).view(np.float32)
     return scores, entries & _LOW_HALF
+
+
+def unpack_in_place(entries: Entries, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """`unpack`, which may spoil ``entries``. For many hits, fresh memory is most of the cost."""
+    if entries.size <= _CACHED:
+        return unpack(entries, metric)
+    scores, flat = np.empty(entries.size, np.float32), entries.reshape(-1)
+    for part in slices(len(flat), _CACHED):
+        scores[part], flat[part] = unpack(flat[part], metric)
+    return scores.reshape(entries.shape), flat.reshape(entries.shape)
 
 
 def rows_of(entries: Entries) -> NDArray[np.int64]:

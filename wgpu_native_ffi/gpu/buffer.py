@@ -156,6 +156,16 @@ class Buffer(Closing):
             raise DimensionMismatchError(f"{other!r} cannot be copied into {self!r}.")
         source, target = other.words, self.words
         if source is None or target is None:
+            if not (other.span.offset | self.span.offset) % 4 and (whole := self.nbytes // 4 * 4):
+                # Only the last bytes need the host.
+                to, given = (
+                    Buffer(self.device, each.span, (each.nbytes,), np.dtype("u1"), each)
+                    for each in (self, other)
+                )
+                last = given.view(whole).read()
+                to.view(0, whole).copy_from(given.view(0, whole))
+                transfer.write(self.device.queue, to.view(whole).span, last, last.dtype, self._reaches_end())
+                return
             self.write(other.read().reshape(self.shape))
         elif source.block is target.block:  # WebGPU copies only between two buffers.
             with Buffer.allocate(self.device, self.shape, self.dtype, pooled=True) as between:

@@ -45,6 +45,9 @@ LONGEST_SLEEP = 0.005
 
 _NULL = ffi.NULL
 
+# Error scopes belong to the native device, so the contexts that have adopted one share a lock.
+_locks: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
 
 class Handles(NamedTuple):
     """The native objects behind a device, as cffi pointers. They are lent: do not release them."""
@@ -67,7 +70,7 @@ class Context:
     """``calls`` is ``lib`` for the functions that can report an error."""
 
     def __init__(self, source: Request | Lent, timeout: float) -> None:
-        self.timeout = timeout
+        self.timeout, self.is_adopted = timeout, isinstance(source, Lent)
         self.lock = threading.RLock()
         self.closed = False
         self.refusal: tuple[type[GpuError], str] | None = None
@@ -79,6 +82,7 @@ class Context:
             instance_handle, adapter = (
                 self._adopt(source) if isinstance(source, Lent) else self._open(*source)
             )
+            self.lock = _locks.setdefault(self.device, self.lock)
             self.queue = self.own(lib.wgpuDeviceGetQueue(self.device), lib.wgpuQueueRelease)
             self.check(DeviceRequestError)
             self.handles = Handles(instance_handle, adapter, self.device, self.queue)

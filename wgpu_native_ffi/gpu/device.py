@@ -67,8 +67,14 @@ class Device(Closing):
         It takes references of its own, and `close` only releases them. The host must not use the device
         from another thread during a call.
         """
+        lent = Lent.checked(instance, adapter, device)
+        lent.require_one_copy()
+        return cls._adopt(lent, vram_budget, timeout)
+
+    @classmethod
+    def _adopt(cls, lent: Lent, vram_budget: float, timeout: float = DEFAULT_TIMEOUT) -> Self:
         adopted = cls.__new__(cls)
-        adopted._start(Lent.checked(instance, adapter, device), vram_budget, timeout)
+        adopted._start(lent, vram_budget, timeout)
         return adopted
 
     def _start(self, source: Request | Lent, vram_budget: float, timeout: float) -> None:

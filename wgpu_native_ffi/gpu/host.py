@@ -28,15 +28,16 @@ class Lent(NamedTuple):
 
     @staticmethod
     def checked(*handles: Any) -> Lent:
-        lent = Lent(*map(checked_handle, Lent._fields, handles))
-        is_known = instance.is_ours(lent.instance) or os.environ.get("WGPU_NATIVE_FFI_LIBRARY")
-        # One copy would take the other's handles for its own objects, without any error.
+        return Lent(*map(checked_handle, Lent._fields, handles))
+
+    def require_one_copy(self) -> None:
+        """One copy of the library would take the other's handles for its own objects, without any error."""
+        is_known = instance.is_ours(self.instance) or os.environ.get("WGPU_NATIVE_FFI_LIBRARY")
         if not is_known and len(copies := loaded_copies()) > 1:
             raise LibraryError(
                 f"This process has {len(copies)} copies of wgpu-native ({', '.join(copies)}), and the "
                 f"package uses {get_library()}. Set WGPU_NATIVE_FFI_LIBRARY to the one that made the handles."
             )
-        return lent
 
 
 def checked_handle(name: str, value: Any) -> Any:

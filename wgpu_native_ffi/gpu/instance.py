@@ -5,6 +5,7 @@ There is only one because the library silently confuses the objects of different
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -66,14 +67,19 @@ def had_device() -> bool:
 @contextmanager
 def _quiet_mesa() -> Iterator[None]:
     """Mesa's device-select layer prints an error when it looks for Wayland without this variable."""
-    lend = sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ
+    # Not through os.environ, which misses what a C host has set since Python started.
+    lend = sys.platform == "linux" and _getenv(b"XDG_RUNTIME_DIR") is None
     if lend:
-        os.environ["XDG_RUNTIME_DIR"] = "/nonexistent"
+        os.putenv("XDG_RUNTIME_DIR", "/nonexistent")
     try:
         yield
     finally:
         if lend:
-            os.environ.pop("XDG_RUNTIME_DIR", None)
+            os.unsetenv("XDG_RUNTIME_DIR")
+
+
+def _getenv(name: bytes) -> Any:
+    return ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))(name)
 
 
 def _after_fork() -> None:

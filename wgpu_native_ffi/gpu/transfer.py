@@ -30,6 +30,7 @@ class Readback:
     def __init__(
         self, queue: Queue, span: Span, work: Recorder | None = None, begin: Callable[[], Any] | None = None
     ) -> None:
+        span.block.require_usage("CopySrc")
         self._queue, self._span, self._work = queue, span, work
         self._staging = queue.pool.take(span.nbytes, STAGING)
         try:
@@ -97,7 +98,6 @@ def read(
     queue: Queue, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], work: Recorder | None = None
 ) -> NDArray[Any]:
     """The span as an array, once ``work`` has run."""
-    span.block.require_usage("CopySrc")
     if _is_small(span) and queue.pool.available > SMALL_BYTES:
         readback = Readback(queue, span, work)
         out = np.empty(shape, dtype)

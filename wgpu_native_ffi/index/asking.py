@@ -123,8 +123,8 @@ def _step(table: Table, progress: Progress) -> int:
 
 
 def _neighbors(table: Table, found: Entries) -> Neighbors:
-    scores, rows = entries.unpack(found, table.metric)
-    return Neighbors(scores, table.ids.of_row[rows])
+    scores, rows = entries.unpack_in_place(found, table.metric)
+    return Neighbors(scores, table.ids.of_rows(rows))
 
 
 def _cut(table: Table, found: Entries, cutoff: int) -> list[Neighbors]:

@@ -27,6 +27,7 @@ class IdTable:
         self.of_row: Ids = np.empty(0, object if strings else np.int64)  # Both have room to grow.
         self._present = np.empty(0, np.bool_)
         self.size = self.count = 0  # With the removed rows, and without
+        self._is_numbered = True  # Each row's id is its number.
         self.peak = 0  # The greatest count so far
         self._lookup = Lookup()
         self._listed: Ids | None = None
@@ -40,6 +41,10 @@ class IdTable:
             ids.flags.writeable = False
             self._listed = ids
         return self._listed
+
+    def of_rows(self, rows: NDArray[np.int64]) -> Ids:
+        """It may return ``rows`` itself."""
+        return rows if self._is_numbered and not self.strings else self.of_row[rows]
 
     def present_rows(self) -> Numbers:
         return np.flatnonzero(self._present[: self.size])
@@ -117,11 +122,12 @@ class IdTable:
         strings, count = bool(new.dtype == object), self.count + len(new) - len(replaced)
         next_number = 0 if strings else max(self.next_number, int(new.max()) + 1)
         peak = max(self.peak, count)
+        is_numbered = self._is_numbered and not strings and bool((new == np.arange(self.size, size)).all())
         store()
         present[replaced] = False
         self.of_row, self._present, self.size, self.count = of_row, present, size, count
         self.strings, self.next_number, self._listed, self._mask = strings, next_number, None, None
-        self.peak = peak
+        self.peak, self._is_numbered = peak, is_numbered
 
     def remove(self, rows: Numbers) -> None:
         count = self.count - len(np.unique(rows))
@@ -134,7 +140,7 @@ class IdTable:
         of_row, present, lookup = self.of_row[rows], np.ones(len(rows), np.bool_), Lookup()
         keep(rows)
         self.of_row, self._present, self._lookup = of_row, present, lookup
-        self.size, self._mask = self.count, None
+        self.size, self._mask, self._is_numbered = self.count, None, False
 
 
 def _require_distinct(ids: NDArray[Any]) -> None:

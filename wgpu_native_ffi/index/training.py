@@ -54,16 +54,18 @@ class Training(NamedTuple):
         n_list, random = self.lists_for(len(array)), np.random.default_rng(self.seed)
         size = min(self.training_sample_size or ROWS_PER_LIST * n_list, len(array))
         chosen = np.sort(random.choice(len(array), size, replace=False, shuffle=False))
-        blocks = stored_blocks(array, table.dtype, table.metric, ids, chosen=chosen)
         if table.metric is Metric.COSINE:
-            blocks = _directions(blocks)
+            blocks = stored_blocks(array, np.dtype(np.float32), table.metric, ids, chosen=chosen)
+            blocks = _directions(blocks, table.dtype)
+        else:
+            blocks = stored_blocks(array, table.dtype, table.metric, ids, chosen=chosen)
         advice = "Raise the device's vram_budget, or lower training_sample_size."
         with holding(table.engine.clustering(table.dim, table.dtype), blocks, size, advice) as work:
             return cluster(work, n_list, self.kmeans_iters, random, report).centroids
 
 
-def _directions(blocks: Generator[Matrix, None, None]) -> Generator[Matrix, None, None]:
+def _directions(blocks: Generator[Matrix, None, None], dtype: np.dtype[Any]) -> Generator[Matrix, None, None]:
     with closing(blocks):
         for block in blocks:
             is_array = isinstance(block, np.ndarray)
-            yield prepared(block, Metric.COSINE).astype(block.dtype, copy=False) if is_array else block.unit()
+            yield prepared(block, Metric.COSINE).astype(dtype, copy=False) if is_array else block.unit()

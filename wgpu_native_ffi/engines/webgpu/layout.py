@@ -21,9 +21,10 @@ ENTRY_BYTES = 8
 # State in shaders/parts/entry.wgsl
 STATE = np.dtype(
     [
-        *((name, "u4") for name in ("listed", "staged", "kept", "bound", "resumed", "guess", "code")),
+        *((name, "u4") for name in ("listed", "staged", "kept", "bound", "resumed", "unused", "code")),
         ("length", "f4"),
         ("reported", "i8"),
+        ("guess", "i8"),
     ]
 )
 
@@ -44,6 +45,8 @@ MOST_PROBED_BATCH = 8192
 LEAST_SHARING = 2
 # Lists have at least this much room if memory allows, so that a crowd of duplicates fits.
 ROOMY_LIST = 8192
+# On a second try they are so many times longer, as long as a batch still fills a tile.
+CROWDED_LISTS, LEAST_CROWDED_BATCH = 8, 128
 # A scan of codes that lets more rows through is no faster than an exact one.
 MOST_RESCORED = 2**15
 # It has more dispatches than that, which pay from this share of a submission on.
@@ -59,9 +62,9 @@ class Route(IntEnum):
     """What a search may use. All but the first can fail for a query, which then takes a lesser one."""
 
     SCAN = 0
-    SCREEN = 1
-    GUESS = 2
-    INT8 = 3
+    SCREEN = 1  # In float32, with long lists
+    GUESS = 2  # In float32, with bounds that are guessed
+    INT8 = 3  # With codes, and such bounds
 
 
 class Reach(NamedTuple):
@@ -265,12 +268,18 @@ def screened(
         return screened(store, reach, queries, k, allowance, Route.GUESS, share) if loose > 1 else None
 
     roomy = min(ROOMY_LIST, longest, allowance // (2 * ENTRY_BYTES * batch), store.most_exact_pairs // batch)
+    if route is Route.SCREEN and not safe:
+        fewest = min(batch, LEAST_CROWDED_BATCH)
+        roomy = min(CROWDED_LISTS * ROOMY_LIST, longest, allowance // (2 * ENTRY_BYTES * fewest))
+        roomy = min(roomy, store.most_exact_pairs // fewest)
     capacity = min(max(needed, roomy), reach.most)
-    tile = store.hardware.tile(queries) if share == 1 else store.hardware.tile_for_about(batch * share)
-    route = Route.SCREEN if route is Route.GUESS and guesses[0] == k else route
+    tile = store.hardware.tile(queries if share == 1 else batch * share, route is Route.INT8, share < 1)
     layout = Layout(k, 1, reach, store.width, capacity, 0, store.hardware.alignment, tile, schedule)
     layout = replace(layout, route=route, guesses=guesses)
-    return _with_batch(layout, store, min(batch, store.most_exact_pairs // capacity), allowance)
+    layout = _with_batch(layout, store, min(batch, store.most_exact_pairs // capacity), allowance)
+    if tile.queries < layout.batch < batch:
+        return replace(layout, batch=layout.batch // tile.queries * tile.queries)
+    return layout
 
 
 def _longest_list(store: Store, allowance: int) -> int:

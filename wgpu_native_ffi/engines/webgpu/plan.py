@@ -27,6 +27,8 @@ IN_ORDER, UNMASKED = 0, 2**32 - 1  # As in shaders/parts/slots.wgsl
 SIFT_SHARE = 2048  # SHARE in shaders/sift.wgsl
 # Enough workgroups to fill a large GPU, however few queries there are.
 RESCORE_GROUPS = 1024
+# A scan of codes is short, so starting its workgroups counts.
+INT8_SCAN_GROUPS = 1536
 # Selecting costs about this many multiply-adds for each entry, with at least a workgroup's worth.
 SELECT_COST = 8 * EXACT_COST
 
@@ -136,7 +138,7 @@ class Plan:
             first, size = 0, sample.size(chunk.used)
             while first < size:
                 rows = min(size - first, layout.capacity - filled, most)
-                grid = rows, ceil_div(SCAN_GROUPS, self._count), rows
+                grid = rows, ceil_div(INT8_SCAN_GROUPS if int8 else SCAN_GROUPS, self._count), rows
                 self._add_score(chunk, (first, rows, *sample), filled, *grid, bool(layout.buckets), int8)
                 first, filled, left = first + rows, filled + rows, left - rows
                 if filled == layout.capacity or not left:

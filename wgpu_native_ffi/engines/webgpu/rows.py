@@ -30,7 +30,7 @@ CACHED_SEARCHES = 16
 PLENTY = 2 * MOST_SCRATCH
 # Streamed rows go in blocks of at most this. Larger ones would only delay the first search.
 MOST_BLOCK_BYTES = 2**28
-# If codes fail more than this share of a search's queries, they rest for some searches, and longer each time.
+# If a fast route fails more than this share of a search's queries, it rests for ever more searches.
 MOST_FAILED, LONGEST_REST = 1 / 8, 255
 REPEATED_BATCHES = 8  # Failed queries are copied so many batches at a time.
 
@@ -114,7 +114,7 @@ class WebGpuRows:
     def _best(self, queries: Matrix, k: int, terms: Terms, route: Route | None = None) -> Entries:
         found, used = self._run(queries, k, terms, self._first_route() if route is None else route)
         failed = (found[:, 0] == OVERFLOWED).nonzero()[0] if used.route else ()
-        if used.int8 and (len(failed) or self._last_rest):
+        if used.route > Route.SCREEN and (len(failed) or self._last_rest):
             is_loose = len(failed) > MOST_FAILED * len(queries)
             self._rest = self._last_rest = min(2 * self._last_rest + 1, LONGEST_REST) if is_loose else 0
         for part in slices(len(failed), REPEATED_BATCHES * used.batch) if len(failed) else ():
@@ -133,7 +133,7 @@ class WebGpuRows:
             raise self._pool.refusal(codes.needed(), "The int8 screen needs that. Set int8_screen to None.")
         if self._rest > 0 and not codes.choice:
             self._rest -= 1
-            return Route.GUESS
+            return Route.SCREEN
         return Route.INT8 if codes.is_whole else Route.GUESS
 
     def _run(

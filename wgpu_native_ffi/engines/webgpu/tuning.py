@@ -73,6 +73,12 @@ TILES = {
     Tile(8, 8, 8, 16, 4): 2.5,
     Tile(8, 8, 16, 16, 4): 4.4,
 }
+INT8_TILES = {
+    Tile(4, 2, 2, 64, 8): 1.1,
+    Tile(4, 4, 4, 32, 8): 1.3,
+    Tile(8, 4, 4, 32, 4): 1.8,
+    Tile(8, 8, 8, 16, 4): 3.1,
+}
 
 
 class Hardware(NamedTuple):
@@ -125,12 +131,14 @@ class Hardware(NamedTuple):
         """The scratch memory to plan with. The pool rounds sizes up, so it may take twice as much."""
         return min(power_of_two_below(min(available, self.buffer_bytes) // 2), MOST_SCRATCH)
 
-    def tile(self, queries: int) -> Tile:
-        return self._fitted(min(TILES, key=lambda tile: TILES[tile] * ceil_div(queries, tile.queries)))
+    def tile(self, queries: float, int8: bool = False, varies: bool = False) -> Tile:
+        """Where the count of queries ``varies`` around that, the last tile is half empty on average."""
+        costs = INT8_TILES if int8 else TILES
 
-    def tile_for_about(self, queries: float) -> Tile:
-        """Where the count varies, the last tile is half empty on average."""
-        return self._fitted(min(TILES, key=lambda tile: TILES[tile] * (queries / tile.queries + 0.5)))
+        def cost(tile: Tile) -> float:
+            return costs[tile] * (queries / tile.queries + 0.5 if varies else -(-queries // tile.queries))
+
+        return self._fitted(min(costs, key=cost))
 
     def _fitted(self, tile: Tile) -> Tile:
         while tile.workgroup_bytes + TILE_EXTRA_BYTES > self.workgroup_bytes:

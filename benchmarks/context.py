@@ -1,0 +1,120 @@
+"""Exact search among other choices: python benchmarks/context.py
+
+It prints PyTorch's inexact arithmetic with its recall, faiss-cpu, our share of the hardware's limits, the
+time of a cold start, and the sizes at which NumPy is the faster engine. Scores are dot products.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+from common import gaussian, print_table, race
+from features import K, filled
+from search import CHECKED_QUERIES, Search, TorchPeer, Vectors, brute_force, check, milliseconds
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi.engines.webgpu import codes, shaders
+
+COLD_START = """
+import time
+start = time.perf_counter()
+import numpy as np, wgpu_native_ffi as wn
+index = wn.FlatIndex(128, device="webgpu")
+index.add(np.eye(10_000, 128))
+index.search(np.ones(128), 10)
+print(time.perf_counter() - start)
+"""
+
+
+def limits(device: wn.Device) -> tuple[float, float]:
+    """Bytes read a second, by `norms`; and int8 multiply-adds a second, by a kernel with no other work."""
+    size, groups = (2**21, 2**15) if device.info.is_hardware else (2**8, 1)
+    kernel = shaders.kernel(device, "pace", INT8=True, HALF=False)
+    with device.zeros((size, 256)) as data:
+
+        def read() -> None:
+            for _ in range(20):
+                wn.norms(data).close()
+            device.wait()
+
+        def multiply() -> None:
+            kernel(np.uint32(256), data.view(0, 1), groups=groups)
+            device.wait()
+
+        times = race({"read": read, "multiply": multiply}, 0.2)
+        return 20 * data.nbytes / times["read"], groups * 256 * 256 * codes.PACE_CHAINS * 16 / times[
+            "multiply"
+        ]
+
+
+def other_peers(rows: Vectors) -> dict[str, Search]:
+    peers: dict[str, Search] = {}
+    if importlib.util.find_spec("torch"):
+        peers |= {f"PyTorch {each}": TorchPeer(rows, each) for each in ("TF32", "float16")}
+    if importlib.util.find_spec("faiss"):
+        import faiss
+
+        index = faiss.IndexFlatIP(rows.shape[1])
+        index.add(rows)
+        peers["faiss-cpu"] = index.search
+    return peers
+
+
+def beside_peers(device: wn.Device, options: argparse.Namespace) -> None:
+    (bandwidth, rate), table = limits(device), []
+    for dim in options.dims:
+        rows, asked = gaussian(options.rows, dim, 0), gaussian(max(options.batches), dim, 1)
+        truth, peers = brute_force(asked[:CHECKED_QUERIES], rows)["dot"], other_peers(rows)
+        with filled(rows, device) as index:
+            for queries in (asked[:batch] for batch in options.batches):
+                check(exact := index.search(queries, K), truth, "dot")
+                seconds = race({"": partial(index.search, queries, K)}, options.seconds)[""]
+                floor = rows.size * max(1 / bandwidth, len(queries) / rate)
+                table.append([str(dim), f"{len(queries):,}", milliseconds(seconds), f"{floor / seconds:.0%}"])
+                for peer in peers.values():
+                    if isinstance(peer, TorchPeer):
+                        peer.tune(queries, K)
+                    recall = (peer(queries, K)[1][:, :, None] == exact.ids[:, None]).any(axis=2).mean()
+                    seconds = race({"": partial(peer, queries, K)}, options.seconds, turns=1)[""]
+                    table[-1].append(f"{milliseconds(seconds)} ({recall:.4f})")
+    print(f"Limits: {bandwidth / 1e9:,.0f} GB/s, and {rate / 1e12:.1f} trillion int8 multiply-adds a second")
+    print_table(["dim", "queries", "ms", "Share of the limit", *(f"{n}, ms (recall)" for n in peers)], table)
+
+
+def beside_numpy(device: wn.Device, options: argparse.Namespace) -> None:
+    queries, table = gaussian(32, 128, 1), []
+    for count in (size for size in (100, 300, 1000, 3000, 10_000, 30_000) if size <= options.rows):
+        indexes = [filled(gaussian(count, 128, 0), each) for each in (device, "cpu")]
+        calls = {
+            f"{n} {i}": partial(each.search, queries[:n], K)
+            for n in (1, 32)
+            for i, each in enumerate(indexes)
+        }
+        table.append([f"{count:,}", *map(milliseconds, race(calls, options.seconds / 2).values())])
+    print_table(["Rows of 128", "1 query, GPU", "NumPy", "32 queries, GPU", "NumPy"], table)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--dims", type=int, nargs="+", default=[128, 768])
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 1000])
+    parser.add_argument("--seconds", type=float, default=0.2, help="to spend on each contender and batch")
+    options = parser.parse_args()
+    starts = [float(subprocess.check_output([sys.executable, "-c", COLD_START])) for _ in range(2)]
+    print(
+        "From import to a first answer in a new process: {:.2f} s, and {:.2f} s in a second".format(*starts)
+    )
+    with wn.Device() as device:
+        beside_numpy(device, options)
+        beside_peers(device, options)
+        print(f"{options.rows:,} rows, k = {K}: {device.info}, {device.info.driver}. All answers were right.")
+
+
+if __name__ == "__main__":
+    main()
