@@ -35,7 +35,9 @@ fn value_at(row: u32, column: u32) -> vec4f {
 }
 
 fn squares(x: vec4f) -> vec2f {
-    return vec2f(across(x * x), across(magnified(x) * magnified(x)));
+    // The min keeps a compiler from squaring the magnification first, which overflows.
+    let large = min(magnified(x), vec4f(0x1.8p40f));
+    return vec2f(across(x * x), across(large * large));
 }
 
 // It also writes the codes.
