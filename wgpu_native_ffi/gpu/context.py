@@ -33,7 +33,7 @@ from ..errors import (
 )
 from ..native import callbacks, ffi, lib
 from ..native.callbacks import Event, Mailbox
-from . import capabilities, instance
+from . import ahead, capabilities, instance
 from .adapter import AdapterInfo, chosen_adapter, describe
 from .host import Lent, Scoped
 
@@ -73,6 +73,7 @@ class Context:
         self.timeout, self.is_adopted = timeout, isinstance(source, Lent)
         self.lock = threading.RLock()
         self.closed = False
+        self.ahead: ahead.Ahead | None = None
         self.refusal: tuple[type[GpuError], str] | None = None
         self._errors, self._losses = Mailbox(), Mailbox()
         self._owned: dict[Any, Callable[[Any], None]] = {}
@@ -165,6 +166,9 @@ class Context:
         for event in self._losses.events + [e for e in events if "Parent device is lost" in e.message]:
             self.mark_lost(event.message)
         return events
+
+    def is_lost(self) -> bool:
+        return bool(self._losses.events or (self.refusal and self.refusal[0] is DeviceLostError))
 
     def mark_lost(self, reason: str) -> None:
         self.refusal = self.refusal or (DeviceLostError, f"The device is lost; open a new one. {reason}")
@@ -259,6 +263,7 @@ class Context:
     def refuse_calls(self) -> None:
         with self.lock:
             if not self.closed:
+                ahead.send(self)
                 self.closed, self.refusal = True, (StateError, "The device is closed.")
                 self._watched.clear()
 
@@ -283,7 +288,7 @@ class Context:
 
     def disown(self) -> None:
         """In a forked child, forget the native objects: even releasing them hangs."""
-        self.lock = threading.RLock()
+        self.lock, self.ahead = threading.RLock(), None
         self.closed, self.refusal = True, (StateError, instance.FORKED)
         self._owned.clear()
         self._watched.clear()

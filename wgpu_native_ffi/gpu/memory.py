@@ -13,6 +13,7 @@ from ..errors import InputError, OutOfMemoryError, ValidationError
 from ..locks import SharedLock
 from ..native import ffi, lib
 from ..sizes import power_of_two_above, round_up
+from . import ahead
 from .context import Context
 
 _COPIES = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
@@ -198,6 +199,7 @@ class Pool:
                 self.give(heir)
 
     def _release(self, share: _Share) -> None:
+        ahead.send(self._context)
         handle, share.handle = share.handle, None
         self._held, share.size = self._held - share.size, 0
         self._context.release(handle)

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from ..errors import InputError, OutOfMemoryError, StateError
 from ..native import callbacks, ffi, lib
 from ..native.callbacks import Mailbox
-from . import lifetime
+from . import ahead, lifetime
 from .context import Context
-from .memory import Block, Pool
+from .memory import Block, Pool, Span
 
 T = TypeVar("T")
 _NULL = ffi.NULL
@@ -33,6 +33,9 @@ class Queue:
         self.pool = Pool(context, budget)
         self._commands = ffi.new("WGPUCommandBuffer[1]")
         self._is_hardware = context.info.is_hardware
+        # A host may submit, or destroy the device, unseen. A software driver would block in `ahead.send`.
+        self.may_finish_ahead = self._is_hardware and not context.is_adopted
+        self.submissions = 0
         self._unsent = 0
         self._checkpoint: Mailbox | None = None
         self._unpaced = 0
@@ -104,10 +107,11 @@ class Queue:
         encoder = self.encoder(record, begin() if begin else None)
         commands = None
         try:
+            ahead.send(context)
             commands = self._commands[0] = context.calls.wgpuCommandEncoderFinish(encoder, _NULL)
             context.check()
             lib.wgpuQueueSubmit(context.queue, 1, self._commands)
-            self._unsent, self._unpaced = 0, self._unpaced + 1
+            self._note_submission()
         finally:
             if commands:
                 lib.wgpuCommandBufferRelease(commands)
@@ -116,13 +120,50 @@ class Queue:
             then()
         context.check()
 
-    def write(self, block: Block, offset: int, data: Any) -> None:
-        """Queue a copy of contiguous whole words. It lands before whatever is submitted next."""
+    def _note_submission(self) -> None:
+        self._unsent, self._unpaced, self.submissions = 0, self._unpaced + 1, self.submissions + 1
+
+    def finish_ahead(self, owner: object, staging: Span, record: Recorder, begin: Callable[[], Any]) -> None:
+        """Like `submit`, but the commands wait for `submit_ahead`. The caller holds the lock."""
+        context = self.context
+        encoder = self.encoder(record, begin())
+        try:
+            ahead.send(context)
+            commands = lib.wgpuCommandEncoderFinish(encoder, _NULL)
+            context.check()
+            context.ahead = ahead.Ahead(commands, owner, staging)
+        finally:
+            context.release(encoder)
+
+    def submit_ahead(self, owner: object, then: Callable[[Block], None]) -> bool:
+        """If the commands of ``owner`` still wait, submit them, and give ``then`` their staging block."""
+        context = self.context
+        if self._unpaced >= MOST_UNPACED:
+            self.keep_pace()
+        with context.lock:
+            context.enter()
+            waiting = context.ahead
+            if not (waiting and waiting.owner is owner and self.pool.take_again((waiting.staging,))):
+                return False
+            ahead.send(context)
+            context.check()
+            self._note_submission()
+            then(waiting.staging.block)
+            context.check()
+            return True
+
+    def write(self, block: Block, offset: int, data: Any, owner: object = None) -> None:
+        """Queue a copy of contiguous whole words. It lands before whatever is submitted next.
+
+        ``owner`` names the commands that it is meant for, if those may have been finished ahead.
+        """
         context = self.context
         pointer = ffi.from_buffer(data)
         size = len(pointer)
         with context.lock:
             context.enter()
+            if context.ahead and context.ahead.owner is not owner:
+                ahead.send(context)
             self._unsent += size + WRITE_OVERHEAD_BYTES
             context.calls.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
             try:

@@ -21,7 +21,7 @@ from .memory import Block, Pool, Span
 from .passes import Command, Pass, Program, record_each_timed, record_whole_timed
 from .queue import Queue
 from .timing import MOST_TIMESTAMPS, Timestamps, Timing
-from .transfer import Readback, read
+from .transfer import SMALL_BYTES, Readback, finish_ahead, read
 
 if TYPE_CHECKING:
     from .kernel import Kernel
@@ -64,6 +64,7 @@ class Sequence(Closing):
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._closed = False
+        self.token = object()  # It owns what is finished ahead, which so keeps no buffer alive.
         self._steps: list[_Dispatch | Command] = []
         self._blocks: set[Block] = set()
         self._keep: list[object] = []
@@ -150,16 +151,23 @@ class Sequence(Closing):
 
     def submit_and_read(self, span: Span) -> Readback:
         """Submit all the steps and a readback as one, which saves a submission."""
-        return Readback(self._queue, span, begin=self._recorded)
+        return Readback(self._queue, span, begin=self._recorded, owner=self.token)
 
-    def record_ahead(self) -> None:
+    def record_ahead(self, span: Span | None = None) -> None:
         """Record the next `submit_and_read` now, as when the GPU is busy and the host has nothing to do.
 
-        The commands stay unfinished: finished ones leak if they are never submitted.
+        Given its ``span``, the commands are finished too. They may then run although no one asks for them.
         """
         with self._queue.context.lock:
             self._queue.context.enter()
-            self._bound.ahead = self._recorded()
+            if (
+                span
+                and self._queue.may_finish_ahead
+                and self._queue.pool.available > 2 * span.nbytes + SMALL_BYTES
+            ):
+                finish_ahead(self._queue, span, self._recorded, self.token)
+            else:
+                self._bound.ahead = self._recorded()
 
     def _recorded(self) -> Any:
         self._prepared()  # If it has to bind again, that drops what was recorded ahead.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,32 +26,31 @@ _READ = lib.WGPUMapMode_Read
 class Readback:
     """A copy of whole words on its way to the host, submitted together with the work that makes them."""
 
-    __slots__ = ("_queue", "_span", "_staging", "_work")
+    __slots__ = ("_queue", "_span", "_staging")
 
     def __init__(
-        self, queue: Queue, span: Span, work: Recorder | None = None, begin: Callable[[], Any] | None = None
+        self,
+        queue: Queue,
+        span: Span,
+        work: Recorder | None = None,
+        begin: Callable[[], Any] | None = None,
+        owner: object = None,
     ) -> None:
+        """If `finish_ahead` has made the commands for this ``owner``, those take the place of the work."""
         span.block.require_usage("CopySrc")
-        self._queue, self._span, self._work = queue, span, work
-        self._staging = queue.pool.take(span.nbytes, STAGING)
+        self._queue, self._span = queue, span
         try:
-            queue.submit(self._record, begin, self._map)
+            if not (owner is not None and queue.context.ahead and queue.submit_ahead(owner, self._map)):
+                self._staging = staging = queue.pool.take(span.nbytes, STAGING)
+                queue.submit(
+                    partial(_record_copy, queue, span, staging, work), begin, partial(self._map, staging)
+                )
         except BaseException:
             self.close()
             raise
-        finally:
-            self._work = None
 
-    def _record(self, encoder: Any) -> Iterable[Block]:
-        used = self._work(encoder) if self._work else ()
-        block, offset, nbytes = self._span
-        lib.wgpuCommandEncoderCopyBufferToBuffer(
-            encoder, self._queue.require(block), offset, self._staging.handle, 0, nbytes
-        )
-        return used
-
-    def _map(self) -> None:
-        staging = self._staging
+    def _map(self, staging: Block) -> None:
+        self._staging = staging
         if staging.mapping is None:
             mailbox = callbacks.Mailbox()
             staging.mapping = (
@@ -88,6 +88,25 @@ class Readback:
         # A map may be pending, and submitting such a buffer aborts: it must not go back to the pool.
         if hasattr(self, "_staging"):
             self._queue.pool.free(self._staging)
+
+
+def _record_copy(
+    queue: Queue, span: Span, staging: Block, work: Recorder | None, encoder: Any
+) -> Iterable[Block]:
+    used = work(encoder) if work else ()
+    block, offset, nbytes = span
+    lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, queue.require(block), offset, staging.handle, 0, nbytes)
+    return used
+
+
+def finish_ahead(queue: Queue, span: Span, begin: Callable[[], Any], owner: object) -> None:
+    """Make the commands of a later `Readback`. See ahead.py. The caller holds the lock."""
+    staging = queue.pool.take(span.nbytes, STAGING)
+    try:
+        record = partial(_record_copy, queue, span, staging, None)
+        queue.finish_ahead(owner, Span(staging, 0, span.nbytes), record, begin)
+    finally:
+        queue.pool.give(staging)
 
 
 def _is_small(span: Span) -> bool:

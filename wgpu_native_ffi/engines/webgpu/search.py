@@ -21,6 +21,9 @@ from .resident import BufferRows
 from .steps import Steps
 from .store import Store, padded
 
+# After so many searches of one shape with nothing between them, another is worth finishing ahead.
+LEAST_REPEATS = 8
+
 
 class Terms(NamedTuple):
     """What counts as a hit. See `Rows.best`."""
@@ -41,6 +44,7 @@ class Search:
         self.plans: dict[tuple[int, bool], Plan] = {}
         self._store, self._planner, self._primed = store, planner, primed
         self._backwards = False
+        self._repeats, self._submissions = 0, -1
         self._queue = store.device.queue
         sizes = dict(zip(Buffers._fields, layout.scratch_sizes, strict=False), mask=mask_bytes)
         sizes["unscaled"] = sizes["queries"] if store.metric is Metric.COSINE else 0
@@ -59,6 +63,10 @@ class Search:
                 if spans is not self._spans:
                     buffers = Buffers(**dict(zip(self._names, spans, strict=True)))
                     self._spans, self._buffers, self.plans = spans, buffers, {}
+                is_repeat = self._queue.submissions == self._submissions and isinstance(queries, np.ndarray)
+                self._repeats = (
+                    self._repeats + 1 if is_repeat and len(queries) <= batch and not self._primed else 0
+                )
                 if terms.mask and self._buffers.mask:
                     self._write_mask(terms.mask, self._buffers.mask)
                 unread.append(self._submit(queries[:batch], terms, reported, 0))
@@ -67,8 +75,11 @@ class Search:
                     # Stay a batch ahead, so that the GPU is never idle.
                     unread.append(self._submit(queries[start : start + batch], terms, reported, start))
                     _collect(unread.pop(0), found[start - batch : start])
-                if following := self.plans.get((batch, self._backwards)):
-                    following.steps.record_ahead()  # For the next search, while this one runs
+                self._submissions = self._queue.submissions
+                if following := self.plans.get(
+                    (batch, self._backwards)
+                ):  # For the next search, while this one runs
+                    following.steps.record_ahead(following.best if self._repeats >= LEAST_REPEATS else None)
             last = found[(len(queries) - 1) // batch * batch :]
             _collect(unread.pop(), last)
         finally:
@@ -80,6 +91,7 @@ class Search:
         """Unless it is still there from the last run, as that of an index's removed rows is."""
         written, self._mask_written = self._mask_written, None
         if written != (weakref.ref(mask), span.block, span.block.takings - 1):
+            self._repeats = 0
             write(self._queue, span, mask.bits, np.dtype(np.uint8))
         self._mask_written = weakref.ref(mask), span.block, span.block.takings
 
@@ -96,7 +108,8 @@ class Search:
             queries.copy_to(inbox, 0, False)
         else:
             values = prepared(queries, Metric.DOT)
-            self._queue.write(inbox.block, 0, padded(values, store.width) if store.dim % 4 else values)
+            values = padded(values, store.width) if store.dim % 4 else values
+            self._queue.write(inbox.block, 0, values, plan.steps.sequences[0].token)
         if self._primed:
             states = np.zeros(count, STATE)
             states["bound"] = (terms.cutoff >> 32 ^ 2**31 - 1) % 2**32  # Its rank

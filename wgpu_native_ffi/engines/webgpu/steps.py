@@ -12,6 +12,9 @@ from ...gpu.memory import Span
 from ...gpu.transfer import Readback
 from .tuning import Hardware
 
+# The share of a submission that may be wasted
+SHORT = 1 / 8
+
 
 def words(*values: int | float) -> bytes:
     """A parameter struct: u32 for each int, f32 for each float."""
@@ -57,9 +60,12 @@ class Steps:
         self._run_all_but_last()
         return self.sequences[-1].submit_and_read(span)
 
-    def record_ahead(self) -> None:
+    def record_ahead(self, result: Span | None) -> None:
+        """With the span of its ``result``, short work is finished too, at the risk of running for nothing."""
         if len(self.sequences) == 1:  # Beside more work than that, recording does not count.
-            self.sequences[0].record_ahead()
+            self.sequences[0].record_ahead(
+                result if self._work <= SHORT * self.hardware.submission_work else None
+            )
 
     def _run_all_but_last(self) -> None:
         for sequence in self.sequences[:-1]:
