@@ -140,7 +140,8 @@ def run(dim: int, options: argparse.Namespace) -> list[list[str]]:
                 print(f"{batch} queries, k = {k}, {name}: ", end="")
                 print_profile(index, queries, k)
         memory = device.memory
-        print(f"Scratch memory at its peak: {(memory.peak - memory.in_use) / 2**20:.0f} MiB\n")
+        codes = sum(block.size for each in indexes.values() for block in each._table.rows._codes._blocks)
+        print(f"Scratch memory at its peak: {(memory.peak - memory.in_use - codes) / 2**20:.0f} MiB\n")
     return [["dim", "queries", "k", *times, "PyTorch / dot"], *table]
 
 

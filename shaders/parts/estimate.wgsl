@@ -31,7 +31,7 @@ fn judged(sum: Sums, query: u32, slot: u32) -> vec3u {
     } else if METRIC == COSINE {
         merits = merits / cosine_divisor(x.z) + sides * params.slack;
     } else {
-        merits += sides * (params.slack * q.z * x.z);
+        merits += sides * (fma(params.slack, q.z, params.underflow) * x.z);
     }
     return vec3u(rank_of(merits.x), rank_of(merits.y), slot);
 }

@@ -183,6 +183,39 @@ def test_it_is_off_for_a_small_index_and_gives_way_to_rows(automatic, routes, ra
         assert device.memory.in_use == 0
 
 
+@pytest.mark.parametrize("choice", [None, True])
+def test_codes_give_way_to_anything_and_come_back(automatic, routes, random, choice):
+    x = random.standard_normal((4000, 32))
+    with wn.Device(vram_budget=2**20) as device:
+        index = wn.FlatIndex(32, device=device, int8_screen=choice)
+        index.add(x)
+        held = device.memory.in_use
+        for _ in range(2):
+            assert index.search(x[9], 1).ids == [9] and routes[-1][0] is Route.INT8
+            assert device.memory.in_use == held and device.memory.pooled >= 4000 * 40
+            with device.zeros(2**20 - held - 20_000, np.uint8):
+                assert (index.get(5) == x[5].astype(np.float32)).all()
+        assert device.memory.peak <= 2**20
+        index.search(x[9], 1)
+        pooled, index.int8_screen = device.memory.pooled, False
+        assert device.memory.pooled == pooled - 4000 * 40
+
+
+def test_rows_that_are_smaller_than_their_codes_get_none(random):
+    x = random.standard_normal((4000, 3))
+    with wn.Device(limits={"max_storage_buffer_binding_size": 40_000}) as device:
+        assert_same(*(index.search(x[0], 2) for index in pair(x, device, dtype="float16")))
+
+
+def test_a_radius_holds_for_a_query_whose_slack_underflows(dev, random):
+    x = np.round(random.uniform(-127, 127, (2500, 32)))
+    x[:, 0] = 127
+    on, off = pair(x * 2.0**40, dev, metric="dot")
+    for row in x[:30]:
+        best = off.search(query := row / np.linalg.norm(row) * 2.0**-113, 1)
+        assert_same(on.search_radius(query, best.scores[0])[0], best)
+
+
 def test_an_adapter_that_is_slow_at_it_is_found_out(monkeypatch):
     with wn.Device() as device:
         hardware = Hardware.of(device.queue.context)

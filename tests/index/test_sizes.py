@@ -72,7 +72,7 @@ def test_gigabytes_of_rows_and_a_large_batch_take_under_a_gibibyte_of_scratch(ra
             scores, ids = index.search(x[::step], k)
             np.testing.assert_array_equal(ids[:, 0], np.arange(len(x))[::step])
         assert_exact((scores[-1:], ids[-1:]), x[::step][-1:], x, k, "euclidean")
-        assert device.memory.peak - device.memory.in_use < 2**30
+        assert device.memory.peak - device.memory.in_use - len(x) * (256 + 8) < 2**30  # Less the codes
 
 
 def test_small_bindings_give_the_same_answers(dev, screening, random):

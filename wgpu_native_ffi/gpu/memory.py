@@ -6,7 +6,7 @@ neither between them.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from ..errors import InputError, OutOfMemoryError, ValidationError
@@ -93,6 +93,9 @@ class Pool:
         self._held = self._pooled = self._peak = 0
         # Oldest first. True: anyone may take it. False: its owner wants its contents back, if it survives.
         self._idle: dict[Block, bool] = {}
+        # Caches that are costly to make again. They count as pooled, of any size, and go last.
+        self._spare: dict[Block, None] = {}
+        self._spare_bytes = 0
         self._jobs = SharedLock()
         self._recycled: Block | None = None
 
@@ -105,7 +108,7 @@ class Pool:
 
     def _await_turn(self) -> None:
         running = len(self._jobs.readers)
-        if running and self.available < (running + 1) * MOST_JOB_BYTES:
+        if running and self.available - self._spare_bytes < (running + 1) * MOST_JOB_BYTES:
             self._jobs.wait_for_readers()
 
     def report(self) -> Memory:
@@ -171,8 +174,9 @@ class Pool:
                 handle = self._context.calls.wgpuDeviceCreateBuffer(self._context.device, descriptor)
                 return self._context.create(handle, _destroy)
             except OutOfMemoryError as error:
-                if not self._idle:
+                if not self._pooled:
                     raise self.refusal(size, f"But the driver has no room: {error}") from None
+                self._evict()
                 while self._idle:
                     self._evict()
 
@@ -208,9 +212,23 @@ class Pool:
         if block in self._idle:
             del self._idle[block]
             self._pooled -= block.size
+        elif block in self._spare:
+            del self._spare[block]
+            self._pooled, self._spare_bytes = self._pooled - block.size, self._spare_bytes - block.size
 
     def _evict(self) -> None:
-        self.free(next(iter(self._idle)))
+        self.free(next(iter(self._idle or self._spare)))
+
+    def spare(self, blocks: Iterable[Block]) -> None:
+        """Let these be freed when memory runs short, until `need` takes them back. Both need the lock."""
+        for block in blocks:
+            if block.handle is not None and block not in self._spare:
+                self._spare[block] = None
+                self._pooled, self._spare_bytes = self._pooled + block.size, self._spare_bytes + block.size
+
+    def need(self, blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            self._wake(block)
 
     def take(self, nbytes: int, usage: int = GENERAL, exact: bool = False) -> Block:
         """A block of at least this size and of any contents, to `give` back after use."""
@@ -248,13 +266,13 @@ class Pool:
             self._pooled += block.size
             self._idle[block] = shared
             while len(self._idle) > MOST_POOLED_BLOCKS or (
-                self._pooled > MOST_POOLED_BYTES and self._is_full()
+                self._pooled - self._spare_bytes > MOST_POOLED_BYTES and self._is_full()
             ):
                 self._evict()
 
     def _is_full(self) -> bool:
         exempt = self._recycled.size if self._recycled and self._recycled in self._idle else 0
-        return self._pooled - exempt > MOST_POOLED_BYTES
+        return self._pooled - self._spare_bytes - exempt > MOST_POOLED_BYTES
 
 
 class Scratch:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable, Container
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,6 +15,7 @@ from ...errors import OutOfMemoryError
 from ...gpu.binding import Argument
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
+from ...gpu.memory import Block
 from ...sizes import ceil_div
 from ..centre import MOST_SCREENED_DIM
 from ..protocol import Vectors
@@ -22,6 +24,8 @@ from .chunk import Chunk
 from .steps import Steps, words
 from .store import Store
 from .tuning import SCAN_GROUPS, THREADS, Hardware
+
+T = TypeVar("T")
 
 # Shorter rows are mostly overhead, and for longer ones the bound lets too many through.
 DIMS = range(32, 4097)
@@ -44,51 +48,93 @@ class Copy(NamedTuple):
 
 
 class Codes:
-    """``choice`` is True or False to force them on or off, and None to have them where they help."""
+    """``choice`` is True or False to force them on or off, and None to have them where they help.
+
+    Between searches their memory is the pool's to take, so they never cost another call its room.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store, self.width = store, code_width(store)
+        self._pool, self._context = store.device.queue.pool, store.device.queue.context
         self.choice: bool | None = None
-        self.is_current = False
-        self.is_whole = False  # Every row has its codes.
         self._copies: dict[Buffer, Copy] = {}
+        self._blocks: list[Block] = []  # Of all the copies; empty unless every row has its codes
+        self._is_decided = False
+        self.lacking = 0  # The free memory that would let them be made
+        self._users = 0
 
     def __getitem__(self, chunk: Chunk) -> Copy:
         return self._copies[chunk.vectors]
 
-    @property
-    def nbytes(self) -> int:
-        return sum(copy.codes.nbytes + copy.coded.nbytes for copy in self._copies.values())
+    def is_current(self) -> bool:
+        if self.lacking:
+            return self._is_decided and self._pool.available < self.lacking
+        return self._is_decided and self._are_alive()
 
-    def needed(self) -> int:
-        rows = sum(len(chunk.vectors) for chunk in self._store.chunks if chunk.vectors not in self._copies)
-        return rows * (16 * self.width + CODED_BYTES)
+    def _are_alive(self) -> bool:
+        return None not in [block.handle for block in self._blocks]
 
-    def is_possible(self) -> bool:
-        return self._store.dim <= MOST_SCREENED_DIM
+    def outdate(self) -> None:
+        self._is_decided = False
+
+    def using(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call ``work``, whose last argument says whether there are codes. If so, they last until it ends."""
+        if not self._blocks:
+            return work(*arguments, False)
+        try:
+            with self._context.lock:
+                self._users += 1
+                self._pool.need(self._blocks)
+            return work(*arguments, self._are_alive())
+        finally:
+            with self._context.lock:
+                self._users -= 1
+                if not self._users:
+                    self._pool.spare(self._blocks)
 
     def _is_wanted(self) -> bool:
         store = self._store
+        if store.dim > MOST_SCREENED_DIM or store.chunk_rows * 16 * self.width > store.hardware.binding_bytes:
+            return False
         if self.choice is not None:
-            return self.choice and self.is_possible()
+            return self.choice
         is_large = store.dim in DIMS and store.count * store.dim >= LEAST_VALUES
-        # They leave at least as much as they take, for searches and for other users of the device.
-        has_room = 2 * self.needed() <= store.device.queue.pool.available - store.headroom
-        return is_large and has_room and is_fast(store.device, store.hardware)
+        return is_large and is_fast(store.device, store.hardware)
 
-    def update(self) -> None:
-        """Call it in a job of the pool, once the store is ready."""
-        store, self.is_whole = self._store, False
-        self.drop(keeping={chunk.vectors for chunk in store.chunks})
+    def update(self) -> bool:
+        """Call it in a job of the pool, once the store is ready. Returns whether any buffer is another."""
+        store, before = self._store, self._blocks
+        self._is_decided, self._blocks, self.lacking = False, [], 0
         try:
+            with self._context.lock:
+                self._pool.need(self._all_blocks())
+            self.drop(keeping={chunk.vectors for chunk in store.chunks})
             if self._is_wanted():
-                self._encode()
-                self.is_whole = True
+                self._make()
         except OutOfMemoryError:
-            pass
-        if not self.is_whole:
+            self.lacking = 2 * self._pool.available + 1
+        finally:
+            with self._context.lock:
+                self._pool.spare(self._all_blocks())
+        if not self._blocks:
             self.drop()
-        self.is_current = True
+        self._is_decided = True
+        return self._blocks != before
+
+    def _make(self) -> None:
+        store, row_bytes = self._store, 16 * self.width + CODED_BYTES
+        held = sum(block.size for block in self._all_blocks())
+        size = sum(len(chunk.vectors) for chunk in store.chunks) * row_bytes
+        # Unless forced, they leave as much as they take, or they would soon be freed again.
+        needed = (size if self.choice else 2 * size) + store.headroom
+        if held < size and self._pool.available + held < needed:
+            self.lacking = needed
+            return
+        self._encode()
+        self._blocks = self._all_blocks()
+
+    def _all_blocks(self) -> list[Block]:
+        return [buffer.span.block for copy in self._copies.values() for buffer in (copy.codes, copy.coded)]
 
     def _encode(self) -> None:
         store = self._store
@@ -112,15 +158,16 @@ class Codes:
 
     def forget(self) -> None:
         """The buffers stay, for other rows."""
-        self.is_current = False
+        self._is_decided = False
         self._copies = {vectors: copy._replace(done=0) for vectors, copy in self._copies.items()}
 
-    def drop(self, keeping: set[Buffer] | None = None) -> None:
-        self.is_current = self.is_whole = False
-        for vectors in self._copies.keys() - (keeping or set()):
-            copy = self._copies.pop(vectors)
-            copy.codes.close()
-            copy.coded.close()
+    def drop(self, keeping: Container[Buffer] = ()) -> None:
+        self._is_decided, self._blocks = False, []
+        for vectors, (codes, coded, *_) in list(self._copies.items()):
+            if vectors not in keeping or None in (codes.span.block.handle, coded.span.block.handle):
+                del self._copies[vectors]
+                codes.close()
+                coded.close()
 
 
 def code_width(store: Store) -> int:

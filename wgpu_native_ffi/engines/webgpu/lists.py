@@ -80,7 +80,7 @@ class WebGpuLists(WebGpuRows):
             store.sort(place, end, self.labels[chunks[place].start : stop])
 
     def probe(self, queries: Matrix, k: int, mask: Mask | None, cutoff: int, nprobe: int) -> Entries:
-        return self._pool.job(self._best, queries, k, Terms(mask, cutoff, nprobe))
+        return self._pool.job(self._codes.using, self._start, queries, k, Terms(mask, cutoff, nprobe))
 
     def _route(
         self, queries: int, k: int, allowance: int, route: Route, nprobe: int

@@ -59,27 +59,21 @@ class WebGpuRows:
 
     @property
     def room(self) -> int:
-        return self._pool.job(self.store.room) + self._rows_in_codes()
-
-    def _rows_in_codes(self) -> int:
-        """The codes give way to rows."""
-        return self._codes.nbytes // self.store.row_bytes
+        return self._pool.job(self.store.room)
 
     @property
     def slack(self) -> int:
         return self.store.slack
 
     def require_room(self, count: int, over: int = 0) -> None:
-        self._pool.job(self.store.require_room, count, over + self._rows_in_codes())
+        self._pool.job(self.store.require_room, count, over)
 
     def reserve(self, count: int) -> int:
         return self._pool.job(self.store.reserve, min(count, MOST_BLOCK_BYTES // self.store.row_bytes))
 
     def append(self, blocks: Iterable[Matrix], count: int, over: int = 0) -> None:
         self._searches.clear()
-        self._codes.is_current = False
-        if self._codes.nbytes and self.room - self._rows_in_codes() < count:
-            self._codes.drop()
+        self._codes.outdate()
         self.store.append(blocks, count, over)
 
     def keep(self, rows: Numbers) -> None:
@@ -94,25 +88,27 @@ class WebGpuRows:
 
     def choose_int8(self, choice: bool | None) -> None:
         self._searches.clear()
-        self._codes.choice, self._codes.is_current = choice, False
+        self._codes.choice = choice
+        self._codes.drop()
         self._rest = self._last_rest = 0
 
     def is_ready(self, metric: Metric) -> bool:
-        return self._codes.is_current and self.store.is_ready(metric)
+        return self._codes.is_current() and self.store.is_ready(metric)
 
     def make_ready(self, metric: Metric) -> None:
-        self._codes.is_current = False
+        self._codes.outdate()
         self.store.make_ready(metric)
-        self._pool.job(self._codes.update)
+        if self._pool.job(self._codes.update):
+            self._searches.clear()
 
     def gather(self, rows: Numbers) -> NDArray[Any]:
         return self._pool.job(self.store.read, rows)
 
     def best(self, queries: Matrix, k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY) -> Entries:
-        return self._pool.job(self._best, queries, k, Terms(mask, cutoff))
+        return self._pool.job(self._codes.using, self._start, queries, k, Terms(mask, cutoff))
 
-    def _best(self, queries: Matrix, k: int, terms: Terms, route: Route | None = None) -> Entries:
-        found, used = self._run(queries, k, terms, self._first_route() if route is None else route)
+    def _best(self, queries: Matrix, k: int, terms: Terms, route: Route) -> Entries:
+        found, used = self._run(queries, k, terms, route)
         failed = (found[:, 0] == OVERFLOWED).nonzero()[0] if used.route else ()
         if used.route > Route.SCREEN and (len(failed) or self._last_rest):
             is_loose = len(failed) > MOST_FAILED * len(queries)
@@ -127,14 +123,13 @@ class WebGpuRows:
             pages.append(self._run(queries, missing, terms, Route.SCAN, pages[-1][:, -1])[0])
         return np.concatenate(pages, axis=1)
 
-    def _first_route(self) -> Route:
-        codes = self._codes
-        if codes.choice and not codes.is_whole and codes.is_possible():
-            raise self._pool.refusal(codes.needed(), "The int8 screen needs that. Set int8_screen to None.")
+    def _start(self, queries: Matrix, k: int, terms: Terms, has_codes: bool) -> Entries:
+        codes, route = self._codes, Route.INT8 if has_codes else Route.GUESS
+        if codes.choice and codes.lacking:
+            raise self._pool.refusal(codes.lacking, "The int8 screen needs that. Set int8_screen to None.")
         if self._rest > 0 and not codes.choice:
-            self._rest -= 1
-            return Route.SCREEN
-        return Route.INT8 if codes.is_whole else Route.GUESS
+            self._rest, route = self._rest - 1, Route.SCREEN
+        return self._best(queries, k, terms, route)
 
     def _run(
         self, queries: Matrix, k: int, terms: Terms, route: Route, reported: Entries | None = None
