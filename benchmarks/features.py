@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import itertools
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -37,10 +38,14 @@ def searches(rows: Vectors, queries: Vectors, device: wn.Device, options: argpar
     truth = brute_force(queries[:CHECKED_QUERIES], rows)["dot"]
     unscreened = [filled(rows, device, dtype, False) for dtype in ("float32", "float16")]
     rounded = brute_force(queries[:CHECKED_QUERIES], rows.astype(np.float16))["dot"]
+    half = chance < 0.5
+    allowed, other = np.where(half, truth, -np.inf), half.copy()
+    other[np.argmin(np.where(half, truth.max(axis=0), np.inf))] = False  # It lacks a row that is no hit.
+    filters = itertools.cycle([half, other])
     cases = {
         "Plain": (plain.search, truth),
-        "Half allowed": (partial(plain.search, allow=chance < 0.5), np.where(chance < 0.5, truth, -np.inf)),
-        "1% allowed": (partial(plain.search, allow=chance < 0.01), np.where(chance < 0.01, truth, -np.inf)),
+        "Half allowed": (partial(plain.search, allow=half), allowed),
+        "A new filter each time": (lambda *asked: plain.search(*asked, allow=next(filters)), allowed),
         "10% removed": (thinned.search, np.where(chance < 0.1, -np.inf, truth)),
         "float16": (halves.search, rounded),
         "No int8": (unscreened[0].search, truth),

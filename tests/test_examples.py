@@ -41,6 +41,7 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
         "search.py --rows 900 --dims 8 --batches 1 3 -k 10 --profile",
         "awkward.py --rows 1000 --dim 8 --queries 2",
         "context.py --rows 1000 --dims 8 --batches 2",
+        "soak.py --operations 400 --rows 500",
         "embedding.py --rows 300",
         "features.py --rows 2000 --dim 8 --batches 3",
         "ivf.py --rows 2000 --dim 16 --lists 8 --nprobe 2 --queries 20 --iterations 2 --profile",
@@ -48,5 +49,5 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
 )
 def test_the_search_benchmarks_check_their_answers(command):
     script, *options = command.split()
-    result = run(ROOT / "benchmarks" / script, *options, "--seconds", "0")
+    result = run(ROOT / "benchmarks" / script, *options, *["--seconds", "0"] * (script != "soak.py"))
     assert result.returncode == 0 and "All answers were right" in result.stdout, result.stderr

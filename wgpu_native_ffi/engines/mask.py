@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,18 +11,23 @@ from ..sizes import ceil_div
 
 
 class Mask:
-    """A flag for each row. The flags must not change while it is in use: engines keep their copy of it.
-
-    ``bits`` has them in whole words. See shaders/parts/slots.wgsl.
-    """
+    """A copy of a flag for each row, as ``bits`` in whole words. See shaders/parts/slots.wgsl."""
 
     def __init__(self, flags: NDArray[np.bool_]) -> None:
-        self.flags = flags
-        packed = np.packbits(flags, bitorder="little")
-        self.bits = np.append(packed, np.zeros(-len(packed) % 8, np.uint8))
-        # Reading the flags again would be a good part of a small search. NumPy 1 has no other way.
-        count = getattr(np, "bitwise_count", None)
-        self.count = int(count(self.bits.view(np.uint64)).sum() if count else np.count_nonzero(flags))
+        self._size, packed = len(flags), np.packbits(flags, bitorder="little")
+        self.bits = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view(np.uint64)
+
+    @cached_property
+    def flags(self) -> NDArray[np.bool_]:
+        return np.unpackbits(self.bits.view(np.uint8), count=self._size, bitorder="little").view(np.bool_)
+
+    @cached_property
+    def count(self) -> int:
+        ones = getattr(np, "bitwise_count", None)  # NumPy 1 lacks it.
+        return int(ones(self.bits).sum() if ones else np.count_nonzero(self.flags))
+
+    def is_like(self, other: Mask) -> bool:
+        return self._size == other._size and bool((self.bits == other.bits).all())
 
 
 def mask_bytes(rows: int) -> int:

@@ -32,6 +32,7 @@ class IdTable:
         self._lookup = Lookup()
         self._listed: Ids | None = None
         self._mask: Mask | None = None
+        self._filter: Mask | None = None
 
     def listed(self) -> Ids:
         """The ids that are present, in order, read-only."""
@@ -76,13 +77,19 @@ class IdTable:
                 f"A mask for allow needs one flag for each of {self.count:,} ids, not shape {given.shape}."
             )
         if given.dtype == np.bool_ and self.count == self.size:
-            return Mask(given)
+            return self._filter_for(given)
         flags = np.zeros(self.size, np.bool_)
         if given.dtype == np.bool_:
             flags[self._present[: self.size]] = given
         else:
             flags[self.rows_of(given)] = True
-        return Mask(flags)
+        return self._filter_for(flags)
+
+    def _filter_for(self, flags: NDArray[np.bool_]) -> Mask:
+        """The last one again if it is alike, since an engine may still have that in place."""
+        new, last = Mask(flags), self._filter
+        self._filter = chosen = last if last and last.is_like(new) else new
+        return chosen
 
     def admit(self, new: Ids | None, count: int, replace: bool) -> tuple[Ids, Numbers]:
         """The checked ids of ``count`` new rows, and the rows that they replace. Nothing changes."""

@@ -42,7 +42,7 @@ MOST_SCREENED_BATCH = 2048
 # Each list gets only some of a batch, so it takes a larger one to fill the tiles.
 MOST_PROBED_BATCH = 8192
 # Grouping queries by list pays once a list has so many.
-LEAST_SHARING = 2
+LEAST_SHARING = 0.75
 # Lists have at least this much room if memory allows, so that a crowd of duplicates fits.
 ROOMY_LIST = 8192
 # On a second try they are so many times longer, as long as a batch still fills a tile.

@@ -92,7 +92,7 @@ class Search:
         written, self._mask_written = self._mask_written, None
         if written != (weakref.ref(mask), span.block, span.block.takings - 1):
             self._repeats = 0
-            write(self._queue, span, mask.bits, np.dtype(np.uint8))
+            write(self._queue, span, mask.bits, mask.bits.dtype)
         self._mask_written = weakref.ref(mask), span.block, span.block.takings
 
     def _submit(self, queries: Matrix, terms: Terms, reported: Entries | None, start: int) -> Readback:
