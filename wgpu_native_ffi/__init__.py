@@ -39,6 +39,9 @@ _HOMES = {
     "index.loading": ("load_index",),
     "index.neighbors": ("Neighbors",),
     "streaming": ("knn",),
+    # These need an extra, so they are not in __all__.
+    "integrations.dask": ("ShardedIndex",),
+    "integrations.sklearn": ("NeighborsTransformer",),
 }
 
 __all__ = [
@@ -102,6 +105,8 @@ if TYPE_CHECKING:
     from .index.loading import load_index
     from .index.neighbors import Neighbors
     from .index.tuning import Tuning
+    from .integrations.dask import ShardedIndex as ShardedIndex
+    from .integrations.sklearn import NeighborsTransformer as NeighborsTransformer
     from .native import ffi, get_include, get_library, lib, native_version
     from .ops import matmul, norms, pairwise_scores, to_float16, to_float32
     from .streaming import knn

@@ -1,5 +1,11 @@
+import csv
+import io
+import json
+import os
+import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -58,7 +64,7 @@ def test_search_prints_a_table(device):
         (b"1,2\n3,4\n5,6\n", "not a whole .npy file"),
         ("truncated", "not a whole .npy file"),
         (np.array([{}, {}]), "not a whole .npy file"),
-        (np.ones((2, 5)), "shape (2, 5)"),
+        (np.ones((2, 5)), "not (2, 5)"),
         (np.array([["a", "b"]]), "real numbers"),
         (np.array([[0, 0], [np.nan, 0]]), "row 1"),
     ],
@@ -81,3 +87,91 @@ def test_a_closed_pipe_is_no_error():
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def output(capsys, *arguments):
+    assert main([*arguments, "--device", "cpu"]) == 0
+    return capsys.readouterr()
+
+
+@pytest.mark.parametrize("kind", [[], ["--n-list", "2", "--recall", "1", "--dtype", "float16"]])
+def test_a_built_index_answers_as_its_vectors_do(capsys, tmp_path, kind):
+    (tmp_path / "ids.txt").write_text("a\n007\nc\n")
+    (tmp_path / "truth.csv").write_text("2,1\n1,2\n")
+    given = ["--ids", "ids.txt", "--metric", "sqeuclidean"]
+    assert output(capsys, "build", "base.npy", "index", *given, *kind).out.startswith(
+        "3 rows of 2, sqeuclidean"
+    )
+    asking = ["queries.npy", "-k", "2", "--format", "csv", "--truth", "truth.csv"]
+    expected = "query,rank,id,score\n0,1,c,4.0\n0,2,a,9.0\n1,1,007,0.25\n1,2,c,24.25\n", "recall@2: 0.7500\n"
+    assert output(capsys, "search", "index", *asking) == expected
+    assert output(capsys, "search", "base.npy", *asking, *given) == expected
+
+
+def test_ids_come_out_as_text_and_never_as_formulas(capsys, tmp_path):
+    ids = ["=1+1", " @x", "-2+3", "a;=1", "-5", "007", 'é"\r\n,\t', "a\rb", "b-c"]
+    with (tmp_path / "named.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("id", "x"), *zip(ids, range(9), strict=True)])
+    command = ["search", "named.csv", "named.csv", "-k", "1", "--format"]
+    hits = [json.loads(line) for line in output(capsys, *command, "jsonl").out.splitlines()]
+    assert hits == [{"query": each, "rank": 1, "id": each, "score": 0} for each in ids]
+    for form, delimiter in [("csv", ","), ("table", "\t")]:
+        rows = csv.DictReader(
+            io.StringIO(output(capsys, *command, form).out, newline=""), delimiter=delimiter
+        )
+        assert [row["id"] for row in rows] == ["'=1+1", "' @x", "'-2+3", "a;'=1", *ids[4:]]
+
+
+def test_cluster_prints_labels_and_writes_centroids(capsys):
+    out, error = output(capsys, "cluster", "base.npy", "-k", "2", "--centroids", "found")
+    labels = np.loadtxt(io.StringIO(out), int, skiprows=1)[:, 1]
+    assert np.load("found")[labels].tolist() == [[0.5, 0], [3, 4], [0.5, 0]] and "inertia: 0.5," in error
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("build base.npy base.npy", "is an input"),
+        ("build base.npy no/index", "folder does not exist"),
+        ("build base.npy new --n-list 9", "base.npy: 9 lists"),
+        ("cluster base.npy -k 9", "base.npy: 9 clusters"),
+        ("search index queries.npy --metric dot", "built for euclidean"),
+        ("search index queries.npy --nprobe 1", "a flat one"),
+        ("search base.npy queries.npy --truth queries.npy -k 2", "whole numbers"),
+        ("search base.npy queries.npy --truth queries.npy -k 1", "outside 0 to 2"),
+        ("search xy.csv yx.csv", "in another order"),
+    ],
+)
+def test_commands_that_cannot_work_say_why_in_one_line(capsys, tmp_path, command, message):
+    output(capsys, "build", "base.npy", "index")
+    for name in ("xy", "yx"):
+        (tmp_path / f"{name}.csv").write_text(f"{name[0]},{name[1]}\n1,2\n")
+    assert main([*command.split(), "--device", "cpu"]) == 1
+    out, error = capsys.readouterr()
+    assert not out and error.count("\n") == 1 and message in error and np.load("base.npy").shape == (3, 2)
+
+
+def test_a_terminal_gets_a_bar_and_ctrl_c_gives_no_traceback():
+    np.save("many.npy", np.random.default_rng(0).random((100_000, 8)))
+    screen, terminal = os.openpty()
+    command = [
+        sys.executable,
+        "-m",
+        "wgpu_native_ffi",
+        "cluster",
+        "many.npy",
+        "-k",
+        "5000",
+        "--device",
+        "cpu",
+    ]
+    default = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, preexec_fn=default) as process:
+        shown = os.read(screen, 4096)
+        process.send_signal(signal.SIGINT)
+        assert (process.stdout.read(), process.wait()) == (b"", 130)
+    os.write(terminal, b".")
+    shown += os.read(screen, 65_536)
+    for each in (screen, terminal):
+        os.close(each)
+    assert b"Clustering [" in shown and b"Traceback" not in shown

@@ -10,16 +10,24 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import GpuError
-from . import build_c, demo, info, search
+from . import build, build_c, cluster, demo, info, search
 
 PROGRAM = "wgpu-native-ffi"
+COMMANDS = {
+    "info": info,
+    "demo": demo,
+    "build": build,
+    "search": search,
+    "cluster": cluster,
+    "build-c": build_c,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=PROGRAM, description="GPU compute and exact vector search.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"info": info, "search": search, "demo": demo, "build-c": build_c}.items():
+    for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.configure(command)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import wgpu_native_ffi as wn
 
-from .options import add_search_options, positive
+from .options import add_k, add_metric, positive
 
 CHECKED_QUERIES = 20
 
@@ -20,7 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=positive, help="default: 200,000 with a GPU, else 20,000")
     parser.add_argument("--dim", type=positive, default=128, help="default: 128")
     parser.add_argument("--queries", type=positive, default=200, help="default: 200")
-    add_search_options(parser)
+    add_k(parser)
+    add_metric(parser)
 
 
 def run(options: argparse.Namespace) -> int:

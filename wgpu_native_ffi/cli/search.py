@@ -1,12 +1,9 @@
-"""Find the nearest rows of one .npy file for each row of another."""
+"""Find each query's best rows in a file of vectors, or in a saved index."""
 
 from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -14,49 +11,98 @@ from numpy.typing import NDArray
 
 import wgpu_native_ffi as wn
 
-from ..engines.choice import NAMES
-from .options import add_search_options
+from ..engines.metrics import Metric
+from ..index.vectors import checked_vectors
+from . import options as shared
+from .output import bar, write
+from .reading import Vectors, blaming, is_archive, read_vectors
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("base", metavar="BASE.npy", help="the rows to search: a 2-D array")
-    parser.add_argument("queries", metavar="QUERIES.npy", help="one vector, or a 2-D array of them")
-    add_search_options(parser)
-    parser.add_argument("--device", choices=NAMES, help="default: a GPU if there is one, else cpu")
-    parser.epilog = "Prints a tab-separated table: query, rank, id, score. Queries and ids count from 0."
+    parser.add_argument("vectors", metavar="BASE", help=f"a saved index; or {shared.VECTOR_FILES}")
+    parser.add_argument("queries", metavar="QUERIES", help="a file of vectors")
+    shared.add_k(parser)
+    shared.add_metric(parser, None)
+    shared.add_format(parser)
+    parser.add_argument("--nprobe", type=shared.positive, help="for a saved IVF index")
+    parser.add_argument(
+        "--truth", metavar="FILE", help="each query's right rows, by number, best first: prints the recall"
+    )
+    shared.add_input(parser)
+    parser.add_argument(
+        "--query-id-column", action=argparse.BooleanOptionalAction, help="--id-column, for the queries"
+    )
+    parser.epilog = "Prints query, rank, id and score. Queries and rows without ids count from 0."
 
 
 def run(options: argparse.Namespace) -> int:
-    base, queries = _load(options.base), np.atleast_2d(_load(options.queries))
-    if base.ndim != 2 or not base.shape[1]:
-        raise wn.InputError(f"{options.base} must hold a 2-D array of vectors, not shape {base.shape}.")
-    if queries.ndim != 2 or queries.shape[1] != base.shape[1]:
-        raise wn.InputError(
-            f"{options.queries} has shape {queries.shape}, but {options.base} has {base.shape}."
-        )
-    with wn.FlatIndex(base.shape[1], metric=options.metric, device=options.device) as index:
-        with _blaming(options.base):
-            index.add(base)
-        with _blaming(options.queries):
-            found = index.search(queries, options.k)
-    print("query\trank\tid\tscore")
-    for query, (scores, ids) in enumerate(zip(*found, strict=True)):
-        hits = enumerate(zip(ids, scores, strict=True), 1)
-        sys.stdout.writelines(f"{query}\t{rank}\t{row}\t{score!s}\n" for rank, (row, score) in hits)
+    queries = read_vectors(options.queries, shared.layout(options, options.query_id_column))
+    truth = None if options.truth is None else _truth(options, len(queries.values))
+    found, ids = (_in_index if is_archive(options.vectors) else _in_vectors)(options, queries)
+    if truth is not None and truth.size and not 0 <= truth.min() <= truth.max() < len(ids):
+        raise wn.InputError(f"{options.truth} names rows outside 0 to {len(ids) - 1:,}.")
+    hits = (
+        (query, rank, hit, score)
+        for query, scores, own in zip(queries.ids or range(len(found.ids)), *found, strict=True)
+        for rank, (hit, score) in enumerate(zip(own.tolist(), scores, strict=True), 1)
+    )
+    write(options.format, ("query", "rank", "id", "score"), hits)
+    if truth is not None and truth.size:
+        right = sum(len({*a.tolist()} & {*b.tolist()}) for a, b in zip(found.ids, ids[truth], strict=True))
+        sys.stdout.flush()
+        print(f"recall@{options.k}: {right / truth.size:.4f}", file=sys.stderr)
     return 0
 
 
-def _load(path: str) -> NDArray[Any]:
-    try:
-        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
-        raise wn.InputError(f"{path} is not a whole .npy file of numbers: {error}") from error
-    return array
+def _check_queries(options: argparse.Namespace, queries: Vectors, dim: int, metric: str) -> None:
+    with blaming(options.queries):
+        checked_vectors("queries", queries.values, dim, Metric.named(metric))
 
 
-@contextmanager
-def _blaming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except wn.InputError as error:
-        raise wn.InputError(f"{path}: {error}") from error
+def _in_vectors(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbors, NDArray[Any]]:
+    """The hits, and every row's id."""
+    if options.nprobe:
+        raise wn.InputError(f"--nprobe needs a saved IVF index, and {options.vectors} is a file of vectors.")
+    base, metric = shared.vectors(options), options.metric or "euclidean"
+    own, asked = base.columns or [], queries.columns or []
+    if own != asked and sorted(own) == sorted(asked):
+        raise wn.InputError(f"{options.queries} has the columns of {options.vectors} in another order.")
+    _check_queries(options, queries, base.values.shape[1], metric)
+    with blaming(options.vectors), bar("Searching") as progress:
+        found = wn.knn(
+            queries.values, base.values, options.k, metric=metric, device=options.device, progress=progress
+        )
+    if base.ids is None:
+        return found, np.arange(len(base.values) if options.truth else 0)
+    ids = np.array(base.ids, object)
+    return wn.Neighbors(found.scores, ids[found.ids]), ids
+
+
+def _in_index(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbors, NDArray[Any]]:
+    if options.ids or options.id_column:
+        raise wn.InputError(f"{options.vectors} is a saved index, which has its own ids.")
+    with bar("Loading") as progress:
+        index = wn.load_index(options.vectors, device=options.device, progress=progress)
+    with index:
+        if options.metric and Metric.named(options.metric) is not Metric.named(index.metric):
+            raise wn.InputError(f"{options.vectors} was built for {index.metric}, not {options.metric}.")
+        if options.nprobe:
+            if not isinstance(index, wn.IvfIndex):
+                raise wn.InputError(f"--nprobe needs an IVF index, and {options.vectors} is a flat one.")
+            index.nprobe = options.nprobe
+        _check_queries(options, queries, index.dim, index.metric)
+        with bar("Searching") as progress:
+            return index.search(queries.values, options.k, progress=progress), index.ids
+
+
+def _truth(options: argparse.Namespace, count: int) -> NDArray[np.int64]:
+    rows = read_vectors(options.truth, shared.layout(options, None)).values
+    if len(rows) != count or rows.shape[1] < options.k:
+        raise wn.InputError(
+            f"{options.truth} must have at least {options.k:,} rows' numbers for each of {count:,} queries, "
+            f"not shape {rows.shape}."
+        )
+    rows = rows[:, : options.k]
+    if rows.dtype.kind not in "iuf" or not (np.abs(rows) < 2**53).all() or (rows % 1).any():
+        raise wn.InputError(f"{options.truth} must hold whole numbers.")
+    return rows.astype(np.int64)

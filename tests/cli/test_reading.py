@@ -1,0 +1,125 @@
+"""Files as people really save them."""
+
+import numpy as np
+import pytest
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi.cli.reading import Layout, read_ids, read_vectors
+
+VALUES = [[0.5, -1500.25, 3], [2, 0.125, 1e-5]]
+CLEAN = "0.5,-1500.25,3\n2,0.125,1e-5\n"
+NAMED = "é 1,0.5,-1500.25,3\n007,2,0.125,1e-5\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="file.csv", **layout):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_vectors(str(tmp_path / name), Layout(**layout))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        *(CLEAN.encode(each) for each in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        *(CLEAN.replace("\n", each) for each in ("\r\n", "\r", "\n\n,,\n", ",,\n")),
+        *(CLEAN.replace(",", each) for each in ("\t", ";", "|", ", ", "   ")),
+        CLEAN.replace(",", ";").replace(".", ","),
+        "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
+        '"0,5","-1500,25",3\n2,"0,125",1e-5',
+        CLEAN.replace("-", "\N{MINUS SIGN}"),
+        "x,y,z\n" + CLEAN,
+        "# x y z\n" + CLEAN.replace(",", " "),
+        "Export 2026\nRows:,2\n\nx,y,z\n" + CLEAN,
+        "x,y,z\n" + CLEAN.replace("\n", "\nx,y,z\n", 1),
+        ",,x,y,z\n,,0.5,-1500.25,3\n,,2,0.125,1e-5",
+    ],
+)
+def test_any_usual_spelling_gives_the_same_numbers(read, content):
+    found = read(content)
+    assert found.values.tolist() == VALUES and found.ids is None
+
+
+@pytest.mark.parametrize(
+    ("content", "layout"),
+    [
+        (NAMED, {"id_column": True}),
+        ("id,x,y,z\n" + NAMED, {}),
+        (",0,1,2\n" + NAMED, {}),
+        ("doc,0,1,2\n" + NAMED, {"header": True, "id_column": True}),
+        (("id,x,y,z\n" + NAMED).encode("latin-1"), {"encoding": "latin-1"}),
+    ],
+)
+def test_a_leading_column_of_ids_stays_text(read, content, layout):
+    found = read(content, **layout)
+    assert found.values.tolist() == VALUES and found.ids == ["é 1", "007"]
+
+
+def test_what_is_guessed_is_said(read):
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert read("€,1,2\nb,3,4".encode("cp1252")).ids == ["€", "b"]
+    with pytest.warns(UserWarning, match="Line 3 is left out"):
+        assert read("a,1,2\nb,3,4\nTotal,4,6").ids == ["a", "b"]
+    assert read("a,1,2\nb,3,4\ntotal,5,6").ids == ["a", "b", "total"]
+    with pytest.warns(UserWarning, match="Line 2 has no numbers"):
+        assert read("id,x,y\na,n/a,n/a\nb,3,4").ids == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no vectors"),
+        ("x,y\n", "no line of numbers"),
+        ("1,2,3\n\n4,5\n6,7,8", "line 3 has 2 columns, but line 1 has 3"),
+        ("id,x,y,z\na,,,\nb,1,2,3\nc,1,2,3", "line 2 "),
+        ("1,2,x\n4,5,6", "line 1 has 'x'"),
+        ("1.5,2\n4,1_0", "line 2 has '1_0'"),
+        ("1.5,2\n4,nan", "line 2 has 'nan'"),
+        ("1,,3\n4,5,6", "line 1 has an empty value"),
+        ("1,2\nb,3\n4,5", "line 2 starts with 'b'. If those are ids, pass --id-column"),
+        ("1,5;2\n1.234;3", "line 2 has '1.234', but line 1 has a decimal comma"),
+        ("1,234\t2\n5\t3", "line 1 has 1,234, whose mark may separate thousands"),
+        ("0,1,2\n4,5,6", "line 1 counts from 0.*--no-header"),
+        (bytes(range(256)), "neither text"),
+        (b"PK\x03\x04....", "workbook"),
+    ],
+)
+def test_ragged_or_ambiguous_text_is_refused_by_line(read, content, message):
+    with pytest.raises(wn.InputError, match=f"file.csv: .*{message}"):
+        read(content)
+
+
+def test_options_settle_what_is_ambiguous(read):
+    assert read("1,234\t2", decimal=",").values.tolist() == [[1.234, 2]]
+    assert read("1,5\n2,5", delimiter=";").values.tolist() == [[1.5], [2.5]]
+    assert [len(read("0,1,2\n4,5,6", header=each).values) for each in (True, False)] == [1, 2]
+
+
+def test_lines_after_those_that_set_the_layout_are_checked_too(read):
+    assert read(CLEAN * 200).values.tolist() == VALUES * 200
+    with pytest.raises(wn.InputError, match="line 401 has 2 columns"):
+        read(CLEAN * 200 + "1,2")
+
+
+@pytest.mark.parametrize(("suffix", "dtype"), [("fvecs", "<f4"), ("ivecs", "<i4"), ("bvecs", "u1")])
+def test_texmex_files_are_mapped(read, suffix, dtype):
+    x = np.arange(6, dtype=dtype).reshape(2, 3)
+    content = b"".join(b"\3\0\0\0" + row.tobytes() for row in x)
+    found = read(content, f"a.{suffix}").values
+    assert (found == x).all() and isinstance(found.base, np.memmap)
+    for bad, message in [
+        (content[:-1], "truncated"),
+        (content + bytes(len(content) // 2), "row 2 has the dimension 0"),
+    ]:
+        with pytest.raises(wn.InputError, match=message):
+            read(bad, f"b.{suffix}")
+
+
+def test_a_file_of_ids(tmp_path):
+    (path := tmp_path / "ids").write_bytes("id\r\n007\r\n\r\n a,b\u2028\r\n".encode("utf-16"))
+    assert read_ids(str(path), 2, None) == ["007", " a,b\u2028"]
+    with pytest.raises(wn.InputError, match=r"3 ids.* 5 vectors"):
+        read_ids(str(path), 5, None)

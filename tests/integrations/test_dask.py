@@ -1,0 +1,95 @@
+"""On a real cluster of two worker processes, on loopback."""
+
+import os
+import signal
+
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from helpers import filled
+from oracle import assert_same
+
+import wgpu_native_ffi as wn
+
+X = np.random.default_rng(0).integers(-2, 3, (301, 4)).astype(np.float32)  # With many ties
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
+    options |= {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def test_the_cluster_listens_on_loopback_alone(client):
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [each for process in processes for each in process.net_connections() if each.status == "LISTEN"]
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+
+
+def holders(client, index):
+    return [client.who_has([shard])[shard.key] for shard in index._shards]
+
+
+@pytest.mark.parametrize(("metric", "device"), [("dot", "cpu"), ("euclidean", "webgpu")])
+def test_answers_are_a_flat_indexs_ties_included_and_the_shards_stay(client, metric, device):
+    flat, array = filled(X, metric, device), da.from_array(X, chunks=(40, 3))
+    with wn.ShardedIndex.from_array(array, metric=metric, device=device, client=client) as index:
+        before = holders(client, index)
+        for queries, k in [(X[:20], 9), (X[0], 400), (X[:2], 0)]:
+            assert_same(index.search(queries, k), flat.search(queries, k))
+        assert len(index) == 301 and holders(client, index) == before and before[0] != before[1]
+        assert all(("cpu" if device == "cpu" else "Device") in each for each in index.devices)
+    with pytest.raises(wn.StateError, match="closed"):
+        index.search(X[0], 1)
+
+
+def test_saved_shards_and_string_ids(client, tmp_path):
+    ids, paths = [f"row {i}" for i in range(301)], [tmp_path / name for name in "abc"]
+    for path, part in zip(paths, (slice(0, 100), slice(0, 0), slice(100, None)), strict=True):
+        shard = wn.FlatIndex(4, device="cpu")
+        shard.add(X[part], ids[part])
+        shard.save(path)
+    whole = wn.FlatIndex(4, device="cpu")
+    whole.add(X, ids)
+    for index in (
+        wn.ShardedIndex.from_files(paths, device="cpu"),
+        wn.ShardedIndex.from_array(X, ids, shards=5, device="cpu"),
+    ):
+        assert_same(index.search(X[:9], 7), whole.search(X[:9], 7))
+    with pytest.raises(wn.InputError, match="same id"):
+        wn.ShardedIndex.from_files(paths[:1] * 2, device="cpu")
+    filled(np.eye(3), device="cpu").save(paths[1])
+    with pytest.raises(wn.InputError, match="differ in their dim"):
+        wn.ShardedIndex.from_files(paths, device="cpu")
+
+
+def test_bad_input_raises_on_the_client(client):
+    with pytest.raises(wn.InputError, match="id 300"):
+        wn.ShardedIndex.from_array(np.where(np.arange(301)[:, None] == 300, np.nan, X), device="cpu")
+    with pytest.raises(wn.InputError, match="more than once"):
+        wn.ShardedIndex.from_array(X, [1] * 301, device="cpu")
+    with pytest.raises(wn.DimensionMismatchError):
+        wn.ShardedIndex.from_array(X[0], device="cpu")
+    with pytest.raises(wn.InputError, match="list of one or more"):
+        wn.ShardedIndex.from_files("one file")
+
+
+def test_a_killed_workers_shard_is_made_again_or_the_call_raises(client, tmp_path):
+    flat, paths = filled(X, device="cpu"), [tmp_path / name for name in "ab"]
+    for i, path in enumerate(paths):
+        shard = wn.FlatIndex(4, device="cpu")
+        shard.add(X[i], i)
+        shard.save(path)
+    lasting = wn.ShardedIndex.from_array(da.from_array(X, chunks=50), device="cpu", timeout=60)
+    doomed = wn.ShardedIndex.from_files(paths, device="cpu", timeout=60)
+    for path in paths:
+        path.unlink()
+    [victim] = holders(client, lasting)[0]
+    os.kill(client.run(os.getpid, workers=[victim])[victim], signal.SIGKILL)
+    assert_same(lasting.search(X[:20], 9), flat.search(X[:20], 9))
+    with pytest.raises(FileNotFoundError):
+        doomed.search(X[0], 1)

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from helpers import run_script
+from sklearn.cluster import DBSCAN
+from sklearn.datasets import make_blobs
+from sklearn.manifold import TSNE, trustworthiness
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import wgpu_native_ffi as wn
+
+X, Y = make_blobs(150, 6, centers=3, random_state=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "connectivity", "algorithm": "ivf", "metric": "cosine"}])
+def test_the_estimator_checks(options):
+    results = check_estimator(wn.NeighborsTransformer(device="cpu", **options), on_skip=None)
+    unpassed = {each["check_name"] for each in results if each["status"] != "passed"}
+    assert len(results) > 40 and unpassed <= {"check_array_api_input"}  # It does not claim that.
+
+
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+@pytest.mark.parametrize("metric", ["minkowski", "cosine", "sqeuclidean"])
+def test_it_gives_what_scikit_learns_own_does(device, metric):
+    for mode in ("distance", "connectivity"):
+        theirs = KNeighborsTransformer(mode=mode, metric=metric).fit(X[:100])
+        ours = wn.NeighborsTransformer(mode=mode, metric=metric, device=device).fit(X[:100])
+        for call in (lambda t: t.transform(X), lambda t: t.kneighbors_graph(mode="distance")):
+            got, expected = call(ours), call(theirs)
+            assert (got.format, got.shape, got.dtype) == (expected.format, expected.shape, expected.dtype)
+            assert (got.indices == expected.indices).all() and (got.data >= 0).all()
+            np.testing.assert_allclose(got.data, expected.data, rtol=1e-5, atol=1e-6)
+
+
+def test_it_feeds_estimators_that_take_precomputed_graphs():
+    def after_graph(estimator):
+        return make_pipeline(wn.NeighborsTransformer(n_neighbors=31, device="cpu"), estimator)
+
+    assert (after_graph(DBSCAN(3, metric="precomputed")).fit_predict(X) == DBSCAN(3).fit_predict(X)).all()
+    classifier = after_graph(KNeighborsClassifier(metric="precomputed")).fit(X[:100], Y[:100])
+    assert (classifier.predict(X[100:]) == Y[100:]).all()
+    tsne = TSNE(metric="precomputed", init="random", perplexity=10, max_iter=300, random_state=0)
+    assert trustworthiness(X, after_graph(tsne).fit_transform(X)) > 0.9
+
+
+@pytest.mark.parametrize("options", [{"p": 1}, {"metric": "dot"}, {"mode": "x"}, {"n_neighbors": 0}])
+def test_bad_options_are_refused(options):
+    with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
+        wn.NeighborsTransformer(device="cpu", **options).fit(X)
+
+
+def test_a_missing_extra_gets_a_hint():
+    script = r"""
+        import sys
+        sys.modules.update(sklearn=None, scipy=None, dask=None, distributed=None)
+        from wgpu_native_ffi import *
+        for name, extra in [("NeighborsTransformer", "sklearn"), ("ShardedIndex", "dask")]:
+            with pytest.raises(ImportError, match=rf"pip install 'wgpu-native-ffi\[{extra}\]'$"):
+                getattr(wn, name)
+    """
+    run_script(script)

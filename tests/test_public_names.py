@@ -1,0 +1,50 @@
+"""The public names and their signatures. public_names.txt changes only when the interface is meant to."""
+
+import inspect
+from pathlib import Path
+
+import wgpu_native_ffi as wn
+
+
+def signature(thing):
+    parameters = inspect.signature(thing).parameters.values()
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+
+
+# What users call on classes that also have methods for the floors above them
+MEMBERS = {
+    "Buffer": "clear close copy_from device dtype handle nbytes read reshape shape view write",
+    "Kernel": "__call__ name",
+    "Module": "kernel",
+    "NeighborsTransformer": "fit kneighbors kneighbors_graph transform",
+    "Sequence": "add close profile run run_and_read",
+}
+
+
+def described(name):
+    thing = getattr(wn, name)
+    if name in ("ffi", "lib"):
+        return [name]
+    if not inspect.isclass(thing):
+        return [name + signature(thing)]
+    if issubclass(thing, Exception):
+        return [f"{name} < {', '.join(base.__name__ for base in thing.__bases__)}"]
+    if issubclass(thing, tuple):
+        return [f"{name}: {' '.join(thing._fields)}"]
+    lines = [] if name in ("Buffer", "Kernel", "Module", "Sequence") else [name + signature(thing)]
+    for member in MEMBERS.get(name, "").split() or [
+        each for each in dir(thing) if each[0] != "_" and each.islower()
+    ]:
+        value = getattr(thing, member, None)
+        lines.append(f"{name}.{member}{signature(value) if callable(value) else ''}")
+    return lines
+
+
+def interface():
+    return [
+        line for name in [*wn.__all__, "NeighborsTransformer", "ShardedIndex"] for line in described(name)
+    ]
+
+
+def test_the_interface_is_as_listed():
+    assert interface() == Path(__file__).with_name("public_names.txt").read_text().splitlines()

@@ -1,0 +1,42 @@
+"""Cluster a file of vectors by k-means."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+import numpy as np
+
+import wgpu_native_ffi as wn
+
+from ..files import replace_file
+from . import options as shared
+from .output import bar, write
+from .reading import blaming
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("vectors", metavar="VECTORS", help=shared.VECTOR_FILES)
+    parser.add_argument("-k", type=shared.positive, required=True, help="how many clusters")
+    parser.add_argument("--centroids", metavar="FILE.npy", help="write the centroids there")
+    shared.add_training(parser)
+    shared.add_format(parser)
+    shared.add_input(parser)
+    parser.epilog = "Prints each row's id and cluster, and on stderr the inertia. Both count from 0."
+
+
+def run(options: argparse.Namespace) -> int:
+    values, ids, _ = shared.vectors(options)
+    if options.centroids is not None:
+        shared.require_new(options.centroids, options)
+    training = {"iterations": options.iterations, "seed": options.seed, "device": options.device}
+    with blaming(options.vectors), bar("Clustering") as progress:
+        found = wn.kmeans(values, options.k, progress=progress, **training)
+    if options.centroids is not None:
+        replace_file(options.centroids, lambda file: np.save(file, found.centroids))
+    write(
+        options.format, ("id", "cluster"), zip(ids or range(len(values)), found.labels.tolist(), strict=True)
+    )
+    sys.stdout.flush()
+    print(f"inertia: {found.inertia:.7g}, after {found.iterations} iterations", file=sys.stderr)
+    return 0

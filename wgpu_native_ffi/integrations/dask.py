@@ -1,0 +1,191 @@
+"""One index over several GPUs or machines, on Dask's distributed scheduler."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import cycle
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..blocks import pieces
+from ..checks import whole_number
+from ..closing import Closing, closed_on_failure
+from ..engines.choice import NAMES
+from ..engines.metrics import Metric
+from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
+from ..files import Path, checked_path
+from ..index.id_input import id_array
+from ..index.ids import IdTable
+from ..index.neighbors import Neighbors
+from ..index.vectors import checked_vectors, stored_dtype
+from . import needing
+from .shard import Placement, Shard
+
+with needing("dask"):
+    import dask.array
+    import distributed
+
+
+class ShardedIndex(Closing):
+    """Shards that stay on Dask's workers. Together they answer as one flat index would.
+
+    Make one with `from_array` or `from_files`. If a worker dies, Dask makes its shards again from their
+    source, or the call raises: an answer is never partial.
+
+    :param client: a ``distributed.Client``; by default the current one.
+    :param device: None gives each worker of a host its own GPU, in turn, or NumPy if there is none. ``"gpu"``
+        insists on one, ``"webgpu"`` accepts a software adapter, and ``"cpu"`` is NumPy.
+    :param vram_budget: for each worker.
+    :param timeout: the most seconds to wait for a worker.
+    """
+
+    def __init__(
+        self,
+        client: Any = None,
+        *,
+        device: str | None = None,
+        vram_budget: int | None = None,
+        timeout: float = 600,
+    ) -> None:
+        if device is not None and (not isinstance(device, str) or device not in NAMES):
+            raise InputError(f'device must be "gpu", "webgpu", "cpu" or None, not {device!r}.')
+        self._client, self._timeout = client or distributed.default_client(), timeout
+        self._shards: list[Any] | None = []
+        self._workers: list[str] = sorted(self._client.nthreads())
+        if not self._workers:
+            raise StateError("The cluster has no workers. Start some, and call client.wait_for_workers.")
+        names = self._client.run(lambda dask_worker: dask_worker.name, workers=self._workers)
+        seen: Counter[str] = Counter()
+        ranks = {}
+        for address in self._workers:
+            host = distributed.comm.get_address_host(address)
+            ranks[names[address]], seen[host] = seen[host], seen[host] + 1
+        self._placement = Placement(device, vram_budget, ranks)
+
+    @classmethod
+    def from_array(
+        cls,
+        vectors: Any,
+        ids: Any = None,
+        *,
+        metric: str = "euclidean",
+        dtype: DTypeLike = "float32",
+        shards: int | None = None,
+        **options: Any,
+    ) -> Self:
+        """From a 2-D Dask array, cut into so many ``shards``: by default one for each worker."""
+        settings = {"metric": Metric.named(metric).name.lower(), "dtype": stored_dtype(dtype)}
+        index, array = cls(**options), dask.array.asarray(vectors)
+        if array.ndim != 2 or not all(size > 0 for size in array.shape):
+            raise DimensionMismatchError(
+                f"vectors must have a known shape (n, dim), with both above 0, not {array.shape}."
+            )
+        count = len(index._workers) if shards is None else whole_number("shards", shards, 1)
+        parts = list(pieces(len(array), -(-len(array) // count)))
+        every: Any = range(len(array))
+        if ids is not None:
+            every = IdTable().admit(id_array("ids", ids, ordered=True)[0], len(array), False)[0]
+        blocks = array.rechunk((tuple(size for _, size in parts), -1)).to_delayed().ravel()
+        build = dask.delayed(Shard.built, pure=False)
+        others = dask.delayed(index._placement, traverse=False), settings
+        return index._holding(
+            build(block, every[first : first + size], *others)
+            for block, (first, size) in zip(blocks, parts, strict=True)
+        )
+
+    @classmethod
+    def from_files(cls, paths: Iterable[Path], **options: Any) -> Self:
+        """From saved indexes that every worker can read, whose ids differ. Ties go to the earlier file."""
+        names = (
+            []
+            if isinstance(paths, str | bytes) or not isinstance(paths, Iterable)
+            else [*map(checked_path, paths)]
+        )
+        if not names:
+            raise InputError(f"paths must be a list of one or more files, not {paths!r}.")
+        index = cls(**options)
+        placement = dask.delayed(index._placement, traverse=False)
+        return index._holding(dask.delayed(Shard.loaded, pure=False)(name, placement) for name in names)
+
+    def _holding(self, recipes: Iterable[Any]) -> Self:
+        with closed_on_failure(self):
+            self._shards = [
+                self._client.compute(recipe, workers=[worker], allow_other_workers=True)
+                for recipe, worker in zip(recipes, cycle(self._workers), strict=False)
+            ]
+            with self._waiting():
+                distributed.wait(self._shards, timeout=self._timeout)
+            facts = self._ask(Shard.facts)
+            for name in ("dim", "metric", "id_kind"):
+                if len(values := {getattr(each, name) for each in facts} - {None}) > 1:
+                    raise InputError(
+                        f"The shards differ in their {name.replace('_', ' ')}: {sorted(values)}."
+                    )
+            firsts = [each.first_id for each in facts if each.rows]
+            if len(set(firsts)) < len(firsts):
+                raise InputError(
+                    "Some shards start with the same id. Give each shard's rows ids of their own."
+                )
+            self.dim, self.metric, self._count = (
+                facts[0].dim,
+                facts[0].metric,
+                sum(each.rows for each in facts),
+            )
+        return self
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            raise GpuTimeoutError(f"A worker has not answered after {self._timeout:g} s.") from None
+
+    def _ask(self, question: Any, *arguments: Any) -> list[Any]:
+        """Each shard's answer, from where it lies if that worker lives."""
+        if not self._shards:
+            raise StateError(
+                "The index is closed." if self._shards is None else "Use from_array or from_files."
+            )
+        client, holders = self._client, self._client.who_has(self._shards)
+        answers = [
+            client.submit(
+                question,
+                shard,
+                *arguments,
+                pure=False,
+                workers=holders.get(shard.key) or None,
+                allow_other_workers=bool(holders.get(shard.key)),
+            )
+            for shard in self._shards
+        ]
+        with self._waiting():
+            return [answer.result(self._timeout) for answer in answers]
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def devices(self) -> list[str]:
+        """Where each shard is now, in words."""
+        return [each.device for each in self._ask(Shard.facts)]
+
+    def search(self, queries: ArrayLike, k: int) -> Neighbors:
+        """Like `FlatIndex.search`."""
+        metric, k = Metric.named(self.metric), whole_number("k", k)
+        array, single = checked_vectors("queries", queries, self.dim, metric)
+        found = self._ask(Shard.search, np.asarray(array), k)
+        found = [each for each in found if each.ids.shape[1]] or found  # An empty shard's ids have no kind.
+        scores, ids = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
+        order = np.argsort(scores if metric.is_distance else -scores, axis=1, kind="stable")[:, :k]
+        scores, ids = np.take_along_axis(scores, order, 1), np.take_along_axis(ids, order, 1)
+        return Neighbors(scores[0], ids[0]) if single else Neighbors(scores, ids)
+
+    def close(self) -> None:
+        """Let the workers drop the shards."""
+        shards, self._shards = self._shards, None
+        for shard in shards or ():
+            shard.release()

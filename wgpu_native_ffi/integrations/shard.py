@@ -1,0 +1,93 @@
+"""What runs on Dask's workers for a `ShardedIndex`."""
+
+from __future__ import annotations
+
+import io
+from functools import cache
+from typing import Any, NamedTuple
+
+from ..engines.choice import DeviceChoice
+from ..index.base import Index
+from ..index.flat import FlatIndex
+from ..index.loading import from_bytes, load_index
+from ..index.neighbors import Neighbors
+from ..locks import ForkSafeLock
+from . import needing
+
+with needing("dask"):
+    from distributed import get_worker
+
+_guard = ForkSafeLock()
+
+
+class Placement(NamedTuple):
+    """``ranks`` has each worker's place among those of its host, by the worker's name."""
+
+    device: str | None
+    vram_budget: int | None
+    ranks: dict[Any, int]
+
+    def here(self) -> DeviceChoice:
+        with _guard.lock:
+            return _device(self.device, self.vram_budget, self.ranks.get(get_worker().name, 0))
+
+
+@cache
+def _device(kind: str | None, vram_budget: int | None, rank: int) -> DeviceChoice:
+    if kind == "cpu":
+        return kind
+    from ..gpu.adapter import adapters
+    from ..gpu.device import DEFAULT_BUDGET, Device
+
+    found = adapters()
+    for device_type in ("discrete-gpu", "integrated-gpu", "unknown", *["cpu"] * (kind == "webgpu")):
+        if alike := [each for each in found if each.device_type == device_type]:
+            cards = [each for each in alike if each.backend == alike[0].backend]  # Each backend lists a card.
+            return Device(cards[rank % len(cards)], vram_budget=vram_budget or DEFAULT_BUDGET)
+    return kind  # For its usual warning or error
+
+
+class Facts(NamedTuple):
+    dim: int
+    metric: str
+    id_kind: str | None
+    first_id: int | str | None
+    rows: int
+    device: str
+
+
+class Shard:
+    """If Dask moves or spills it, it opens again on the adapter of the worker that has it then."""
+
+    def __init__(self, index: Index, placement: Placement) -> None:
+        self._index: Any = index
+        self._placement = placement
+
+    @staticmethod
+    def built(vectors: Any, ids: Any, placement: Placement, options: dict[str, Any]) -> Shard:
+        index = FlatIndex(vectors.shape[1], device=placement.here(), **options)
+        index.add(vectors, ids)
+        return Shard(index, placement)
+
+    @staticmethod
+    def loaded(path: str, placement: Placement) -> Shard:
+        return Shard(load_index(path, device=placement.here()), placement)
+
+    def facts(self) -> Facts:
+        index = self._index
+        kind = None if not len(index) else "strings" if index.ids.dtype == object else "integers"
+        return Facts(
+            index.dim, index.metric, kind, index.ids.item(0) if kind else None, len(index), str(index.device)
+        )
+
+    def search(self, queries: Any, k: int) -> Neighbors:
+        found: Neighbors = self._index.search(queries, k)
+        return found
+
+    def __reduce__(self) -> Any:
+        self._index._write(file := io.BytesIO(), None)
+        return _reopened, (file.getvalue(), self._placement)
+
+
+def _reopened(data: bytes, placement: Placement) -> Shard:
+    return Shard(from_bytes(data, placement.here()), placement)

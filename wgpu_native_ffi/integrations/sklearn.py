@@ -1,0 +1,112 @@
+"""A neighbours transformer for scikit-learn."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..checks import whole_number
+from ..errors import InputError
+from ..index.flat import FlatIndex
+from ..index.ivf import IvfIndex
+from . import needing
+
+with needing("sklearn"):
+    from scipy.sparse import csr_matrix
+    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+_METRICS = {name: name for name in ("euclidean", "l2", "sqeuclidean", "cosine")} | {"minkowski": "euclidean"}
+_EXACT = ("auto", "brute", "kd_tree", "ball_tree")
+_DTYPES = [np.float64, np.float32, np.float16]
+
+
+class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Turns samples into the sparse graph of their neighbours, as ``KNeighborsTransformer`` does.
+
+    As there, cosine is a distance, and ``mode="distance"`` gives one neighbour more, since a training
+    sample is its own. Samples are rounded to float32.
+
+    :param algorithm: ``"ivf"`` is approximate, with ``n_list`` and ``nprobe``. The usual names are exact.
+    :param p: must be 2 with ``"minkowski"``. ``leaf_size`` and ``n_jobs`` are ignored.
+    :param device: ``"gpu"``, ``"webgpu"``, ``"cpu"`` or None. A `Device` cannot be cloned: use `init`.
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: str = "minkowski",
+        p: float = 2,
+        n_jobs: int | None = None,
+        n_list: int | None = None,
+        nprobe: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.mode, self.n_neighbors, self.algorithm, self.leaf_size = mode, n_neighbors, algorithm, leaf_size
+        self.metric, self.p, self.n_jobs = metric, p, n_jobs
+        self.n_list, self.nprobe, self.device = n_list, nprobe, device
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        whole_number("n_neighbors", self.n_neighbors, 1)
+        _require_among("mode", self.mode, ("distance", "connectivity"))
+        _require_among("algorithm", self.algorithm, (*_EXACT, "ivf"))
+        _require_among("metric", self.metric, tuple(_METRICS))
+        if self.metric == "minkowski" and self.p != 2:
+            raise InputError(f"With metric 'minkowski', p must be 2, not {self.p!r}.")
+        X, metric = validate_data(self, X, dtype=_DTYPES), _METRICS[self.metric]
+        index: FlatIndex | IvfIndex
+        if self.algorithm == "ivf":
+            index = IvfIndex(
+                X.shape[1], metric=metric, n_list=self.n_list, nprobe=self.nprobe, device=self.device
+            )
+            index.build(X)
+        else:
+            index = FlatIndex(X.shape[1], metric=metric, device=self.device)
+            index.add(X)
+        self.index_, self.effective_metric_ = index, index.metric
+        self.n_samples_fit_ = self._n_features_out = len(X)
+        return self
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """Without ``X``, each training sample's neighbours among the others."""
+        check_is_fitted(self)
+        k = whole_number("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors, 1)
+        if k > self.n_samples_fit_ - (X is None):
+            raise InputError(
+                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k}, "
+                f"n_samples_fit = {self.n_samples_fit_}."
+            )
+        if X is None:
+            scores, ids = self.index_.knn_graph(k)
+        else:
+            scores, ids = self.index_.search(validate_data(self, X, dtype=_DTYPES, reset=False), k)
+        distances: NDArray[np.float64] = scores.astype(np.float64)
+        if self.effective_metric_ == "cosine":
+            distances = 1 - distances
+        return (distances, ids) if return_distance else ids
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """A CSR matrix whose rows are sorted by distance. Distances of 0 are stored."""
+        _require_among("mode", mode, ("distance", "connectivity"))
+        distances, ids = self.kneighbors(X, n_neighbors)
+        values = distances.ravel() if mode == "distance" else np.ones(ids.size)
+        starts = np.arange(0, ids.size + 1, ids.shape[1])
+        return csr_matrix((values, ids.ravel(), starts), shape=(len(ids), self.n_samples_fit_))
+
+    def transform(self, X: Any) -> Any:
+        if X is None:
+            raise InputError("transform needs samples, not None.")
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+
+def _require_among(name: str, value: object, allowed: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in allowed:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
