@@ -122,6 +122,15 @@ def test_ids_come_out_as_text_and_never_as_formulas(capsys, tmp_path):
         assert [row["id"] for row in rows] == ["'=1+1", "' @x", "'-2+3", "a;'=1", *ids[4:]]
 
 
+def test_a_header_of_numbers_belongs_to_one_file(capsys, tmp_path):
+    (tmp_path / "numbered.csv").write_text("0,1\n3,4\n1,0\n")
+    for option, lines in [("--header", 4), ("--query-header", 3)]:
+        assert (
+            output(capsys, "search", "numbered.csv", "numbered.csv", "-k", "1", option).out.count("\n")
+            == lines
+        )
+
+
 def test_cluster_prints_labels_and_writes_centroids(capsys):
     out, error = output(capsys, "cluster", "base.npy", "-k", "2", "--centroids", "found")
     labels = np.loadtxt(io.StringIO(out), int, skiprows=1)[:, 1]

@@ -48,7 +48,10 @@ def test_any_usual_spelling_gives_the_same_numbers(read, content):
     [
         (NAMED, {"id_column": True}),
         ("id,x,y,z\n" + NAMED, {}),
-        (",0,1,2\n" + NAMED, {}),
+        *(
+            (f"{header}\n{NAMED}", {})
+            for header in (",0,1,2", "id,1,2,3", "x,y,z", "userId,x,y,z", "# id,x,y,z")
+        ),
         ("doc,0,1,2\n" + NAMED, {"header": True, "id_column": True}),
         (("id,x,y,z\n" + NAMED).encode("latin-1"), {"encoding": "latin-1"}),
     ],
@@ -58,6 +61,11 @@ def test_a_leading_column_of_ids_stays_text(read, content, layout):
     assert found.values.tolist() == VALUES and found.ids == ["é 1", "007"]
 
 
+def test_quotation_marks_that_do_not_quote_are_text(read):
+    assert read('the .1 .2\n" .3 .4\n"a b" .5 .6\n" .7 .8').ids == ["the", '"', "a b", '"']
+    assert read('"Heroes" live\t1\t2\nb\t3\t4').ids == ['"Heroes" live', "b"]
+
+
 def test_what_is_guessed_is_said(read):
     with pytest.warns(UserWarning, match="Windows-1252"):
         assert read("€,1,2\nb,3,4".encode("cp1252")).ids == ["€", "b"]
@@ -65,7 +73,7 @@ def test_what_is_guessed_is_said(read):
         assert read("a,1,2\nb,3,4\nTotal,4,6").ids == ["a", "b"]
     assert read("a,1,2\nb,3,4\ntotal,5,6").ids == ["a", "b", "total"]
     with pytest.warns(UserWarning, match="Line 2 has no numbers"):
-        assert read("id,x,y\na,n/a,n/a\nb,3,4").ids == ["b"]
+        assert read("id,x,y\na,?,?\nb,3,4").ids == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +90,12 @@ def test_what_is_guessed_is_said(read):
         ("1,2\nb,3\n4,5", "line 2 starts with 'b'. If those are ids, pass --id-column"),
         ("1,5;2\n1.234;3", "line 2 has '1.234', but line 1 has a decimal comma"),
         ("1,234\t2\n5\t3", "line 1 has 1,234, whose mark may separate thousands"),
-        ("0,1,2\n4,5,6", "line 1 counts from 0.*--no-header"),
+        ("0,1,2\n4,5,6", "line 1 counts up.*--no-header"),
+        ("My export\n0 1 2\n.1 .2 1", "line 2 counts up"),
+        ("gene,0,1,2\na,.1,.2,.3", "line 1 counts up"),
+        ("x,y,id\n.1,.2,101", "column 'id' would be read as values"),
+        ("a,NA,NA\nb,1,2\nc,3,4", "line 1 has 'NA'"),
+        ('"a" b,1,2', "line 1 cannot be read"),
         (bytes(range(256)), "neither text"),
         (b"PK\x03\x04....", "workbook"),
     ],

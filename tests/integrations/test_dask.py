@@ -87,9 +87,9 @@ def test_a_killed_workers_shard_is_made_again_or_the_call_raises(client, tmp_pat
     lasting = wn.ShardedIndex.from_array(da.from_array(X, chunks=50), device="cpu", timeout=60)
     doomed = wn.ShardedIndex.from_files(paths, device="cpu", timeout=60)
     for path in paths:
-        path.unlink()
+        flat.save(path)
     [victim] = holders(client, lasting)[0]
     os.kill(client.run(os.getpid, workers=[victim])[victim], signal.SIGKILL)
     assert_same(lasting.search(X[:20], 9), flat.search(X[:20], 9))
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(wn.StateError, match="source has changed"):
         doomed.search(X[0], 1)

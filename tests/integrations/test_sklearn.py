@@ -25,7 +25,7 @@ def test_the_estimator_checks(options):
 def test_it_gives_what_scikit_learns_own_does(device, metric):
     for mode in ("distance", "connectivity"):
         theirs = KNeighborsTransformer(mode=mode, metric=metric).fit(X[:100])
-        ours = wn.NeighborsTransformer(mode=mode, metric=metric, device=device).fit(X[:100])
+        ours = wn.NeighborsTransformer(**theirs.get_params(), device=device).fit(X[:100])
         for call in (lambda t: t.transform(X), lambda t: t.kneighbors_graph(mode="distance")):
             got, expected = call(ours), call(theirs)
             assert (got.format, got.shape, got.dtype) == (expected.format, expected.shape, expected.dtype)

@@ -70,12 +70,12 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     text.add_argument("--encoding", type=_encoding, help="such as utf-8 or cp1251")
 
 
-def layout(options: argparse.Namespace, id_column: bool | None) -> Layout:
-    return Layout(options.encoding, options.delimiter, options.decimal, options.header, id_column)
+def layout(options: argparse.Namespace, header: bool | None, id_column: bool | None) -> Layout:
+    return Layout(options.encoding, options.delimiter, options.decimal, header, id_column)
 
 
 def vectors(options: argparse.Namespace) -> Vectors:
-    found = read_vectors(options.vectors, layout(options, options.id_column))
+    found = read_vectors(options.vectors, layout(options, options.header, options.id_column))
     if options.ids is None:
         return found
     if found.ids is not None:

@@ -29,14 +29,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--truth", metavar="FILE", help="each query's right rows, by number, best first: prints the recall"
     )
     shared.add_input(parser)
-    parser.add_argument(
-        "--query-id-column", action=argparse.BooleanOptionalAction, help="--id-column, for the queries"
-    )
+    for name in ("id-column", "header"):
+        parser.add_argument(
+            f"--query-{name}", action=argparse.BooleanOptionalAction, help=f"--{name}, for queries"
+        )
     parser.epilog = "Prints query, rank, id and score. Queries and rows without ids count from 0."
 
 
 def run(options: argparse.Namespace) -> int:
-    queries = read_vectors(options.queries, shared.layout(options, options.query_id_column))
+    queries = read_vectors(
+        options.queries, shared.layout(options, options.query_header, options.query_id_column)
+    )
     truth = None if options.truth is None else _truth(options, len(queries.values))
     found, ids = (_in_index if is_archive(options.vectors) else _in_vectors)(options, queries)
     if truth is not None and truth.size and not 0 <= truth.min() <= truth.max() < len(ids):
@@ -96,7 +99,7 @@ def _in_index(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbo
 
 
 def _truth(options: argparse.Namespace, count: int) -> NDArray[np.int64]:
-    rows = read_vectors(options.truth, shared.layout(options, None)).values
+    rows = read_vectors(options.truth, shared.layout(options, False, None)).values
     if len(rows) != count or rows.shape[1] < options.k:
         raise wn.InputError(
             f"{options.truth} must have at least {options.k:,} rows' numbers for each of {count:,} queries, "

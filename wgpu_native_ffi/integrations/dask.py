@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from typing import Any, Self
@@ -55,15 +55,15 @@ class ShardedIndex(Closing):
             raise InputError(f'device must be "gpu", "webgpu", "cpu" or None, not {device!r}.')
         self._client, self._timeout = client or distributed.default_client(), timeout
         self._shards: list[Any] | None = []
-        self._workers: list[str] = sorted(self._client.nthreads())
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        self._workers: list[str] = sorted(workers)
         if not self._workers:
             raise StateError("The cluster has no workers. Start some, and call client.wait_for_workers.")
-        names = self._client.run(lambda dask_worker: dask_worker.name, workers=self._workers)
         seen: Counter[str] = Counter()
         ranks = {}
         for address in self._workers:
-            host = distributed.comm.get_address_host(address)
-            ranks[names[address]], seen[host] = seen[host], seen[host] + 1
+            name, host = workers[address]["name"], workers[address]["host"]
+            ranks[name], seen[host] = seen[host], seen[host] + 1
         self._placement = Placement(device, vram_budget, ranks)
 
     @classmethod
@@ -125,6 +125,7 @@ class ShardedIndex(Closing):
                     raise InputError(
                         f"The shards differ in their {name.replace('_', ' ')}: {sorted(values)}."
                     )
+            self._checksums = [each.checksums for each in facts]
             firsts = [each.first_id for each in facts if each.rows]
             if len(set(firsts)) < len(firsts):
                 raise InputError(
@@ -144,7 +145,7 @@ class ShardedIndex(Closing):
         except TimeoutError:
             raise GpuTimeoutError(f"A worker has not answered after {self._timeout:g} s.") from None
 
-    def _ask(self, question: Any, *arguments: Any) -> list[Any]:
+    def _ask(self, question: Any, *arguments: Any, each_own: Sequence[Any] = ()) -> list[Any]:
         """Each shard's answer, from where it lies if that worker lives."""
         if not self._shards:
             raise StateError(
@@ -156,11 +157,12 @@ class ShardedIndex(Closing):
                 question,
                 shard,
                 *arguments,
+                *each_own[i : i + 1],
                 pure=False,
                 workers=holders.get(shard.key) or None,
                 allow_other_workers=bool(holders.get(shard.key)),
             )
-            for shard in self._shards
+            for i, shard in enumerate(self._shards)
         ]
         with self._waiting():
             return [answer.result(self._timeout) for answer in answers]
@@ -177,7 +179,7 @@ class ShardedIndex(Closing):
         """Like `FlatIndex.search`."""
         metric, k = Metric.named(self.metric), whole_number("k", k)
         array, single = checked_vectors("queries", queries, self.dim, metric)
-        found = self._ask(Shard.search, np.asarray(array), k)
+        found = self._ask(Shard.search, np.asarray(array), k, each_own=self._checksums)
         found = [each for each in found if each.ids.shape[1]] or found  # An empty shard's ids have no kind.
         scores, ids = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
         order = np.argsort(scores if metric.is_distance else -scores, axis=1, kind="stable")[:, :k]

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import io
+import zipfile
+import zlib
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..engines.choice import DeviceChoice
+from ..errors import StateError
 from ..index.base import Index
 from ..index.flat import FlatIndex
 from ..index.loading import from_bytes, load_index
@@ -54,40 +59,51 @@ class Facts(NamedTuple):
     first_id: int | str | None
     rows: int
     device: str
+    checksums: object  # Of its source
 
 
 class Shard:
     """If Dask moves or spills it, it opens again on the adapter of the worker that has it then."""
 
-    def __init__(self, index: Index, placement: Placement) -> None:
+    def __init__(self, index: Index, placement: Placement, checksums: object) -> None:
         self._index: Any = index
-        self._placement = placement
+        self._placement, self._checksums = placement, checksums
 
     @staticmethod
     def built(vectors: Any, ids: Any, placement: Placement, options: dict[str, Any]) -> Shard:
         index = FlatIndex(vectors.shape[1], device=placement.here(), **options)
         index.add(vectors, ids)
-        return Shard(index, placement)
+        return Shard(index, placement, zlib.crc32(np.ascontiguousarray(vectors).view(np.uint8).data))
 
     @staticmethod
     def loaded(path: str, placement: Placement) -> Shard:
-        return Shard(load_index(path, device=placement.here()), placement)
+        index = load_index(path, device=placement.here())
+        with zipfile.ZipFile(path) as archive:
+            return Shard(index, placement, [each.CRC for each in archive.infolist()])
 
     def facts(self) -> Facts:
         index = self._index
         kind = None if not len(index) else "strings" if index.ids.dtype == object else "integers"
         return Facts(
-            index.dim, index.metric, kind, index.ids.item(0) if kind else None, len(index), str(index.device)
+            index.dim,
+            index.metric,
+            kind,
+            index.ids.item(0) if kind else None,
+            len(index),
+            str(index.device),
+            self._checksums,
         )
 
-    def search(self, queries: Any, k: int) -> Neighbors:
+    def search(self, queries: Any, k: int, checksums: object) -> Neighbors:
+        if checksums != self._checksums:
+            raise StateError("A lost shard was made again, but its source has changed. Make a new index.")
         found: Neighbors = self._index.search(queries, k)
         return found
 
     def __reduce__(self) -> Any:
         self._index._write(file := io.BytesIO(), None)
-        return _reopened, (file.getvalue(), self._placement)
+        return _reopened, (file.getvalue(), self._placement, self._checksums)
 
 
-def _reopened(data: bytes, placement: Placement) -> Shard:
-    return Shard(from_bytes(data, placement.here()), placement)
+def _reopened(data: bytes, placement: Placement, checksums: object) -> Shard:
+    return Shard(from_bytes(data, placement.here()), placement, checksums)

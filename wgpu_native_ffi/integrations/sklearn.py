@@ -43,13 +43,14 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         leaf_size: int = 30,
         metric: str = "minkowski",
         p: float = 2,
+        metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         n_list: int | None = None,
         nprobe: int | None = None,
         device: str | None = None,
     ) -> None:
         self.mode, self.n_neighbors, self.algorithm, self.leaf_size = mode, n_neighbors, algorithm, leaf_size
-        self.metric, self.p, self.n_jobs = metric, p, n_jobs
+        self.metric, self.p, self.metric_params, self.n_jobs = metric, p, metric_params, n_jobs
         self.n_list, self.nprobe, self.device = n_list, nprobe, device
 
     def fit(self, X: Any, y: object = None) -> Self:
@@ -59,6 +60,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         _require_among("metric", self.metric, tuple(_METRICS))
         if self.metric == "minkowski" and self.p != 2:
             raise InputError(f"With metric 'minkowski', p must be 2, not {self.p!r}.")
+        if self.metric_params:
+            raise InputError(f"metric_params must be None, not {self.metric_params!r}.")
         X, metric = validate_data(self, X, dtype=_DTYPES), _METRICS[self.metric]
         index: FlatIndex | IvfIndex
         if self.algorithm == "ivf":

@@ -8,6 +8,7 @@ import warnings
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,7 +21,9 @@ from .numbers import Numbers, is_number
 
 SAMPLE_LINES = 100
 DELIMITERS = "\t;|, "  # Of those that fit equally well, the first wins: "1,5;2,5" has two values.
-_ID_NAME = re.compile(r"|(.*[ _-])?ids?|key|name|label|word|index|unnamed: 0", re.IGNORECASE)
+_SURE_ID_NAME = re.compile(r"(?i:(.*[ _-])?ids?)|.*[a-z]I[dD]")
+_ID_NAME = re.compile(rf"|{_SURE_ID_NAME.pattern}|(?i:key|name|label|word|index|unnamed: 0)")
+_MISSING = re.compile(r" *(na|n/a|#n/a|null|none) *", re.IGNORECASE)
 
 _TOTAL = re.compile(r"(grand )?total:?|sum:?", re.IGNORECASE)
 
@@ -59,24 +62,36 @@ def read(path: str, layout: Layout) -> Vectors:
 
 def _records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
     """Less blank lines, and the empty cells at a line's end."""
-    spaced = delimiter == " "
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced)
+    for line, cells in _unquoted(lines, delimiter) if delimiter in " \t" else _quoted(lines, delimiter):
+        while cells and not cells[-1].strip(" \t\xa0\x1a"):
+            cells.pop()
+        if cells:
+            yield line, cells
+
+
+def _quoted(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter == " ", strict=True)
     try:
-        for cells in reader:
-            while cells and not cells[-1].strip(" \t\xa0\x1a"):
-                cells.pop()
-            if cells:
-                yield reader.line_num, cells
+        yield from ((reader.line_num, cells) for cells in reader)
     except csv.Error as error:
         raise InputError(f"line {reader.line_num:,} cannot be read: {error}.") from error
 
 
+def _unquoted(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    """Such files often have quotation marks as mere text. They quote only on a line where they pair up."""
+    for number, line in enumerate(lines, 1):
+        try:
+            yield number, next(_quoted([line], delimiter))[1]
+        except InputError:
+            cells = line.rstrip("\r\n").split(delimiter)
+            yield number, [*filter(None, cells)] if delimiter == " " else cells
+
+
 def _fit(sample: list[str], delimiter: str) -> int:
     """How many lines the delimiter cuts into several cells that are mostly numbers."""
-    try:
-        rows = [cells for _, cells in _records(sample, delimiter) if len(cells) > 1]
-    except InputError:
-        return 0
+    rows: list[list[str]] = []
+    with suppress(InputError):  # If this delimiter wins, reading will say what is wrong.
+        rows.extend(cells for _, cells in _records(sample, delimiter) if len(cells) > 1)
     fitting = sum(2 * sum(map(is_number, cells[1:])) >= len(cells) - 1 for cells in rows)
     # If nothing fits, it is one column, and commas are likelier than tabs to have gone wrong.
     return 2 * fitting + (delimiter == "," and not fitting)
@@ -97,12 +112,8 @@ def _vectors(records: Iterator[Record], numbers: Numbers, layout: Layout) -> Vec
     header, sample = sample[start - 1][1] if start else None, sample[start:]
     if not sample:
         raise InputError("it has no line of numbers.")
-    (first_line, first), has_ids = sample[0], layout.id_column
-    if has_ids is None:
-        is_named = header is not None and len(header) == len(first) and names_ids(header[0])
-        has_ids = len(first) > 1 and (
-            is_named or 2 * sum(is_number(cells[0]) for _, cells in sample) < len(sample)
-        )
+    (first_line, first), names = sample[0], _names(header or [], len(sample[0][1]))
+    has_ids = _has_ids(names, sample) if layout.id_column is None else layout.id_column
     if len(first) <= has_ids:
         raise InputError(f"line {first_line:,} has an id and no values.")
 
@@ -130,8 +141,31 @@ def _vectors(records: Iterator[Record], numbers: Numbers, layout: Layout) -> Vec
     ):
         warnings.warn(f"Line {line:,} is left out, as it holds the totals of the others.", stacklevel=1)
         rows, ids = rows[:-1], ids[:-1]
-    columns = header and [name.strip() for name in header[-rows.shape[1] :]]
-    return Vectors(rows, ids if has_ids else None, columns)
+    return Vectors(rows, ids if has_ids else None, names[has_ids:])
+
+
+def _names(header: list[str], width: int) -> list[str]:
+    """One for each column, or none if the line is only a title."""
+    names = [
+        cell.strip(" #") for cell in (header[1:] if header[:1] == ["#"] and len(header) > width else header)
+    ]
+    if len(names) == width - 1 > 1:  # R gives the ids' column no name.
+        return ["", *names]
+    if len(names) > width > 1:
+        warnings.warn(
+            f"The header has {len(names):,} names, but the rows have {width:,} columns.", stacklevel=1
+        )
+    return names if len(names) == width else []
+
+
+def _has_ids(names: list[str], sample: list[Record]) -> bool:
+    if misplaced := next((name for name in names[1:] if _SURE_ID_NAME.fullmatch(name)), None):
+        raise InputError(
+            f"its column {misplaced!r} would be read as values. Only the first can have ids: move it "
+            "there, or to accept this, pass --id-column or --no-id-column."
+        )
+    is_text = 2 * sum(is_number(cells[0]) for _, cells in sample) < len(sample)
+    return len(sample[0][1]) > 1 and (is_text or any(map(names_ids, names[:1])))
 
 
 def _first_row(sample: list[Record], has_header: bool | None) -> int:
@@ -139,7 +173,7 @@ def _first_row(sample: list[Record], has_header: bool | None) -> int:
     width, start = Counter(len(cells) for _, cells in reversed(sample)).most_common(1)[0][0], 0
     headers: list[int] = []
     for i, (line, cells) in enumerate(sample):
-        numeric = [is_number(cell) for cell in cells]
+        numeric = [is_number(cell) or bool(_MISSING.fullmatch(cell)) for cell in cells]
         if len(cells) == width and all(numeric[width > 1 :]):
             break
         is_wide = len(cells) >= max(width - 1, 2)
@@ -151,15 +185,18 @@ def _first_row(sample: list[Record], has_header: bool | None) -> int:
         )
     if start == len(sample) or has_header is False:
         return start
-    # pandas numbers its columns.
     line, cells = sample[start][0], [cell.strip() for cell in sample[start][1]]
     counted = [str(i) for i in range(len(cells))]
-    if start and len(sample[start - 1][1]) >= width - 1 > 0:
+    if start and len(sample[start - 1][1]) == len(cells) and not (has_header and cells == counted):
         return start
-    if has_header or (len(cells) > 2 and cells[1:] == counted[:-1] and names_ids(cells[0])):
-        return start + (not start or width > 1)
-    if cells == counted and len(cells) > 2:
+    # Columns are often numbered, by pandas from 0.
+    is_numbered = len(cells) > 2 and cells[1:] in (counted[:-1], counted[1:]) and not is_number(cells[0])
+    if has_header or (is_numbered and names_ids(cells[0])):
+        return start + 1
+    are_whole = all(cell.strip().isdecimal() for _, later in sample[start:] for cell in later[1:])
+    if (cells == counted and len(cells) > 2) or (is_numbered and len(cells) > 3 and not are_whole):
         raise InputError(
-            f"line {line:,} counts from 0, so it may name the columns. Pass --header or --no-header."
+            f"line {line:,} counts up, so it may name the columns. Pass --header or --no-header; for "
+            "queries, --query-header or --no-query-header."
         )
     return start
