@@ -11,7 +11,7 @@ import numpy as np
 from .. import clustering, ops
 from ..closing import closed_on_failure
 from ..engines.protocol import Data
-from ..errors import InputError, LibraryError
+from ..errors import InputError
 from ..index.flat import FlatIndex
 from ..index.ivf import IvfIndex
 from ..index.loading import load_index
@@ -65,16 +65,10 @@ def device_open_cpu(out: Any) -> None:
 
 def device_adopt(host: Any, vram_budget: int, out: Any) -> None:
     from ..gpu.device import DEFAULT_BUDGET, Device
-    from ..gpu.host import Lent
-    from ..native import get_library, lib
+    from ..gpu.host import Lent, require_same_copy
 
     given("device", out)
-    if given("host.get_version", given("host", host).get_version) != ffi.cast("void *", lib.wgpuGetVersion):
-        raise LibraryError(
-            f"The host has its own copy of wgpu-native, and the library has loaded {get_library()}. "
-            "Link that one, export the host's symbols, or set WGPU_NATIVE_FFI_LIBRARY to the host's copy "
-            "before the first call."
-        )
+    require_same_copy(given("host.get_version", given("host", host).get_version))
     lent = Lent.checked(host.instance, host.adapter, host.device)
     out[0] = _devices.add(Device._adopt(lent, vram_budget or DEFAULT_BUDGET))
 
@@ -167,7 +161,10 @@ def _search_terms(index: FlatIndex | IvfIndex, options: Any) -> dict[str, Any]:
     if options.allow_count:
         given("options.allow", options.allow)
     terms = {"allow": ids_at("options.allow", options.allow, options.allow_count)}
-    return terms | {"nprobe": options.nprobe} if options.nprobe and _ivf(index) is index else terms
+    if options.nprobe:
+        _ivf(index)
+        terms["nprobe"] = options.nprobe
+    return terms
 
 
 def index_get_info(handle: Any, out: Any) -> None:

@@ -36,3 +36,16 @@ class Labelling(NamedTuple):
 
     def keeping(self, rows: NDArray[np.intp]) -> Labelling:
         return Labelling.empty(len(self.sizes)).after(self.array[rows[: rows.searchsorted(self.known)]])
+
+
+class Labelled:
+    """The part of `protocol.Lists` that is the same in every engine."""
+
+    _labelling: Labelling
+
+    @property
+    def labels(self) -> Labels:
+        return self._labelling.labels
+
+    def label(self, labels: Labels) -> None:
+        self._labelling = self._labelling.after(labels)

@@ -40,6 +40,16 @@ class Lent(NamedTuple):
             )
 
 
+def require_same_copy(get_version: Any) -> None:
+    """Given a pointer to the host's own ``wgpuGetVersion``, which is surer than counting copies."""
+    if get_version != ffi.cast("void *", lib.wgpuGetVersion):
+        raise LibraryError(
+            f"The host has its own copy of wgpu-native, and the library has loaded {get_library()}. "
+            "Link that one, export the host's symbols, or set WGPU_NATIVE_FFI_LIBRARY to the host's copy "
+            "before the first call."
+        )
+
+
 def checked_handle(name: str, value: Any) -> Any:
     """From an address, or a pointer of any cffi module. ``name`` is the type's: "device" for a WGPUDevice."""
     kind = ffi.typeof(f"WGPU{name.title()}")

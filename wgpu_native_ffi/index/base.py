@@ -159,8 +159,11 @@ class Index(Closing):
     def _pickled(self, device: DeviceChoice) -> Any:
         from .loading import from_bytes
 
+        return from_bytes, (self._as_bytes(), device)
+
+    def _as_bytes(self) -> bytes:
         self._write(file := io.BytesIO(), None)
-        return from_bytes, (file.getvalue(), device)
+        return file.getvalue()
 
     def close(self) -> None:
         """Free the rows."""

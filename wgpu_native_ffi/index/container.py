@@ -18,7 +18,7 @@ from ..blocks import cut
 from ..errors import IndexFileError
 
 BLOCK_BYTES = 2**24
-_ZIP_START, _NPY_START = b"PK\x03\x04", b"\x93NUMPY\x01\x00"
+ZIP_START, _NPY_START = b"PK\x03\x04", b"\x93NUMPY\x01\x00"
 _NPY_HEADER = re.compile(rb"\{'descr': '([<|]\w+)', 'fortran_order': False, 'shape': \(([\d, ]*)\), \} *\n")
 # What zipfile raises for bytes that make no sense
 _NONSENSE = (zipfile.BadZipFile, EOFError, ValueError, struct.error, RuntimeError, OverflowError)
@@ -63,7 +63,7 @@ class Reader:
             raise self.error(
                 "is not an index file but a NumPy array. Load it with NumPy and add it to an index"
             )
-        if not _ZIP_START.startswith(start[:4]):
+        if not ZIP_START.startswith(start[:4]):
             raise self.error("is not an index file, or its start is damaged")
         with self._decoding("is truncated, or its end is damaged"):
             self._archive = zipfile.ZipFile(file)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..engines.mask import Mask
 from ..engines.protocol import Numbers
 from ..errors import DimensionMismatchError, InputError
-from .id_input import LARGEST_ID, Ids, flags_or_ids
+from .id_input import LARGEST_ID, Ids, flags_or_ids, id_array
 from .lookup import MISSING, Lookup
 
 
@@ -27,7 +27,7 @@ class IdTable:
         self.of_row: Ids = np.empty(0, object if strings else np.int64)  # Both have room to grow.
         self._present = np.empty(0, np.bool_)
         self.size = self.count = 0  # With the removed rows, and without
-        self._is_numbered = True  # Each row's id is its number.
+        self._is_numbered = not strings  # Each row's id is its number.
         self.peak = 0  # The greatest count so far
         self._lookup = Lookup()
         self._listed: Ids | None = None
@@ -45,7 +45,7 @@ class IdTable:
 
     def of_rows(self, rows: NDArray[np.int64]) -> Ids:
         """It may return ``rows`` itself."""
-        return rows if self._is_numbered and not self.strings else self.of_row[rows]
+        return rows if self._is_numbered else self.of_row[rows]
 
     def present_rows(self) -> Numbers:
         return np.flatnonzero(self._present[: self.size])
@@ -148,6 +148,11 @@ class IdTable:
         keep(rows)
         self.of_row, self._present, self._lookup = of_row, present, lookup
         self.size, self._mask, self._is_numbered = self.count, None, False
+
+
+def first_ids(ids: Any, count: int) -> Ids:
+    """What a user has passed for the first ``count`` rows of an index, checked before there is one."""
+    return IdTable().admit(id_array("ids", ids, ordered=True)[0], count, False)[0]
 
 
 def _require_distinct(ids: NDArray[Any]) -> None:

@@ -21,8 +21,8 @@ from . import asking
 from .base import Index
 from .container import Writer
 from .contents import Saved
-from .id_input import Ids, id_array
-from .ids import IdTable
+from .id_input import Ids
+from .ids import first_ids
 from .neighbors import Neighbors
 from .table import Table
 from .training import Training
@@ -117,8 +117,7 @@ class IvfIndex(Index):
         _checked_nprobe(self._nprobe, self._training.lists_for(len(array)))
         with self._table_with(None) as empty:
             empty.rows.require_room(len(array))
-        named, count = None if ids is None else id_array("ids", ids, ordered=True)[0], len(array)
-        IdTable().admit(named, count, False)
+        named, count = None if ids is None else first_ids(ids, len(array)), len(array)
         # Training counts as the first half.
         centroids = self._training.centroids(
             table, array, named, lambda done, total: report(count * done // total, 2 * count)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,7 +21,7 @@ from ..locks import SharedLock
 from ..progress import Progress, reported
 from .id_input import Ids, id_array
 from .ids import IdTable
-from .vectors import BLOCK_VALUES, shaped_vectors, stored_blocks, stored_dtype
+from .vectors import BLOCK_VALUES, check_rows, shaped_vectors, stored_blocks, stored_dtype
 
 T = TypeVar("T")
 
@@ -103,17 +101,16 @@ class Table(Closing):
         if self.ids.count + count > MOST_ROWS:
             raise InputError(f"An index holds at most {MOST_ROWS:,} rows.")
         new, replaced = self.ids.admit(ids, count, replace)
-        blocks = partial(stored_blocks, array, self.dtype, self.metric, ids)
         # Rows that are on their way out make room for new ones, and so many as there have been always fit.
         short, slack = count - self.rows.room, self.rows.slack
         if count and short > 0:
             grows = self.ids.count + count - len(replaced) > self.ids.peak
             self.rows.require_room(count, removed + (min(len(replaced), slack) if grows else slack))
         if count and (short > slack or self.ids.size + count > MOST_ROWS):
-            deque(blocks(), 0)  # Bad rows are refused before anything moves.
+            check_rows(array, self.dtype, self.metric, ids)  # Before anything moves
             self._reclaim()
             replaced = self.ids.admit(ids, count, replace)[1]
-        with closing(blocks()) as checked:
+        with closing(stored_blocks(array, self.dtype, self.metric, ids)) as checked:
             self.extend(new, replaced, reported(checked, count, progress), slack if short > 0 else 0)
         self._tidy()
         return new

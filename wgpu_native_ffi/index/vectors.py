@@ -80,9 +80,16 @@ def checked_vectors(
     if (least and len(array) > 1) or not (
         _is_plain(array) and least <= float(np.vdot(array, array)) < _SAFE_SQUARE
     ):
-        for _ in stored_blocks(array, _FLOAT32, metric, name=name):
-            pass
+        check_rows(array, _FLOAT32, metric, name=name)
     return array, single
+
+
+def check_rows(
+    array: Matrix, dtype: np.dtype[Any], metric: Metric, ids: Ids | None = None, name: str = "vectors"
+) -> None:
+    """The checks of `stored_blocks` alone."""
+    for _ in stored_blocks(array, dtype, metric, ids, name=name):
+        pass
 
 
 def stored_blocks(

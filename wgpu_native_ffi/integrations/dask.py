@@ -18,10 +18,10 @@ from ..engines.choice import NAMES
 from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
 from ..files import Path, checked_path
-from ..index.id_input import id_array
-from ..index.ids import IdTable
+from ..index.ids import first_ids
 from ..index.neighbors import Neighbors
 from ..index.vectors import checked_vectors, stored_dtype
+from ..sizes import ceil_div
 from . import needing
 from .shard import Placement, Shard
 
@@ -85,10 +85,8 @@ class ShardedIndex(Closing):
                 f"vectors must have a known shape (n, dim), with both above 0, not {array.shape}."
             )
         count = len(index._workers) if shards is None else whole_number("shards", shards, 1)
-        parts = list(pieces(len(array), -(-len(array) // count)))
-        every: Any = range(len(array))
-        if ids is not None:
-            every = IdTable().admit(id_array("ids", ids, ordered=True)[0], len(array), False)[0]
+        parts = list(pieces(len(array), ceil_div(len(array), count)))
+        every = range(len(array)) if ids is None else first_ids(ids, len(array))
         blocks = array.rechunk((tuple(size for _, size in parts), -1)).to_delayed().ravel()
         build = dask.delayed(Shard.built, pure=False)
         others = dask.delayed(index._placement, traverse=False), settings

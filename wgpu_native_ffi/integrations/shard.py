@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import zipfile
 import zlib
 from functools import cache
@@ -101,8 +100,7 @@ class Shard:
         return found
 
     def __reduce__(self) -> Any:
-        self._index._write(file := io.BytesIO(), None)
-        return _reopened, (file.getvalue(), self._placement, self._checksums)
+        return _reopened, (self._index._as_bytes(), self._placement, self._checksums)
 
 
 def _reopened(data: bytes, placement: Placement, checksums: object) -> Shard:

@@ -8,10 +8,13 @@ from contextlib import contextmanager
 
 from ...errors import InputError
 from ...files import checked_path, open_regular
+from ...index.container import ZIP_START
 from . import binary, lines, table
 from .table import Layout, Vectors
 
 __all__ = ["Layout", "Vectors", "blaming", "is_archive", "read_ids", "read_vectors"]
+
+_GZIP_START = b"\x1f\x8b"
 
 
 @contextmanager
@@ -23,7 +26,7 @@ def blaming(path: str) -> Iterator[None]:
 
 
 def is_archive(path: str) -> bool:
-    return _start(path).startswith(b"PK\x03\x04")
+    return _start(path).startswith(ZIP_START)
 
 
 def _start(path: str) -> bytes:
@@ -39,7 +42,7 @@ def read_vectors(path: str, layout: Layout) -> Vectors:
             found = Vectors(binary.vecs(path, binary.VECS[suffix]))
         elif suffix == ".npy" or start.startswith(b"\x93NUMPY"):
             found = Vectors(binary.npy(path))
-        elif is_archive(path) or start.startswith(b"\x1f\x8b"):
+        elif start.startswith((ZIP_START, _GZIP_START)):
             raise InputError("it is an archive or a workbook. Unpack it, or save it as CSV.")
         else:
             return table.read(path, layout)

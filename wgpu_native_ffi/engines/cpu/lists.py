@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...blocks import slices
 from ..entries import Entries, rows_of
-from ..labels import Labelling, Labels
+from ..labels import Labelled, Labelling, Labels
 from ..mask import Mask
 from ..metrics import Metric
 from ..protocol import Numbers, Vectors
@@ -20,7 +20,7 @@ from .rows import BLOCK_PAIRS, NumpyRows, Showing
 MOST_BATCH = 8192
 
 
-class NumpyLists(NumpyRows):
+class NumpyLists(Labelled, NumpyRows):
     def __init__(self, centroids: Vectors, dtype: np.dtype[Any]) -> None:
         self.centroids, self._centroids = centroids, NumpyRows.holding(centroids)
         super().__init__(centroids.shape[1], dtype)
@@ -35,13 +35,6 @@ class NumpyLists(NumpyRows):
 
     def _no_members(self) -> list[Numbers]:
         return [np.empty(0, np.intp)] * len(self.centroids)
-
-    @property
-    def labels(self) -> Labels:
-        return self._labelling.labels
-
-    def label(self, labels: Labels) -> None:
-        self._labelling = self._labelling.after(labels)
 
     def keep(self, rows: Numbers) -> None:
         labelling, members = self._labelling.keeping(rows), self._no_members()

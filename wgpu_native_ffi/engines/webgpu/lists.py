@@ -14,7 +14,7 @@ import numpy as np
 from ...closing import closed_on_failure
 from ...gpu.device import Device
 from ..entries import Entries
-from ..labels import Labelling, Labels
+from ..labels import Labelled, Labelling
 from ..mask import Mask
 from ..metrics import Metric
 from ..protocol import Matrix, Numbers, Vectors
@@ -32,20 +32,13 @@ from .tuning import Hardware
 SMALL_CHUNK, MERGE_RATIO = 4096, 16
 
 
-class WebGpuLists(WebGpuRows):
+class WebGpuLists(Labelled, WebGpuRows):
     def __init__(self, device: Device, hardware: Hardware, centroids: Vectors, dtype: np.dtype[Any]) -> None:
         n_list, dim = centroids.shape
         self.centroids, self._labelling = centroids, Labelling.empty(n_list)
         super().__init__(Store(device, hardware, dim, dtype, n_list))
         with closed_on_failure(self.store):
             self._centroids = WebGpuRows.holding(self.store, centroids)
-
-    @property
-    def labels(self) -> Labels:
-        return self._labelling.labels
-
-    def label(self, labels: Labels) -> None:
-        self._labelling = self._labelling.after(labels)
 
     def keep(self, rows: Numbers) -> None:
         labelling = self._labelling.keeping(rows)

@@ -76,9 +76,8 @@ class Search:
                     unread.append(self._submit(queries[start : start + batch], terms, reported, start))
                     _collect(unread.pop(0), found[start - batch : start])
                 self._submissions = self._queue.submissions
-                if following := self.plans.get(
-                    (batch, self._backwards)
-                ):  # For the next search, while this one runs
+                # For the next search, while this one runs
+                if following := self.plans.get((batch, self._backwards)):
                     following.steps.record_ahead(following.best if self._repeats >= LEAST_REPEATS else None)
             last = found[(len(queries) - 1) // batch * batch :]
             _collect(unread.pop(), last)
