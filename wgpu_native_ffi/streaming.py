@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -18,6 +17,7 @@ from .engines.protocol import Engine, Matrix, Rows
 from .index.neighbors import Neighbors
 from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
 from .progress import Progress, reported
+from .threads import Task
 
 # Fewer queries are answered while the next block is still on its way.
 LEAST_FOR_INT8 = 512
@@ -78,10 +78,11 @@ def _held_in_turn(
         if size < len(array):
             size = following.reserve(size)
         fill(current, range(min(size, len(array))))
-        uploader = stack.enter_context(ThreadPoolExecutor(1))
+        upload: Task[None] | None = None
+        stack.callback(lambda: upload.wait() if upload else None)
         for part in reported(cut(len(array), size), len(array), progress):
             ahead = range(part.stop, min(part.stop + size, len(array)))
-            upload = uploader.submit(fill, following, ahead) if ahead else None
+            upload = Task(fill, following, ahead) if ahead else None
             with np.errstate(all="ignore"):
                 current.make_ready(metric)
             yield part.start, current

@@ -117,6 +117,51 @@ def test_no_interrupt_is_swallowed_and_none_does_harm(work):
     """)
 
 
+def test_a_write_that_ctrl_c_has_ended_neither_outlives_its_buffer_nor_overtakes_the_next():
+    run_script("""
+        import random, signal
+        from wgpu_native_ffi.gpu import queue
+        queue.CORES, queue.LEAST_SHARE = 4, 2**16
+        dev, ones = wn.Device(), np.ones(2**17, "f4")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        random.seed(0)
+        for turn in range(300):
+            with dev.zeros(len(ones)) as buffer:
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
+                    for _ in range(2000):
+                        buffer.write(ones)
+                    raise AssertionError("an interrupt was swallowed")
+                except KeyboardInterrupt:
+                    pass
+                if turn % 2:
+                    buffer.clear()
+                    assert not buffer.read().any() and not buffer.read().any()
+        assert dev.memory.in_use == 0
+    """)
+
+
+@pytest.mark.parametrize("when", ["after the main thread", "at exit", "without threads"])
+def test_work_that_takes_threads_needs_none(when):
+    script = f"""
+        import _thread, atexit, threading
+        def work():
+            rows, dev = np.ones((2**17, 65), "f4"), wn.Device(vram_budget=2**26)
+            rows[-1] = 0
+            print(wn.knn(rows[-1], rows, 1, device=dev).ids, wn.FlatIndex(65, device="cpu").add(rows)[-1])
+        if {when!r} == "at exit":
+            atexit.register(work)
+        elif {when!r} == "without threads":
+            def refuse(*_):
+                raise RuntimeError("can't start new thread")
+            _thread.start_new_thread = refuse
+            work()
+        else:
+            threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+    """
+    assert run_script(script) == "[131071] 131071"
+
+
 @pytest.mark.parametrize("seconds", [0, 0, 0, 1])
 def test_exit_with_work_in_flight_is_clean(seconds):
     run_script(f"""
