@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -49,3 +50,12 @@ class Labelled:
 
     def label(self, labels: Labels) -> None:
         self._labelling = self._labelling.after(labels)
+
+
+def grouped(labels: Labels) -> Iterator[tuple[int, NDArray[np.intp]]]:
+    """Each label that occurs, and where."""
+    order = np.argsort(labels, kind="stable")
+    ordered = labels[order]
+    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    present = [*ordered[:1].tolist(), *ordered[starts].tolist()]
+    return zip(present, np.split(order, starts), strict=False)

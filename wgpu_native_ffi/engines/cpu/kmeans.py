@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ...blocks import slices
 from .. import entries
+from ..labels import grouped
 from ..metrics import Metric
 from ..protocol import Numbers, Vectors
 from .exact import lengths
-from .lists import grouped
 from .rows import BLOCK_PAIRS, NumpyRows
 
 # So many refused draws, and so many more for each accepted one, cost about as much as a pass over the rows.

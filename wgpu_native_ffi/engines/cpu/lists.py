@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...blocks import slices
 from ..entries import Entries, rows_of
-from ..labels import Labelled, Labelling, Labels
+from ..labels import Labelled, Labelling, grouped
 from ..mask import Mask
 from ..metrics import Metric
 from ..protocol import Numbers, Vectors
@@ -68,10 +68,3 @@ class NumpyLists(Labelled, NumpyRows):
                     yield allowed[part], None, asking
 
         return self._search(queries, k, cutoff, min(MOST_BATCH, BLOCK_PAIRS // nprobe), showings)
-
-
-def grouped(labels: Labels) -> Iterator[tuple[int, Numbers]]:
-    """Each label that occurs, and where."""
-    order = np.argsort(labels, kind="stable")
-    present, starts = np.unique(labels[order], return_index=True)
-    return zip(present.tolist(), np.split(order, starts[1:]), strict=False)

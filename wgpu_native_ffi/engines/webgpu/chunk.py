@@ -37,7 +37,8 @@ class Chunk(NamedTuple):
         return len(self.vectors) - self.used if self.slots is None else 0
 
     def slots_of(self, rows: Numbers) -> Numbers:
-        return rows - self.start if self.slots is None else self.slots[rows - self.start]
+        own = rows - self.start if self.start else rows
+        return own if self.slots is None else self.slots[own]
 
     def keeping(self, rows: Numbers) -> Chunk:
         """What is left of it if ``rows``, which ascend, become all the rows."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ...blocks import pieces, slices
 from ...gpu.buffer import Buffer
 from ...sizes import ceil_div
+from ..labels import grouped
 from ..protocol import Numbers
 from . import shaders
 from .chunk import Chunk
@@ -25,20 +26,26 @@ def gather(hardware: Hardware, chunks: Sequence[Chunk], rows: Numbers, out: Buff
     kernel = shaders.kernel(device, "gather")
     most_moves = min(hardware.allowance(device.queue.pool.available) // 2, hardware.binding_bytes)
     most_bytes = min(hardware.groups * GROUP_BYTES, hardware.submission_work // EXACT_COST)
-    stops = np.array([chunk.stop for chunk in chunks])
     for part in slices(len(rows), most_moves // MOVE_BYTES or 1):
-        owners = stops.searchsorted(rows[part], "right")
-        places = np.argsort(owners, kind="stable") + part.start
-        moves = np.empty((len(places), 2), np.uint32)
-        moves[:, 1] = places
+        moves = np.empty((part.stop - part.start, 2), np.uint32)
         with Buffer.allocate(device, moves.shape, moves.dtype, pooled=True) as table:
             steps, done = Steps(device, hardware), 0
-            for chunk, count in zip(chunks, np.bincount(owners).tolist(), strict=False):
-                moves[done : done + count, 0] = chunk.slots_of(rows[places[done : done + count]])
-                for first, size in pieces(count, most_bytes // row_bytes):
+            for chunk, own, places in _by_chunk(chunks, rows[part]):
+                moves[done : done + len(own), 0] = chunk.slots_of(own)
+                np.add(places, part.start, out=moves[done : done + len(own), 1], casting="unsafe")
+                for first, size in pieces(len(own), most_bytes // row_bytes):
                     params = words(done + first, size * row_bytes // 8, row_bytes // 8)
                     groups, work = (ceil_div(size * row_bytes, GROUP_BYTES),), size * row_bytes * EXACT_COST
                     steps.add(kernel, params, table, chunk.vectors, out, groups=groups, work=work)
-                done += count
+                done += len(own)
             table.write(moves)
             steps.run()
+
+
+def _by_chunk(chunks: Sequence[Chunk], rows: Numbers) -> Iterator[tuple[Chunk, Numbers, Numbers]]:
+    """Each chunk, those of the rows that are its own, and their places among all."""
+    if len(chunks) == 1:
+        yield chunks[0], rows, np.arange(len(rows))
+        return
+    for nth, places in grouped(np.searchsorted([chunk.stop for chunk in chunks], rows, "right")):
+        yield chunks[nth], rows[places], places
