@@ -1,11 +1,17 @@
 """The examples, the code in the docs, and the benchmarks at a small size. No time is judged."""
 
 import re
+import shlex
+from contextlib import ExitStack
 from pathlib import Path
 
 import dispatch
+import numpy as np
 import pytest
+from clusters import two_workers
 from helpers import run, run_script
+
+from wgpu_native_ffi.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -23,8 +29,30 @@ def test_the_kernel_example_spreads_heat_as_the_binomial_law_says():
 def test_the_code_in_the_docs_prints_what_it_says(page):
     code = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     expected = re.findall(r"^ *print\(.*\)  # (.*)", code, re.MULTILINE)
-    printed = run_script(code, env={"WGPU_NATIVE_FFI_DEVICE": "webgpu"})
+    with ExitStack() as stack:
+        env = {"WGPU_NATIVE_FFI_DEVICE": "webgpu"}
+        if "SCHEDULER" in code:
+            env["SCHEDULER"] = stack.enter_context(two_workers()).scheduler.address
+        printed = run_script(code, env=env)
     assert expected and printed.splitlines() == expected
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md"])
+def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch, capsys, random):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WGPU_NATIVE_FFI_DEVICE", "cpu")
+    rows = random.standard_normal((300, 4), np.float32)
+    truth = np.linalg.norm(rows[:5, None] - rows, axis=2).argsort()[:, :10].astype(np.int32)
+    for name, array in {"base": rows, "vectors": rows, "queries": rows[:5], "groundtruth": truth}.items():
+        np.save(name, array)
+        np.savetxt(f"{name}.csv", array, delimiter=",")
+        np.insert(array.view(np.int32), 0, array.shape[1], axis=1).tofile(f"{name}.{array.dtype.kind}vecs")
+    commands = re.findall(r"^wgpu-native-ffi (.*)", (ROOT / page).read_text(), re.MULTILINE)
+    assert len(commands) > 2
+    for command in commands:
+        assert main(shlex.split(command, comments=True)) == 0
+        shown = capsys.readouterr()
+        assert shown.out and ("--truth" not in command or shown.err == "recall@10: 1.0000\n")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import operator
+from contextlib import suppress
 from typing import Any
 
 from .errors import InputError
@@ -24,3 +27,16 @@ def whole_number(name: str, value: Any, least: int = 0, most: int | None = None)
         allowed = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
         raise InputError(f"{name} must be an integer {allowed}, not {value!r}.")
     return number
+
+
+def checked_budget(value: Any) -> int:
+    """Bytes. A float is taken too, as in ``4e9``."""
+    is_float = isinstance(value, float) and math.isfinite(value)
+    return whole_number("vram_budget", int(value) if is_float else value, 1)
+
+
+def checked_timeout(value: Any) -> float:
+    with suppress(OverflowError):
+        if isinstance(value, numbers.Real) and 0 < float(value) < math.inf:
+            return float(value)
+    raise InputError(f"timeout must be a positive, finite number of seconds, not {value!r}.")

@@ -2,12 +2,13 @@
 
 import os
 import signal
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from clusters import two_workers
 from helpers import filled
 from oracle import assert_same
 
@@ -18,9 +19,7 @@ X = np.random.default_rng(0).integers(-2, 3, (301, 4)).astype(np.float32)  # Wit
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
-    options |= {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+    with two_workers() as client:
         yield client
 
 
@@ -60,11 +59,33 @@ def test_saved_shards_and_string_ids(client, tmp_path):
         wn.ShardedIndex.from_array(X, ids, shards=5, device="cpu"),
     ):
         assert_same(index.search(X[:9], 7), whole.search(X[:9], 7))
-    with pytest.raises(wn.InputError, match="same id"):
-        wn.ShardedIndex.from_files(paths[:1] * 2, device="cpu")
     filled(np.eye(3), device="cpu").save(paths[1])
     with pytest.raises(wn.InputError, match="differ in their dim"):
         wn.ShardedIndex.from_files(paths, device="cpu")
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_saved_shards_may_interleave_their_ids_but_share_none(client, tmp_path, kind):
+    for name, ids in {"odd": [1, 3, 5], "even": [2, 4, 6], "later": [7, 5, 8]}.items():
+        shard = wn.FlatIndex(1, device="cpu")
+        shard.add(np.array(ids)[:, None], [*map(kind, ids)])
+        shard.save(tmp_path / name)
+    with wn.ShardedIndex.from_files([tmp_path / "odd", tmp_path / "even"], device="cpu") as index:
+        assert index.search([0], 4).ids.tolist() == [*map(kind, [1, 2, 3, 4])]
+    with pytest.raises(wn.InputError, match=r"same id\. The id '?5"):
+        wn.ShardedIndex.from_files([tmp_path / "later", tmp_path / "odd"], device="cpu")
+
+
+@pytest.mark.software
+def test_each_worker_of_a_host_takes_its_own_adapter(tmp_path):
+    driver = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    (copy := tmp_path / "copy.json").write_text(driver.read_text())  # The loader then lists it twice.
+    with (
+        two_workers(VK_DRIVER_FILES=f"{driver}:{copy}") as client,
+        wn.ShardedIndex.from_array(X, device="webgpu", client=client) as index,
+    ):
+        assert sorted(each[-9:] for each in index.devices) == ["adapter 0", "adapter 1"]
+        assert index.search(X[7], 1).scores == [0]
 
 
 def test_bad_input_raises_on_the_client(client):
@@ -76,15 +97,18 @@ def test_bad_input_raises_on_the_client(client):
         wn.ShardedIndex.from_array(X[0], device="cpu")
     with pytest.raises(wn.InputError, match="list of one or more"):
         wn.ShardedIndex.from_files("one file")
+    for option in ({"timeout": 0}, {"vram_budget": 0}, {"shards": 0}, {"device": "cuda"}):
+        with pytest.raises(wn.InputError, match=f"{next(iter(option))} must be"):
+            wn.ShardedIndex.from_array(X, **option)
 
 
 def test_a_killed_workers_shard_is_made_again_or_the_call_raises(client, tmp_path):
-    flat, paths = filled(X, device="cpu"), [tmp_path / name for name in "ab"]
+    flat, paths = filled(X, device="webgpu"), [tmp_path / name for name in "ab"]
     for i, path in enumerate(paths):
         shard = wn.FlatIndex(4, device="cpu")
         shard.add(X[i], i)
         shard.save(path)
-    lasting = wn.ShardedIndex.from_array(da.from_array(X, chunks=50), device="cpu", timeout=60)
+    lasting = wn.ShardedIndex.from_array(da.from_array(X, chunks=50), device="webgpu", timeout=60)
     doomed = wn.ShardedIndex.from_files(paths, device="cpu", timeout=60)
     for path in paths:
         flat.save(path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
@@ -157,13 +156,9 @@ class Index(Closing):
     __copy__ = __deepcopy__
 
     def _pickled(self, device: DeviceChoice) -> Any:
-        from .loading import from_bytes
+        from .loading import from_bytes, to_bytes
 
-        return from_bytes, (self._as_bytes(), device)
-
-    def _as_bytes(self) -> bytes:
-        self._write(file := io.BytesIO(), None)
-        return file.getvalue()
+        return from_bytes, (to_bytes(self), device)
 
     def close(self) -> None:
         """Free the rows."""

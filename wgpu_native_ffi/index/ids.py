@@ -102,7 +102,7 @@ class IdTable:
         if self.strings is not None and self.strings != (new.dtype == object):
             kind = "strings" if self.strings else "integers"
             raise InputError(f"This index's ids are {kind}, so it cannot take the id {new.item(0)!r}.")
-        _require_distinct(new)
+        require_distinct(new)
         rows = self.find(new)
         if not replace and rows.max() != MISSING:
             taken = new.item(np.argmax(rows != MISSING))
@@ -155,7 +155,7 @@ def first_ids(ids: Any, count: int) -> Ids:
     return IdTable().admit(id_array("ids", ids, ordered=True)[0], count, False)[0]
 
 
-def _require_distinct(ids: NDArray[Any]) -> None:
+def require_distinct(ids: NDArray[Any]) -> None:
     if ids.dtype == object:
         if len(set(ids)) == len(ids):
             return

@@ -1,4 +1,4 @@
-"""Opening a saved index of any kind."""
+"""An index of any kind from a file, and to and from bytes."""
 
 from __future__ import annotations
 
@@ -22,6 +22,11 @@ def load_index(path: Path, *, device: DeviceChoice = None, progress: Progress = 
     name = checked_path(path)
     with open_regular(name) as file:
         return _load(file, name, device, progress)
+
+
+def to_bytes(index: Index) -> bytes:
+    index._write(file := io.BytesIO(), None)
+    return file.getvalue()
 
 
 def from_bytes(data: bytes, device: DeviceChoice) -> Index:

@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..blocks import pieces
-from ..checks import whole_number
+from ..checks import checked_budget, checked_timeout, whole_number
 from ..closing import Closing, closed_on_failure
 from ..engines.choice import NAMES
 from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
 from ..files import Path, checked_path
-from ..index.ids import first_ids
+from ..index.ids import first_ids, require_distinct
 from ..index.neighbors import Neighbors
 from ..index.vectors import checked_vectors, stored_dtype
 from ..sizes import ceil_div
 from . import needing
-from .shard import Placement, Shard
+from .shard import Facts, Placement, Shard
 
 with needing("dask"):
     import dask.array
@@ -53,7 +53,8 @@ class ShardedIndex(Closing):
     ) -> None:
         if device is not None and (not isinstance(device, str) or device not in NAMES):
             raise InputError(f'device must be "gpu", "webgpu", "cpu" or None, not {device!r}.')
-        self._client, self._timeout = client or distributed.default_client(), timeout
+        budget = None if vram_budget is None else checked_budget(vram_budget)
+        self._timeout, self._client = checked_timeout(timeout), client or distributed.default_client()
         self._shards: list[Any] | None = []
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
         self._workers: list[str] = sorted(workers)
@@ -64,7 +65,7 @@ class ShardedIndex(Closing):
         for address in self._workers:
             name, host = workers[address]["name"], workers[address]["host"]
             ranks[name], seen[host] = seen[host], seen[host] + 1
-        self._placement = Placement(device, vram_budget, ranks)
+        self._placement = Placement(device, budget, ranks)
 
     @classmethod
     def from_array(
@@ -90,51 +91,51 @@ class ShardedIndex(Closing):
         blocks = array.rechunk((tuple(size for _, size in parts), -1)).to_delayed().ravel()
         build = dask.delayed(Shard.built, pure=False)
         others = dask.delayed(index._placement, traverse=False), settings
-        return index._holding(
-            build(block, every[first : first + size], *others)
-            for block, (first, size) in zip(blocks, parts, strict=True)
-        )
+        with closed_on_failure(index):
+            index._hold(
+                build(block, every[first : first + size], *others)
+                for block, (first, size) in zip(blocks, parts, strict=True)
+            )
+        return index
 
     @classmethod
     def from_files(cls, paths: Iterable[Path], **options: Any) -> Self:
         """From saved indexes that every worker can read, whose ids differ. Ties go to the earlier file."""
-        names = (
-            []
-            if isinstance(paths, str | bytes) or not isinstance(paths, Iterable)
-            else [*map(checked_path, paths)]
-        )
-        if not names:
+        is_list = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
+        if not (names := [*map(checked_path, paths)] if is_list else []):
             raise InputError(f"paths must be a list of one or more files, not {paths!r}.")
         index = cls(**options)
-        placement = dask.delayed(index._placement, traverse=False)
-        return index._holding(dask.delayed(Shard.loaded, pure=False)(name, placement) for name in names)
+        load, placement = (
+            dask.delayed(Shard.loaded, pure=False),
+            dask.delayed(index._placement, traverse=False),
+        )
+        with closed_on_failure(index):
+            index._require_distinct_ids(index._hold(load(name, placement) for name in names))
+        return index
 
-    def _holding(self, recipes: Iterable[Any]) -> Self:
-        with closed_on_failure(self):
-            self._shards = [
-                self._client.compute(recipe, workers=[worker], allow_other_workers=True)
-                for recipe, worker in zip(recipes, cycle(self._workers), strict=False)
-            ]
-            with self._waiting():
-                distributed.wait(self._shards, timeout=self._timeout)
-            facts = self._ask(Shard.facts)
-            for name in ("dim", "metric", "id_kind"):
-                if len(values := {getattr(each, name) for each in facts} - {None}) > 1:
-                    raise InputError(
-                        f"The shards differ in their {name.replace('_', ' ')}: {sorted(values)}."
-                    )
-            self._checksums = [each.checksums for each in facts]
-            firsts = [each.first_id for each in facts if each.rows]
-            if len(set(firsts)) < len(firsts):
-                raise InputError(
-                    "Some shards start with the same id. Give each shard's rows ids of their own."
-                )
-            self.dim, self.metric, self._count = (
-                facts[0].dim,
-                facts[0].metric,
-                sum(each.rows for each in facts),
-            )
-        return self
+    def _hold(self, recipes: Iterable[Any]) -> list[Facts]:
+        self._shards = [
+            self._client.compute(recipe, workers=[worker], allow_other_workers=True)
+            for recipe, worker in zip(recipes, cycle(self._workers), strict=False)
+        ]
+        with self._waiting():
+            distributed.wait(self._shards, timeout=self._timeout)
+        facts = self._ask(Shard.facts)
+        for name in ("dim", "metric", "id_kind"):
+            if len(values := {getattr(each, name) for each in facts} - {None}) > 1:
+                raise InputError(f"The shards differ in their {name.replace('_', ' ')}: {sorted(values)}.")
+        self.dim, self.metric = facts[0].dim, facts[0].metric
+        self._checksums, self._count = [each.checksums for each in facts], sum(each.rows for each in facts)
+        return facts
+
+    def _require_distinct_ids(self, facts: list[Facts]) -> None:
+        """The ids come to the client only if the shards' ranges overlap."""
+        ranges = sorted(each.id_range for each in facts if each.id_range)
+        if any(before[1] >= after[0] for before, after in pairwise(ranges)):
+            try:
+                require_distinct(np.concatenate([ids for ids in self._ask(Shard.ids) if len(ids)]))
+            except InputError as error:
+                raise InputError(f"Two shards have the same id. {error}") from None
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
@@ -171,7 +172,7 @@ class ShardedIndex(Closing):
     @property
     def devices(self) -> list[str]:
         """Where each shard is now, in words."""
-        return [each.device for each in self._ask(Shard.facts)]
+        return self._ask(Shard.device)
 
     def search(self, queries: ArrayLike, k: int) -> Neighbors:
         """Like `FlatIndex.search`."""

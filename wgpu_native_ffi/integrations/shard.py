@@ -13,7 +13,8 @@ from ..engines.choice import DeviceChoice
 from ..errors import StateError
 from ..index.base import Index
 from ..index.flat import FlatIndex
-from ..index.loading import from_bytes, load_index
+from ..index.id_input import Ids
+from ..index.loading import from_bytes, load_index, to_bytes
 from ..index.neighbors import Neighbors
 from ..locks import ForkSafeLock
 from . import needing
@@ -55,9 +56,8 @@ class Facts(NamedTuple):
     dim: int
     metric: str
     id_kind: str | None
-    first_id: int | str | None
+    id_range: tuple[Any, Any] | None  # The least and the greatest
     rows: int
-    device: str
     checksums: object  # Of its source
 
 
@@ -81,17 +81,21 @@ class Shard:
             return Shard(index, placement, [each.CRC for each in archive.infolist()])
 
     def facts(self) -> Facts:
-        index = self._index
-        kind = None if not len(index) else "strings" if index.ids.dtype == object else "integers"
-        return Facts(
-            index.dim,
-            index.metric,
-            kind,
-            index.ids.item(0) if kind else None,
-            len(index),
-            str(index.device),
-            self._checksums,
-        )
+        index, ids = self._index, self.ids()
+        kind, ends = None, None
+        if len(ids):
+            kind, ends = "strings" if ids.dtype == object else "integers", (ids.min(), ids.max())
+        return Facts(index.dim, index.metric, kind, ends, len(ids), self._checksums)
+
+    def ids(self) -> Ids:
+        ids: Ids = self._index.ids
+        return ids
+
+    def device(self) -> str:
+        device = self._index.device
+        if isinstance(device, str) or device.info.position is None:
+            return str(device)
+        return f"{device}, adapter {device.info.position}"  # A host's cards often have one name.
 
     def search(self, queries: Any, k: int, checksums: object) -> Neighbors:
         if checksums != self._checksums:
@@ -100,7 +104,7 @@ class Shard:
         return found
 
     def __reduce__(self) -> Any:
-        return _reopened, (self._index._as_bytes(), self._placement, self._checksums)
+        return _reopened, (to_bytes(self._index), self._placement, self._checksums)
 
 
 def _reopened(data: bytes, placement: Placement, checksums: object) -> Shard:
