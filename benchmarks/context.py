@@ -18,7 +18,7 @@ from features import K, filled
 from search import CHECKED_QUERIES, Search, TorchPeer, Vectors, brute_force, check, milliseconds
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import codes, shaders
+from wgpu_native_ffi.engines.webgpu import pace, shaders
 
 COLD_START = """
 import time
@@ -47,9 +47,7 @@ def limits(device: wn.Device) -> tuple[float, float]:
             device.wait()
 
         times = race({"read": read, "multiply": multiply}, 0.2)
-        return 20 * data.nbytes / times["read"], groups * 256 * 256 * codes.PACE_CHAINS * 16 / times[
-            "multiply"
-        ]
+        return 20 * data.nbytes / times["read"], groups * 256 * 256 * pace.CHAINS * 16 / times["multiply"]
 
 
 def other_peers(rows: Vectors) -> dict[str, Search]:

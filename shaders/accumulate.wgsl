@@ -3,17 +3,9 @@
 // A thread takes a vec4, and the workgroups stride over the rows.
 
 // include cluster
+// include labelled
 // include stored_f16 if HALF else stored_f32
 
-struct Params {
-    first_row: u32,
-    row_count: u32,
-    width: u32,
-    first_label: u32,
-    label_count: u32,
-}
-
-@group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> centroids: array<vec4f>;
 @group(0) @binding(2) var<storage> rows: array<Stored>;
 @group(0) @binding(3) var<storage> labels: array<u32>;
@@ -27,7 +19,7 @@ const COMPONENTS = 4u;
 @compute @workgroup_size(THREADS)
 fn accumulate_main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) groups: vec3u) {
     for (var nth = id.x; nth < params.row_count * params.width; nth += groups.x * THREADS) {
-        let cluster = labels[nth / params.width] - params.first_label;
+        let cluster = cluster_of(nth / params.width);
         let column = nth % params.width;
         if cluster >= params.label_count {
             continue;

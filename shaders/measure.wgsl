@@ -1,17 +1,11 @@
 // Each row's distance from its own centroid, and each cluster's count and radius, for one chunk of centroids.
+//
+// A team of threads takes a row, and the workgroups stride over them.
 
 // include cluster
+// include labelled
 // include distances
 
-struct Params {
-    first_row: u32,
-    row_count: u32,
-    width: u32,
-    first_label: u32,
-    label_count: u32,
-}
-
-@group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> queries: array<vec4f>; // the centroids
 @group(0) @binding(2) var<storage> rows: array<Stored>;
 @group(0) @binding(3) var<storage> labels: array<u32>;
@@ -20,7 +14,7 @@ struct Params {
 @group(0) @binding(6) var<storage, read_write> filled: atomic<u32>; // clusters that have a row
 
 fn partner(row: u32) -> u32 {
-    let cluster = labels[row] - params.first_label;
+    let cluster = cluster_of(row);
     return select(NO_PARTNER, cluster, cluster < params.label_count);
 }
 

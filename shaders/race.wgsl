@@ -2,6 +2,7 @@
 //
 // A row's key is its distance or, for k-means++, its distance over the root of an exponential random
 // number. The greatest such key falls to a row with a chance in proportion to its squared distance.
+// A team of threads takes a row, and the workgroups stride over them.
 
 // include race
 // include distances

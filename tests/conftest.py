@@ -3,7 +3,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import layout
+from wgpu_native_ffi.engines.webgpu import routing
 from wgpu_native_ffi.engines.webgpu.search import Search
 
 settings.register_profile(
@@ -60,7 +60,7 @@ def plain(_plain_device, monkeypatch):
 @pytest.fixture
 def screening(monkeypatch):
     """Batches take the screened route even when they are too small for it to pay."""
-    monkeypatch.setattr(layout, "SMALL_SEARCH", 0)
+    monkeypatch.setattr(routing, "SMALL_SEARCH", 0)
 
 
 @pytest.fixture(params=["dev", "plain"])

@@ -14,7 +14,8 @@ from .checks import whole_number
 from .closing import Closing, closed_on_failure
 from .engines.choice import DeviceChoice, engine_for
 from .engines.metrics import Metric
-from .engines.protocol import Data, Vectors, prepared
+from .engines.protocol import Data, Vectors
+from .engines.queries import prepared
 from .errors import DimensionMismatchError, InputError, LibraryError, NoAdapterError, StateError
 from .gpu.availability import is_available
 from .index import asking

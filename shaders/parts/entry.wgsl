@@ -18,7 +18,7 @@ struct State {
     kept: u32,           // entries among the best so far
     bound: u32,          // the rank of the k-th best so far; as it started until there are k
     resumed: u32,        // 1 if this search continues one that has already reported hits
-    unused: u32,
+    padding: u32,        // so that the next two start at a multiple of 8 bytes
     code: u32,           // these two are the query's Coded, for an int8 screen
     length: f32,         // of the query, for any screen
     reported: Entry,     // the last hit reported, in the host's form

@@ -7,14 +7,14 @@ import pytest
 from helpers import filled
 from oracle import assert_exact
 
-from wgpu_native_ffi.engines.webgpu import layout, tuning
+from wgpu_native_ffi.engines.webgpu import routing, tuning
 from wgpu_native_ffi.engines.webgpu.layout import Route
 from wgpu_native_ffi.engines.webgpu.rounds import most_hits, rounds
 
 
 @pytest.fixture(autouse=True)
 def _short_lists(monkeypatch):
-    monkeypatch.setattr(layout, "ROOMY_LIST", 0)
+    monkeypatch.setattr(routing, "ROOMY_LIST", 0)
 
 
 def test_one_query_is_three_dispatches_that_are_built_once_for_each_direction(webgpu, dispatched, random):
@@ -49,7 +49,7 @@ def test_only_the_queries_whose_lists_overflow_are_scanned(webgpu, routes, rando
 
 
 def test_duplicates_do_not_spoil_a_guess(webgpu, routes, random, monkeypatch):
-    monkeypatch.setattr(layout, "ROOMY_LIST", 8192)
+    monkeypatch.setattr(routing, "ROOMY_LIST", 8192)
     x, q = (
         random.standard_normal((300, 8))[random.integers(300, size=12_000)],
         random.standard_normal((20, 8)),
@@ -59,7 +59,7 @@ def test_duplicates_do_not_spoil_a_guess(webgpu, routes, random, monkeypatch):
 
 
 def test_several_batches_and_many_submissions_give_the_same_answer(webgpu, monkeypatch, random):
-    monkeypatch.setattr(layout, "MOST_SCREENED_BATCH", 16)
+    monkeypatch.setattr(routing, "MOST_SCREENED_BATCH", 16)
     slow = tuning.Hardware.of(webgpu.queue.context)._replace(submission_work=400_000)
     monkeypatch.setattr(tuning.Hardware, "of", lambda _: slow)
     x, q = random.standard_normal((4000, 8)), random.standard_normal((37, 8))
@@ -82,7 +82,7 @@ def test_rounds_visit_each_row_once(count, growth):
 
 @pytest.mark.parametrize("ties", [False, True])
 def test_queries_whose_guess_fails_are_screened_again(webgpu, routes, random, monkeypatch, ties):
-    monkeypatch.setattr(layout, "most_hits", lambda k, share: max(int(k * share), 1))  # Wrong half the time
+    monkeypatch.setattr(routing, "most_hits", lambda k, share: max(int(k * share), 1))  # Wrong half the time
     x, q = random.standard_normal((12_000, 8)), random.standard_normal((20, 8))
     x, q = (np.round(x), np.round(q)) if ties else (x, q)
     index = filled(x, "sqeuclidean", webgpu)

@@ -6,7 +6,7 @@ from helpers import filled
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import layout
+from wgpu_native_ffi.engines.webgpu import routing
 from wgpu_native_ffi.gpu import transfer
 from wgpu_native_ffi.gpu.queue import Queue
 
@@ -35,7 +35,7 @@ def test_adding_and_asking(webgpu, random, metric, given, stored):
 
 def test_buffers_larger_than_a_binding_and_queries_that_are_asked_again(screening, random, monkeypatch):
     monkeypatch.setenv("WGPU_NATIVE_FFI_CHECKED", "1")
-    monkeypatch.setattr(layout, "ROOMY_LIST", 0)
+    monkeypatch.setattr(routing, "ROOMY_LIST", 0)
     x = random.standard_normal((900, 7), np.float32)
     with wn.Device(limits={"max_storage_buffer_binding_size": 8192}) as device:
         on_gpu = device.upload(x)

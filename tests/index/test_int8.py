@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from oracle import METRICS, assert_exact, assert_same
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import codes, layout
+from wgpu_native_ffi.engines.webgpu import codes, pace, routing
 from wgpu_native_ffi.engines.webgpu.layout import Route
 from wgpu_native_ffi.engines.webgpu.tuning import Hardware
 
@@ -62,7 +62,7 @@ def automatic(monkeypatch, screening):
     """As on a large index and a GPU that is fast at it"""
     monkeypatch.setattr(codes, "LEAST_VALUES", 2500 * 32)
     monkeypatch.setattr(codes, "is_fast", lambda *_: True)
-    monkeypatch.setattr(layout, "SMALL_SCAN", 0)
+    monkeypatch.setattr(routing, "SMALL_SCAN", 0)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -91,7 +91,7 @@ def test_filters_and_radii_give_the_same_bits(dev, kind, metric, dim, k, share, 
     (x, q), allow = hostile(kind, 2200, dim, random), random.random(2200) < share
     on, off = pair(x, dev, metric=metric)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layout, "SMALL_SEARCH", 0)
+        patch.setattr(routing, "SMALL_SEARCH", 0)
         for queries in (q[:1], q[:5]):
             assert_same(found := on.search(queries, k, allow=allow), off.search(queries, k, allow=allow))
             for both in zip(
@@ -139,8 +139,8 @@ def test_lists_the_graph_and_knn(dev, screening, routes, random):
 
 
 def test_few_ordinary_rows_pass(dev, automatic, routes, monkeypatch, random):
-    monkeypatch.setattr(layout, "ROOMY_LIST", 0)
-    monkeypatch.setattr(layout, "MOST_RESCORED", 200)
+    monkeypatch.setattr(routing, "ROOMY_LIST", 0)
+    monkeypatch.setattr(routing, "MOST_RESCORED", 200)
     x, q = hostile("far", 12_000, 32, random)
     index = wn.FlatIndex(32, device=dev)
     index.add(x)
@@ -150,7 +150,7 @@ def test_few_ordinary_rows_pass(dev, automatic, routes, monkeypatch, random):
 
 
 def test_where_the_bound_is_loose_it_rests_for_ever_longer(dev, automatic, routes, monkeypatch, random):
-    monkeypatch.setattr(layout, "MOST_RESCORED", 200)
+    monkeypatch.setattr(routing, "MOST_RESCORED", 200)
     x, q = hostile("gaussian", 3000, 32, random)
     x[:, 0] = 1e4
     index = wn.FlatIndex(32, metric="dot", device=dev)
@@ -219,7 +219,7 @@ def test_a_radius_holds_for_a_query_whose_slack_underflows(dev, random):
 def test_an_adapter_that_is_slow_at_it_is_found_out(monkeypatch):
     with wn.Device() as device:
         hardware = Hardware.of(device.queue.context)
-        assert codes.dot_cost(device, hardware) > 0
+        assert pace.dot_cost(device, hardware) > 0
         monkeypatch.setattr(wn.AdapterInfo, "is_hardware", True)
-        monkeypatch.setattr(codes, "dot_cost", lambda *_: 8)
-        assert not codes.is_fast(device, hardware)
+        monkeypatch.setattr(pace, "dot_cost", lambda *_: 8)
+        assert not pace.is_fast(device, hardware)

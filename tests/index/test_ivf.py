@@ -10,7 +10,7 @@ from helpers import filled
 from oracle import METRICS, assert_exact_among, assert_same, assert_within, true_scores
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import layout, tuning
+from wgpu_native_ffi.engines.webgpu import routing, tuning
 from wgpu_native_ffi.index import ivf
 
 
@@ -100,7 +100,7 @@ def test_very_uneven_lists_stay_within_the_budget(screening, random):
 
 
 def test_a_crowd_of_duplicates_overflows_into_the_same_answer(webgpu, random, monkeypatch):
-    monkeypatch.setattr(layout, "ROOMY_LIST", 0)
+    monkeypatch.setattr(routing, "ROOMY_LIST", 0)
     x, q = random.standard_normal((9000, 16)), random.standard_normal((20, 16))
     x[5000:] = q[[3, 17]] = 3
     found = assert_probes(built(x, webgpu, n_list=6, training_sample_size=300), q, 4, 2)

@@ -6,7 +6,7 @@ from helpers import filled
 from oracle import METRICS, assert_exact_among, assert_same, assert_within
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import layout
+from wgpu_native_ffi.engines.webgpu import routing
 from wgpu_native_ffi.index import asking
 
 
@@ -73,8 +73,8 @@ def test_a_radius_may_take_in_every_row_or_none(engine, metric, random):
 
 
 def test_a_radius_of_zero_finds_thousands_of_duplicates(engine, monkeypatch):
-    monkeypatch.setattr(layout, "ROOMY_LIST", 0)
-    monkeypatch.setattr(layout, "MOST_K", 1000)
+    monkeypatch.setattr(routing, "ROOMY_LIST", 0)
+    monkeypatch.setattr(routing, "MOST_K", 1000)
     x = np.where(np.arange(6000)[:, None] % 2, 0.1, np.arange(6000)[:, None])
     found = filled(x, device=engine).search_radius([[0.1], [2], [0.1], [-1]], 0)
     assert [each.ids.tolist() for each in found] == [odd := list(range(1, 6000, 2)), [2], odd, []]

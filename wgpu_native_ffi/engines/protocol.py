@@ -26,9 +26,6 @@ Matrix: TypeAlias = Any
 # Beyond this a row's sum would pass the software driver's cap on loop iterations.
 MOST_DIM = 2**23
 
-_FLOAT32 = np.dtype(np.float32)
-_UNDERFLOWING = 1e-20  # Under this squared length, float32 may have lost some of the squares.
-
 
 class Resident(Protocol):
     """Vectors in a buffer of the engine's device. It acts as a 2-D array as far as engines need."""
@@ -191,26 +188,3 @@ class Engine(Protocol):
     def lists(self, centroids: Vectors, dtype: np.dtype[Any]) -> Lists: ...
 
     def clustering(self, dim: int, dtype: np.dtype[Any]) -> Clustering: ...
-
-
-def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
-    """Contiguous float32, and of length 1 or 0 for cosine."""
-    if queries.dtype is not _FLOAT32 or not queries.flags.c_contiguous:
-        with np.errstate(all="ignore"):
-            queries = np.ascontiguousarray(queries, np.float32)
-    if metric is not Metric.COSINE:
-        return queries
-    with np.errstate(all="ignore"):
-        return _unit(queries)
-
-
-def _unit(queries: Vectors) -> Vectors:
-    # A sum along contiguous rows gives a query the same bits in any batch.
-    unit = np.square(queries)
-    squares = np.add.reduce(unit, axis=1, keepdims=True)
-    np.divide(queries, np.sqrt(squares), out=unit)
-    if np.minimum.reduce(squares, axis=None) < _UNDERFLOWING:
-        tiny = squares[:, 0] < _UNDERFLOWING
-        wide = queries[tiny].astype(np.float64)
-        unit[tiny] = wide / np.sqrt(np.add.reduce(wide * wide, axis=1, keepdims=True) + 1e-300)  # 0 stays 0.
-    return unit

@@ -13,7 +13,7 @@ from ..native import ffi, lib
 
 if TYPE_CHECKING:
     from .context import Context
-    from .memory import Span
+    from .spans import Span
 
 
 class Ahead(NamedTuple):

@@ -16,7 +16,7 @@ from ..errors import DimensionMismatchError, InputError
 from ..sizes import round_up
 from . import transfer
 from .host import checked_handle
-from .memory import Block, Span
+from .spans import Block, Span
 
 if TYPE_CHECKING:
     from .device import Device

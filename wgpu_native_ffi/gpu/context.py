@@ -19,7 +19,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..errors import (
@@ -34,8 +34,9 @@ from ..errors import (
 from ..native import callbacks, ffi, lib
 from ..native.callbacks import Event, Mailbox
 from . import ahead, capabilities, instance
-from .adapter import AdapterInfo, chosen_adapter, describe
+from .adapter import chosen_adapter, describe
 from .host import Lent, Scoped
+from .request import Request
 
 # A sleep costs at least 60 microseconds, as much as a whole round trip, so short waits spin.
 SPIN_SECONDS = 0.005
@@ -58,14 +59,6 @@ class Handles(NamedTuple):
     queue: Any
 
 
-class Request(NamedTuple):
-    """For a device of our own. See `Device`."""
-
-    choice: AdapterInfo | int | str | None
-    limits: Mapping[str, int] | None
-    features: Iterable[str] | None
-
-
 class Context:
     """``calls`` is ``lib`` for the functions that can report an error."""
 
@@ -80,9 +73,7 @@ class Context:
         self._watched: dict[int, tuple[object, Callable[[Any], None], Any]] = {}
         self.dropped: deque[object] = deque()
         try:
-            instance_handle, adapter = (
-                self._adopt(source) if isinstance(source, Lent) else self._open(*source)
-            )
+            instance_handle, adapter = self._adopt(source) if isinstance(source, Lent) else self._open(source)
             self.lock = _locks.setdefault(self.device, self.lock)
             self.queue = self.own(lib.wgpuDeviceGetQueue(self.device), lib.wgpuQueueRelease)
             self.check(DeviceRequestError)
@@ -102,31 +93,11 @@ class Context:
         self.calls: Any = Scoped(lent.device, self._errors)
         return lent.instance, lent.adapter
 
-    def _open(
-        self,
-        choice: AdapterInfo | int | str | None,
-        limits: Mapping[str, int] | None,
-        features: Iterable[str] | None,
-    ) -> tuple[Any, Any]:
-        with chosen_adapter(choice) as (instance_handle, adapter, self.info):
+    def _open(self, request: Request) -> tuple[Any, Any]:
+        with chosen_adapter(request.choice) as (instance_handle, adapter, self.info):
             lib.wgpuAdapterAddRef(adapter)
             self.own(adapter, lib.wgpuAdapterRelease)
-        wanted_limits = capabilities.required_limits(self.info.limits, limits)
-        wanted_features = capabilities.required_features(self.info.features, features)
-        descriptor = ffi.new("WGPUDeviceDescriptor *")
-        descriptor.requiredLimits = wanted_limits
-        descriptor.requiredFeatures, descriptor.requiredFeatureCount = wanted_features, len(wanted_features)
-        descriptor.deviceLostCallbackInfo = self._losses.info(callbacks.on_lost)
-        # Without this callback, any error aborts the process.
-        descriptor.uncapturedErrorCallbackInfo = (ffi.NULL, callbacks.on_error, self._errors.token, ffi.NULL)
-
-        mailbox = Mailbox()
-        instance.note_device()
-        lib.wgpuAdapterRequestDevice(adapter, descriptor, mailbox.info(callbacks.on_device))
-        _, message, device = mailbox.reply()
-        if not device:
-            callbacks.deliver()
-            raise DeviceRequestError(f"{self.info} refused to make a device: {message}")
+        device = request.send(adapter, self.info, self._errors, self._losses)
         self.device, self.calls = self.own(device, lib.wgpuDeviceRelease), lib
         return instance_handle, adapter
 

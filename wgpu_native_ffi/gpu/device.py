@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..arrays import as_array
-from ..checks import whole_number
+from ..checks import checked_budget, checked_timeout
 from ..closing import Closing, closed_on_failure
 from ..errors import InputError
 from ..recent import Recent
@@ -19,12 +18,15 @@ from . import lifetime
 from .adapter import AdapterInfo
 from .binding import require_bindable
 from .buffer import Buffer
-from .context import Context, Handles, Request
+from .context import Context, Handles
 from .host import Lent
 from .kernel import Kernel, Module
 from .memory import Memory
 from .queue import Queue
+from .request import Request
 from .sequence import Sequence
+
+D = TypeVar("D", bound="Device")
 
 CACHED_MODULES = 256
 DEFAULT_BUDGET, DEFAULT_TIMEOUT = 10 * 2**30, 30.0
@@ -69,22 +71,12 @@ class Device(Closing):
         """
         lent = Lent.checked(instance, adapter, device)
         lent.require_one_copy()
-        return cls._adopt(lent, vram_budget, timeout)
-
-    @classmethod
-    def _adopt(cls, lent: Lent, vram_budget: float, timeout: float = DEFAULT_TIMEOUT) -> Self:
-        adopted = cls.__new__(cls)
-        adopted._start(lent, vram_budget, timeout)
-        return adopted
+        return adopt(cls, lent, vram_budget, timeout)
 
     def _start(self, source: Request | Lent, vram_budget: float, timeout: float) -> None:
-        if isinstance(vram_budget, float) and math.isfinite(vram_budget):
-            vram_budget = int(vram_budget)
-        budget = whole_number("vram_budget", vram_budget, 1)
-        if not isinstance(timeout, int | float | np.floating | np.integer) or not 0 < timeout < math.inf:
-            raise InputError(f"timeout must be a positive, finite number of seconds, not {timeout!r}.")
+        budget, timeout = checked_budget(vram_budget), checked_timeout(timeout)
         lifetime.sweep()
-        self._context = Context(source, float(timeout))
+        self._context = Context(source, timeout)
         self.queue = Queue(self._context, budget)
         self._modules: Recent[tuple[str, bool], Module] = Recent(CACHED_MODULES)
 
@@ -174,3 +166,10 @@ class Device(Closing):
 
     def __repr__(self) -> str:
         return f"<Device {self.info}{', closed' if self.closed else ''}>"
+
+
+def adopt(kind: type[D], lent: Lent, vram_budget: float, timeout: float = DEFAULT_TIMEOUT) -> D:
+    """`Device.from_handles`, for handles that are known to come from our copy of the library."""
+    device = kind.__new__(kind)
+    device._start(lent, vram_budget, timeout)
+    return device

@@ -9,20 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from ..errors import InputError, OutOfMemoryError, ValidationError
+from ..errors import InputError, OutOfMemoryError
 from ..locks import SharedLock
 from ..native import ffi, lib
 from ..sizes import power_of_two_above, round_up
 from . import ahead
 from .context import Context
-
-_COPIES = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
-GENERAL = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPIES
-STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
-QUERY_RESULTS = lib.WGPUBufferUsage_QueryResolve | _COPIES
-_USAGES = {
-    name: getattr(lib, f"WGPUBufferUsage_{name}") for name in ("Storage", "Uniform", "CopySrc", "CopyDst")
-}
+from .spans import GENERAL, Block, Share, Span
 
 # Idle buffers beyond these go back to the driver, oldest first. The last result to be closed does not
 # count, however large: a loop needs its like again, and allocating costs more than most operations.
@@ -41,43 +34,6 @@ class Memory(NamedTuple):
     in_use: int
     pooled: int
     peak: int
-
-
-class _Share:
-    """A block's native memory and its part of the budget, which are released even if the block is dropped."""
-
-    handle: Any = None
-    size = 0
-
-
-class Block:
-    """One ``WGPUBuffer``. Its handle is None once it has been freed."""
-
-    __slots__ = ("__weakref__", "context", "handle", "mapping", "share", "size", "takings", "usage")
-
-    def __init__(self, context: Context, handle: Any, size: int, usage: int) -> None:
-        self.context, self.handle, self.size, self.usage = context, handle, size, usage
-        self.share = _Share()
-        self.takings = 0  # From the pool. It tells a taker whether another has had the block meanwhile.
-        self.mapping: Any = None  # For a staging buffer: its mailbox and callback info
-
-    def require_usage(self, name: str) -> None:
-        """Only a host's buffer can lack one."""
-        if not self.usage & _USAGES[name]:
-            raise ValidationError(
-                f"The buffer was not created with WGPUBufferUsage_{name}, which this needs."
-            )
-
-
-class Span(NamedTuple):
-    """Some bytes of a block."""
-
-    block: Block
-    offset: int
-    nbytes: int
-
-    def part(self, offset: int, nbytes: int) -> Span:
-        return Span(self.block, self.offset + offset, nbytes)
 
 
 def _destroy(handle: Any) -> None:
@@ -202,7 +158,7 @@ class Pool:
                 self._recycled = heir
                 self.give(heir)
 
-    def _release(self, share: _Share) -> None:
+    def _release(self, share: Share) -> None:
         ahead.send(self._context)
         handle, share.handle = share.handle, None
         self._held, share.size = self._held - share.size, 0

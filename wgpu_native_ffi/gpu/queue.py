@@ -13,7 +13,8 @@ from ..sizes import ceil_div
 from ..threads import CORES, Task
 from . import ahead, lifetime
 from .context import Context
-from .memory import Block, Pool, Span
+from .memory import Pool
+from .spans import Block, Span
 
 T = TypeVar("T")
 _NULL = ffi.NULL

@@ -17,9 +17,10 @@ from ..sizes import round_up
 from .binding import Argument, Groups, Pipeline, bind, check_aliasing, grid_of, resolve
 from .buffer import Buffer
 from .context import Context
-from .memory import Block, Pool, Span
+from .memory import Pool
 from .passes import Command, Pass, Program, record_each_timed, record_whole_timed
 from .queue import Queue
+from .spans import Block, Span
 from .timing import MOST_TIMESTAMPS, Timestamps, Timing
 from .transfer import SMALL_BYTES, Readback, finish_ahead, read
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..native import ffi, lib
-from .memory import QUERY_RESULTS, Block, Span
 from .queue import Queue
+from .spans import QUERY_RESULTS, Block, Span
 from .transfer import Readback
 
 MOST_TIMESTAMPS = 4096  # WebGPU's limit for one query set

@@ -13,8 +13,8 @@ from ..blocks import leading_blocks
 from ..errors import ValidationError
 from ..native import callbacks, ffi, lib
 from ..sizes import power_of_two_below, round_up
-from .memory import STAGING, Block, Span
 from .queue import MOST_UNSENT_BYTES, Queue, Recorder
+from .spans import STAGING, Block, Span
 
 SLICE_BYTES = MOST_UNSENT_BYTES
 # Whole words up to this size skip the slicing, which would be a good part of their round trip.

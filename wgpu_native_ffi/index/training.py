@@ -13,7 +13,8 @@ from ..checks import whole_number
 from ..clustering import cluster, holding
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
-from ..engines.protocol import Matrix, Vectors, prepared
+from ..engines.protocol import Matrix, Vectors
+from ..engines.queries import prepared
 from ..errors import InputError
 from .id_input import Ids
 from .table import Table

@@ -13,7 +13,8 @@ from ..centre import Centre
 from ..entries import MOST_ROWS, NO_ENTRY, Entries
 from ..mask import Mask
 from ..metrics import Metric
-from ..protocol import Numbers, Vectors, prepared
+from ..protocol import Numbers, Vectors
+from ..queries import prepared
 from .exact import lengths
 from .search import Measured, Search
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ...gpu.buffer import Buffer
 from ..protocol import Numbers
@@ -47,8 +48,36 @@ class Chunk(NamedTuple):
             return self._replace(start=start)
         return self._replace(start=start, used=stop - start, slots=self.slots_of(rows[start:stop]))
 
+    def filled(self, start: int, directory: NDArray[np.uint32] | None) -> Chunk:
+        """With a row in every slot: in order, or as ``directory`` says, which this writes."""
+        count = len(self.vectors)
+        if directory is None or self.directory is None:
+            return self._replace(start=start, used=count)
+        self.directory.write(directory)
+        slots = np.empty(count, np.uint32)
+        slots[directory[-count:]] = np.arange(count, dtype=np.uint32)
+        return self._replace(start=start, used=count, slots=slots)
+
     def close(self) -> None:
         self.vectors.close()
         self.lengths.close()
         if self.directory is not None:
             self.directory.close()
+
+
+def directory_of(list_sizes: Numbers, order: Numbers) -> NDArray[np.uint32]:
+    return np.concatenate(([0], np.cumsum(list_sizes), order), dtype=np.uint32, casting="unsafe")
+
+
+def fitting(neighbours: Sequence[Chunk], most_rows: int) -> int:
+    """How many of them, from the first on, can become one chunk."""
+    return sum(chunk.stop - neighbours[0].start <= most_rows for chunk in neighbours)
+
+
+def padded(vectors: NDArray[Any], width: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Contiguous rows of ``width`` vec4s."""
+    if vectors.shape[1] == 4 * width:
+        return np.ascontiguousarray(vectors, dtype)
+    result = np.zeros((len(vectors), 4 * width), dtype)
+    result[:, : vectors.shape[1]] = vectors
+    return result

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Container
 from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,16 +12,16 @@ from ...blocks import pieces
 from ...errors import OutOfMemoryError
 from ...gpu.binding import Argument
 from ...gpu.buffer import Buffer
-from ...gpu.device import Device
-from ...gpu.memory import Block
+from ...gpu.spans import Block
 from ...sizes import ceil_div
 from ..centre import MOST_SCREENED_DIM
 from ..protocol import Vectors
 from . import shaders
 from .chunk import Chunk
+from .pace import is_fast
 from .steps import Steps, words
 from .store import Store
-from .tuning import SCAN_GROUPS, THREADS, Hardware
+from .tuning import SCAN_GROUPS
 
 T = TypeVar("T")
 
@@ -31,11 +29,6 @@ T = TypeVar("T")
 DIMS = range(32, 4097)
 LEAST_VALUES = 2**24  # A smaller index is searched too quickly to gain.
 CODED_BYTES = 8  # Coded in shaders/parts/coded.wgsl
-# Without an instruction for it, a dot product of four codes takes as long as eight multiply-adds or more.
-SLOWEST_DOT = 3.0
-PACE_CHAINS = 16  # CHAINS in shaders/pace.wgsl
-
-_is_fast: WeakKeyDictionary[Device, bool] = WeakKeyDictionary()
 
 
 class Copy(NamedTuple):
@@ -126,7 +119,7 @@ class Codes:
         held = sum(block.size for block in self._all_blocks())
         size = sum(len(chunk.vectors) for chunk in store.chunks) * row_bytes
         # Unless forced, they leave as much as they take, or they would soon be freed again.
-        needed = (size if self.choice else 2 * size) + store.headroom
+        needed = (size if self.choice else 2 * size) + store.room.headroom
         if held < size and self._pool.available + held < needed:
             self.lacking = needed
             return
@@ -195,26 +188,3 @@ def add_encoding(
             groups=(teams.groups(count, min(SCAN_GROUPS, store.hardware.groups)),),
             work=count * teams.work,
         )
-
-
-def is_fast(device: Device, hardware: Hardware) -> bool:
-    """No feature says whether a GPU has the instruction or the library imitates it, so it is timed, once."""
-    if device not in _is_fast:
-        _is_fast[device] = device.info.is_hardware and dot_cost(device, hardware) < SLOWEST_DOT
-    return _is_fast[device]
-
-
-def dot_cost(device: Device, hardware: Hardware) -> float:
-    """The time of a dot product of four codes, in float32 multiply-adds."""
-    turns = 256
-    groups = min(hardware.submission_work // (16 * turns * PACE_CHAINS * 4 * THREADS) or 1, hardware.groups)
-    times: dict[bool, list[float]] = {False: [], True: []}
-    with device.zeros(THREADS) as out:
-        for int8 in [*times] * 4:
-            kernel = shaders.kernel(device, "pace", INT8=int8, HALF=False)
-            device.wait()
-            start = time.perf_counter()
-            kernel(np.uint32(turns), out, groups=groups)
-            device.wait()
-            times[int8].append(time.perf_counter() - start)
-    return min(times[True]) / min(times[False])

@@ -7,6 +7,7 @@ Changes then move a chunk at a time, and never need room for a second copy of th
 from __future__ import annotations
 
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from ..labels import Labelled, Labelling
 from ..mask import Mask
 from ..metrics import Metric
 from ..protocol import Matrix, Numbers, Vectors
-from . import layout
+from . import routing
+from .chunk import fitting
 from .kmeans.assignment import labels_from
-from .layout import Route
+from .layout import Layout, Reach, Route
 from .list_plan import ListPlan
 from .rows import WebGpuRows
 from .search import Planner, Terms
@@ -60,9 +62,9 @@ class WebGpuLists(Labelled, WebGpuRows):
     def _sort(self) -> None:
         store = self.store
         while unsorted := [i for i, chunk in enumerate(store.chunks) if chunk.slots is None]:
-            chunks, place, end = store.chunks, unsorted[0], unsorted[0] + 1
-            while end in unsorted and chunks[end].stop - chunks[place].start <= store.chunk_rows:
-                end += 1
+            chunks, place = store.chunks, unsorted[0]
+            new = [*takewhile(lambda chunk: chunk.slots is None, chunks[place:])]
+            end = place + fitting(new, store.chunk_rows)
             stop = chunks[end - 1].stop
             while (
                 place
@@ -77,15 +79,15 @@ class WebGpuLists(Labelled, WebGpuRows):
 
     def _route(
         self, queries: int, k: int, allowance: int, route: Route, nprobe: int
-    ) -> tuple[layout.Layout, Planner]:
+    ) -> tuple[Layout, Planner]:
         store, centroids, sizes = self.store, self._centroids.store, self._labelling.sizes
-        if not 0 < nprobe <= layout.MOST_K:
+        if not 0 < nprobe <= routing.MOST_K:
             return super()._route(queries, k, allowance, route, 0)
         most = int(np.partition(sizes, -nprobe)[-nprobe:].sum())
         # Queries are taken to lie where the rows do, so they prefer the long lists.
         typical = min(nprobe * int(np.square(sizes, dtype=np.float64).sum() / store.count), most)
-        reach = layout.Reach(typical, most, nprobe * len(store.chunks))
-        chosen = layout.probed(store, reach, queries, k, allowance, route, centroids, nprobe)
+        reach = Reach(typical, most, nprobe * len(store.chunks))
+        chosen = routing.probed(store, reach, queries, k, allowance, route, centroids, nprobe)
         return chosen, partial(ListPlan, centroids, store, self._codes, chosen)
 
     def close(self) -> None:

@@ -8,17 +8,18 @@ from typing import NamedTuple
 from ...blocks import pieces
 from ...gpu.binding import Argument
 from ...gpu.kernel import Kernel
-from ...gpu.memory import Span
+from ...gpu.spans import Span
 from ...sizes import ceil_div
 from ..mask import mask_bytes
 from ..metrics import screen_slack, screen_underflow
 from . import shaders
 from .chunk import Chunk
 from .codes import CODED_BYTES, Codes, add_encoding
-from .layout import ENTRY_BYTES, STATE, Layout, looseness
+from .layout import ENTRY_BYTES, STATE, Layout
 from .lengths import add_lengths
 from .resident import Source, add_intake
 from .rounds import ALL_ROWS, Round
+from .routing import looseness
 from .steps import Steps, words
 from .store import Store
 from .tuning import EXACT_COST, SCAN_GROUPS, Teams, Tile

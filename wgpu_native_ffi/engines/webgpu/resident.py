@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ...blocks import slices
 from ...gpu.buffer import Buffer
-from ...gpu.memory import Span
+from ...gpu.spans import Span
 from ...sizes import ceil_div
 from ..protocol import Numbers, Vectors
 from . import shaders

@@ -17,9 +17,9 @@ from ..entries import NO_ENTRY, OVERFLOWED, Entries
 from ..mask import Mask, mask_bytes
 from ..metrics import Metric
 from ..protocol import Matrix, Numbers, Vectors
-from . import layout
+from . import routing
 from .codes import Codes
-from .layout import Route
+from .layout import Layout, Route
 from .plan import Plan
 from .search import Planner, Search, Terms
 from .store import Store
@@ -59,17 +59,17 @@ class WebGpuRows:
 
     @property
     def room(self) -> int:
-        return self._pool.job(self.store.room)
+        return self._pool.job(self.store.vacancies)
 
     @property
     def slack(self) -> int:
-        return self.store.slack
+        return self.store.room.slack
 
     def require_room(self, count: int, over: int = 0) -> None:
         self._pool.job(self.store.require_room, count, over)
 
     def reserve(self, count: int) -> int:
-        return self._pool.job(self.store.reserve, min(count, MOST_BLOCK_BYTES // self.store.row_bytes))
+        return self._pool.job(self.store.reserve, min(count, MOST_BLOCK_BYTES // self.store.room.row_bytes))
 
     def append(self, blocks: Iterable[Matrix], count: int, over: int = 0) -> None:
         self._searches.clear()
@@ -133,7 +133,7 @@ class WebGpuRows:
 
     def _run(
         self, queries: Matrix, k: int, terms: Terms, route: Route, reported: Entries | None = None
-    ) -> tuple[Entries, layout.Layout]:
+    ) -> tuple[Entries, Layout]:
         store, primed = self.store, reported is not None or terms.cutoff != NO_ENTRY
         for_mask = mask_bytes(store.count) if terms.mask else 0
         # Memory counts in powers of two, so that a search outlives small changes in what is free.
@@ -142,11 +142,11 @@ class WebGpuRows:
         search = self._searches.take(key)  # Another thread that wants it meanwhile makes its own.
         if search is None:
             allowance = store.hardware.allowance(2**memory // 2)
-            if allowance < (least := layout.least_allowance(store, k)):
+            if allowance < (least := routing.least_allowance(store, k)):
                 raise self._pool.refusal(
                     2 * (least + for_mask), "A search needs that as scratch memory. Raise vram_budget."
                 )
-            shape = (len(queries), min(k, layout.most_k(store, allowance)), allowance, route)
+            shape = (len(queries), min(k, routing.most_k(store, allowance)), allowance, route)
             search = Search(store, *self._route(*shape, terms.nprobe), primed, for_mask)
         found = search.run(queries, terms, reported)
         self._searches.put(key, search)
@@ -154,8 +154,8 @@ class WebGpuRows:
 
     def _route(
         self, queries: int, k: int, allowance: int, route: Route, nprobe: int
-    ) -> tuple[layout.Layout, Planner]:
-        chosen = layout.flat(self.store, queries, k, allowance, route, bool(self._codes.choice))
+    ) -> tuple[Layout, Planner]:
+        chosen = routing.flat(self.store, queries, k, allowance, route, bool(self._codes.choice))
         return chosen, partial(Plan, self.store, self._codes, chosen)
 
     def parts(self) -> list[Buffer]:

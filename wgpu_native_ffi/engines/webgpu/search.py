@@ -8,18 +8,21 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...gpu.memory import Block, Scratch, Span
+from ...gpu.memory import Scratch
+from ...gpu.spans import Block, Span
 from ...gpu.transfer import Readback, write
 from ..entries import Entries
 from ..mask import Mask
 from ..metrics import Metric
-from ..protocol import Matrix, prepared
+from ..protocol import Matrix
+from ..queries import prepared
+from .chunk import padded
 from .codes import code_width
 from .layout import STATE, Layout
 from .plan import Buffers, Plan
 from .resident import BufferRows
 from .steps import Steps
-from .store import Store, padded
+from .store import Store
 
 # After so many searches of one shape with nothing between them, another is worth finishing ahead.
 LEAST_REPEATS = 8

@@ -8,7 +8,7 @@ from ...blocks import cut
 from ...gpu.binding import Argument
 from ...gpu.device import Device
 from ...gpu.kernel import Kernel
-from ...gpu.memory import Span
+from ...gpu.spans import Span
 from ...gpu.transfer import Readback
 from .tuning import Hardware
 

@@ -7,32 +7,27 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from ...blocks import slices
 from ...closing import Closing
-from ...errors import InputError, OutOfMemoryError
+from ...errors import InputError
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
-from ...gpu.memory import Span
+from ...gpu.spans import Span
 from ...gpu.transfer import SLICE_BYTES
 from ...sizes import ceil_div
 from ..centre import Centre
 from ..labels import Labels
 from ..metrics import Metric
 from ..protocol import Matrix, Numbers, Vectors
-from .chunk import Chunk
+from .chunk import Chunk, directory_of, fitting, padded
 from .gather import gather
 from .lengths import add_lengths
 from .resident import BufferRows
+from .room import Room
 from .steps import Steps
 from .tuning import Hardware, Teams
-
-# Rows leave this much of the budget free, so that a full index can still be read, saved and thinned.
-# Half of it is the slack, without which each replaced row of a full index would move all the others.
-HEADROOM_SHARE, LEAST_HEADROOM, MOST_HEADROOM = 1 / 64, 4096, 2**26
-# And there is room for the directories of so many chunks that are not full.
-SPARE_DIRECTORIES = 8
 
 
 class Parked(NamedTuple):
@@ -69,11 +64,7 @@ class Store(Closing):
         self._parked: Parked | None = None
         self._pool = device.queue.pool
         self._vector_bytes = 4 * self.width * dtype.itemsize
-        self.row_bytes = self._vector_bytes + (8 if n_list else 4)
         self.chunk_rows = hardware.binding_bytes // self._vector_bytes
-        self.headroom = min(int(self._pool.budget * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
-        self.headroom += SPARE_DIRECTORIES * 4 * n_list
-        self.slack = self.headroom // 2 // self.row_bytes
         if 16 * self.width > hardware.window_bytes:
             raise InputError(
                 f"A row of dimension {dim:,} does not fit one binding of {hardware.binding_bytes:,} bytes. "
@@ -84,35 +75,22 @@ class Store(Closing):
                 f"With bindings of {hardware.binding_bytes:,} bytes, n_list must be under "
                 f"{hardware.binding_bytes // 8:,}, not {n_list:,}."
             )
+        self.room = Room(self._pool, self._vector_bytes, self.chunk_rows, n_list)
         self.origin = device.zeros(4 * self.width)
 
     # Growing
 
-    def _affordable(self) -> int:
-        """How many rows the budget has room for, in new buffers."""
-        each = self.row_bytes + 4 * self.n_list / self.chunk_rows
-        return max(int((self._pool.available - self.headroom) // each), -self.slack)
-
-    def room(self) -> int:
-        return self._affordable() + sum(chunk.spare for chunk in self.chunks[-1:])
+    def vacancies(self) -> int:
+        return self.room.affordable + sum(chunk.spare for chunk in self.chunks[-1:])
 
     def require_room(self, rows: int, over: int) -> None:
-        if (short := rows - over - self.room()) <= 0:
-            return
-        available = max(self._affordable(), 0) * self.row_bytes
-        needed, halve = available + short * self.row_bytes, ' halve the rows with dtype="float16",'
-        raise OutOfMemoryError(
-            f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and the budget of "
-            f"{self._pool.budget:,} has {available:,} left for rows. Raise the device's vram_budget,"
-            f'{"" if self.half else halve} use device="cpu", or search with wn.knn, which streams the rows.',
-            needed,
-            available,
-        )
+        if (short := rows - over - self.vacancies()) > 0:
+            raise self.room.refusal(rows, short, self.half)
 
     def reserve(self, rows: int) -> int:
-        rows = max(min(rows, self._affordable() // 4, self.chunk_rows), 1)
-        if self.room() < rows:
-            needed = self.headroom + self.row_bytes
+        rows = max(min(rows, self.room.affordable // 4, self.chunk_rows), 1)
+        if self.vacancies() < rows:
+            needed = self.room.headroom + self.room.row_bytes
             raise self._pool.refusal(needed, "Close buffers or indexes, or raise vram_budget.")
         with ExitStack() as undo:
             self.chunks = (self._allocate(rows, undo),)
@@ -147,7 +125,7 @@ class Store(Closing):
         if missing <= 0:
             return chunks
         self.require_room(rows, over)
-        affordable = self._affordable() + (self.slack if over else 0)
+        affordable = self.room.affordable + (self.room.slack if over else 0)
 
         # Growing by half makes many small additions cheap, but most of what is left stays for searches.
         unsorted = sum(chunk.used for chunk in self.chunks if chunk.slots is None)
@@ -196,8 +174,7 @@ class Store(Closing):
     def sort(self, place: int, end: int, labels: Labels) -> None:
         """Make some chunks one, in which each list's rows are together. ``labels`` are those rows'."""
         order, start = np.argsort(labels, kind="stable"), self.chunks[place].start
-        ends = np.cumsum(np.bincount(labels, minlength=self.n_list))
-        directory = np.concatenate(([0], ends, order), dtype=np.uint32, casting="unsafe")
+        directory = directory_of(np.bincount(labels, minlength=self.n_list), order)
         self.forget_lengths(start)
         self._pool.job(self._rebuild, place, end, order + start, directory)
 
@@ -211,10 +188,7 @@ class Store(Closing):
     def _close_gaps(self) -> None:
         place = 0
         while place < len(self.chunks):
-            # Neighbours become one chunk while they fit.
-            end, first = place + 1, self.chunks[place]
-            while end < len(self.chunks) and self.chunks[end].stop - first.start <= self.chunk_rows:
-                end += 1
+            end, first = place + fitting(self.chunks[place:], self.chunk_rows), self.chunks[place]
             rows = np.arange(first.start, self.chunks[end - 1].stop)
             if end > place + 1 or first.slots is not None or first.spare:
                 self._rebuild(place, end, rows)
@@ -226,11 +200,11 @@ class Store(Closing):
         """Replace some chunks with one that has just ``rows``, which are theirs."""
         old, parked = self.chunks[place:end], None
         new: tuple[Chunk, ...] = ()
-        if len(rows) > max(self._affordable(), 0):
+        if len(rows) > max(self.room.affordable, 0):
             parked = Parked(place, old[0].start, self.read(rows), directory)
         elif len(rows):
             with ExitStack() as undo:
-                new = (self._filled(self._allocate(len(rows), undo), old[0].start, directory),)
+                new = (self._allocate(len(rows), undo).filled(old[0].start, directory),)
                 gather(self.hardware, old, rows, new[0].vectors)
                 undo.pop_all()
         self.chunks, self._parked = (*self.chunks[:place], *new, *self.chunks[end:]), parked
@@ -244,18 +218,9 @@ class Store(Closing):
             with ExitStack() as undo:
                 chunk = self._allocate(len(vectors), undo)
                 self._write(chunk, vectors)
-                chunk = self._filled(chunk, start, directory)
+                chunk = chunk.filled(start, directory)
                 undo.pop_all()
             self.chunks, self._parked = (*self.chunks[:place], chunk, *self.chunks[place:]), None
-
-    def _filled(self, chunk: Chunk, start: int, directory: NDArray[np.uint32] | None) -> Chunk:
-        chunk = chunk._replace(start=start, used=len(chunk.vectors))
-        if directory is None or chunk.directory is None:
-            return chunk
-        chunk.directory.write(directory)
-        slots = np.empty(chunk.used, np.uint32)
-        slots[directory[self.n_list + 1 :]] = np.arange(chunk.used, dtype=np.uint32)
-        return chunk._replace(slots=slots)
 
     # Using
 
@@ -303,12 +268,3 @@ class Store(Closing):
             chunk.close()
         self.origin.close()
         self.chunks, self.count, self._parked = (), 0, None
-
-
-def padded(vectors: NDArray[Any], width: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Contiguous rows of ``width`` vec4s."""
-    if vectors.shape[1] == 4 * width:
-        return np.ascontiguousarray(vectors, dtype)
-    result = np.zeros((len(vectors), 4 * width), dtype)
-    result[:, : vectors.shape[1]] = vectors
-    return result

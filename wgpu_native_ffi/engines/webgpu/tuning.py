@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...errors import ValidationError
 from ...gpu.context import Context
-from ...gpu.memory import Span
+from ...gpu.spans import Span
 from ...sizes import ceil_div, power_of_two_below, round_up
 
 THREADS = 256  # In a workgroup of every kernel that is not a tile

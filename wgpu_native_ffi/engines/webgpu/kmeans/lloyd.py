@@ -16,11 +16,10 @@ from ....sizes import ceil_div
 from ...metrics import Metric
 from ...protocol import Numbers, Vectors
 from .. import shaders
-from ..chunk import Chunk
+from ..chunk import Chunk, padded
 from ..lengths import add_lengths
 from ..rows import WebGpuRows
 from ..steps import Steps, words
-from ..store import padded
 from ..tuning import SCAN_GROUPS, THREADS
 from . import assignment
 from .pieces import pieces_from, team_groups

@@ -1,0 +1,41 @@
+"""What rows cost of the budget, and how much of it they may take."""
+
+from __future__ import annotations
+
+from ...errors import OutOfMemoryError
+from ...gpu.memory import Pool
+
+# Rows leave this much of the budget free, so that a full index can still be read, saved and thinned.
+# Half of it is the slack, without which each replaced row of a full index would move all the others.
+HEADROOM_SHARE, LEAST_HEADROOM, MOST_HEADROOM = 1 / 64, 4096, 2**26
+# And there is room for the directories of so many chunks that are not full.
+SPARE_DIRECTORIES = 8
+
+
+class Room:
+    """``headroom`` is in bytes, and ``slack`` in rows."""
+
+    def __init__(self, pool: Pool, vector_bytes: int, chunk_rows: int, n_list: int) -> None:
+        self._pool = pool
+        self.row_bytes = vector_bytes + (8 if n_list else 4)
+        self._with_directory = self.row_bytes + 4 * n_list / chunk_rows
+        self.headroom = min(int(pool.budget * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
+        self.headroom += SPARE_DIRECTORIES * 4 * n_list
+        self.slack = self.headroom // 2 // self.row_bytes
+
+    @property
+    def affordable(self) -> int:
+        """How many rows there is room for, in new buffers."""
+        return max(int((self._pool.available - self.headroom) // self._with_directory), -self.slack)
+
+    def refusal(self, rows: int, short: int, is_half: bool) -> OutOfMemoryError:
+        """Of ``rows``, of which ``short`` do not fit."""
+        available = max(self.affordable, 0) * self.row_bytes
+        needed, halve = available + short * self.row_bytes, ' halve the rows with dtype="float16",'
+        return OutOfMemoryError(
+            f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and the budget of "
+            f"{self._pool.budget:,} has {available:,} left for rows. Raise the device's vram_budget,"
+            f'{"" if is_half else halve} use device="cpu", or search with wn.knn, which streams the rows.',
+            needed,
+            available,
+        )
