@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from .engines.metrics import Metric
 from .engines.protocol import Clustering, Matrix, Vectors
 from .errors import DimensionMismatchError, InputError, OutOfMemoryError
 from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
-from .progress import Progress, checked_progress
+from .progress import Progress, Report, checked_progress
 
 # The iterations end once the inertia changes by at most this share of itself.
 TOLERANCE = 1e-6
@@ -48,10 +48,8 @@ def kmeans(
     """
     engine = engine_beside(device, x)
     array, k, report = matrix("x", x, engine), whole_number("k", k, 1), checked_progress(progress)
-    iterations, random = (
-        whole_number("iterations", iterations),
-        np.random.default_rng(whole_number("seed", seed)),
-    )
+    iterations = whole_number("iterations", iterations)
+    random = np.random.default_rng(whole_number("seed", seed))
     if k > len(array):
         raise InputError(f"{k:,} clusters need at least as many rows, not {len(array):,}.")
     centroids = None
@@ -65,7 +63,9 @@ def kmeans(
     advice = "Raise the device's vram_budget, or cluster a sample of the rows."
     blocks = stored_blocks(array, dtype, Metric.EUCLIDEAN, name="x")
     with holding(engine.clustering(array.shape[1], dtype), blocks, len(array), advice) as work:
-        return cluster(work, k, iterations, random, report, centroids)
+        if centroids is None:
+            centroids = seeds(work, k, iterations, random, report)
+        return refined(work, centroids, iterations, report)
 
 
 @contextmanager
@@ -87,23 +87,19 @@ def holding(
         ) from None
 
 
-def cluster(
-    work: Clustering,
-    k: int,
-    iterations: int,
-    random: np.random.Generator,
-    report: Callable[[int, int], object],
-    centroids: Vectors | None = None,
-) -> Clusters:
-    """Progress counts centroids: each once when it is seeded, and once for each iteration."""
-    total, done = k * (iterations + 1), 0
-    if centroids is None:
-        rows = np.empty(0, np.intp)
-        with closing(work.seeds(k, random)) as seeds:
-            for some in seeds:
-                if len(rows := np.append(rows, some)) < k:
-                    report(len(rows), total)
-        centroids = np.asarray(work.rows.gather(rows), np.float32)
+def seeds(work: Clustering, k: int, iterations: int, random: np.random.Generator, report: Report) -> Vectors:
+    """By k-means++. Progress counts centroids: each once here, and once for each iteration of `refined`."""
+    rows = np.empty(0, np.intp)
+    with closing(work.seeds(k, random)) as chosen:
+        for some in chosen:
+            if len(rows := np.append(rows, some)) < k:
+                report(len(rows), k * (iterations + 1))
+    return np.asarray(work.rows.gather(rows), np.float32)
+
+
+def refined(work: Clustering, centroids: Vectors, iterations: int, report: Report) -> Clusters:
+    """By Lloyd's iteration."""
+    k, total, done = len(centroids), len(centroids) * (iterations + 1), 0
     work.start(centroids)
     inertia, settled = work.assign()[0], False
     while done < iterations and inertia and not settled:

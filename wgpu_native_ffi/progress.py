@@ -7,11 +7,12 @@ from typing import TypeAlias, TypeVar
 
 from .errors import InputError
 
-Progress: TypeAlias = "Callable[[int, int], object] | None"
+Report: TypeAlias = Callable[[int, int], object]
+Progress: TypeAlias = "Report | None"
 S = TypeVar("S", bound=Sized)
 
 
-def checked_progress(progress: Progress) -> Callable[[int, int], object]:
+def checked_progress(progress: Progress) -> Report:
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function of (done, total), not {progress!r}.")
     return (lambda done, total: None) if progress is None else progress

@@ -11,7 +11,7 @@ from oracle import METRICS, assert_exact_among, assert_same, assert_within, true
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.webgpu import routing, tuning
-from wgpu_native_ffi.index import ivf
+from wgpu_native_ffi.index import ivf, training
 
 
 def built(x, device, ids=None, **options):
@@ -163,6 +163,18 @@ def test_radius_graph_and_similarity(engine, random):
 def test_rows_too_long_for_a_tile(engine, random):
     x = random.standard_normal((20, 17_000))
     assert_probes(built(x, engine, n_list=3, metric="dot"), x[:2], 1, 2)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_large_sample_is_seeded_from_all_over_and_trained_on_whole(engine, metric, monkeypatch):
+    monkeypatch.setattr(training, "LEAST_SEEDED_ROWS", 1)
+    x = np.repeat(np.eye(4, dtype="f4"), 250, axis=0)  # Four clusters, one after the other
+    x[::250] = np.roll(x[::250], 1, axis=1) * 0.6 + x[::250] * 0.8  # Each has a stray row, of length 1 too.
+    index, reports = wn.IvfIndex(4, n_list=4, metric=metric, device=engine), []
+    index.build(x, progress=lambda done, total: reports.append(done / total))
+    centroids = index.centroids[np.argsort(index.centroids.argmax(axis=1))]
+    np.testing.assert_allclose(centroids, x.reshape(4, 250, 4).mean(axis=1, dtype=float), atol=1e-6)
+    assert reports == sorted(reports) and reports[-1] == 1
 
 
 def test_training_samples_all_of_the_rows_and_options_follow_the_data():

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Generator
+from contextlib import AbstractContextManager, closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..checks import whole_number
-from ..clustering import cluster, holding
+from ..clustering import holding, refined, seeds
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
-from ..engines.protocol import Matrix, Vectors
+from ..engines.protocol import Clustering, Matrix, Numbers, Vectors
 from ..engines.queries import prepared
 from ..errors import InputError
+from ..progress import Report
 from .id_input import Ids
 from .table import Table
 from .vectors import stored_blocks
 
 ROWS_PER_LIST = 256
+# k-means++ reads its rows once for each list, which would cost more than all the iterations. So a large
+# sample is seeded from a part of it.
+SEEDED_ROWS_PER_LIST, LEAST_SEEDED_ROWS = 32, 2**15
 
 
 class Training(NamedTuple):
@@ -48,21 +52,34 @@ class Training(NamedTuple):
             raise InputError(f"{n_list:,} lists need at least as many vectors, not {count:,}. Lower n_list.")
         return n_list
 
-    def centroids(
-        self, table: Table, array: Matrix, ids: Ids | None, report: Callable[[int, int], object]
-    ) -> Vectors:
+    def centroids(self, table: Table, array: Matrix, ids: Ids | None, report: Report) -> Vectors:
         """For rows that suit ``table``, which is not touched."""
         n_list, random = self.lists_for(len(array)), np.random.default_rng(self.seed)
-        size = min(self.training_sample_size or ROWS_PER_LIST * n_list, len(array))
-        chosen = np.sort(random.choice(len(array), size, replace=False, shuffle=False))
-        if table.metric is Metric.COSINE:
-            blocks = stored_blocks(array, np.dtype(np.float32), table.metric, ids, chosen=chosen)
-            blocks = _directions(blocks, table.dtype)
-        else:
-            blocks = stored_blocks(array, table.dtype, table.metric, ids, chosen=chosen)
-        advice = "Raise the device's vram_budget, or lower training_sample_size."
-        with holding(table.engine.clustering(table.dim, table.dtype), blocks, size, advice) as work:
-            return cluster(work, n_list, self.kmeans_iters, random, report).centroids
+        chosen = _some(len(array), self.training_sample_size or ROWS_PER_LIST * n_list, random)
+        centroids, most_seeded = None, max(SEEDED_ROWS_PER_LIST * n_list, LEAST_SEEDED_ROWS)
+        if len(chosen) > 2 * most_seeded:
+            with _holding(table, array, ids, chosen[_some(len(chosen), most_seeded, random)]) as work:
+                centroids = seeds(work, n_list, self.kmeans_iters, random, report)
+        with _holding(table, array, ids, chosen) as work:
+            if centroids is None:
+                centroids = seeds(work, n_list, self.kmeans_iters, random, report)
+            return refined(work, centroids, self.kmeans_iters, report).centroids
+
+
+def _some(count: int, most: int, random: np.random.Generator) -> Numbers:
+    return np.sort(random.choice(count, min(most, count), replace=False, shuffle=False))
+
+
+def _holding(
+    table: Table, array: Matrix, ids: Ids | None, chosen: Numbers
+) -> AbstractContextManager[Clustering]:
+    if table.metric is Metric.COSINE:
+        blocks = stored_blocks(array, np.dtype(np.float32), table.metric, ids, chosen=chosen)
+        blocks = _directions(blocks, table.dtype)
+    else:
+        blocks = stored_blocks(array, table.dtype, table.metric, ids, chosen=chosen)
+    advice = "Raise the device's vram_budget, or lower training_sample_size."
+    return holding(table.engine.clustering(table.dim, table.dtype), blocks, len(chosen), advice)
 
 
 def _directions(blocks: Generator[Matrix, None, None], dtype: np.dtype[Any]) -> Generator[Matrix, None, None]:

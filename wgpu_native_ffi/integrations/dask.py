@@ -105,10 +105,8 @@ class ShardedIndex(Closing):
         if not (names := [*map(checked_path, paths)] if is_list else []):
             raise InputError(f"paths must be a list of one or more files, not {paths!r}.")
         index = cls(**options)
-        load, placement = (
-            dask.delayed(Shard.loaded, pure=False),
-            dask.delayed(index._placement, traverse=False),
-        )
+        load = dask.delayed(Shard.loaded, pure=False)
+        placement = dask.delayed(index._placement, traverse=False)
         with closed_on_failure(index):
             index._require_distinct_ids(index._hold(load(name, placement) for name in names))
         return index

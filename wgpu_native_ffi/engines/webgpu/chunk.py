@@ -3,13 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ...gpu.buffer import Buffer
+from ..labels import Labels
 from ..protocol import Numbers
+
+
+class Inverse:
+    """Each row's slot, given each slot's row. Searches need none, so it is worked out at the first use."""
+
+    def __init__(self, order: NDArray[np.uint32]) -> None:
+        self._order = order
+
+    @cached_property
+    def _slots(self) -> NDArray[np.uint32]:
+        slots = np.empty_like(self._order)
+        slots[self._order] = np.arange(len(slots), dtype=np.uint32)
+        return slots
+
+    def __getitem__(self, rows: Numbers) -> NDArray[Any]:
+        return self._slots[rows]
 
 
 class Chunk(NamedTuple):
@@ -26,7 +44,7 @@ class Chunk(NamedTuple):
     directory: Buffer | None
     start: int
     used: int
-    slots: NDArray[Any] | None = None
+    slots: NDArray[Any] | Inverse | None = None
 
     @property
     def stop(self) -> int:
@@ -54,9 +72,7 @@ class Chunk(NamedTuple):
         if directory is None or self.directory is None:
             return self._replace(start=start, used=count)
         self.directory.write(directory)
-        slots = np.empty(count, np.uint32)
-        slots[directory[-count:]] = np.arange(count, dtype=np.uint32)
-        return self._replace(start=start, used=count, slots=slots)
+        return self._replace(start=start, used=count, slots=Inverse(directory[-count:]))
 
     def close(self) -> None:
         self.vectors.close()
@@ -65,8 +81,10 @@ class Chunk(NamedTuple):
             self.directory.close()
 
 
-def directory_of(list_sizes: Numbers, order: Numbers) -> NDArray[np.uint32]:
-    return np.concatenate(([0], np.cumsum(list_sizes), order), dtype=np.uint32, casting="unsafe")
+def directory_of(labels: Labels, order: Numbers, n_list: int) -> NDArray[np.uint32]:
+    """``order`` sorts the labels."""
+    ends = labels.searchsorted(np.arange(n_list, dtype=labels.dtype), "right", order)
+    return np.concatenate(([0], ends, order), dtype=np.uint32, casting="unsafe")
 
 
 def fitting(neighbours: Sequence[Chunk], most_rows: int) -> int:

@@ -174,9 +174,10 @@ class Store(Closing):
     def sort(self, place: int, end: int, labels: Labels) -> None:
         """Make some chunks one, in which each list's rows are together. ``labels`` are those rows'."""
         order, start = np.argsort(labels, kind="stable"), self.chunks[place].start
-        directory = directory_of(np.bincount(labels, minlength=self.n_list), order)
+        directory = directory_of(labels, order, self.n_list)
+        order += start
         self.forget_lengths(start)
-        self._pool.job(self._rebuild, place, end, order + start, directory)
+        self._pool.job(self._rebuild, place, end, order, directory)
 
     def _settle(self) -> None:
         self._unpark()
