@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import NO_DRIVER
+from helpers import NO_DRIVER, run_script
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import cli
@@ -67,6 +67,22 @@ def test_the_example_with_its_own_device_shares_one_copy_of_wgpu_native(compiled
 def test_dlopen_threads_signals_locale_and_fork(compiled, built):
     program = compiled("tests/embedding/host.c", flags=["-pthread", "-ldl"])
     assert run(program, built / LIBRARY, LC_ALL="C.UTF-8") == (0, "fine\n", "")
+
+
+def test_a_call_that_holds_pythons_lock_may_arrive_while_the_library_starts(built):
+    script = f"""
+        import ctypes, threading, time
+        from wgpu_native_ffi.capi import entry
+        library, attach, statuses = ctypes.PyDLL({str(built / LIBRARY)!r}), entry.attach, []
+        def call():
+            statuses.append(library.wn_device_open_cpu(ctypes.byref(ctypes.c_void_p())))
+        second = threading.Thread(target=call)
+        entry.attach = lambda *given: (second.start(), time.sleep(0.2), attach(*given))
+        call()
+        second.join()
+        print(statuses)
+    """
+    assert run_script(script, timeout=30) == "[0, 0]"
 
 
 def test_the_header_is_cpp_too_and_only_its_names_are_exported(compiled, built, tmp_path):
