@@ -79,10 +79,11 @@ def _held_in_turn(
             size = following.reserve(size)
         fill(current, range(min(size, len(array))))
         upload: Task[None] | None = None
-        stack.callback(lambda: upload.wait() if upload else None)
+        stack.callback(lambda: upload.cancel() if upload else None)
         for part in reported(cut(len(array), size), len(array), progress):
             ahead = range(part.stop, min(part.stop + size, len(array)))
-            upload = Task(fill, following, ahead) if ahead else None
+            if upload := Task(fill, following, ahead) if ahead else None:
+                upload.start()
             with np.errstate(all="ignore"):
                 current.make_ready(metric)
             yield part.start, current

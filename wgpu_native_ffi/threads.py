@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import _thread
 import os
-import sys
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
+
+from .locks import ForkSafeLock
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,36 +21,39 @@ MOST_THREADS = 6
 
 
 class Task(Generic[R]):
-    """A call on a thread of its own, where no signal interrupts it; or at once, if none can be started.
+    """A call that a thread of its own makes ahead of time. If that has not begun, `result` makes it.
 
-    The standard library's pools refuse work after the main thread's end, and Ctrl-C can strand their locks.
+    So it works where the standard library's pools refuse to: after the main thread's end, and at exit.
     """
 
     def __init__(self, work: Callable[..., R], *arguments: Any) -> None:
-        self._errors: list[BaseException] = []
-        self._running = _thread.allocate_lock()
-        self._running.acquire()
-        if not sys.is_finalizing():  # By then a new thread would never get to run.
-            with suppress(RuntimeError):
-                _thread.start_new_thread(self._run, (work, arguments))
-                return
-        self._run(work, arguments)
+        self._call: Callable[[], R] | None = partial(work, *arguments)
+        self._errors: list[Exception] = []
+        self._guard = ForkSafeLock()
 
-    def _run(self, work: Callable[..., R], arguments: tuple[Any, ...]) -> None:
-        try:
-            self._value = work(*arguments)
-        except BaseException as error:
-            self._errors.append(error)
-        finally:
-            self._running.release()
+    def start(self) -> None:
+        """Only once whoever has to `cancel` it can reach it."""
+        with suppress(RuntimeError):
+            _thread.start_new_thread(self._run, ())
 
-    def wait(self) -> None:
-        with self._running:
+    def _run(self) -> None:
+        with self._guard.lock:
+            if call := self._call:
+                try:
+                    self._value = call()
+                except Exception as error:
+                    self._errors.append(error)
+                self._call = None
+
+    def cancel(self) -> None:
+        """Or wait for it, if it has begun."""
+        self._call = None
+        with self._guard.lock:
             pass
 
     def result(self) -> R:
         """Once."""
-        self.wait()
+        self._run()
         if self._errors:
             raise self._errors.pop()  # Held here, its traceback would be a cycle.
         return self._value
@@ -64,8 +69,9 @@ def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None,
         for i in range(len(items)):
             for item in items[i + len(ahead) : i + 1 + min(MOST_THREADS, CORES)]:
                 ahead.append(Task(work, item))
-            ahead[0].wait()
-            yield ahead.popleft().result()
+                ahead[-1].start()
+            yield ahead[0].result()
+            ahead.popleft()
     finally:
         for task in ahead:
-            task.wait()
+            task.cancel()

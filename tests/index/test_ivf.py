@@ -177,6 +177,14 @@ def test_a_large_sample_is_seeded_from_all_over_and_trained_on_whole(engine, met
     assert reports == sorted(reports) and reports[-1] == 1
 
 
+def test_rare_rows_get_lists_although_a_part_of_the_sample_misses_them(monkeypatch):
+    monkeypatch.setattr(training, "LEAST_SEEDED_ROWS", 1)
+    x = np.zeros((2000, 1))
+    x[::250, 0] = range(8)
+    index = built(x, "cpu", n_list=8)
+    assert len(np.unique(index.centroids)) == 8
+
+
 def test_training_samples_all_of_the_rows_and_options_follow_the_data():
     x = np.repeat(np.arange(40), 40)[:, None]
     index = wn.IvfIndex(1, training_sample_size=800, device="cpu")

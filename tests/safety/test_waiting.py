@@ -141,19 +141,67 @@ def test_a_write_that_ctrl_c_has_ended_neither_outlives_its_buffer_nor_overtakes
     """)
 
 
-@pytest.mark.parametrize("when", ["after the main thread", "at exit", "without threads"])
+def test_a_finalizer_never_runs_on_a_thread_that_a_write_waits_for():
+    run_script("""
+        import gc, threading
+        from wgpu_native_ffi.gpu import queue
+        queue.CORES, queue.LEAST_SHARE = 4, 2**12
+        dev, ones, threads = wn.Device(), np.ones(2**12, "f4"), set()
+        buffer = dev.zeros(len(ones))
+        gc.freeze()
+        gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+        gc.set_threshold(1, 1, 1)
+        for _ in range(300):
+            buffer.write(ones)
+        assert threads == {threading.get_ident()} and buffer.read().all()
+    """)
+
+
+def test_ctrl_c_as_an_upload_starts_leaves_none_running():
+    run_script("""
+        import _thread, time
+        dev, rows, start = wn.Device(vram_budget=2**20), np.ones((30_000, 8), "f4"), _thread.start_new_thread
+        def interrupted(*arguments):
+            start(*arguments)
+            raise KeyboardInterrupt
+        _thread.start_new_thread = interrupted
+        with pytest.raises(KeyboardInterrupt) as held:
+            wn.knn(rows[0], rows, 1, device=dev)
+        time.sleep(0.2)
+        assert held.traceback and dev.memory.in_use == 0
+    """)
+
+
+def test_a_child_that_is_forked_amid_an_add_can_finish_it():
+    run_script("""
+        import os, warnings
+        warnings.simplefilter("ignore")
+        index, children = wn.FlatIndex(64, device="cpu"), []
+        rows = np.broadcast_to(np.ones(64), (2**18, 64))
+        index.add(rows, progress=lambda *_: children or children.append(os.fork()))
+        assert len(index) == len(rows) and index.get(len(rows) - 1).all()
+        assert not children[0] or os.waitpid(children[0], 0)[1] == 0
+    """)
+
+
+@pytest.mark.parametrize("when", ["after the main thread", "at exit", "short of threads"])
 def test_work_that_takes_threads_needs_none(when):
     script = f"""
-        import _thread, atexit, threading
+        import _thread, atexit, itertools, threading
+        from wgpu_native_ffi.gpu import queue
+        queue.CORES, queue.LEAST_SHARE = 4, 2**16
         def work():
             rows, dev = np.ones((2**17, 65), "f4"), wn.Device(vram_budget=2**26)
             rows[-1] = 0
             print(wn.knn(rows[-1], rows, 1, device=dev).ids, wn.FlatIndex(65, device="cpu").add(rows)[-1])
         if {when!r} == "at exit":
             atexit.register(work)
-        elif {when!r} == "without threads":
-            def refuse(*_):
-                raise RuntimeError("can't start new thread")
+        elif {when!r} == "short of threads":
+            start, allowed = _thread.start_new_thread, itertools.cycle([False, True, False])
+            def refuse(*arguments):
+                if not next(allowed):
+                    raise RuntimeError("can't start new thread")
+                start(*arguments)
             _thread.start_new_thread = refuse
             work()
         else:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from ..blocks import pieces
+from ..blocks import cut
 from ..errors import InputError, OutOfMemoryError, StateError
 from ..native import callbacks, ffi, lib
 from ..native.callbacks import Mailbox
-from ..sizes import ceil_div
-from ..threads import CORES, Task
+from ..native.together import together
+from ..sizes import ceil_div, round_up
+from ..threads import CORES
 from . import ahead, lifetime
 from .context import Context
 from .memory import Pool
@@ -158,7 +159,7 @@ class Queue:
             context.check()
             return True
 
-    def write(self, block: Block, offset: int, data: Any, owner: object = None, threads: int = 1) -> None:
+    def write(self, block: Block, offset: int, data: Any, owner: object = None) -> None:
         """Queue a copy of contiguous whole words. It lands before whatever is submitted next.
 
         ``owner`` names the commands that it is meant for, if those may have been finished ahead.
@@ -171,8 +172,8 @@ class Queue:
             if context.ahead and context.ahead.owner is not owner:
                 ahead.send(context)
             self._unsent += size + WRITE_OVERHEAD_BYTES
-            if threads > 1:
-                _write_in_shares(context.queue, self.require(block), offset, pointer, threads)
+            if size >= 2 * LEAST_SHARE and not context.is_adopted:  # Threads would pop each other's scopes.
+                _write_in_shares(context.queue, self.require(block), offset, pointer)
             else:
                 context.calls.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
             try:
@@ -180,30 +181,6 @@ class Queue:
             except OutOfMemoryError as error:  # Unannounced, this loses the device.
                 context.mark_lost(str(error))
                 context.require_usable()
-
-    def write_large(self, block: Block, offset: int, data: Any) -> None:
-        """`write` an array, on several cores if that pays.
-
-        Another thread holds the lock meanwhile: Ctrl-C could make this one let go while the copies still run.
-        """
-        context, threads = self.context, min(MOST_WRITERS, CORES, data.nbytes // LEAST_SHARE)
-        # Threads would pop each other's error scopes.
-        if threads < 2 or context.is_adopted or context.is_mid_call():
-            self.write(block, offset, data)
-            return
-        is_wanted = True
-
-        def write() -> None:
-            with context.lock:
-                if is_wanted:  # Otherwise it could land after a later write.
-                    self.write(block, offset, data, threads=threads)
-
-        try:
-            Task(write).result()
-        except BaseException:
-            is_wanted = False
-            with context.lock:  # The caller may free the data next.
-                raise
 
     def send_writes(self) -> None:
         """Keep the library's copies of written data from piling up."""
@@ -234,12 +211,10 @@ class Queue:
         return mailbox
 
 
-def _write_in_shares(queue: Any, buffer: Any, offset: int, pointer: Any, threads: int) -> None:
-    own, *others = (
-        (queue, buffer, offset + 4 * first, pointer + 4 * first, 4 * count)
-        for first, count in pieces(len(pointer) // 4, ceil_div(len(pointer) // 4, threads))
-    )
-    tasks = [Task(lib.wgpuQueueWriteBuffer, *share) for share in others]
-    lib.wgpuQueueWriteBuffer(*own)
-    for task in tasks:
-        task.result()
+def _write_in_shares(queue: Any, buffer: Any, offset: int, pointer: Any) -> None:
+    size = len(pointer)
+    share = round_up(ceil_div(size, min(MOST_WRITERS, CORES, size // LEAST_SHARE)), 4)
+    shares = [
+        (queue, buffer, offset + part.start, pointer + part.start, len(part)) for part in cut(size, share)
+    ]
+    together(lib.wgpuQueueWriteBuffer, shares)

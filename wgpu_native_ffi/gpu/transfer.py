@@ -162,7 +162,7 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
         data = np.concatenate((np.frombuffer(carried, np.uint8), piece)) if carried else piece
         whole = len(data) // 4 * 4
         queue.send_writes()
-        queue.write_large(span.block, position, data[:whole])
+        queue.write(span.block, position, data[:whole])
         position += whole
         carried = data[whole:].tobytes()
     if carried:

@@ -61,7 +61,7 @@ class Training(NamedTuple):
             with _holding(table, array, ids, chosen[_some(len(chosen), most_seeded, random)]) as work:
                 centroids = seeds(work, n_list, self.kmeans_iters, random, report)
         with _holding(table, array, ids, chosen) as work:
-            if centroids is None:
+            if centroids is None or len({row.tobytes() for row in centroids}) < n_list:  # Too few differed.
                 centroids = seeds(work, n_list, self.kmeans_iters, random, report)
             return refined(work, centroids, self.kmeans_iters, report).centroids
 
