@@ -81,15 +81,15 @@ def test_each_worker_of_a_host_takes_its_own_adapter(tmp_path):
     driver = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
     (copy := tmp_path / "copy.json").write_text(driver.read_text())  # The loader then lists it twice.
     with (
-        two_workers(VK_DRIVER_FILES=f"{driver}:{copy}") as client,
-        wn.ShardedIndex.from_array(X, device="webgpu", client=client) as index,
+        two_workers(VK_DRIVER_FILES=f"{driver}:{copy}", WGPU_NATIVE_FFI_DEVICE="webgpu") as client,
+        wn.ShardedIndex.from_array(X, client=client) as index,
     ):
         assert sorted(each[-9:] for each in index.devices) == ["adapter 0", "adapter 1"]
         assert index.search(X[7], 1).scores == [0]
 
 
 def test_bad_input_raises_on_the_client(client):
-    with pytest.raises(wn.InputError, match="id 300"):
+    with pytest.raises(wn.InputError, match=r"starts at row 150, vectors: row 150 \(id 300"):
         wn.ShardedIndex.from_array(np.where(np.arange(301)[:, None] == 300, np.nan, X), device="cpu")
     with pytest.raises(wn.InputError, match="more than once"):
         wn.ShardedIndex.from_array(X, [1] * 301, device="cpu")

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from helpers import run_script
+from sklearn import config_context
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import make_blobs
 from sklearn.manifold import TSNE, trustworthiness
@@ -31,6 +32,11 @@ def test_it_gives_what_scikit_learns_own_does(device, metric):
             assert (got.format, got.shape, got.dtype) == (expected.format, expected.shape, expected.dtype)
             assert (got.indices == expected.indices).all() and (got.data >= 0).all()
             np.testing.assert_allclose(got.data, expected.data, rtol=1e-5, atol=1e-6)
+
+
+def test_it_follows_the_setting_for_sparse_arrays():
+    with config_context(sparse_interface="sparray"):
+        assert type(wn.NeighborsTransformer(device="cpu").fit_transform(X)).__name__ == "csr_array"
 
 
 def test_it_feeds_estimators_that_take_precomputed_graphs():

@@ -24,16 +24,21 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _no_gpu = False
 
 
-def engine_for(device: DeviceChoice) -> Engine:
-    """The library is loaded only if it is needed, so the NumPy engine works even where it cannot be."""
+def resolved(device: DeviceChoice) -> DeviceChoice:
+    """With WGPU_NATIVE_FFI_DEVICE in place of None, and a name checked."""
     label = "device"
     if device is None:
         label = "WGPU_NATIVE_FFI_DEVICE"
         device = os.environ.get(label) or None
-    if device is None:
-        return _automatic()
     if isinstance(device, str) and device not in NAMES:
         raise InputError(f'{label} must be "gpu", "webgpu" or "cpu", not {device!r}.')
+    return device
+
+
+def engine_for(device: DeviceChoice) -> Engine:
+    """The library is loaded only if it is needed, so the NumPy engine works even where it cannot be."""
+    if (device := resolved(device)) is None:
+        return _automatic()
     if isinstance(device, str) and device == "cpu":
         return NumpyEngine()
 

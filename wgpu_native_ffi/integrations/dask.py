@@ -93,7 +93,7 @@ class ShardedIndex(Closing):
         others = dask.delayed(index._placement, traverse=False), settings
         with closed_on_failure(index):
             index._hold(
-                build(block, every[first : first + size], *others)
+                build(block, every[first : first + size], first, *others)
                 for block, (first, size) in zip(blocks, parts, strict=True)
             )
         return index
@@ -133,7 +133,9 @@ class ShardedIndex(Closing):
             try:
                 require_distinct(np.concatenate([ids for ids in self._ask(Shard.ids) if len(ids)]))
             except InputError as error:
-                raise InputError(f"Two shards have the same id. {error}") from None
+                raise InputError(
+                    f"Two shards have the same id. {error} Add each file's rows under ids of their own."
+                ) from None
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:

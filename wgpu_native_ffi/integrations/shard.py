@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engines.choice import DeviceChoice
-from ..errors import StateError
+from ..engines.choice import DeviceChoice, resolved
+from ..errors import InputError, StateError
 from ..index.base import Index
 from ..index.flat import FlatIndex
 from ..index.id_input import Ids
@@ -34,11 +34,11 @@ class Placement(NamedTuple):
 
     def here(self) -> DeviceChoice:
         with _guard.lock:
-            return _device(self.device, self.vram_budget, self.ranks.get(get_worker().name, 0))
+            return _device(resolved(self.device), self.vram_budget, self.ranks.get(get_worker().name, 0))
 
 
 @cache
-def _device(kind: str | None, vram_budget: int | None, rank: int) -> DeviceChoice:
+def _device(kind: DeviceChoice, vram_budget: int | None, rank: int) -> DeviceChoice:
     if kind == "cpu":
         return kind
     from ..gpu.adapter import adapters
@@ -69,9 +69,12 @@ class Shard:
         self._placement, self._checksums = placement, checksums
 
     @staticmethod
-    def built(vectors: Any, ids: Any, placement: Placement, options: dict[str, Any]) -> Shard:
+    def built(vectors: Any, ids: Any, first: int, placement: Placement, options: dict[str, Any]) -> Shard:
         index = FlatIndex(vectors.shape[1], device=placement.here(), **options)
-        index.add(vectors, ids)
+        try:
+            index.add(vectors, ids)
+        except InputError as error:
+            raise InputError(f"In the shard that starts at row {first:,}, {error}") from None
         return Shard(index, placement, zlib.crc32(np.ascontiguousarray(vectors).view(np.uint8).data))
 
     @staticmethod

@@ -14,7 +14,8 @@ from ..index.ivf import IvfIndex
 from . import needing
 
 with needing("sklearn"):
-    from scipy.sparse import csr_matrix
+    from scipy.sparse import csr_array, csr_matrix
+    from sklearn import get_config
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
     from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -73,6 +74,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             index = FlatIndex(X.shape[1], metric=metric, device=self.device)
             index.add(X)
         self.index_, self.effective_metric_ = index, index.metric
+        self.effective_metric_params_: dict[str, Any] = {}
         self.n_samples_fit_ = self._n_features_out = len(X)
         return self
 
@@ -102,7 +104,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         distances, ids = self.kneighbors(X, n_neighbors)
         values = distances.ravel() if mode == "distance" else np.ones(ids.size)
         starts = np.arange(0, ids.size + 1, ids.shape[1])
-        return csr_matrix((values, ids.ravel(), starts), shape=(len(ids), self.n_samples_fit_))
+        kind = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
+        return kind((values, ids.ravel(), starts), shape=(len(ids), self.n_samples_fit_))
 
     def transform(self, X: Any) -> Any:
         if X is None:
