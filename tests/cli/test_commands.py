@@ -141,6 +141,12 @@ def test_cluster_prints_labels_and_writes_centroids(capsys):
     ("command", "message"),
     [
         ("build base.npy base.npy", "is an input"),
+        ("build base.npy queries.npy", "queries.npy is another kind of file"),
+        ("cluster base.npy -k 1 --centroids index", "index is another kind of file"),
+        ("cluster base.npy -k 1 --centroids new.csv", "written as .npy"),
+        ("cluster index -k 1", "it is an index"),
+        ("build base.npy new --ids queries.npy", "queries.npy: ids must be text"),
+        ("build base.npy new --ids twice", "twice: line 4 has the id 'a', and so has line 1"),
         ("build base.npy no/index", "folder does not exist"),
         ("build base.npy new --n-list 9", "base.npy: 9 lists"),
         ("cluster base.npy -k 9", "base.npy: 9 clusters"),
@@ -148,16 +154,30 @@ def test_cluster_prints_labels_and_writes_centroids(capsys):
         ("search index queries.npy --nprobe 1", "a flat one"),
         ("search base.npy queries.npy --truth queries.npy -k 2", "whole numbers"),
         ("search base.npy queries.npy --truth queries.npy -k 1", "outside 0 to 2"),
-        ("search xy.csv yx.csv", "in another order"),
+        ("search xy.csv Yx.csv", "in another order"),
     ],
 )
 def test_commands_that_cannot_work_say_why_in_one_line(capsys, tmp_path, command, message):
     output(capsys, "build", "base.npy", "index")
-    for name in ("xy", "yx"):
+    (tmp_path / "twice").write_text("a\nb\n\na\n")
+    for name in ("xy", "Yx"):
         (tmp_path / f"{name}.csv").write_text(f"{name[0]},{name[1]}\n1,2\n")
     assert main([*command.split(), "--device", "cpu"]) == 1
     out, error = capsys.readouterr()
     assert not out and error.count("\n") == 1 and message in error and np.load("base.npy").shape == (3, 2)
+
+
+def test_ctrl_c_amid_the_imports_gives_no_traceback():
+    script = """if True:
+        import runpy, sys
+        def interrupt(event, arguments):
+            if event == "import" and arguments[0] == "numpy":
+                raise KeyboardInterrupt
+        sys.addaudithook(interrupt)
+        runpy.run_module("wgpu_native_ffi", run_name="__main__")
+    """
+    result = run("-c", script, "info")
+    assert (result.returncode, result.stderr) == (130, "")
 
 
 def test_a_terminal_gets_a_bar_and_ctrl_c_gives_no_traceback():

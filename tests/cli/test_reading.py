@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.cli.reading import Layout, read_ids, read_vectors
+from wgpu_native_ffi.cli.reading import Layout, Vectors, read_ids, read_vectors
 
 VALUES = [[0.5, -1500.25, 3], [2, 0.125, 1e-5]]
 CLEAN = "0.5,-1500.25,3\n2,0.125,1e-5\n"
@@ -35,6 +35,12 @@ def read(tmp_path):
         "# x y z\n" + CLEAN.replace(",", " "),
         "Export 2026\nRows:,2\n\nx,y,z\n" + CLEAN,
         "x,y,z\n" + CLEAN.replace("\n", "\nx,y,z\n", 1),
+        *(f"{title}\n{CLEAN}" for title in ("Vectors, May", '"Best" vectors', "# made 2026\n# rows, 2")),
+        *(
+            f"{title}\n{CLEAN}".replace(",", " ")
+            for title in ("# points", "# two words", "# 2 3", "My points")
+        ),
+        "\ufeff" + CLEAN.replace("\n", "\n\ufeff", 1),
         ",,x,y,z\n,,0.5,-1500.25,3\n,,2,0.125,1e-5",
     ],
 )
@@ -50,8 +56,16 @@ def test_any_usual_spelling_gives_the_same_numbers(read, content):
         ("id,x,y,z\n" + NAMED, {}),
         *(
             (f"{header}\n{NAMED}", {})
-            for header in (",0,1,2", "id,1,2,3", "x,y,z", "userId,x,y,z", "# id,x,y,z")
+            for header in (",0,1,2", "id,1,2,3", "id,400,410,425", "x,y,z", "userId,x,y,z", "# id,x,y,z")
         ),
+        ("Spectra,of,last,May\nid,400.5,410,420\n" + NAMED, {"header": True}),
+        ("2 3\n" + NAMED.replace("é 1", '"é 1"').replace(",", " "), {"id_column": True}),
+        *(
+            (NAMED.replace("1,0", "1\t0").replace("7,2", "7\t2").replace(",", each), {})
+            for each in (",", " ", ", ")
+        ),
+        ('id,embedding\né 1,"[0.5, -1500.25, 3]"\n007,"[ 2  0.125\n 1e-5]"', {}),
+        ('"é 1" 0.5,-1500.25,3\n007 2,0.125,1e-5', {"delimiter": " "}),
         ("doc,0,1,2\n" + NAMED, {"header": True, "id_column": True}),
         (("id,x,y,z\n" + NAMED).encode("latin-1"), {"encoding": "latin-1"}),
     ],
@@ -73,7 +87,24 @@ def test_what_is_guessed_is_said(read):
         assert read("a,1,2\nb,3,4\nTotal,4,6").ids == ["a", "b"]
     assert read("a,1,2\nb,3,4\ntotal,5,6").ids == ["a", "b", "total"]
     with pytest.warns(UserWarning, match="Line 2 has no numbers"):
-        assert read("id,x,y\na,?,?\nb,3,4").ids == ["b"]
+        assert read("id,x,y\na,high,low\nb,3,4").ids == ["b"]
+    with pytest.warns(UserWarning, match="Line 1 has no numbers"):
+        assert read("a,high,low\nb,3,4", header=False).ids == ["b"]
+    with pytest.warns(UserWarning, match="Line 1 is shorter than the rows"):
+        assert read("Exported May 3, 2024\n" + CLEAN).values.tolist() == VALUES
+    with pytest.warns(UserWarning, match="may be ids.*--id-column"):
+        assert read("sku,x\n712,0.1\n95,0.3\n4,1").values[:, 0].tolist() == [712, 95, 4]
+
+
+@pytest.mark.parametrize("header", ['"x" "y"', "# x y"])
+def test_rows_that_are_numbered_have_those_ids(read, header):
+    found = read(header + "\n1 5 6\n2 7 8")
+    assert (found.ids, found.columns, found.values.tolist()) == (["1", "2"], ["x", "y"], [[5, 6], [7, 8]])
+
+
+def test_an_id_may_be_a_hash_or_a_delimiter(read):
+    assert read('the .1 .2\n, .3 .4\n" .5 .6\n; .7 .8').ids == ["the", ",", '"', ";"]
+    assert read("# .1 .2\n#b .3 .4\nc .5 .6").ids == ["#", "#b", "c"]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +113,19 @@ def test_what_is_guessed_is_said(read):
         ("", "no vectors"),
         ("x,y\n", "no line of numbers"),
         ("1,2,3\n\n4,5\n6,7,8", "line 3 has 2 columns, but line 1 has 3"),
-        ("id,x,y,z\na,,,\nb,1,2,3\nc,1,2,3", "line 2 "),
+        ("id,x,y,z\na,,,\nb,1,2,3\nc,1,2,3", "line 2 has 1 columns, but line 3 has 4"),
+        ("a,0.5\nb,1.5,2\nc,1.5,2", "line 1 has 2 columns"),
+        ("a,?,?\nb,1,2", r"line 1 has '\?'"),
+        ("a sentence\nand another", "no line of numbers: line 2 has 'and another'"),
+        ('id,x\n"a,1\nb,2\nc,3', "line 2 cannot be read: a quotation mark"),
+        ("country,2019,2020,2021\nFR,.1,.2,.3", "line 1 counts up"),
+        ("400,410\n.1,.2\n.3,.4\n.5,.6", "line 1 counts up"),
+        ("0,1\n.1,.2", "line 1 counts up"),
+        ("id,400.5,410\na,.1,.2", "line 1 starts with 'id', so it may name the columns"),
+        ("sku,x\n00712,.1\n00713,.3", "line 2 starts with '00712', which may be an id"),
+        ("a 0.1,0.2\nb 0.3,0.4", "line 1 starts with 'a 0.1', which may be an id and a value"),
+        ("0.5\t1,234.5\t6\n0.5\t2,000.5\t7", "line 1 has '1,234.5'"),
+        ("a\t1,234.5\nb\t2,000.5", "line 1 "),
         ("1,2,x\n4,5,6", "line 1 has 'x'"),
         ("1.5,2\n4,1_0", "line 2 has '1_0'"),
         ("1.5,2\n4,nan", "line 2 has 'nan'"),
@@ -107,7 +150,8 @@ def test_ragged_or_ambiguous_text_is_refused_by_line(read, content, message):
 
 def test_options_settle_what_is_ambiguous(read):
     assert read("1,234\t2", decimal=",").values.tolist() == [[1.234, 2]]
-    assert read("1,5\n2,5", delimiter=";").values.tolist() == [[1.5], [2.5]]
+    for option in ({"delimiter": ";"}, {"decimal": ","}):
+        assert read("1,5\n2,5", **option).values.tolist() == [[1.5], [2.5]]
     assert [len(read("0,1,2\n4,5,6", header=each).values) for each in (True, False)] == [1, 2]
 
 
@@ -133,6 +177,11 @@ def test_texmex_files_are_mapped(read, suffix, dtype):
 
 def test_a_file_of_ids(tmp_path):
     (path := tmp_path / "ids").write_bytes("id\r\n007\r\n\r\n a,b\u2028\r\n".encode("utf-16"))
-    assert read_ids(str(path), 2, None) == ["007", " a,b\u2028"]
+    assert read_ids(str(path), Vectors(np.eye(2)), None)[1:3] == (["007", " a,b\u2028"], [2, 4])
     with pytest.raises(wn.InputError, match=r"3 ids.* 5 vectors"):
-        read_ids(str(path), 5, None)
+        read_ids(str(path), Vectors(np.eye(5)), None)
+    with pytest.warns(UserWarning, match="'id' is taken as the first id"):
+        assert read_ids(str(path), Vectors(np.eye(3)), None).ids[0] == "id"
+    path.write_text("a\tnoun\nb\tverb\n")
+    with pytest.warns(UserWarning, match="whole line"):
+        assert read_ids(str(path), Vectors(np.eye(2)), None).ids == ["a\tnoun", "b\tverb"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import os
 import sys
 import warnings
@@ -10,29 +11,26 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import GpuError
-from . import build, build_c, cluster, demo, info, search
 
 PROGRAM = "wgpu-native-ffi"
-COMMANDS = {
-    "info": info,
-    "demo": demo,
-    "build": build,
-    "search": search,
-    "cluster": cluster,
-    "build-c": build_c,
-}
+COMMANDS = ("info", "demo", "build", "search", "cluster", "build-c")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog=PROGRAM, description="GPU compute and exact vector search.")
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=PROGRAM, description="GPU compute, vector search and k-means.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in COMMANDS.items():
+    for name in COMMANDS:  # Imported only now, where Ctrl-C is caught
+        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.configure(command)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
     try:
+        options = _parser().parse_args(arguments)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _complain("warning", message)
             status = int(options.run(options))

@@ -6,9 +6,10 @@ import argparse
 
 import wgpu_native_ffi as wn
 
+from ..index.container import ZIP_START
 from . import options as shared
 from .output import bar
-from .reading import blaming
+from .reading import blaming, require_distinct_ids
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +35,11 @@ def _share(text: str) -> float:
 
 
 def run(options: argparse.Namespace) -> int:
-    values, ids, _ = shared.vectors(options)
-    shared.require_new(options.index, options)
+    vectors = shared.vectors(options)
+    with blaming(options.ids or options.vectors):
+        require_distinct_ids(vectors)
+    shared.require_writable(options.index, ZIP_START, options)
+    values, ids = vectors.values, vectors.ids
     common = {"metric": options.metric, "dtype": options.dtype, "device": options.device}
     index: wn.FlatIndex | wn.IvfIndex
     if options.ivf or options.n_list or options.nprobe or options.recall:

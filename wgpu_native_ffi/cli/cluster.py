@@ -13,6 +13,7 @@ from ..files import replace_file
 from . import options as shared
 from .output import bar, write
 from .reading import blaming
+from .reading.binary import NPY_START, VECS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,9 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    values, ids, _ = shared.vectors(options)
+    values, ids, *_ = shared.vectors(options)
     if options.centroids is not None:
-        shared.require_new(options.centroids, options)
+        if options.centroids.lower().endswith((".csv", ".tsv", ".txt", *VECS)):
+            raise wn.InputError(f"The centroids are written as .npy, which {options.centroids} would hide.")
+        shared.require_writable(options.centroids, NPY_START, options)
     training = {"iterations": options.iterations, "seed": options.seed, "device": options.device}
     with blaming(options.vectors), bar("Clustering") as progress:
         found = wn.kmeans(values, options.k, progress=progress, **training)

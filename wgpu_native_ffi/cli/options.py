@@ -9,7 +9,7 @@ import os
 from ..engines import choice, metrics
 from ..errors import InputError
 from .output import FORMATS
-from .reading import Layout, Vectors, read_ids, read_vectors
+from .reading import Layout, Vectors, read_ids, read_vectors, starts_with
 
 VECTOR_FILES = ".npy, .fvecs, .ivecs, .bvecs, or text such as CSV"
 
@@ -80,13 +80,15 @@ def vectors(options: argparse.Namespace) -> Vectors:
         return found
     if found.ids is not None:
         raise InputError(f"{options.vectors} has a column of ids, so it cannot take those of {options.ids}.")
-    return found._replace(ids=read_ids(options.ids, len(found.values), options.encoding))
+    return read_ids(options.ids, found, options.encoding)
 
 
-def require_new(path: str, options: argparse.Namespace) -> None:
-    """Refuse now, not after the work, to write over an input or into a folder that is not there."""
+def require_writable(path: str, start: bytes, options: argparse.Namespace) -> None:
+    """Refuse before the work. A file is replaced only by one of its kind, which has the same ``start``."""
     for source in filter(None, (options.vectors, options.ids)):
         if os.path.exists(path) and os.path.samefile(path, source):
             raise InputError(f"{path} is an input, so it cannot be the output too.")
+    if os.path.exists(path) and not starts_with(path, start) and os.path.getsize(path):
+        raise InputError(f"{path} is another kind of file, so it is not replaced. Remove it first.")
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise InputError(f"{path} cannot be written: its folder does not exist.")

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 import wgpu_native_ffi as wn
 
 from ..engines.metrics import Metric
+from ..index.container import ZIP_START
 from ..index.vectors import checked_vectors
 from . import options as shared
 from .output import bar, write
-from .reading import Vectors, blaming, is_archive, read_vectors
+from .reading import Vectors, blaming, read_vectors, starts_with
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
         options.queries, shared.layout(options, options.query_header, options.query_id_column)
     )
     truth = None if options.truth is None else _truth(options, len(queries.values))
-    found, ids = (_in_index if is_archive(options.vectors) else _in_vectors)(options, queries)
+    found, ids = (_in_index if starts_with(options.vectors, ZIP_START) else _in_vectors)(options, queries)
     if truth is not None and truth.size and not 0 <= truth.min() <= truth.max() < len(ids):
         raise wn.InputError(f"{options.truth} names rows outside 0 to {len(ids) - 1:,}.")
     hits = (
@@ -67,7 +68,7 @@ def _in_vectors(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neigh
     if options.nprobe:
         raise wn.InputError(f"--nprobe needs a saved IVF index, and {options.vectors} is a file of vectors.")
     base, metric = shared.vectors(options), options.metric or "euclidean"
-    own, asked = base.columns or [], queries.columns or []
+    own, asked = ([name.casefold() for name in each.columns or ()] for each in (base, queries))
     if own != asked and sorted(own) == sorted(asked):
         raise wn.InputError(f"{options.queries} has the columns of {options.vectors} in another order.")
     _check_queries(options, queries, base.values.shape[1], metric)

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TextIO
 
 from ...errors import InputError
 
@@ -22,12 +21,12 @@ _MARKS = {
 
 
 @contextmanager
-def opened(path: str, encoding: str | None) -> Iterator[TextIO]:
+def opened(path: str, encoding: str | None) -> Iterator[Iterator[str]]:
     """Line ends are left as they are, as the csv module wants."""
     encoding = _encoding(path, encoding)
     try:
         with open(path, encoding=encoding, newline="") as file:
-            yield file
+            yield (line.removeprefix("\ufeff") for line in file)  # Files that were joined have several.
     except UnicodeError as error:
         raise InputError(f"it is not text in {encoding}: {error}. Pass --encoding.") from error
 

@@ -1,0 +1,138 @@
+"""Cutting lines into cells, by whichever delimiter fits the first of them."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple, TypeAlias
+
+from ...errors import InputError
+from .numbers import is_number
+
+SAMPLE_LINES = 100
+DELIMITERS = "\t;|, "  # Of those that fit equally well, the first wins: "1,5;2,5" has two values.
+_GROUPED_DIGITS = re.compile(r"[+-]?\d{1,3}([ ,.]\d{3})+([.,]\d+)?")
+
+Record: TypeAlias = tuple[int, list[str]]  # A line's number and its cells
+
+
+class Records(NamedTuple):
+    """If ``is_packed``, each line had an id and then one cell with all its values, which has been cut too."""
+
+    sample: list[Record]
+    rest: Iterator[Record]
+    delimiter: str
+    is_packed: bool
+
+
+def read(lines: Iterator[str], delimiter: str | None, decimal: str | None) -> Records:
+    first = list(islice(lines, SAMPLE_LINES))
+    if first and (said := re.fullmatch(r'"?sep=(.)"?', first[0].rstrip("\r\n"))):  # As Excel has it
+        delimiter, first[0] = delimiter or said[1], "\n"
+    # Only quotation marks let a comma be both.
+    allowed = DELIMITERS.replace(",", "") if decimal == "," and '"' not in "".join(first) else DELIMITERS
+    packed = next((each for each in delimiter or allowed.strip(" ") if _is_packed(first, each)), None)
+    delimiter = packed or delimiter or max(allowed, key=lambda each: _fit(first, each))
+    records = _records(chain(first, lines), delimiter)
+    if packed:
+        records = (
+            (line, [*cells[:-1], *_unpacked(cells[-1])] if cells[1:] else cells) for line, cells in records
+        )
+    return Records(*_without_margin(records), delimiter, bool(packed))
+
+
+def _records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    """Less blank lines, and the empty cells at a line's end."""
+    cut = _unquoted if delimiter in " \t" else _quoted
+    for line, cells in cut(_with_plain_titles(iter(lines), delimiter), delimiter):
+        while cells and not cells[-1].strip(" \t\xa0\x1a"):
+            cells.pop()
+        if cells:
+            yield line, cells
+
+
+def _with_plain_titles(lines: Iterator[str], delimiter: str) -> Iterator[str]:
+    """Above the table, quotation marks need not follow its rules."""
+    for line in lines:
+        if delimiter in line or line.count('"') % 2:
+            yield line
+            break
+        yield line.replace('"', "")
+    yield from lines
+
+
+def _quoted(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter == " ", strict=True), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        cause = "a quotation mark is never closed" if "end of data" in str(error) else error
+        raise InputError(f"line {line:,} cannot be read: {cause}.") from error
+
+
+def _unquoted(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    """Such files often have quotation marks as mere text. They quote only on a line where they pair up."""
+    for number, line in enumerate(lines, 1):
+        try:
+            yield number, next(_quoted([line], delimiter))[1]
+        except InputError:
+            cells = line.rstrip("\r\n").split(delimiter)
+            yield number, [*filter(None, cells)] if delimiter == " " else cells
+
+
+def _cut(lines: list[str], delimiter: str) -> list[list[str]]:
+    rows: list[list[str]] = []
+    with suppress(InputError):  # If this delimiter wins, reading will say what is wrong.
+        rows.extend(cells for _, cells in _records(lines, delimiter))
+    return rows
+
+
+def _fit(lines: list[str], delimiter: str) -> int:
+    """How many lines the delimiter cuts into several cells that are mostly numbers."""
+    rows = [cells[1:] for cells in _cut(lines, delimiter) if cells[1:]]
+    fitting = sum(2 * sum(map(is_number, values)) >= len(values) for values in rows)
+    # If nothing fits, it is one column, and commas are likelier than tabs to have gone wrong.
+    return 2 * fitting + (delimiter == "," and not fitting)
+
+
+def _is_packed(lines: list[str], delimiter: str) -> bool:
+    rows = [cells for cells in _cut(lines, delimiter) if re.search(r"[\d\]]\s*$", cells[-1])]
+    packed = sum(
+        len(cells) == 2 and _are_id_and_vector(cells[0], cells[1].strip(), delimiter) for cells in rows
+    )
+    return 2 * packed > len(rows)
+
+
+def _are_id_and_vector(name: str, cell: str, delimiter: str) -> bool:
+    values = _unpacked(cell)
+    if not name or is_number(cell) or _GROUPED_DIGITS.fullmatch(cell) or not all(map(is_number, values)):
+        return False
+    if cell.startswith("[") or delimiter == "\t":
+        return True
+    # A comma may be a decimal mark or stand between thousands, as in "1,5 2 3" and "0.5 1,234.5 6".
+    return "." in cell and not _GROUPED_DIGITS.fullmatch(re.split(r"\s", name)[-1] + delimiter + values[0])
+
+
+def _unpacked(cell: str) -> list[str]:
+    """The values of ``[1, 2]``, ``1,2`` or ``1 2``."""
+    text = cell.strip()
+    text = text[1:-1].strip() if text.startswith("[") and text.endswith("]") else text
+    return re.split(r",?\s+" if re.search(r"\s", text) else ",", text)
+
+
+def _without_margin(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
+    """The first records and the rest. A table may have been moved to the right."""
+    sample = list(islice(records, SAMPLE_LINES))
+    if not sample:
+        raise InputError("it has no vectors.")
+    later = sample[len(sample) // 2 :]
+    margin = min(next((i for i, cell in enumerate(cells) if cell.strip()), 0) for _, cells in later)
+    if not margin:
+        return sample, records
+    rest = ((line, cells if "".join(cells[:margin]) else cells[margin:]) for line, cells in records)
+    return [(line, cells[margin:] or cells) for line, cells in sample], rest
