@@ -101,7 +101,7 @@ def sweep(
     nprobes = sorted({options.nprobe, *(2**i for i in range(8) if 2**i < options.lists)})
     # One after the other, as faiss's idle threads go on spinning for a while.
     for name, search in searches.items():
-        race({name: partial(search, queries, K, nprobe=1)}, options.seconds, 0)  # Until the clocks are up
+        race({name: partial(search, queries, K, nprobe=1)}, options.seconds, 1)  # Until the clocks are up
         for nprobe in nprobes:
             call, start = partial(search, queries, K, nprobe=nprobe), time.perf_counter()
             (scores, ids), seconds = call(), time.perf_counter() - start
