@@ -7,7 +7,7 @@ import pytest
 from helpers import filled
 from oracle import assert_exact
 
-from wgpu_native_ffi.engines.webgpu import routing, tuning
+from wgpu_native_ffi.engines.webgpu import routing, search, tuning
 from wgpu_native_ffi.engines.webgpu.layout import Route
 from wgpu_native_ffi.engines.webgpu.rounds import most_hits, rounds
 
@@ -100,3 +100,10 @@ def test_a_guess_seldom_fails_and_is_not_timid(k, share):
         return sum(math.comb(k, n) * share**n * (1 - share) ** (k - n) for n in range(least, min(k, 99) + 1))
 
     assert chance(most_hits(k, share)) < 3e-6 < chance(most_hits(k, share) - 2)
+
+
+def test_hits_that_threads_sort_are_in_order(dev, random, monkeypatch):
+    monkeypatch.setattr(search, "SORTED_SHARE", 100)
+    x, q = random.standard_normal((200, 5), "f4"), random.standard_normal((23, 5), "f4")
+    for k in (30, 150):
+        assert_exact(filled(x, device=dev).search(q, k), q, x, k, "euclidean")

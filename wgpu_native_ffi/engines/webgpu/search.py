@@ -8,9 +8,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...blocks import slices
 from ...gpu.memory import Scratch
 from ...gpu.spans import Block, Span
 from ...gpu.transfer import Readback, write
+from ...threads import in_threads
 from ..entries import Entries
 from ..mask import Mask
 from ..metrics import Metric
@@ -26,6 +28,7 @@ from .store import Store
 
 # After so many searches of one shape with nothing between them, another is worth finishing ahead.
 LEAST_REPEATS = 8
+SORTED_SHARE = 2**17  # So many hits are worth a thread to sort them.
 
 
 class Terms(NamedTuple):
@@ -123,4 +126,8 @@ class Search:
 
 def _collect(readback: Readback, out: Entries) -> None:
     readback.copy_into(out)
-    out.sort()
+    if out.size < 2 * SORTED_SHARE:
+        out.sort()
+    else:
+        shares = [out[part] for part in slices(len(out), SORTED_SHARE // out.shape[1] or 1)]
+        list(in_threads(np.ndarray.sort, shares))
