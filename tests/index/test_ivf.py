@@ -181,8 +181,9 @@ def test_rare_rows_get_lists_although_a_part_of_the_sample_misses_them(monkeypat
     monkeypatch.setattr(training, "LEAST_SEEDED_ROWS", 1)
     x = np.zeros((2000, 1))
     x[::250, 0] = range(8)
-    index = built(x, "cpu", n_list=8)
-    assert len(np.unique(index.centroids)) == 8
+    index, reports = wn.IvfIndex(1, n_list=8, kmeans_iters=0, device="cpu"), []
+    index.build(x, progress=lambda done, _: reports.append(done))
+    assert len(np.unique(index.centroids)) == 8 and reports == sorted(reports)
 
 
 def test_training_samples_all_of_the_rows_and_options_follow_the_data():

@@ -61,8 +61,10 @@ class Training(NamedTuple):
             with _holding(table, array, ids, chosen[_some(len(chosen), most_seeded, random)]) as work:
                 centroids = seeds(work, n_list, self.kmeans_iters, random, report)
         with _holding(table, array, ids, chosen) as work:
-            if centroids is None or len({row.tobytes() for row in centroids}) < n_list:  # Too few differed.
+            if centroids is None:
                 centroids = seeds(work, n_list, self.kmeans_iters, random, report)
+            elif len({row.tobytes() for row in centroids}) < n_list:  # The part had too few distinct rows.
+                centroids = seeds(work, n_list, self.kmeans_iters, random, lambda *_: None)
             return refined(work, centroids, self.kmeans_iters, report).centroids
 
 
