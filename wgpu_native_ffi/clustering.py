@@ -92,8 +92,8 @@ def seeds(work: Clustering, k: int, iterations: int, random: np.random.Generator
     rows = np.empty(0, np.intp)
     with closing(work.seeds(k, random)) as chosen:
         for some in chosen:
-            if len(rows := np.append(rows, some)) < k:
-                report(len(rows), k * (iterations + 1))
+            rows = np.append(rows, some)
+            report(min(len(rows), k - 1), k * (iterations + 1))  # `refined` reports from k on.
     return np.asarray(work.rows.gather(rows), np.float32)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -45,15 +45,19 @@ def knn(
     int8 = on_off_or_none("int8_screen", int8_screen)
     if int8 is None and len(asked) < LEAST_FOR_INT8:
         int8 = False
-    best = np.empty((len(asked), 0), np.int64)
     with closing(_held_in_turn(engine, array, chosen, int8, progress)) as blocks:
-        for first, rows in blocks:
-            if k and len(asked):
-                best = np.concatenate((best, rows.best(asked, min(k, len(rows))) + first), axis=1)
-                best.sort(kind="stable")  # It merges the two sorted runs.
-                best = best[:, :k]
-    best = best.reshape(len(asked), k)
+        best = _best_of_all(blocks, asked, k)
     return Neighbors(*entries.unpack(best[0] if single else best, chosen))
+
+
+def _best_of_all(blocks: Iterable[tuple[int, Rows]], queries: Matrix, k: int) -> entries.Entries:
+    best = np.empty((len(queries), 0), np.int64)
+    for first, rows in blocks:
+        if k and len(queries):
+            best = np.concatenate((best, rows.best(queries, min(k, len(rows))) + first), axis=1)
+            best.sort(kind="stable")  # It merges the two sorted runs.
+            best = best[:, :k]
+    return best.reshape(len(queries), k)
 
 
 def _held_in_turn(

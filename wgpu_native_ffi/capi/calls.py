@@ -41,10 +41,10 @@ _indexes: Handles[FlatIndex | IvfIndex] = Handles("wn_index")
 
 
 def shutdown() -> None:
+    held = [each for each in (*_devices.pop_all(), *_indexes.pop_all()) if not isinstance(each, str)]
     with ExitStack() as stack:
-        for each in (*_devices.pop_all(), *_indexes.pop_all()):
-            if not isinstance(each, str):
-                stack.callback(each.close)
+        for each in held:
+            stack.callback(each.close)
 
 
 # Devices. wgpu-native is loaded only for these, so the CPU works without it.

@@ -7,6 +7,7 @@ neither between them.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from ..errors import InputError, OutOfMemoryError
@@ -25,6 +26,7 @@ SMALLEST_POOLED = 256
 MOST_JOB_BYTES = 2**30
 
 T = TypeVar("T")
+_BLOCK = attrgetter("block")
 
 
 class Memory(NamedTuple):
@@ -90,8 +92,7 @@ class Pool:
                 raise self.refusal(size, "Close buffers or indexes, or raise vram_budget.")
             if size > self.largest:
                 raise self.refusal(size, f"But one buffer holds at most {self.largest:,} (max_buffer_size).")
-            while self._held + size > self.budget:
-                self._evict()
+            self._make_room(size)
             handle = self._create(size, usage)
             block = self._block(handle, size, usage)
             block.share.handle, block.share.size, self._held = handle, size, self._held + size
@@ -132,9 +133,7 @@ class Pool:
             except OutOfMemoryError as error:
                 if not self._pooled:
                     raise self.refusal(size, f"But the driver has no room: {error}") from None
-                self._evict()
-                while self._idle:
-                    self._evict()
+                self._drain()
 
     def refusal(self, size: int, advice: str) -> OutOfMemoryError:
         left = self.available
@@ -175,6 +174,16 @@ class Pool:
     def _evict(self) -> None:
         self.free(next(iter(self._idle or self._spare)))
 
+    def _make_room(self, size: int) -> None:
+        while self._held + size > self.budget:
+            self._evict()
+
+    def _drain(self) -> None:
+        """Free all the idle blocks or, if there are none, one that is spare."""
+        self._evict()
+        while self._idle:
+            self._evict()
+
     def spare(self, blocks: Iterable[Block]) -> None:
         """Let these be freed when memory runs short, until `need` takes them back. Both need the lock."""
         for block in blocks:
@@ -194,20 +203,22 @@ class Pool:
                 size = max(round_up(nbytes, 4), 4)
             if self._context.dropped or self._context.refusal:
                 self._context.enter()
-            idle = self._idle
-            for block in reversed(idle):
-                if block.size == size and block.usage == usage and idle[block]:
-                    self._wake(block)
-                    block.takings += 1
-                    return block
-            return self.allocate(size, usage)
+            return self._take_idle(size, usage) or self.allocate(size, usage)
+
+    def _take_idle(self, size: int, usage: int) -> Block | None:
+        idle = self._idle
+        for block in reversed(idle):
+            if block.size == size and block.usage == usage and idle[block]:
+                self._wake(block)
+                block.takings += 1
+                return block
+        return None
 
     def take_again(self, spans: tuple[Span, ...]) -> bool:
         """Take the blocks of these spans, if all of them are idle."""
         with self._context.lock:
-            for block, _, _ in spans:
-                if not self._idle.get(block):
-                    return False
+            if not all(map(self._idle.get, map(_BLOCK, spans))):
+                return False
             for block, _, _ in spans:
                 self._wake(block)
                 block.takings += 1
@@ -221,10 +232,13 @@ class Pool:
             self._wake(block)
             self._pooled += block.size
             self._idle[block] = shared
-            while len(self._idle) > MOST_POOLED_BLOCKS or (
-                self._pooled - self._spare_bytes > MOST_POOLED_BYTES and self._is_full()
-            ):
-                self._evict()
+            self._trim()
+
+    def _trim(self) -> None:
+        while len(self._idle) > MOST_POOLED_BLOCKS or (
+            self._pooled - self._spare_bytes > MOST_POOLED_BYTES and self._is_full()
+        ):
+            self._evict()
 
     def _is_full(self) -> bool:
         exempt = self._recycled.size if self._recycled and self._recycled in self._idle else 0

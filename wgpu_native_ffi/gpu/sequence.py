@@ -111,9 +111,10 @@ class Sequence(Closing):
             self._append(Command(lib.wgpuCommandEncoderClearBuffer, arguments), (span,))
 
     def _append(self, step: _Dispatch | Command, resources: tuple[Span | bytes, ...]) -> None:
+        blocks = [each.block for each in resources if isinstance(each, Span)]
         with self._queue.context.lock:
             self._require_open()
-            self._blocks.update([each.block for each in resources if isinstance(each, Span)])
+            self._blocks.update(blocks)
             self._steps.append(step)
             self._program = None
 

@@ -130,8 +130,9 @@ class ShardedIndex(Closing):
         """The ids come to the client only if the shards' ranges overlap."""
         ranges = sorted(each.id_range for each in facts if each.id_range)
         if any(before[1] >= after[0] for before, after in pairwise(ranges)):
+            every = np.concatenate([ids for ids in self._ask(Shard.ids) if len(ids)])
             try:
-                require_distinct(np.concatenate([ids for ids in self._ask(Shard.ids) if len(ids)]))
+                require_distinct(every)
             except InputError as error:
                 raise InputError(
                     f"Two shards have the same id. {error} Add each file's rows under ids of their own."

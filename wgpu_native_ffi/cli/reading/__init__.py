@@ -60,7 +60,7 @@ def read_ids(path: str, vectors: Vectors, encoding: str | None) -> Vectors:
         if start.startswith((binary.NPY_START, ZIP_START)):
             raise InputError("ids must be text, with one on each line.")
         with lines.opened(path, encoding) as file:
-            found = {number: line.rstrip("\r\n") for number, line in enumerate(file, 1) if line.strip()}
+            found = _filled_lines(file)
         ids, id_lines = [*found.values()], [*found]
         if len(ids) == count + 1 and names_ids(ids[0]):
             del ids[0], id_lines[0]
@@ -73,6 +73,10 @@ def read_ids(path: str, vectors: Vectors, encoding: str | None) -> Vectors:
             f"{path}: Each whole line is an id, with its tabs. `cut -f1` keeps one column.", stacklevel=1
         )
     return vectors._replace(ids=ids, id_lines=id_lines)
+
+
+def _filled_lines(file: Iterator[str]) -> dict[int, str]:
+    return {number: line.rstrip("\r\n") for number, line in enumerate(file, 1) if line.strip()}
 
 
 def require_distinct_ids(vectors: Vectors) -> None:

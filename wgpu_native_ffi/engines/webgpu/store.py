@@ -100,23 +100,28 @@ class Store(Closing):
     def append(self, blocks: Iterable[Matrix], count: int, over: int = 0) -> None:
         """New rows go beyond the used ones, so nothing shows until the last lines."""
         self._settle()
-        old, centre = self.chunks, self.centre
+        old = self.chunks
         with ExitStack() as undo:
             chunks = self._pool.job(self._room_for, count, over, undo)
-            place, total = 0, self.count
-            for block in blocks:
-                centre = centre.after(block)
-                while len(block):
-                    place += not chunks[place].spare
-                    chunk = chunks[place]
-                    part, block = block[: chunk.spare], block[chunk.spare :]
-                    self._write(chunk, part)
-                    chunks[place] = chunk._replace(start=total - chunk.used, used=chunk.used + len(part))
-                    total += len(part)
+            total, centre = self._fill(chunks, blocks)
             undo.pop_all()
         self.chunks, self.count, self.centre = (*old[:-1], *chunks), total, centre
         if old and chunks[0].vectors is not old[-1].vectors:
             old[-1].close()
+
+    def _fill(self, chunks: list[Chunk], blocks: Iterable[Matrix]) -> tuple[int, Centre]:
+        """Write into the spare slots of ``chunks``, and update those. Returns the new count and centre."""
+        place, total, centre = 0, self.count, self.centre
+        for block in blocks:
+            centre = centre.after(block)
+            while len(block):
+                place += not chunks[place].spare
+                chunk = chunks[place]
+                part, block = block[: chunk.spare], block[chunk.spare :]
+                self._write(chunk, part)
+                chunks[place] = chunk._replace(start=total - chunk.used, used=chunk.used + len(part))
+                total += len(part)
+        return total, centre
 
     def _room_for(self, rows: int, over: int, undo: ExitStack) -> list[Chunk]:
         """The last chunk, or a larger copy of it, and new chunks: together they have room for ``rows``."""
