@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from .checks import whole_number
 from .engines.choice import DeviceChoice, engine_beside
 from .engines.metrics import Metric
-from .engines.protocol import Clustering, Matrix, Vectors
+from .engines.protocol import Clustering, Matrix, Numbers, Vectors
 from .errors import DimensionMismatchError, InputError, OutOfMemoryError
 from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
 from .progress import Progress, Report, checked_progress
@@ -89,12 +89,17 @@ def holding(
 
 def seeds(work: Clustering, k: int, iterations: int, random: np.random.Generator, report: Report) -> Vectors:
     """By k-means++. Progress counts centroids: each once here, and once for each iteration of `refined`."""
-    rows = np.empty(0, np.intp)
     with closing(work.seeds(k, random)) as chosen:
-        for some in chosen:
-            rows = np.append(rows, some)
-            report(min(len(rows), k - 1), k * (iterations + 1))  # `refined` reports from k on.
+        rows = _collected(chosen, k, k * (iterations + 1), report)
     return np.asarray(work.rows.gather(rows), np.float32)
+
+
+def _collected(chosen: Iterator[Numbers], k: int, total: int, report: Report) -> Numbers:
+    rows = np.empty(0, np.intp)
+    for some in chosen:
+        if len(rows := np.append(rows, some)) < k:
+            report(len(rows), total)
+    return rows
 
 
 def refined(work: Clustering, centroids: Vectors, iterations: int, report: Report) -> Clusters:
