@@ -29,6 +29,12 @@ def test_the_cluster_listens_on_loopback_alone(client):
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
 
 
+def save_shard(path, rows, ids):
+    with wn.FlatIndex(np.shape(rows)[-1], device="cpu") as shard:
+        shard.add(rows, ids)
+        shard.save(path)
+
+
 def holders(client, index):
     return [client.who_has([shard])[shard.key] for shard in index._shards]
 
@@ -49,9 +55,7 @@ def test_answers_are_a_flat_indexs_ties_included_and_the_shards_stay(client, met
 def test_saved_shards_and_string_ids(client, tmp_path):
     ids, paths = [f"row {i}" for i in range(301)], [tmp_path / name for name in "abc"]
     for path, part in zip(paths, (slice(0, 100), slice(0, 0), slice(100, None)), strict=True):
-        shard = wn.FlatIndex(4, device="cpu")
-        shard.add(X[part], ids[part])
-        shard.save(path)
+        save_shard(path, X[part], ids[part])
     whole = wn.FlatIndex(4, device="cpu")
     whole.add(X, ids)
     for index in (
@@ -67,9 +71,7 @@ def test_saved_shards_and_string_ids(client, tmp_path):
 @pytest.mark.parametrize("kind", [int, str])
 def test_saved_shards_may_interleave_their_ids_but_share_none(client, tmp_path, kind):
     for name, ids in {"odd": [1, 3, 5], "even": [2, 4, 6], "later": [7, 5, 8]}.items():
-        shard = wn.FlatIndex(1, device="cpu")
-        shard.add(np.array(ids)[:, None], [*map(kind, ids)])
-        shard.save(tmp_path / name)
+        save_shard(tmp_path / name, np.array(ids)[:, None], [*map(kind, ids)])
     with wn.ShardedIndex.from_files([tmp_path / "odd", tmp_path / "even"], device="cpu") as index:
         assert index.search([0], 4).ids.tolist() == [*map(kind, [1, 2, 3, 4])]
     with pytest.raises(wn.InputError, match=r"same id\. The id '?5"):
@@ -105,9 +107,7 @@ def test_bad_input_raises_on_the_client(client):
 def test_a_killed_workers_shard_is_made_again_or_the_call_raises(client, tmp_path):
     flat, paths = filled(X, device="webgpu"), [tmp_path / name for name in "ab"]
     for i, path in enumerate(paths):
-        shard = wn.FlatIndex(4, device="cpu")
-        shard.add(X[i], i)
-        shard.save(path)
+        save_shard(path, X[i], i)
     lasting = wn.ShardedIndex.from_array(da.from_array(X, chunks=50), device="webgpu", timeout=60)
     doomed = wn.ShardedIndex.from_files(paths, device="cpu", timeout=60)
     for path in paths:

@@ -10,10 +10,11 @@ import numpy as np
 import wgpu_native_ffi as wn
 
 from ..files import replace_file
+from ..index.container import NPY_START
 from . import options as shared
 from .output import bar, write
 from .reading import blaming
-from .reading.binary import NPY_START, VECS
+from .reading.binary import VECS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -18,7 +18,8 @@ from ..blocks import cut
 from ..errors import IndexFileError
 
 BLOCK_BYTES = 2**24
-ZIP_START, _NPY_START = b"PK\x03\x04", b"\x93NUMPY\x01\x00"
+ZIP_START, NPY_START = b"PK\x03\x04", b"\x93NUMPY"
+_NPY_1_0 = NPY_START + b"\x01\x00"
 _NPY_HEADER = re.compile(rb"\{'descr': '([<|]\w+)', 'fortran_order': False, 'shape': \(([\d, ]*)\), \} *\n")
 # What zipfile raises for bytes that make no sense
 _NONSENSE = (zipfile.BadZipFile, EOFError, ValueError, struct.error, RuntimeError, OverflowError)
@@ -56,10 +57,10 @@ class Reader:
     def __init__(self, file: BinaryIO, label: str) -> None:
         self._label, self._size = label, file.seek(0, os.SEEK_END)
         file.seek(0)
-        start = file.read(len(_NPY_START))
+        start = file.read(len(NPY_START))
         if not start:
             raise self.error("is empty")
-        if start.startswith(_NPY_START[:6]):
+        if start.startswith(NPY_START):
             raise self.error(
                 "is not an index file but a NumPy array. Load it with NumPy and add it to an index"
             )
@@ -99,7 +100,7 @@ class Reader:
             raise self.damaged(f"{name!r} claims {info.file_size:,} bytes, which the file does not have")
         with self._decoding(f"is damaged in {name!r}"), self._archive.open(info) as member:
             start, length = struct.unpack("<8sH", member.read(10))
-            if start != _NPY_START or length > 1024:
+            if start != _NPY_1_0 or length > 1024:
                 raise ValueError("it does not start as an array does")
             shape = _shape(member.read(length), stored)
             if 10 + length + math.prod(shape) * stored.itemsize != info.file_size:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from ...errors import InputError
 from ...files import checked_path, open_regular
-from ...index.container import ZIP_START
+from ...index.container import NPY_START, ZIP_START
 from . import binary, lines, table
 from .heading import names_ids
 from .table import Layout, Vectors
@@ -42,7 +42,7 @@ def read_vectors(path: str, layout: Layout) -> Vectors:
     with blaming(path):
         if suffix in binary.VECS:
             found = Vectors(binary.vecs(path, binary.VECS[suffix]))
-        elif suffix == ".npy" or start.startswith(binary.NPY_START):
+        elif suffix == ".npy" or start.startswith(NPY_START):
             found = Vectors(binary.npy(path))
         elif start.startswith((ZIP_START, _GZIP_START)):
             raise InputError("it is an index, an archive or a workbook. Pass vectors, as .npy or CSV.")
@@ -57,7 +57,7 @@ def read_ids(path: str, vectors: Vectors, encoding: str | None) -> Vectors:
     """With an id from each line that is not blank, as it stands there."""
     start, count = _start(path), len(vectors.values)
     with blaming(path):
-        if start.startswith((binary.NPY_START, ZIP_START)):
+        if start.startswith((NPY_START, ZIP_START)):
             raise InputError("ids must be text, with one on each line.")
         with lines.opened(path, encoding) as file:
             found = _filled_lines(file)

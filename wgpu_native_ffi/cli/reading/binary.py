@@ -13,7 +13,6 @@ from ...blocks import slices
 from ...errors import InputError
 
 VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
-NPY_START = b"\x93NUMPY"
 CHECKED_ROWS = 2**20  # At a time
 
 

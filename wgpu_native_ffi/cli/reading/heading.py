@@ -65,17 +65,16 @@ class Heading:
         titles: list[int] = []
         for i, (line, cells) in enumerate(sample):
             numeric = [is_number(cell) or bool(_MISSING.fullmatch(cell)) for cell in cells]
-            if len(cells) == width and all(numeric[width > 1 :]) and cells[0] != "#":
+            is_comment = i == start and cells[0].startswith("#") and self._is_comment(sample, i)
+            if len(cells) == width and all(numeric[width > 1 :]) and not (is_comment and cells[0] == "#"):
                 break
             is_wide = len(cells) >= max(width - 1, 2)
             if not any(numeric) and (is_wide or not headers):
                 start, headers, titles = i + 1, headers + [line] * is_wide, []
-            elif i == start and cells[0].startswith("#") and self._is_comment(sample, i):
+            elif is_comment:
                 start += 1
             elif i == start and not headers and len(cells) < width and self._is_title(cells, sample[-1][1]):
                 start, titles = i + 1, titles + [line] * (not numeric[0])
-            elif len(cells) == width and all(numeric[width > 1 :]):
-                break
         if len(headers) > (has_header is not False):
             self.doubts.append(f"Line {headers[-1]:,} has no numbers, and is taken as part of the header.")
         self.doubts += [
