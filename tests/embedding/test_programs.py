@@ -46,6 +46,17 @@ def test_the_search_example(compiled, environment):
     assert_hits(output)
 
 
+def test_the_commands_in_the_docs_build_the_search_example(installed, tmp_path, pytestconfig):
+    root = pytestconfig.rootpath
+    (commands,) = re.findall(r"```sh\n(.*?)```", (root / "docs/embedding.md").read_text(), re.DOTALL)
+    (tmp_path / "examples").symlink_to(root / "examples")
+    environment = os.environ | {"PATH": f"{installed.parent}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=environment, check=True, timeout=120)
+    status, output, errors = run(tmp_path / "search")
+    assert (status, errors) == (0, "")
+    assert_hits(output)
+
+
 @pytest.mark.parametrize("copy", ["bundled", "its own", "its own, and the bundled one is forced"])
 def test_the_example_with_its_own_device_shares_one_copy_of_wgpu_native(compiled, copy, tmp_path):
     packages, flags = ["wgpu-native-ffi", "wgpu-native"], []
