@@ -1,7 +1,8 @@
 """Build step: derive an ABI-mode cffi module from wgpu-native's headers, and bundle the library.
 
 Nothing is compiled. The library and its two headers come from the pinned ``wgpu`` wheel, or from the
-unpacked upstream release that ``WGPU_NATIVE_FFI_RELEASE`` names.
+folder that ``WGPU_NATIVE_FFI_RELEASE`` names: an unpacked upstream release, or an unpacked ``wgpu`` wheel. Such
+a wheel may be another platform's, as its library is not loaded.
 """
 
 from __future__ import annotations
@@ -23,9 +24,9 @@ from setuptools.command.build_py import build_py
 ROOT = Path(__file__).resolve().parent
 NATIVE_PACKAGE = Path("wgpu_native_ffi", "native")
 HEADERS = ("webgpu.h", "wgpu.h")
-LIBRARY = {"win32": "wgpu_native.dll", "darwin": "libwgpu_native.dylib"}.get(
-    sys.platform, "libwgpu_native.so"
-)
+# The names that native/loader.py looks for
+LIBRARIES = {".dll": "wgpu_native.dll", ".dylib": "libwgpu_native.dylib", ".so": "libwgpu_native.so"}
+OWN_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 
 # The Python layer and the list of stubs are written for this major version of wgpu-native.
 MAJOR_VERSION = 29
@@ -53,22 +54,33 @@ class Release:
     """Where upstream's files are. ``platform`` is the wheel tag that they were built for, if known."""
 
     library: Path
+    version: int
     headers: list[Path]
     licences: list[Path]
     platform: str | None
 
 
 def find_release() -> Release:
-    if folder := os.environ.get("WGPU_NATIVE_FFI_RELEASE"):
-        root = Path(folder).resolve()
-        headers = [find_file(root, name) for name in HEADERS]
-        return Release(find_file(root, LIBRARY), headers, sorted(root.glob("LICENSE*")), None)
-    wheel = metadata.distribution("wgpu")
-    root = Path(str(wheel.locate_file("wgpu/resources")))
+    if not (folder := os.environ.get("WGPU_NATIVE_FFI_RELEASE")):
+        return wheel_release(metadata.distribution("wgpu"))
+    root = Path(folder).resolve()
+    for wheel in metadata.distributions(name="wgpu", path=[str(root)]):
+        return wheel_release(wheel)
+    library = find_file(root, LIBRARIES[OWN_SUFFIX])
+    version = ctypes.CDLL(str(library)).wgpuGetVersion()
+    headers = [find_file(root, name) for name in HEADERS]
+    return Release(library, version, headers, sorted(root.glob("LICENSE*")), None)
+
+
+def wheel_release(wheel: metadata.Distribution) -> Release:
+    root = Path(str(wheel.locate_file("wgpu")))
     tag = re.search(r"^Tag: \w+-\w+-(\S+)", wheel.read_text("WHEEL") or "", re.MULTILINE)
+    backend = (root / "backends/wgpu_native/__init__.py").read_text(encoding="utf-8")
+    [dotted] = re.findall(r'^__version__ = "(.*)"', backend, re.MULTILINE)
     return Release(
-        find_file(root, f"*wgpu_native-release{Path(LIBRARY).suffix}"),
-        [find_file(root, name) for name in HEADERS],
+        find_file(root / "resources", "*wgpu_native-release.*"),
+        int.from_bytes(map(int, dotted.split("."))),
+        [find_file(root / "resources", name) for name in HEADERS],
         [Path(file.locate()) for file in wheel.files or () if file.name == "LICENSE"],
         tag[1] if tag else None,
     )
@@ -84,12 +96,11 @@ def find_file(root: Path, pattern: str) -> Path:
     return found[0]
 
 
-def library_version(library: Path) -> int:
-    version = int(ctypes.CDLL(str(library)).wgpuGetVersion())
-    if version >> 24 != MAJOR_VERSION:
-        found = ".".join(map(str, version.to_bytes(4, "big")))
-        raise SystemExit(f"{library} is wgpu-native {found}; this package needs {MAJOR_VERSION}.x.")
-    return version
+def checked_version(release: Release) -> int:
+    if release.version >> 24 != MAJOR_VERSION:
+        found = ".".join(map(str, release.version.to_bytes(4, "big")))
+        raise SystemExit(f"{release.library} is wgpu-native {found}; this package needs {MAJOR_VERSION}.x.")
+    return release.version
 
 
 def evaluate(node: ast.expr) -> int:
@@ -133,7 +144,7 @@ def generate(package: Path) -> None:
     builder = cffi.FFI()
     for header in release.headers:
         builder.cdef(declarations(header.read_text(encoding="utf-8")))
-    builder.cdef(f"#define WGPU_NATIVE_FFI_ABI_VERSION {library_version(release.library)}")
+    builder.cdef(f"#define WGPU_NATIVE_FFI_ABI_VERSION {checked_version(release)}")
     builder.set_source("wgpu_native_ffi.native._ffi", None)
 
     upstream = package / "upstream"
@@ -144,7 +155,7 @@ def generate(package: Path) -> None:
         for file in files:
             shutil.copyfile(file, upstream / folder / file.name)
     # The library has no SONAME, so this file name is the one that hosts link against.
-    shutil.copy(release.library, upstream / LIBRARY)
+    shutil.copy(release.library, upstream / LIBRARIES[release.library.suffix])
     builder.emit_python_code(str(package / "_ffi.py"))
 
 
