@@ -76,11 +76,11 @@ fn query_start(i: u32) -> u32 {
     return centroid_at(i) * params.width;
 }
 
-fn origin_at(column: u32) -> vec4f {
+fn origin_at(column: u32) -> Operand {
     if CENTRED {
         return centre[column];
     }
-    return vec4f();
+    return Operand();
 }
 
 fn meanwhile(thread: u32, first: vec2u) {}

@@ -35,8 +35,7 @@ fn value_at(row: u32, column: u32) -> vec4f {
 }
 
 fn squares(x: vec4f) -> vec2f {
-    // The min keeps a compiler from squaring the magnification first, which overflows.
-    let large = min(magnified(x), vec4f(0x1.8p40f));
+    let large = magnified(x);
     return vec2f(across(x * x), across(large * large));
 }
 
@@ -72,7 +71,7 @@ fn encode_main(
         let nth = params.first + base + team;
         let width = select(0u, params.width, base + team < params.count);
         atomicStore(&peaks[team], 0u);
-        var peak = vec4f();
+        var peak = vec4f(0.0);
         for (var start = lane; start < width; start += LOADS * LANES) {
             for (var i = 0u; i < LOADS; i++) { // unrolled
                 peak = max(peak, abs(value_at(nth * width, min(start + i * LANES, width - 1u))));

@@ -23,7 +23,7 @@ const TO_HALF = false; // set by the host
 const STORES = 12u;
 
 fn origin_at(at: vec4u) -> vec4f {
-    return vec4f();
+    return vec4f(0.0);
 }
 
 fn store(place: u32, value: vec4f) {
@@ -55,7 +55,7 @@ fn intake_main(
         var length = 0.0;
         if UNIT {
             share_part(step, thread, lane_sum(params.dim, first, width, thread % LANES));
-            length = length_from(team_sum(step, thread / LANES));
+            length = bitcast<f32>(length_bits(team_sum(step, thread / LANES)));
             step++;
         }
         let stop = select(0u, width, nth < params.count);
@@ -65,7 +65,7 @@ fn intake_main(
                 if column < stop {
                     let wanted = 4u * column + vec4u(0u, 1u, 2u, 3u);
                     let at = min(wanted, vec4u(params.dim - 1u));
-                    let x = select(vec4f(), values_at(first + at), wanted == at);
+                    let x = select(vec4f(0.0), bitcast<vec4f>(bits_at(first + at)), wanted == at);
                     store((params.first_out + nth) * width + column, select(x, x / length, UNIT && length > 0.0));
                 }
             }

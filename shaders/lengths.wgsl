@@ -19,7 +19,7 @@ struct Params {
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> values: array<u32>;
 @group(0) @binding(2) var<storage> centre: array<f32>;
-@group(0) @binding(3) var<storage, read_write> lengths: array<f32>;
+@group(0) @binding(3) var<storage, read_write> lengths: array<u32>; // the bits of floats
 
 const CENTRED = false; // set by the host
 
@@ -27,7 +27,7 @@ fn origin_at(at: vec4u) -> vec4f {
     if CENTRED {
         return vec4f(centre[at.x], centre[at.y], centre[at.z], centre[at.w]);
     }
-    return vec4f();
+    return vec4f(0.0);
 }
 
 @compute @workgroup_size(THREADS)
@@ -44,7 +44,7 @@ fn lengths_main(
         let size = min(params.piece, params.dim - column);
         share_part(step, thread, lane_sum(size, params.first_value + from_first, (size + 3u) / 4u, thread % LANES));
         if thread < TEAMS && base + thread < params.count {
-            lengths[params.first_length + (base + thread) * params.pitch] = length_from(team_sum(step, thread));
+            lengths[params.first_length + (base + thread) * params.pitch] = length_bits(team_sum(step, thread));
         }
         step++;
     }

@@ -16,6 +16,7 @@ struct Params {
     out_pitch: u32,
     is_first: u32,  // of the slices
     is_last: u32,
+    infinity: u32,  // its bits, which as a constant would let fast math fold the test for them to false
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -33,18 +34,20 @@ fn row_start(row: u32) -> u32 {
     return min(row, params.row_count - 1u) * params.width;
 }
 
-fn origin_at(column: u32) -> vec4f {
-    return vec4f();
+fn origin_at(column: u32) -> Operand {
+    return Operand();
 }
 
 fn meanwhile(thread: u32, first: vec2u) {}
 
+// A sum that is infinite or NaN keeps its bits: what clamp and sqrt make of those is up to the GPU.
 fn finished(sum: f32) -> f32 {
-    switch METRIC {
-        case EUCLIDEAN: { return root(sum); }
-        case COSINE: { return select(sum, clamp(sum, -1.0, 1.0), is_finite(sum)); }
-        default: { return sum; }
+    if METRIC != EUCLIDEAN && METRIC != COSINE {
+        return sum;
     }
+    let bits = bitcast<u32>(sum);
+    let score = select(clamp(sum, -1.0, 1.0), root(sum), METRIC == EUCLIDEAN);
+    return bitcast<f32>(select(bitcast<u32>(score), bits, (bits & params.infinity) == params.infinity));
 }
 
 @compute @workgroup_size(THREADS)

@@ -1,13 +1,8 @@
-// By the bits, since compilers assume that there is no NaN or infinity.
-fn is_finite(value: f32) -> bool {
-    return (bitcast<u32>(value) & 0x7f800000u) != 0x7f800000u;
-}
-
 // WGSL's sqrt may be a few bits off. After one Newton step the root of 9 is 3.
+//
+// A subnormal square gives 0 on every GPU. Where only sqrt flushes subnormals, the step would divide by 0.
 fn root(square: f32) -> f32 {
-    if square == 0.0 || !is_finite(square) {
-        return square;
-    }
-    let rough = sqrt(square);
-    return rough + fma(-rough, rough, square) / (2.0 * rough);
+    const MIN_NORMAL = 0x1p-126f;
+    let rough = sqrt(max(square, MIN_NORMAL));
+    return select(rough + fma(-rough, rough, square) / (2.0 * rough), 0.0, square < MIN_NORMAL);
 }

@@ -44,8 +44,8 @@ const DIFFERENCES = false;
 var<workgroup> gates: array<vec4f, TILE_QUERIES>;
 var<workgroup> terms: array<vec4f, TILE_ROWS>;
 
-// Every true value is within 1.3e38 of 0.
-const CLOSED = 3.4e38;
+// Every true value is within 1.3e38 of 0, and a sum within 6.5e37. So a sum less CLOSED is below OPEN, and finite.
+const CLOSED = 2.7e38;
 const OPEN = -2e38;
 
 fn gate_of(query: u32) -> vec4f {

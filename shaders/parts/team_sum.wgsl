@@ -39,8 +39,9 @@ fn lane_sum(query: u32, row: u32, width: u32, lane: u32) -> Sums {
     return total;
 }
 
+// The min must come last. Fast math would turn the square of a bare product into x * x * 2^160.
 fn magnified(difference: vec4f) -> vec4f {
-    return min(abs(difference), vec4f(0x1p-39f)) * MAGNIFY;
+    return min(abs(difference) * MAGNIFY, vec4f(0x1p41f));
 }
 
 fn across(v: vec4f) -> f32 {
@@ -63,6 +64,6 @@ fn team_sum(step: u32, team: u32) -> Sums {
 
 // From the plain and the magnified sum of squares.
 fn distance_from(sums: vec2f) -> f32 {
-    let tiny = sums.x < SHRINK && is_finite(sums.x);
+    let tiny = sums.x < SHRINK;
     return root(select(sums.x, sums.y, tiny)) * select(1.0, SHRINK, tiny);
 }

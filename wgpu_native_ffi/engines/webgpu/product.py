@@ -20,6 +20,7 @@ from . import shaders
 from .steps import Steps, words
 from .tuning import EXACT_COST, Hardware, Tile
 
+INFINITY = 0x7F800000  # As float32 bits
 PACK_SIDE = 32  # SIDE in shaders/pack.wgsl
 # Columns that are summed in one run. Rounding errors grow with it, and passes over the result shrink.
 MOST_COLUMNS = 2048
@@ -49,12 +50,13 @@ def multiply(
             (m + n) * vector_bytes <= allowance
             and max(m, n) * vector_bytes <= hardware.window_bytes
             and max(m, n) <= hardware.groups * min(PACK_SIDE, tile.queries)
-            and m * n * k <= hardware.submission_work
         )
 
     shape = block_shape(
         (count, row_count, min(dim, MOST_COLUMNS if metric is Metric.DOT else MOST_SCORED_COLUMNS)), fits
     )
+    # The columns are cut first, and by memory alone, so that no rounding depends on the GPU's measured speed.
+    shape = (*block_shape(shape[:2], lambda m, n: m * n * shape[2] <= hardware.submission_work), shape[2])
     sizes = tuple(4 * vectors * round_up(shape[2], 4 * tile.depth) for vectors in shape[:2])
     with Scratch(device.queue.pool, sizes) as (packed_queries, packed_rows):
         for nth, (some_queries, some_rows) in enumerate(
@@ -70,7 +72,7 @@ def multiply(
                 for first, size, target, skip in _windows(hardware, out, some_queries, out_columns):
                     steps.add(
                         kernel,
-                        words(first, size, len(some_rows), pitch // 4, skip, out.shape[1], *ends),
+                        words(first, size, len(some_rows), pitch // 4, skip, out.shape[1], *ends, INFINITY),
                         *(packed_queries, packed_rows, target),
                         groups=(ceil_div(size, tile.queries), ceil_div(len(some_rows), tile.rows)),
                         work=_work(tile, size, len(some_rows), pitch),
