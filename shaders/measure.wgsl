@@ -20,7 +20,7 @@ fn partner(row: u32) -> u32 {
 
 fn measured(row: u32, distance: f32) {
     let cluster = partner(row);
-    distances[row] = distance;
+    distances[params.first_row + row] = distance;
     atomicMax(&clusters[cluster].radius, bitcast<u32>(distance));
     if atomicAdd(&clusters[cluster].count, 1u) == 0u {
         atomicAdd(&filled, 1u);

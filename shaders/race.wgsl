@@ -42,11 +42,12 @@ fn partner(row: u32) -> u32 {
 }
 
 fn measured(row: u32, distance: f32) {
+    let slot = params.first_row + row;
     var key = select(1.0, distance, race.placed != 0u);
     if race.known != 0u {
-        key = select(distances[row], min(distances[row], distance), race.placed != 0u);
+        key = select(distances[slot], min(distances[slot], distance), race.placed != 0u);
     }
-    distances[row] = key;
+    distances[slot] = key;
     if any(params.seed != vec2u()) {
         key *= inverseSqrt(exponential(params.first_number + row));
     }

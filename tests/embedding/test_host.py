@@ -42,9 +42,12 @@ def test_the_package_keeps_its_own_references_and_gives_them_back(dev):
     with ExitStack() as stack:
         host = Host(stack)
         device = wn.Device.from_handles(*host.handles)
+        device.zeros(3).read()  # For its staging buffer
+        before = native_counts(device)["buffers"]
         first, second = (device.wrap_buffer(handle, 3) for handle in [host.buffer(np.float32([1, 2, 3]))] * 2)
     first.close()
-    assert second.read().tolist() == [1, 2, 3] and native_counts(device)["buffers"] == 2  # With the staging
+    assert second.read().tolist() == [1, 2, 3]
+    assert native_counts(device)["buffers"] == before + 1
     device.close()
 
     before = native_counts(dev)

@@ -26,7 +26,7 @@ def calls(monkeypatch):
             found = getattr(wn.lib, name)
             return (lambda *arguments: names.append(name) or found(*arguments)) if callable(found) else found
 
-    for module in ("queue", "passes", "binding", "memory"):
+    for module in ("queue", "passes", "binding", "memory", "receipts"):
         monkeypatch.setattr(f"wgpu_native_ffi.gpu.{module}.lib", Spy())
     return names
 

@@ -43,10 +43,10 @@ def test_native_objects_stay_level_and_the_budget_returns_to_zero(dev):
     assert native_counts(dev) == outside
 
 
-def test_the_cache_of_modules_is_bounded(dev, monkeypatch):
+def test_the_cache_of_modules_is_bounded(monkeypatch):
     monkeypatch.setattr(device_module, "CACHED_MODULES", 5)
-    before = native_counts(dev)
     with wn.Device() as device:
+        before = native_counts(device)
         kept = device.kernel(SCALE)
         for i in range(1, 30):
             device.kernel(f"@compute @workgroup_size({i}) fn main() {{}}")

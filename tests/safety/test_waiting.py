@@ -261,6 +261,7 @@ def test_finalizers_are_safe_at_any_moment():
         from helpers import SCALE, native_counts
         dev = wn.Device()
         kernel = dev.kernel(SCALE)
+        before = native_counts(dev)
         def churn(i):
             cycle = [dev.zeros(5), dev.sequence(), dev.zeros(5)]
             cycle.append(cycle)
@@ -274,7 +275,7 @@ def test_finalizers_are_safe_at_any_moment():
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(churn, range(300)))
         counts = native_counts(dev)
-        assert dev.memory.in_use == counts["bindGroups"] == 0
-        assert counts["commandBuffers"] == counts["querySets"] == 0
-        assert counts["shaderModules"] == counts["computePipelines"] == 1
+        assert dev.memory.in_use == counts["commandBuffers"] == counts["querySets"] == 0
+        for kind in ("bindGroups", "shaderModules", "computePipelines"):
+            assert counts[kind] == before[kind]
     """)

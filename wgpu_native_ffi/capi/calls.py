@@ -51,11 +51,11 @@ def shutdown() -> None:
 
 
 def device_open(adapter: Any, vram_budget: int, out: Any) -> None:
-    from ..gpu.device import DEFAULT_BUDGET, Device
+    from ..gpu.device import Device
 
     given("device", out)
     name = text("adapter", adapter) if adapter else None
-    out[0] = _devices.add(Device(name, vram_budget=vram_budget or DEFAULT_BUDGET))
+    out[0] = _devices.add(Device(name, vram_budget=vram_budget or None))
 
 
 def device_open_cpu(out: Any) -> None:
@@ -64,13 +64,13 @@ def device_open_cpu(out: Any) -> None:
 
 
 def device_adopt(host: Any, vram_budget: int, out: Any) -> None:
-    from ..gpu.device import DEFAULT_BUDGET, Device, adopt
+    from ..gpu.device import Device, adopt
     from ..gpu.host import Lent, require_same_copy
 
     given("device", out)
     require_same_copy(given("host.get_version", given("host", host).get_version))
     lent = Lent.checked(host.instance, host.adapter, host.device)
-    out[0] = _devices.add(adopt(Device, lent, vram_budget or DEFAULT_BUDGET))
+    out[0] = _devices.add(adopt(Device, lent, vram_budget or None))
 
 
 def device_get_info(handle: Any, out: Any) -> None:

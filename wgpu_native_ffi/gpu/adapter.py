@@ -21,6 +21,8 @@ _DEVICE_TYPES = {
     lib.WGPUAdapterType_CPU: "cpu",
 }
 
+PREFERENCE = ("discrete-gpu", "integrated-gpu", "unknown", "cpu")
+
 DRIVER_ADVICE = {
     "win32": "Install your GPU vendor's current driver, for Direct3D 12 or Vulkan.",
     "darwin": "Metal is needed, which virtual machines and containers often lack.",
@@ -78,6 +80,14 @@ def adapters() -> list[AdapterInfo]:
     """Every adapter of this machine; empty if there is no driver."""
     with instance() as handle, _enumerated(handle) as found:
         return [describe(adapter, position) for position, adapter in enumerate(found)]
+
+
+def alternatives(failed: AdapterInfo) -> list[AdapterInfo]:
+    """The adapters to try after the preferred one, best first. Software never stands in for a GPU."""
+    others = [info for info in adapters() if info.is_hardware == failed.is_hardware]
+    if failed in others:
+        others.remove(failed)
+    return sorted(others, key=lambda info: PREFERENCE.index(info.device_type))
 
 
 @contextmanager

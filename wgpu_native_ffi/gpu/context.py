@@ -66,6 +66,7 @@ class Context:
         self.timeout, self.is_adopted = timeout, isinstance(source, Lent)
         self.lock = threading.RLock()
         self.closed = False
+        self.speed: float | None = None  # Multiply-adds a second, from probe.py; None for software
         self.ahead: ahead.Ahead | None = None
         self.refusal: tuple[type[GpuError], str] | None = None
         self._errors, self._losses = Mailbox(), Mailbox()
@@ -78,6 +79,7 @@ class Context:
             self.queue = self.own(lib.wgpuDeviceGetQueue(self.device), lib.wgpuQueueRelease)
             self.check(DeviceRequestError)
             self.handles = Handles(instance_handle, adapter, self.device, self.queue)
+            self.dxc = instance.dxc_of(instance_handle) if self.info.backend == "d3d12" else None
             self.limits = capabilities.read_limits(lib.wgpuDeviceGetLimits, self.device)
             self.features = capabilities.read_features(lib.wgpuDeviceGetFeatures, self.device)
         except BaseException:
@@ -100,6 +102,10 @@ class Context:
         device = request.send(adapter, self.info, self._errors, self._losses)
         self.device, self.calls = self.own(device, lib.wgpuDeviceRelease), lib
         return instance_handle, adapter
+
+    @property
+    def may_use_fxc(self) -> bool:
+        return self.info.backend == "d3d12" and not self.dxc
 
     # Errors
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
@@ -12,16 +13,18 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..arrays import as_array
 from ..checks import checked_budget, checked_timeout
 from ..closing import Closing, closed_on_failure
-from ..errors import InputError
+from ..errors import DeviceRequestError, GpuError, InputError
 from ..recent import Recent
-from . import lifetime
-from .adapter import AdapterInfo
+from . import lifetime, transfer
+from .adapter import AdapterInfo, alternatives
 from .binding import require_bindable
+from .budget import default_budget
 from .buffer import Buffer
 from .context import Context, Handles
 from .host import Lent
 from .kernel import Kernel, Module
 from .memory import Memory
+from .probe import probe
 from .queue import Queue
 from .request import Request
 from .sequence import Sequence
@@ -29,15 +32,20 @@ from .sequence import Sequence
 D = TypeVar("D", bound="Device")
 
 CACHED_MODULES = 256
-DEFAULT_BUDGET, DEFAULT_TIMEOUT = 10 * 2**30, 30.0
+DEFAULT_TIMEOUT = 30.0
+
+
+class UnfitDeviceError(DeviceRequestError):
+    """A device opened, but cannot compute."""
 
 
 class Device(Closing):
     """An open GPU. Threads may share it.
 
     :param adapter: an `AdapterInfo`, a position in `adapters`, or part of a name. None prefers high
-        performance.
-    :param vram_budget: the most bytes that this device's buffers may take together.
+        performance, and takes the next GPU if one cannot compute.
+    :param vram_budget: the most bytes that this device's buffers may take together. None means 10 GiB, or
+        half of the host's memory if that is less and the GPU shares it.
     :param timeout: the most seconds that any one wait may last.
     :param limits: limits to lower, by name. The others are the adapter's.
     :param features: the features to turn on. None means each one that the package can use.
@@ -47,12 +55,18 @@ class Device(Closing):
         self,
         adapter: AdapterInfo | int | str | None = None,
         *,
-        vram_budget: float = DEFAULT_BUDGET,
+        vram_budget: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         limits: Mapping[str, int] | None = None,
         features: Iterable[str] | None = None,
     ) -> None:
-        self._start(Request(adapter, limits, features), vram_budget, timeout)
+        request = Request(adapter, limits, features)
+        try:
+            self._start(request, vram_budget, timeout)
+        except UnfitDeviceError as error:
+            if adapter is not None:
+                raise
+            self._start_another(request, vram_budget, timeout, str(error))
 
     @classmethod
     def from_handles(
@@ -61,7 +75,7 @@ class Device(Closing):
         adapter: Any,
         device: Any,
         *,
-        vram_budget: float = DEFAULT_BUDGET,
+        vram_budget: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Self:
         """Compute on a host's device. The handles are cffi pointers or integers.
@@ -73,12 +87,36 @@ class Device(Closing):
         lent.require_one_copy()
         return adopt(cls, lent, vram_budget, timeout)
 
-    def _start(self, source: Request | Lent, vram_budget: float, timeout: float) -> None:
-        budget, timeout = checked_budget(vram_budget), checked_timeout(timeout)
+    def _start(self, source: Request | Lent, vram_budget: float | None, timeout: float) -> None:
+        budget = None if vram_budget is None else checked_budget(vram_budget)
+        timeout = checked_timeout(timeout)
         lifetime.sweep()
-        self._context = Context(source, timeout)
-        self.queue = Queue(self._context, budget)
         self._modules: Recent[tuple[str, bool], Module] = Recent(CACHED_MODULES)
+        self._context = context = Context(source, max(timeout, DEFAULT_TIMEOUT))
+        with closed_on_failure(self):
+            try:
+                self.queue = Queue(context)
+                context.speed = probe(self)
+            except GpuError as error:
+                raise UnfitDeviceError(
+                    f"{self.info} fails a kernel whose answer is known. {error}"
+                ) from error
+            context.timeout = timeout
+            with context.lock:
+                self.queue.pool.start(budget or default_budget(self.info))
+
+    def _start_another(
+        self, request: Request, vram_budget: float | None, timeout: float, causes: str
+    ) -> None:
+        for info in alternatives(self.info):
+            try:
+                self._start(request._replace(choice=info), vram_budget, timeout)
+            except DeviceRequestError as error:
+                causes = f"{causes} {error}"
+            else:
+                warnings.warn(f"Computing on {info}. {causes}", RuntimeWarning, stacklevel=3)
+                return
+        raise DeviceRequestError(causes) from None
 
     @property
     def info(self) -> AdapterInfo:
@@ -156,8 +194,8 @@ class Device(Closing):
         return Sequence(self.queue)
 
     def wait(self) -> None:
-        """Block until the work submitted so far is done."""
-        self.queue.wait()
+        """Block until the work submitted so far is done. If any has not run, that is a `DeviceLostError`."""
+        transfer.finish(self.queue)
 
     def close(self) -> None:
         """Wait for running work, then release everything that was made on this device."""
@@ -168,7 +206,7 @@ class Device(Closing):
         return f"<Device {self.info}{', closed' if self.closed else ''}>"
 
 
-def adopt(kind: type[D], lent: Lent, vram_budget: float, timeout: float = DEFAULT_TIMEOUT) -> D:
+def adopt(kind: type[D], lent: Lent, vram_budget: float | None, timeout: float = DEFAULT_TIMEOUT) -> D:
     """`Device.from_handles`, for handles that are known to come from our copy of the library."""
     device = kind.__new__(kind)
     device._start(lent, vram_budget, timeout)

@@ -15,6 +15,8 @@ from typing import Any
 from ..errors import NoAdapterError, StateError
 from ..locks import ForkSafeLock
 from ..native import callbacks, ffi, lib
+from ..native.strings import to_view
+from . import backends
 
 FORKED = (
     "This process was forked from one that had opened a GPU device, and the driver does not survive that. "
@@ -23,6 +25,7 @@ FORKED = (
 
 _guard = ForkSafeLock()
 _instance: Any = None
+_dxc: str | None = None
 _had_device = False
 _forked = False
 
@@ -30,22 +33,36 @@ _forked = False
 @contextmanager
 def instance() -> Iterator[Any]:
     """The instance, for as long as it takes to ask it for adapters."""
-    global _instance
+    global _instance, _dxc
     if _forked:
         raise StateError(FORKED)
-    with _guard.lock, _quiet_mesa():
+    with quiet_mesa():
         callbacks.forward_log()
         if _instance is None:
-            extras = ffi.new("WGPUInstanceExtras *")
-            extras.chain.sType = lib.WGPUSType_InstanceExtras
-            # With every backend allowed, a missing Vulkan driver would silently become OpenGL.
-            extras.backends = lib.WGPUInstanceBackend_Primary
-            extras.flags = lib.WGPUInstanceFlag_Default
-            descriptor = ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(extras.chain)})
-            _instance = lib.wgpuCreateInstance(descriptor) or None
-        if _instance is None:
-            raise NoAdapterError("wgpu-native could not create an instance.")
+            chosen = backends.from_environment()
+            _dxc, _instance = chosen.dxc, _create(chosen)
         yield _instance
+
+
+def _create(chosen: backends.Backends) -> Any:
+    keep: list[Any] = []
+    extras = ffi.new("WGPUInstanceExtras *")
+    extras.chain.sType = lib.WGPUSType_InstanceExtras
+    extras.backends, extras.flags = chosen.flags, lib.WGPUInstanceFlag_Default
+    # Left undefined, the compiler would be any dxcompiler.dll that Windows finds, in the current folder too.
+    extras.dx12ShaderCompiler = lib.WGPUDx12Compiler_Dxc if chosen.dxc else lib.WGPUDx12Compiler_Fxc
+    extras.dxcPath = to_view(chosen.dxc or "", keep)
+    extras.dxcMaxShaderModel = lib.WGPUDxcMaxShaderModel_V6_7
+    # budgetForDeviceCreation stays null: free_memory.py says why.
+    descriptor = ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(extras.chain)})
+    if not (handle := lib.wgpuCreateInstance(descriptor)):
+        raise NoAdapterError("wgpu-native could not create an instance.")
+    return handle
+
+
+def dxc_of(handle: Any) -> str | None:
+    """The DXC that an instance is known to compile with. What a host's instance uses is not known."""
+    return _dxc if is_ours(handle) else None
 
 
 def is_ours(handle: Any) -> bool:
@@ -65,7 +82,14 @@ def had_device() -> bool:
 
 
 @contextmanager
-def _quiet_mesa() -> Iterator[None]:
+def quiet_mesa() -> Iterator[None]:
+    """For one thread at a time, while it makes a Vulkan instance or lists its adapters."""
+    with _guard.lock, _runtime_folder():
+        yield
+
+
+@contextmanager
+def _runtime_folder() -> Iterator[None]:
     """Mesa's device-select layer prints an error when it looks for Wayland without this variable."""
     # Not through os.environ, which misses what a C host has set since Python started.
     lend = sys.platform == "linux" and _getenv(b"XDG_RUNTIME_DIR") is None

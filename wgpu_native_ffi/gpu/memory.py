@@ -9,14 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakMethod
 
 from ..errors import InputError, OutOfMemoryError
 from ..locks import SharedLock
 from ..native import ffi, lib
 from ..sizes import power_of_two_above, round_up
 from . import ahead
+from .budget import DEFAULT_BUDGET, Budget
 from .context import Context
-from .spans import GENERAL, Block, Share, Span
+from .spans import GENERAL, RECEIPT_BYTES, STAGING, Block, Share, Span
 
 # Idle buffers beyond these go back to the driver, oldest first. The last result to be closed does not
 # count, however large: a loop needs its like again, and allocating costs more than most operations.
@@ -24,6 +26,7 @@ MOST_POOLED_BYTES = 512 * 2**20
 MOST_POOLED_BLOCKS = 256
 SMALLEST_POOLED = 256
 MOST_JOB_BYTES = 2**30
+MAX_JOB_ATTEMPTS = 8
 
 T = TypeVar("T")
 _BLOCK = attrgetter("block")
@@ -43,11 +46,19 @@ def _destroy(handle: Any) -> None:
     lib.wgpuBufferRelease(handle)
 
 
+def _whole_words(nbytes: int, usage: int) -> int:
+    """Copies move whole words, and an empty binding aborts. A staging buffer is never bound."""
+    return max(round_up(nbytes, 4), 0 if usage == STAGING else 4)
+
+
 class Pool:
-    def __init__(self, context: Context, budget: int) -> None:
-        self._context = context
-        self.budget = budget
+    """``wait`` is the queue's, which holds the pool."""
+
+    def __init__(self, context: Context, wait: WeakMethod[Callable[[], None]]) -> None:
+        self._context, self._wait = context, wait
+        self.budget = Budget(context.info, DEFAULT_BUDGET)
         self.largest = context.limits["max_buffer_size"] // 4 * 4
+        self.largest_staging = self.largest - RECEIPT_BYTES
         self._held = self._pooled = self._peak = 0
         # Oldest first. True: anyone may take it. False: its owner wants its contents back, if it survives.
         self._idle: dict[Block, bool] = {}
@@ -57,12 +68,53 @@ class Pool:
         self._jobs = SharedLock()
         self._recycled: Block | None = None
 
+    def start(self, cap: int) -> None:
+        """Set the budget, and forget what opening the device has used."""
+        self._context.collect()
+        self._free_pooled()
+        self.budget, self._peak = Budget(self._context.info, cap), 0
+
     def job(self, work: Callable[..., T], *arguments: Any) -> T:
         """Call ``work``, which sizes its scratch memory by what is `available`.
 
-        Threads' jobs run side by side while there is plenty for all, and otherwise take turns.
+        If the GPU turns out to have less room than that, ``work`` is called again, so it must be safe to
+        repeat after an `OutOfMemoryError`. Threads' jobs run side by side while there is plenty for all, and
+        otherwise take turns.
         """
-        return self._jobs.read(self._await_turn, work, *arguments)
+        result: T = self._jobs.read(self._await_turn, self._attempt, work, arguments)
+        return result
+
+    def _attempt(
+        self, work: Callable[..., T], arguments: tuple[Any, ...], nth: int = 1, has_looked: bool = False
+    ) -> T:
+        budget = self.budget
+        if budget.limit < budget.cap and budget.is_stale():
+            self._read_room()
+        planned = budget.limit
+        try:
+            return work(*arguments)
+        except OutOfMemoryError as error:
+            has_shrunk, needed = budget.limit < planned, error.needed
+            if not budget.is_short or nth == MAX_JOB_ATTEMPTS or (has_looked and not has_shrunk):
+                raise
+        if not has_shrunk:
+            if needed <= self._spare_bytes:  # The work may have pinned the caches that stood in its way.
+                self._free_pooled()
+            self._look_for_room()
+        return self._attempt(work, arguments, nth + 1, has_looked or not has_shrunk)
+
+    def _look_for_room(self) -> None:
+        """Other programs may have freed memory since, and what we free is released only after its work."""
+        if (wait := self._wait()) and not self._context.is_mid_call():
+            wait()
+        self.budget.forget_refusal()
+        self._read_room()
+
+    def _read_room(self) -> None:
+        with self._context.lock:
+            self._context.enter()
+            on_host = sum(block.size for block in self._idle if block.usage == STAGING)
+            self.budget.read(self._held - on_host, self._held - self._pooled)
 
     def _await_turn(self) -> None:
         running = len(self._jobs.readers)
@@ -72,24 +124,34 @@ class Pool:
     def report(self) -> Memory:
         with self._context.lock:
             if self._context.closed:
-                return Memory(self.budget, 0, 0, self._peak)
+                return Memory(self.budget.cap, 0, 0, self._peak)
             self._context.collect()
-            return Memory(self.budget, self._held - self._pooled, self._pooled, self._peak)
+            return Memory(self.budget.cap, self._held - self._pooled, self._pooled, self._peak)
 
     @property
     def available(self) -> int:
         if self._context.dropped:
             self.report()
-        return self.budget - self._held + self._pooled
+        return self.budget.limit - self._held + self._pooled
 
     def allocate(self, nbytes: int, usage: int = GENERAL) -> Block:
         """A new block, which reads as zeros."""
-        # Copies move whole words, and an empty binding aborts.
-        size = max(round_up(nbytes, 4), 4)
+        size = _whole_words(nbytes, usage)
+        try:
+            return self._allocate(size, usage)
+        except OutOfMemoryError:
+            if not self.budget.is_short:
+                raise
+        self._look_for_room()
+        return self._allocate(size, usage)
+
+    def _allocate(self, size: int, usage: int) -> Block:
         with self._context.lock:
             self._context.enter()
+            if self.budget.is_stale_after(size):
+                self._read_room()
             if size > self.available:
-                raise self.refusal(size, "Close buffers or indexes, or raise vram_budget.")
+                raise self.refusal(size, f"{self.remedy}, or close buffers or indexes.")
             if size > self.largest:
                 raise self.refusal(size, f"But one buffer holds at most {self.largest:,} (max_buffer_size).")
             self._make_room(size)
@@ -125,20 +187,46 @@ class Pool:
         return block
 
     def _create(self, size: int, usage: int) -> Any:
-        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": size})
-        while True:
-            try:
-                handle = self._context.calls.wgpuDeviceCreateBuffer(self._context.device, descriptor)
-                return self._context.create(handle, _destroy)
-            except OutOfMemoryError as error:
-                if not self._pooled:
-                    raise self.refusal(size, f"But the driver has no room: {error}") from None
-                self._drain()
+        while not (handle := self._try_create(size, usage)):
+            if not self._pooled:
+                self.budget.note_refusal(self._held, self._largest_given(size, usage))
+                raise self.refusal(size, f"{self.remedy}, or close buffers or indexes.")
+            self._drain()
+        return handle
+
+    def _try_create(self, size: int, usage: int) -> Any:
+        """None if the driver has no room."""
+        whole = size + RECEIPT_BYTES * (usage == STAGING)
+        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": whole})
+        try:
+            handle = self._context.calls.wgpuDeviceCreateBuffer(self._context.device, descriptor)
+            return self._context.create(handle, _destroy)
+        except OutOfMemoryError:
+            return None
+
+    def _largest_given(self, refused: int, usage: int) -> int:
+        """About the largest buffer that the driver would give, by bisection."""
+        given = 0
+        while refused - given > max(given // 32, SMALLEST_POOLED):
+            size = (given + refused) // 8 * 4
+            self._context.release(handle := self._try_create(size, usage))
+            given, refused = (size, refused) if handle else (given, size)
+        return given
+
+    @property
+    def remedy(self) -> str:
+        return (
+            "Close other programs that use the GPU"
+            if self.budget.is_short
+            else "Raise the device's vram_budget"
+        )
 
     def refusal(self, size: int, advice: str) -> OutOfMemoryError:
         left = self.available
-        message = f"{size:,} bytes of GPU memory are needed, and the budget has {left:,} of {self.budget:,}."
-        return OutOfMemoryError(f"{message} {advice}", size, left)
+        has = f"the budget has {left:,} of {self.budget.cap:,}"
+        if self.budget.is_short:
+            has = f"the driver has no room for more than {left:,}, whatever the budget"
+        return OutOfMemoryError(f"{size:,} bytes of GPU memory are needed, and {has}. {advice}", size, left)
 
     def free(self, block: Block) -> None:
         with self._context.lock:
@@ -175,7 +263,7 @@ class Pool:
         self.free(next(iter(self._idle or self._spare)))
 
     def _make_room(self, size: int) -> None:
-        while self._held + size > self.budget:
+        while self._held + size > self.budget.limit:
             self._evict()
 
     def _drain(self) -> None:
@@ -183,6 +271,11 @@ class Pool:
         self._evict()
         while self._idle:
             self._evict()
+
+    def _free_pooled(self) -> None:
+        with self._context.lock:
+            for block in (*self._idle, *self._spare):
+                self.free(block)
 
     def spare(self, blocks: Iterable[Block]) -> None:
         """Let these be freed when memory runs short, until `need` takes them back. Both need the lock."""
@@ -199,11 +292,13 @@ class Pool:
         """A block of at least this size and of any contents, to `give` back after use."""
         size = power_of_two_above(nbytes) if nbytes > SMALLEST_POOLED else SMALLEST_POOLED
         with self._context.lock:
-            if exact or size > self.largest or (self._held + size > self.budget and size > self.available):
-                size = max(round_up(nbytes, 4), 4)
+            is_tight = self._held + size > self.budget.limit and size > self.available
+            if exact or is_tight or size > self.largest_staging:
+                size = _whole_words(nbytes, usage)
             if self._context.dropped or self._context.refusal:
                 self._context.enter()
-            return self._take_idle(size, usage) or self.allocate(size, usage)
+            block = self._take_idle(size, usage)
+        return block or self.allocate(size, usage)
 
     def _take_idle(self, size: int, usage: int) -> Block | None:
         idle = self._idle

@@ -8,9 +8,25 @@ from typing import Any, NamedTuple
 
 from ..native import ffi, lib
 from ..native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
+from .receipts import Receipts
 
 NO_TIMESTAMP = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
 _NULL = ffi.NULL
+
+
+class Encoder:
+    """A ``WGPUCommandEncoder``, and how many ``passes`` in it count themselves. See receipts.py."""
+
+    __slots__ = ("counting", "handle", "is_counted", "passes")
+
+    def __init__(self, handle: Any, receipts: Receipts) -> None:
+        self.handle, self.counting = handle, receipts.counting
+        self.passes, self.is_counted = 0, False
+
+    def end_work(self) -> None:
+        """Make sure that a counted pass follows all that has been recorded."""
+        if not self.is_counted:
+            _EMPTY.record(self)
 
 
 class Command(NamedTuple):
@@ -19,9 +35,10 @@ class Command(NamedTuple):
     function: Callable[..., None]
     arguments: tuple[Any, ...]
 
-    def record(self, encoder: Any, repeat: int = 1) -> None:
+    def record(self, encoder: Encoder, repeat: int = 1) -> None:
+        encoder.is_counted = False
         for _ in range(repeat):
-            self.function(encoder, *self.arguments)
+            self.function(encoder.handle, *self.arguments)
 
 
 class Pass:
@@ -46,8 +63,11 @@ class Pass:
     def _again(self) -> list[tuple[Any, tuple[Any, ...]]]:
         return self._calls(*self.dispatches[-1][:2])
 
-    def record(self, encoder: Any, repeat: int = 1, descriptor: Any = _NULL) -> None:
-        handle = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
+    def record(self, encoder: Encoder, repeat: int = 1, descriptor: Any = _NULL) -> None:
+        """A pass with a ``descriptor`` is being timed, so it is not counted."""
+        encoder.is_counted = is_counted = descriptor is _NULL
+        encoder.passes += is_counted
+        handle = lib.wgpuCommandEncoderBeginComputePass(encoder.handle, descriptor)
         try:
             compute = argument(handle)
             for function, arguments in self._first:
@@ -56,20 +76,23 @@ class Pass:
                 again = [(function, (compute, *arguments)) for function, arguments in self._again]
                 for function, arguments in again * (repeat - 1):
                     function(*arguments)
+            for function, arguments in encoder.counting if is_counted else ():
+                function(compute, *arguments)
             lib.wgpuComputePassEncoderEnd(handle)
         finally:
             lib.wgpuComputePassEncoderRelease(handle)
 
-    def record_timed(self, encoder: Any, repeat: int, marks: tuple[Any, int, int]) -> None:
+    def record_timed(self, encoder: Encoder, repeat: int, marks: tuple[Any, int, int]) -> None:
         """``marks`` is a query set, and where in it the start and the end go."""
         writes = ffi.new("WGPUPassTimestampWrites *", (_NULL, *marks))
         self.record(encoder, repeat, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
 
 
 Program = list[Pass | Command]
+_EMPTY = Pass([])
 
 
-def record_whole_timed(program: Program, encoder: Any, queries: Any, repeat: int) -> None:
+def record_whole_timed(program: Program, encoder: Encoder, queries: Any, repeat: int) -> None:
     """Timestamp 0 is before the first dispatch, and 1 after the last."""
     program, repeat = (program, repeat) if len(program) == 1 else (program * repeat, 1)
     passes = [i for i, part in enumerate(program) if isinstance(part, Pass)]
@@ -81,7 +104,7 @@ def record_whole_timed(program: Program, encoder: Any, queries: Any, repeat: int
             part.record(encoder, repeat)
 
 
-def record_each_timed(program: Program, encoder: Any, queries: Any) -> None:
+def record_each_timed(program: Program, encoder: Encoder, queries: Any) -> None:
     """Timestamps 2i and 2i + 1 are around dispatch i."""
     index = 0
     for part in program:

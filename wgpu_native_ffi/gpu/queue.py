@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -15,13 +16,15 @@ from ..threads import CORES
 from . import ahead, lifetime
 from .context import Context
 from .memory import Pool
+from .passes import Encoder
+from .receipts import Receipts
 from .spans import Block, Span
 
 T = TypeVar("T")
 _NULL = ffi.NULL
 
 # Puts commands into an encoder, and returns every block that they use.
-Recorder = Callable[[Any], Iterable[Block]]
+Recorder = Callable[[Encoder], Iterable[Block]]
 
 # The library keeps a copy of each write until it has been submitted and has run.
 MOST_UNSENT_BYTES = 16 * 2**20
@@ -35,10 +38,9 @@ MOST_UNPACED = 128
 class Queue:
     """Everything that can use a device holds its queue, so the device ends when the queue is dropped."""
 
-    def __init__(self, context: Context, budget: int) -> None:
+    def __init__(self, context: Context) -> None:
         self.context = context
-        self.pool = Pool(context, budget)
-        self._commands = ffi.new("WGPUCommandBuffer[1]")
+        self.pool = Pool(context, weakref.WeakMethod(self.wait))
         self._is_hardware = context.info.is_hardware
         # A host may submit, or destroy the device, unseen. A software driver would block in `ahead.send`.
         self.may_finish_ahead = self._is_hardware and not context.is_adopted
@@ -48,6 +50,7 @@ class Queue:
         self._unpaced = 0
         self.layouts: dict[Any, tuple[Any, Any]] = {}  # Kept by binding.py
         lifetime.register(context, self)
+        self.receipts = self.when_free(Receipts, context)
 
     def require(self, block: Block) -> Any:
         """The handle of a block that is safe to use here. Submitting any other aborts the process."""
@@ -78,72 +81,78 @@ class Queue:
                     return action(*arguments)
             context.drain()
 
-    def encoder(self, record: Recorder | None = None, encoder: Any = None) -> Any:
+    def encoder(self, record: Recorder | None = None, encoder: Encoder | None = None) -> Encoder:
         """An encoder, new or given, with what ``record`` adds. The caller holds the lock."""
         context = self.context
         if encoder is None:  # Making one is also what reveals a lost device.
             handle = context.calls.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
-            encoder = context.own(handle, lib.wgpuCommandEncoderRelease)
+            encoder = Encoder(context.own(handle, lib.wgpuCommandEncoderRelease), self.receipts)
         try:
             if record:
                 self.require_open(record(encoder))
+            encoder.end_work()
             context.check()  # Before finishing, as commands that are never submitted leak.
         except BaseException:
-            context.release(encoder)
+            context.release(encoder.handle)
             raise
         return encoder
 
     def submit(
         self,
         record: Recorder | None = None,
-        begin: Callable[[], Any] | None = None,
-        then: Callable[[], None] | None = None,
+        begin: Callable[[], Encoder] | None = None,
+        then: Callable[[int], None] | None = None,
     ) -> None:
         """Submit what ``record`` adds to the `encoder` that ``begin`` gives, or to a new one.
 
-        All three are called under one hold of the lock, ``then`` after submitting.
+        All three are called under one hold of the lock. ``then`` comes after submitting, and is given the
+        count that the submission's receipt must show.
         """
         if self._unpaced >= MOST_UNPACED:
             self.keep_pace()
         self.when_free(self._submit, record, begin, then)
 
     def _submit(
-        self, record: Recorder | None, begin: Callable[[], Any] | None, then: Callable[[], None] | None
+        self, record: Recorder | None, begin: Callable[[], Encoder] | None, then: Callable[[int], None] | None
     ) -> None:
         context = self.context
         encoder = self.encoder(record, begin() if begin else None)
         commands = None
         try:
             ahead.send(context)
-            commands = self._commands[0] = context.calls.wgpuCommandEncoderFinish(encoder, _NULL)
+            self.receipts.flag_uploads()
+            self._check_writes()
+            commands = context.calls.wgpuCommandEncoderFinish(encoder.handle, _NULL)
             context.check()
-            lib.wgpuQueueSubmit(context.queue, 1, self._commands)
+            expected = self.receipts.submit(commands, encoder.passes)
             self._note_submission()
         finally:
             if commands:
                 lib.wgpuCommandBufferRelease(commands)
-            context.release(encoder)
+            context.release(encoder.handle)
         if then:
-            then()
+            then(expected)
         context.check()
 
     def _note_submission(self) -> None:
         self._unsent, self._unpaced, self.submissions = 0, self._unpaced + 1, self.submissions + 1
 
-    def finish_ahead(self, owner: object, staging: Span, record: Recorder, begin: Callable[[], Any]) -> None:
+    def finish_ahead(
+        self, owner: object, staging: Span, record: Recorder, begin: Callable[[], Encoder]
+    ) -> None:
         """Like `submit`, but the commands wait for `submit_ahead`. The caller holds the lock."""
         context = self.context
         encoder = self.encoder(record, begin())
         try:
             ahead.send(context)
-            commands = lib.wgpuCommandEncoderFinish(encoder, _NULL)
+            commands = lib.wgpuCommandEncoderFinish(encoder.handle, _NULL)
             context.check()
-            context.ahead = ahead.Ahead(commands, owner, staging)
+            context.ahead = ahead.Ahead(commands, encoder.passes, self.receipts, owner, staging)
         finally:
-            context.release(encoder)
+            context.release(encoder.handle)
 
-    def submit_ahead(self, owner: object, then: Callable[[Block], None]) -> bool:
-        """If the commands of ``owner`` still wait, submit them, and give ``then`` their staging block."""
+    def submit_ahead(self, owner: object, then: Callable[[Block, int], None]) -> bool:
+        """If the commands of ``owner`` still wait, submit them. ``then`` also gets their staging block."""
         context = self.context
         if self._unpaced >= MOST_UNPACED:
             self.keep_pace()
@@ -152,10 +161,10 @@ class Queue:
             waiting = context.ahead
             if not (waiting and waiting.owner is owner and self.pool.take_again((waiting.staging,))):
                 return False
-            ahead.send(context)
+            expected = ahead.send(context)
             context.check()
             self._note_submission()
-            then(waiting.staging.block)
+            then(waiting.staging.block, expected)
             context.check()
             return True
 
@@ -172,15 +181,19 @@ class Queue:
             if context.ahead and context.ahead.owner is not owner:
                 ahead.send(context)
             self._unsent += size + WRITE_OVERHEAD_BYTES
+            self.receipts.has_uploads = True
             if size >= 2 * LEAST_SHARE and not context.is_adopted:  # Threads would pop each other's scopes.
                 _write_in_shares(context.queue, self.require(block), offset, pointer)
             else:
                 context.calls.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
-            try:
-                context.check()
-            except OutOfMemoryError as error:  # Unannounced, this loses the device.
-                context.mark_lost(str(error))
-                context.require_usable()
+            self._check_writes()
+
+    def _check_writes(self) -> None:
+        try:
+            self.context.check()
+        except OutOfMemoryError as error:  # Unannounced, this loses the device.
+            self.context.mark_lost(str(error))
+            self.context.require_usable()
 
     def send_writes(self) -> None:
         """Keep the library's copies of written data from piling up."""
@@ -199,6 +212,7 @@ class Queue:
         self._checkpoint, self._unpaced = self._mark(), 0
 
     def wait(self) -> None:
+        """Until the driver is done with the work. That does not prove that it ran: see `transfer.finish`."""
         if self._unsent:
             self.submit()
         self.context.wait_for(self._mark())

@@ -18,7 +18,7 @@ from .binding import Argument, Groups, Pipeline, bind, check_aliasing, grid_of, 
 from .buffer import Buffer
 from .context import Context
 from .memory import Pool
-from .passes import Command, Pass, Program, record_each_timed, record_whole_timed
+from .passes import Command, Encoder, Pass, Program, record_each_timed, record_whole_timed
 from .queue import Queue
 from .spans import Block, Span
 from .timing import MOST_TIMESTAMPS, Timestamps, Timing
@@ -44,11 +44,12 @@ class _Bound:
         self._context, self._pool = context, pool
         self.groups: dict[tuple[Any, tuple[Span | bytes, ...]], Any] = {}
         self.values: Block | None = None
-        self.ahead: Any = None  # An encoder that holds the steps
+        self.ahead: Encoder | None = None  # It holds the steps.
 
     def release(self) -> None:
         ahead, self.ahead = self.ahead, None
-        self._context.release(ahead)
+        if ahead:
+            self._context.release(ahead.handle)
         while self.groups:
             self._context.release(self.groups.popitem()[1])
         values, self.values = self.values, None
@@ -171,7 +172,7 @@ class Sequence(Closing):
             else:
                 self._bound.ahead = self._recorded()
 
-    def _recorded(self) -> Any:
+    def _recorded(self) -> Encoder:
         self._prepared()  # If it has to bind again, that drops what was recorded ahead.
         encoder, self._bound.ahead = self._bound.ahead, None
         return encoder or self._queue.encoder(self._record)
@@ -184,7 +185,7 @@ class Sequence(Closing):
             raise StateError('Profiling needs a device with the feature "timestamp-query".')
         whole_number("The number of dispatches to profile", len(names), 1, MOST_TIMESTAMPS // 2)
 
-        def record(encoder: Any, queries: Any) -> set[Block]:
+        def record(encoder: Encoder, queries: Any) -> set[Block]:
             record_each_timed(self._prepared(), encoder, queries)
             return self._blocks
 
@@ -193,7 +194,7 @@ class Sequence(Closing):
     def _dispatches(self) -> list[_Dispatch]:
         return [step for step in self._steps if isinstance(step, _Dispatch)]
 
-    def _record(self, encoder: Any, repeat: int = 1) -> set[Block]:
+    def _record(self, encoder: Encoder, repeat: int = 1) -> set[Block]:
         program = self._prepared()
         if len(program) == 1:  # Repeats stay within one pass.
             program[0].record(encoder, repeat)
@@ -202,7 +203,7 @@ class Sequence(Closing):
                 part.record(encoder)
         return self._blocks
 
-    def _record_timed(self, repeat: int, encoder: Any, queries: Any) -> set[Block]:
+    def _record_timed(self, repeat: int, encoder: Encoder, queries: Any) -> set[Block]:
         record_whole_timed(self._prepared(), encoder, queries, repeat)
         return self._blocks
 

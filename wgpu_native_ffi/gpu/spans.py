@@ -11,6 +11,8 @@ from .context import Context
 _COPIES = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
 GENERAL = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPIES
 STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
+# A staging buffer starts with room for its receipt, which counts in neither its size nor the budget.
+RECEIPT_BYTES = 16
 QUERY_RESULTS = lib.WGPUBufferUsage_QueryResolve | _COPIES
 _USAGES = {
     name: getattr(lib, f"WGPUBufferUsage_{name}") for name in ("Storage", "Uniform", "CopySrc", "CopyDst")

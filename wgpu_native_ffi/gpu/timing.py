@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..native import ffi, lib
+from .passes import Encoder
 from .queue import Queue
 from .spans import QUERY_RESULTS, Block, Span
 from .transfer import Readback
@@ -19,20 +20,20 @@ MOST_TIMESTAMPS = 4096  # WebGPU's limit for one query set
 class Timestamps:
     """Submits work that writes ``count`` timestamps, and reads them back when they are asked for."""
 
-    def __init__(self, queue: Queue, count: int, work: Callable[[Any, Any], Iterable[Block]]) -> None:
+    def __init__(self, queue: Queue, count: int, work: Callable[[Encoder, Any], Iterable[Block]]) -> None:
         context = queue.context
         self._count = count
         results = queue.pool.take(8 * count, QUERY_RESULTS)
         made: list[Any] = []
 
-        def record(encoder: Any) -> Iterable[Block]:
+        def record(encoder: Encoder) -> Iterable[Block]:
             descriptor = ffi.new("WGPUQuerySetDescriptor *")
             descriptor.type, descriptor.count = lib.WGPUQueryType_Timestamp, count
             queries = context.calls.wgpuDeviceCreateQuerySet(context.device, descriptor)
             made.append(context.create(queries, lib.wgpuQuerySetRelease))
             self._period = lib.wgpuQueueGetTimestampPeriod(context.queue)
             used = work(encoder, queries)
-            lib.wgpuCommandEncoderResolveQuerySet(encoder, queries, 0, count, results.handle, 0)
+            lib.wgpuCommandEncoderResolveQuerySet(encoder.handle, queries, 0, count, results.handle, 0)
             return used
 
         try:

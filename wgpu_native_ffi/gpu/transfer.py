@@ -13,8 +13,9 @@ from ..blocks import leading_blocks
 from ..errors import ValidationError
 from ..native import callbacks, ffi, lib
 from ..sizes import power_of_two_below, round_up
+from .passes import Encoder
 from .queue import MOST_UNSENT_BYTES, Queue, Recorder
-from .spans import STAGING, Block, Span
+from .spans import RECEIPT_BYTES, STAGING, Block, Span
 
 SLICE_BYTES = MOST_UNSENT_BYTES
 # Whole words up to this size skip the slicing, which would be a good part of their round trip.
@@ -24,24 +25,28 @@ _READ = lib.WGPUMapMode_Read
 
 
 class Readback:
-    """A copy of whole words on its way to the host, submitted together with the work that makes them."""
+    """A copy of whole words on its way to the host, submitted together with the work that makes them.
 
-    __slots__ = ("_queue", "_span", "_staging")
+    It carries a receipt for that work and all before it. Without a span, the receipt is all that it reads.
+    """
+
+    __slots__ = ("_expected", "_nbytes", "_queue", "_staging")
 
     def __init__(
         self,
         queue: Queue,
-        span: Span,
+        span: Span | None,
         work: Recorder | None = None,
-        begin: Callable[[], Any] | None = None,
+        begin: Callable[[], Encoder] | None = None,
         owner: object = None,
     ) -> None:
         """If `finish_ahead` has made the commands for this ``owner``, those take the place of the work."""
-        span.block.require_usage("CopySrc")
-        self._queue, self._span = queue, span
+        if span:
+            span.block.require_usage("CopySrc")
+        self._queue, self._nbytes = queue, span.nbytes if span else 0
         try:
             if not (owner is not None and queue.context.ahead and queue.submit_ahead(owner, self._map)):
-                self._staging = staging = queue.pool.take(span.nbytes, STAGING)
+                self._staging = staging = queue.pool.take(self._nbytes, STAGING, exact=not span)
                 queue.submit(
                     partial(_record_copy, queue, span, staging, work), begin, partial(self._map, staging)
                 )
@@ -49,8 +54,8 @@ class Readback:
             self.close()
             raise
 
-    def _map(self, staging: Block) -> None:
-        self._staging = staging
+    def _map(self, staging: Block, expected: int) -> None:
+        self._staging, self._expected = staging, expected
         if staging.mapping is None:
             mailbox = callbacks.Mailbox()
             staging.mapping = (
@@ -59,7 +64,9 @@ class Readback:
             )
         mailbox, info = staging.mapping
         mailbox.events.clear()
-        self._queue.context.calls.wgpuBufferMapAsync(staging.handle, _READ, 0, self._span.nbytes, info)
+        self._queue.context.calls.wgpuBufferMapAsync(
+            staging.handle, _READ, 0, RECEIPT_BYTES + self._nbytes, info
+        )
 
     def wait(self) -> callbacks.Event:
         """After a timeout or an interrupt, this can be called again."""
@@ -67,15 +74,16 @@ class Readback:
 
     def copy_into(self, out: NDArray[Any], skip: int = 0) -> None:
         """Wait for the bytes, and fill the contiguous ``out`` with those after the first ``skip``. Once."""
-        context, staging, nbytes = self._queue.context, self._staging, self._span.nbytes
+        context, staging, nbytes = self._queue.context, self._staging, self._nbytes
         try:
             event = self.wait()
             with context.lock:
                 context.enter()
                 if event is not callbacks.SUCCESS:
                     raise ValidationError(f"The buffer could not be read back: {event.message}")
-                mapped = lib.wgpuBufferGetConstMappedRange(staging.handle, 0, nbytes)
-                ffi.memmove(out, mapped + skip if skip else mapped, min(out.nbytes, nbytes - skip))
+                mapped = lib.wgpuBufferGetConstMappedRange(staging.handle, 0, RECEIPT_BYTES + nbytes)
+                self._queue.receipts.require(mapped, self._expected)
+                ffi.memmove(out, mapped + (RECEIPT_BYTES + skip), min(out.nbytes, nbytes - skip))
                 context.calls.wgpuBufferUnmap(staging.handle)
                 del self._staging
                 self._queue.pool.give(staging)
@@ -91,15 +99,20 @@ class Readback:
 
 
 def _record_copy(
-    queue: Queue, span: Span, staging: Block, work: Recorder | None, encoder: Any
+    queue: Queue, span: Span | None, staging: Block, work: Recorder | None, encoder: Encoder
 ) -> Iterable[Block]:
     used = work(encoder) if work else ()
-    block, offset, nbytes = span
-    lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, queue.require(block), offset, staging.handle, 0, nbytes)
+    encoder.end_work()
+    if span:
+        source = queue.require(span.block), span.offset
+        lib.wgpuCommandEncoderCopyBufferToBuffer(
+            encoder.handle, *source, staging.handle, RECEIPT_BYTES, span.nbytes
+        )
+    queue.receipts.record_copy(encoder.handle, staging.handle)
     return used
 
 
-def finish_ahead(queue: Queue, span: Span, begin: Callable[[], Any], owner: object) -> None:
+def finish_ahead(queue: Queue, span: Span, begin: Callable[[], Encoder], owner: object) -> None:
     """Make the commands of a later `Readback`. See ahead.py. The caller holds the lock."""
     staging = queue.pool.take(span.nbytes, STAGING)
     try:
@@ -107,6 +120,15 @@ def finish_ahead(queue: Queue, span: Span, begin: Callable[[], Any], owner: obje
         queue.finish_ahead(owner, Span(staging, 0, span.nbytes), record, begin)
     finally:
         queue.pool.give(staging)
+
+
+def finish(queue: Queue) -> None:
+    """Wait for all that has been submitted or written, and raise unless it has run."""
+    receipts = queue.receipts
+    if receipts.proven == receipts.expected and not receipts.has_uploads:
+        queue.wait()  # A host may have submitted work of its own.
+    else:
+        Readback(queue, None).copy_into(np.empty(0))
 
 
 def _is_small(span: Span) -> bool:
@@ -117,7 +139,7 @@ def read(
     queue: Queue, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], work: Recorder | None = None
 ) -> NDArray[Any]:
     """The span as an array, once ``work`` has run."""
-    if _is_small(span) and queue.pool.available > SMALL_BYTES:
+    if _is_small(span) and queue.pool.available > SMALL_BYTES and span.nbytes <= queue.pool.largest_staging:
         readback = Readback(queue, span, work)
         out = np.empty(shape, dtype)
         readback.copy_into(out)
@@ -129,7 +151,7 @@ def read(
 
 def _read_bytes(queue: Queue, span: Span) -> NDArray[np.uint8]:
     out = np.empty(span.nbytes, np.uint8)
-    step = max(min(SLICE_BYTES, power_of_two_below(min(queue.pool.available, queue.pool.largest))), 4)
+    step = max(min(SLICE_BYTES, power_of_two_below(min(queue.pool.available, queue.pool.largest_staging))), 4)
     done = 0
     while done < span.nbytes:
         skip = (span.offset + done) % 4

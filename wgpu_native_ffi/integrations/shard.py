@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import zipfile
 import zlib
+from contextlib import suppress
 from functools import cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engines.choice import DeviceChoice, resolved
-from ..errors import InputError, StateError
+from ..errors import DeviceRequestError, InputError, StateError
 from ..index.base import Index
 from ..index.flat import FlatIndex
 from ..index.id_input import Ids
@@ -41,14 +43,17 @@ class Placement(NamedTuple):
 def _device(kind: DeviceChoice, vram_budget: int | None, rank: int) -> DeviceChoice:
     if kind == "cpu":
         return kind
-    from ..gpu.adapter import adapters
-    from ..gpu.device import DEFAULT_BUDGET, Device
+    from ..gpu.adapter import PREFERENCE, adapters
+    from ..gpu.device import Device
 
-    found = adapters()
-    for device_type in ("discrete-gpu", "integrated-gpu", "unknown", *["cpu"] * (kind == "webgpu")):
-        if alike := [each for each in found if each.device_type == device_type]:
-            cards = [each for each in alike if each.backend == alike[0].backend]  # Each backend lists a card.
-            return Device(cards[rank % len(cards)], vram_budget=vram_budget or DEFAULT_BUDGET)
+    found = [each for each in adapters() if each.is_hardware or kind == "webgpu"]
+    found.sort(key=lambda each: PREFERENCE.index(each.device_type))
+    for _, alike in groupby(
+        found, lambda each: (each.device_type, each.backend)
+    ):  # Each backend lists a card.
+        cards = list(alike)
+        with suppress(DeviceRequestError):
+            return Device(cards[rank % len(cards)], vram_budget=vram_budget)
     return kind  # For its usual warning or error
 
 

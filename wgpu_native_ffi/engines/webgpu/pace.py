@@ -33,9 +33,9 @@ def dot_cost(device: Device, hardware: Hardware) -> float:
     with device.zeros(THREADS) as out:
         for int8 in [*times] * 4:
             kernel = shaders.kernel(device, "pace", INT8=int8, HALF=False)
-            device.wait()
+            device.queue.wait()
             start = time.perf_counter()
             kernel(np.uint32(turns), out, groups=groups)
-            device.wait()
+            device.queue.wait()
             times[int8].append(time.perf_counter() - start)
     return min(times[True]) / min(times[False])

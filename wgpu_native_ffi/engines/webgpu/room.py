@@ -16,12 +16,22 @@ class Room:
     """``headroom`` is in bytes, and ``slack`` in rows."""
 
     def __init__(self, pool: Pool, vector_bytes: int, chunk_rows: int, n_list: int) -> None:
-        self._pool = pool
+        self._pool, self._n_list = pool, n_list
         self.row_bytes = vector_bytes + (8 if n_list else 4)
         self._with_directory = self.row_bytes + 4 * n_list / chunk_rows
-        self.headroom = min(int(pool.budget * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
-        self.headroom += SPARE_DIRECTORIES * 4 * n_list
-        self.slack = self.headroom // 2 // self.row_bytes
+        self.max_headroom = self._headroom_within(pool.budget.cap)
+
+    def _headroom_within(self, limit: int) -> int:
+        share = min(int(limit * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
+        return share + SPARE_DIRECTORIES * 4 * self._n_list
+
+    @property
+    def headroom(self) -> int:
+        return self._headroom_within(self._pool.budget.limit)
+
+    @property
+    def slack(self) -> int:
+        return self.headroom // 2 // self.row_bytes
 
     @property
     def affordable(self) -> int:
@@ -30,12 +40,13 @@ class Room:
 
     def refusal(self, rows: int, short: int, is_half: bool) -> OutOfMemoryError:
         """Of ``rows``, of which ``short`` do not fit."""
-        available = max(self.affordable, 0) * self.row_bytes
+        available, budget = max(self.affordable, 0) * self.row_bytes, self._pool.budget
         needed, halve = available + short * self.row_bytes, ' halve the rows with dtype="float16",'
+        holder = "the GPU" if budget.is_short else f"the budget of {budget.cap:,}"
         return OutOfMemoryError(
-            f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and the budget of "
-            f"{self._pool.budget:,} has {available:,} left for rows. Raise the device's vram_budget,"
-            f'{"" if is_half else halve} use device="cpu", or search with wn.knn, which streams the rows.',
+            f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and {holder} has {available:,} left "
+            f'for rows. {self._pool.remedy},{"" if is_half else halve} use device="cpu", or search with '
+            "wn.knn, which streams the rows.",
             needed,
             available,
         )

@@ -144,7 +144,7 @@ class WebGpuRows:
             allowance = store.hardware.allowance(2**memory // 2)
             if allowance < (least := routing.least_allowance(store, k)):
                 raise self._pool.refusal(
-                    2 * (least + for_mask), "A search needs that as scratch memory. Raise vram_budget."
+                    2 * (least + for_mask), f"A search needs that as scratch memory. {self._pool.remedy}."
                 )
             shape = (len(queries), min(k, routing.most_k(store, allowance)), allowance, route)
             search = Search(store, *self._route(*shape, terms.nprobe), primed, for_mask)

@@ -17,12 +17,14 @@ import ast
 import operator
 import os
 import re
-from collections.abc import Callable
-from functools import cache, lru_cache
-from importlib import resources
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
 
 from ...gpu.device import Device
 from ...gpu.kernel import Kernel
+from ...shipped import read_wgsl
 
 _INCLUDE = re.compile(r"^// include (\w+)(?: if (\w+) else (\w+))?$", re.MULTILINE)
 _SETTING = re.compile(r"^const (\w+) = \w+;(?= +// set by the host$)", re.MULTILINE)
@@ -36,12 +38,31 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.floordiv,
 }
+_variants: ContextVar[dict[str, str] | None] = ContextVar("variants", default=None)
 
 
 def kernel(device: Device, name: str, **settings: int) -> Kernel:
     """The shipped kernel ``name``, without run-time checks unless WGPU_NATIVE_FFI_CHECKED is set."""
     trusted = os.environ.get("WGPU_NATIVE_FFI_CHECKED", "0") in ("", "0")
-    return device.module(source(name, **settings), trusted=trusted).kernel(f"{name}_main")
+    wgsl = source(name, **settings)
+    if (variants := _variants.get()) is not None:
+        variants[label(name, settings)] = wgsl
+    return device.module(wgsl, trusted=trusted).kernel(f"{name}_main")
+
+
+def label(name: str, settings: Mapping[str, int]) -> str:
+    """A variant's name, such as ``pack-metric=2-transpose=1``."""
+    return "-".join([name, *(f"{key.lower()}={value:d}" for key, value in sorted(settings.items()))])
+
+
+@contextmanager
+def recorded(variants: dict[str, str]) -> Iterator[None]:
+    """Note the WGSL of each kernel that this thread asks for, by its `label`."""
+    token = _variants.set(variants)
+    try:
+        yield
+    finally:
+        _variants.reset(token)
 
 
 @lru_cache(maxsize=256)
@@ -52,9 +73,9 @@ def source(name: str, **settings: int) -> str:
 
     def included(match: re.Match[str]) -> str:
         part = match[1] if not match[2] or settings[match[2]] else match[3]
-        return _INCLUDE.sub(included, _file(f"parts/{part}"))
+        return _INCLUDE.sub(included, read_wgsl(f"parts/{part}"))
 
-    text = _SETTING.sub(setting, _INCLUDE.sub(included, _file(name)))
+    text = _SETTING.sub(setting, _INCLUDE.sub(included, read_wgsl(name)))
     constants = dict(_CONSTANT.findall(text))
 
     def evaluate(node: ast.expr) -> int:
@@ -71,8 +92,3 @@ def source(name: str, **settings: int) -> str:
         return "".join(f"{indent}{{ const {counter} = {i}u;\n{body}{indent}}}\n" for i in copies)
 
     return _UNROLLED.sub(unroll, text)
-
-
-@cache
-def _file(name: str) -> str:
-    return resources.files("wgpu_native_ffi.shaders").joinpath(f"{name}.wgsl").read_text(encoding="utf-8")

@@ -91,7 +91,7 @@ class Store(Closing):
         rows = max(min(rows, self.room.affordable // 4, self.chunk_rows), 1)
         if self.vacancies() < rows:
             needed = self.room.headroom + self.room.row_bytes
-            raise self._pool.refusal(needed, "Close buffers or indexes, or raise vram_budget.")
+            raise self._pool.refusal(needed, f"{self._pool.remedy}, or close buffers or indexes.")
         with ExitStack() as undo:
             self.chunks = (self._allocate(rows, undo),)
             undo.pop_all()
@@ -125,6 +125,7 @@ class Store(Closing):
 
     def _room_for(self, rows: int, over: int, undo: ExitStack) -> list[Chunk]:
         """The last chunk, or a larger copy of it, and new chunks: together they have room for ``rows``."""
+        undo.close()  # What an earlier attempt of this job has allocated
         chunks = list(self.chunks[-1:])
         missing = rows - sum(chunk.spare for chunk in chunks)
         if missing <= 0:
@@ -183,6 +184,7 @@ class Store(Closing):
         order += start
         self.forget_lengths(start)
         self._pool.job(self._rebuild, place, end, order, directory)
+        self._pool.job(self._unpark)
 
     def _settle(self) -> None:
         self._unpark()
@@ -192,18 +194,20 @@ class Store(Closing):
             self._thinned = False
 
     def _close_gaps(self) -> None:
+        self._unpark()
         place = 0
         while place < len(self.chunks):
             end, first = place + fitting(self.chunks[place:], self.chunk_rows), self.chunks[place]
             rows = np.arange(first.start, self.chunks[end - 1].stop)
             if end > place + 1 or first.slots is not None or first.spare:
                 self._rebuild(place, end, rows)
+                self._unpark()
             place += bool(len(rows))
 
     def _rebuild(
         self, place: int, end: int, rows: Numbers, directory: NDArray[np.uint32] | None = None
     ) -> None:
-        """Replace some chunks with one that has just ``rows``, which are theirs."""
+        """Replace some chunks with one that has just ``rows``, which are theirs. `_unpark` must follow."""
         old, parked = self.chunks[place:end], None
         new: tuple[Chunk, ...] = ()
         if len(rows) > max(self.room.affordable, 0):
@@ -216,7 +220,6 @@ class Store(Closing):
         self.chunks, self._parked = (*self.chunks[:place], *new, *self.chunks[end:]), parked
         for chunk in old:
             chunk.close()
-        self._unpark()
 
     def _unpark(self) -> None:
         if self._parked:

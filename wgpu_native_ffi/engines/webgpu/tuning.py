@@ -12,10 +12,11 @@ from ...sizes import ceil_div, power_of_two_below, round_up
 
 THREADS = 256  # In a workgroup of every kernel that is not a tile
 
-# Multiply-adds in one submission. The slowest devices of each kind should need about a second for
-# them, half of a desktop's watchdog. More would be no faster; far fewer leave a large GPU idle.
-_SUBMISSION_WORK = {"discrete-gpu": 2.5e11, "cpu": 5e8}
-_OTHER_SUBMISSION_WORK = 3e10
+# A submission has the multiply-adds that the GPU's arithmetic alone would do in this time. Where memory is
+# the bottleneck it takes up to a dozen times as long, which is still under half of a desktop's watchdog.
+SUBMISSION_SECONDS = 1 / 16
+# More would be no faster. A software adapter, which has no watchdog and is not timed, gets the least.
+MIN_SUBMISSION_WORK, MAX_SUBMISSION_WORK = 5e8, 2.5e11
 
 # An exact score reads its row from memory, which costs as much as this many multiply-adds a value.
 EXACT_COST = 16
@@ -79,6 +80,17 @@ INT8_TILES = {
     Tile(8, 4, 4, 32, 4): 1.8,
     Tile(8, 8, 8, 16, 4): 3.1,
 }
+# FXC, Direct3D's old compiler, takes up to a minute for those. Its time grows faster than a thread's count of
+# unrolled products, queries_each x rows_each x depth, and it spells out each int8 product a byte at a time.
+FXC_TILES = {
+    Tile(4, 2, 2, 64, 4): 1.2,
+    Tile(4, 4, 8, 32, 2): 2.0,
+    Tile(8, 4, 8, 32, 2): 3.0,
+}
+FXC_INT8_TILES = {
+    Tile(4, 2, 2, 64, 2): 1.2,
+    Tile(4, 4, 8, 32, 2): 2.0,
+}
 
 
 class Hardware(NamedTuple):
@@ -88,6 +100,7 @@ class Hardware(NamedTuple):
     groups: int
     workgroup_bytes: int
     submission_work: int
+    may_use_fxc: bool
 
     @staticmethod
     @lru_cache(maxsize=16)
@@ -105,6 +118,7 @@ class Hardware(NamedTuple):
         for name, least in needs.items():
             if limits[name] < least:
                 raise ValidationError(f"The kernels need {name} of at least {least:,}, not {limits[name]:,}.")
+        work = (context.speed or 0) * SUBMISSION_SECONDS
         return Hardware(
             # Shaders count vec4s in a u32, and some drivers count bytes in an i32.
             binding_bytes=min(
@@ -114,7 +128,8 @@ class Hardware(NamedTuple):
             alignment=limits["min_storage_buffer_offset_alignment"],
             groups=min(limits["max_compute_workgroups_per_dimension"], 65_535),
             workgroup_bytes=limits["max_compute_workgroup_storage_size"],
-            submission_work=int(_SUBMISSION_WORK.get(context.info.device_type, _OTHER_SUBMISSION_WORK)),
+            submission_work=int(min(max(work, MIN_SUBMISSION_WORK), MAX_SUBMISSION_WORK)),
+            may_use_fxc=context.may_use_fxc,
         )
 
     @property
@@ -133,12 +148,17 @@ class Hardware(NamedTuple):
 
     def tile(self, queries: float, int8: bool = False, varies: bool = False) -> Tile:
         """Where the count of queries ``varies`` around that, the last tile is half empty on average."""
-        costs = INT8_TILES if int8 else TILES
+        costs = self.tiles(int8)
 
         def cost(tile: Tile) -> float:
             return costs[tile] * (queries / tile.queries + 0.5 if varies else -(-queries // tile.queries))
 
-        return self._fitted(min(costs, key=cost))
+        return min(costs, key=cost)
+
+    def tiles(self, int8: bool) -> dict[Tile, float]:
+        """Those that this device can use, with their costs."""
+        floats, codes = (FXC_TILES, FXC_INT8_TILES) if self.may_use_fxc else (TILES, INT8_TILES)
+        return {self._fitted(tile): cost for tile, cost in (codes if int8 else floats).items()}
 
     def _fitted(self, tile: Tile) -> Tile:
         while tile.workgroup_bytes + TILE_EXTRA_BYTES > self.workgroup_bytes:

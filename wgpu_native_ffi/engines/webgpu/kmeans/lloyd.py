@@ -1,4 +1,4 @@
-"""Lloyd's iteration. All that comes back from it is a count and a number for each piece of the rows."""
+"""Lloyd's iteration. All that comes back from it is a count and a number for each chunk of the rows."""
 
 from __future__ import annotations
 
@@ -51,8 +51,8 @@ class WebGpuClustering:
 
     def seeds(self, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
         with ExitStack() as held:
-            zeros, some = self._store.device.zeros, pieces_from(self._store, 0)
-            distances = [(piece, held.enter_context(zeros(piece.size))) for piece in some]
+            zeros = self._store.device.zeros
+            distances = {chunk.start: held.enter_context(zeros(chunk.used)) for chunk in self._store.chunks}
             yield from far_rows(self._store, distances, k, random)
 
     def start(self, centroids: Vectors) -> None:
@@ -61,7 +61,7 @@ class WebGpuClustering:
         self._held.callback(self._centroids.close)
         self._pieces = pieces_from(self._store, 0)
         self._labels = [self._zeros(piece.size, np.uint32) for piece in self._pieces]
-        self._distances = [self._zeros(piece.size) for piece in self._pieces]
+        self._distances = {chunk.start: self._zeros(chunk.used) for chunk in self._store.chunks}
         self._tallies = [
             Tally(
                 chunk,
@@ -70,23 +70,22 @@ class WebGpuClustering:
             )
             for chunk in self._centroids.store.chunks
         ]
-        self._summary = self._zeros(1 + len(self._pieces))  # The count of clusters with rows, then lengths
+        self._summary = self._zeros(1 + len(self._distances))  # The count of clusters with rows, then lengths
         self._assigning, self._moving = self._assignment_steps(), self._movement_steps()
 
     def _assignment_steps(self) -> Steps:
         store, centroids = self._store, self._centroids.store
         steps, filled = Steps(store.device, store.hardware), self._summary.span.part(0, 4)
         notes = self._zeros(assignment.notes_bytes(self._pieces), np.uint8).span
-        parts = self._zeros(ceil_div(max(piece.size for piece in self._pieces), PART)).span
+        parts = self._zeros(ceil_div(max(map(len, self._distances.values())), PART)).span
         measure = shaders.kernel(
             store.device, "measure", METRIC=Metric.EUCLIDEAN, LANES=store.teams.lanes, HALF=store.half
         )
         for span in (filled, *(tally.clusters.span for tally in self._tallies)):
             steps.clear(span)
         assignment.measure_centroids(steps, store, centroids)
-        for i, (piece, labels, distances) in enumerate(
-            zip(self._pieces, self._labels, self._distances, strict=True)
-        ):
+        for piece, labels in zip(self._pieces, self._labels, strict=True):
+            distances = self._distances[piece.chunk.start]
             if assignment.can_tile(store):
                 assignment.add_assignment(steps, store, piece, centroids, Metric.SQEUCLIDEAN, notes, labels)
             for chunk, clusters, _, _ in self._tallies:
@@ -97,8 +96,9 @@ class WebGpuClustering:
                     groups=(team_groups(store, piece),),
                     work=piece.size * store.teams.work,
                 )
-            used = parts.part(0, 4 * ceil_div(piece.size, PART))
-            add_lengths(steps, distances.span, piece.size, used, piece=min(PART, piece.size))
+        for i, distances in enumerate(self._distances.values()):
+            used = parts.part(0, 4 * ceil_div(len(distances), PART))
+            add_lengths(steps, distances.span, len(distances), used, piece=min(PART, len(distances)))
             add_lengths(steps, used, used.nbytes // 4, self._summary.span.part(4 + 4 * i, 4))
         return steps
 
@@ -133,8 +133,9 @@ class WebGpuClustering:
     def move(self) -> None:
         self._moving.run()
         if self._empty:
-            distances = list(zip(self._pieces, self._distances, strict=True))
-            far = self.rows.gather(np.concatenate([*far_rows(self._store, distances, self._empty, None)]))
+            far = self.rows.gather(
+                np.concatenate([*far_rows(self._store, self._distances, self._empty, None)])
+            )
             vectors = iter(padded(far, self._store.width))
             for chunk, clusters, _, _ in self._tallies:
                 for i in np.flatnonzero(clusters.read()[:, 0] == 0).tolist():

@@ -14,15 +14,18 @@ from ...protocol import Numbers
 from .. import shaders
 from ..steps import Steps, words
 from ..store import Store
-from .pieces import Piece, team_groups
+from .pieces import pieces_from, team_groups
 
 HEADER, PICKS = 4, 128  # The words of Race in shaders/parts/race.wgsl
 
 
 def far_rows(
-    store: Store, distances: list[tuple[Piece, Buffer]], count: int, random: np.random.Generator | None
+    store: Store, distances: dict[int, Buffer], count: int, random: np.random.Generator | None
 ) -> Iterator[Numbers]:
-    """With ``random``, those of k-means++. Without, each is the farthest, going on from ``distances``."""
+    """With ``random``, those of k-means++. Without, each is the farthest, going on from ``distances``.
+
+    Those are a buffer for each chunk, by its first row.
+    """
     device, steps = store.device, Steps(store.device, store.hardware)
     seed = [0, 0] if random is None else random.integers(1, 2**32, 2).tolist()
     race_kernel = shaders.kernel(
@@ -32,18 +35,18 @@ def far_rows(
         newest = held.enter_context(device.zeros(4 * store.width))
         race = held.enter_context(device.zeros(HEADER + PICKS, np.uint32))
         race.view(0, 1).write([random is None])
-        leaders = []
-        for piece, own in distances:
+        pieces, leaders = pieces_from(store, 0), []
+        for piece in pieces:
             groups = team_groups(store, piece)
             leaders.append(held.enter_context(device.zeros((groups, 2), np.uint32)))
             steps.add(
                 race_kernel,
                 words(piece.first, piece.size, store.width, piece.start, *seed),
-                *(newest, piece.chunk.vectors, race, own, leaders[-1]),
+                *(newest, piece.chunk.vectors, race, distances[piece.chunk.start], leaders[-1]),
                 groups=(groups,),
                 work=piece.size * store.teams.work,
             )
-        for (piece, _), own in zip(distances, leaders, strict=True):
+        for piece, own in zip(pieces, leaders, strict=True):
             steps.add(
                 shaders.kernel(device, "pick", HALF=store.half),
                 words(piece.first, len(own), store.width, piece.start, own is leaders[-1]),

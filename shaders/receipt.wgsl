@@ -1,0 +1,14 @@
+// Counts the compute passes, and the batches of uploads, that have really run. See gpu/receipts.py.
+
+struct Counter {
+    count: u32,
+    uploaded: u32, // 1, written together with a submission's uploads
+}
+
+@group(0) @binding(0) var<storage, read_write> counter: Counter;
+
+@compute @workgroup_size(1)
+fn receipt_main() {
+    counter.count += 1u + counter.uploaded;
+    counter.uploaded = 0u;
+}

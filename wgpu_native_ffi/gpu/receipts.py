@@ -1,0 +1,98 @@
+"""Proof that submitted work has run.
+
+A finished map proves nothing: on Metal, wgpu carries on after a command buffer has failed, and the staging
+buffer still holds the last result. So each compute pass ends with a dispatch that adds 1 to a counter on the
+GPU, and the host counts along. A readback brings the counter with it, as its receipt. If any pass since the
+device was opened has not run, the two counts differ for good.
+
+Uploads travel in a command buffer of their own, which can fail alone. The last write in it sets a flag that
+the next such dispatch adds to the counter.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from ..errors import ShaderError
+from ..native import ffi, lib
+from ..native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
+from ..native.strings import to_view
+from ..shipped import read_wgsl
+from .context import Context
+from .spans import GENERAL
+
+_WORD_POINTER = ffi.typeof("uint32_t *")
+_ONE = ffi.new(_WORD_POINTER, 1)
+
+
+class Receipts:
+    """Callers hold the device's lock. ``expected`` is the count once all that is submitted has run."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._commands = context, ffi.new("WGPUCommandBuffer[1]")
+        # From a random start, so that no memory holds the right count by chance.
+        self.expected, self.proven = int.from_bytes(os.urandom(4)), -1
+        self.has_uploads = False
+        calls, device = context.calls, context.device
+        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": GENERAL, "size": 8})
+        self._counter = context.create(
+            calls.wgpuDeviceCreateBuffer(device, descriptor), lib.wgpuBufferRelease
+        )
+        calls.wgpuQueueWriteBuffer(context.queue, self._counter, 0, self.expected.to_bytes(8, "little"), 8)
+        pipeline = _pipeline(context)
+        self.counting = (
+            (set_pipeline, (argument(pipeline),)),
+            (set_bind_group, (0, argument(_bind_group(context, pipeline, self._counter)), NONE, NONE)),
+            (dispatch, (1, 1, 1)),
+        )
+
+    def flag_uploads(self) -> None:
+        """Call it after the last write before a `submit`. It can lose the device, as any write can."""
+        if self.has_uploads:
+            self._context.calls.wgpuQueueWriteBuffer(self._context.queue, self._counter, 4, _ONE, 4)
+
+    def submit(self, commands: Any, passes: int) -> int:
+        """Submit commands with so many ``passes``. Returns the count that their receipt must show."""
+        self._commands[0] = commands
+        # No call lies between these lines, so Ctrl-C cannot come between the two counts.
+        expected = self.expected + passes + self.has_uploads
+        self.expected, self.has_uploads = expected, False
+        lib.wgpuQueueSubmit(self._context.queue, 1, self._commands)
+        return expected
+
+    def record_copy(self, encoder: Any, staging: Any) -> None:
+        """Copy the counter to the start of a staging buffer."""
+        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, self._counter, 0, staging, 0, 4)
+
+    def require(self, mapped: Any, expected: int) -> None:
+        """Raise, and give the device up, unless that mapped staging buffer starts with this count."""
+        if ffi.cast(_WORD_POINTER, mapped)[0] != expected & 0xFFFFFFFF:
+            self._context.mark_lost(
+                "Work that was submitted to it has not run, though the driver reported no error. The GPU may "
+                "have run out of memory, or a watchdog may have stopped the work."
+            )
+            self._context.require_usable()
+        self.proven = expected
+
+
+def _pipeline(context: Context) -> Any:
+    keep: list[Any] = []
+    chain, text = {"sType": lib.WGPUSType_ShaderSourceWGSL}, to_view(read_wgsl("receipt"), keep)
+    code = ffi.new("WGPUShaderSourceWGSL *", {"chain": chain, "code": text})
+    descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(code.chain)})
+    module = context.calls.wgpuDeviceCreateShaderModule(context.device, descriptor)
+    context.create(module, lib.wgpuShaderModuleRelease, ShaderError)
+    stage = {"module": module, "entryPoint": to_view("receipt_main", keep)}
+    descriptor = ffi.new("WGPUComputePipelineDescriptor *", {"compute": stage})
+    pipeline = context.calls.wgpuDeviceCreateComputePipeline(context.device, descriptor)
+    return context.create(pipeline, lib.wgpuComputePipelineRelease, ShaderError)
+
+
+def _bind_group(context: Context, pipeline: Any, counter: Any) -> Any:
+    layout = context.calls.wgpuComputePipelineGetBindGroupLayout(pipeline, 0)
+    context.create(layout, lib.wgpuBindGroupLayoutRelease)
+    entry = ffi.new("WGPUBindGroupEntry *", {"buffer": counter, "size": 8})
+    descriptor = ffi.new("WGPUBindGroupDescriptor *", {"layout": layout, "entryCount": 1, "entries": entry})
+    group = context.calls.wgpuDeviceCreateBindGroup(context.device, descriptor)
+    return context.create(group, lib.wgpuBindGroupRelease)
