@@ -9,7 +9,7 @@ import wgpu_native_ffi as wn
 
 ROOT = Path(wn.__file__).parent
 FLOORS = {
-    **dict.fromkeys(["cli", "capi", "integrations", "__init__", "__main__"], 5),
+    **dict.fromkeys(["cli", "capi", "integrations", "selftest", "__init__", "__main__"], 5),
     **dict.fromkeys(["index", "streaming", "clustering", "ops", "accelerator"], 4),
     "engines": 3,
     "gpu": 2,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
 import os
+import stat
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,7 +15,7 @@ from .. import __version__
 from ..errors import GpuError
 
 PROGRAM = "wgpu-native-ffi"
-COMMANDS = ("info", "demo", "build", "search", "cluster", "build-c")
+COMMANDS = ("info", "demo", "selftest", "build", "search", "cluster", "build-c")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,14 +38,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = int(options.run(options))
         sys.stdout.flush()
         return status
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
-        return 141
     except KeyboardInterrupt:
         return 130
     except (GpuError, OSError, MemoryError) as error:
+        if _is_closed_pipe(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
+            return 141
         _complain("error", error)
         return 1
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows reports it as an invalid argument."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return isinstance(error, BrokenPipeError)
 
 
 def _complain(kind: str, message: object) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import wgpu_native_ffi as wn
 
+from ..selftest.reference import MismatchError, require_top_k
 from .options import add_k, add_metric, positive
 
 CHECKED_QUERIES = 20
@@ -30,13 +31,12 @@ def run(options: argparse.Namespace) -> int:
     rows = random.standard_normal((count, options.dim), np.float32)
     queries = random.standard_normal((options.queries, options.dim), np.float32)
     print(f"{count:,} rows of dimension {options.dim}, {options.metric}, k = {options.k}\n")
-    costs = _brute_force(queries[:CHECKED_QUERIES], rows, options.metric)
 
-    right = _show("NumPy on the CPU", "cpu", rows, queries, costs, options)
+    right = _show("NumPy on the CPU", "cpu", rows, queries, options)
     adapters = wn.adapters() if wn.is_available() else []
     for adapter in adapters:
         with wn.Device(adapter) as device:
-            right &= _show(str(adapter), device, rows, queries, costs, options)
+            right &= _show(str(adapter), device, rows, queries, options)
     if not any(adapter.is_hardware for adapter in adapters):
         note = " A software adapter checks results; it is not meant to be fast." if adapters else ""
         print(f"No GPU was found: `wgpu-native-ffi info` says what to install.{note}")
@@ -48,7 +48,6 @@ def _show(
     device: wn.Device | str,
     rows: NDArray[Any],
     queries: NDArray[Any],
-    costs: NDArray[Any],
     options: argparse.Namespace,
 ) -> bool:
     print(title)
@@ -61,7 +60,7 @@ def _show(
                 start = time.perf_counter()
                 found = index.search(batch, options.k)
                 times.append(time.perf_counter() - start)
-            agrees = _agrees(found, costs[: len(batch)], -1 if options.metric in ("cosine", "dot") else 1)
+            agrees = _agrees(found, batch, rows, options)
             verdict = "agrees with a float64 brute force" if agrees else "WRONG"
             noun = "query" if len(batch) == 1 else "queries"
             print(f"  {len(batch):>6,} {noun:7} {min(times) * 1e3:9.2f} ms   {verdict}")
@@ -70,19 +69,12 @@ def _show(
     return right
 
 
-def _brute_force(queries: NDArray[Any], rows: NDArray[Any], metric: str) -> NDArray[Any]:
-    """Every pair's distance, or minus its similarity."""
-    q, x = queries.astype(np.float64), rows.astype(np.float64)
-    dots, q_lengths, x_lengths = q @ x.T, np.linalg.norm(q, axis=1)[:, None], np.linalg.norm(x, axis=1)
-    squares = np.maximum(q_lengths**2 - 2 * dots + x_lengths**2, 0)
-    costs = {"dot": -dots, "cosine": -dots / (q_lengths * x_lengths), "sqeuclidean": squares}
-    return np.asarray(costs.get(metric, np.sqrt(squares)))
-
-
-def _agrees(found: wn.Neighbors, costs: NDArray[Any], sign: int) -> bool:
-    scores, ids = found.scores[: len(costs)], found.ids[: len(costs)]
-    best = np.sort(costs, axis=1)[:, : ids.shape[1]]
-    allowed = 1e-5 * np.abs(costs).max()
-    return all(
-        np.abs(each - best).max() <= allowed for each in (sign * scores, np.take_along_axis(costs, ids, 1))
-    )
+def _agrees(
+    found: wn.Neighbors, queries: NDArray[Any], rows: NDArray[Any], options: argparse.Namespace
+) -> bool:
+    checked = wn.Neighbors(*(each[:CHECKED_QUERIES] for each in found))
+    try:
+        require_top_k(checked, queries[:CHECKED_QUERIES], rows, options.k, options.metric)
+    except MismatchError:
+        return False
+    return True

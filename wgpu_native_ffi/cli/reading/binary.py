@@ -14,6 +14,7 @@ from ...errors import InputError
 
 VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 CHECKED_ROWS = 2**20  # At a time
+ERROR_NOT_ENOUGH_MEMORY = 8
 
 
 def npy(path: str) -> NDArray[Any]:
@@ -21,6 +22,13 @@ def npy(path: str) -> NDArray[Any]:
         array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
         raise InputError(f"it is not a whole .npy file of numbers: {error}") from error
+    except OSError as error:
+        # Windows says "not enough memory" of a map that is longer than its file.
+        if getattr(error, "winerror", None) != ERROR_NOT_ENOUGH_MEMORY:
+            raise
+        raise InputError(
+            "it is not a whole .npy file of numbers: it is shorter than its header says."
+        ) from error
     if array.ndim not in (1, 2) or not array.shape[-1]:
         raise InputError(f"it must hold one vector or a 2-D array of them, not shape {array.shape}.")
     return np.atleast_2d(array)

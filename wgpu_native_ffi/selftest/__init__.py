@@ -1,0 +1,1 @@
+"""Every shipped kernel against NumPy, on one device."""
