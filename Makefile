@@ -1,9 +1,9 @@
 # Each target makes the virtual environment that it needs.
-PYTHON ?= python3
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test test-gpu lint adapter
+.PHONY: demo test test-gpu test-portability test-windows wheels lint adapter
 
 demo: adapter
 	$(BIN)/wgpu-native-ffi demo
@@ -15,19 +15,31 @@ test: $(VENV)/.has-test adapter
 test-gpu: $(VENV)/.has-test
 	$(BIN)/pytest -m "not software"
 
+# These two need Debian, and install what else they need.
+test-portability: $(VENV)/.has-package
+	sh scripts/check-portability.sh $(BIN)/python
+
+test-windows: $(VENV)/.has-package
+	sh scripts/test-windows.sh $(BIN)/python
+
+wheels: $(VENV)/.has-package
+	$(BIN)/python scripts/build_wheels.py
+
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 adapter: $(VENV)/.has-package
+ifneq ($(OS),Windows_NT)
 	@sh scripts/ensure-adapter.sh $(BIN)/python
+endif
 
 $(VENV)/.has-package: pyproject.toml build_ffi.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
-	@touch $@
+	@echo done > $@
 
 $(VENV)/.has-%: $(VENV)/.has-package
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	@touch $@
+	@echo done > $@

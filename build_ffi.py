@@ -1,8 +1,8 @@
 """Build step: derive an ABI-mode cffi module from wgpu-native's headers, and bundle the library.
 
 Nothing is compiled. The library and its two headers come from the pinned ``wgpu`` wheel, or from the
-folder that ``WGPU_NATIVE_FFI_RELEASE`` names: an unpacked upstream release, or an unpacked ``wgpu`` wheel. Such
-a wheel may be another platform's, as its library is not loaded.
+folder that ``WGPU_NATIVE_FFI_RELEASE`` names: an unpacked upstream release, or an unpacked ``wgpu`` wheel.
+Such a wheel may be another platform's, as its library is not loaded.
 """
 
 from __future__ import annotations

@@ -1,15 +1,27 @@
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from shader_variants import variants
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import routing
+from wgpu_native_ffi.engines.webgpu import routing, shaders
 from wgpu_native_ffi.engines.webgpu.search import Search
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+collect_ignore = ["wine"]  # `make test-windows` names it.
+
+
+def pytest_collection_modifyitems(config, items):
+    if sys.platform != "linux":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("linux")])
+        items[:] = [item for item in items if not item.get_closest_marker("linux")]
+
 
 # What the WebGPU specification guarantees for compute work
 DEFAULT_LIMITS = {
@@ -35,6 +47,19 @@ DEFAULT_LIMITS = {
 def _own_settings(monkeypatch):
     monkeypatch.delenv("WGPU_NATIVE_FFI_DEVICE", raising=False)
     monkeypatch.delenv("WGPU_NATIVE_FFI_CHECKED", raising=False)
+
+
+@pytest.fixture(scope="session")
+def _listed_variants():
+    return {shaders.label(*variant) for variant in variants()}
+
+
+@pytest.fixture(autouse=True)
+def _only_listed_variants(_listed_variants):
+    """The portability checks compile those of scripts/shader_variants.py, so the package may use no other."""
+    with shaders.recorded(used := {}):
+        yield
+    assert not used.keys() - _listed_variants
 
 
 @pytest.fixture(scope="session")

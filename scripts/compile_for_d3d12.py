@@ -1,0 +1,48 @@
+"""On Windows, compile the shader variants for Direct3D 12, with FXC or the DXC of WGPU_NATIVE_FFI_DXC.
+
+Nothing is run, so this works under Wine 8, whose Direct3D 12 drops every dispatch.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+
+from shader_variants import distinct
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi.engines.webgpu import shaders
+from wgpu_native_ffi.gpu import device as device_module
+
+MAX_SECONDS = 5.0  # Of the processor's time, for one variant
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the variant to start with")
+    parser.add_argument("--step", type=int, default=1, help="compile only every so-many-th")
+    options = parser.parse_args()
+    os.environ["WGPU_NATIVE_FFI_BACKEND"] = "d3d12"
+    device_module.probe = lambda device: None  # Wine's device would be refused.
+    times, faults = {}, 0
+    with wn.Device() as device:
+        is_fxc = device.queue.context.may_use_fxc
+        for wgsl, (name, settings) in list(distinct([is_fxc]).items())[options.first :: options.step]:
+            label, start = shaders.label(name, settings), time.process_time()
+            try:
+                constants = {"THREADS": 64} if name == "probe" else None
+                device.module(wgsl, trusted=True).kernel(f"{name}_main", constants=constants)
+            except wn.ShaderError as error:
+                print(f"{label}: {error}", flush=True)
+                faults += 1
+            times[label] = time.process_time() - start
+    slowest = max(times, key=times.__getitem__)
+    print(f"{'FXC' if is_fxc else 'DXC'}: {len(times) - faults} of {len(times)} variants compiled.", end=" ")
+    print(f"The slowest took {times[slowest]:.1f} s: {slowest}")
+    return 1 if faults or (is_fxc and times[slowest] > MAX_SECONDS) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,56 @@
+#!/bin/sh
+# Usage: test-windows.sh PYTHON
+# Builds the Windows wheel and tests it under Wine, on x86-64 Debian. It needs micromamba, for a Windows build
+# of Python, and installs the rest.
+set -eu
+python=$1
+. scripts/tools.sh
+
+command -v micromamba >/dev/null || { echo "Install micromamba, which fetches Python for Windows."; exit 1; }
+debian_packages wine wine64 xvfb xauth gcc-mingw-w64-x86-64-win32 libvulkan1 mesa-vulkan-drivers
+npm_packages
+if [ "${WINEPREFIX:-}" != "$tools/wine" ]; then # Start again, with a screen and a Wine of our own.
+    WINEPREFIX=$tools/wine exec xvfb-run -a sh "$0" "$@"
+fi
+
+home=$tools/windows compilers=$tools/node_modules/webgpu/dist/win32-x64
+work=$(mktemp -d)
+trap 'wineserver -k || true; rm -rf "$work"' EXIT
+export WINEDEBUG=-all WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=;d3dcompiler_47=n"
+export WINEPATH="Z:$home;Z:$home/Library/bin" XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-$work}"
+
+rm -rf "$home"
+micromamba create --quiet --yes --platform win-64 --prefix "$home" --channel conda-forge python=3.11
+rm -f "$home"/ucrtbase.dll "$home"/api-ms-win-*.dll # Wine has its own.
+x86_64-w64-mingw32-gcc -shared -o "$home/bcryptprimitives.dll" scripts/bcryptprimitives.c -ladvapi32
+wineboot --init >/dev/null 2>&1
+cp "$compilers/d3dcompiler_47.dll" "$WINEPREFIX/drive_c/windows/system32" # Microsoft's FXC, in place of Wine's
+
+"$python" scripts/build_wheels.py --platform win_amd64 --out "$work"
+# NumPy 2 crashes Wine 8. pip leaves out colorama, as it judges markers by the system that it runs on.
+"$python" -m pip install --quiet --disable-pip-version-check --only-binary=:all: --platform win_amd64 \
+    --python-version 3.11 --target "$home/Lib/site-packages" "$work"/*.whl numpy==1.26.4 pytest hypothesis colorama
+
+# Wine's Python needs pipes for its standard streams. -P keeps the checkout from hiding the installed wheel.
+windows() {
+    status=$(mktemp -p "$work")
+    { wine "$home/python.exe" "$@" </dev/null && echo passed >"$status"; } 2>&1 | cat
+    [ -s "$status" ]
+}
+
+echo "== The self-test, through Vulkan"
+WGPU_NATIVE_FFI_BACKEND=vulkan windows -P -m wgpu_native_ffi selftest
+
+echo "== The tests of what is particular to Windows"
+WINE_DXC="Z:$compilers/dxcompiler.dll" windows -P -m pytest -q -p no:cacheprovider tests/windows
+
+echo "== Every variant for FXC"
+cores=$(nproc) jobs=""
+for first in $(seq 0 $((cores - 1))); do
+    windows scripts/compile_for_d3d12.py --first "$first" --step "$cores" &
+    jobs="$jobs $!"
+done
+for job in $jobs; do wait "$job"; done
+
+echo "== A sample of the variants for DXC"
+WGPU_NATIVE_FFI_DXC="Z:$compilers/dxcompiler.dll" windows scripts/compile_for_d3d12.py --step 23

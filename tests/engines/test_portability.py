@@ -1,0 +1,75 @@
+"""What other compilers may do to the shaders. scripts/check-portability.sh runs the real ones."""
+
+import re
+
+import numpy as np
+import pytest
+from oracle import assert_exact, assert_same
+from shader_variants import settings
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi.engines.webgpu import shaders, tuning
+from wgpu_native_ffi.shipped import FOLDER
+
+# WGSL leaves an overflow's result open, and lets each operation flush subnormals or keep them.
+FAST_MATH = """
+fn finite(x: f32) -> f32 { return select(x, 1.0, (bitcast<u32>(x) & 0x7f800000u) == 0x7f800000u); }
+fn flushed_sqrt(x: f32) -> f32 { return select(sqrt(x), 0.0, bitcast<u32>(x) < 0x800000u); }
+"""
+
+
+@pytest.fixture
+def fast_math(monkeypatch):
+    """Sums of squares that overflow or meet a NaN become 1, and sqrt takes subnormals for 0."""
+    source, changed = shaders.source, []
+
+    def hostile(name, **chosen):
+        text, sums = re.subn(r"(fn across.*\n +return )(.*);", r"\1finite(\2);", source(name, **chosen))
+        text, roots = re.subn(r"(?<=rough = )sqrt", "flushed_sqrt", text)
+        changed.append(sums and roots)
+        return text + FAST_MATH
+
+    monkeypatch.setattr(shaders, "source", hostile)
+    yield
+    assert any(changed)
+
+
+def test_norms_need_no_infinity_nan_or_subnormal_to_survive_arithmetic(dev, fast_math):
+    x = [[3e30, 4e30], [3e-30, 4e-30], [3e38, 3e38], [np.inf, 1], [1, -np.inf], [np.inf, np.nan], [0, 0]]
+    np.testing.assert_allclose(wn.norms(x, device=dev), [5e30, 5e-30, *[np.inf] * 3, np.nan, 0], rtol=1e-6)
+    assert wn.pairwise_scores([0], [1e-20], device=dev) == 0
+    with pytest.raises(wn.InputError, match="row 1 holds nan"):
+        wn.FlatIndex(1, device=dev).add(dev.upload([[1], [np.nan]], np.float32))
+
+
+def test_an_infinite_distance_stays_infinite(webgpu):
+    assert wn.pairwise_scores([[3e30], [np.inf]], [0], device=webgpu).tolist() == [np.inf] * 2
+
+
+def test_the_tiles_for_fxc_give_the_same_bits(dev, screening, random, monkeypatch):
+    x, q = (
+        random.standard_normal((3000, 36), np.float32) + 50,
+        random.standard_normal((64, 36), np.float32) + 50,
+    )
+    usual, found, others = tuning.Hardware.of(dev.queue.context), [], []
+    for may_use_fxc in (False, True):
+        monkeypatch.setattr(tuning.Hardware, "of", lambda _, on=may_use_fxc: usual._replace(may_use_fxc=on))
+        with shaders.recorded(variants := {}), wn.IvfIndex(36, n_list=8, kmeans_iters=2, device=dev) as index:
+            index.build(x)
+            found.append([])
+            for index.int8_screen in (False, True):
+                found[-1] += [index.search(q[:count], 5, nprobe=8) for count in (8, 32, 64)]
+                found[-1].append(index.search(q[:16], 5, nprobe=4))
+            others.append([index.centroids, *(wn.pairwise_scores(q[:n], x, device=dev) for n in (8, 32, 64))])
+    for tile in (*tuning.FXC_TILES, *tuning.FXC_INT8_TILES):
+        assert any(all(f"{k}={v}" in label for k, v in tile._asdict().items()) for label in variants)
+    assert_exact(found[1][2], q, x, 5, "euclidean")
+    for pair in zip(*found, strict=True):
+        assert_same(*pair)
+    np.testing.assert_equal(*others)
+
+
+def test_the_list_of_variants_has_every_shader():
+    assert {f"{name}.wgsl" for name in settings()} == {
+        f.name for f in FOLDER.iterdir() if f.name.endswith(".wgsl")
+    }
