@@ -143,7 +143,7 @@ class Table(Closing):
     def _tidy(self) -> None:
         if self.ids.size - self.ids.count > MOST_REMOVED * self.ids.size:
             # The change has been made, and what cannot be freed now can wait for the next.
-            with suppress(OutOfMemoryError, GpuTimeoutError):
+            with suppress(MemoryError, OutOfMemoryError, GpuTimeoutError):
                 self._reclaim()
 
     def _reclaim(self) -> None:
