@@ -1,6 +1,7 @@
 """Ids, replacing and removing."""
 
 import gc
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -113,6 +114,69 @@ def test_a_missing_id_is_a_key_error_and_nothing_changes(engine, missing):
             call([4, 5] if missing == 5 else missing)
         assert caught.value.args == (missing,)
     assert 4 in index and not any(each in index for each in (missing, 4.5, None, [4], 2**70))
+
+
+def endless(items):
+    """Fails the test where an endless iterator would use up the memory."""
+    yield from itertools.islice(items, 10**6)
+    pytest.fail("A million items were read.")
+
+
+HUGE_IDS = {
+    "iterator": lambda: endless(itertools.count()),
+    "range": lambda: range(10**15),
+    "range beyond int64": lambda: range(10**30),
+}
+
+
+@pytest.mark.parametrize(
+    "ids", [*HUGE_IDS.values(), lambda: np.broadcast_to(7, 10**15)], ids=[*HUGE_IDS, "lazy array"]
+)
+def test_far_too_many_new_ids_are_refused_unread(engine, ids):
+    flat, ivf = filled(np.eye(2), device=engine), wn.IvfIndex(2, n_list=1, device=engine)
+    ivf.build(np.eye(2))
+    for call in (flat.add, flat.upsert, ivf.add, ivf.upsert, ivf.build):
+        with pytest.raises(wn.DimensionMismatchError, match="2 vectors need as many ids, not"):
+            call(np.ones((2, 2)), ids())
+    assert flat.ids.tolist() == ivf.ids.tolist() == [0, 1] and ids() not in flat
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [*HUGE_IDS.values(), lambda: endless(itertools.chain([1] * 150_000, itertools.count()))],
+    ids=[*HUGE_IDS, "repeats first"],
+)
+def test_far_too_many_ids_give_a_key_error_for_the_first_missing(engine, ids):
+    index = filled(np.eye(3), device=engine)
+    for call in (
+        index.get,
+        index.remove,
+        lambda ids: index.search([0, 0, 0], 1, allow=ids),
+        lambda ids: index.search_radius([0, 0, 0], 1, allow=ids),
+    ):
+        with pytest.raises(KeyError) as caught:
+            call(ids())
+        assert caught.value.args == (3,)
+    assert len(index) == 3
+
+
+def test_an_endless_mask_is_refused(engine):
+    with pytest.raises(wn.DimensionMismatchError, match="one flag for each of 2 ids"):
+        filled(np.eye(2), device=engine).search([0, 0], 1, allow=endless(itertools.repeat(True)))
+
+
+@pytest.mark.parametrize("count", [2**16, 2**16 + 1, 2**17 + 2, 150_000])
+def test_a_generator_may_repeat_ids_and_change_the_index(count):
+    index = filled([[0], [1], [2]], device="cpu")
+
+    def ids():
+        yield from (i % 2 for i in range(count))
+        index.upsert([2], 2)  # It would be refused under the index's lock.
+
+    assert (index.get(ids())[:, 0] == np.arange(count) % 2).all()
+    assert index.search([0], 3, allow=itertools.repeat(1, count)).ids.tolist() == [1]
+    index.remove(ids())
+    assert index.ids.tolist() == [2]
 
 
 def test_a_number_is_never_handed_out_twice(tmp_path):

@@ -95,6 +95,8 @@ def test_bad_input_raises_on_the_client(client):
         wn.ShardedIndex.from_array(np.where(np.arange(301)[:, None] == 300, np.nan, X), device="cpu")
     with pytest.raises(wn.InputError, match="more than once"):
         wn.ShardedIndex.from_array(X, [1] * 301, device="cpu")
+    with pytest.raises(wn.DimensionMismatchError, match="301 vectors need as many ids"):
+        wn.ShardedIndex.from_array(X, range(10**15), device="cpu")
     with pytest.raises(wn.DimensionMismatchError):
         wn.ShardedIndex.from_array(X[0], device="cpu")
     with pytest.raises(wn.InputError, match="list of one or more"):

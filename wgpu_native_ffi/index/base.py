@@ -18,7 +18,7 @@ from ..files import Path, replace_file
 from ..progress import Progress
 from . import asking, contents
 from .container import Writer
-from .id_input import Ids, id_array
+from .id_input import Ids, new_ids
 from .ids import IdTable
 from .lookup import MISSING
 from .neighbors import Neighbors
@@ -83,7 +83,7 @@ class Index(Closing):
 
     def __contains__(self, an_id: object) -> bool:
         try:
-            ids, single = id_array("id", an_id)
+            ids, single = new_ids(an_id, 1)
         except InputError:
             return False
         return single and self._table.read_ids(lambda table: bool(table.find(ids)[0] != MISSING))
@@ -107,7 +107,7 @@ class Index(Closing):
 
     def get(self, ids: Any) -> NDArray[np.float32]:
         """The vectors as they are stored, widened to float32. A single id gives a single vector."""
-        table, (wanted, single) = self._table, id_array("ids", ids)
+        table, (wanted, single) = self._table, self._table.existing_ids(ids)
         vectors = table.read(lambda: table.rows.gather(table.ids.rows_of(wanted)))
         return np.asarray(vectors[0] if single else vectors, np.float32)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, KeysView, Set
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, KeysView, Set
+from itertools import islice
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,35 +14,72 @@ from ..errors import DimensionMismatchError, InputError
 
 # int64, or str objects: NumPy's own strings drop trailing NULs, and are all as long as the longest.
 Ids: TypeAlias = NDArray[Any]
+Items: TypeAlias = "NDArray[Any] | list[Any]"
 
 LARGEST_ID = 2**63 - 1
+# Reading this many items takes milliseconds, so shorter input is checked only once, as a whole.
+MIN_UNCHECKED = 2**16
 
 
-def id_array(name: str, value: Any, ordered: bool = False) -> tuple[Ids, bool]:
-    """A new 1-D array of ids, and whether the value was a single id."""
-    if ordered and isinstance(value, Set) and not isinstance(value, KeysView):
-        raise InputError(f"{name} must be in a definite order, which a set is not. Pass a list.")
-    items, single = _items(name, value)
-    return _as_ids(name, items), single
+def new_ids(value: Any, count: int) -> tuple[Ids, bool]:
+    """A new 1-D array of ids for ``count`` rows, and whether the value was a single id.
+
+    Too many ids are refused as soon as that shows. The caller checks for too few.
+    """
+
+    def refuse(_: Items) -> NoReturn:
+        raise count_mismatch(count, f"{count + 1:,} or more")
+
+    if isinstance(value, Set) and not isinstance(value, KeysView):
+        raise InputError("ids must be in a definite order, which a set is not. Pass a list.")
+    shape = getattr(value, "shape", None)
+    if isinstance(shape, tuple) and len(shape) == 1 and (shape[0] or 0) > count:  # It may be a lazy array.
+        raise count_mismatch(count, f"{shape[0]:,}")
+    items, single = _items("ids", value, count, refuse)
+    return _as_ids("ids", items), single
 
 
-def flags_or_ids(name: str, value: Any) -> NDArray[Any]:
-    """An array of booleans if that is what ``value`` holds, and otherwise of ids."""
-    items, single = _items(name, value)
+def count_mismatch(count: int, given: str) -> DimensionMismatchError:
+    return DimensionMismatchError(f"{count:,} vectors need as many ids, not {given}.")
+
+
+def existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -> tuple[Ids, bool]:
+    """Like `new_ids`, for ids among an index's ``count`` rows. They may repeat, so any number is legal.
+
+    Lazy input that outnumbers the rows goes to ``check`` in parts, which raises if an id is missing.
+    """
+    items, single = _items("ids", value, max(count, MIN_UNCHECKED), lambda part: check(_as_ids("ids", part)))
+    return _as_ids("ids", items), single
+
+
+def flags_or_ids(value: Any, count: int, check: Callable[[NDArray[Any]], object]) -> NDArray[Any]:
+    """Like `existing_ids`, for ``allow``: an array of booleans if that is what ``value`` holds."""
+    items, single = _items("allow", value, max(count, MIN_UNCHECKED), lambda part: check(_as_filter(part)))
+    return _as_ids("allow", items) if single else _as_filter(items)
+
+
+def _as_filter(items: Items) -> NDArray[Any]:
     if isinstance(items, np.ndarray):
         is_flags = items.dtype == np.bool_
     else:
         is_flags = bool(items) and all(isinstance(each, bool | np.bool_) for each in items)
-    return np.asarray(items) if is_flags and not single else _as_ids(name, items)
+    return np.asarray(items) if is_flags else _as_ids("allow", items)
 
 
-def _items(name: str, value: Any) -> tuple[NDArray[Any] | list[Any], bool]:
+def _items(name: str, value: Any, limit: int, check: Callable[[Items], object]) -> tuple[Items, bool]:
+    """The items, and whether the value was a single one.
+
+    A range or an iterator may be huge or endless. Once it has given more than ``limit`` items, and again at
+    each doubling, ``check`` gets the new ones and can raise.
+    """
     if isinstance(value, str | bytes | bytearray | np.generic):
         return [value], True
-    if isinstance(value, range) and max(abs(value.start), abs(value.stop), abs(value.step)) < 2**53:
-        return np.arange(value.start, value.stop, value.step), False
+    if isinstance(value, range):
+        return _read_range(value, limit, check), False
     if not (hasattr(value, "__array__") or hasattr(value, "__dlpack__")):
-        return (list(value), False) if isinstance(value, Iterable) else ([value], True)
+        return (
+            (_read_iterable(value, limit, check), False) if isinstance(value, Iterable) else ([value], True)
+        )
     array = as_array(name, value)
     if array.ndim > 1:
         raise DimensionMismatchError(f"{name} must be 1-D, not of shape {array.shape}.")
@@ -49,7 +87,33 @@ def _items(name: str, value: Any) -> tuple[NDArray[Any] | list[Any], bool]:
     return flat if array.dtype.kind in "iub" else list(flat), array.ndim == 0
 
 
-def _as_ids(name: str, items: NDArray[Any] | list[Any]) -> Ids:
+def _read_range(value: range, limit: int, check: Callable[[Items], object]) -> Items:
+    start, stop = 0, limit + 1
+    while value[stop - 1 :]:  # len() overflows for a huge range.
+        check(_range_items(value[start:stop]))
+        start, stop = stop, 2 * stop
+    return _range_items(value)
+
+
+def _range_items(value: range) -> Items:
+    if max(abs(value.start), abs(value.stop), abs(value.step)) < 2**53:
+        return np.arange(value.start, value.stop, value.step)
+    return list(value)
+
+
+def _read_iterable(value: Iterable[Any], limit: int, check: Callable[[Items], object]) -> Items:
+    if isinstance(value, list | tuple | set):
+        return list(value)
+    source, start, stop = iter(value), 0, limit + 1
+    items = list(islice(source, stop))
+    while len(items) == stop:
+        check(items[start:])
+        start, stop = stop, 2 * stop
+        items += islice(source, stop - start)
+    return items
+
+
+def _as_ids(name: str, items: Items) -> Ids:
     if isinstance(items, np.ndarray):
         if np.can_cast(items.dtype, np.int64) and items.dtype != np.bool_:
             return items.astype(np.int64)

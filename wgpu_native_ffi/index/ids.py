@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..engines.mask import Mask
 from ..engines.protocol import Numbers
 from ..errors import DimensionMismatchError, InputError
-from .id_input import LARGEST_ID, Ids, flags_or_ids, id_array
+from .id_input import LARGEST_ID, Ids, count_mismatch, flags_or_ids, new_ids
 from .lookup import MISSING, Lookup
 
 
@@ -71,11 +71,9 @@ class IdTable:
             if self._mask is None and self.count < self.size:
                 self._mask = Mask(self._present[: self.size])
             return self._mask
-        given = flags_or_ids("allow", allow)
+        given = flags_or_ids(allow, self.count, self._check_part)
         if given.dtype == np.bool_ and given.shape != (self.count,):
-            raise DimensionMismatchError(
-                f"A mask for allow needs one flag for each of {self.count:,} ids, not shape {given.shape}."
-            )
+            raise self._mask_mismatch(f"shape {given.shape}")
         if given.dtype == np.bool_ and self.count == self.size:
             return self._filter_for(given)
         flags = np.zeros(self.size, np.bool_)
@@ -84,6 +82,17 @@ class IdTable:
         else:
             flags[self.rows_of(given)] = True
         return self._filter_for(flags)
+
+    def _check_part(self, part: NDArray[Any]) -> None:
+        """For part of an ``allow`` that has more items than there are rows."""
+        if part.dtype == np.bool_:
+            raise self._mask_mismatch(f"{len(part):,} or more")
+        self.rows_of(part)
+
+    def _mask_mismatch(self, given: str) -> DimensionMismatchError:
+        return DimensionMismatchError(
+            f"A mask for allow needs one flag for each of {self.count:,} ids, not {given}."
+        )
 
     def _filter_for(self, flags: NDArray[np.bool_]) -> Mask:
         """The last one again if it is alike, since an engine may still have that in place."""
@@ -96,7 +105,7 @@ class IdTable:
         if new is None:
             return self._numbered(count), np.empty(0, np.intp)
         if len(new) != count:
-            raise DimensionMismatchError(f"{count:,} vectors need as many ids, not {len(new):,}.")
+            raise count_mismatch(count, f"{len(new):,}")
         if not count:
             return self.of_row[:0].copy(), np.empty(0, np.intp)
         if self.strings is not None and self.strings != (new.dtype == object):
@@ -152,7 +161,7 @@ class IdTable:
 
 def first_ids(ids: Any, count: int) -> Ids:
     """What a user has passed for the first ``count`` rows of an index, checked before there is one."""
-    return IdTable().admit(id_array("ids", ids, ordered=True)[0], count, False)[0]
+    return IdTable().admit(new_ids(ids, count)[0], count, False)[0]
 
 
 def require_distinct(ids: NDArray[Any]) -> None:

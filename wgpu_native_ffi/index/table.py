@@ -19,7 +19,7 @@ from ..engines.protocol import MOST_DIM, Engine, Matrix, Numbers, Vectors
 from ..errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
 from ..locks import SharedLock
 from ..progress import Progress, reported
-from .id_input import Ids, id_array
+from .id_input import Ids, existing_ids, new_ids
 from .ids import IdTable
 from .vectors import BLOCK_VALUES, check_rows, shaped_vectors, stored_blocks, stored_dtype
 
@@ -93,7 +93,7 @@ class Table(Closing):
         self, vectors: ArrayLike, ids: Any = None, replace: bool = False, progress: Progress = None
     ) -> Ids:
         array = shaped_vectors("vectors", vectors, self.dim, self.engine)[0]
-        given = None if ids is None else id_array("ids", ids, ordered=True)[0]
+        given = None if ids is None else new_ids(ids, len(array))[0]
         return self.change(self._add, array, given, replace, progress)
 
     def _add(self, array: Matrix, ids: Ids | None, replace: bool, progress: Progress) -> Ids:
@@ -133,8 +133,14 @@ class Table(Closing):
 
         self.change(trade)
 
+    def existing_ids(self, ids: Any) -> tuple[Ids, bool]:
+        """Call it before taking the lock, since a generator of ids may use the index."""
+        return existing_ids(
+            ids, self.ids.count, lambda part: self.read_ids(lambda table: table.rows_of(part))
+        )
+
     def remove(self, ids: Any) -> None:
-        self.change(self._remove, id_array("ids", ids)[0])
+        self.change(self._remove, self.existing_ids(ids)[0])
 
     def _remove(self, ids: Ids) -> None:
         self.ids.remove(self.ids.rows_of(ids))
