@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import signal
+import struct
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -158,6 +159,44 @@ def test_an_array_that_claims_more_than_the_file_has_is_refused(saved):
         )
     with pytest.raises(wn.IndexFileError, match="claims the shape"):
         wn.load_index(saved, device="cpu")
+
+
+def peak_memory_of_refusal(path, message):
+    tracemalloc.start()
+    try:
+        with pytest.raises(wn.IndexFileError, match=message):
+            wn.load_index(path, device="cpu")
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("comment", [b"", b"comment"])
+@pytest.mark.parametrize("zip64", [False, True])
+def test_a_footer_that_claims_a_huge_directory_is_refused_unread(tmp_path, zip64, comment):
+    size = 2**28
+    with open(tmp_path / "sparse", "wb") as file:
+        file.write(b"PK\3\4")
+        file.seek(size)
+        if zip64:
+            file.write(struct.pack("<4sQ2H2L4Q", b"PK\6\6", 44, 45, 45, 0, 0, 1, 1, size, 0))
+            file.write(struct.pack("<4sLQL", b"PK\6\7", 0, size, 1))
+        file.write(struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, 1, 1, 50 if zip64 else size, 0, len(comment)))
+        file.write(comment)
+    assert peak_memory_of_refusal(tmp_path / "sparse", "directory claims 268,435,456 bytes") < 2**20
+
+
+def test_huge_damaged_ids_are_refused_without_being_held(saved):
+    size = 2**28
+    rewrite(saved, id_ends=np.full(500, size), id_text=None)
+    with open(saved, "r+b") as file, zipfile.ZipFile(file, "a") as archive:
+        with archive.open("id_text.npy", "w") as member:
+            header = {"descr": "|u1", "fortran_order": False, "shape": (size,)}
+            np.lib.format.write_array_header_1_0(member, header)
+        info = archive.getinfo("id_text.npy")
+        info.file_size = info.compress_size = info.file_size + size
+        archive.start_dir += size  # The values are a hole in the file.
+    assert peak_memory_of_refusal(saved, "checksum") < size / 4
 
 
 @pytest.mark.parametrize(

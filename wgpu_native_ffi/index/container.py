@@ -18,6 +18,8 @@ from ..blocks import cut
 from ..errors import IndexFileError
 
 BLOCK_BYTES = 2**24
+# An index's zip directory takes under a kilobyte. The rest is room for arrays that users add.
+MAX_DIRECTORY_BYTES = 2**20
 ZIP_START, NPY_START = b"PK\x03\x04", b"\x93NUMPY"
 _NPY_1_0 = NPY_START + b"\x01\x00"
 _NPY_HEADER = re.compile(rb"\{'descr': '([<|]\w+)', 'fortran_order': False, 'shape': \(([\d, ]*)\), \} *\n")
@@ -51,6 +53,20 @@ class Writer:
                 member.write(np.ascontiguousarray(block, stored).reshape(-1).view(np.uint8).data)
 
 
+class _LimitedFile:
+    """Refuses reads above ``limit``. zipfile reads the whole directory at once, trusting the footer."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
+        self.limit: float = MAX_DIRECTORY_BYTES
+
+    def read(self, size: int = -1) -> bytes:
+        if size > self.limit:
+            raise ValueError(f"its directory claims {size:,} bytes, and the limit is {self.limit:,}")
+        return self._file.read(size)
+
+
 class Reader:
     """Trusts no size until the file has been seen to hold that much."""
 
@@ -67,7 +83,8 @@ class Reader:
         if not ZIP_START.startswith(start[:4]):
             raise self.error("is not an index file, or its start is damaged")
         with self._decoding("is truncated, or its end is damaged"):
-            self._archive = zipfile.ZipFile(file)
+            self._archive = zipfile.ZipFile(limited := _LimitedFile(file))
+        limited.limit = math.inf  # `_member` bounds the reads from here on.
 
     def error(self, what: str) -> IndexFileError:
         return IndexFileError(f"{self._label} {what}.")
@@ -118,6 +135,10 @@ class Reader:
 
     def array(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
         self.require(name, dtype, shape)
+        if math.prod(shape) * np.dtype(dtype).itemsize > BLOCK_BYTES:
+            # A sparse file can have any size, so verify the checksum before holding that much.
+            for _ in self.blocks(name, dtype):
+                pass
         return np.concatenate([np.empty((0, *shape[1:]), dtype), *self.blocks(name, dtype)])
 
     def blocks(self, name: str, dtype: DTypeLike) -> Iterator[NDArray[Any]]:
