@@ -7,11 +7,16 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO, TypeAlias
 
 from .errors import InputError
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
+
+# Extended attributes on Linux
+_ACL = "system.posix_acl_access"
+_TIED_TO_CONTENTS = {"security.capability", "security.evm", "security.ima"}
 
 
 def checked_path(path: Path) -> str:
@@ -25,26 +30,30 @@ def checked_path(path: Path) -> str:
 
 
 def open_regular(name: str) -> BinaryIO:
-    _regular_mode(name)  # Opening a pipe would wait for a writer.
+    _regular_stat(name)  # Opening a pipe would wait for a writer.
     return open(name, "rb")
 
 
 def replace_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    """Have ``write`` fill a new file beside ``path``, which then takes its place, mode and symbolic links."""
+    """Have ``write`` fill a new file beside ``path``, which then takes its place.
+
+    Symbolic links are followed, and the old file's owner and permissions are kept where that is allowed.
+    """
     name = checked_path(path)
     if not os.path.basename(name):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-    target, mode = os.path.realpath(name), None
+    target, old = os.path.realpath(name), None
     with suppress(FileNotFoundError):
-        mode = _regular_mode(name)
-    if mode is not None and not os.access(target, os.W_OK):
+        old = _regular_stat(name)
+    if old is not None and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
     folder, base = os.path.split(target)
     temporary = os.path.join(folder, f".{base[:40]}.{os.urandom(6).hex()}.partial")
+    mode = 0o666 if old is None else 0o600  # Private until it has the old file's permissions
     try:
-        with open(temporary, "xb") as file:
-            if mode is not None:
-                os.chmod(temporary, mode)
+        with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
+            if old is not None:
+                _copy_permissions(target, old, file)
             write(file)
             file.flush()
             os.fsync(file.fileno())
@@ -63,10 +72,34 @@ def replace_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
             os.close(descriptor)
 
 
-def _regular_mode(name: str) -> int:
-    mode = os.stat(name).st_mode
-    if stat.S_ISDIR(mode):
+def _copy_permissions(source: str, old: os.stat_result, file: BinaryIO) -> None:
+    """The owner comes last, because the other steps need the file to be ours."""
+    descriptor = file.fileno()
+    new = os.fstat(descriptor)
+    if hasattr(os, "fchown") and new.st_gid != old.st_gid:
+        with suppress(OSError):
+            os.fchown(descriptor, -1, old.st_gid)
+    if hasattr(os, "listxattr"):
+        _copy_extended_attributes(source, descriptor)
+    os.chmod(descriptor if os.chmod in os.supports_fd else file.name, stat.S_IMODE(old.st_mode))
+    if hasattr(os, "fchown") and new.st_uid != old.st_uid:
+        with suppress(OSError):
+            os.fchown(descriptor, old.st_uid, -1)
+
+
+def _copy_extended_attributes(source: str, descriptor: int) -> None:
+    with suppress(OSError):  # An ACL inherited from the folder may grant more than the old file did.
+        os.removexattr(descriptor, _ACL)
+    with suppress(OSError):
+        for name in set(os.listxattr(source)) - _TIED_TO_CONTENTS:
+            with suppress(OSError):
+                os.setxattr(descriptor, name, os.getxattr(source, name))
+
+
+def _regular_stat(name: str) -> os.stat_result:
+    status = os.stat(name)
+    if stat.S_ISDIR(status.st_mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-    if not stat.S_ISREG(mode):
+    if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{name} is not a regular file.")
-    return stat.S_IMODE(mode)
+    return status
