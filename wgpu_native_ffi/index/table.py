@@ -48,7 +48,6 @@ class Table(Closing):
         self.closed = False
         self.int8: bool | None = None
         self._guard = SharedLock()
-        self._changing = False
 
     def read(self, work: Callable[..., T], *arguments: Any) -> T:
         """Call ``work`` while the rows are ready and nothing changes."""
@@ -60,19 +59,11 @@ class Table(Closing):
 
     def change(self, work: Callable[..., T], *arguments: Any) -> T:
         self._require_not_reading()
-        with self._guard.lock, np.errstate(all="ignore"):
-            self._require_idle()
-            self.engine.require_usable()
-            self._guard.wait_for_readers()
-            try:
-                self._changing = True
-                return work(*arguments)
-            finally:
-                self._changing = False
+        with np.errstate(all="ignore"):
+            return self._guard.write(self._require_usable, work, *arguments)
 
     def _make_ready(self) -> None:
-        self._require_idle()
-        self.engine.require_usable()
+        self._require_usable()
         if not self.rows.is_ready(self.metric):
             self.change(self.rows.make_ready, self.metric)
 
@@ -80,9 +71,23 @@ class Table(Closing):
         if self.closed:
             raise StateError("The index is closed.")
 
+    def _require_usable(self) -> None:
+        self._require_idle()
+        self.engine.require_usable()
+
     def _require_idle(self) -> None:
         self.require_open()
-        if self._changing:
+        if self._guard.is_abandoned:
+            raise StateError(
+                "This process was forked while another thread was changing the index, or preparing it for "
+                "the first search after a change, so its copy may be incomplete. Fork while the index is "
+                "idle, or start workers with spawn."
+            )
+        self._require_not_changing()
+
+    def _require_not_changing(self) -> None:
+        """The caller holds the lock, so a writer can only be its own thread."""
+        if self._guard.writer is not None and not self.closed:
             raise StateError("The index is being changed, so a progress callback cannot use it.")
 
     def _require_not_reading(self) -> None:
@@ -164,9 +169,8 @@ class Table(Closing):
 
     def close(self) -> None:
         self._require_not_reading()
-        with self._guard.lock:
-            if not self.closed:
-                self._require_idle()
-            self._guard.wait_for_readers()
-            self.closed, self.ids = True, IdTable()
-            self.rows.close()
+        self._guard.write(self._require_not_changing, self._close)
+
+    def _close(self) -> None:
+        self.closed, self.ids = True, IdTable()
+        self.rows.close()
