@@ -2,9 +2,13 @@
 
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import dask.array as da
+import distributed
 import numpy as np
 import psutil
 import pytest
@@ -104,6 +108,108 @@ def test_bad_input_raises_on_the_client(client):
     for option in ({"timeout": 0}, {"vram_budget": 0}, {"shards": 0}, {"device": "cuda"}):
         with pytest.raises(wn.InputError, match=f"{next(iter(option))} must be"):
             wn.ShardedIndex.from_array(X, **option)
+
+
+@contextmanager
+def occupied(client, worker):
+    """Keeps the worker's only thread busy."""
+    started, finish = distributed.Event(client=client), distributed.Event(client=client)
+    task = client.submit(lambda: (started.set(), finish.wait()), workers=[worker], pure=False)
+    started.wait()
+    try:
+        yield
+    finally:
+        finish.set()
+        task.release()
+
+
+def wait_for_a_search_on(client, worker):
+    while not any("search" in str(key) for key in client.processing([worker])[worker]):
+        time.sleep(0.01)
+
+
+def test_a_search_waits_for_a_busy_worker_and_moves_no_shard(client):
+    def offer_for_stealing(dask_scheduler, worker):
+        for task in dask_scheduler.workers[worker].processing:
+            task.prefix.duration_average = 100
+            dask_scheduler.extensions["stealing"].recalculate_cost(task)
+        dask_scheduler.extensions["stealing"].balance()
+        return len(dask_scheduler.extensions["stealing"].in_flight)
+
+    with wn.ShardedIndex.from_array(X, device="cpu", timeout=30) as index, ThreadPoolExecutor(1) as pool:
+        [[busy], [other]] = before = holders(client, index)
+        with occupied(client, busy):
+            search = pool.submit(index.search, X[:5], 3)
+            wait_for_a_search_on(client, busy)
+            while client.processing([other])[other]:
+                time.sleep(0.01)
+            assert client.run_on_scheduler(offer_for_stealing, worker=busy) == 0 and not search.done()
+        assert_same(search.result(), filled(X, device="cpu").search(X[:5], 3))
+        assert holders(client, index) == before
+
+
+def test_a_worker_that_stays_busy_is_a_timeout(client):
+    with wn.ShardedIndex.from_array(X, device="cpu") as index:
+        index._timeout = 0.5
+        with occupied(client, holders(client, index)[0][0]), pytest.raises(wn.GpuTimeoutError):
+            index.search(X[0], 1)
+
+
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+def test_a_retired_workers_shard_opens_on_another(device):
+    with two_workers() as client, wn.ShardedIndex.from_array(X, device=device, timeout=30) as index:
+        [retired], staying = holders(client, index)
+        expected = index.search(X[:5], 3)
+        with ThreadPoolExecutor(1) as pool:
+            retiring = pool.submit(client.retire_workers, [retired])
+            try:
+                assert retired in retiring.result(30)
+            finally:
+                if not retiring.done():
+                    client.cluster.close()
+        assert holders(client, index) == [staying, staying]
+        assert_same(index.search(X[:5], 3), expected)
+
+
+def test_a_shard_can_be_unpickled_and_pickled_again_outside_a_task(client):
+    def spill(dask_worker):
+        data = dask_worker.data
+        for _ in range(2):
+            while data.fast:
+                data.evict()
+            shards = [each for each in map(data.get, list(data)) if type(each).__name__ == "Shard"]
+        return len(shards)
+
+    with wn.ShardedIndex.from_array(X, device="cpu", timeout=30) as index:
+        expected = index.search(X[:5], 3)
+        assert all(client.run(spill).values())
+        assert_same(index.search(X[:5], 3), expected)
+
+
+@pytest.mark.linux
+def test_a_search_outlives_the_worker_that_it_waits_for_or_says_why_not(tmp_path):
+    save_shard(path := tmp_path / "shard", X, None)
+    with two_workers() as client, ThreadPoolExecutor(1) as pool:
+        lasting = wn.ShardedIndex.from_array(X, device="cpu", timeout=60)
+        doomed = wn.ShardedIndex.from_files([path], device="cpu", timeout=60)
+        path.unlink()
+        [victim] = holders(client, doomed)[0]
+        with occupied(client, victim):
+            search = pool.submit(lasting.search, X[:5], 3)
+            wait_for_a_search_on(client, victim)
+            os.kill(client.run(os.getpid, workers=[victim])[victim], signal.SIGKILL)
+            assert_same(search.result(), filled(X, device="cpu").search(X[:5], 3))
+        with pytest.raises(FileNotFoundError):
+            doomed.search(X[0], 1)
+
+
+@pytest.mark.linux
+def test_a_call_that_crashes_its_workers_is_given_up(monkeypatch):
+    monkeypatch.setattr("wgpu_native_ffi.integrations.shard_call.MAX_ATTEMPTS", 1)
+    with two_workers(), wn.ShardedIndex.from_array(X, shards=1, device="cpu", timeout=60) as index:
+        with pytest.raises(wn.StateError, match="worker was lost"):
+            index._ask(lambda shard: os.kill(os.getpid(), signal.SIGKILL))
+        assert index.search(X[7], 1).scores == [0]
 
 
 def test_a_killed_workers_shard_is_made_again_or_the_call_raises(client, tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import cycle, pairwise
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ from ..index.vectors import checked_vectors, stored_dtype
 from ..sizes import ceil_div
 from . import needing
 from .shard import Facts, Placement, Shard
+from .shard_call import ShardCall
 
 with needing("dask"):
     import dask.array
@@ -146,26 +147,19 @@ class ShardedIndex(Closing):
             raise GpuTimeoutError(f"A worker has not answered after {self._timeout:g} s.") from None
 
     def _ask(self, question: Any, *arguments: Any, each_own: Sequence[Any] = ()) -> list[Any]:
-        """Each shard's answer, from where it lies if that worker lives."""
+        """Each shard's answer, from the worker that holds it."""
         if not self._shards:
             raise StateError(
                 "The index is closed." if self._shards is None else "Use from_array or from_files."
             )
-        client, holders = self._client, self._client.who_has(self._shards)
-        answers = [
-            client.submit(
-                question,
-                shard,
-                *arguments,
-                *each_own[i : i + 1],
-                pure=False,
-                workers=holders.get(shard.key) or None,
-                allow_other_workers=bool(holders.get(shard.key)),
-            )
-            for i, shard in enumerate(self._shards)
-        ]
-        with self._waiting():
-            return [answer.result(self._timeout) for answer in answers]
+        holders = self._client.who_has(self._shards)
+        with ExitStack() as stack, self._waiting():
+            calls = []
+            for i, shard in enumerate(self._shards):
+                call = ShardCall(self._client, shard, question, *arguments, *each_own[i : i + 1])
+                calls.append(stack.enter_context(call))
+                call.follow(holders.get(shard.key, ()))
+            return [call.result(self._timeout) for call in calls]
 
     def __len__(self) -> int:
         return self._count

@@ -67,11 +67,21 @@ class Facts(NamedTuple):
 
 
 class Shard:
-    """If Dask moves or spills it, it opens again on the adapter of the worker that has it then."""
+    """If Dask moves or spills it, it opens again on the adapter of the worker that has it then.
 
-    def __init__(self, index: Index, placement: Placement, checksums: object) -> None:
-        self._index: Any = index
-        self._placement, self._checksums = placement, checksums
+    Dask unpickles it outside any task, where the worker is unknown, so it stays bytes until its first use.
+    """
+
+    def __init__(self, contents: Index | bytes, placement: Placement, checksums: object) -> None:
+        self._contents, self._placement, self._checksums = contents, placement, checksums
+        self._opening = ForkSafeLock()
+
+    @property
+    def _index(self) -> Any:
+        with self._opening.lock:
+            if isinstance(self._contents, bytes):
+                self._contents = from_bytes(self._contents, self._placement.here())
+            return self._contents
 
     @staticmethod
     def built(vectors: Any, ids: Any, first: int, placement: Placement, options: dict[str, Any]) -> Shard:
@@ -112,8 +122,6 @@ class Shard:
         return found
 
     def __reduce__(self) -> Any:
-        return _reopened, (to_bytes(self._index), self._placement, self._checksums)
-
-
-def _reopened(data: bytes, placement: Placement, checksums: object) -> Shard:
-    return Shard(from_bytes(data, placement.here()), placement, checksums)
+        contents = self._contents
+        data = contents if isinstance(contents, bytes) else to_bytes(contents)
+        return Shard, (data, self._placement, self._checksums)
