@@ -33,9 +33,8 @@ def main() -> None:
     if options.open_first:
         wn.default_device()
     other = fill(options.free * rows.nbytes)
-    print(
-        f"{torch.cuda.mem_get_info()[0] / 2**20:,.0f} MiB are free, for {rows.nbytes / 2**20:,.0f} MiB of rows."
-    )
+    free = torch.cuda.mem_get_info()[0]
+    print(f"{free / 2**20:,.0f} MiB are free, for {rows.nbytes / 2**20:,.0f} MiB of rows.")
 
     def search() -> None:
         for batch in (1, 32, 1000):

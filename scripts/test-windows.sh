@@ -18,6 +18,7 @@ work=$(mktemp -d)
 trap 'wineserver -k || true; rm -rf "$work"' EXIT
 export WINEDEBUG=-all WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=;d3dcompiler_47=n"
 export WINEPATH="Z:$home;Z:$home/Library/bin" XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-$work}"
+export PYTHONSAFEPATH=1 PYTHONPATH="Z:$PWD/scripts" # So that the checkout does not hide the installed wheel
 
 rm -rf "$home"
 micromamba create --quiet --yes --platform win-64 --prefix "$home" --channel conda-forge python=3.11
@@ -31,7 +32,7 @@ cp "$compilers/d3dcompiler_47.dll" "$WINEPREFIX/drive_c/windows/system32" # Micr
 "$python" -m pip install --quiet --disable-pip-version-check --only-binary=:all: --platform win_amd64 \
     --python-version 3.11 --target "$home/Lib/site-packages" "$work"/*.whl numpy==1.26.4 pytest hypothesis colorama
 
-# Wine's Python needs pipes for its standard streams. -P keeps the checkout from hiding the installed wheel.
+# Wine's Python needs pipes for its standard streams.
 windows() {
     status=$(mktemp -p "$work")
     { wine "$home/python.exe" "$@" </dev/null && echo passed >"$status"; } 2>&1 | cat
@@ -39,10 +40,10 @@ windows() {
 }
 
 echo "== The self-test, through Vulkan"
-WGPU_NATIVE_FFI_BACKEND=vulkan windows -P -m wgpu_native_ffi selftest
+WGPU_NATIVE_FFI_BACKEND=vulkan windows -m wgpu_native_ffi selftest
 
 echo "== The tests of what is particular to Windows"
-WINE_DXC="Z:$compilers/dxcompiler.dll" windows -P -m pytest -q -p no:cacheprovider tests/windows
+WINE_DXC="Z:$compilers/dxcompiler.dll" windows -m pytest -q -p no:cacheprovider tests/wine
 
 echo "== Every variant for FXC"
 cores=$(nproc) jobs=""

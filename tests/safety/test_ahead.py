@@ -21,7 +21,7 @@ CASES = {
     "they serve the next search": """
 waiting, finished = context.ahead, []
 send = wn.gpu.ahead.send
-wn.gpu.ahead.send = lambda context: finished.append(context.ahead) or send(context)
+wn.gpu.ahead.send = lambda *arguments: finished.append(context.ahead) or send(*arguments)
 device.queue.submit = None
 repeat(times=100)
 assert finished[0] is waiting

@@ -9,6 +9,7 @@ PRELUDE = """
 from faults import Dropping
 from helpers import SCALE, filled
 from wgpu_native_ffi.engines.webgpu import tuning
+from wgpu_native_ffi.gpu import receipts
 tuning.MIN_SUBMISSION_WORK = tuning.MAX_SUBMISSION_WORK = 1_000_000  # Several submissions for each call
 x = np.random.default_rng(0).standard_normal((4000, 8), np.float32)
 """
@@ -57,6 +58,14 @@ WORK = {
             return (steps.run_and_read(out) == 341).all()
         return call
     """,
+    "readbacks through one staging buffer": """
+        one, other = device.upload([1]), device.upload([2])
+        def call():
+            one.write([0])
+            device.sequence().run()
+            return [each.read().item() for each in (one, other, one, other)] == [0, 2, 0, 2]
+        return call
+    """,
     "an upload in slices": """
         data = np.arange(9_000_000, dtype="u4")
         return lambda: (device.upload(data).read() == data).all()
@@ -73,6 +82,8 @@ WORK = {
 
 EVERY_VICTIM = """
 for part in ("commands", "uploads"):
+    if part == "uploads":
+        receipts.ALL_OR_NOTHING = ()  # As on Metal
     driver, losses = Dropping(part).install(), 0
     for victim in range(100):
         driver.aim(None)

@@ -27,18 +27,23 @@ class Ahead(NamedTuple):
     staging: Span
 
 
-def send(context: Context) -> int:
-    """Submit the context's commands, if it has any. Returns the count that their receipt must show."""
+def send(context: Context, was_checked: bool = False) -> int:
+    """Submit the context's commands, if it has any. Returns the count that their receipt must show.
+
+    Submitting on a lost device would abort. ``was_checked`` says that a write has just shown it to be alive.
+    """
     if (waiting := context.ahead) is None:
         return 0
-    waiting.receipts.flag_uploads()
-    # Making an encoder reveals a lost device, on which submitting would abort.
-    lib.wgpuCommandEncoderRelease(lib.wgpuDeviceCreateCommandEncoder(context.device, ffi.NULL))
+    if waiting.receipts.owes_flag:
+        waiting.receipts.flag_uploads()
+        was_checked = False
+    if not was_checked:  # Making an encoder reveals a loss.
+        lib.wgpuCommandEncoderRelease(lib.wgpuDeviceCreateCommandEncoder(context.device, ffi.NULL))
     is_lost = context.is_lost()
     waiting, context.ahead = context.ahead, None
     if waiting is None:  # A signal handler has closed the device.
         return 0
     try:
-        return 0 if is_lost else waiting.receipts.submit(waiting.commands, waiting.passes)
+        return 0 if is_lost else waiting.receipts.submit(waiting.commands, waiting.passes, True)
     finally:
         lib.wgpuCommandBufferRelease(waiting.commands)

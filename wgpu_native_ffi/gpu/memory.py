@@ -81,27 +81,24 @@ class Pool:
         repeat after an `OutOfMemoryError`. Threads' jobs run side by side while there is plenty for all, and
         otherwise take turns.
         """
-        result: T = self._jobs.read(self._await_turn, self._attempt, work, arguments)
-        return result
-
-    def _attempt(
-        self, work: Callable[..., T], arguments: tuple[Any, ...], nth: int = 1, has_looked: bool = False
-    ) -> T:
         budget = self.budget
         if budget.limit < budget.cap and budget.is_stale():
             self._read_room()
-        planned = budget.limit
-        try:
-            return work(*arguments)
-        except OutOfMemoryError as error:
-            has_shrunk, needed = budget.limit < planned, error.needed
-            if not budget.is_short or nth == MAX_JOB_ATTEMPTS or (has_looked and not has_shrunk):
-                raise
-        if not has_shrunk:
-            if needed <= self._spare_bytes:  # The work may have pinned the caches that stood in its way.
-                self._free_pooled()
-            self._look_for_room()
-        return self._attempt(work, arguments, nth + 1, has_looked or not has_shrunk)
+        has_looked, attempts = False, 1
+        while True:
+            planned = budget.limit
+            try:
+                return self._jobs.read(self._await_turn, work, *arguments)
+            except OutOfMemoryError as error:
+                has_shrunk, needed = budget.limit < planned, error.needed
+                if not budget.is_short or attempts == MAX_JOB_ATTEMPTS or (has_looked and not has_shrunk):
+                    raise
+            if not has_shrunk:
+                if needed <= self._spare_bytes:  # The work may have pinned the caches that stood in its way.
+                    self._free_pooled()
+                self._look_for_room()
+                has_looked = True
+            attempts += 1
 
     def _look_for_room(self) -> None:
         """Other programs may have freed memory since, and what we free is released only after its work."""
@@ -315,7 +312,8 @@ class Pool:
             if not all(map(self._idle.get, map(_BLOCK, spans))):
                 return False
             for block, _, _ in spans:
-                self._wake(block)
+                del self._idle[block]
+                self._pooled -= block.size
                 block.takings += 1
             return True
 

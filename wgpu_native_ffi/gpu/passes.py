@@ -17,11 +17,12 @@ _NULL = ffi.NULL
 class Encoder:
     """A ``WGPUCommandEncoder``, and how many ``passes`` in it count themselves. See receipts.py."""
 
-    __slots__ = ("counting", "handle", "is_counted", "passes")
+    __slots__ = ("counting", "handle", "has_copy", "is_counted", "passes")
 
     def __init__(self, handle: Any, receipts: Receipts) -> None:
         self.handle, self.counting = handle, receipts.counting
         self.passes, self.is_counted = 0, False
+        self.has_copy = False  # Of the counter, to a staging buffer
 
     def end_work(self) -> None:
         """Make sure that a counted pass follows all that has been recorded."""

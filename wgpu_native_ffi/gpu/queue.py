@@ -52,6 +52,11 @@ class Queue:
         lifetime.register(context, self)
         self.receipts = self.when_free(Receipts, context)
 
+    @property
+    def is_proven(self) -> bool:
+        """Has a receipt come back for all that has been submitted or written?"""
+        return self.receipts.proven == self.receipts.expected and not self._unsent
+
     def require(self, block: Block) -> Any:
         """The handle of a block that is safe to use here. Submitting any other aborts the process."""
         if block.context is not self.context:
@@ -120,11 +125,12 @@ class Queue:
         commands = None
         try:
             ahead.send(context)
-            self.receipts.flag_uploads()
-            self._check_writes()
+            if self.receipts.owes_flag:
+                self.receipts.flag_uploads()
+                self._check_writes()
             commands = context.calls.wgpuCommandEncoderFinish(encoder.handle, _NULL)
             context.check()
-            expected = self.receipts.submit(commands, encoder.passes)
+            expected = self.receipts.submit(commands, encoder.passes, encoder.has_copy)
             self._note_submission()
         finally:
             if commands:
@@ -161,7 +167,7 @@ class Queue:
             waiting = context.ahead
             if not (waiting and waiting.owner is owner and self.pool.take_again((waiting.staging,))):
                 return False
-            expected = ahead.send(context)
+            expected = ahead.send(context, self._unsent > 0)  # Any write but the owner's has sent them.
             context.check()
             self._note_submission()
             then(waiting.staging.block, expected)
@@ -181,7 +187,7 @@ class Queue:
             if context.ahead and context.ahead.owner is not owner:
                 ahead.send(context)
             self._unsent += size + WRITE_OVERHEAD_BYTES
-            self.receipts.has_uploads = True
+            self.receipts.owes_flag = self.receipts.flags_uploads
             if size >= 2 * LEAST_SHARE and not context.is_adopted:  # Threads would pop each other's scopes.
                 _write_in_shares(context.queue, self.require(block), offset, pointer)
             else:

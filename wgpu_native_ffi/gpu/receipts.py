@@ -5,8 +5,8 @@ buffer still holds the last result. So each compute pass ends with a dispatch th
 GPU, and the host counts along. A readback brings the counter with it, as its receipt. If any pass since the
 device was opened has not run, the two counts differ for good.
 
-Uploads travel in a command buffer of their own, which can fail alone. The last write in it sets a flag that
-the next such dispatch adds to the counter.
+A submission's uploads travel in a command buffer of their own. Where that can fail alone, the last write in
+it sets a flag that the next such dispatch adds to the counter.
 """
 
 from __future__ import annotations
@@ -22,6 +22,9 @@ from ..shipped import read_wgsl
 from .context import Context
 from .spans import GENERAL
 
+# On these a failed command buffer loses the device, so nothing after it runs. The flag costs 3% of a query.
+ALL_OR_NOTHING = ("vulkan", "d3d12")
+
 _WORD_POINTER = ffi.typeof("uint32_t *")
 _ONE = ffi.new(_WORD_POINTER, 1)
 
@@ -33,7 +36,9 @@ class Receipts:
         self._context, self._commands = context, ffi.new("WGPUCommandBuffer[1]")
         # From a random start, so that no memory holds the right count by chance.
         self.expected, self.proven = int.from_bytes(os.urandom(4)), -1
-        self.has_uploads = False
+        self.flags_uploads = context.info.backend not in ALL_OR_NOTHING
+        self.owes_flag = False
+        self.is_copied = True  # May a staging buffer hold the expected count already?
         calls, device = context.calls, context.device
         descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": GENERAL, "size": 8})
         self._counter = context.create(
@@ -48,16 +53,15 @@ class Receipts:
         )
 
     def flag_uploads(self) -> None:
-        """Call it after the last write before a `submit`. It can lose the device, as any write can."""
-        if self.has_uploads:
-            self._context.calls.wgpuQueueWriteBuffer(self._context.queue, self._counter, 4, _ONE, 4)
+        """Call it after the last write before a `submit`, if ``owes_flag``. It can lose the device."""
+        self._context.calls.wgpuQueueWriteBuffer(self._context.queue, self._counter, 4, _ONE, 4)
 
-    def submit(self, commands: Any, passes: int) -> int:
+    def submit(self, commands: Any, passes: int, has_copy: bool) -> int:
         """Submit commands with so many ``passes``. Returns the count that their receipt must show."""
         self._commands[0] = commands
         # No call lies between these lines, so Ctrl-C cannot come between the two counts.
-        expected = self.expected + passes + self.has_uploads
-        self.expected, self.has_uploads = expected, False
+        expected = self.expected + passes + self.owes_flag
+        self.expected, self.owes_flag, self.is_copied = expected, False, has_copy
         lib.wgpuQueueSubmit(self._context.queue, 1, self._commands)
         return expected
 

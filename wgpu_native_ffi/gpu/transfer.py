@@ -101,14 +101,18 @@ class Readback:
 def _record_copy(
     queue: Queue, span: Span | None, staging: Block, work: Recorder | None, encoder: Encoder
 ) -> Iterable[Block]:
-    used = work(encoder) if work else ()
+    used, receipts = work(encoder) if work else (), queue.receipts
+    # A copy alone needs no pass, if it is the first to fetch the present count: nothing stale can match that.
+    if not (work or receipts.is_copied or receipts.owes_flag or queue.context.ahead):
+        encoder.is_counted = True
     encoder.end_work()
+    encoder.has_copy = True
     if span:
         source = queue.require(span.block), span.offset
         lib.wgpuCommandEncoderCopyBufferToBuffer(
             encoder.handle, *source, staging.handle, RECEIPT_BYTES, span.nbytes
         )
-    queue.receipts.record_copy(encoder.handle, staging.handle)
+    receipts.record_copy(encoder.handle, staging.handle)
     return used
 
 
@@ -124,8 +128,7 @@ def finish_ahead(queue: Queue, span: Span, begin: Callable[[], Encoder], owner: 
 
 def finish(queue: Queue) -> None:
     """Wait for all that has been submitted or written, and raise unless it has run."""
-    receipts = queue.receipts
-    if receipts.proven == receipts.expected and not receipts.has_uploads:
+    if queue.is_proven:
         queue.wait()  # A host may have submitted work of its own.
     else:
         Readback(queue, None).copy_into(np.empty(0))

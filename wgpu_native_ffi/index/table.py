@@ -63,7 +63,9 @@ class Table(Closing):
             return self._guard.write(self._require_usable, work, *arguments)
 
     def _make_ready(self) -> None:
-        self._require_usable()
+        if self.closed or self._guard.writer or self._guard.is_abandoned:
+            self._require_idle()
+        self.engine.require_usable()
         if not self.rows.is_ready(self.metric):
             self.change(self.rows.make_ready, self.metric)
 

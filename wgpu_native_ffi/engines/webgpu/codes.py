@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container
 from contextlib import ExitStack
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ from .store import Store
 from .tuning import SCAN_GROUPS
 
 T = TypeVar("T")
+_HANDLE = attrgetter("handle")
 
 # Shorter rows are mostly overhead, and for longer ones the bound lets too many through.
 DIMS = range(32, 4097)
@@ -65,7 +67,7 @@ class Codes:
         return self._is_decided and self._are_alive()
 
     def _are_alive(self) -> bool:
-        return None not in [block.handle for block in self._blocks]
+        return all(map(_HANDLE, self._blocks))
 
     def outdate(self) -> None:
         self._is_decided = False

@@ -57,7 +57,8 @@ class Steps:
             self.device.queue.keep_pace()
 
     def run_and_read(self, span: Span) -> Readback:
-        self._run_all_but_last()
+        if len(self.sequences) > 1:
+            self._run_all_but_last()
         return self.sequences[-1].submit_and_read(span)
 
     def record_ahead(self, result: Span | None) -> None:
