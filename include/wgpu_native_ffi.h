@@ -120,15 +120,17 @@ typedef struct wn_device_info {
 } wn_device_info;
 
 /* `adapter` is part of an adapter's name, or null for the high-performance one, which may be a software
- * adapter. `vram_budget` caps the library's buffers, in bytes; 0 means 10 GiB. This replaces any callback
- * and level that the host has given to wgpuSetLogCallback and wgpuSetLogLevel; adopting does not. */
+ * adapter. `vram_budget` caps the library's buffers, in bytes; 0 means 10 GiB, or half of the host's memory
+ * if that is less and the GPU shares it. This replaces any callback and level that the host has given to
+ * wgpuSetLogCallback and wgpuSetLogLevel; adopting does not. */
 wn_status wn_device_open(const char *adapter, uint64_t vram_budget, wn_device *device);
 
 /* Computes with NumPy, which needs no driver and is much faster than a software adapter. */
 wn_status wn_device_open_cpu(wn_device *device);
 
 /* Computes on the host's device. The library takes its own references, and destroys nothing. Its errors do
- * not reach the host's callback. Its calls poll the device, so they may run the host's pending callbacks. */
+ * not reach the host's callback. Its calls poll the device, so they may run the host's pending callbacks.
+ * This one runs a small test kernel, and so waits for the work that the host has submitted. */
 wn_status wn_device_adopt(const wn_host *host, uint64_t vram_budget, wn_device *device);
 
 wn_status wn_device_get_info(wn_device device, wn_device_info *info);
