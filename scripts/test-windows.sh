@@ -42,16 +42,14 @@ windows() {
 echo "== The self-test, through Vulkan"
 WGPU_NATIVE_FFI_BACKEND=vulkan windows -m wgpu_native_ffi selftest
 
-echo "== The tests of what is particular to Windows"
-WINE_DXC="Z:$compilers/dxcompiler.dll" windows -m pytest -q -p no:cacheprovider tests/wine
+echo "== The tests of Direct3D 12, the command line, files and devices"
+WINE_DXC="Z:$compilers/dxcompiler.dll" WGPU_NATIVE_FFI_BACKEND=vulkan windows -m pytest -q -p no:cacheprovider \
+    tests/wine tests/cli tests/gpu tests/index/test_files.py tests/safety/test_receipts.py
 
 echo "== Every variant for FXC"
 cores=$(nproc) jobs=""
 for first in $(seq 0 $((cores - 1))); do
-    windows scripts/compile_for_d3d12.py --first "$first" --step "$cores" &
+    windows scripts/compile_with_fxc.py --first "$first" --step "$cores" &
     jobs="$jobs $!"
 done
 for job in $jobs; do wait "$job"; done
-
-echo "== A sample of the variants for DXC"
-WGPU_NATIVE_FFI_DXC="Z:$compilers/dxcompiler.dll" windows scripts/compile_for_d3d12.py --step 23

@@ -10,7 +10,7 @@ import numpy as np
 
 import wgpu_native_ffi as wn
 
-# The Vulkan loader finds no driver. Only Linux is tested.
+# The Vulkan loader finds no driver, which leaves no adapter only on Linux.
 NO_DRIVER = {"VK_ICD_FILENAMES": "/nonexistent.json", "VK_DRIVER_FILES": "/nonexistent.json"}
 
 SCALE = """

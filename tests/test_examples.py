@@ -15,7 +15,9 @@ from wgpu_native_ffi.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in page.read_text("utf-8")
 ]
 
 
@@ -27,7 +29,7 @@ def test_the_kernel_example_spreads_heat_as_the_binomial_law_says():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_in_the_docs_prints_what_it_says(page):
-    code = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    code = "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     expected = re.findall(r"^ *print\(.*\)  # (.*)", code, re.MULTILINE)
     with ExitStack() as stack:
         env = {"WGPU_NATIVE_FFI_DEVICE": "webgpu"}
@@ -47,7 +49,7 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch, capsys, rando
         np.save(name, array)
         np.savetxt(f"{name}.csv", array, delimiter=",")
         np.insert(array.view(np.int32), 0, array.shape[1], axis=1).tofile(f"{name}.{array.dtype.kind}vecs")
-    commands = re.findall(r"^wgpu-native-ffi (.*)", (ROOT / page).read_text(), re.MULTILINE)
+    commands = re.findall(r"^wgpu-native-ffi (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
     assert len(commands) > 2
     for command in commands:
         assert main(shlex.split(command, comments=True)) == 0
@@ -69,8 +71,8 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
         "search.py --rows 900 --dims 8 --batches 1 3 -k 10 --profile",
         "awkward.py --rows 1000 --dim 8 --queries 2",
         "context.py --rows 1000 --dims 8 --batches 2",
-        "soak.py --operations 400 --rows 500",
-        "embedding.py --rows 300",
+        pytest.param("soak.py --operations 400 --rows 500", marks=pytest.mark.linux),
+        pytest.param("embedding.py --rows 300", marks=pytest.mark.linux),
         "features.py --rows 2000 --dim 8 --batches 3",
         "ivf.py --rows 2000 --dim 16 --lists 8 --nprobe 2 --queries 20 --iterations 2 --profile",
     ],

@@ -28,6 +28,7 @@ def test_info_names_the_library_and_the_adapters(capsys):
     assert all(each in shown for each in (wn.get_library(), wn.adapters()[0].name, "max_buffer_size"))
 
 
+@pytest.mark.linux
 def test_without_a_driver_info_advises_and_the_demo_still_works():
     info = run("-m", "wgpu_native_ffi", "info", env=NO_DRIVER)
     assert info.returncode == 0 and "mesa-vulkan-drivers" in info.stdout
@@ -59,7 +60,7 @@ def test_search_prints_a_table(device):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (None, "No such file"),
+        (None, "No such file" if sys.platform != "win32" else "[WinError 2]"),
         (b"", "not a whole .npy file"),
         (b"1,2\n3,4\n5,6\n", "not a whole .npy file"),
         ("truncated", "not a whole .npy file"),
@@ -180,6 +181,7 @@ def test_ctrl_c_amid_the_imports_gives_no_traceback():
     assert (result.returncode, result.stderr) == (130, "")
 
 
+@pytest.mark.linux
 def test_a_terminal_gets_a_bar_and_ctrl_c_gives_no_traceback():
     np.save("many.npy", np.random.default_rng(0).random((100_000, 8)))
     screen, terminal = os.openpty()

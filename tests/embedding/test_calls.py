@@ -12,6 +12,8 @@ from oracle import METRICS, assert_exact
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.capi import header
 
+pytestmark = pytest.mark.linux  # The C library builds only there.
+
 ffi = cffi.FFI()
 ffi.cdef(header.declarations())
 NULL = ffi.NULL

@@ -158,6 +158,7 @@ def test_handles_in_the_wrong_order_are_refused(host):
         wn.Device.from_handles(0, adapter, device)
 
 
+@pytest.mark.linux
 def test_a_second_copy_of_the_library_is_noticed(tmp_path):
     other = shutil.copy(wn.get_library(), tmp_path / "libwgpu_native.so")
     script = f"""

@@ -15,6 +15,8 @@ from helpers import NO_DRIVER, run_script
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import cli
 
+pytestmark = pytest.mark.linux  # The C library builds only there.
+
 LIBRARY = "libwgpu_native_ffi.so"
 # Only where the driver cannot be found without them
 DRIVER = {

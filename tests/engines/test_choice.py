@@ -30,6 +30,7 @@ assert wn.init() is wn.FlatIndex(2).device
     run_script(PRETEND.format(False) + script)
 
 
+@pytest.mark.linux
 def test_without_a_driver_numpy_takes_over_with_one_warning():
     script = """
         with pytest.warns(RuntimeWarning, match="No WebGPU adapter.*mesa-vulkan-drivers") as caught:

@@ -26,6 +26,7 @@ def agrees_with_c(tmp_path):
     return check
 
 
+@pytest.mark.linux
 def test_every_struct_has_the_size_and_offsets_of_c(agrees_with_c):
     names = re.findall(r"typedef struct (\w+)\s*\{", CODE)
     assert len(names) > 100
@@ -39,6 +40,7 @@ def test_every_struct_has_the_size_and_offsets_of_c(agrees_with_c):
     agrees_with_c(expected)
 
 
+@pytest.mark.linux
 def test_every_enum_has_the_size_and_values_of_c(agrees_with_c):
     enums = re.findall(r"typedef enum (\w+)\s*\{(.*?)\}", CODE, re.DOTALL)
     assert len(enums) > 60
@@ -47,6 +49,7 @@ def test_every_enum_has_the_size_and_values_of_c(agrees_with_c):
     agrees_with_c(expected)
 
 
+@pytest.mark.linux
 def test_every_flag_and_integer_macro_has_the_value_of_c(agrees_with_c):
     names = re.findall(r"static const \w+ (\w+) =", CODE) + re.findall(r"#define (WGPU_\w+) \((?!NAN)", CODE)
     assert {"WGPU_STRLEN", "WGPU_WHOLE_SIZE", "WGPU_LIMIT_U64_UNDEFINED", "WGPUMapMode_Read"} <= set(names)

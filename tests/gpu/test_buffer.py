@@ -98,6 +98,7 @@ def test_a_closed_buffer_and_its_views_refuse(dev):
             call()
 
 
+@pytest.mark.linux
 def test_a_large_upload_takes_little_extra_host_memory():
     script = """
         import resource

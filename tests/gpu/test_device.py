@@ -121,6 +121,7 @@ def test_init_makes_the_process_wide_device_once():
     """)
 
 
+@pytest.mark.linux
 def test_without_a_driver_the_error_says_what_to_install():
     script = """
         assert wn.adapters() == [] and not wn.is_available()

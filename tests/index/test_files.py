@@ -139,8 +139,8 @@ def test_no_cut_and_no_changed_byte_gives_another_index_or_another_error(tmp_pat
         ({}, {"vectors": np.zeros((500, 16))}, "not an array of float32"),
         ({}, {"vectors": np.full((500, 16), np.nan, "f4")}, "row 0 holds nan"),
         ({}, {"id_ends": np.arange(500) * 10**12}, "header claims"),
-        ({}, {"id_ends": -np.arange(500)}, "overlap"),
-        ({}, {"id_ends": np.arange(1, 501), "id_text": np.full(500, 255, "u1")}, "decode"),
+        ({}, {"id_ends": -np.arange(500, dtype="i8")}, "overlap"),
+        ({}, {"id_ends": np.arange(1, 501, dtype="i8"), "id_text": np.full(500, 255, "u1")}, "decode"),
         ({"id_type": "integer"}, {"ids": np.zeros(500, np.int64)}, "more than once"),
         ({"id_type": "integer"}, {"ids": np.zeros(500, object)}, "not an array of int64"),
     ],
@@ -188,7 +188,7 @@ def test_a_footer_that_claims_a_huge_directory_is_refused_unread(tmp_path, zip64
 
 def test_huge_damaged_ids_are_refused_without_being_held(saved):
     size = 2**28
-    rewrite(saved, id_ends=np.full(500, size), id_text=None)
+    rewrite(saved, id_ends=np.full(500, size, "i8"), id_text=None)
     with open(saved, "r+b") as file, zipfile.ZipFile(file, "a") as archive:
         with archive.open("id_text.npy", "w") as member:
             header = {"descr": "|u1", "fortran_order": False, "shape": (size,)}
@@ -215,6 +215,7 @@ def test_a_foreign_file_is_named_as_one(tmp_path, write, message):
         wn.load_index(tmp_path / "other", device="cpu")
 
 
+@pytest.mark.linux
 def test_bad_paths_get_the_usual_errors(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for call in (filled(np.eye(2), device="cpu").save, wn.load_index):
@@ -229,6 +230,7 @@ def test_bad_paths_get_the_usual_errors(tmp_path):
                 call(path)
 
 
+@pytest.mark.linux
 def test_saving_keeps_the_mode_and_follows_a_link(saved):
     saved.chmod(0o600)
     (link := saved.with_name("link")).symlink_to(saved)
@@ -237,6 +239,7 @@ def test_saving_keeps_the_mode_and_follows_a_link(saved):
     assert len(wn.load_index(saved, device="cpu")) == 2
 
 
+@pytest.mark.linux
 def test_a_kill_during_save_leaves_the_old_file(saved):
     old = saved.read_bytes()
     script = f"""if True:
@@ -248,6 +251,7 @@ def test_a_kill_during_save_leaves_the_old_file(saved):
 
 
 @pytest.mark.parametrize("room", [100, 20_000, 400_900])
+@pytest.mark.linux
 def test_a_full_disk_leaves_the_old_file_and_no_other(saved, room):
     old = saved.read_bytes()
     run_script(f"""

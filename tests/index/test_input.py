@@ -23,7 +23,10 @@ class ByArray:
 
 class ByDlpack:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self.array, self.__dlpack_device__ = array, array.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

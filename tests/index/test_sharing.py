@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
+import pytest
 from helpers import filled, native_counts, run_script
 from oracle import assert_exact, assert_same
 
@@ -35,6 +36,7 @@ def test_threads_may_add_while_others_search(engine, random):
     assert_exact(index.search(x[:5], 9), x[:5], x[np.argsort(ids)], 9, "euclidean")
 
 
+@pytest.mark.linux
 def test_a_forked_child_is_told_to_use_spawn_and_can_exit():
     script = """
         import os, sys, warnings

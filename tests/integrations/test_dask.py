@@ -212,6 +212,7 @@ def test_a_call_that_crashes_its_workers_is_given_up(monkeypatch):
         assert index.search(X[7], 1).scores == [0]
 
 
+@pytest.mark.linux
 def test_a_killed_workers_shard_is_made_again_or_the_call_raises(client, tmp_path):
     flat, paths = filled(X, device="webgpu"), [tmp_path / name for name in "ab"]
     for i, path in enumerate(paths):

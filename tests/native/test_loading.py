@@ -27,6 +27,7 @@ def test_every_public_name_loads():
         _ = wn.nothing
 
 
+@pytest.mark.linux
 def test_a_c_host_compiles_and_links_against_the_installed_files(tmp_path):
     code = '#include <stdio.h>\n#include "wgpu.h"\nint main(void) { printf("%u", wgpuGetVersion()); }'
     (tmp_path / "host.c").write_text(code)
@@ -37,6 +38,7 @@ def test_a_c_host_compiles_and_links_against_the_installed_files(tmp_path):
     assert wn.native_version() == "29.0.1.1"
 
 
+@pytest.mark.linux
 def test_the_variable_comes_before_the_hosts_copy_which_comes_before_the_bundled_one(tmp_path):
     host, named = (shutil.copy(wn.get_library(), tmp_path / name) for name in ("host.so", "named.so"))
     script = f"""
@@ -58,6 +60,7 @@ def test_the_variable_comes_before_the_hosts_copy_which_comes_before_the_bundled
         (None, "cannot be loaded as wgpu-native"),
     ],
 )
+@pytest.mark.linux
 def test_a_wrong_library_is_refused_and_numpy_still_works(tmp_path, code, message):
     path = compile_library(tmp_path, code) if code else str(tmp_path / "missing.so")
     script = f"""

@@ -105,6 +105,10 @@ def test_it_is_always_webgpu():
         wn.GpuAccelerator("cpu")
     script = "assert wn.GpuAccelerator.is_available() and wn.GpuAccelerator().device is wn.default_device()"
     run_script(script, env={"WGPU_NATIVE_FFI_DEVICE": "cpu"})
+
+
+@pytest.mark.linux
+def test_without_a_driver_it_is_not_available():
     script = (
         "assert not wn.GpuAccelerator.is_available(); pytest.raises(wn.NoAdapterError, wn.GpuAccelerator)"
     )

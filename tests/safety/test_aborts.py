@@ -207,7 +207,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.linux] if "signal" in case else []) for case in CASES]
+)
 def test_the_process_survives_and_the_device_works_after(case):
     assert run_script(BEFORE + textwrap.dedent(CASES[case]) + "\nworks(dev); print('alive')") == "alive"
 
@@ -222,6 +224,7 @@ works(dev)
 
 
 @pytest.mark.software
+@pytest.mark.linux
 def test_an_allocation_that_the_driver_refuses_leaves_the_device_usable():
     script = """
 before = dev.memory.in_use
@@ -235,6 +238,7 @@ works(dev)
 
 
 @pytest.mark.software
+@pytest.mark.linux
 def test_running_out_of_memory_in_a_write_is_a_clean_loss():
     script = """
 from wgpu_native_ffi.gpu import transfer

@@ -59,6 +59,7 @@ def test_closing_a_busy_device_gives_up_and_releases_it_later():
     """)
 
 
+@pytest.mark.linux
 def test_ctrl_c_ends_a_wait_and_not_the_work():
     run_script("""
         import os, signal, threading
@@ -75,6 +76,7 @@ def test_ctrl_c_ends_a_wait_and_not_the_work():
 
 
 @pytest.mark.parametrize("work", ["round_trip", "invalid", "search", "operation"])
+@pytest.mark.linux
 def test_no_interrupt_is_swallowed_and_none_does_harm(work):
     run_script(f"""
         import gc, random, signal, threading
@@ -117,6 +119,7 @@ def test_no_interrupt_is_swallowed_and_none_does_harm(work):
     """)
 
 
+@pytest.mark.linux
 def test_a_write_that_ctrl_c_has_ended_neither_outlives_its_buffer_nor_overtakes_the_next():
     run_script("""
         import random, signal
@@ -172,6 +175,7 @@ def test_ctrl_c_as_an_upload_starts_leaves_none_running():
     """)
 
 
+@pytest.mark.linux
 def test_a_child_that_is_forked_amid_an_add_can_finish_it():
     run_script("""
         import os, warnings

@@ -7,12 +7,11 @@ import pytest
 from helpers import run_script
 
 DXC = os.environ["WINE_DXC"]
-COMPILE = """
+PRELUDE = """
 import ctypes
 from helpers import SCALE
 from wgpu_native_ffi.gpu import device
 device.probe = lambda _: None
-context = wn.Device().kernel(SCALE).queue.context
 def path_of(name):
     kernel32, path = ctypes.WinDLL("kernel32"), ctypes.create_unicode_buffer(1000)
     kernel32.GetModuleHandleW.restype = ctypes.c_void_p
@@ -35,15 +34,23 @@ def planted(tmp_path):
 
 
 def test_the_systems_fxc_is_used_whatever_lies_in_the_current_folder(planted):
-    script = (
-        "assert context.may_use_fxc and 'system32' in path_of('d3dcompiler_47') and not path_of('dxcompiler')"
-    )
-    on_d3d12(COMPILE + script, cwd=planted)
+    script = """
+assert wn.Device().kernel(SCALE).queue.context.may_use_fxc
+assert "system32" in path_of("d3dcompiler_47") and not path_of("dxcompiler")
+"""
+    on_d3d12(PRELUDE + script, cwd=planted)
 
 
 def test_a_named_dxc_is_used_and_takes_nothing_from_the_current_folder(planted):
-    script = "assert not context.may_use_fxc and not path_of('dxil'); print(path_of('dxcompiler'))"
-    assert on_d3d12(COMPILE + script, DXC, cwd=planted) == os.path.normpath(DXC).lower()
+    script = """
+import logging, sys
+logging.basicConfig(level=logging.DEBUG, stream=sys.stdout)
+wn.adapters()  # Wine's lacks the shader model that DXC needs.
+assert not path_of("dxil")
+print(path_of("dxcompiler"))
+"""
+    printed = on_d3d12(PRELUDE + script, DXC, cwd=planted)
+    assert "Using dynamic DXC" in printed and printed.endswith(os.path.normpath(DXC).lower())
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,10 @@ class Writer:
         self, name: str, shape: tuple[int, ...], dtype: DTypeLike, blocks: Iterable[NDArray[Any]]
     ) -> None:
         stored = np.dtype(dtype).newbyteorder("<")
-        # A ZipInfo has a fixed date, so equal indexes give equal files.
-        with self._archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+        # With a ZipInfo's fixed date, and Unix as its system everywhere, equal indexes give equal files.
+        entry = zipfile.ZipInfo(f"{name}.npy")
+        entry.create_system = 3
+        with self._archive.open(entry, "w", force_zip64=True) as member:
             header = {"descr": stored.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(member, header)
             for block in blocks:

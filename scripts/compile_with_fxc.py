@@ -1,4 +1,4 @@
-"""On Windows, compile the shader variants for Direct3D 12, with FXC or the DXC of WGPU_NATIVE_FFI_DXC.
+"""On Windows, compile every shader variant that Direct3D 12 uses with FXC, and time each.
 
 Nothing is run, so this works under Wine 8, whose Direct3D 12 drops every dispatch.
 """
@@ -25,11 +25,11 @@ def main() -> int:
     parser.add_argument("--step", type=int, default=1, help="compile only every so-many-th")
     options = parser.parse_args()
     os.environ["WGPU_NATIVE_FFI_BACKEND"] = "d3d12"
+    os.environ.pop("WGPU_NATIVE_FFI_DXC", None)
     device_module.probe = lambda device: None  # Wine's device would be refused.
     times, faults = {}, 0
     with wn.Device() as device:
-        is_fxc = device.queue.context.may_use_fxc
-        for wgsl, (name, settings) in list(distinct([is_fxc]).items())[options.first :: options.step]:
+        for wgsl, (name, settings) in list(distinct([True]).items())[options.first :: options.step]:
             label, start = shaders.label(name, settings), time.process_time()
             try:
                 constants = {"THREADS": 64} if name == "probe" else None
@@ -39,9 +39,9 @@ def main() -> int:
                 faults += 1
             times[label] = time.process_time() - start
     slowest = max(times, key=times.__getitem__)
-    print(f"{'FXC' if is_fxc else 'DXC'}: {len(times) - faults} of {len(times)} variants compiled.", end=" ")
+    print(f"{len(times) - faults} of {len(times)} variants compiled.", end=" ")
     print(f"The slowest took {times[slowest]:.1f} s: {slowest}")
-    return 1 if faults or (is_fxc and times[slowest] > MAX_SECONDS) else 0
+    return 1 if faults or times[slowest] > MAX_SECONDS else 0
 
 
 if __name__ == "__main__":
