@@ -53,13 +53,13 @@ class SmallCard(Library):
     The package's margins shrink to suit a card of a few megabytes.
     """
 
-    def __init__(self, reports, pages=False):
+    def __init__(self, reports, pages=False, **options):
         self.capacity, self.pages, self.sizes, self.peak, self.refusals = 2**40, pages, Counter(), 0, 0
         free_memory.free_bytes = lambda info: self.capacity - self.used if reports else None
         for name in ("MIN_MARGIN", "MIN_WORKSPACE", "READING_BYTES"):
             setattr(budget, name, getattr(budget, name) // 512)
         self.install()
-        self.device = wn.Device()
+        self.device = wn.Device(**options)
 
     @property
     def used(self):

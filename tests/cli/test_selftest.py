@@ -28,6 +28,8 @@ def test_it_passes_and_dumps_each_shader_that_it_ran(capsys, tmp_path, dev):
         ("search, dot", "return sums.x; }", "return sums.x * 1.001; }"),
         ("search, dot", ">= gate.w)", ">= gate.w + 0.1)"),
         ("k-means", "+= mean *", "+= 0.5 * mean *"),
+        ("k-means seeding", "distances[slot] = key;", "key = 1.0;"),
+        ("k-means seeding", "params.first_number + first.y", "0u"),
         ("matmul", "fn finished", "fn oops("),
     ],
 )

@@ -9,7 +9,7 @@ from helpers import NO_DRIVER, native_counts, run_script
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.webgpu.tuning import Hardware
 from wgpu_native_ffi.gpu import device as device_module
-from wgpu_native_ffi.gpu import free_memory, passes, probe, receipts
+from wgpu_native_ffi.gpu import free_memory, memory, passes, probe, receipts
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,14 @@ def test_opening_takes_no_budget_and_no_notice_of_the_timeout_or_of_low_limits()
 
 
 def test_a_buffer_of_the_greatest_size_can_be_read():
-    with wn.Device(limits={"max_buffer_size": 1024}) as device:
-        assert (device.upload(np.arange(256, dtype="u4")).read() == np.arange(256)).all()
+    with wn.Device(limits={"max_buffer_size": 256}) as device:
+        assert (device.upload(np.arange(64, dtype="u4")).read() == np.arange(64)).all()
+
+
+def test_a_full_card_is_not_blamed_for_a_wrong_answer(monkeypatch):
+    monkeypatch.setattr(memory, "try_create", lambda *_: None)
+    with pytest.raises(wn.DeviceRequestError, match=r"too full or too busy to be tested.*no room"):
+        wn.Device()
 
 
 @pytest.mark.parametrize("speed", [2e10, 1e12, 3e13])

@@ -69,6 +69,36 @@ CASES = {
         index.remove(range(20_000, 30_000))
         check(index, x[:20_000])
     """,
+    "an IVF index that is filled to the brim can be searched": """
+        card.capacity = x.nbytes // 2
+        narrow = x.reshape(-1, 8)
+        index = wn.IvfIndex(8, n_list=2, nprobe=2, kmeans_iters=0, device=device)
+        index.build(narrow[:100])
+        with pytest.raises(wn.OutOfMemoryError) as caught:
+            index.add(narrow)
+        index.add(narrow[100 : caught.value.available // 40])
+        assert len(index) > 80_000 and index.search(narrow[70_000], 1).ids == [70_000]
+    """,
+    "room that comes back is used again": """
+        from wgpu_native_ffi.engines.webgpu import codes
+        from wgpu_native_ffi.gpu import budget
+        codes.LEAST_VALUES, codes.is_fast = 0, lambda *_: True
+        card.capacity = int(1.15 * x.nbytes)
+        index = filled(x, device=device)
+        check(index, x)
+        index.int8_screen = True
+        with pytest.raises(wn.OutOfMemoryError, match="int8"):
+            check(index, x)
+        card.capacity *= 2
+        check(index, x)
+        card.capacity //= 2
+        index.int8_screen, budget.READING_SECONDS, budget.REFUSAL_SECONDS = None, 0, 0
+        check(index, x)
+        assert device.memory.pooled < x.nbytes / 4
+        card.capacity *= 2
+        check(index, x)
+        assert device.memory.pooled > x.nbytes / 4
+    """,
     "a buffer that does not fit is refused with the cause": """
         card.capacity = x.nbytes
         with pytest.raises(wn.OutOfMemoryError, match="driver has no room") as caught:
@@ -97,3 +127,14 @@ def test_a_search_goes_on_when_another_program_takes_the_room_that_it_had():
         assert card.refusals
     """
     run_script(PRELUDE.format("reports=False") + textwrap.dedent(script))
+
+
+def test_rows_that_a_compaction_takes_through_the_host_get_their_memory_back():
+    script = """
+        index = filled(x, device=device)
+        check(index, x)
+        card.capacity = card.used + 150_000  # Less than the margin that is kept for the driver
+        index.remove([0, *range(20_000, 30_000)])
+        assert index.search(x[9], 1).ids == [9] and (index.get(index.ids) == x[1:20_000]).all()
+    """
+    run_script(PRELUDE.format("reports=True, limits={'max_buffer_size': 2**22}") + textwrap.dedent(script))

@@ -16,6 +16,8 @@ MARGIN_SHARE, MIN_MARGIN, MAX_MARGIN = 1 / 32, 32 * 2**20, 256 * 2**20
 MIN_WORKSPACE = 32 * 2**20
 # The system is asked again once so many bytes have been allocated or, while room is short, after so long.
 READING_BYTES, READING_SECONDS = 64 * 2**20, 1.0
+# A refusal counts for this long. Only another attempt shows whether there is room again, and it drops caches.
+REFUSAL_SECONDS = 10.0
 
 
 def default_budget(info: AdapterInfo) -> int:
@@ -33,14 +35,15 @@ class Budget:
     def __init__(self, info: AdapterInfo, cap: int) -> None:
         self._info = info
         self.cap = self.limit = self._reported = self._refused = cap
-        self._unread_bytes, self._read_at = 0, 0.0
+        self._unread_bytes, self._read_at, self._refused_until = 0, 0.0, 0.0
+        self.floor = 0  # The system's figure does not lower the limit below this.
 
     @property
     def is_short(self) -> bool:
         return self.limit < self.cap
 
     def is_stale(self) -> bool:
-        return self._reported < self.cap and time.monotonic() > self._read_at + READING_SECONDS
+        return time.monotonic() > self._read_at + READING_SECONDS
 
     def is_stale_after(self, size: int) -> bool:
         """Count an allocation."""
@@ -49,20 +52,21 @@ class Budget:
 
     def read(self, held: int, in_use: int) -> None:
         self._unread_bytes, self._read_at = 0, time.monotonic()
+        if self._read_at > self._refused_until:
+            self._refused = self.cap
         if (free := free_memory.free_bytes(self._info)) is not None:
-            self._reported = max(
-                _less_margin(held + free), min(self._reported, in_use + MIN_WORKSPACE), in_use
-            )
+            workspace = min(self._reported, in_use + MIN_WORKSPACE)
+            self._reported = max(_less_margin(held + free), workspace, self.floor, in_use)
         self.limit = max(min(self.cap, self._reported, self._refused), in_use)
 
     def note_refusal(self, held: int, largest: int) -> None:
         """The driver has refused a buffer, and ``largest`` is the size of one that it would still give."""
         self._refused = max(_less_margin(held + largest), held + min(largest, MIN_WORKSPACE))
-        self.limit = min(self.limit, self._refused)
+        self.limit, self._refused_until = min(self.limit, self._refused), time.monotonic() + REFUSAL_SECONDS
 
     def forget_refusal(self) -> None:
         """From the next `read` on."""
-        self._refused = self.cap
+        self._refused_until = 0.0
 
 
 def _less_margin(total: int) -> int:

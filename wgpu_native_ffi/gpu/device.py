@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..arrays import as_array
 from ..checks import checked_budget, checked_timeout
 from ..closing import Closing, closed_on_failure
-from ..errors import DeviceRequestError, GpuError, InputError
+from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError
 from ..recent import Recent
 from . import lifetime, transfer
 from .adapter import AdapterInfo, alternatives
@@ -60,7 +60,7 @@ class Device(Closing):
         limits: Mapping[str, int] | None = None,
         features: Iterable[str] | None = None,
     ) -> None:
-        request = Request(adapter, limits, features)
+        request = Request(adapter, limits, list(features) if isinstance(features, Iterator) else features)
         try:
             self._start(request, vram_budget, timeout)
         except UnfitDeviceError as error:
@@ -97,6 +97,10 @@ class Device(Closing):
             try:
                 self.queue = Queue(context)
                 context.speed = probe(self)
+            except (OutOfMemoryError, GpuTimeoutError) as error:
+                raise UnfitDeviceError(
+                    f"{self.info} is too full or too busy to be tested. {error}"
+                ) from error
             except GpuError as error:
                 raise UnfitDeviceError(
                     f"{self.info} fails a kernel whose answer is known. {error}"

@@ -13,9 +13,10 @@ from weakref import WeakMethod
 
 from ..errors import InputError, OutOfMemoryError
 from ..locks import SharedLock
-from ..native import ffi, lib
+from ..native import lib
 from ..sizes import power_of_two_above, round_up
 from . import ahead
+from .allocation import largest_given, try_create
 from .budget import DEFAULT_BUDGET, Budget
 from .context import Context
 from .spans import GENERAL, RECEIPT_BYTES, STAGING, Block, Share, Span
@@ -39,11 +40,6 @@ class Memory(NamedTuple):
     in_use: int
     pooled: int
     peak: int
-
-
-def _destroy(handle: Any) -> None:
-    lib.wgpuBufferDestroy(handle)  # A release alone leaves the memory to any bind group that names it.
-    lib.wgpuBufferRelease(handle)
 
 
 def _whole_words(nbytes: int, usage: int) -> int:
@@ -96,22 +92,32 @@ class Pool:
             if not has_shrunk:
                 if needed <= self._spare_bytes:  # The work may have pinned the caches that stood in its way.
                     self._free_pooled()
-                self._look_for_room()
+                self.look_for_room()
                 has_looked = True
             attempts += 1
 
-    def _look_for_room(self) -> None:
+    def look_for_room(self) -> None:
         """Other programs may have freed memory since, and what we free is released only after its work."""
         if (wait := self._wait()) and not self._context.is_mid_call():
             wait()
         self.budget.forget_refusal()
         self._read_room()
 
+    def restore(self, limit: int, work: Callable[[], None]) -> None:
+        """A `job` that takes back what it had under that earlier ``limit``. Only the driver can refuse."""
+        try:
+            self.budget.floor = limit
+            self._read_room()
+            self.job(work)
+        finally:
+            self.budget.floor = 0
+
     def _read_room(self) -> None:
         with self._context.lock:
             self._context.enter()
             on_host = sum(block.size for block in self._idle if block.usage == STAGING)
             self.budget.read(self._held - on_host, self._held - self._pooled)
+            self._make_room(0)
 
     def _await_turn(self) -> None:
         running = len(self._jobs.readers)
@@ -139,7 +145,7 @@ class Pool:
         except OutOfMemoryError:
             if not self.budget.is_short:
                 raise
-        self._look_for_room()
+        self.look_for_room()
         return self._allocate(size, usage)
 
     def _allocate(self, size: int, usage: int) -> Block:
@@ -184,31 +190,12 @@ class Pool:
         return block
 
     def _create(self, size: int, usage: int) -> Any:
-        while not (handle := self._try_create(size, usage)):
+        while not (handle := try_create(self._context, size, usage)):
             if not self._pooled:
-                self.budget.note_refusal(self._held, self._largest_given(size, usage))
+                self.budget.note_refusal(self._held, largest_given(self._context, size, usage))
                 raise self.refusal(size, f"{self.remedy}, or close buffers or indexes.")
             self._drain()
         return handle
-
-    def _try_create(self, size: int, usage: int) -> Any:
-        """None if the driver has no room."""
-        whole = size + RECEIPT_BYTES * (usage == STAGING)
-        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": whole})
-        try:
-            handle = self._context.calls.wgpuDeviceCreateBuffer(self._context.device, descriptor)
-            return self._context.create(handle, _destroy)
-        except OutOfMemoryError:
-            return None
-
-    def _largest_given(self, refused: int, usage: int) -> int:
-        """About the largest buffer that the driver would give, by bisection."""
-        given = 0
-        while refused - given > max(given // 32, SMALLEST_POOLED):
-            size = (given + refused) // 8 * 4
-            self._context.release(handle := self._try_create(size, usage))
-            given, refused = (size, refused) if handle else (given, size)
-        return given
 
     @property
     def remedy(self) -> str:
@@ -336,32 +323,3 @@ class Pool:
     def _is_full(self) -> bool:
         exempt = self._recycled.size if self._recycled and self._recycled in self._idle else 0
         return self._pooled - self._spare_bytes - exempt > MOST_POOLED_BYTES
-
-
-class Scratch:
-    """Pooled spans for the length of a ``with``, for one thread at a time.
-
-    Each use gets the spans of the last if they are free, so that bind groups can be used again.
-    """
-
-    __slots__ = ("_pool", "_sizes", "_spans")
-
-    def __init__(self, pool: Pool, sizes: tuple[int, ...]) -> None:
-        self._pool, self._sizes = pool, sizes
-        self._spans: tuple[Span, ...] = ()
-
-    def __enter__(self) -> tuple[Span, ...]:
-        if not (self._spans and self._pool.take_again(self._spans)):
-            self._spans = ()
-            try:
-                for size in self._sizes:
-                    self._spans += (Span(self._pool.take(size), 0, size),)
-            except BaseException:
-                self.__exit__()
-                self._spans = ()
-                raise
-        return self._spans
-
-    def __exit__(self, *_: object) -> None:
-        for span in self._spans:
-            self._pool.give(span.block)

@@ -26,9 +26,9 @@ FIRST_GROUPS, GROWTH = 512, 8
 def probe(device: Device) -> float | None:
     """Raise unless the device computes. Returns its float32 multiply-adds a second, unless it is software."""
     limits = device.limits
-    threads = min(
-        MAX_THREADS, limits["max_compute_invocations_per_workgroup"], limits["max_compute_workgroup_size_x"]
-    )
+    workgroup = min(limits["max_compute_invocations_per_workgroup"], limits["max_compute_workgroup_size_x"])
+    binding = min(limits["max_storage_buffer_binding_size"], limits["max_buffer_size"])
+    threads = max(min(MAX_THREADS, workgroup, binding // 4 - 3), 1)
     module = Module(device.queue, read_wgsl("probe"), trusted=True)
     kernel = module.kernel("probe_main", constants={"THREADS": threads})
     words = np.zeros(3 + threads, np.float32)

@@ -149,6 +149,17 @@ def _kmeans(device: Device, random: Generator) -> None:
     require_close("the inertia", found.inertia, own.sum(), TOLERANCE * own.sum())
 
 
+def _seeding(device: Device, random: Generator) -> None:
+    centres = _normal(random, 8, DIM)
+    rows = centres[np.arange(2000) % 8]
+    seeds = kmeans(rows, 8, iterations=0, device=device).centroids
+    require_close("k-means++ on eight distinct rows", np.sort(seeds[:, 0]), np.sort(centres[:, 0]))
+    rows = _normal(random, 2000, DIM)
+    moved = kmeans(rows, 2, iterations=1, initial=rows[[0, 0]], device=device).centroids[1]
+    farthest = scores(rows[:1], rows, "euclidean")[0].argmax()
+    require_close("an empty cluster takes the farthest row", moved, rows[farthest])
+
+
 def _ivf(device: Device, random: Generator, metric: str) -> None:
     """All of a query's neighbours are in its own blob, so probing half of the lists finds them."""
     rows, queries = _blobs(random, ROWS, 12)
@@ -180,6 +191,7 @@ CHECKS: dict[str, Check] = {
     "large k, filters and removal": _changes,
     "rows and queries in buffers": _buffers,
     "k-means": _kmeans,
+    "k-means seeding": _seeding,
     **{f"IVF, {metric}": partial(_ivf, metric=metric) for metric in ("euclidean", "cosine")},
     "the int8 throughput probe": _int8_timing,
 }

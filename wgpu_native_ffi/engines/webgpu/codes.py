@@ -62,8 +62,8 @@ class Codes:
         return self._copies[chunk.vectors]
 
     def is_current(self) -> bool:
-        if self.lacking:
-            return self._is_decided and self._pool.available < self.lacking
+        if self.lacking:  # Forced codes are tried again for each search, which would otherwise fail.
+            return self._is_decided and not self.choice and self._pool.available < self.lacking
         return self._is_decided and self._are_alive()
 
     def _are_alive(self) -> bool:
@@ -99,6 +99,8 @@ class Codes:
     def update(self) -> bool:
         """Call it in a job of the pool, once the store is ready. Returns whether any buffer is another."""
         store, before = self._store, self._blocks
+        if self.choice and self._pool.budget.is_short:
+            self._pool.look_for_room()
         self._is_decided, self._blocks, self.lacking = False, [], 0
         try:
             with self._context.lock:

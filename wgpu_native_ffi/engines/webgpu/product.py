@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...blocks import block_shape, cut, pieces
 from ...gpu.buffer import Buffer
-from ...gpu.memory import Scratch
+from ...gpu.scratch import Scratch
 from ...gpu.spans import Span
 from ...sizes import ceil_div, round_up
 from ..metrics import Metric

@@ -19,15 +19,11 @@ class Room:
         self._pool, self._n_list = pool, n_list
         self.row_bytes = vector_bytes + (8 if n_list else 4)
         self._with_directory = self.row_bytes + 4 * n_list / chunk_rows
-        self.max_headroom = self._headroom_within(pool.budget.cap)
-
-    def _headroom_within(self, limit: int) -> int:
-        share = min(int(limit * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
-        return share + SPARE_DIRECTORIES * 4 * self._n_list
 
     @property
     def headroom(self) -> int:
-        return self._headroom_within(self._pool.budget.limit)
+        share = min(int(self._pool.budget.limit * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
+        return share + SPARE_DIRECTORIES * 4 * self._n_list
 
     @property
     def slack(self) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...blocks import slices
-from ...gpu.memory import Scratch
+from ...gpu.scratch import Scratch
 from ...gpu.spans import Block, Span
 from ...gpu.transfer import Readback, write
 from ...threads import in_threads

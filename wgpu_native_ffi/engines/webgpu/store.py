@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ class Parked(NamedTuple):
     start: int
     vectors: NDArray[Any]
     directory: NDArray[np.uint32] | None
+    limit: int  # The pool's, when the rows left
 
 
 class Store(Closing):
@@ -184,7 +186,7 @@ class Store(Closing):
         order += start
         self.forget_lengths(start)
         self._pool.job(self._rebuild, place, end, order, directory)
-        self._pool.job(self._unpark)
+        self._unpark()
 
     def _settle(self) -> None:
         self._unpark()
@@ -211,7 +213,7 @@ class Store(Closing):
         old, parked = self.chunks[place:end], None
         new: tuple[Chunk, ...] = ()
         if len(rows) > max(self.room.affordable, 0):
-            parked = Parked(place, old[0].start, self.read(rows), directory)
+            parked = Parked(place, old[0].start, self.read(rows), directory, self._pool.budget.limit)
         elif len(rows):
             with ExitStack() as undo:
                 new = (self._allocate(len(rows), undo).filled(old[0].start, directory),)
@@ -223,13 +225,15 @@ class Store(Closing):
 
     def _unpark(self) -> None:
         if self._parked:
-            place, start, vectors, directory = self._parked
-            with ExitStack() as undo:
-                chunk = self._allocate(len(vectors), undo)
-                self._write(chunk, vectors)
-                chunk = chunk.filled(start, directory)
-                undo.pop_all()
-            self.chunks, self._parked = (*self.chunks[:place], chunk, *self.chunks[place:]), None
+            self._pool.restore(self._parked.limit, partial(self._upload, self._parked))
+
+    def _upload(self, parked: Parked) -> None:
+        with ExitStack() as undo:
+            chunk = self._allocate(len(parked.vectors), undo)
+            self._write(chunk, parked.vectors)
+            chunk = chunk.filled(parked.start, parked.directory)
+            undo.pop_all()
+        self.chunks, self._parked = (*self.chunks[: parked.place], chunk, *self.chunks[parked.place :]), None
 
     # Using
 

@@ -83,13 +83,13 @@ INT8_TILES = {
 # FXC, Direct3D's old compiler, takes up to a minute for those. Its time grows faster than a thread's count of
 # unrolled products, queries_each x rows_each x depth, and it spells out each int8 product a byte at a time.
 FXC_TILES = {
-    Tile(4, 2, 2, 64, 4): 1.2,
-    Tile(4, 4, 8, 32, 2): 2.0,
-    Tile(8, 4, 8, 32, 2): 3.0,
+    Tile(4, 2, 2, 64, 4): 1.1,
+    Tile(4, 4, 8, 32, 2): 1.3,
+    Tile(8, 4, 8, 32, 2): 1.9,
 }
 FXC_INT8_TILES = {
-    Tile(4, 2, 2, 64, 2): 1.2,
-    Tile(4, 4, 8, 32, 2): 2.0,
+    Tile(4, 2, 2, 64, 2): 1.1,
+    Tile(4, 4, 8, 32, 2): 1.6,
 }
 
 

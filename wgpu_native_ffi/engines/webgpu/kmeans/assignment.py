@@ -6,7 +6,7 @@ import numpy as np
 
 from ....blocks import pieces, slices
 from ....gpu.buffer import Buffer
-from ....gpu.memory import Scratch
+from ....gpu.scratch import Scratch
 from ....gpu.spans import Span
 from ....sizes import ceil_div
 from ...centre import MOST_SCREENED_DIM

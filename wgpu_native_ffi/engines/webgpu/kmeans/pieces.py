@@ -34,10 +34,10 @@ class Piece(NamedTuple):
 
 
 def pieces_from(store: Store, start: int) -> list[Piece]:
-    """They depend on the GPU's measured speed, so no rounding may depend on them."""
+    """They depend on the GPU's speed and room, so no rounding may depend on them."""
     hardware, widest = store.hardware, max(TILES, key=lambda tile: tile.queries)
     most = min(
-        min(store.room.max_headroom // 4, hardware.window_bytes) // NOTE_BYTES,
+        min(store.room.headroom // 4, hardware.window_bytes) // NOTE_BYTES,
         min(hardware.submission_work // (2 * widest.work(store.width)) or 1, hardware.groups) * widest.rows,
         store.most_exact_pairs,
     )

@@ -1,0 +1,35 @@
+"""Asking the driver for buffers. Callers hold the device's lock, and memory.py keeps the accounts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import OutOfMemoryError
+from ..native import ffi, lib
+from .context import Context
+from .spans import RECEIPT_BYTES, STAGING
+
+
+def try_create(context: Context, size: int, usage: int) -> Any:
+    """A ``WGPUBuffer`` that the context owns, or None if the driver has no room."""
+    whole = size + RECEIPT_BYTES * (usage == STAGING)
+    descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": whole})
+    try:
+        return context.create(context.calls.wgpuDeviceCreateBuffer(context.device, descriptor), _destroy)
+    except OutOfMemoryError:
+        return None
+
+
+def largest_given(context: Context, refused: int, usage: int) -> int:
+    """The largest buffer that the driver would give, to within 3% or 256 bytes, by bisection."""
+    given = 0
+    while refused - given > max(given // 32, 256):
+        size = (given + refused) // 8 * 4
+        context.release(handle := try_create(context, size, usage))
+        given, refused = (size, refused) if handle else (given, size)
+    return given
+
+
+def _destroy(handle: Any) -> None:
+    lib.wgpuBufferDestroy(handle)  # A release alone leaves the memory to any bind group that names it.
+    lib.wgpuBufferRelease(handle)
