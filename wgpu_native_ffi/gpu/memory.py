@@ -288,7 +288,8 @@ class Pool:
         idle = self._idle
         for block in reversed(idle):
             if block.size == size and block.usage == usage and idle[block]:
-                self._wake(block)
+                del idle[block]
+                self._pooled -= size
                 block.takings += 1
                 return block
         return None

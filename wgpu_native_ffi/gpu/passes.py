@@ -21,13 +21,9 @@ class Encoder:
 
     def __init__(self, handle: Any, receipts: Receipts) -> None:
         self.handle, self.counting = handle, receipts.counting
-        self.passes, self.is_counted = 0, False
+        self.passes = 0
+        self.is_counted = False  # Does such a pass follow all the work so far?
         self.has_copy = False  # Of the counter, to a staging buffer
-
-    def end_work(self) -> None:
-        """Make sure that a counted pass follows all that has been recorded."""
-        if not self.is_counted:
-            _EMPTY.record(self)
 
 
 class Command(NamedTuple):
@@ -90,7 +86,8 @@ class Pass:
 
 
 Program = list[Pass | Command]
-_EMPTY = Pass([])
+# For work that does not end with one
+add_counted_pass = Pass([]).record
 
 
 def record_whole_timed(program: Program, encoder: Encoder, queries: Any, repeat: int) -> None:

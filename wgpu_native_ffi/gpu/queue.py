@@ -16,7 +16,7 @@ from ..threads import CORES
 from . import ahead, lifetime
 from .context import Context
 from .memory import Pool
-from .passes import Encoder
+from .passes import Encoder, add_counted_pass
 from .receipts import Receipts
 from .spans import Block, Span
 
@@ -93,9 +93,10 @@ class Queue:
             handle = context.calls.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
             encoder = Encoder(context.own(handle, lib.wgpuCommandEncoderRelease), self.receipts)
         try:
-            if record:
-                self.require_open(record(encoder))
-            encoder.end_work()
+            if record and (used := record(encoder)):
+                self.require_open(used)
+            if not encoder.is_counted:
+                add_counted_pass(encoder)
             context.check()  # Before finishing, as commands that are never submitted leak.
         except BaseException:
             context.release(encoder.handle)
@@ -124,7 +125,8 @@ class Queue:
         encoder = self.encoder(record, begin() if begin else None)
         commands = None
         try:
-            ahead.send(context)
+            if context.ahead:
+                ahead.send(context)
             if self.receipts.owes_flag:
                 self.receipts.flag_uploads()
                 self._check_writes()

@@ -13,7 +13,7 @@ from ..blocks import leading_blocks
 from ..errors import ValidationError
 from ..native import callbacks, ffi, lib
 from ..sizes import power_of_two_below, round_up
-from .passes import Encoder
+from .passes import Encoder, add_counted_pass
 from .queue import MOST_UNSENT_BYTES, Queue, Recorder
 from .spans import RECEIPT_BYTES, STAGING, Block, Span
 
@@ -103,10 +103,9 @@ def _record_copy(
 ) -> Iterable[Block]:
     used, receipts = work(encoder) if work else (), queue.receipts
     # A copy alone needs no pass, if it is the first to fetch the present count: nothing stale can match that.
-    if not (work or receipts.is_copied or receipts.owes_flag or queue.context.ahead):
-        encoder.is_counted = True
-    encoder.end_work()
-    encoder.has_copy = True
+    if not encoder.is_counted and (work or receipts.is_copied or receipts.owes_flag or queue.context.ahead):
+        add_counted_pass(encoder)
+    encoder.is_counted = encoder.has_copy = True
     if span:
         source = queue.require(span.block), span.offset
         lib.wgpuCommandEncoderCopyBufferToBuffer(
