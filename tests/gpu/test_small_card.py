@@ -131,9 +131,10 @@ def test_a_search_goes_on_when_another_program_takes_the_room_that_it_had():
 
 def test_rows_that_a_compaction_takes_through_the_host_get_their_memory_back():
     script = """
+        card.capacity = int(1.15 * x.nbytes)
         index = filled(x, device=device)
-        check(index, x)
-        card.capacity = card.used + 150_000  # Less than the margin that is kept for the driver
+        index.search(x[0], 1)
+        card.capacity = device.memory.in_use + 150_000  # Less than the margin that is kept for the driver
         index.remove([0, *range(20_000, 30_000)])
         assert index.search(x[9], 1).ids == [9] and (index.get(index.ids) == x[1:20_000]).all()
     """

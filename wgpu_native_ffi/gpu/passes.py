@@ -86,7 +86,7 @@ class Pass:
 
 
 Program = list[Pass | Command]
-# For work that does not end with one
+# An empty pass, for a submission whose work does not end with a counted one
 add_counted_pass = Pass([]).record
 
 

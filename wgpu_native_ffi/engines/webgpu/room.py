@@ -7,7 +7,7 @@ from ...gpu.memory import Pool
 
 # Rows leave this much of the budget free, so that a full index can still be read, saved and thinned.
 # Half of it is the slack, without which each replaced row of a full index would move all the others.
-HEADROOM_SHARE, LEAST_HEADROOM, MOST_HEADROOM = 1 / 64, 4096, 2**26
+HEADROOM_SHARE, MIN_HEADROOM, MAX_HEADROOM = 1 / 64, 4096, 2**26
 # And there is room for the directories of so many chunks that are not full.
 SPARE_DIRECTORIES = 8
 
@@ -22,7 +22,7 @@ class Room:
 
     @property
     def headroom(self) -> int:
-        share = min(int(self._pool.budget.limit * HEADROOM_SHARE) + LEAST_HEADROOM, MOST_HEADROOM)
+        share = min(int(self._pool.budget.limit * HEADROOM_SHARE) + MIN_HEADROOM, MAX_HEADROOM)
         return share + SPARE_DIRECTORIES * 4 * self._n_list
 
     @property
