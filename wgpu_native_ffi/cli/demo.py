@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import wgpu_native_ffi as wn
 
-from ..selftest.reference import MismatchError, require_top_k
+from ..selftest.reference import MismatchError, require_best_of, scores
 from .options import add_k, add_metric, positive
 
 CHECKED_QUERIES = 20
@@ -31,12 +31,13 @@ def run(options: argparse.Namespace) -> int:
     rows = random.standard_normal((count, options.dim), np.float32)
     queries = random.standard_normal((options.queries, options.dim), np.float32)
     print(f"{count:,} rows of dimension {options.dim}, {options.metric}, k = {options.k}\n")
+    truth = scores(queries[:CHECKED_QUERIES], rows, options.metric)
 
-    right = _show("NumPy on the CPU", "cpu", rows, queries, options)
+    right = _show("NumPy on the CPU", "cpu", rows, queries, truth, options)
     adapters = wn.adapters() if wn.is_available() else []
     for adapter in adapters:
         with wn.Device(adapter) as device:
-            right &= _show(str(adapter), device, rows, queries, options)
+            right &= _show(str(adapter), device, rows, queries, truth, options)
     if not any(adapter.is_hardware for adapter in adapters):
         note = " A software adapter checks results; it is not meant to be fast." if adapters else ""
         print(f"No GPU was found: `wgpu-native-ffi info` says what to install.{note}")
@@ -48,6 +49,7 @@ def _show(
     device: wn.Device | str,
     rows: NDArray[Any],
     queries: NDArray[Any],
+    truth: tuple[NDArray[Any], ...],
     options: argparse.Namespace,
 ) -> bool:
     print(title)
@@ -60,7 +62,7 @@ def _show(
                 start = time.perf_counter()
                 found = index.search(batch, options.k)
                 times.append(time.perf_counter() - start)
-            agrees = _agrees(found, batch, rows, options)
+            agrees = _agrees(found, truth, options)
             verdict = "agrees with a float64 brute force" if agrees else "WRONG"
             noun = "query" if len(batch) == 1 else "queries"
             print(f"  {len(batch):>6,} {noun:7} {min(times) * 1e3:9.2f} ms   {verdict}")
@@ -69,12 +71,11 @@ def _show(
     return right
 
 
-def _agrees(
-    found: wn.Neighbors, queries: NDArray[Any], rows: NDArray[Any], options: argparse.Namespace
-) -> bool:
+def _agrees(found: wn.Neighbors, truth: tuple[NDArray[Any], ...], options: argparse.Namespace) -> bool:
     checked = wn.Neighbors(*(each[:CHECKED_QUERIES] for each in found))
+    true, allowed = (each[: len(checked.ids)] for each in truth)
     try:
-        require_top_k(checked, queries[:CHECKED_QUERIES], rows, options.k, options.metric)
+        require_best_of(checked, true, allowed, options.k, options.metric)
     except MismatchError:
         return False
     return True

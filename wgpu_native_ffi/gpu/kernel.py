@@ -7,10 +7,9 @@ from typing import Any
 
 from ..closing import Unique
 from ..errors import InputError, ShaderError
-from ..native import ffi, lib
-from ..native.strings import to_view
 from ..recent import Recent
 from .binding import Argument, Binding, Groups, Pipeline, call_key, grid_of, layouts, resolve
+from .compiling import create_module, create_pipeline
 from .queue import Queue
 from .sequence import Sequence
 from .wgsl import Declarations, interface, syntax
@@ -25,25 +24,13 @@ class Module(Unique):
     def __init__(self, queue: Queue, source: str, trusted: bool) -> None:
         self._queue = queue
         self._kernels: Recent[Any, Kernel] = Recent(CACHED_KERNELS)
-        keep: list[Any] = []
-        chain = {"sType": lib.WGPUSType_ShaderSourceWGSL}
-        try:
-            code = ffi.new("WGPUShaderSourceWGSL *", {"chain": chain, "code": to_view(source, keep)})
-        except UnicodeEncodeError as error:
-            raise ShaderError(f"The WGSL is not valid Unicode: {error}") from None
         tokens = syntax.tokenize(source)
         syntax.check_depth(tokens)
-        descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(code.chain)})
         context = queue.context
         with context.lock:
             context.enter()
-            if trusted:
-                checks = lib.WGPUShaderRuntimeChecks_None
-                handle = context.calls.wgpuDeviceCreateShaderModuleTrusted(context.device, descriptor, checks)
-            else:
-                handle = context.calls.wgpuDeviceCreateShaderModule(context.device, descriptor)
-            self._handle = context.create(handle, lib.wgpuShaderModuleRelease, ShaderError)
-            context.watch(self, context.release, handle)
+            self._handle = create_module(context, source, trusted)
+            context.watch(self, context.release, self._handle)
         self._declarations: Declarations = syntax.parse(tokens)
 
     @property
@@ -106,14 +93,6 @@ class Kernel(Unique):
 def _compile(
     queue: Queue, module: Any, name: str, constants: dict[str, float], bindings: tuple[Binding, ...]
 ) -> Pipeline:
-    keep: list[Any] = []
-    entries = [{"key": to_view(key, keep), "value": value} for key, value in constants.items()]
-    array = ffi.new("WGPUConstantEntry[]", entries)
-    descriptor = ffi.new("WGPUComputePipelineDescriptor *")
-    layout, descriptor.layout = layouts(queue, bindings)
-    descriptor.label = descriptor.compute.entryPoint = to_view(name, keep)
-    descriptor.compute.module = module
-    descriptor.compute.constants, descriptor.compute.constantCount = array, len(array)
-    handle = queue.context.calls.wgpuDeviceCreateComputePipeline(queue.context.device, descriptor)
-    queue.context.create(handle, lib.wgpuComputePipelineRelease, ShaderError)
-    return Pipeline(name, bindings, layout, handle)
+    group_layout, layout = layouts(queue, bindings)
+    handle = create_pipeline(queue.context, module, name, constants, layout)
+    return Pipeline(name, bindings, group_layout, handle)

@@ -154,7 +154,7 @@ class Pool:
             if self.budget.is_stale_after(size):
                 self._read_room()
             if size > self.available:
-                raise self.refusal(size, f"{self.remedy}, or close buffers or indexes.")
+                raise self.refusal(size)
             if size > self.largest:
                 raise self.refusal(size, f"But one buffer holds at most {self.largest:,} (max_buffer_size).")
             self._make_room(size)
@@ -193,7 +193,7 @@ class Pool:
         while not (handle := try_create(self._context, size, usage)):
             if not self._pooled:
                 self.budget.note_refusal(self._held, largest_given(self._context, size, usage))
-                raise self.refusal(size, f"{self.remedy}, or close buffers or indexes.")
+                raise self.refusal(size)
             self._drain()
         return handle
 
@@ -205,8 +205,8 @@ class Pool:
             else "Raise the device's vram_budget"
         )
 
-    def refusal(self, size: int, advice: str) -> OutOfMemoryError:
-        left = self.available
+    def refusal(self, size: int, advice: str | None = None) -> OutOfMemoryError:
+        left, advice = self.available, advice or f"{self.remedy}, or close buffers or indexes."
         has = f"the budget has {left:,} of {self.budget.cap:,}"
         if self.budget.is_short:
             has = f"the driver has no room for more than {left:,}, whatever the budget"

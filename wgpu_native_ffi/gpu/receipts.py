@@ -14,11 +14,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..errors import ShaderError
 from ..native import ffi, lib
 from ..native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
-from ..native.strings import to_view
 from ..shipped import read_wgsl
+from .compiling import create_module, create_pipeline
 from .context import Context
 from .spans import GENERAL
 
@@ -45,7 +44,7 @@ class Receipts:
             calls.wgpuDeviceCreateBuffer(device, descriptor), lib.wgpuBufferRelease
         )
         calls.wgpuQueueWriteBuffer(context.queue, self._counter, 0, self.expected.to_bytes(8, "little"), 8)
-        pipeline = _pipeline(context)
+        pipeline = create_pipeline(context, create_module(context, read_wgsl("receipt")), "receipt_main", {})
         self.counting = (
             (set_pipeline, (argument(pipeline),)),
             (set_bind_group, (0, argument(_bind_group(context, pipeline, self._counter)), NONE, NONE)),
@@ -78,19 +77,6 @@ class Receipts:
             )
             self._context.require_usable()
         self.proven = expected
-
-
-def _pipeline(context: Context) -> Any:
-    keep: list[Any] = []
-    chain, text = {"sType": lib.WGPUSType_ShaderSourceWGSL}, to_view(read_wgsl("receipt"), keep)
-    code = ffi.new("WGPUShaderSourceWGSL *", {"chain": chain, "code": text})
-    descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(code.chain)})
-    module = context.calls.wgpuDeviceCreateShaderModule(context.device, descriptor)
-    context.create(module, lib.wgpuShaderModuleRelease, ShaderError)
-    stage = {"module": module, "entryPoint": to_view("receipt_main", keep)}
-    descriptor = ffi.new("WGPUComputePipelineDescriptor *", {"compute": stage})
-    pipeline = context.calls.wgpuDeviceCreateComputePipeline(context.device, descriptor)
-    return context.create(pipeline, lib.wgpuComputePipelineRelease, ShaderError)
 
 
 def _bind_group(context: Context, pipeline: Any, counter: Any) -> Any:

@@ -21,7 +21,8 @@ def scores(queries: NDArray[Any], rows: NDArray[Any], name: str) -> tuple[NDArra
     """Every pair's score, and how far from it a reported one may be."""
     metric, q, x = Metric.named(name), queries.astype(np.float64), rows.astype(np.float64)
     if metric.is_distance:  # From the mean, so that little cancels
-        q, x = q - x.mean(axis=0), x - x.mean(axis=0)
+        mean = x.mean(axis=0)
+        q, x = q - mean, x - mean
     dots, q_norms, x_norms = q @ x.T, np.linalg.norm(q, axis=1)[:, None], np.linalg.norm(x, axis=1)
     if metric.is_distance:
         squares = np.maximum(q_norms**2 - 2 * dots + x_norms**2, 0)
@@ -49,9 +50,13 @@ def require_close(what: str, got: ArrayLike, right: ArrayLike, allowed: ArrayLik
 
 def require_top_k(found: Neighbors, queries: NDArray[Any], rows: NDArray[Any], k: int, metric: str) -> None:
     """``found`` has row numbers for ids."""
-    true, allowed = scores(queries, rows, metric)
+    require_best_of(found, *scores(queries, rows, metric), k, metric)
+
+
+def require_best_of(found: Neighbors, true: NDArray[Any], allowed: NDArray[Any], k: int, metric: str) -> None:
+    """`require_top_k`, given the result of `scores`."""
     best = np.argsort(true if Metric.named(metric).is_distance else -true, axis=1)[:, :k]
-    what = f"{len(queries)} queries, {metric}, k = {k}"
+    what = f"{len(true)} queries, {metric}, k = {k}"
     for name, ids in (("the best scores", best), ("the scores of the hits", found.ids)):
         right, error = (np.take_along_axis(each, ids, 1) for each in (true, allowed))
         require_close(f"{what}, {name}", found.scores, right, error)

@@ -93,7 +93,7 @@ class Store(Closing):
         rows = max(min(rows, self.room.affordable // 4, self.chunk_rows), 1)
         if self.vacancies() < rows:
             needed = self.room.headroom + self.room.row_bytes
-            raise self._pool.refusal(needed, f"{self._pool.remedy}, or close buffers or indexes.")
+            raise self._pool.refusal(needed)
         with ExitStack() as undo:
             self.chunks = (self._allocate(rows, undo),)
             undo.pop_all()
