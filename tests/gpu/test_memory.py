@@ -2,9 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import native_counts
+from helpers import SCALE, native_counts
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi.gpu import ahead
 
 MIB = 2**20
 
@@ -61,3 +62,17 @@ def test_a_buffer_that_nearly_fills_the_budget_can_be_read(small, random):
 def test_one_buffer_stays_within_the_devices_limit(plain):
     with pytest.raises(wn.OutOfMemoryError, match="max_buffer_size"):
         plain.zeros(2**28 + 4, np.uint8)
+
+
+def test_freeing_a_dropped_buffer_goes_on_after_ctrl_c(small, monkeypatch):
+    def interrupted(_context):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    kernel, out = small.kernel(SCALE), small.zeros(1)
+    kernel(np.float32([3]), out, np.float32(2), groups=1)  # The kernel's cache now names the buffer's memory.
+    del out
+    monkeypatch.setattr(ahead, "send", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        small.wait()
+    assert small.memory.in_use == 0

@@ -214,7 +214,8 @@ class Pool:
 
     def free(self, block: Block) -> None:
         with self._context.lock:
-            if block.handle is not None and not self._context.closed:
+            # By the share, which still has its handle if Ctrl-C has ended an earlier call halfway.
+            if block.share.handle is not None and not self._context.closed:
                 self._wake(block)
                 block.handle = None
                 self._release(block.share)
