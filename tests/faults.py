@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.gpu import budget, free_memory, memory
+from wgpu_native_ffi.gpu.runtime import budget, free_memory, pool
 from wgpu_native_ffi.native.callbacks import Event
 
 REAL = wn.lib
@@ -67,7 +67,7 @@ class SmallCard(Library):
 
     def wgpuDeviceCreateBuffer(self, device, descriptor):
         handle = REAL.wgpuDeviceCreateBuffer(device, descriptor)
-        if descriptor.usage == memory.STAGING:  # That is host memory.
+        if descriptor.usage == pool.STAGING:  # That is host memory.
             return handle
         if self.used + descriptor.size > self.capacity and not self.pages:
             self.refusals += 1

@@ -5,7 +5,7 @@ import pytest
 from helpers import NO_DRIVER, SCALE, native_counts, run_script
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.gpu import capabilities
+from wgpu_native_ffi.gpu.runtime import capabilities
 
 
 def test_a_device_has_all_of_its_adapters_limits(dev):

@@ -5,7 +5,7 @@ import pytest
 from helpers import SCALE, native_counts
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.gpu import ahead
+from wgpu_native_ffi.gpu.runtime import ahead
 
 MIB = 2**20
 

@@ -9,7 +9,8 @@ from helpers import NO_DRIVER, native_counts, run_script
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.webgpu.tuning import Hardware
 from wgpu_native_ffi.gpu import device as device_module
-from wgpu_native_ffi.gpu import free_memory, memory, passes, probe, receipts
+from wgpu_native_ffi.gpu import probe
+from wgpu_native_ffi.gpu.runtime import free_memory, passes, pool, receipts
 
 
 @pytest.mark.parametrize(
@@ -31,7 +32,8 @@ def test_a_device_that_cannot_compute_is_refused_with_the_cause(dev, monkeypatch
 # The first so many devices fail. The machine has the same GPU twice, and a software adapter.
 TWO_GPUS = """
 import dataclasses
-from wgpu_native_ffi.gpu import adapter, device
+from wgpu_native_ffi.gpu.runtime import adapter
+from wgpu_native_ffi.gpu import device
 wn.AdapterInfo.is_hardware = property(lambda info: info.name != "software")
 with adapter.chosen_adapter(None) as (_, _, info):
     adapter.adapters = lambda: [info, dataclasses.replace(info, name="software"), info]
@@ -76,7 +78,7 @@ def test_a_buffer_of_the_greatest_size_can_be_read():
 
 
 def test_a_full_card_is_not_blamed_for_a_wrong_answer(monkeypatch):
-    monkeypatch.setattr(memory, "try_create", lambda *_: None)
+    monkeypatch.setattr(pool, "try_create", lambda *_: None)
     with pytest.raises(wn.DeviceRequestError, match=r"too full or too busy to be tested.*no room"):
         wn.Device()
 
@@ -158,7 +160,7 @@ def test_vulkan_names_its_cards_as_wgpu_does(dev):
 @pytest.mark.hardware
 def test_a_real_gpu_has_a_speed_and_reports_its_free_memory():
     script = """
-        from wgpu_native_ffi.gpu.free_memory import free_bytes
+        from wgpu_native_ffi.gpu.runtime.free_memory import free_bytes
         device = wn.Device()
         if device.info.device_type == "discrete-gpu":
             assert 2**27 < free_bytes(device.info) < 2**40

@@ -5,7 +5,8 @@ import pytest
 from helpers import SCALE, slow_work
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.gpu import queue, sequence
+from wgpu_native_ffi.gpu import sequence
+from wgpu_native_ffi.gpu.runtime import queue
 
 
 def fibonacci(device):
@@ -26,7 +27,7 @@ def calls(monkeypatch):
             found = getattr(wn.lib, name)
             return (lambda *arguments: names.append(name) or found(*arguments)) if callable(found) else found
 
-    for module in ("queue", "passes", "binding", "memory", "receipts"):
+    for module in ("runtime.queue", "runtime.passes", "binding", "runtime.pool", "runtime.receipts"):
         monkeypatch.setattr(f"wgpu_native_ffi.gpu.{module}.lib", Spy())
     return names
 
@@ -95,7 +96,7 @@ def test_a_sequence_survives_losing_its_values_to_the_budget():
 
 
 def test_very_many_repeats_go_in_several_submissions(dev, monkeypatch, calls):
-    monkeypatch.setattr(sequence, "MOST_SUBMITTED_STEPS", 4)
+    monkeypatch.setattr(sequence, "MAX_SUBMITTED_STEPS", 4)
     steps, a, _ = fibonacci(dev)
     assert steps.run(repeat=5, timed=True).gpu_seconds > 0
     assert calls.count("wgpuQueueSubmit") == 3 and a.read()[0] == 144
@@ -103,9 +104,9 @@ def test_very_many_repeats_go_in_several_submissions(dev, monkeypatch, calls):
 
 def test_many_submissions_without_a_wait_all_run(dev):
     out, one = dev.zeros(1), dev.upload([1], "f4")
-    for _ in range(3 * queue.MOST_UNPACED):
+    for _ in range(3 * queue.MAX_IN_FLIGHT):
         dev.kernel(SCALE)(one, out, np.float32(1), groups=1)
-    assert out.read() == [3 * queue.MOST_UNPACED]
+    assert out.read() == [3 * queue.MAX_IN_FLIGHT]
 
 
 def test_a_run_is_timed_if_asked_and_if_the_device_can(dev, plain):

@@ -81,7 +81,7 @@ CASES = {
     """,
     "room that comes back is used again": """
         from wgpu_native_ffi.engines.webgpu import codes
-        from wgpu_native_ffi.gpu import budget
+        from wgpu_native_ffi.gpu.runtime import budget
         codes.LEAST_VALUES, codes.is_fast = 0, lambda *_: True
         card.capacity = int(1.15 * x.nbytes)
         index = filled(x, device=device)

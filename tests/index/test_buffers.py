@@ -7,8 +7,8 @@ from oracle import assert_same
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.webgpu import routing
-from wgpu_native_ffi.gpu import transfer
-from wgpu_native_ffi.gpu.queue import Queue
+from wgpu_native_ffi.gpu.runtime import transfer
+from wgpu_native_ffi.gpu.runtime.queue import Queue
 
 
 @pytest.mark.parametrize(

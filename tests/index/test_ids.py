@@ -11,7 +11,7 @@ from oracle import assert_exact_among, assert_same
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.webgpu.store import Store
-from wgpu_native_ffi.gpu.queue import Queue
+from wgpu_native_ffi.gpu.runtime.queue import Queue
 
 ODD_STRINGS = ["", " a ", "a", "a\0", "007", "7", "=1+1", "é", "e\u0301", "\udc80", "😀\n", "x" * 70_000]
 ODD_INTEGERS = [0, -1, 2**63 - 1, -(2**63), 2**32, 2**53 + 1, 2**53]

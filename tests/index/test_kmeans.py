@@ -8,7 +8,7 @@ import pytest
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import clustering
 from wgpu_native_ffi.engines.webgpu import tuning
-from wgpu_native_ffi.gpu import transfer
+from wgpu_native_ffi.gpu.runtime import transfer
 
 
 def squares(x, centroids):

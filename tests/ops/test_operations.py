@@ -9,7 +9,7 @@ from oracle import METRICS, true_scores
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import ops
 from wgpu_native_ffi.engines.cpu import operations as on_cpu
-from wgpu_native_ffi.gpu import transfer
+from wgpu_native_ffi.gpu.runtime import transfer
 
 SIZES = st.sampled_from([1, 2, 3, 7, 33, 127, 130])
 

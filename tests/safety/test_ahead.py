@@ -20,8 +20,8 @@ repeat()
 CASES = {
     "they serve the next search": """
 waiting, finished = context.ahead, []
-send = wn.gpu.ahead.send
-wn.gpu.ahead.send = lambda *arguments: finished.append(context.ahead) or send(*arguments)
+send = wn.gpu.runtime.ahead.send
+wn.gpu.runtime.ahead.send = lambda *arguments: finished.append(context.ahead) or send(*arguments)
 device.queue.submit = None
 repeat(times=100)
 assert finished[0] is waiting

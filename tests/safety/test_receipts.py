@@ -9,7 +9,7 @@ PRELUDE = """
 from faults import Dropping
 from helpers import SCALE, filled
 from wgpu_native_ffi.engines.webgpu import tuning
-from wgpu_native_ffi.gpu import receipts
+from wgpu_native_ffi.gpu.runtime import receipts
 tuning.MIN_SUBMISSION_WORK = tuning.MAX_SUBMISSION_WORK = 1_000_000  # Several submissions for each call
 x = np.random.default_rng(0).standard_normal((4000, 8), np.float32)
 """

@@ -123,8 +123,8 @@ def test_no_interrupt_is_swallowed_and_none_does_harm(work):
 def test_a_write_that_ctrl_c_has_ended_neither_outlives_its_buffer_nor_overtakes_the_next():
     run_script("""
         import random, signal
-        from wgpu_native_ffi.gpu import queue
-        queue.CORES, queue.LEAST_SHARE = 4, 2**16
+        from wgpu_native_ffi.gpu.runtime import queue
+        queue.CORES, queue.MIN_WRITER_BYTES = 4, 2**16
         dev, ones = wn.Device(), np.ones(2**17, "f4")
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         random.seed(0)
@@ -147,8 +147,8 @@ def test_a_write_that_ctrl_c_has_ended_neither_outlives_its_buffer_nor_overtakes
 def test_a_finalizer_never_runs_on_a_thread_that_a_write_waits_for():
     run_script("""
         import gc, threading
-        from wgpu_native_ffi.gpu import queue
-        queue.CORES, queue.LEAST_SHARE = 4, 2**12
+        from wgpu_native_ffi.gpu.runtime import queue
+        queue.CORES, queue.MIN_WRITER_BYTES = 4, 2**12
         dev, ones, threads = wn.Device(), np.ones(2**12, "f4"), set()
         buffer = dev.zeros(len(ones))
         gc.freeze()
@@ -192,8 +192,8 @@ def test_a_child_that_is_forked_amid_an_add_can_finish_it():
 def test_work_that_takes_threads_needs_none(when):
     script = f"""
         import _thread, atexit, itertools, threading
-        from wgpu_native_ffi.gpu import queue
-        queue.CORES, queue.LEAST_SHARE = 4, 2**16
+        from wgpu_native_ffi.gpu.runtime import queue
+        queue.CORES, queue.MIN_WRITER_BYTES = 4, 2**16
         def work():
             rows, dev = np.ones((2**17, 65), "f4"), wn.Device(vram_budget=2**26)
             rows[-1] = 0

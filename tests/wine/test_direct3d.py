@@ -74,7 +74,7 @@ def test_a_driver_that_runs_no_dispatch_is_refused_and_numpy_answers():
 
 def test_dxgi_names_its_cards_as_wgpu_does_and_reports_their_room():
     on_d3d12("""
-        from wgpu_native_ffi.gpu import free_memory
+        from wgpu_native_ffi.gpu.runtime import free_memory
         [(name, read)] = free_memory.cards("d3d12")
         assert [info.name for info in wn.adapters()] == [name]
         assert 2**20 < read() < 2**40

@@ -65,11 +65,11 @@ def device_open_cpu(out: Any) -> None:
 
 def device_adopt(host: Any, vram_budget: int, out: Any) -> None:
     from ..gpu.device import Device, adopt
-    from ..gpu.host import Lent, require_same_copy
+    from ..gpu.runtime.host import HostHandles, require_same_copy
 
     given("device", out)
     require_same_copy(given("host.get_version", given("host", host).get_version))
-    lent = Lent.checked(host.instance, host.adapter, host.device)
+    lent = HostHandles.checked(host.instance, host.adapter, host.device)
     out[0] = _devices.add(adopt(Device, lent, vram_budget or None))
 
 

@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     # These load wgpu-native, which the other commands can do without.
-    from ..gpu.adapter import chosen_adapter
+    from ..gpu.runtime.adapter import chosen_adapter
     from ..selftest.runner import SelfTest
 
     start, folder, name = time.perf_counter(), options.dump_shaders, options.adapter
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _describe(device: wn.Device) -> None:
-    from ..gpu.free_memory import free_bytes
+    from ..gpu.runtime.free_memory import free_bytes
 
     context, limits, free = device.queue.context, device.limits, free_bytes(device.info)
     if device.info.backend == "d3d12":

@@ -6,7 +6,7 @@ from ..errors import GpuError
 def is_available(*, hardware: bool = False) -> bool:
     """Is there a WebGPU adapter? With ``hardware``, a software adapter does not count. Never raises."""
     try:
-        from .adapter import adapters
+        from .runtime.adapter import adapters
 
         return any(info.is_hardware or not hardware for info in adapters())
     except GpuError:

@@ -12,8 +12,8 @@ from ..errors import InputError, ShaderError, ValidationError
 from ..native import ffi, lib
 from ..sizes import round_up
 from .buffer import Buffer, storable_dtype
-from .queue import Queue
-from .spans import Block, Span
+from .runtime.queue import Queue
+from .runtime.spans import Block, Span
 
 Argument: TypeAlias = "Buffer | Span | np.generic | np.ndarray[Any, Any] | bytes | bytearray | None"
 Groups: TypeAlias = "int | tuple[int, ...] | list[int]"

@@ -14,9 +14,9 @@ from ..checks import whole_number
 from ..closing import Closing
 from ..errors import DimensionMismatchError, InputError
 from ..sizes import round_up
-from . import transfer
-from .host import checked_handle
-from .spans import Block, Span
+from .runtime import transfer
+from .runtime.host import checked_handle
+from .runtime.spans import Block, Span
 
 if TYPE_CHECKING:
     from .device import Device
@@ -47,7 +47,7 @@ class Buffer(Closing):
         """
         shape, dtype, pool = _checked_shape(shape), storable_dtype(dtype), device.queue.pool
         nbytes = math.prod(shape) * dtype.itemsize
-        block = pool.take(round_up(nbytes, 16), exact=True) if pooled else pool.allocate(nbytes)
+        block = pool.acquire(round_up(nbytes, 16), exact=True) if pooled else pool.allocate(nbytes)
         buffer = cls(device, Span(block, 0, nbytes), shape, dtype, None)
         return buffer._freed_by(pool.recycle if pooled else pool.free)
 
@@ -87,7 +87,7 @@ class Buffer(Closing):
 
     def _reaches_end(self) -> bool:
         """Is the rest of its last word padding? In a host's buffer it is the host's."""
-        is_ours = self.span.block.share.size > 0
+        is_ours = self.span.block.allocation.size > 0
         return is_ours and (self._base is None or self.span.offset + self.nbytes == self._base.nbytes)
 
     def require_open(self) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from ..errors import NoAdapterError
 from ..locks import ForkSafeLock
-from .adapter import DRIVER_ADVICE, chosen_adapter
 from .device import Device
+from .runtime.adapter import DRIVER_ADVICE, chosen_adapter
 
 _guard = ForkSafeLock()
 _device: Device | None = None

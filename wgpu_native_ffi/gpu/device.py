@@ -15,18 +15,18 @@ from ..checks import checked_budget, checked_timeout
 from ..closing import Closing, closed_on_failure
 from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError
 from ..recent import Recent
-from . import lifetime, transfer
-from .adapter import AdapterInfo, alternatives
 from .binding import require_bindable
-from .budget import default_budget
 from .buffer import Buffer
-from .context import Context, Handles
-from .host import Lent
 from .kernel import Kernel, Module
-from .memory import Memory
 from .probe import probe
-from .queue import Queue
-from .request import Request
+from .runtime import lifetime, transfer
+from .runtime.adapter import AdapterInfo, alternatives
+from .runtime.budget import default_budget
+from .runtime.context import Context, Handles
+from .runtime.host import HostHandles
+from .runtime.pool import Memory
+from .runtime.queue import Queue
+from .runtime.request import Request
 from .sequence import Sequence
 
 D = TypeVar("D", bound="Device")
@@ -83,11 +83,11 @@ class Device(Closing):
         It takes references of its own, and `close` only releases them. The host must not use the device
         from another thread during a call.
         """
-        lent = Lent.checked(instance, adapter, device)
+        lent = HostHandles.checked(instance, adapter, device)
         lent.require_one_copy()
         return adopt(cls, lent, vram_budget, timeout)
 
-    def _start(self, source: Request | Lent, vram_budget: float | None, timeout: float) -> None:
+    def _start(self, source: Request | HostHandles, vram_budget: float | None, timeout: float) -> None:
         budget = None if vram_budget is None else checked_budget(vram_budget)
         timeout = checked_timeout(timeout)
         lifetime.sweep()
@@ -210,7 +210,7 @@ class Device(Closing):
         return f"<Device {self.info}{', closed' if self.closed else ''}>"
 
 
-def adopt(kind: type[D], lent: Lent, vram_budget: float | None, timeout: float = DEFAULT_TIMEOUT) -> D:
+def adopt(kind: type[D], lent: HostHandles, vram_budget: float | None, timeout: float = DEFAULT_TIMEOUT) -> D:
     """`Device.from_handles`, for handles that are known to come from our copy of the library."""
     device = kind.__new__(kind)
     device._start(lent, vram_budget, timeout)

@@ -9,8 +9,8 @@ from ..closing import Unique
 from ..errors import InputError, ShaderError
 from ..recent import Recent
 from .binding import Argument, Binding, Groups, Pipeline, call_key, grid_of, layouts, resolve
-from .compiling import create_module, create_pipeline
-from .queue import Queue
+from .runtime.pipelines import create_module, create_pipeline
+from .runtime.queue import Queue
 from .sequence import Sequence
 from .wgsl import Declarations, interface, syntax
 
@@ -67,7 +67,7 @@ class Kernel(Unique):
     ) -> None:
         self.queue = queue
         self._calls: Recent[Any, Sequence] = Recent(CACHED_CALLS)
-        self.pipeline = queue.when_free(_compile, queue, module, name, constants, bindings)
+        self.pipeline = queue.when_ready(_compile, queue, module, name, constants, bindings)
         queue.context.watch(self, queue.context.release, self.pipeline.handle)
 
     @property

@@ -16,19 +16,19 @@ from ..native import lib
 from ..sizes import round_up
 from .binding import Argument, Groups, Pipeline, bind, check_aliasing, grid_of, resolve
 from .buffer import Buffer
-from .context import Context
-from .memory import Pool
-from .passes import Command, Encoder, Pass, Program, record_each_timed, record_whole_timed
-from .queue import Queue
-from .spans import Block, Span
-from .timing import MOST_TIMESTAMPS, Timestamps, Timing
-from .transfer import SMALL_BYTES, Readback, finish_ahead, read
+from .runtime.context import Context
+from .runtime.passes import Command, Encoder, Pass, Program, record_each_timed, record_whole_timed
+from .runtime.pool import Pool
+from .runtime.queue import Queue
+from .runtime.spans import Block, Span
+from .runtime.timing import MAX_TIMESTAMPS, Timestamps, Timing
+from .runtime.transfer import SMALL_BYTES, Readback, finish_ahead, read
 
 if TYPE_CHECKING:
     from .kernel import Kernel
 
 # The library holds a command buffer in host memory, so more repeats than this go in several.
-MOST_SUBMITTED_STEPS = 2**16
+MAX_SUBMITTED_STEPS = 2**16
 
 
 class _Dispatch(NamedTuple):
@@ -54,7 +54,7 @@ class _Bound:
             self._context.release(self.groups.popitem()[1])
         values, self.values = self.values, None
         if values:
-            self._pool.give(values)
+            self._pool.release(values)
 
 
 class Sequence(Closing):
@@ -129,11 +129,11 @@ class Sequence(Closing):
         self._require_open()
         timed = timed and bool(self._dispatches()) and "timestamp-query" in self._queue.context.features
         timestamps: list[Timestamps] = []
-        most = max(MOST_SUBMITTED_STEPS // len(self), 1) if self._steps else max(repeat, 1)
+        most = max(MAX_SUBMITTED_STEPS // len(self), 1) if self._steps else max(repeat, 1)
         for done in range(0, repeat, most):
             count = min(most, repeat - done)
             if done:
-                self._queue.keep_pace()
+                self._queue.throttle()
             if timed:
                 timestamps.append(Timestamps(self._queue, 2, partial(self._record_timed, count)))
             else:
@@ -183,7 +183,7 @@ class Sequence(Closing):
         names = [step.kernel.name for step in self._dispatches()]
         if "timestamp-query" not in self._queue.context.features:
             raise StateError('Profiling needs a device with the feature "timestamp-query".')
-        whole_number("The number of dispatches to profile", len(names), 1, MOST_TIMESTAMPS // 2)
+        whole_number("The number of dispatches to profile", len(names), 1, MAX_TIMESTAMPS // 2)
 
         def record(encoder: Encoder, queries: Any) -> set[Block]:
             record_each_timed(self._prepared(), encoder, queries)
@@ -224,8 +224,8 @@ class Sequence(Closing):
         if not values:
             return {}
         padded = [value.ljust(round_up(len(value), alignment), b"\0") for value in values]
-        self._bound.values = block = self._queue.pool.take(sum(map(len, padded)))
-        self._queue.pool.give(block, shared=False)
+        self._bound.values = block = self._queue.pool.acquire(sum(map(len, padded)))
+        self._queue.pool.release(block, shared=False)
         self._queue.write(block, 0, b"".join(padded))
         spans, offset = {}, 0
         for value, slot in zip(values, padded, strict=True):

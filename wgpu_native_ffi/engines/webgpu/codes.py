@@ -13,7 +13,7 @@ from ...blocks import pieces
 from ...errors import OutOfMemoryError
 from ...gpu.binding import Argument
 from ...gpu.buffer import Buffer
-from ...gpu.spans import Block
+from ...gpu.runtime.spans import Block
 from ...sizes import ceil_div
 from ..centre import MOST_SCREENED_DIM
 from ..protocol import Vectors
@@ -79,13 +79,13 @@ class Codes:
         try:
             with self._context.lock:
                 self._users += 1
-                self._pool.need(self._blocks)
+                self._pool.pin(self._blocks)
             return work(*arguments, self._are_alive())
         finally:
             with self._context.lock:
                 self._users -= 1
                 if not self._users:
-                    self._pool.spare(self._blocks)
+                    self._pool.unpin(self._blocks)
 
     def _is_wanted(self) -> bool:
         store = self._store
@@ -100,11 +100,11 @@ class Codes:
         """Call it in a job of the pool, once the store is ready. Returns whether any buffer is another."""
         store, before = self._store, self._blocks
         if self.choice and self._pool.budget.is_short:
-            self._pool.look_for_room()
+            self._pool.refresh_limit()
         self._is_decided, self._blocks, self.lacking = False, [], 0
         try:
             with self._context.lock:
-                self._pool.need(self._all_blocks())
+                self._pool.pin(self._all_blocks())
             self.drop(keeping={chunk.vectors for chunk in store.chunks})
             if self._is_wanted():
                 self._make()
@@ -112,7 +112,7 @@ class Codes:
             self.lacking = 2 * self._pool.available + 1
         finally:
             with self._context.lock:
-                self._pool.spare(self._all_blocks())
+                self._pool.unpin(self._all_blocks())
         if not self._blocks:
             self.drop()
         self._is_decided = True

@@ -54,7 +54,7 @@ class WebGpuLists(Labelled, WebGpuRows):
     def make_ready(self, metric: Metric) -> None:
         self.store.make_ready(metric)
         if (known := self._labelling.known) < len(self):
-            self.label(self._pool.job(labels_from, self.store, known, self._centroids, metric.for_lists))
+            self.label(self._pool.run_job(labels_from, self.store, known, self._centroids, metric.for_lists))
         self._sort()
         super().make_ready(metric)
         self._centroids.make_ready(metric)
@@ -75,7 +75,7 @@ class WebGpuLists(Labelled, WebGpuRows):
             store.sort(place, end, self.labels[chunks[place].start : stop])
 
     def probe(self, queries: Matrix, k: int, mask: Mask | None, cutoff: int, nprobe: int) -> Entries:
-        return self._pool.job(self._codes.using, self._start, queries, k, Terms(mask, cutoff, nprobe))
+        return self._pool.run_job(self._codes.using, self._start, queries, k, Terms(mask, cutoff, nprobe))
 
     def _route(
         self, queries: int, k: int, allowance: int, route: Route, nprobe: int

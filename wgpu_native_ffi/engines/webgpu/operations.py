@@ -30,7 +30,7 @@ LONGEST_PIECE = 4096
 class WebGpuOperations:
     def __init__(self, device: Device, hardware: Hardware) -> None:
         self._device, self._hardware = device, hardware
-        self._job: Callable[..., None] = device.queue.pool.job
+        self._job: Callable[..., None] = device.queue.pool.run_job
 
     def _empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
         return Buffer.allocate(self._device, shape, dtype, pooled=True)

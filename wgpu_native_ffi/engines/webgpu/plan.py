@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...blocks import pieces
 from ...gpu.binding import Argument
 from ...gpu.kernel import Kernel
-from ...gpu.spans import Span
+from ...gpu.runtime.spans import Span
 from ...sizes import ceil_div
 from ..mask import mask_bytes
 from ..metrics import screen_slack, screen_underflow

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from ...blocks import block_shape, cut, pieces
 from ...gpu.buffer import Buffer
-from ...gpu.scratch import Scratch
-from ...gpu.spans import Span
+from ...gpu.runtime.scratch import Scratch
+from ...gpu.runtime.spans import Span
 from ...sizes import ceil_div, round_up
 from ..metrics import Metric
 from . import shaders
@@ -78,7 +78,7 @@ def multiply(
                         work=_work(tile, size, len(some_rows), pitch),
                     )
             if nth:
-                device.queue.keep_pace()
+                device.queue.throttle()
             steps.run()
 
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ...blocks import slices
 from ...gpu.buffer import Buffer
-from ...gpu.spans import Span
+from ...gpu.runtime.spans import Span
 from ...sizes import ceil_div
 from ..protocol import Numbers, Vectors
 from . import shaders
@@ -51,7 +51,7 @@ class BufferRows:
         return replace(self, is_unit=True)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.buffer.device.queue.pool.job(self._read), dtype)
+        return np.asarray(self.buffer.device.queue.pool.run_job(self._read), dtype)
 
     def _read(self) -> Vectors:
         out = np.empty(self.shape, np.float32)
@@ -61,7 +61,7 @@ class BufferRows:
         return out
 
     def lengths(self) -> Vectors:
-        return self.buffer.device.queue.pool.job(self._lengths)
+        return self.buffer.device.queue.pool.run_job(self._lengths)
 
     def _lengths(self) -> Vectors:
         out, half = np.empty(len(self), np.float32), bool(self.dtype == np.float16)
@@ -108,7 +108,7 @@ class BufferRows:
                 steps = Steps(device, hardware)
                 add_intake(steps, source, len(some), out, first + done, self.is_unit, half)
                 if done:
-                    device.queue.keep_pace()
+                    device.queue.throttle()
                 steps.run()
             done += len(some)
 

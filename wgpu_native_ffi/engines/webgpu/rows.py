@@ -59,17 +59,19 @@ class WebGpuRows:
 
     @property
     def room(self) -> int:
-        return self._pool.job(self.store.vacancies)
+        return self._pool.run_job(self.store.vacancies)
 
     @property
     def slack(self) -> int:
         return self.store.room.slack
 
     def require_room(self, count: int, over: int = 0) -> None:
-        self._pool.job(self.store.require_room, count, over)
+        self._pool.run_job(self.store.require_room, count, over)
 
     def reserve(self, count: int) -> int:
-        return self._pool.job(self.store.reserve, min(count, MOST_BLOCK_BYTES // self.store.room.row_bytes))
+        return self._pool.run_job(
+            self.store.reserve, min(count, MOST_BLOCK_BYTES // self.store.room.row_bytes)
+        )
 
     def append(self, blocks: Iterable[Matrix], count: int, over: int = 0) -> None:
         self._searches.clear()
@@ -98,14 +100,14 @@ class WebGpuRows:
     def make_ready(self, metric: Metric) -> None:
         self._codes.outdate()
         self.store.make_ready(metric)
-        if self._pool.job(self._codes.update):
+        if self._pool.run_job(self._codes.update):
             self._searches.clear()
 
     def gather(self, rows: Numbers) -> NDArray[Any]:
-        return self._pool.job(self.store.read, rows)
+        return self._pool.run_job(self.store.read, rows)
 
     def best(self, queries: Matrix, k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY) -> Entries:
-        return self._pool.job(self._codes.using, self._start, queries, k, Terms(mask, cutoff))
+        return self._pool.run_job(self._codes.using, self._start, queries, k, Terms(mask, cutoff))
 
     def _best(self, queries: Matrix, k: int, terms: Terms, route: Route) -> Entries:
         found, used = self._run(queries, k, terms, route)

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...blocks import slices
-from ...gpu.scratch import Scratch
-from ...gpu.spans import Block, Span
-from ...gpu.transfer import Readback, write
+from ...gpu.runtime.scratch import Scratch
+from ...gpu.runtime.spans import Block, Span
+from ...gpu.runtime.transfer import Readback, write
 from ...threads import in_threads
 from ..entries import Entries
 from ..mask import Mask
@@ -95,10 +95,10 @@ class Search:
     def _write_mask(self, mask: Mask, span: Span) -> None:
         """Unless it is still there from the last run, as that of an index's removed rows is."""
         written, self._mask_written = self._mask_written, None
-        if written != (weakref.ref(mask), span.block, span.block.takings - 1):
+        if written != (weakref.ref(mask), span.block, span.block.acquisitions - 1):
             self._repeats = 0
             write(self._queue, span, mask.bits, mask.bits.dtype)
-        self._mask_written = weakref.ref(mask), span.block, span.block.takings
+        self._mask_written = weakref.ref(mask), span.block, span.block.acquisitions
 
     def _submit(self, queries: Matrix, terms: Terms, reported: Entries | None, start: int) -> Readback:
         # Every other scan goes backwards, and so starts with the rows that the last one left in the cache.

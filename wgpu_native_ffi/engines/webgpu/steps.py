@@ -8,8 +8,8 @@ from ...blocks import cut
 from ...gpu.binding import Argument
 from ...gpu.device import Device
 from ...gpu.kernel import Kernel
-from ...gpu.spans import Span
-from ...gpu.transfer import Readback
+from ...gpu.runtime.spans import Span
+from ...gpu.runtime.transfer import Readback
 from .tuning import Hardware
 
 # The share of a submission that may be wasted
@@ -54,7 +54,7 @@ class Steps:
         for part in cut(times, most):
             self._run_all_but_last()
             self.sequences[-1].run(repeat=len(part))
-            self.device.queue.keep_pace()
+            self.device.queue.throttle()
 
     def run_and_read(self, span: Span) -> Readback:
         if len(self.sequences) > 1:
@@ -71,4 +71,4 @@ class Steps:
     def _run_all_but_last(self) -> None:
         for sequence in self.sequences[:-1]:
             sequence.submit()
-            self.device.queue.keep_pace()
+            self.device.queue.throttle()

@@ -15,8 +15,8 @@ from ...closing import Closing
 from ...errors import InputError
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
-from ...gpu.spans import Span
-from ...gpu.transfer import SLICE_BYTES
+from ...gpu.runtime.spans import Span
+from ...gpu.runtime.transfer import SLICE_BYTES
 from ...sizes import ceil_div
 from ..centre import Centre
 from ..labels import Labels
@@ -104,7 +104,7 @@ class Store(Closing):
         self._settle()
         old = self.chunks
         with ExitStack() as undo:
-            chunks = self._pool.job(self._room_for, count, over, undo)
+            chunks = self._pool.run_job(self._room_for, count, over, undo)
             total, centre = self._fill(chunks, blocks)
             undo.pop_all()
         self.chunks, self.count, self.centre = (*old[:-1], *chunks), total, centre
@@ -161,7 +161,7 @@ class Store(Closing):
 
     def _write(self, chunk: Chunk, vectors: Matrix) -> None:
         if isinstance(vectors, BufferRows):
-            self._pool.job(vectors.copy_to, chunk.vectors.span, chunk.used, self.half)
+            self._pool.run_job(vectors.copy_to, chunk.vectors.span, chunk.used, self.half)
             return
         for part in slices(len(vectors), SLICE_BYTES // self._vector_bytes or 1):
             target = chunk.vectors.view(chunk.used + part.start, chunk.used + part.stop)
@@ -185,13 +185,13 @@ class Store(Closing):
         directory = directory_of(labels, order, self.n_list)
         order += start
         self.forget_lengths(start)
-        self._pool.job(self._rebuild, place, end, order, directory)
+        self._pool.run_job(self._rebuild, place, end, order, directory)
         self._unpark()
 
     def _settle(self) -> None:
         self._unpark()
         if self._thinned:
-            self._pool.job(self._close_gaps)
+            self._pool.run_job(self._close_gaps)
             self.centre = Centre.of(self.count, self.read)
             self._thinned = False
 

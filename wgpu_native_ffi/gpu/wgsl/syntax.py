@@ -21,7 +21,7 @@ _TEMPLATED = re.compile(r"array|atomic|bitcast|vec\d|mat\dx\d")
 
 # The compiler takes up to about 800 bytes of stack for an operator and 5,000 for a level of brackets.
 # These keep it within 1 MiB.
-MOST_DEPTH = 1200
+MAX_DEPTH = 1200
 NESTING_WEIGHT = 6
 
 
@@ -78,9 +78,9 @@ def check_depth(tokens: list[str]) -> None:
             nests = token in "-!~*&" and tokens[position - 1] in "-!~*&"
             depth += NESTING_WEIGHT if nests or (token == "<" and tokens[position - 1] == "array") else 1
         brackets[-1][1] = max(brackets[-1][1], depth)
-        if depth > MOST_DEPTH:
+        if depth > MAX_DEPTH:
             raise ShaderError(
-                f"The WGSL nests too deeply for the compiler: the limit is {MOST_DEPTH:,} operators in one "
+                f"The WGSL nests too deeply for the compiler: the limit is {MAX_DEPTH:,} operators in one "
                 f"expression or else-if chain, and a level of brackets counts as {NESTING_WEIGHT}. "
                 "Split it up with `let`, or use a loop."
             )

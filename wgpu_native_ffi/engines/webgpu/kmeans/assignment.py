@@ -6,8 +6,8 @@ import numpy as np
 
 from ....blocks import pieces, slices
 from ....gpu.buffer import Buffer
-from ....gpu.scratch import Scratch
-from ....gpu.spans import Span
+from ....gpu.runtime.scratch import Scratch
+from ....gpu.runtime.spans import Span
 from ....sizes import ceil_div
 from ...centre import MOST_SCREENED_DIM
 from ...entries import rows_of

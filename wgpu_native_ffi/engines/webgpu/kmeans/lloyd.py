@@ -124,7 +124,7 @@ class WebGpuClustering:
         if not assignment.can_tile(store):
             for piece, labels in zip(self._pieces, self._labels, strict=True):
                 search = (store, piece, self._centroids, Metric.SQEUCLIDEAN)
-                labels.write(store.device.queue.pool.job(assignment.searched_labels, *search))
+                labels.write(store.device.queue.pool.run_job(assignment.searched_labels, *search))
         summary = np.empty(len(self._summary), np.float32)
         self._assigning.run_and_read(self._summary.span).copy_into(summary)
         self._empty = len(self._centroids) - int(summary.view(np.uint32)[0])

@@ -14,11 +14,11 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..native import ffi, lib
-from ..native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
-from ..shipped import read_wgsl
-from .compiling import create_module, create_pipeline
+from ...native import ffi, lib
+from ...native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
+from ...shipped import read_wgsl
 from .context import Context
+from .pipelines import create_module, create_pipeline
 from .spans import GENERAL
 
 # On these a failed command buffer loses the device, so nothing after it runs. The flag costs 3% of a query.

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..native import ffi, lib
-from ..native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
+from ...native import ffi, lib
+from ...native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
 from .receipts import Receipts
 
 NO_TIMESTAMP = lib.WGPU_QUERY_SET_INDEX_UNDEFINED

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..blocks import leading_blocks
-from ..errors import ValidationError
-from ..native import callbacks, ffi, lib
-from ..sizes import power_of_two_below, round_up
+from ...blocks import leading_blocks
+from ...errors import ValidationError
+from ...native import callbacks, ffi, lib
+from ...sizes import power_of_two_below, round_up
 from .passes import Encoder, add_counted_pass
-from .queue import MOST_UNSENT_BYTES, Queue, Recorder
+from .queue import MAX_UNSENT_BYTES, Queue, Recorder
 from .spans import RECEIPT_BYTES, STAGING, Block, Span
 
-SLICE_BYTES = MOST_UNSENT_BYTES
+SLICE_BYTES = MAX_UNSENT_BYTES
 # Whole words up to this size skip the slicing, which would be a good part of their round trip.
 SMALL_BYTES = 2**16
 
@@ -46,7 +46,7 @@ class Readback:
         self._queue, self._nbytes = queue, span.nbytes if span else 0
         try:
             if not (owner is not None and queue.context.ahead and queue.submit_ahead(owner, self._map)):
-                self._staging = staging = queue.pool.take(self._nbytes, STAGING, exact=not span)
+                self._staging = staging = queue.pool.acquire(self._nbytes, STAGING, exact=not span)
                 queue.submit(
                     partial(_record_copy, queue, span, staging, work), begin, partial(self._map, staging)
                 )
@@ -86,7 +86,7 @@ class Readback:
                 ffi.memmove(out, mapped + (RECEIPT_BYTES + skip), min(out.nbytes, nbytes - skip))
                 context.calls.wgpuBufferUnmap(staging.handle)
                 del self._staging
-                self._queue.pool.give(staging)
+                self._queue.pool.release(staging)
                 context.check()
         except BaseException:
             self.close()
@@ -117,12 +117,12 @@ def _record_copy(
 
 def finish_ahead(queue: Queue, span: Span, begin: Callable[[], Encoder], owner: object) -> None:
     """Make the commands of a later `Readback`. See ahead.py. The caller holds the lock."""
-    staging = queue.pool.take(span.nbytes, STAGING)
+    staging = queue.pool.acquire(span.nbytes, STAGING)
     try:
         record = partial(_record_copy, queue, span, staging, None)
         queue.finish_ahead(owner, Span(staging, 0, span.nbytes), record, begin)
     finally:
-        queue.pool.give(staging)
+        queue.pool.release(staging)
 
 
 def finish(queue: Queue) -> None:
@@ -148,7 +148,7 @@ def read(
         return out
     if work:
         queue.submit(work)
-    return queue.pool.job(_read_bytes, queue, span).view(dtype).reshape(shape)
+    return queue.pool.run_job(_read_bytes, queue, span).view(dtype).reshape(shape)
 
 
 def _read_bytes(queue: Queue, span: Span) -> NDArray[np.uint8]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ..errors import DeviceRequestError
-from ..native import callbacks, ffi, lib
-from ..native.callbacks import Mailbox
+from ...errors import DeviceRequestError
+from ...native import callbacks, ffi, lib
+from ...native.callbacks import Mailbox
 from . import capabilities, instance
 from .adapter import AdapterInfo
 

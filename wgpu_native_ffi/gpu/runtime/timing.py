@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..native import ffi, lib
+from ...native import ffi, lib
 from .passes import Encoder
 from .queue import Queue
 from .spans import QUERY_RESULTS, Block, Span
 from .transfer import Readback
 
-MOST_TIMESTAMPS = 4096  # WebGPU's limit for one query set
+MAX_TIMESTAMPS = 4096  # WebGPU's limit for one query set
 
 
 class Timestamps:
@@ -23,7 +23,7 @@ class Timestamps:
     def __init__(self, queue: Queue, count: int, work: Callable[[Encoder, Any], Iterable[Block]]) -> None:
         context = queue.context
         self._count = count
-        results = queue.pool.take(8 * count, QUERY_RESULTS)
+        results = queue.pool.acquire(8 * count, QUERY_RESULTS)
         made: list[Any] = []
 
         def record(encoder: Encoder) -> Iterable[Block]:
@@ -39,7 +39,7 @@ class Timestamps:
         try:
             self._readback = Readback(queue, Span(results, 0, 8 * count), record)
         finally:
-            queue.pool.give(results)
+            queue.pool.release(results)
             with context.lock:
                 for queries in made:
                     context.release(queries)

@@ -10,8 +10,8 @@ import weakref
 from contextlib import suppress
 from functools import partial
 
-from ..errors import GpuTimeoutError
-from ..native.callbacks import deliver, log
+from ...errors import GpuTimeoutError
+from ...native.callbacks import deliver, log
 from . import instance
 from .context import Context
 

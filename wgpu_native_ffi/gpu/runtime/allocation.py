@@ -1,11 +1,11 @@
-"""Asking the driver for buffers. Callers hold the device's lock, and memory.py keeps the accounts."""
+"""Asking the driver for buffers. Callers hold the device's lock, and pool.py keeps the accounts."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ..errors import OutOfMemoryError
-from ..native import ffi, lib
+from ...errors import OutOfMemoryError
+from ...native import ffi, lib
 from .context import Context
 from .spans import RECEIPT_BYTES, STAGING
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .memory import Pool
+from .pool import Pool
 from .spans import Span
 
 
@@ -19,11 +19,11 @@ class Scratch:
         self._spans: tuple[Span, ...] = ()
 
     def __enter__(self) -> tuple[Span, ...]:
-        if not (self._spans and self._pool.take_again(self._spans)):
+        if not (self._spans and self._pool.reacquire(self._spans)):
             self._spans = ()
             try:
                 for size in self._sizes:
-                    self._spans += (Span(self._pool.take(size), 0, size),)
+                    self._spans += (Span(self._pool.acquire(size), 0, size),)
             except BaseException:
                 self.__exit__()
                 self._spans = ()
@@ -32,4 +32,4 @@ class Scratch:
 
     def __exit__(self, *_: object) -> None:
         for span in self._spans:
-            self._pool.give(span.block)
+            self._pool.release(span.block)

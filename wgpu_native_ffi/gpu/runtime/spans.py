@@ -1,11 +1,11 @@
-"""Native buffers, and stretches of them. memory.py makes and frees them."""
+"""Native buffers, and stretches of them. pool.py makes and frees them."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..errors import ValidationError
-from ..native import lib
+from ...errors import ValidationError
+from ...native import lib
 from .context import Context
 
 _COPIES = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
@@ -19,7 +19,7 @@ _USAGES = {
 }
 
 
-class Share:
+class Allocation:
     """A block's native memory and its part of the budget, which are released even if the block is dropped."""
 
     handle: Any = None
@@ -29,12 +29,12 @@ class Share:
 class Block:
     """One ``WGPUBuffer``. Its handle is None once it has been freed."""
 
-    __slots__ = ("__weakref__", "context", "handle", "mapping", "share", "size", "takings", "usage")
+    __slots__ = ("__weakref__", "acquisitions", "allocation", "context", "handle", "mapping", "size", "usage")
 
     def __init__(self, context: Context, handle: Any, size: int, usage: int) -> None:
         self.context, self.handle, self.size, self.usage = context, handle, size, usage
-        self.share = Share()
-        self.takings = 0  # From the pool. It tells a taker whether another has had the block meanwhile.
+        self.allocation = Allocation()
+        self.acquisitions = 0  # From the pool. It tells a user whether another has had the block meanwhile.
         self.mapping: Any = None  # For a staging buffer: its mailbox and callback info
 
     def require_usage(self, name: str) -> None:

@@ -1,4 +1,4 @@
-"""How many bytes a device's buffers may take: the user's budget, or less where the GPU has less room."""
+"""How many bytes a device's buffers may take: the user's budget, or less where the GPU has less free."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ MARGIN_SHARE, MIN_MARGIN, MAX_MARGIN = 1 / 32, 32 * 2**20, 256 * 2**20
 # wgpu takes memory in blocks of 128 MiB or more, which the system counts as used however empty they are. So
 # a lower limit always leaves this much for small buffers, if the limit before it did.
 MIN_WORKSPACE = 32 * 2**20
-# The system is asked again once so many bytes have been allocated or, while room is short, after so long.
+# The system is asked again once so many bytes have been allocated or, while memory is short, after so long.
 READING_BYTES, READING_SECONDS = 64 * 2**20, 1.0
-# A refusal counts for this long. Only another attempt shows whether there is room again, and it drops caches.
+# A refusal counts for this long. Only another attempt shows that memory is free again, and it drops caches.
 REFUSAL_SECONDS = 10.0
 
 
@@ -36,7 +36,7 @@ class Budget:
         self._info = info
         self.cap = self.limit = self._reported = self._refused = cap
         self._unread_bytes, self._read_at, self._refused_until = 0, 0.0, 0.0
-        self.floor = 0  # The system's figure does not lower the limit below this.
+        self.min_limit = 0  # The system's figure does not lower the limit below this.
 
     @property
     def is_short(self) -> bool:
@@ -56,7 +56,7 @@ class Budget:
             self._refused = self.cap
         if (free := free_memory.free_bytes(self._info)) is not None:
             workspace = min(self._reported, in_use + MIN_WORKSPACE)
-            self._reported = max(_less_margin(held + free), workspace, self.floor, in_use)
+            self._reported = max(_less_margin(held + free), workspace, self.min_limit, in_use)
         self.limit = max(min(self.cap, self._reported, self._refused), in_use)
 
     def note_refusal(self, held: int, largest: int) -> None:

@@ -6,17 +6,17 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from ..blocks import cut
-from ..errors import InputError, OutOfMemoryError, StateError
-from ..native import callbacks, ffi, lib
-from ..native.callbacks import Mailbox
-from ..native.together import together
-from ..sizes import ceil_div, round_up
-from ..threads import CORES
+from ...blocks import cut
+from ...errors import InputError, OutOfMemoryError, StateError
+from ...native import callbacks, ffi, lib
+from ...native.callbacks import Mailbox
+from ...native.together import together
+from ...sizes import ceil_div, round_up
+from ...threads import CORES
 from . import ahead, lifetime
 from .context import Context
-from .memory import Pool
 from .passes import Encoder, add_counted_pass
+from .pool import Pool
 from .receipts import Receipts
 from .spans import Block, Span
 
@@ -27,12 +27,12 @@ _NULL = ffi.NULL
 Recorder = Callable[[Encoder], Iterable[Block]]
 
 # The library keeps a copy of each write until it has been submitted and has run.
-MOST_UNSENT_BYTES = 16 * 2**20
+MAX_UNSENT_BYTES = 16 * 2**20
 WRITE_OVERHEAD_BYTES = 4096
 # One core makes that copy at a third of the speed of the bus. A thread pays from this many bytes on.
-MOST_WRITERS, LEAST_SHARE = 4, 2 * 2**20
+MAX_WRITERS, MIN_WRITER_BYTES = 4, 2 * 2**20
 # A driver whose queue is full blocks in submit, out of reach of the timeout and of Ctrl-C.
-MOST_UNPACED = 128
+MAX_IN_FLIGHT = 128
 
 
 class Queue:
@@ -47,10 +47,10 @@ class Queue:
         self.submissions = 0
         self._unsent = 0
         self._checkpoint: Mailbox | None = None
-        self._unpaced = 0
+        self._in_flight = 0
         self.layouts: dict[Any, tuple[Any, Any]] = {}  # Kept by binding.py
         lifetime.register(context, self)
-        self.receipts = self.when_free(Receipts, context)
+        self.receipts = self.when_ready(Receipts, context)
 
     @property
     def is_proven(self) -> bool:
@@ -71,7 +71,7 @@ class Queue:
             if block.handle is None:
                 self.require(block)
 
-    def when_free(self, action: Callable[..., T], *arguments: Any) -> T:
+    def when_ready(self, action: Callable[..., T], *arguments: Any) -> T:
         """Call ``action`` under the lock, at a moment when it cannot block on running work.
 
         Software drivers block without limit in a second submit, or in creating a pipeline.
@@ -114,9 +114,9 @@ class Queue:
         All three are called under one hold of the lock. ``then`` comes after submitting, and is given the
         count that the submission's receipt must show.
         """
-        if self._unpaced >= MOST_UNPACED:
-            self.keep_pace()
-        self.when_free(self._submit, record, begin, then)
+        if self._in_flight >= MAX_IN_FLIGHT:
+            self.throttle()
+        self.when_ready(self._submit, record, begin, then)
 
     def _submit(
         self, record: Recorder | None, begin: Callable[[], Encoder] | None, then: Callable[[int], None] | None
@@ -143,7 +143,7 @@ class Queue:
         context.check()
 
     def _note_submission(self) -> None:
-        self._unsent, self._unpaced, self.submissions = 0, self._unpaced + 1, self.submissions + 1
+        self._unsent, self._in_flight, self.submissions = 0, self._in_flight + 1, self.submissions + 1
 
     def finish_ahead(
         self, owner: object, staging: Span, record: Recorder, begin: Callable[[], Encoder]
@@ -162,12 +162,12 @@ class Queue:
     def submit_ahead(self, owner: object, then: Callable[[Block, int], None]) -> bool:
         """If the commands of ``owner`` still wait, submit them. ``then`` also gets their staging block."""
         context = self.context
-        if self._unpaced >= MOST_UNPACED:
-            self.keep_pace()
+        if self._in_flight >= MAX_IN_FLIGHT:
+            self.throttle()
         with context.lock:
             context.enter()
             waiting = context.ahead
-            if not (waiting and waiting.owner is owner and self.pool.take_again((waiting.staging,))):
+            if not (waiting and waiting.owner is owner and self.pool.reacquire((waiting.staging,))):
                 return False
             expected = ahead.send(context, self._unsent > 0)  # Any write but the owner's has sent them.
             context.check()
@@ -190,7 +190,7 @@ class Queue:
                 ahead.send(context)
             self._unsent += size + WRITE_OVERHEAD_BYTES
             self.receipts.owes_flag = self.receipts.flags_uploads
-            if size >= 2 * LEAST_SHARE and not context.is_adopted:  # Threads would pop each other's scopes.
+            if size >= 2 * MIN_WRITER_BYTES and not context.is_adopted:  # Threads would mix their scopes.
                 _write_in_shares(context.queue, self.require(block), offset, pointer)
             else:
                 context.calls.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
@@ -205,11 +205,11 @@ class Queue:
 
     def send_writes(self) -> None:
         """Keep the library's copies of written data from piling up."""
-        if self._unsent >= MOST_UNSENT_BYTES:
+        if self._unsent >= MAX_UNSENT_BYTES:
             self.submit()
-            self.keep_pace()
+            self.throttle()
 
-    def keep_pace(self) -> None:
+    def throttle(self) -> None:
         """Wait for the work that was submitted before the last call of this.
 
         Long jobs call this between submissions. The GPU always has the next piece, the timeout applies
@@ -217,7 +217,7 @@ class Queue:
         """
         if self._checkpoint:
             self.context.wait_for(self._checkpoint)
-        self._checkpoint, self._unpaced = self._mark(), 0
+        self._checkpoint, self._in_flight = self._mark(), 0
 
     def wait(self) -> None:
         """Until the driver is done with the work. That does not prove that it ran: see `transfer.finish`."""
@@ -235,7 +235,7 @@ class Queue:
 
 def _write_in_shares(queue: Any, buffer: Any, offset: int, pointer: Any) -> None:
     size = len(pointer)
-    share = round_up(ceil_div(size, min(MOST_WRITERS, CORES, size // LEAST_SHARE)), 4)
+    share = round_up(ceil_div(size, min(MAX_WRITERS, CORES, size // MIN_WRITER_BYTES)), 4)
     shares = [
         (queue, buffer, offset + part.start, pointer + part.start, len(part)) for part in cut(size, share)
     ]

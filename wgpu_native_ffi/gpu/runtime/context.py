@@ -22,7 +22,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..errors import (
+from ...errors import (
     DeviceLostError,
     DeviceRequestError,
     GpuError,
@@ -31,18 +31,18 @@ from ..errors import (
     StateError,
     ValidationError,
 )
-from ..native import callbacks, ffi, lib
-from ..native.callbacks import Event, Mailbox
+from ...native import callbacks, ffi, lib
+from ...native.callbacks import Event, Mailbox
 from . import ahead, capabilities, instance
 from .adapter import chosen_adapter, describe
-from .host import Lent, Scoped
+from .host import HostHandles, Scoped
 from .request import Request
 
 # A sleep costs at least 60 microseconds, as much as a whole round trip, so short waits spin.
 SPIN_SECONDS = 0.005
 # Longer waits sleep for this share of the time waited so far, which bounds how late they notice the end.
 SLEEP_SHARE = 0.02
-LONGEST_SLEEP = 0.005
+MAX_SLEEP = 0.005
 
 _NULL = ffi.NULL
 
@@ -62,8 +62,8 @@ class Handles(NamedTuple):
 class Context:
     """``calls`` is ``lib`` for the functions that can report an error."""
 
-    def __init__(self, source: Request | Lent, timeout: float) -> None:
-        self.timeout, self.is_adopted = timeout, isinstance(source, Lent)
+    def __init__(self, source: Request | HostHandles, timeout: float) -> None:
+        self.timeout, self.is_adopted = timeout, isinstance(source, HostHandles)
         self.lock = threading.RLock()
         self.closed = False
         self.speed: float | None = None  # Multiply-adds a second, from probe.py; None for software
@@ -74,7 +74,9 @@ class Context:
         self._watched: dict[int, tuple[object, Callable[[Any], None], Any]] = {}
         self.dropped: deque[object] = deque()
         try:
-            instance_handle, adapter = self._adopt(source) if isinstance(source, Lent) else self._open(source)
+            instance_handle, adapter = (
+                self._adopt(source) if isinstance(source, HostHandles) else self._open(source)
+            )
             self.lock = _locks.setdefault(self.device, self.lock)
             self.queue = self.own(lib.wgpuDeviceGetQueue(self.device), lib.wgpuQueueRelease)
             self.check(DeviceRequestError)
@@ -86,7 +88,7 @@ class Context:
             self._release_all()
             raise
 
-    def _adopt(self, lent: Lent) -> tuple[Any, Any]:
+    def _adopt(self, lent: HostHandles) -> tuple[Any, Any]:
         instance.note_device()
         for name, handle in zip(("Instance", "Adapter", "Device"), lent, strict=True):
             getattr(lib, f"wgpu{name}AddRef")(handle)
@@ -233,7 +235,7 @@ class Context:
                 "Wait again, or open the device with a longer timeout."
             )
         if waited > SPIN_SECONDS:
-            time.sleep(min(waited * SLEEP_SHARE, LONGEST_SLEEP))
+            time.sleep(min(waited * SLEEP_SHARE, MAX_SLEEP))
 
     # The end
 

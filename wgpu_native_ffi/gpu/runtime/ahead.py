@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..native import ffi, lib
+from ...native import ffi, lib
 
 if TYPE_CHECKING:
     from .context import Context

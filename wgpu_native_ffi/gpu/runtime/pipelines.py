@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import ShaderError
-from ..native import ffi, lib
-from ..native.strings import to_view
+from ...errors import ShaderError
+from ...native import ffi, lib
+from ...native.strings import to_view
 from .context import Context
 
 

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..errors import NoAdapterError, StateError
-from ..locks import ForkSafeLock
-from ..native import callbacks, ffi, lib
-from ..native.strings import to_view
+from ...errors import NoAdapterError, StateError
+from ...locks import ForkSafeLock
+from ...native import callbacks, ffi, lib
+from ...native.strings import to_view
 from . import backends
 
 FORKED = (

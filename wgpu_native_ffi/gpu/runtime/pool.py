@@ -11,22 +11,22 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakMethod
 
-from ..errors import InputError, OutOfMemoryError
-from ..locks import SharedLock
-from ..native import lib
-from ..sizes import power_of_two_above, round_up
+from ...errors import InputError, OutOfMemoryError
+from ...locks import SharedLock
+from ...native import lib
+from ...sizes import power_of_two_above, round_up
 from . import ahead
 from .allocation import largest_given, try_create
 from .budget import DEFAULT_BUDGET, Budget
 from .context import Context
-from .spans import GENERAL, RECEIPT_BYTES, STAGING, Block, Share, Span
+from .spans import GENERAL, RECEIPT_BYTES, STAGING, Allocation, Block, Span
 
 # Idle buffers beyond these go back to the driver, oldest first. The last result to be closed does not
 # count, however large: a loop needs its like again, and allocating costs more than most operations.
-MOST_POOLED_BYTES = 512 * 2**20
-MOST_POOLED_BLOCKS = 256
-SMALLEST_POOLED = 256
-MOST_JOB_BYTES = 2**30
+MAX_POOLED_BYTES = 512 * 2**20
+MAX_POOLED_BLOCKS = 256
+MIN_POOLED_BYTES = 256
+MAX_JOB_BYTES = 2**30
 MAX_JOB_ATTEMPTS = 8
 
 T = TypeVar("T")
@@ -59,8 +59,8 @@ class Pool:
         # Oldest first. True: anyone may take it. False: its owner wants its contents back, if it survives.
         self._idle: dict[Block, bool] = {}
         # Caches that are costly to make again. They count as pooled, of any size, and go last.
-        self._spare: dict[Block, None] = {}
-        self._spare_bytes = 0
+        self._unpinned: dict[Block, None] = {}
+        self._unpinned_bytes = 0
         self._jobs = SharedLock()
         self._recycled: Block | None = None
 
@@ -70,16 +70,16 @@ class Pool:
         self._free_pooled()
         self.budget, self._peak = Budget(self._context.info, cap), 0
 
-    def job(self, work: Callable[..., T], *arguments: Any) -> T:
+    def run_job(self, work: Callable[..., T], *arguments: Any) -> T:
         """Call ``work``, which sizes its scratch memory by what is `available`.
 
-        If the GPU turns out to have less room than that, ``work`` is called again, so it must be safe to
+        If the GPU turns out to have less memory than that, ``work`` is called again, so it must be safe to
         repeat after an `OutOfMemoryError`. Threads' jobs run side by side while there is plenty for all, and
         otherwise take turns.
         """
         budget = self.budget
         if budget.limit < budget.cap and budget.is_stale():
-            self._read_room()
+            self._read_limit()
         has_looked, attempts = False, 1
         while True:
             planned = budget.limit
@@ -90,38 +90,38 @@ class Pool:
                 if not budget.is_short or attempts == MAX_JOB_ATTEMPTS or (has_looked and not has_shrunk):
                     raise
             if not has_shrunk:
-                if needed <= self._spare_bytes:  # The work may have pinned the caches that stood in its way.
+                if needed <= self._unpinned_bytes:  # The work may have pinned the caches in its way.
                     self._free_pooled()
-                self.look_for_room()
+                self.refresh_limit()
                 has_looked = True
             attempts += 1
 
-    def look_for_room(self) -> None:
+    def refresh_limit(self) -> None:
         """Other programs may have freed memory since, and what we free is released only after its work."""
         if (wait := self._wait()) and not self._context.is_mid_call():
             wait()
         self.budget.forget_refusal()
-        self._read_room()
+        self._read_limit()
 
     def restore(self, limit: int, work: Callable[[], None]) -> None:
-        """A `job` that takes back what it had under that earlier ``limit``. Only the driver can refuse."""
+        """A job that takes back what it had under that earlier ``limit``. Only the driver can refuse."""
         try:
-            self.budget.floor = limit
-            self._read_room()
-            self.job(work)
+            self.budget.min_limit = limit
+            self._read_limit()
+            self.run_job(work)
         finally:
-            self.budget.floor = 0
+            self.budget.min_limit = 0
 
-    def _read_room(self) -> None:
+    def _read_limit(self) -> None:
         with self._context.lock:
             self._context.enter()
             on_host = sum(block.size for block in self._idle if block.usage == STAGING)
             self.budget.read(self._held - on_host, self._held - self._pooled)
-            self._make_room(0)
+            self._evict_for(0)
 
     def _await_turn(self) -> None:
         running = len(self._jobs.readers)
-        if running and self.available - self._spare_bytes < (running + 1) * MOST_JOB_BYTES:
+        if running and self.available - self._unpinned_bytes < (running + 1) * MAX_JOB_BYTES:
             self._jobs.wait_for_readers()
 
     def report(self) -> Memory:
@@ -145,22 +145,22 @@ class Pool:
         except OutOfMemoryError:
             if not self.budget.is_short:
                 raise
-        self.look_for_room()
+        self.refresh_limit()
         return self._allocate(size, usage)
 
     def _allocate(self, size: int, usage: int) -> Block:
         with self._context.lock:
             self._context.enter()
             if self.budget.is_stale_after(size):
-                self._read_room()
+                self._read_limit()
             if size > self.available:
                 raise self.refusal(size)
             if size > self.largest:
                 raise self.refusal(size, f"But one buffer holds at most {self.largest:,} (max_buffer_size).")
-            self._make_room(size)
+            self._evict_for(size)
             handle = self._create(size, usage)
             block = self._block(handle, size, usage)
-            block.share.handle, block.share.size, self._held = handle, size, self._held + size
+            block.allocation.handle, block.allocation.size, self._held = handle, size, self._held + size
             self._peak = max(self._peak, self._held)
             return block
 
@@ -180,13 +180,13 @@ class Pool:
             block.require_usage("Storage")
             lib.wgpuBufferAddRef(handle)
             # Owned under a key of its own, since one buffer may be wrapped many times.
-            block.share.handle = context.own(object(), lambda _: lib.wgpuBufferRelease(handle))
+            block.allocation.handle = context.own(object(), lambda _: lib.wgpuBufferRelease(handle))
             return block
 
     def _block(self, handle: Any, size: int, usage: int) -> Block:
         """It is freed if it is dropped, which is how an interrupt at any moment leaks nothing."""
         block = Block(self._context, handle, size, usage)
-        self._context.watch(block, self._release, block.share)
+        self._context.watch(block, self._deallocate, block.allocation)
         return block
 
     def _create(self, size: int, usage: int) -> Any:
@@ -214,114 +214,117 @@ class Pool:
 
     def free(self, block: Block) -> None:
         with self._context.lock:
-            # By the share, which still has its handle if Ctrl-C has ended an earlier call halfway.
-            if block.share.handle is not None and not self._context.closed:
-                self._wake(block)
+            # By the allocation, which still has its handle if Ctrl-C has ended an earlier call halfway.
+            if block.allocation.handle is not None and not self._context.closed:
+                self._unpool(block)
                 block.handle = None
-                self._release(block.share)
+                self._deallocate(block.allocation)
 
     def recycle(self, block: Block) -> None:
         """Like `free` for all who hold the block, but its memory waits in the pool."""
         with self._context.lock:
             if block.handle is not None and not self._context.closed:
                 heir = self._block(block.handle, block.size, block.usage)
-                heir.share.handle, heir.share.size = block.handle, block.size
-                block.handle, block.share.handle, block.share.size = None, None, 0
+                heir.allocation.handle, heir.allocation.size = block.handle, block.size
+                block.handle, block.allocation.handle, block.allocation.size = None, None, 0
                 self._recycled = heir
-                self.give(heir)
+                self.release(heir)
 
-    def _release(self, share: Share) -> None:
+    def _deallocate(self, allocation: Allocation) -> None:
         ahead.send(self._context)
-        handle, share.handle = share.handle, None
-        self._held, share.size = self._held - share.size, 0
+        handle, allocation.handle = allocation.handle, None
+        self._held, allocation.size = self._held - allocation.size, 0
         self._context.release(handle)
 
-    def _wake(self, block: Block) -> None:
+    def _unpool(self, block: Block) -> None:
         if block in self._idle:
             del self._idle[block]
             self._pooled -= block.size
-        elif block in self._spare:
-            del self._spare[block]
-            self._pooled, self._spare_bytes = self._pooled - block.size, self._spare_bytes - block.size
+        elif block in self._unpinned:
+            del self._unpinned[block]
+            self._pooled, self._unpinned_bytes = self._pooled - block.size, self._unpinned_bytes - block.size
 
     def _evict(self) -> None:
-        self.free(next(iter(self._idle or self._spare)))
+        self.free(next(iter(self._idle or self._unpinned)))
 
-    def _make_room(self, size: int) -> None:
+    def _evict_for(self, size: int) -> None:
         while self._held + size > self.budget.limit:
             self._evict()
 
     def _drain(self) -> None:
-        """Free all the idle blocks or, if there are none, one that is spare."""
+        """Free all the idle blocks or, if there are none, one that is unpinned."""
         self._evict()
         while self._idle:
             self._evict()
 
     def _free_pooled(self) -> None:
         with self._context.lock:
-            for block in (*self._idle, *self._spare):
+            for block in (*self._idle, *self._unpinned):
                 self.free(block)
 
-    def spare(self, blocks: Iterable[Block]) -> None:
-        """Let these be freed when memory runs short, until `need` takes them back. Both need the lock."""
+    def unpin(self, blocks: Iterable[Block]) -> None:
+        """Let these be freed when memory runs short, until `pin` is called. Both need the lock."""
         for block in blocks:
-            if block.handle is not None and block not in self._spare:
-                self._spare[block] = None
-                self._pooled, self._spare_bytes = self._pooled + block.size, self._spare_bytes + block.size
+            if block.handle is not None and block not in self._unpinned:
+                self._unpinned[block] = None
+                self._pooled, self._unpinned_bytes = (
+                    self._pooled + block.size,
+                    self._unpinned_bytes + block.size,
+                )
 
-    def need(self, blocks: Iterable[Block]) -> None:
+    def pin(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
-            self._wake(block)
+            self._unpool(block)
 
-    def take(self, nbytes: int, usage: int = GENERAL, exact: bool = False) -> Block:
-        """A block of at least this size and of any contents, to `give` back after use."""
-        size = power_of_two_above(nbytes) if nbytes > SMALLEST_POOLED else SMALLEST_POOLED
+    def acquire(self, nbytes: int, usage: int = GENERAL, exact: bool = False) -> Block:
+        """A block of at least this size and of any contents, to `release` after use."""
+        size = power_of_two_above(nbytes) if nbytes > MIN_POOLED_BYTES else MIN_POOLED_BYTES
         with self._context.lock:
             is_tight = self._held + size > self.budget.limit and size > self.available
             if exact or is_tight or size > self.largest_staging:
                 size = _whole_words(nbytes, usage)
             if self._context.dropped or self._context.refusal:
                 self._context.enter()
-            block = self._take_idle(size, usage)
+            block = self._acquire_idle(size, usage)
         return block or self.allocate(size, usage)
 
-    def _take_idle(self, size: int, usage: int) -> Block | None:
+    def _acquire_idle(self, size: int, usage: int) -> Block | None:
         idle = self._idle
         for block in reversed(idle):
             if block.size == size and block.usage == usage and idle[block]:
                 del idle[block]
                 self._pooled -= size
-                block.takings += 1
+                block.acquisitions += 1
                 return block
         return None
 
-    def take_again(self, spans: tuple[Span, ...]) -> bool:
-        """Take the blocks of these spans, if all of them are idle."""
+    def reacquire(self, spans: tuple[Span, ...]) -> bool:
+        """Acquire the blocks of these spans, if all of them are idle."""
         with self._context.lock:
             if not all(map(self._idle.get, map(_BLOCK, spans))):
                 return False
             for block, _, _ in spans:
                 del self._idle[block]
                 self._pooled -= block.size
-                block.takings += 1
+                block.acquisitions += 1
             return True
 
-    def give(self, block: Block, shared: bool = True) -> None:
+    def release(self, block: Block, shared: bool = True) -> None:
         """Make a block idle. The queue keeps order, so work that still uses it is no obstacle."""
         with self._context.lock:
             if block.handle is None or self._context.closed:
                 return
-            self._wake(block)
+            self._unpool(block)
             self._pooled += block.size
             self._idle[block] = shared
             self._trim()
 
     def _trim(self) -> None:
-        while len(self._idle) > MOST_POOLED_BLOCKS or (
-            self._pooled - self._spare_bytes > MOST_POOLED_BYTES and self._is_full()
+        while len(self._idle) > MAX_POOLED_BLOCKS or (
+            self._pooled - self._unpinned_bytes > MAX_POOLED_BYTES and self._is_full()
         ):
             self._evict()
 
     def _is_full(self) -> bool:
         exempt = self._recycled.size if self._recycled and self._recycled in self._idle else 0
-        return self._pooled - self._spare_bytes - exempt > MOST_POOLED_BYTES
+        return self._pooled - self._unpinned_bytes - exempt > MAX_POOLED_BYTES

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ..checks import whole_number
-from ..errors import DeviceRequestError, InputError
-from ..native import ffi, lib
+from ...checks import whole_number
+from ...errors import DeviceRequestError, InputError
+from ...native import ffi, lib
 
 # Adapters list experimental features that cannot be requested, so the default is a list of known ones.
 USABLE_FEATURES = frozenset({"shader-f16", "subgroup", "timestamp-query"})

@@ -8,18 +8,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..checks import whole_number
-from ..errors import InputError, LibraryError
-from ..native import callbacks, ffi, get_library, lib
-from ..native.callbacks import Mailbox
-from ..native.copies import loaded_copies
+from ...checks import whole_number
+from ...errors import InputError, LibraryError
+from ...native import callbacks, ffi, get_library, lib
+from ...native.callbacks import Mailbox
+from ...native.copies import loaded_copies
 from . import instance
 
 # The filter for internal errors aborts the process, so those go to the host's own callback.
 _FILTERS = (lib.WGPUErrorFilter_Validation, lib.WGPUErrorFilter_OutOfMemory)
 
 
-class Lent(NamedTuple):
+class HostHandles(NamedTuple):
     """A host's handles."""
 
     instance: Any
@@ -27,8 +27,8 @@ class Lent(NamedTuple):
     device: Any
 
     @staticmethod
-    def checked(*handles: Any) -> Lent:
-        return Lent(*map(checked_handle, Lent._fields, handles))
+    def checked(*handles: Any) -> HostHandles:
+        return HostHandles(*map(checked_handle, HostHandles._fields, handles))
 
     def require_one_copy(self) -> None:
         """One copy of the library would take the other's handles for its own objects, without any error."""
