@@ -25,10 +25,16 @@ def gaussian(rows: int, dim: int, seed: int) -> NDArray[np.float32]:
     return out
 
 
-def race(contenders: Mapping[str, Callable[[], object]], seconds: float, turns: int = 3) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Callable[[], object]],
+    seconds: float,
+    turns: int = 3,
+    between: Callable[[], object] = bool,
+) -> dict[str, float]:
     """Each contender's median time, over about ``seconds`` each and at least so many turns.
 
-    They take short turns, so that a drift in clocks or a busy host hits all alike.
+    They take short turns, so that a drift in clocks or a busy host hits all alike. ``between`` follows each
+    call, and is not timed.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for call in contenders.values():
@@ -42,6 +48,7 @@ def race(contenders: Mapping[str, Callable[[], object]], seconds: float, turns: 
                 start = time.perf_counter()
                 call()
                 times[name].append(time.perf_counter() - start)
+                between()
                 if time.perf_counter() > end:
                     break
     return {name: statistics.median(taken) for name, taken in times.items()}

@@ -1,8 +1,9 @@
 """Fixed costs beside wgpu-py: python benchmarks/overhead.py
 
 A round trip writes 256 floats, runs one dispatch on them and reads the result back: either in the
-plainest way, or with the dispatch and the copy for reading in one submission. An import is timed inside
-a new interpreter.
+plainest way, or with the dispatch and the copy for reading in one submission. A step gives a uniform a new
+value and submits one dispatch; its time is the host's, over a run of 100. An import is timed inside a new
+interpreter.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import statistics
+import struct
 import subprocess
 import sys
 import tempfile
@@ -26,6 +28,13 @@ DOUBLE = """
 @compute @workgroup_size(256)
 fn main(@builtin(global_invocation_id) id: vec3u) { data[id.x] *= 2.0; }
 """
+ADD = """
+@group(0) @binding(0) var<storage, read_write> data: array<f32>;
+@group(0) @binding(1) var<uniform> t: f32;
+@compute @workgroup_size(256)
+fn main(@builtin(global_invocation_id) id: vec3u) { data[id.x] += t; }
+"""
+STEPS = 100
 VALUES = np.arange(256, dtype=np.float32)
 
 
@@ -61,13 +70,7 @@ def their_round_trips() -> dict[str, Callable[[], Any]]:
 
     def write_and_record() -> Any:
         device.queue.write_buffer(data, 0, VALUES)
-        encoder = device.create_command_encoder()
-        compute = encoder.begin_compute_pass()
-        compute.set_pipeline(pipeline)
-        compute.set_bind_group(0, group)
-        compute.dispatch_workgroups(1)
-        compute.end()
-        return encoder
+        return one_dispatch(device, pipeline, group)
 
     def usual() -> Any:
         device.queue.submit([write_and_record().finish()])
@@ -83,6 +86,71 @@ def their_round_trips() -> dict[str, Callable[[], Any]]:
         return result
 
     return {"round trip, two submissions": usual, "round trip, one submission": kept_staging}
+
+
+Stepper = tuple[Callable[[], None], Callable[[], Any]]  # Runs the steps, and reads their result
+
+
+def our_steps() -> dict[str, Stepper]:
+    device = wn.Device()
+    kernel, steps = device.kernel(ADD), device.sequence()
+    called, updated = device.zeros(256), device.zeros(256)
+    step = steps.add(kernel, updated, t=0.0, threads=256)
+
+    def call() -> None:
+        for i in range(STEPS):
+            kernel(called, t=0.5 * i, threads=256)
+
+    def update() -> None:
+        for i in range(STEPS):
+            step.update(t=0.5 * i)
+            steps.run()
+
+    return {"step, a call": (call, called.read), "step, update and run": (update, updated.read)}
+
+
+def their_steps() -> Stepper:
+    """With the uniform's buffer and the bind group made once."""
+    import wgpu
+
+    device = wgpu.gpu.request_adapter_sync(power_preference="high-performance").request_device_sync()
+    data = device.create_buffer(size=1024, usage="STORAGE|COPY_SRC")
+    uniform = device.create_buffer(size=16, usage="UNIFORM|COPY_DST")
+    stage = {"module": device.create_shader_module(code=ADD), "entry_point": "main"}
+    pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
+    entries = [{"binding": i, "resource": {"buffer": each}} for i, each in enumerate((data, uniform))]
+    group = device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+
+    def run() -> None:
+        for i in range(STEPS):
+            device.queue.write_buffer(uniform, 0, struct.pack("f", 0.5 * i))
+            device.queue.submit([one_dispatch(device, pipeline, group).finish()])
+
+    return run, lambda: np.frombuffer(device.queue.read_buffer(data), np.float32)
+
+
+def one_dispatch(device: Any, pipeline: Any, group: Any) -> Any:
+    encoder = device.create_command_encoder()
+    compute = encoder.begin_compute_pass()
+    compute.set_pipeline(pipeline)
+    compute.set_bind_group(0, group)
+    compute.dispatch_workgroups(1)
+    compute.end()
+    return encoder
+
+
+def step_seconds(has_peer: bool) -> dict[str, dict[str, float]]:
+    sides = our_steps() | ({"wgpu-py": their_steps()} if has_peer else {})
+    for run, read in sides.values():
+        run()
+        np.testing.assert_array_equal(read(), 0.5 * sum(range(STEPS)))
+    times = race(
+        {name: run for name, (run, _) in sides.items()},
+        1,
+        between=lambda: [read() for _, read in sides.values()],
+    )
+    peer = {"wgpu-py": times.pop("wgpu-py") / STEPS} if has_peer else {}
+    return {name: {"ours": taken / STEPS} | peer for name, taken in times.items()}
 
 
 def import_seconds(statement: str) -> float:
@@ -104,13 +172,14 @@ def main() -> None:
         for round_trip in contenders.values():
             np.testing.assert_array_equal(round_trip(), 2 * VALUES)
         times[name] = race(contenders, seconds=1)
+    times |= step_seconds("wgpu-py" in sides)
     times["import"] = {side: import_seconds(statement) for side, statement in imports.items()}
     print_table(
         ["us", *sides, "ratio"],
         [
             [
                 name,
-                *(f"{1e6 * t:,.0f}" for t in each.values()),
+                *(f"{1e6 * t:,.1f}" for t in each.values()),
                 f"{each.get('wgpu-py', np.nan) / each['ours']:.2f}",
             ]
             for name, each in times.items()

@@ -90,7 +90,7 @@ def check(found: wn.Neighbors, truth: NDArray[np.float64], metric: str) -> None:
 
 
 def print_steps(steps: Any) -> None:
-    timed = [step for sequence in steps.sequences for step in sequence.profile()]
+    timed = [step for sequence in steps.lists for step in sequence.profile()]
     print("  ".join(f"{name.removesuffix('_main')} {seconds * 1e6:.0f}" for name, seconds in timed), "(us)")
 
 

@@ -26,7 +26,7 @@ def main() -> int:
     options = parser.parse_args()
     os.environ["WGPU_NATIVE_FFI_BACKEND"] = "d3d12"
     os.environ.pop("WGPU_NATIVE_FFI_DXC", None)
-    device_module.probe = lambda device: None  # Wine's device would be refused.
+    device_module.probe = lambda queue: None  # Wine's device would be refused.
     times, faults = {}, 0
     with wn.Device() as device:
         for wgsl, (name, settings) in list(distinct([True]).items())[options.first :: options.step]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from wgpu_native_ffi.engines.metrics import Metric
 from wgpu_native_ffi.engines.webgpu import shaders
 from wgpu_native_ffi.engines.webgpu.tuning import MOST_LANES, Hardware
-from wgpu_native_ffi.shipped import OPENING_KERNELS
+from wgpu_native_ffi.shipped import RUNTIME_KERNELS
 
 Settings = dict[str, int]
 
@@ -46,7 +46,7 @@ def settings(fxc: Sequence[bool] = BOTH) -> dict[str, list[Settings]]:
     ]
     plain = ("expand", "gather", "group", "recentre", "select", "sift", "to_float16", "to_float32")
     return {
-        **{name: combined() for name in (*OPENING_KERNELS, *plain)},
+        **{name: combined() for name in (*RUNTIME_KERNELS, *plain)},
         "accumulate": combined(HALF=BOTH),
         "assign": [
             *combined(floats, METRIC=[*squared, Metric.COSINE], CENTRED=OFF, DIFFERENCES=OFF, HALF=BOTH),

@@ -1,8 +1,9 @@
-// Counts the compute passes, and the batches of uploads, that have really run. See gpu/receipts.py.
+// Counts the compute passes, and the batches of uploads, that have really run. See gpu/runtime/receipts.py.
 
 struct Counter {
     count: u32,
     uploaded: u32, // 1, written together with a submission's uploads
+    skipped: u32,  // Counted by indirect.wgsl
 }
 
 @group(0) @binding(0) var<storage, read_write> counter: Counter;

@@ -8,6 +8,7 @@ from shader_variants import variants
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.webgpu import routing, shaders
 from wgpu_native_ffi.engines.webgpu.search import Search
+from wgpu_native_ffi.engines.webgpu.steps import Steps
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -105,16 +106,34 @@ def random():
 
 
 @pytest.fixture
-def dispatched(monkeypatch):
-    """The names of the kernels that have been put in sequences."""
+def calls(dev, plain, monkeypatch):
+    """The names of the native functions that are called through cffi on those two devices."""
     names = []
-    add = wn.Sequence.add
 
-    def spy(self, kernel, *arguments, groups):
+    class Spy:
+        def __getattr__(self, name):
+            found = getattr(wn.lib, name)
+            return (lambda *arguments: names.append(name) or found(*arguments)) if callable(found) else found
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("wgpu_native_ffi.gpu.") and hasattr(module, "lib"):
+            monkeypatch.setattr(module, "lib", Spy())
+    for device in (dev, plain):
+        monkeypatch.setattr(device._queue.context, "calls", Spy())
+    return names
+
+
+@pytest.fixture
+def dispatched(monkeypatch):
+    """The names of the kernels that have been put in the engine's command lists."""
+    names = []
+    add = Steps.add
+
+    def spy(self, kernel, *arguments, **options):
         names.append(kernel.name.removesuffix("_main"))
-        add(self, kernel, *arguments, groups=groups)
+        add(self, kernel, *arguments, **options)
 
-    monkeypatch.setattr(wn.Sequence, "add", spy)
+    monkeypatch.setattr(Steps, "add", spy)
     return names
 
 

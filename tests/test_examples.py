@@ -73,7 +73,7 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
         "context.py --rows 1000 --dims 8 --batches 2",
         pytest.param("soak.py --operations 400 --rows 500", marks=pytest.mark.linux),
         pytest.param("embedding.py --rows 300", marks=pytest.mark.linux),
-        "receipts.py --rows 300",
+        "mechanisms.py --rows 300",
         "features.py --rows 2000 --dim 8 --batches 3",
         "ivf.py --rows 2000 --dim 16 --lists 8 --nprobe 2 --queries 20 --iterations 2 --profile",
     ],

@@ -11,6 +11,7 @@ from .errors import (
     GpuTimeoutError,
     IndexFileError,
     InputError,
+    LayoutWarning,
     LibraryError,
     NoAdapterError,
     OutOfMemoryError,
@@ -28,8 +29,10 @@ _HOMES = {
     "gpu.buffer": ("Buffer",),
     "gpu.default": ("default_device", "init"),
     "gpu.device": ("Device",),
-    "gpu.kernel": ("Kernel", "Module"),
-    "gpu.sequence": ("Sequence",),
+    "gpu.kernel": ("Binding", "Kernel", "Module"),
+    "gpu.pending": ("PendingRead",),
+    "gpu.sequence": ("Sequence", "Step"),
+    "gpu.texture": ("Sampler", "Texture"),
     "ops": ("matmul", "norms", "pairwise_scores", "to_float16", "to_float32"),
     "accelerator": ("GpuAccelerator",),
     "index.flat": ("FlatIndex",),
@@ -46,6 +49,7 @@ _HOMES = {
 
 __all__ = [
     "AdapterInfo",
+    "Binding",
     "Buffer",
     "Clusters",
     "Device",
@@ -60,14 +64,19 @@ __all__ = [
     "InputError",
     "IvfIndex",
     "Kernel",
+    "LayoutWarning",
     "LibraryError",
     "Module",
     "Neighbors",
     "NoAdapterError",
     "OutOfMemoryError",
+    "PendingRead",
+    "Sampler",
     "Sequence",
     "ShaderError",
     "StateError",
+    "Step",
+    "Texture",
     "Tuning",
     "ValidationError",
     "adapters",
@@ -98,8 +107,10 @@ if TYPE_CHECKING:
     from .gpu.buffer import Buffer
     from .gpu.default import default_device, init
     from .gpu.device import Device
-    from .gpu.kernel import Kernel, Module
-    from .gpu.sequence import Sequence
+    from .gpu.kernel import Binding, Kernel, Module
+    from .gpu.pending import PendingRead
+    from .gpu.sequence import Sequence, Step
+    from .gpu.texture import Sampler, Texture
     from .index.flat import FlatIndex
     from .index.ivf import IvfIndex
     from .index.loading import load_index

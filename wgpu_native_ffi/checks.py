@@ -1,10 +1,11 @@
-"""Checks of plain arguments, shared by all floors."""
+"""Checks of plain arguments, shared by all layers."""
 
 from __future__ import annotations
 
 import math
 import numbers
 import operator
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -27,6 +28,12 @@ def whole_number(name: str, value: Any, least: int = 0, most: int | None = None)
         allowed = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
         raise InputError(f"{name} must be an integer {allowed}, not {value!r}.")
     return number
+
+
+def one_of(name: str, value: Any, allowed: Collection[str]) -> str:
+    if isinstance(value, str) and value in allowed:
+        return value
+    raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}.")
 
 
 def checked_budget(value: Any) -> int:

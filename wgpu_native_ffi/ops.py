@@ -22,6 +22,7 @@ from .errors import DimensionMismatchError, InputError
 
 if TYPE_CHECKING:
     from .gpu.buffer import Buffer
+    from .gpu.device import Device
 
 
 def norms(x: Any, *, device: DeviceChoice = None) -> Any:
@@ -129,7 +130,7 @@ def _compute(
     out: Data
     with np.errstate(all="ignore"), ExitStack() as stack:
         if buffers:
-            out = type(buffers[0]).allocate(buffers[0].device, shape, dtype, pooled=not is_empty)
+            out = _new_result(buffers[0].device, shape, dtype, is_empty)
             stack.enter_context(closed_on_failure(out))
         else:
             out = np.zeros(shape, dtype)
@@ -138,10 +139,16 @@ def _compute(
     return out if buffers or shape else np.asarray(out)[()]
 
 
+def _new_result(device: Device, shape: tuple[int, ...], dtype: DTypeLike, is_zero: bool) -> Buffer:
+    from .gpu.internal import pooled_buffer  # It loads wgpu-native, which the NumPy engine does without.
+
+    return device.zeros(shape, dtype) if is_zero else pooled_buffer(device, shape, dtype)
+
+
 def _engine(device: DeviceChoice, buffers: list[Buffer]) -> Engine:
     engine = engine_beside(device, *buffers)
     for buffer in buffers:
-        buffer.require_open()
+        buffer.handle  # noqa: B018 - It raises if the buffer is closed.
         if buffer.device is not engine.device:
             raise InputError(f"A Buffer is on {buffer.device!r}, so the work cannot run on another device.")
     return engine

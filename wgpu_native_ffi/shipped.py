@@ -4,7 +4,7 @@ from functools import cache
 from importlib import resources
 
 FOLDER = resources.files("wgpu_native_ffi.shaders")
-OPENING_KERNELS = ("probe", "receipt")  # Every device runs them, and they are plain WGSL.
+RUNTIME_KERNELS = ("indirect", "probe", "receipt")  # gpu/ runs them, and they are plain WGSL.
 
 
 @cache

@@ -51,7 +51,7 @@ def test_the_tiles_for_fxc_give_the_same_bits(dev, screening, random, monkeypatc
         random.standard_normal((3000, 36), np.float32) + 50,
         random.standard_normal((64, 36), np.float32) + 50,
     )
-    usual, found, others = tuning.Hardware.of(dev.queue.context), [], []
+    usual, found, others = tuning.Hardware.of(dev._queue.context), [], []
     for may_use_fxc in (False, True):
         monkeypatch.setattr(tuning.Hardware, "of", lambda _, on=may_use_fxc: usual._replace(may_use_fxc=on))
         with shaders.recorded(variants := {}), wn.IvfIndex(36, n_list=8, kmeans_iters=2, device=dev) as index:

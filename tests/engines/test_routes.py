@@ -60,13 +60,13 @@ def test_duplicates_do_not_spoil_a_guess(webgpu, routes, random, monkeypatch):
 
 def test_several_batches_and_many_submissions_give_the_same_answer(webgpu, monkeypatch, random):
     monkeypatch.setattr(routing, "MOST_SCREENED_BATCH", 16)
-    slow = tuning.Hardware.of(webgpu.queue.context)._replace(submission_work=400_000)
+    slow = tuning.Hardware.of(webgpu._queue.context)._replace(submission_work=400_000)
     monkeypatch.setattr(tuning.Hardware, "of", lambda _: slow)
     x, q = random.standard_normal((4000, 8)), random.standard_normal((37, 8))
     index = filled(x, device=webgpu)
     for queries in (q, q[:1]):
         assert_exact(index.search(queries, 3), queries, x, 3, "euclidean")
-        assert len(next(iter(index._table.rows._searches.newest().plans.values())).steps.sequences) > 3
+        assert len(next(iter(index._table.rows._searches.newest().plans.values())).steps.lists) > 3
 
 
 @pytest.mark.parametrize("count", [1, 143, 144, 1000, 12_345, 400_001])

@@ -5,7 +5,6 @@ import pytest
 from helpers import SCALE, native_counts
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.gpu.runtime import ahead
 
 MIB = 2**20
 
@@ -64,15 +63,15 @@ def test_one_buffer_stays_within_the_devices_limit(plain):
         plain.zeros(2**28 + 4, np.uint8)
 
 
-def test_freeing_a_dropped_buffer_goes_on_after_ctrl_c(small, monkeypatch):
-    def interrupted(_context):
-        monkeypatch.undo()
+def test_freeing_a_dropped_buffer_goes_on_after_ctrl_c(small):
+    def interrupted():
+        small._queue.context.before_change = None
         raise KeyboardInterrupt
 
     kernel, out = small.kernel(SCALE), small.zeros(1)
     kernel(np.float32([3]), out, np.float32(2), groups=1)  # The kernel's cache now names the buffer's memory.
     del out
-    monkeypatch.setattr(ahead, "send", interrupted)
+    small._queue.context.before_change = interrupted
     with pytest.raises(KeyboardInterrupt):
         small.wait()
     assert small.memory.in_use == 0

@@ -9,8 +9,7 @@ from helpers import NO_DRIVER, native_counts, run_script
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.webgpu.tuning import Hardware
 from wgpu_native_ffi.gpu import device as device_module
-from wgpu_native_ffi.gpu import probe
-from wgpu_native_ffi.gpu.runtime import free_memory, passes, pool, receipts
+from wgpu_native_ffi.gpu.runtime import free_memory, passes, pool, probe, receipts
 
 
 @pytest.mark.parametrize(
@@ -39,7 +38,7 @@ with adapter.chosen_adapter(None) as (_, _, info):
     adapter.adapters = lambda: [info, dataclasses.replace(info, name="software"), info]
 tried, probe = [], device.probe
 def failing(opened):
-    tried.append(opened.info.name)
+    tried.append(opened.context.info.name)
     if len(tried) <= {}:
         raise wn.GpuError(f"Fault {{len(tried)}}.")
     return probe(opened)
@@ -88,12 +87,12 @@ def test_a_full_card_is_not_blamed_for_a_wrong_answer(monkeypatch):
 def test_the_probe_finds_the_speed_in_short_dispatches(dev, monkeypatch, speed, round_trip):
     each, clock, taken = 64 * 16 * probe.TURNS, [0.0], []
 
-    def kernel(data, groups):
+    def submit(groups):
         taken.append(round_trip + groups * each / speed)
         clock[0] += taken[-1]
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-    found = probe._groups_per_second(kernel, dev.zeros(1)) * each
+    found = probe._groups_per_second(dev._queue, submit) * each
     assert min(0.7 * speed, 0.7 * 65_535 * each / round_trip) < found <= speed and sum(taken) < 0.5
 
 
@@ -101,13 +100,13 @@ def test_submissions_follow_the_measured_speed(monkeypatch):
     def work(speed):
         monkeypatch.setattr(device_module, "probe", lambda device: speed)
         with wn.Device() as device:
-            return Hardware.of(device.queue.context).submission_work
+            return Hardware.of(device._queue.context).submission_work
 
     assert [work(speed) for speed in (None, 1.6e11, 1.6e12, 3e13)] == [5e8, 1e10, 1e11, 2.5e11]
 
 
 def test_no_bit_depends_on_the_measured_speed(dev, random, monkeypatch):
-    x, usual = random.standard_normal((9000, 8), np.float32), Hardware.of(dev.queue.context)
+    x, usual = random.standard_normal((9000, 8), np.float32), Hardware.of(dev._queue.context)
     a, b = random.standard_normal((2, 8, 3000), np.float32)
     results = []
     for work in (usual.submission_work, 150_000):
@@ -164,6 +163,6 @@ def test_a_real_gpu_has_a_speed_and_reports_its_free_memory():
         device = wn.Device()
         if device.info.device_type == "discrete-gpu":
             assert 2**27 < free_bytes(device.info) < 2**40
-        assert 1e10 < device.queue.context.speed < 1e15
+        assert 1e10 < device._queue.context.speed < 1e15
     """
     run_script(script)

@@ -5,8 +5,8 @@ import pytest
 from helpers import SCALE, slow_work
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.gpu import sequence
-from wgpu_native_ffi.gpu.runtime import queue
+from wgpu_native_ffi.gpu.internal import Speculation, span_of
+from wgpu_native_ffi.gpu.runtime import commands, queue
 
 
 def fibonacci(device):
@@ -15,21 +15,6 @@ def fibonacci(device):
     steps.add(device.kernel(SCALE), a, b, np.float32(1), groups=1)
     steps.add(device.kernel(SCALE), b, a, np.float32(1), groups=1)
     return steps, a, b
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    """The names of the native functions that submitting and recording call."""
-    names = []
-
-    class Spy:
-        def __getattr__(self, name):
-            found = getattr(wn.lib, name)
-            return (lambda *arguments: names.append(name) or found(*arguments)) if callable(found) else found
-
-    for module in ("runtime.queue", "runtime.passes", "binding", "runtime.pool", "runtime.receipts"):
-        monkeypatch.setattr(f"wgpu_native_ffi.gpu.{module}.lib", Spy())
-    return names
 
 
 def test_each_step_sees_the_one_before(webgpu):
@@ -42,12 +27,14 @@ def test_each_step_sees_the_one_before(webgpu):
 
 def test_a_replay_is_one_pass_and_one_submission_and_builds_nothing(dev, calls):
     steps, a, _ = fibonacci(dev)
+    built = {"wgpuDeviceCreateBindGroup", "wgpuDeviceCreateBuffer", "wgpuQueueWriteBuffer"}
     steps.run()
+    assert built <= set(calls)
     calls.clear()
     steps.run(repeat=10)
     counted = ["CommandEncoderBeginComputePass", "QueueSubmit"]
     assert [calls.count("wgpu" + name) for name in counted] == [1, 1]
-    assert not {"wgpuDeviceCreateBindGroup", "wgpuDeviceCreateBuffer", "wgpuQueueWriteBuffer"} & set(calls)
+    assert not built & set(calls)
     assert a.read()[0] == 46_368
 
 
@@ -62,20 +49,20 @@ def test_a_run_and_a_small_read_share_one_submission(dev, calls):
     assert a.read()[0] == 8
 
 
-def test_steps_that_were_recorded_ahead_give_way_to_changes(dev):
+def test_a_prerecorded_run_gives_way_to_changes(dev):
     steps, a, b = fibonacci(dev)
-    out = np.empty(3, "f4")
-    steps.record_ahead()
-    steps.submit_and_read(a.span).copy_into(out)
+    speculation, out = Speculation(steps._commands, span_of(a)), np.empty(3, "f4")
+    speculation.prepare(finish=False)
+    speculation.submit().copy_into(out)
     assert out[0] == 3
-    steps.record_ahead()
+    speculation.prepare(finish=False)
     steps.add(dev.kernel(SCALE), b, a, np.float32(100), groups=1)
-    steps.submit_and_read(a.span).copy_into(out)
+    speculation.submit().copy_into(out)
     assert out[0] == 508
-    steps.record_ahead()
+    speculation.prepare(finish=False)
     b.close()
     with pytest.raises(wn.StateError, match="closed"):
-        steps.submit_and_read(a.span)
+        speculation.submit()
 
 
 def test_steps_can_be_added_after_a_run_and_keep_their_buffers(dev):
@@ -96,7 +83,7 @@ def test_a_sequence_survives_losing_its_values_to_the_budget():
 
 
 def test_very_many_repeats_go_in_several_submissions(dev, monkeypatch, calls):
-    monkeypatch.setattr(sequence, "MAX_SUBMITTED_STEPS", 4)
+    monkeypatch.setattr(commands, "MAX_SUBMITTED_STEPS", 4)
     steps, a, _ = fibonacci(dev)
     assert steps.run(repeat=5, timed=True).gpu_seconds > 0
     assert calls.count("wgpuQueueSubmit") == 3 and a.read()[0] == 144

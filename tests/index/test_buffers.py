@@ -7,7 +7,7 @@ from oracle import assert_same
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.webgpu import routing
-from wgpu_native_ffi.gpu.runtime import transfer
+from wgpu_native_ffi.gpu.runtime import readback
 from wgpu_native_ffi.gpu.runtime.queue import Queue
 
 
@@ -57,8 +57,8 @@ def test_cosine_lists_are_trained_on_directions(dev):
 
 def test_the_vectors_do_not_pass_through_the_host(dev, random, monkeypatch):
     on_gpu, moved = dev.upload(random.standard_normal((4000, 128), np.float32)), []
-    read, write = transfer.Readback.copy_into, Queue.write
-    monkeypatch.setattr(transfer.Readback, "copy_into", lambda *a: (moved.append(a[1].nbytes), read(*a)))
+    read, write = readback.Readback.copy_into, Queue.write
+    monkeypatch.setattr(readback.Readback, "copy_into", lambda *a: (moved.append(a[1].nbytes), read(*a)))
     monkeypatch.setattr(Queue, "write", lambda *a: (moved.append(memoryview(a[3]).nbytes), write(*a)))
     index = wn.FlatIndex(128, device=dev)
     index.add(on_gpu)

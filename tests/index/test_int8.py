@@ -218,7 +218,7 @@ def test_a_radius_holds_for_a_query_whose_slack_underflows(dev, random):
 
 def test_an_adapter_that_is_slow_at_it_is_found_out(monkeypatch):
     with wn.Device() as device:
-        hardware = Hardware.of(device.queue.context)
+        hardware = Hardware.of(device._queue.context)
         assert pace.dot_cost(device, hardware) > 0
         monkeypatch.setattr(wn.AdapterInfo, "is_hardware", True)
         monkeypatch.setattr(pace, "dot_cost", lambda *_: 8)

@@ -81,7 +81,7 @@ def test_lists_may_span_bindings_and_submissions(screening, random, monkeypatch)
     x, q = random.standard_normal((5000, 16)), random.standard_normal((20, 16))
     with wn.Device(limits={"max_storage_buffer_binding_size": 16_384}) as capped:
         index = built(x, capped, n_list=6, training_sample_size=300)
-        slow = tuning.Hardware.of(capped.queue.context)._replace(submission_work=10_000_000)
+        slow = tuning.Hardware.of(capped._queue.context)._replace(submission_work=10_000_000)
         monkeypatch.setattr(index._table.rows.store, "hardware", slow)
         for queries, k in [(q, 4), (q[:1], 4), (q[:1], 2100)]:
             assert_probes(index, queries, k, 4)

@@ -8,7 +8,7 @@ import pytest
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import clustering
 from wgpu_native_ffi.engines.webgpu import tuning
-from wgpu_native_ffi.gpu.runtime import transfer
+from wgpu_native_ffi.gpu.runtime import readback
 
 
 def squares(x, centroids):
@@ -68,7 +68,7 @@ def test_rows_and_centroids_may_span_bindings_and_submissions(dev, random, monke
     x = random.standard_normal((1000, 16))
     whole = wn.kmeans(x, 140, iterations=2, device=dev)
     with wn.Device(limits={"max_storage_buffer_binding_size": 8192}) as capped:
-        slow = tuning.Hardware.of(capped.queue.context)._replace(submission_work=400_000)
+        slow = tuning.Hardware.of(capped._queue.context)._replace(submission_work=400_000)
         monkeypatch.setattr(tuning.Hardware, "of", lambda _: slow)
         split = wn.kmeans(x, 140, iterations=2, device=capped)
     assert (split.centroids == whole.centroids).all() and (split.labels == whole.labels).all()
@@ -120,13 +120,13 @@ def test_fewer_distinct_rows_than_clusters(engine):
 
 
 def test_an_iteration_moves_only_a_few_numbers_to_the_host(dev, random, monkeypatch):
-    sizes, start = [], transfer.Readback.__init__
+    sizes, start = [], readback.Readback.__init__
 
-    def spy(self, queue, span, *rest, **options):
-        sizes.append(span.nbytes)
-        start(self, queue, span, *rest, **options)
+    def spy(self, queue, staging, nbytes):
+        sizes.append(nbytes)
+        start(self, queue, staging, nbytes)
 
-    monkeypatch.setattr(transfer.Readback, "__init__", spy)
+    monkeypatch.setattr(readback.Readback, "__init__", spy)
     x = random.standard_normal((3000, 8))
     assert wn.kmeans(x, 30, initial=x[:30], iterations=5, device=dev).iterations == 5
     assert sizes[:-2] == [8] * 6  # Then come the labels and the centroids.

@@ -9,7 +9,7 @@ from oracle import METRICS, true_scores
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import ops
 from wgpu_native_ffi.engines.cpu import operations as on_cpu
-from wgpu_native_ffi.gpu.runtime import transfer
+from wgpu_native_ffi.gpu.runtime import readback, upload
 
 SIZES = st.sampled_from([1, 2, 3, 7, 33, 127, 130])
 
@@ -140,8 +140,8 @@ def test_buffers_give_buffers_and_nothing_crosses_to_the_host(webgpu, random, mo
     a, b = random.standard_normal((7, 5), "f4"), random.standard_normal((5, 9), "f4")
     left, right, halves = (offset_view(webgpu, each) for each in (a, b, a.astype("f2")))
     with monkeypatch.context() as patch:
-        patch.delattr(transfer.Readback, "__init__")
-        patch.delattr(transfer, "write")
+        patch.delattr(readback.Readback, "__init__")
+        patch.delattr(upload, "write")
         results = [wn.matmul(left, right), wn.pairwise_scores(halves, left, metric="cosine"), wn.norms(left)]
         results += [wn.to_float16(left), wn.to_float32(halves), wn.matmul(left.view(0, 0), right)]
     product, cosines, lengths, narrow, wide, empty = (each.read() for each in results)

@@ -9,7 +9,7 @@ PRELUDE = """
 from faults import Dropping
 from helpers import SCALE, filled
 from wgpu_native_ffi.engines.webgpu import tuning
-from wgpu_native_ffi.gpu.runtime import receipts
+from wgpu_native_ffi.gpu.runtime import receipts, speculation
 tuning.MIN_SUBMISSION_WORK = tuning.MAX_SUBMISSION_WORK = 1_000_000  # Several submissions for each call
 x = np.random.default_rng(0).standard_normal((4000, 8), np.float32)
 """
@@ -26,10 +26,10 @@ WORK = {
         index.search(x[:8], 1)
         return lambda: index.search(x[8:16], 1).ids[:, 0].tolist() == list(range(8, 16))
     """,
-    "searches that were finished ahead": """
-        device.queue.may_finish_ahead = True
+    "searches that were finished early": """
+        speculation.may_finish = lambda context: True
         index = filled(x[:300], device=device)
-        assert [index.search(row, 1).ids for row in x[:12]] and device.queue.context.ahead
+        assert [index.search(row, 1).ids for row in x[:12]] and device._queue.context.before_change
         return lambda: [index.search(x[i], 1).ids for i in (7, 8)] == [7, 8] and device.upload(2).read()
     """,
     "an add and a removal": """
@@ -115,7 +115,7 @@ def test_the_count_wraps_around():
         os.urandom = lambda size: (2**32 - 8).to_bytes(size)
         device = wn.Device()
         assert [device.upload([i]).read().item() for i in range(9)] == list(range(9))
-        assert device.queue.receipts.expected > 2**32
+        assert device._queue.receipts.expected > 2**32
     """)
 
 

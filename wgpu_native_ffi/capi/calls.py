@@ -64,8 +64,8 @@ def device_open_cpu(out: Any) -> None:
 
 
 def device_adopt(host: Any, vram_budget: int, out: Any) -> None:
-    from ..gpu.device import Device, adopt
-    from ..gpu.runtime.host import HostHandles, require_same_copy
+    from ..gpu.device import Device
+    from ..gpu.internal import HostHandles, adopt, require_same_copy
 
     given("device", out)
     require_same_copy(given("host.get_version", given("host", host).get_version))

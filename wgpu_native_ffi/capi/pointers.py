@@ -86,7 +86,7 @@ class Borrowed(ExitStack):
     def _wrapped(self, name: str, pointer: Any, rows: int, columns: int, dtype: np.dtype[Any]) -> Data:
         skipped, rest = divmod(pointer.offset, dtype.itemsize)
         # On any other device it would be another instance's, and be taken for an unrelated buffer.
-        if isinstance(self._device, str) or not self._device.queue.context.is_adopted:
+        if isinstance(self._device, str) or not _is_adopted(self._device):
             raise InputError(f"{name} is in a buffer, which needs a device from wn_device_adopt.")
         if pointer.data:
             raise InputError(f"{name} has both data and a buffer. Set one, and leave the other null.")
@@ -106,3 +106,9 @@ class Borrowed(ExitStack):
 def host_input(name: str, pointer: Any) -> NDArray[Any]:
     dtype = DTYPES.get(pointer.dtype) or chosen(f"{name}.dtype", pointer.dtype, DTYPES)
     return array_at(f"{name}.data", pointer.data, pointer.rows, pointer.dim, dtype, pointer.offset)
+
+
+def _is_adopted(device: Device) -> bool:
+    from ..gpu.internal import queue_of  # It loads wgpu-native, which the NumPy engine does without.
+
+    return queue_of(device).context.is_adopted

@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     # These load wgpu-native, which the other commands can do without.
-    from ..gpu.runtime.adapter import chosen_adapter
+    from ..gpu.internal import chosen_adapter
     from ..selftest.runner import SelfTest
 
     start, folder, name = time.perf_counter(), options.dump_shaders, options.adapter
@@ -51,9 +51,9 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _describe(device: wn.Device) -> None:
-    from ..gpu.runtime.free_memory import free_bytes
+    from ..gpu.internal import free_bytes, queue_of
 
-    context, limits, free = device.queue.context, device.limits, free_bytes(device.info)
+    context, limits, free = queue_of(device).context, device.limits, free_bytes(device.info)
     if device.info.backend == "d3d12":
         _show("compiler", context.dxc or "FXC")
     _show(

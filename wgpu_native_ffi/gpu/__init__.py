@@ -1,1 +1,1 @@
-"""Devices, memory, buffers, kernels and sequences. This floor knows nothing of search."""
+"""Devices, memory, buffers, textures, kernels and sequences. This layer knows nothing of search."""

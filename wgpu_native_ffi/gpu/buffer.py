@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..arrays import as_array
 from ..checks import whole_number
 from ..closing import Closing
 from ..errors import DimensionMismatchError, InputError
 from ..sizes import round_up
-from .runtime import transfer
+from .dtypes import arranged, check_cast, checked_out, checked_shape, storable_dtype
+from .pending import PendingRead
+from .runtime import readback, upload
+from .runtime.commands import CommandList
 from .runtime.host import checked_handle
-from .runtime.spans import Block, Span
+from .runtime.resources import GENERAL, Block, Span
 
 if TYPE_CHECKING:
     from .device import Device
@@ -29,43 +32,19 @@ class Buffer(Closing):
     dropped together with its views.
     """
 
-    __slots__ = ("__weakref__", "_base", "_free", "device", "dtype", "shape", "span")
+    __slots__ = ("__weakref__", "_base", "_bound", "_free", "_queue", "_span", "device", "dtype", "shape")
 
     def __init__(
         self, device: Device, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], base: Buffer | None
     ) -> None:
-        self.device, self.span, self.shape, self.dtype, self._base = device, span, shape, dtype, base
+        self.device, self.shape, self.dtype = device, shape, dtype
+        self._queue, self._span, self._base = device._queue, span, base
         self._free: Callable[[Block], None] | None = None
-
-    @classmethod
-    def allocate(
-        cls, device: Device, shape: int | Iterable[int], dtype: DTypeLike, pooled: bool = False
-    ) -> Buffer:
-        """Zeros, or with ``pooled`` any contents, in memory that comes from the pool and goes back to it.
-
-        Pooled memory is whole vec4s, so that kernels can write it that way.
-        """
-        shape, dtype, pool = _checked_shape(shape), storable_dtype(dtype), device.queue.pool
-        nbytes = math.prod(shape) * dtype.itemsize
-        block = pool.acquire(round_up(nbytes, 16), exact=True) if pooled else pool.allocate(nbytes)
-        buffer = cls(device, Span(block, 0, nbytes), shape, dtype, None)
-        return buffer._freed_by(pool.recycle if pooled else pool.free)
-
-    @classmethod
-    def wrap(cls, device: Device, handle: Any, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
-        shape, dtype, pool = _checked_shape(shape), storable_dtype(dtype), device.queue.pool
-        nbytes = math.prod(shape) * dtype.itemsize
-        span = Span(pool.wrap(checked_handle("buffer", handle), nbytes), 0, nbytes)
-        return cls(device, span, shape, dtype, None)._freed_by(pool.free)
-
-    def _freed_by(self, free: Callable[[Block], None]) -> Buffer:
-        self._free, block = free, self.span.block
-        block.context.watch(self, free, block)  # A cached bind group may outlive the buffer.
-        return self
+        self._bound: dict[object, Span] = {}  # What the kernel parameters that have accepted it bind
 
     @property
     def nbytes(self) -> int:
-        return self.span.nbytes
+        return self._span.nbytes
 
     @property
     def is_view(self) -> bool:
@@ -74,27 +53,8 @@ class Buffer(Closing):
     @property
     def handle(self) -> Any:
         """The ``WGPUBuffer``, lent. For a view it is the whole buffer's."""
-        self.require_open()
-        return self.span.block.handle
-
-    @property
-    def words(self) -> Span | None:
-        """The span as whole words, which is how the GPU moves it; None if it shares one with other rows."""
-        block, offset, nbytes = self.span
-        if offset % 4 or (nbytes % 4 and not self._reaches_end()):
-            return None
-        return Span(block, offset, round_up(nbytes, 4)) if nbytes % 4 else self.span
-
-    def _reaches_end(self) -> bool:
-        """Is the rest of its last word padding? In a host's buffer it is the host's."""
-        is_ours = self.span.block.allocation.size > 0
-        return is_ours and (self._base is None or self.span.offset + self.nbytes == self._base.nbytes)
-
-    def require_open(self) -> None:
-        block = self.span.block
-        if block.handle is None or block.context.refusal:
-            block.context.require_usable()
-            self.device.queue.require(block)
+        require_open(self)
+        return self._span.block.handle
 
     def __len__(self) -> int:
         if not self.shape:
@@ -103,43 +63,82 @@ class Buffer(Closing):
 
     def view(self, start: int = 0, stop: int | None = None) -> Buffer:
         """The rows from ``start`` up to ``stop``, sharing this buffer's memory."""
-        self.require_open()
+        require_open(self)
         if not self.shape:
             raise InputError("A buffer of shape () has no rows.")
         start = whole_number("start", start, 0, len(self))
         stop = len(self) if stop is None else whole_number("stop", stop, start, len(self))
         row = math.prod(self.shape[1:]) * self.dtype.itemsize
-        span = self.span.part(start * row, (stop - start) * row)
-        return self._sharing(span, (stop - start, *self.shape[1:]))
+        span = self._span.part(start * row, (stop - start) * row)
+        return self._sharing(span, (stop - start, *self.shape[1:]), self.dtype)
+
+    def __getitem__(self, rows: slice | int) -> Buffer:
+        """A `view` of one row or a run of rows, counted as NumPy counts them."""
+        count = len(self) if self.shape else 0
+        if not isinstance(rows, slice):
+            row = whole_number("A buffer's index, unless a slice of rows,", rows, -count, count - 1) % count
+            return self.view(row, row + 1).reshape(self.shape[1:])
+        try:
+            start, stop, step = rows.indices(count)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{rows!r} is no slice of rows: {error}") from None
+        if step != 1:
+            raise InputError(f"A view's rows follow one another, so its step cannot be {step}.")
+        return self.view(start, max(start, stop))
+
+    __iter__ = None  # Otherwise `list(buffer)` would make a view of each row. Use `read`.
 
     def reshape(self, shape: int | Iterable[int]) -> Buffer:
         """The same memory under another shape."""
-        self.require_open()
-        shape = _checked_shape(shape)
+        require_open(self)
+        shape = checked_shape(shape)
         if math.prod(shape) != math.prod(self.shape):
             raise DimensionMismatchError(f"A buffer of shape {self.shape} cannot have the shape {shape}.")
-        return self._sharing(self.span, shape)
+        return self._sharing(self._span, shape, self.dtype)
 
-    def _sharing(self, span: Span, shape: tuple[int, ...]) -> Buffer:
-        return Buffer(self.device, span, shape, self.dtype, self if self._base is None else self._base)
+    def reinterpret(self, dtype: DTypeLike) -> Buffer:
+        """The same bytes as another dtype. If its size differs, the last axis changes length to match."""
+        require_open(self)
+        new, shape = storable_dtype(dtype), self.shape
+        if new.itemsize != self.dtype.itemsize:
+            count, rest = divmod(row := math.prod(shape[-1:]) * self.dtype.itemsize, new.itemsize)
+            if rest:
+                raise DimensionMismatchError(
+                    f"The last axis of {self!r} has {row:,} bytes, which is no multiple of {new.itemsize:,}."
+                )
+            shape = (*shape[:-1], count)
+        return self._sharing(self._span, (*shape, *new.shape), new.base)
+
+    def _sharing(self, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+        return Buffer(self.device, span, shape, dtype, self if self._base is None else self._base)
 
     def write(self, array: ArrayLike) -> None:
         """Replace the contents. The array has this shape or is flat, and is cast within its kind."""
-        self.require_open()
-        array = as_array("The array", array)
+        require_open(self)
+        if type(array) is not np.ndarray or array.dtype != self.dtype:
+            array = arranged(array, self.dtype)
         if array.shape != self.shape and array.shape != (math.prod(self.shape),):
             raise DimensionMismatchError(
                 f"An array of shape {array.shape} cannot fill a buffer of shape {self.shape}. "
                 "To write some of the rows, use view(start, stop)."
             )
-        if array.dtype != self.dtype and array.size:
-            _check_cast(array, self.dtype)
-        transfer.write(self.device.queue, self.span, array, self.dtype, self._reaches_end())
+        if array.dtype != self.dtype:
+            check_cast(array, self.dtype)
+        upload.write(
+            self._queue, self._span, array, self.dtype, self._span.nbytes % 4 > 0 and _ends_in_padding(self)
+        )
 
-    def read(self) -> NDArray[Any]:
-        """Wait for the work submitted so far, and return a copy of the contents."""
-        self.require_open()
-        return transfer.read(self.device.queue, self.span, self.shape, self.dtype)
+    def read(self, *, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Wait for the work submitted so far, and return a copy of the contents, in ``out`` if given."""
+        require_open(self)
+        out = np.empty(self.shape, self.dtype) if out is None else checked_out(out, self.shape, self.dtype)
+        return readback.read(self._queue, self._span, out)
+
+    def read_async(self, *, out: NDArray[Any] | None = None) -> PendingRead:
+        """Submit a `read`, and return without waiting. Later work neither changes nor delays it."""
+        require_open(self)
+        out = np.empty(self.shape, self.dtype) if out is None else checked_out(out, self.shape, self.dtype)
+        return PendingRead(self._queue, out, partial(readback.buffer_pieces, self._queue, self._span, out))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -150,70 +149,106 @@ class Buffer(Closing):
         """Take the contents of a buffer with the same dtype and number of elements, on the GPU."""
         if not isinstance(other, Buffer):
             raise InputError(f"copy_from takes a Buffer, not {type(other).__name__}. For arrays, use write.")
-        self.require_open()
-        self.device.queue.require(other.span.block)
-        if (other.dtype, other.nbytes) != (self.dtype, self.nbytes):
-            raise DimensionMismatchError(f"{other!r} cannot be copied into {self!r}.")
-        source, target = other.words, self.words
+        check_copy(other, self)
+        source, target = words_of(other), words_of(self)
         if source is None or target is None:
-            if not (other.span.offset | self.span.offset) % 4 and (whole := self.nbytes // 4 * 4):
-                # Only the last bytes need the host.
-                to, given = (
-                    Buffer(self.device, each.span, (each.nbytes,), np.dtype("u1"), each)
-                    for each in (self, other)
-                )
-                last = given.view(whole).read()
-                to.view(0, whole).copy_from(given.view(0, whole))
-                transfer.write(self.device.queue, to.view(whole).span, last, last.dtype, self._reaches_end())
-                return
-            self.write(other.read().reshape(self.shape))
+            self._copy_by_way_of_the_host(other)
         elif source.block is target.block:  # WebGPU copies only between two buffers.
-            with Buffer.allocate(self.device, self.shape, self.dtype, pooled=True) as between:
+            with pooled_buffer(self.device, self.shape, self.dtype) as between:
                 between.copy_from(other)
                 self.copy_from(between)
         else:
-            with self.device.sequence() as steps:
-                steps.add_copy(source, target)
-                steps.submit()
+            commands = CommandList(self._queue)
+            commands.add_copy(source, target)
+            commands.submit()
+
+    def _copy_by_way_of_the_host(self, other: Buffer) -> None:
+        """If both start at a word, only the last bytes go that way."""
+        whole = 0 if (other._span.offset | self._span.offset) % 4 else self.nbytes // 4 * 4
+        source, target = (each._sharing(each._span, (each.nbytes,), np.dtype("u1")) for each in (other, self))
+        rest = source.view(whole).read()
+        if whole:
+            target.view(0, whole).copy_from(source.view(0, whole))
+        target.view(whole).write(rest)
 
     def clear(self) -> None:
         """Set every byte to zero."""
-        if (words := self.words) is None:
+        if (words := words_of(self)) is None:
             self.write(np.broadcast_to(np.zeros((), self.dtype), self.shape))
         else:
-            with self.device.sequence() as steps:
-                steps.add_clear(words)
-                steps.submit()
+            commands = CommandList(self._queue)
+            commands.add_clear(words)
+            commands.submit()
 
     def close(self) -> None:
         """Free the memory. Closing a view does nothing."""
         if self._free:
-            self._free(self.span.block)
+            self._free(self._span.block)
 
     def __repr__(self) -> str:
         return f"<Buffer {self.shape} {self.dtype}>"
 
 
-def _checked_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
-    lengths: Any = shape if np.iterable(shape) else (shape,)
-    return tuple([whole_number("Each length of a shape", length, 0, 2**48) for length in lengths])
+def new_buffer(device: Device, shape: int | Iterable[int], dtype: DTypeLike, usage: int = GENERAL) -> Buffer:
+    """Zeros."""
+    pool = device._queue.pool
+    return _owning(device, shape, dtype, lambda nbytes: pool.allocate(nbytes, usage), pool.free)
 
 
-def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    """A dtype of numbers, or of records of them, in the GPU's byte order."""
-    try:
-        result = np.dtype(dtype)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{dtype!r} is not a dtype.") from error
-    if result.hasobject or result.subdtype or result.kind not in "biufcV" or not result.itemsize:
-        raise InputError(f"The GPU holds numbers, or records of numbers, not {result}.")
-    return result if result.isnative else result.newbyteorder("=")
+def pooled_buffer(device: Device, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
+    """Any contents, in memory that comes from the pool and goes back to it.
+
+    It is whole vec4s, so that kernels can write it that way.
+    """
+    pool = device._queue.pool
+    return _owning(
+        device, shape, dtype, lambda nbytes: pool.acquire(round_up(nbytes, 16), exact=True), pool.recycle
+    )
 
 
-def _check_cast(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
-    if array.dtype.kind in "iu" and dtype.kind in "iu":
-        low, high, allowed = int(array.min()), int(array.max()), np.iinfo(dtype)
-        if low < allowed.min or high > allowed.max:
-            raise InputError(f"Values from {low} to {high} do not fit a buffer of {dtype}.")
-    elif not np.can_cast(array.dtype, dtype, "same_kind"):
-        raise InputError(f"{array.dtype} values cannot be written to a buffer of {dtype}. Use astype first.")
+def wrapped_buffer(device: Device, handle: Any, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
+    pool = device._queue.pool
+    return _owning(device, shape, dtype, partial(pool.wrap, checked_handle("buffer", handle)), pool.free)
+
+
+def _owning(
+    device: Device,
+    shape: int | Iterable[int],
+    dtype: DTypeLike,
+    get_block: Callable[[int], Block],
+    free: Callable[[Block], None],
+) -> Buffer:
+    shape, dtype = checked_shape(shape), storable_dtype(dtype)
+    block = get_block(nbytes := math.prod(shape) * dtype.itemsize)
+    buffer = Buffer(device, Span(block, 0, nbytes), (*shape, *dtype.shape), dtype.base, None)
+    buffer._free = free
+    block.context.watch(buffer, free, block)  # A cached bind group may outlive the buffer.
+    return buffer
+
+
+def require_open(buffer: Buffer) -> None:
+    block = buffer._span.block
+    if block.handle is None or block.context.refusal:
+        block.context.require_usable()
+        buffer._queue.require(block)
+
+
+def check_copy(source: Buffer, target: Buffer) -> None:
+    require_open(target)
+    target._queue.require(source._span.block)
+    if (source.dtype, source.nbytes) != (target.dtype, target.nbytes):
+        raise DimensionMismatchError(f"{source!r} cannot be copied into {target!r}.")
+
+
+def words_of(buffer: Buffer) -> Span | None:
+    """Its span as whole words, which is how the GPU moves it; None if it shares one with other rows."""
+    block, offset, nbytes = buffer._span
+    if offset % 4 or (nbytes % 4 and not _ends_in_padding(buffer)):
+        return None
+    return Span(block, offset, round_up(nbytes, 4)) if nbytes % 4 else buffer._span
+
+
+def _ends_in_padding(buffer: Buffer) -> bool:
+    """Is the rest of its last word unused? In a host's buffer it is the host's."""
+    block, offset, nbytes = buffer._span
+    return block.allocation.size > 0 and (buffer._base is None or offset + nbytes == buffer._base.nbytes)

@@ -11,23 +11,26 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..arrays import as_array
-from ..checks import checked_budget, checked_timeout
+from ..checks import checked_budget, checked_timeout, one_of
 from ..closing import Closing, closed_on_failure
 from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError
 from ..recent import Recent
-from .binding import require_bindable
-from .buffer import Buffer
+from .buffer import Buffer, new_buffer, wrapped_buffer
+from .dtypes import arranged, storable_dtype
 from .kernel import Kernel, Module
-from .probe import probe
-from .runtime import lifetime, transfer
+from .runtime import lifetime, readback
 from .runtime.adapter import AdapterInfo, alternatives
 from .runtime.budget import default_budget
 from .runtime.context import Context, Handles
 from .runtime.host import HostHandles
+from .runtime.pipelines import require_bindable
 from .runtime.pool import Memory
+from .runtime.probe import probe
 from .runtime.queue import Queue
 from .runtime.request import Request
+from .runtime.resources import BUFFER_USAGES, GENERAL, TEXTURE_USAGES
 from .sequence import Sequence
+from .texture import Sampler, Texture, new_texture
 
 D = TypeVar("D", bound="Device")
 
@@ -44,7 +47,7 @@ class Device(Closing):
 
     :param adapter: an `AdapterInfo`, a position in `adapters`, or part of a name. None prefers high
         performance, and takes the next GPU if one cannot compute.
-    :param vram_budget: the most bytes that this device's buffers may take together. None means 10 GiB, or
+    :param vram_budget: the most bytes that this device's buffers and textures may take. None means 10 GiB, or
         half of the host's memory if that is less and the GPU shares it.
     :param timeout: the most seconds that any one wait may last.
     :param limits: limits to lower, by name. The others are the adapter's.
@@ -83,20 +86,20 @@ class Device(Closing):
         It takes references of its own, and `close` only releases them. The host must not use the device
         from another thread during a call.
         """
-        lent = HostHandles.checked(instance, adapter, device)
-        lent.require_one_copy()
-        return adopt(cls, lent, vram_budget, timeout)
+        handles = HostHandles.checked(instance, adapter, device)
+        handles.require_one_copy()
+        return adopt(cls, handles, vram_budget, timeout)
 
     def _start(self, source: Request | HostHandles, vram_budget: float | None, timeout: float) -> None:
         budget = None if vram_budget is None else checked_budget(vram_budget)
         timeout = checked_timeout(timeout)
         lifetime.sweep()
-        self._modules: Recent[tuple[str, bool], Module] = Recent(CACHED_MODULES)
+        self._modules: Recent[tuple[str, bool, bool], Module] = Recent(CACHED_MODULES)
         self._context = context = Context(source, max(timeout, DEFAULT_TIMEOUT))
         with closed_on_failure(self):
             try:
-                self.queue = Queue(context)
-                context.speed = probe(self)
+                self._queue = Queue(context)
+                context.speed = probe(self._queue)
             except (OutOfMemoryError, GpuTimeoutError) as error:
                 raise UnfitDeviceError(
                     f"{self.info} is too full or too busy to be tested. {error}"
@@ -107,7 +110,7 @@ class Device(Closing):
                 ) from error
             context.timeout = timeout
             with context.lock:
-                self.queue.pool.start(budget or default_budget(self.info))
+                self._queue.pool.start(budget or default_budget(self.info))
 
     def _start_another(
         self, request: Request, vram_budget: float | None, timeout: float, causes: str
@@ -141,7 +144,7 @@ class Device(Closing):
     @property
     def memory(self) -> Memory:
         """``budget``, ``in_use``, ``pooled`` and ``peak``, in bytes, as they are now."""
-        return self.queue.pool.report()
+        return self._queue.pool.report()
 
     @property
     def handles(self) -> Handles:
@@ -152,17 +155,63 @@ class Device(Closing):
     def closed(self) -> bool:
         return self._context.closed
 
-    def zeros(self, shape: int | Iterable[int], dtype: DTypeLike = np.float32) -> Buffer:
-        """A new buffer of zeros."""
-        return Buffer.allocate(self, shape, dtype)
+    def zeros(
+        self, shape: int | Iterable[int], dtype: DTypeLike = np.float32, *, usage: str | Iterable[str] = ()
+    ) -> Buffer:
+        """A new buffer of zeros. ``usage`` adds "vertex", "index" or "indirect", for a host."""
+        return new_buffer(self, shape, dtype, GENERAL | _flags(usage, BUFFER_USAGES))
 
-    def upload(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Buffer:
-        """A new buffer with the array's shape and contents, and its dtype unless one is given."""
-        array = as_array("The array", array)
-        buffer = self.zeros(array.shape, array.dtype if dtype is None else dtype)
+    def upload(
+        self,
+        array: ArrayLike | Mapping[str, Any],
+        dtype: DTypeLike | None = None,
+        *,
+        usage: str | Iterable[str] = (),
+    ) -> Buffer:
+        """A new buffer with the array's shape and contents, and its dtype unless one is given.
+
+        For a record dtype, such as `Module.dtype` gives, the fields are repacked by name. They may also
+        come as a dict of columns, or a list of dicts or tuples. ``usage`` is as for `zeros`.
+        """
+        if dtype is None:
+            data = as_array("The array", array)
+            buffer = self.zeros(data.shape, data.dtype, usage=usage)
+        else:
+            data = arranged(array, dtype := storable_dtype(dtype))
+            buffer = self.zeros(data.shape, dtype.base, usage=usage)
         with closed_on_failure(buffer):
-            buffer.write(array)
+            buffer.write(data)
         return buffer
+
+    def texture(
+        self,
+        array_or_shape: ArrayLike,
+        format: str = "rgba8unorm",
+        *,
+        dimension: str | None = None,
+        mip_levels: int = 1,
+        usage: str | Iterable[str] = (),
+    ) -> Texture:
+        """A new texture with an array's texels, or of zeros if given a shape as a tuple.
+
+        The axes are NumPy's: ``([depth or layers,] [height,] width[, channels])``.
+
+        :param format: WebGPU's name, such as "r32float" or "rgba16float".
+        :param dimension: "1d", "2d", "3d" or "2d-array". None goes by the axes, and never means an array.
+        :param mip_levels: how many. `Texture.level` reaches those after the first, which start as zeros.
+        :param usage: "render-attachment", for a host that draws into it.
+        """
+        self._context.require_usable()
+        return new_texture(
+            self._queue, array_or_shape, format, dimension, mip_levels, _flags(usage, TEXTURE_USAGES)
+        )
+
+    def sampler(self, *, filter: str = "linear", address: str | Iterable[str] = "clamp-to-edge") -> Sampler:
+        """``filter`` is "linear" or "nearest".
+
+        ``address`` is "clamp-to-edge", "repeat" or "mirror-repeat", or a tuple of them for x, y and z.
+        """
+        return Sampler(self._queue, filter, address)
 
     def wrap_buffer(self, handle: Any, shape: int | Iterable[int], dtype: DTypeLike = np.float32) -> Buffer:
         """The start of a host's ``WGPUBuffer`` on this device, as an array. It is not copied.
@@ -170,24 +219,24 @@ class Device(Closing):
         It needs the usage Storage, and CopySrc or CopyDst to be read or written. It is outside the budget,
         and the host must not map or destroy it until the result is closed.
         """
-        buffer = Buffer.wrap(self, handle, shape, dtype)
-        with closed_on_failure(buffer):
-            require_bindable(self.queue, buffer.span.block)
+        buffer = wrapped_buffer(self, handle, shape, dtype)
+        with closed_on_failure(buffer), self._context.lock:
+            self._context.enter()
+            require_bindable(self._context, buffer._span.block)
         return buffer
 
     def module(self, wgsl: str, *, trusted: bool = False) -> Module:
         """Compile WGSL, once for each text.
 
-        ``trusted`` drops the bounds checks and loop counters. That is faster, but an access out of
-        range can then corrupt memory or crash the process.
+        ``trusted`` drops the bounds checks and loop counters, and does not zero workgroup memory. That is
+        faster, but an access out of range can then corrupt memory or crash the process.
         """
         if not isinstance(wgsl, str):
             raise InputError(f"WGSL must be a str, not {type(wgsl).__name__}.")
-        self._context.require_usable()
-        return self._modules.get((wgsl, trusted), lambda: Module(self.queue, wgsl, trusted))
+        return cached_module(self, wgsl, trusted, is_ours=False)
 
     def kernel(
-        self, wgsl: str, entry_point: str = "main", *, constants: Mapping[str, float] | None = None
+        self, wgsl: str, entry_point: str | None = None, *, constants: Mapping[Any, float] | None = None
     ) -> Kernel:
         """``module(wgsl).kernel(entry_point)`` in one step."""
         return self.module(wgsl).kernel(entry_point, constants=constants)
@@ -195,11 +244,11 @@ class Device(Closing):
     def sequence(self) -> Sequence:
         """An empty list of steps to submit together."""
         self._context.require_usable()
-        return Sequence(self.queue)
+        return Sequence(self._queue)
 
     def wait(self) -> None:
         """Block until the work submitted so far is done. If any has not run, that is a `DeviceLostError`."""
-        transfer.finish(self.queue)
+        readback.finish(self._queue)
 
     def close(self) -> None:
         """Wait for running work, then release everything that was made on this device."""
@@ -210,8 +259,22 @@ class Device(Closing):
         return f"<Device {self.info}{', closed' if self.closed else ''}>"
 
 
-def adopt(kind: type[D], lent: HostHandles, vram_budget: float | None, timeout: float = DEFAULT_TIMEOUT) -> D:
+def cached_module(device: Device, wgsl: str, trusted: bool, is_ours: bool) -> Module:
+    device._context.require_usable()
+    return device._modules.get(
+        (wgsl, trusted, is_ours), lambda: Module(device._queue, wgsl, trusted, is_ours)
+    )
+
+
+def _flags(usage: str | Iterable[str], known: Mapping[str, int]) -> int:
+    names = usage if isinstance(usage, Iterable) and not isinstance(usage, str) else [usage]
+    return sum({known[one_of("usage", name, known)] for name in names})
+
+
+def adopt(
+    kind: type[D], handles: HostHandles, vram_budget: float | None, timeout: float = DEFAULT_TIMEOUT
+) -> D:
     """`Device.from_handles`, for handles that are known to come from our copy of the library."""
     device = kind.__new__(kind)
-    device._start(lent, vram_budget, timeout)
+    device._start(handles, vram_budget, timeout)
     return device

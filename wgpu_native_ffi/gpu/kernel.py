@@ -3,96 +3,207 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property, partial
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..checks import whole_number
 from ..closing import Unique
 from ..errors import InputError, ShaderError
 from ..recent import Recent
-from .binding import Argument, Binding, Groups, Pipeline, call_key, grid_of, layouts, resolve
-from .runtime.pipelines import create_module, create_pipeline
+from .buffer import Buffer
+from .runtime.commands import CommandList, Dispatch
+from .runtime.passes import Grid
+from .runtime.pipelines import create_module
+from .runtime.probe import small_kernel
 from .runtime.queue import Queue
-from .sequence import Sequence
-from .wgsl import Declarations, interface, syntax
+from .runtime.resources import Resource
+from .signature import Counts, Signature
+from .variants import Source, Variants
+from .wgsl import rewriting, syntax
+from .wgsl.constants import Constants
+from .wgsl.layout import Array, Type, Types, dtype_of, element_dtype, is_runtime_sized, unwrapped
+from .wgsl.reflection import EntryPoint
 
 CACHED_KERNELS = 256
 CACHED_CALLS = 8
 
 
+class Binding(NamedTuple):
+    """What a kernel declares for one argument. Immediate data has no group or binding.
+
+    ``kind`` is "uniform", "storage", "read-only-storage", "immediate", "texture", "storage-texture" or
+    "sampler". ``dtype`` is None for those three, and that of one element for a runtime-sized array.
+    """
+
+    group: int | None
+    binding: int | None
+    kind: str
+    dtype: np.dtype[Any] | None
+
+
 class Module(Unique):
     """A compiled WGSL source. Get one from `Device.module`."""
 
-    def __init__(self, queue: Queue, source: str, trusted: bool) -> None:
+    def __init__(self, queue: Queue, text: str, trusted: bool, is_ours: bool = False) -> None:
         self._queue = queue
         self._kernels: Recent[Any, Kernel] = Recent(CACHED_KERNELS)
-        tokens = syntax.tokenize(source)
+        tokens = syntax.tokenize(text)
         syntax.check_depth(tokens)
         context = queue.context
         with context.lock:
             context.enter()
-            self._handle = create_module(context, source, trusted)
-            context.watch(self, context.release, self._handle)
-        self._declarations: Declarations = syntax.parse(tokens)
+            self._source = Source(text, create_module(context, text, trusted), trusted, is_ours)
+            context.watch(self._source, context.release, self._source.handle)
+        self._declarations = syntax.parse(tokens)
+        self._evaluator = _Evaluator(queue, text, self._declarations)
+        self._constants = Constants(self._declarations, self._evaluator)
 
-    @property
+    @cached_property
     def entry_points(self) -> tuple[str, ...]:
         """The names of the ``@compute`` functions."""
         return tuple(name for name, each in self._declarations.items() if "compute" in each.attributes)
 
-    def kernel(self, name: str = "main", *, constants: Mapping[str, float] | None = None) -> Kernel:
-        """An entry point, with values for ``override`` constants by name. It is compiled once."""
+    def dtype(self, name: str, *, length: int | None = None) -> np.dtype[Any]:
+        """The NumPy dtype of a struct, an alias or any other WGSL type, with WGSL's offsets and padding.
+
+        ``length`` is that of the runtime-sized array that it ends in, if it does.
+        """
+        try:
+            kind = Types(self._declarations, self._constants).of(syntax.tokenize(name))
+        except (LookupError, TypeError, RecursionError):
+            known = [each.name for each in self._declarations.values() if each.kind in ("struct", "alias")]
+            raise ShaderError(
+                f"{name!r} is no type of data. The module declares: {', '.join(known) or 'none'}."
+            ) from None
+        if is_runtime_sized(kind) != (length is not None):
+            has = "a" if length is None else "no"
+            raise InputError(f"{kind.name} ends in {has} runtime-sized array, which is what length= is for.")
+        return dtype_of(kind, 0 if length is None else whole_number("length", length, 1))
+
+    def kernel(self, name: str | None = None, *, constants: Mapping[Any, float] | None = None) -> Kernel:
+        """An entry point, with values for ``override`` constants by name or ``@id``. It is compiled once.
+
+        Without a name, it is the module's only entry point, or else ``main``.
+        """
         self._queue.context.require_usable()
+        if name is None:
+            name = self.entry_points[0] if len(self.entry_points) == 1 else "main"
         if not isinstance(name, str):
             raise InputError(f"An entry point's name is a str, not {name!r}.")
-        values = {} if constants is None else interface.checked_constants(self._declarations, constants)
-        return self._kernels.get((name, *sorted(values.items())), lambda: self._new_kernel(name, values))
+        values = {} if constants is None else self._constants.checked_overrides(constants)
+        return self._kernels.get((name, *sorted(values.items())), partial(self._new_kernel, name, values))
 
-    def _new_kernel(self, name: str, constants: dict[str, float]) -> Kernel:
+    def _new_kernel(self, name: str, overrides: dict[str, float]) -> Kernel:
         if name not in self.entry_points:
             known = ", ".join(self.entry_points) or "none"
             raise ShaderError(f"There is no compute entry point {name!r}. The module has: {known}.")
-        entry = interface.EntryPoint(self._declarations, name, constants)
-        entry.check_workgroup(self._queue.context.limits)
-        bindings = tuple(Binding(*each) for each in entry.buffers())
-        return Kernel(self._queue, self._handle, name, entry.constants_by_key(), bindings)
+        entry = EntryPoint(
+            self._declarations, name, Constants(self._declarations, self._evaluator, overrides)
+        )
+        entry.check_limits(self._queue.context.limits)
+        constants = {self._constants.pipeline_key(key): value for key, value in overrides.items()}
+        return Kernel(self._queue, self._source, entry, constants)
+
+
+class _Evaluator:
+    """Runs an expression that `Constants` cannot evaluate, in a kernel that is added to the module."""
+
+    def __init__(self, queue: Queue, text: str, declarations: syntax.Declarations) -> None:
+        self._queue, self._text, self._declarations = queue, text, declarations
+        self._values: Recent[Any, int] = Recent(CACHED_KERNELS)
+
+    def __call__(self, expression: str, overrides: Mapping[str, float]) -> int:
+        return self._values.get((expression, *overrides.items()), partial(self._run, expression, overrides))
+
+    def _run(self, expression: str, overrides: Mapping[str, float]) -> int:
+        keys = Constants(self._declarations, self)
+        constants = {keys.pipeline_key(name): value for name, value in overrides.items()}
+        text, name = rewriting.expression_kernel(self._text, expression)
+        syntax.check_depth(syntax.tokenize(expression))
+        try:
+            with small_kernel(self._queue, text, name, constants, value := np.zeros(1, np.int32)):
+                return int(value[0])
+        except ShaderError as error:
+            raise ShaderError(f"`{expression}` has no value with these constants. {error}") from None
 
 
 class Kernel(Unique):
-    """One entry point, ready to run: ``kernel(a, b, np.uint32(n), groups=13)``.
+    """One entry point, ready to run: ``kernel(data, factor=2.5, threads=len(data))``."""
 
-    Argument i goes to ``@group(0) @binding(i)``. The call returns once the work is submitted.
-    """
-
-    def __init__(
-        self, queue: Queue, module: Any, name: str, constants: dict[str, float], bindings: tuple[Binding, ...]
-    ) -> None:
-        self.queue = queue
-        self._calls: Recent[Any, Sequence] = Recent(CACHED_CALLS)
-        self.pipeline = queue.when_ready(_compile, queue, module, name, constants, bindings)
-        queue.context.watch(self, queue.context.release, self.pipeline.handle)
+    def __init__(self, queue: Queue, source: Source, entry: EntryPoint, constants: dict[str, float]) -> None:
+        self._queue, self._entry = queue, entry
+        self._signature = Signature(queue, entry)
+        self._variants = Variants(queue, source, entry, constants, self._signature.parameters)
+        self._calls: Recent[Any, tuple[CommandList, Dispatch]] = Recent(CACHED_CALLS)
 
     @property
     def name(self) -> str:
-        return self.pipeline.name
+        return self._entry.name
 
-    def __call__(self, *arguments: Argument, groups: Groups) -> None:
-        call = (call_key(arguments), groups if type(groups) is int else grid_of(self.queue, groups))
-        steps = self._calls.take(call)
-        if steps is None:
-            # It holds neither this kernel nor the Buffers, so they are freed as soon as they are dropped.
-            self.queue.context.require_usable()
-            steps = Sequence(self.queue)
-            resources = resolve(self.queue, self.pipeline, arguments)
-            steps.add_resolved(self.pipeline, resources, grid_of(self.queue, groups))
-        steps.submit()
-        self._calls.put(call, steps)
+    @property
+    def workgroup_size(self) -> tuple[int, int, int]:
+        return self._entry.workgroup_size
+
+    @property
+    def bindings(self) -> Mapping[str, Binding]:
+        """Those that the entry point uses, by name, in the order of their groups and numbers."""
+        return MappingProxyType(
+            {
+                each.name: Binding(each.group, each.number, each.kind, _binding_dtype(each.type))
+                for each in self._entry.variables
+            }
+        )
+
+    def __call__(
+        self,
+        /,
+        *arguments: Any,
+        groups: Counts | Buffer | None = None,
+        threads: Counts | None = None,
+        **named: Any,
+    ) -> None:
+        """Submit one dispatch, and return without waiting.
+
+        Argument i goes to ``@group(0) @binding(i)``, and a keyword to the binding of that name in any group.
+
+        :param groups: up to three workgroup counts, or a Buffer that holds three when the dispatch runs.
+        :param threads: up to three thread counts instead, which are rounded up to whole workgroups.
+        """
+        resources = self._signature.resolve(arguments, named)
+        grid = self._signature.grid(groups, threads)
+        key = bind_key(resources, grid)
+        # A cached call holds no Buffer or Texture, so they are freed as soon as they are dropped.
+        if call := self._calls.take(key):
+            call[0].set_values(call[1], resources, grid)
+        else:
+            call = CommandList(self._queue), new_dispatch(self, resources, grid)
+            call[1].may_change = lambda: True
+            call[0].add(call[1])
+        self._queue.submit(call[0].record)
+        self._calls.put(key, call)
 
     def __repr__(self) -> str:
-        return f"<Kernel {self.name}({', '.join(each.name for each in self.pipeline.bindings)})>"
+        return f"<Kernel {self.name}({', '.join(each.name for each in self._entry.variables)})>"
 
 
-def _compile(
-    queue: Queue, module: Any, name: str, constants: dict[str, float], bindings: tuple[Binding, ...]
-) -> Pipeline:
-    group_layout, layout = layouts(queue, bindings)
-    handle = create_pipeline(queue.context, module, name, constants, layout)
-    return Pipeline(name, bindings, group_layout, handle)
+def bind_key(resources: list[Resource], grid: Grid) -> tuple[Any, ...]:
+    """Equal for two dispatches of a kernel that need the same bind groups."""
+    return *[len(each) if type(each) is bytes else each for each in resources], type(grid) is tuple or grid
+
+
+def new_dispatch(kernel: Kernel, resources: list[Resource], grid: Grid) -> Dispatch:
+    kernel._queue.context.require_usable()
+    kernel._signature.check_aliasing(resources)
+    dispatch = Dispatch(kernel._variants.pipeline(resources), resources, grid)
+    kernel._queue.require_open(dispatch.blocks())
+    return dispatch
+
+
+def _binding_dtype(kind: Type | None) -> np.dtype[Any] | None:
+    if kind is None:
+        return None
+    inner = unwrapped(kind)
+    return element_dtype(inner) if isinstance(inner, Array) and inner.count is None else dtype_of(kind)

@@ -43,8 +43,9 @@ class Placement(NamedTuple):
 def _device(kind: DeviceChoice, vram_budget: int | None, rank: int) -> DeviceChoice:
     if kind == "cpu":
         return kind
+    from ..gpu.adapter import adapters
     from ..gpu.device import Device
-    from ..gpu.runtime.adapter import PREFERENCE, adapters
+    from ..gpu.internal import PREFERENCE
 
     found = [each for each in adapters() if each.is_hardware or kind == "webgpu"]
     found.sort(key=lambda each: PREFERENCE.index(each.device_type))

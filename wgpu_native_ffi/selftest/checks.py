@@ -14,6 +14,7 @@ from .. import ops
 from ..clustering import kmeans
 from ..engines.webgpu import pace, tuning
 from ..gpu.device import Device
+from ..gpu.internal import queue_of
 from ..index.flat import FlatIndex
 from ..index.ivf import IvfIndex
 from ..index.neighbors import Neighbors
@@ -171,7 +172,7 @@ def _ivf(device: Device, random: Generator, metric: str) -> None:
 
 
 def _int8_timing(device: Device, random: Generator) -> None:
-    cost = pace.dot_cost(device, tuning.Hardware.of(device.queue.context))
+    cost = pace.dot_cost(device, tuning.Hardware.of(queue_of(device).context))
     require_close("it has taken time", cost > 0, True)
 
 

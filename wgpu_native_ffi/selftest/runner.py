@@ -11,7 +11,8 @@ import numpy as np
 from ..engines.webgpu import shaders
 from ..errors import GpuError
 from ..gpu.device import Device
-from ..shipped import FOLDER, OPENING_KERNELS, read_wgsl
+from ..gpu.internal import queue_of
+from ..shipped import FOLDER, RUNTIME_KERNELS, read_wgsl
 from .checks import CHECKS, Check
 from .reference import MismatchError
 
@@ -30,8 +31,8 @@ class SelfTest:
     def __init__(self, device: Device) -> None:
         self._device = device
         # As if it were as slow as a software adapter, so that small inputs take the routes of large ones
-        device.queue.context.speed = None
-        self.variants = {name: read_wgsl(name) for name in OPENING_KERNELS}
+        queue_of(device).context.speed = None
+        self.variants = {name: read_wgsl(name) for name in RUNTIME_KERNELS}
 
     def run(self) -> Iterator[Outcome]:
         for name, check in CHECKS.items():

@@ -10,6 +10,7 @@ from ...errors import InputError
 from ...gpu.buffer import Buffer
 from ...gpu.default import default_device, hardware_device
 from ...gpu.device import Device
+from ...gpu.internal import queue_of
 from ..protocol import Vectors
 from .kmeans import WebGpuClustering
 from .lists import WebGpuLists
@@ -23,9 +24,9 @@ from .tuning import Hardware
 class WebGpuEngine:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.require_usable = device.queue.context.require_usable
+        self.require_usable = queue_of(device).context.require_usable
         self.require_usable()
-        self._hardware = Hardware.of(device.queue.context)
+        self._hardware = Hardware.of(queue_of(device).context)
         self.operations = WebGpuOperations(device, self._hardware)
 
     def resident(self, value: object) -> BufferRows | None:

@@ -11,9 +11,8 @@ import numpy as np
 
 from ...blocks import pieces
 from ...errors import OutOfMemoryError
-from ...gpu.binding import Argument
 from ...gpu.buffer import Buffer
-from ...gpu.runtime.spans import Block
+from ...gpu.internal import Argument, Block, queue_of, span_of
 from ...sizes import ceil_div
 from ..centre import MOST_SCREENED_DIM
 from ..protocol import Vectors
@@ -50,7 +49,7 @@ class Codes:
 
     def __init__(self, store: Store) -> None:
         self._store, self.width = store, code_width(store)
-        self._pool, self._context = store.device.queue.pool, store.device.queue.context
+        self._pool, self._context = queue_of(store.device).pool, queue_of(store.device).context
         self.choice: bool | None = None
         self._copies: dict[Buffer, Copy] = {}
         self._blocks: list[Block] = []  # Of all the copies; empty unless every row has its codes
@@ -131,7 +130,9 @@ class Codes:
         self._blocks = self._all_blocks()
 
     def _all_blocks(self) -> list[Block]:
-        return [buffer.span.block for copy in self._copies.values() for buffer in (copy.codes, copy.coded)]
+        return [
+            span_of(buffer).block for copy in self._copies.values() for buffer in (copy.codes, copy.coded)
+        ]
 
     def _encode(self) -> None:
         store = self._store
@@ -161,7 +162,7 @@ class Codes:
     def drop(self, keeping: Container[Buffer] = ()) -> None:
         self._is_decided, self._blocks = False, []
         for vectors, (codes, coded, *_) in list(self._copies.items()):
-            if vectors not in keeping or None in (codes.span.block.handle, coded.span.block.handle):
+            if vectors not in keeping or None in (span_of(codes).block.handle, span_of(coded).block.handle):
                 del self._copies[vectors]
                 codes.close()
                 coded.close()

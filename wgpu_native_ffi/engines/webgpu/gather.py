@@ -8,6 +8,7 @@ import numpy as np
 
 from ...blocks import pieces, slices
 from ...gpu.buffer import Buffer
+from ...gpu.internal import pooled_buffer, queue_of
 from ...sizes import ceil_div
 from ..labels import grouped
 from ..protocol import Numbers
@@ -24,11 +25,11 @@ def gather(hardware: Hardware, chunks: Sequence[Chunk], rows: Numbers, out: Buff
     """Fill the start of ``out``, which has the chunks' columns and fits one binding."""
     device, row_bytes = out.device, out.nbytes // len(out)
     kernel = shaders.kernel(device, "gather")
-    most_moves = min(hardware.allowance(device.queue.pool.available) // 2, hardware.binding_bytes)
+    most_moves = min(hardware.allowance(queue_of(device).pool.available) // 2, hardware.binding_bytes)
     most_bytes = min(hardware.groups * GROUP_BYTES, hardware.submission_work // EXACT_COST)
     for part in slices(len(rows), most_moves // MOVE_BYTES or 1):
         moves = np.empty((part.stop - part.start, 2), np.uint32)
-        with Buffer.allocate(device, moves.shape, moves.dtype, pooled=True) as table:
+        with pooled_buffer(device, moves.shape, moves.dtype) as table:
             steps, done = Steps(device, hardware), 0
             for chunk, own, places in _by_chunk(chunks, rows[part]):
                 moves[done : done + len(own), 0] = chunk.slots_of(own)

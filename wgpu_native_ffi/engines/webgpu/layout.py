@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...gpu.runtime.spans import Span
+from ...gpu.internal import Span
 from ...sizes import round_up
 from .rounds import ALL_ROWS, Round
 from .store import Store

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...blocks import pieces
-from ...gpu.runtime.spans import Span
+from ...gpu.internal import Span
 from ...sizes import ceil_div
 from . import shaders
 from .steps import Steps, words

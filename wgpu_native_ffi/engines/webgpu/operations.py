@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from ...blocks import block_shape, cut, leading_blocks, slices
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
+from ...gpu.internal import pooled_buffer, queue_of, span_of
 from ...sizes import ceil_div, round_up
 from ..metrics import Metric, divisors
 from ..protocol import Data
@@ -30,14 +31,14 @@ LONGEST_PIECE = 4096
 class WebGpuOperations:
     def __init__(self, device: Device, hardware: Hardware) -> None:
         self._device, self._hardware = device, hardware
-        self._job: Callable[..., None] = device.queue.pool.run_job
+        self._job: Callable[..., None] = queue_of(device).pool.run_job
 
     def _empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
-        return Buffer.allocate(self._device, shape, dtype, pooled=True)
+        return pooled_buffer(self._device, shape, dtype)
 
     def _block_values(self) -> int:
         """How many values the blocks of arrays may have together. Kernels need scratch beside them."""
-        return max(self._hardware.allowance(self._device.queue.pool.available) // 8, 4)
+        return max(self._hardware.allowance(queue_of(self._device).pool.available) // 8, 4)
 
     @contextmanager
     def _staged(self, data: Data, dtype: DTypeLike = np.float32) -> Iterator[Buffer]:
@@ -75,9 +76,11 @@ class WebGpuOperations:
             hardware.window_bytes // 4, hardware.groups * CONVERTED_WORDS, hardware.submission_work // 32
         )
         for part in cut(math.prod(out.shape), most // 8 * 8):
-            source, first_value = hardware.window(values.span.part(size * part.start, size * len(part)), size)
+            source, first_value = hardware.window(
+                span_of(values).part(size * part.start, size * len(part)), size
+            )
             made = round_up(out_size * len(part), 16)
-            target, first_out = hardware.window(out.span.part(out_size * part.start, made), 16)
+            target, first_out = hardware.window(span_of(out).part(out_size * part.start, made), 16)
             params, groups = words(len(part), first_value, first_out), (ceil_div(made, 4 * CONVERTED_WORDS),)
             steps.add(kernel, params, source, target, groups=groups, work=2 * EXACT_COST * len(part))
         steps.run()
@@ -106,11 +109,11 @@ class WebGpuOperations:
         dim, steps = vectors.shape[-1], Steps(self._device, self._hardware)
         piece = min(dim, LONGEST_PIECE, self._hardware.window_bytes // 4)
         if piece == dim:
-            add_lengths(steps, vectors.span, dim, out.span)
+            add_lengths(steps, span_of(vectors), dim, span_of(out))
             steps.run()
             return
         with self._empty((*vectors.shape[:-1], ceil_div(dim, piece))) as partial:
-            add_lengths(steps, vectors.span, dim, partial.span, piece)
+            add_lengths(steps, span_of(vectors), dim, span_of(partial), piece)
             steps.run()
             self._norms(partial, out)
 

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ...gpu.device import Device
+from ...gpu.internal import queue_of
 from . import shaders
 from .tuning import THREADS, Hardware
 
@@ -33,9 +34,9 @@ def dot_cost(device: Device, hardware: Hardware) -> float:
     with device.zeros(THREADS) as out:
         for int8 in [*times] * 4:
             kernel = shaders.kernel(device, "pace", INT8=int8, HALF=False)
-            device.queue.wait()
+            queue_of(device).wait()
             start = time.perf_counter()
             kernel(np.uint32(turns), out, groups=groups)
-            device.queue.wait()
+            queue_of(device).wait()
             times[int8].append(time.perf_counter() - start)
     return min(times[True]) / min(times[False])

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...blocks import pieces
-from ...gpu.binding import Argument
+from ...gpu.internal import Argument, Span, span_of
 from ...gpu.kernel import Kernel
-from ...gpu.runtime.spans import Span
 from ...sizes import ceil_div
 from ..mask import mask_bytes
 from ..metrics import screen_slack, screen_underflow
@@ -128,7 +127,7 @@ class Plan:
             first_bit = 32 * skipped + chunk.start % 32
         if chunk.directory is None:
             return words(first_bit, IN_ORDER), (mask, bytes(4))
-        return words(first_bit, self._store.n_list + 1), (mask, chunk.directory.span)
+        return words(first_bit, self._store.n_list + 1), (mask, span_of(chunk.directory))
 
     def _score_all(self, sample: Round) -> None:
         """Score a whole sample, and select whenever the list is full."""

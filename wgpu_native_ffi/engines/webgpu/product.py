@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from ...blocks import block_shape, cut, pieces
 from ...gpu.buffer import Buffer
-from ...gpu.runtime.scratch import Scratch
-from ...gpu.runtime.spans import Span
+from ...gpu.internal import Scratch, Span, queue_of, span_of
 from ...sizes import ceil_div, round_up
 from ..metrics import Metric
 from . import shaders
@@ -42,7 +41,7 @@ def multiply(
     device, (count, dim), row_count = out.device, queries.matrix.shape, rows.matrix.shape[rows.by_columns]
     tile = hardware.tile(count)
     kernel = shaders.kernel(device, "product", METRIC=metric, HALF=False, **tile.settings(tile.depth))
-    allowance = hardware.allowance(device.queue.pool.available)
+    allowance = hardware.allowance(queue_of(device).pool.available)
 
     def fits(m: int, n: int, k: int) -> bool:
         vector_bytes = 4 * round_up(k, 4 * tile.depth)
@@ -58,7 +57,7 @@ def multiply(
     # The columns are cut first, and by memory alone, so that no rounding depends on the GPU's measured speed.
     shape = (*block_shape(shape[:2], lambda m, n: m * n * shape[2] <= hardware.submission_work), shape[2])
     sizes = tuple(4 * vectors * round_up(shape[2], 4 * tile.depth) for vectors in shape[:2])
-    with Scratch(device.queue.pool, sizes) as (packed_queries, packed_rows):
+    with Scratch(queue_of(device).pool, sizes) as (packed_queries, packed_rows):
         for nth, (some_queries, some_rows) in enumerate(
             product(cut(count, shape[0]), cut(row_count, shape[1]))
         ):
@@ -78,7 +77,7 @@ def multiply(
                         work=_work(tile, size, len(some_rows), pitch),
                     )
             if nth:
-                device.queue.throttle()
+                queue_of(device).throttle()
             steps.run()
 
 
@@ -97,7 +96,7 @@ def _add_pack(
     for first, size, source, skip in _windows(steps.hardware, operand.matrix, down, along):
         lengths: tuple[Span | bytes, int] = (bytes(4), 0)
         if operand.lengths is not None:
-            lengths = steps.hardware.window(operand.lengths.span.part(4 * down[first], 4 * size))
+            lengths = steps.hardware.window(span_of(operand.lengths).part(4 * down[first], 4 * size))
         first_packed = first if operand.by_columns else first * pitch
         steps.add(
             kernel,
@@ -118,4 +117,4 @@ def _windows(
     pitch = matrix.shape[1]
     for first, size in pieces(len(rows), (hardware.window_bytes // 4 - len(columns)) // pitch + 1):
         start, values = rows[first] * pitch + columns.start, (size - 1) * pitch + len(columns)
-        yield first, size, *hardware.window(matrix.span.part(4 * start, 4 * values))
+        yield first, size, *hardware.window(span_of(matrix).part(4 * start, 4 * values))

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ...blocks import slices
 from ...gpu.buffer import Buffer
-from ...gpu.runtime.spans import Span
+from ...gpu.internal import Span, pooled_buffer, queue_of, span_of
 from ...sizes import ceil_div
 from ..protocol import Numbers, Vectors
 from . import shaders
@@ -51,34 +51,32 @@ class BufferRows:
         return replace(self, is_unit=True)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.buffer.device.queue.pool.run_job(self._read), dtype)
+        return np.asarray(queue_of(self.buffer.device).pool.run_job(self._read), dtype)
 
     def _read(self) -> Vectors:
         out = np.empty(self.shape, np.float32)
         for part, buffer in self._in_scratch(4 * ceil_div(self.shape[1], 4)):
-            self[part].copy_to(buffer.span, 0, False)
+            self[part].copy_to(span_of(buffer), 0, False)
             out[part] = buffer.read()[:, : self.shape[1]]
         return out
 
     def lengths(self) -> Vectors:
-        return self.buffer.device.queue.pool.run_job(self._lengths)
+        return queue_of(self.buffer.device).pool.run_job(self._lengths)
 
     def _lengths(self) -> Vectors:
         out, half = np.empty(len(self), np.float32), bool(self.dtype == np.float16)
         for part, buffer in self._in_scratch(1):
             steps, rows = Steps(self.buffer.device, self.hardware), self.rows[part]
-            values = self.buffer.view(rows[0], rows[-1] + 1).span
-            add_lengths(steps, values, self.shape[1], buffer.span, half=half)
-            steps.run_and_read(buffer.span).copy_into(out[part])
+            values = span_of(self.buffer.view(rows[0], rows[-1] + 1))
+            add_lengths(steps, values, self.shape[1], span_of(buffer), half=half)
+            steps.run_and_read(span_of(buffer)).copy_into(out[part])
         return out
 
     def _in_scratch(self, columns: int) -> Iterator[tuple[slice, Buffer]]:
         device, hardware = self.buffer.device, self.hardware
-        most = min(hardware.allowance(device.queue.pool.available) // 4, hardware.binding_bytes)
+        most = min(hardware.allowance(queue_of(device).pool.available) // 4, hardware.binding_bytes)
         for part in slices(len(self), most // (4 * columns) or 1):
-            with Buffer.allocate(
-                device, (part.stop - part.start, columns), np.float32, pooled=True
-            ) as buffer:
+            with pooled_buffer(device, (part.stop - part.start, columns), np.float32) as buffer:
                 yield part, buffer
 
     def copy_to(self, out: Span, first: int, half: bool) -> None:
@@ -90,7 +88,9 @@ class BufferRows:
         is_run = isinstance(rows, range) and rows.step == 1
         if not is_run:
             most = min(
-                most, hardware.allowance(device.queue.pool.available) // 8 or 1, hardware.binding_bytes // 4
+                most,
+                hardware.allowance(queue_of(device).pool.available) // 8 or 1,
+                hardware.binding_bytes // 4,
             )
         done = 0
         while done < len(rows):
@@ -100,15 +100,15 @@ class BufferRows:
                 if not is_run:
                     some = np.asarray(some)
                     some = some[: some.searchsorted(some[0] + in_window)]
-                    picks = held.enter_context(Buffer.allocate(device, len(some), np.uint32, pooled=True))
+                    picks = held.enter_context(pooled_buffer(device, len(some), np.uint32))
                     picks.write(some)
                 source = Source(
-                    self.buffer.view(some[0], some[-1] + 1).span, dim, size == 2, int(some[0]), picks
+                    span_of(self.buffer.view(some[0], some[-1] + 1)), dim, size == 2, int(some[0]), picks
                 )
                 steps = Steps(device, hardware)
                 add_intake(steps, source, len(some), out, first + done, self.is_unit, half)
                 if done:
-                    device.queue.throttle()
+                    queue_of(device).throttle()
                 steps.run()
             done += len(some)
 

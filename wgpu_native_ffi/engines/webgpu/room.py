@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...errors import OutOfMemoryError
-from ...gpu.runtime.pool import Pool
+from ...gpu.internal import Pool
 
 # Rows leave this much of the budget free, so that a full index can still be read, saved and thinned.
 # Half of it is the slack, without which each replaced row of a full index would move all the others.

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ...blocks import slices
 from ...closing import closed_on_failure
 from ...gpu.buffer import Buffer
+from ...gpu.internal import queue_of
 from ...recent import Recent
 from ..entries import NO_ENTRY, OVERFLOWED, Entries
 from ..mask import Mask, mask_bytes
@@ -38,7 +39,7 @@ REPEATED_BATCHES = 8  # Failed queries are copied so many batches at a time.
 class WebGpuRows:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._pool = store.device.queue.pool
+        self._pool = queue_of(store.device).pool
         self._searches: Recent[Any, Search] = Recent(CACHED_SEARCHES)
         self._codes = Codes(store)
         self._rest = self._last_rest = 0  # Searches. Threads may race on these, as they only choose a route.

@@ -9,9 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...blocks import slices
-from ...gpu.runtime.scratch import Scratch
-from ...gpu.runtime.spans import Block, Span
-from ...gpu.runtime.transfer import Readback, write
+from ...gpu.internal import Block, Readback, Scratch, Span, queue_of, write
 from ...threads import in_threads
 from ..entries import Entries
 from ..mask import Mask
@@ -26,8 +24,8 @@ from .resident import BufferRows
 from .steps import Steps
 from .store import Store
 
-# After so many searches of one shape with nothing between them, another is worth finishing ahead.
-LEAST_REPEATS = 8
+# After so many searches of one shape with nothing between them, the next one's commands are finished early.
+MIN_REPEATS = 8
 SORTED_SHARE = 2**17  # So many hits are worth a thread to sort them.
 
 
@@ -51,7 +49,7 @@ class Search:
         self._store, self._planner, self._primed = store, planner, primed
         self._backwards = False
         self._repeats, self._submissions = 0, -1
-        self._queue = store.device.queue
+        self._queue = queue_of(store.device)
         sizes = dict(zip(Buffers._fields, layout.scratch_sizes, strict=False), mask=mask_bytes)
         sizes["unscaled"] = sizes["queries"] if store.metric is Metric.COSINE else 0
         sizes["codes"] = 16 * code_width(store) * layout.batch if layout.int8 else 0
@@ -84,7 +82,7 @@ class Search:
                 self._submissions = self._queue.submissions
                 # For the next search, while this one runs
                 if following := self.plans.get((batch, self._backwards)):
-                    following.steps.record_ahead(following.best if self._repeats >= LEAST_REPEATS else None)
+                    following.steps.prerecord(following.best, self._repeats >= MIN_REPEATS)
             last = found[(len(queries) - 1) // batch * batch :]
             _collect(unread.pop(), last)
         finally:
@@ -114,7 +112,7 @@ class Search:
         else:
             values = prepared(queries, Metric.DOT)
             values = padded(values, store.width) if store.dim % 4 else values
-            self._queue.write(inbox.block, 0, values, plan.steps.sequences[0].token)
+            plan.steps.write_input(inbox.block, values)
         if self._primed:
             states = np.zeros(count, STATE)
             states["bound"] = (terms.cutoff >> 32 ^ 2**31 - 1) % 2**32  # Its rank

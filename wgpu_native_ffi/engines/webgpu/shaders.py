@@ -23,6 +23,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 
 from ...gpu.device import Device
+from ...gpu.internal import shipped_kernel
 from ...gpu.kernel import Kernel
 from ...shipped import read_wgsl
 
@@ -47,7 +48,7 @@ def kernel(device: Device, name: str, **settings: int) -> Kernel:
     wgsl = source(name, **settings)
     if (variants := _variants.get()) is not None:
         variants[label(name, settings)] = wgsl
-    return device.module(wgsl, trusted=trusted).kernel(f"{name}_main")
+    return shipped_kernel(device, wgsl, f"{name}_main", trusted)
 
 
 def label(name: str, settings: Mapping[str, int]) -> str:

@@ -13,10 +13,8 @@ from numpy.typing import NDArray
 from ...blocks import slices
 from ...closing import Closing
 from ...errors import InputError
-from ...gpu.buffer import Buffer
 from ...gpu.device import Device
-from ...gpu.runtime.spans import Span
-from ...gpu.runtime.transfer import SLICE_BYTES
+from ...gpu.internal import SLICE_BYTES, Span, pooled_buffer, queue_of, span_of
 from ...sizes import ceil_div
 from ..centre import Centre
 from ..labels import Labels
@@ -64,7 +62,7 @@ class Store(Closing):
         self._measured = 0
         self._thinned = False
         self._parked: Parked | None = None
-        self._pool = device.queue.pool
+        self._pool = queue_of(device).pool
         self._vector_bytes = 4 * self.width * dtype.itemsize
         self.chunk_rows = hardware.binding_bytes // self._vector_bytes
         if 16 * self.width > hardware.window_bytes:
@@ -161,7 +159,7 @@ class Store(Closing):
 
     def _write(self, chunk: Chunk, vectors: Matrix) -> None:
         if isinstance(vectors, BufferRows):
-            self._pool.run_job(vectors.copy_to, chunk.vectors.span, chunk.used, self.half)
+            self._pool.run_job(vectors.copy_to, span_of(chunk.vectors), chunk.used, self.half)
             return
         for part in slices(len(vectors), SLICE_BYTES // self._vector_bytes or 1):
             target = chunk.vectors.view(chunk.used + part.start, chunk.used + part.stop)
@@ -245,7 +243,7 @@ class Store(Closing):
         )
         for part in slices(len(rows), most // self._vector_bytes or 1):
             shape = (part.stop - part.start, 4 * self.width)
-            with Buffer.allocate(self.device, shape, self.dtype, pooled=True) as gathered:
+            with pooled_buffer(self.device, shape, self.dtype) as gathered:
                 gather(self.hardware, self.chunks, rows[part], gathered)
                 out[part] = gathered.read()[:, : self.dim]
         return out
@@ -267,14 +265,14 @@ class Store(Closing):
         steps = Steps(self.device, self.hardware)
         for chunk in self.chunks:
             new = min(max(self._measured - chunk.start, 0), chunk.used), chunk.used
-            vectors, lengths = chunk.vectors.view(*new).span, chunk.lengths.view(*new).span
+            vectors, lengths = span_of(chunk.vectors.view(*new)), span_of(chunk.lengths.view(*new))
             add_lengths(steps, vectors, 4 * self.width, lengths, centre=self.centre_span, half=self.half)
         steps.run()
         self.metric, self._measured = metric, self.count
 
     @property
     def centre_span(self) -> Span | None:
-        return None if self.measured_from is None else self.origin.span
+        return None if self.measured_from is None else span_of(self.origin)
 
     def close(self) -> None:
         for chunk in self.chunks:

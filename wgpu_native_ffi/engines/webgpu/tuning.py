@@ -6,8 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ...errors import ValidationError
-from ...gpu.runtime.context import Context
-from ...gpu.runtime.spans import Span
+from ...gpu.internal import Context, Span
 from ...sizes import ceil_div, power_of_two_below, round_up
 
 THREADS = 256  # In a workgroup of every kernel that is not a tile

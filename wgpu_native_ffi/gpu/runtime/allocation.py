@@ -1,4 +1,4 @@
-"""Asking the driver for buffers. Callers hold the device's lock, and pool.py keeps the accounts."""
+"""Asking the driver for memory. Callers hold the device's lock, and pool.py keeps the accounts."""
 
 from __future__ import annotations
 
@@ -7,14 +7,18 @@ from typing import Any
 from ...errors import OutOfMemoryError
 from ...native import ffi, lib
 from .context import Context
-from .spans import RECEIPT_BYTES, STAGING
+from .resources import RECEIPT_BYTES, STAGING
 
 
-def try_create(context: Context, size: int, usage: int) -> Any:
-    """A ``WGPUBuffer`` that the context owns, or None if the driver has no room."""
+def try_create(context: Context, size: int, usage: int, texture: Any = None) -> Any:
+    """A buffer, or a texture of that descriptor, that the context owns. None if the driver has no room."""
     whole = size + RECEIPT_BYTES * (usage == STAGING)
     descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": whole})
     try:
+        if texture:
+            return context.create(
+                context.calls.wgpuDeviceCreateTexture(context.device, texture), _destroy_texture
+            )
         return context.create(context.calls.wgpuDeviceCreateBuffer(context.device, descriptor), _destroy)
     except OutOfMemoryError:
         return None
@@ -33,3 +37,8 @@ def largest_given(context: Context, refused: int, usage: int) -> int:
 def _destroy(handle: Any) -> None:
     lib.wgpuBufferDestroy(handle)  # A release alone leaves the memory to any bind group that names it.
     lib.wgpuBufferRelease(handle)
+
+
+def _destroy_texture(handle: Any) -> None:
+    lib.wgpuTextureDestroy(handle)
+    lib.wgpuTextureRelease(handle)

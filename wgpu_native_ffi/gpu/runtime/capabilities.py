@@ -11,7 +11,16 @@ from ...errors import DeviceRequestError, InputError
 from ...native import ffi, lib
 
 # Adapters list experimental features that cannot be requested, so the default is a list of known ones.
-USABLE_FEATURES = frozenset({"shader-f16", "subgroup", "timestamp-query"})
+USABLE_FEATURES = frozenset(
+    {
+        "float32-filterable",
+        "immediates",
+        "shader-f16",
+        "subgroup",
+        "texture-adapter-specific-format-features",
+        "timestamp-query",
+    }
+)
 
 
 def _words(name: str, separator: str) -> str:

@@ -33,7 +33,7 @@ from ...errors import (
 )
 from ...native import callbacks, ffi, lib
 from ...native.callbacks import Event, Mailbox
-from . import ahead, capabilities, instance
+from . import capabilities, instance
 from .adapter import chosen_adapter, describe
 from .host import HostHandles, Scoped
 from .request import Request
@@ -67,7 +67,9 @@ class Context:
         self.lock = threading.RLock()
         self.closed = False
         self.speed: float | None = None  # Multiply-adds a second, from probe.py; None for software
-        self.ahead: ahead.Ahead | None = None
+        # Called under the lock before the next write, submission, free or close. It unsets itself.
+        self.before_change: Callable[[], object] | None = None
+        self.cache: dict[object, Any] = {}  # Native objects that last as long as the device, such as layouts
         self.refusal: tuple[type[GpuError], str] | None = None
         self._errors, self._losses = Mailbox(), Mailbox()
         self._owned: dict[Any, Callable[[Any], None]] = {}
@@ -88,14 +90,14 @@ class Context:
             self._release_all()
             raise
 
-    def _adopt(self, lent: HostHandles) -> tuple[Any, Any]:
+    def _adopt(self, host: HostHandles) -> tuple[Any, Any]:
         instance.note_device()
-        for name, handle in zip(("Instance", "Adapter", "Device"), lent, strict=True):
+        for name, handle in zip(("Instance", "Adapter", "Device"), host, strict=True):
             getattr(lib, f"wgpu{name}AddRef")(handle)
             self.own(handle, getattr(lib, f"wgpu{name}Release"))
-        self.info, self.device = describe(lent.adapter), lent.device
-        self.calls: Any = Scoped(lent.device, self._errors)
-        return lent.instance, lent.adapter
+        self.info, self.device = describe(host.adapter), host.device
+        self.calls: Any = Scoped(host.device, self._errors)
+        return host.instance, host.adapter
 
     def _open(self, request: Request) -> tuple[Any, Any]:
         with chosen_adapter(request.choice) as (instance_handle, adapter, self.info):
@@ -213,7 +215,7 @@ class Context:
                 self.check()
             if events:
                 return events[0]
-            self._pause(start)
+            self.pause(start)
 
     def drain(self) -> None:
         """Wait until nothing runs, whatever state the device is in."""
@@ -224,25 +226,29 @@ class Context:
             callbacks.deliver()
             if finished:
                 return
-            self._pause(start)
+            self.pause(start)
 
-    def _pause(self, start: float) -> None:
+    def pause(self, start: float, timeout: float | None = None) -> None:
         """Between two polls. A blocking poll has no timeout, ignores Ctrl-C and blocks other threads."""
-        waited = time.monotonic() - start
-        if waited > self.timeout:
+        if seconds := self.sleep_after(time.monotonic() - start, timeout):
+            time.sleep(seconds)
+
+    def sleep_after(self, waited: float, timeout: float | None = None) -> float:
+        """How long to sleep before the next poll. Raises once the timeout, or the device's, has passed."""
+        if waited > (timeout := self.timeout if timeout is None else timeout):
             raise GpuTimeoutError(
-                f"The GPU has not finished after {self.timeout:g} s, and is still working. "
+                f"The GPU has not finished after {timeout:g} s, and is still working. "
                 "Wait again, or open the device with a longer timeout."
             )
-        if waited > SPIN_SECONDS:
-            time.sleep(min(waited * SLEEP_SHARE, MAX_SLEEP))
+        return min(waited * SLEEP_SHARE, MAX_SLEEP) if waited > SPIN_SECONDS else 0
 
     # The end
 
     def refuse_calls(self) -> None:
         with self.lock:
             if not self.closed:
-                ahead.send(self)
+                if self.before_change:
+                    self.before_change()
                 self.closed, self.refusal = True, (StateError, "The device is closed.")
                 self._watched.clear()
 
@@ -267,7 +273,7 @@ class Context:
 
     def disown(self) -> None:
         """In a forked child, forget the native objects: even releasing them hangs."""
-        self.lock, self.ahead = threading.RLock(), None
+        self.lock, self.before_change = threading.RLock(), None
         self.closed, self.refusal = True, (StateError, instance.FORKED)
         self._owned.clear()
         self._watched.clear()

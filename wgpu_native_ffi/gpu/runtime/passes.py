@@ -1,14 +1,28 @@
-"""Putting a sequence's bound steps into a command encoder."""
+"""Putting bound steps into a command encoder."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
 
 from ...native import ffi, lib
-from ...native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
+from ...native.recording import (
+    NONE,
+    argument,
+    dispatch,
+    dispatch_indirect,
+    set_bind_group,
+    set_immediates,
+    set_pipeline,
+    size_t,
+    uint64,
+)
 from .receipts import Receipts
+from .resources import Block, Span
+
+Grid: TypeAlias = tuple[int, ...] | Span
 
 NO_TIMESTAMP = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
 _NULL = ffi.NULL
@@ -31,6 +45,7 @@ class Command(NamedTuple):
 
     function: Callable[..., None]
     arguments: tuple[Any, ...]
+    blocks: tuple[Block, ...]
 
     def record(self, encoder: Encoder, repeat: int = 1) -> None:
         encoder.is_counted = False
@@ -38,27 +53,46 @@ class Command(NamedTuple):
             self.function(encoder.handle, *self.arguments)
 
 
+class BoundDispatch(NamedTuple):
+    """``groups`` are bind groups, and ``grid`` is three workgroup counts or the span that holds them."""
+
+    pipeline: Any
+    groups: list[Any]
+    grid: Grid
+    immediates: Any = None  # From `recording.new_memory`, so that they can change
+
+
 class Pass:
-    """Dispatches that follow one another: a pipeline, a bind group and a grid each."""
+    """Steps that follow one another. Each is a dispatch, after the check of its counts if it is indirect."""
 
-    def __init__(self, dispatches: list[tuple[Any, Any, tuple[int, ...]]]) -> None:
-        self.dispatches = dispatches
-        self._first = self._calls(None, None)
+    def __init__(self, steps: list[list[BoundDispatch]]) -> None:
+        self.steps = steps
+        self._first = self._calls({})
 
-    def _calls(self, last_pipeline: Any, last_group: Any) -> list[tuple[Any, tuple[Any, ...]]]:
-        """The native calls, less those that would set what is set already."""
+    def _calls(self, state: dict[int | None, Any]) -> list[tuple[Any, tuple[Any, ...]]]:
+        """The native calls, less those that would set a pipeline or bind group that ``state`` has."""
         calls: list[tuple[Any, tuple[Any, ...]]] = []
-        for pipeline, group, grid in self.dispatches:
-            if pipeline != last_pipeline:
-                calls.append((set_pipeline, (argument(last_pipeline := pipeline),)))
-            if group != last_group:
-                calls.append((set_bind_group, (0, argument(last_group := group), NONE, NONE)))
-            calls.append((dispatch, grid))
+        for pipeline, groups, grid, immediates in chain.from_iterable(self.steps):
+            if pipeline != state.get(None):
+                calls.append((set_pipeline, (argument(pipeline),)))
+                state[None] = pipeline
+            for number, group in enumerate(groups):
+                if group != state.get(number):
+                    calls.append((set_bind_group, (number, argument(group), NONE, NONE)))
+                    state[number] = group
+            if immediates is not None:
+                calls.append((set_immediates, (0, immediates, size_t(len(immediates)))))
+            if isinstance(grid, Span):
+                calls.append((dispatch_indirect, (argument(grid.block.handle), uint64(grid.offset))))
+            else:
+                calls.append((dispatch, grid))
         return calls
 
     @cached_property
     def _again(self) -> list[tuple[Any, tuple[Any, ...]]]:
-        return self._calls(*self.dispatches[-1][:2])
+        state: dict[int | None, Any] = {}
+        self._calls(state)
+        return self._calls(state)
 
     def record(self, encoder: Encoder, repeat: int = 1, descriptor: Any = _NULL) -> None:
         """A pass with a ``descriptor`` is being timed, so it is not counted."""
@@ -109,6 +143,6 @@ def record_each_timed(program: Program, encoder: Encoder, queries: Any) -> None:
         if isinstance(part, Command):
             part.record(encoder)
             continue
-        for each in part.dispatches:
+        for each in part.steps:
             Pass([each]).record_timed(encoder, 1, (queries, index, index + 1))
             index += 2

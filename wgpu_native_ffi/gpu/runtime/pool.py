@@ -15,11 +15,10 @@ from ...errors import InputError, OutOfMemoryError
 from ...locks import SharedLock
 from ...native import lib
 from ...sizes import power_of_two_above, round_up
-from . import ahead
 from .allocation import largest_given, try_create
 from .budget import DEFAULT_BUDGET, Budget
 from .context import Context
-from .spans import GENERAL, RECEIPT_BYTES, STAGING, Allocation, Block, Span
+from .resources import GENERAL, RECEIPT_BYTES, STAGING, Allocation, Block, Span
 
 # Idle buffers beyond these go back to the driver, oldest first. The last result to be closed does not
 # count, however large: a loop needs its like again, and allocating costs more than most operations.
@@ -137,28 +136,28 @@ class Pool:
             self.report()
         return self.budget.limit - self._held + self._pooled
 
-    def allocate(self, nbytes: int, usage: int = GENERAL) -> Block:
-        """A new block, which reads as zeros."""
+    def allocate(self, nbytes: int, usage: int = GENERAL, texture: Any = None) -> Block:
+        """A new block, which reads as zeros. With the descriptor of a ``texture``, it is that."""
         size = _whole_words(nbytes, usage)
         try:
-            return self._allocate(size, usage)
+            return self._allocate(size, usage, texture)
         except OutOfMemoryError:
             if not self.budget.is_short:
                 raise
         self.refresh_limit()
-        return self._allocate(size, usage)
+        return self._allocate(size, usage, texture)
 
-    def _allocate(self, size: int, usage: int) -> Block:
+    def _allocate(self, size: int, usage: int, texture: Any) -> Block:
         with self._context.lock:
             self._context.enter()
             if self.budget.is_stale_after(size):
                 self._read_limit()
             if size > self.available:
                 raise self.refusal(size)
-            if size > self.largest:
+            if size > self.largest and not texture:
                 raise self.refusal(size, f"But one buffer holds at most {self.largest:,} (max_buffer_size).")
             self._evict_for(size)
-            handle = self._create(size, usage)
+            handle = self._create(size, usage, texture)
             block = self._block(handle, size, usage)
             block.allocation.handle, block.allocation.size, self._held = handle, size, self._held + size
             self._peak = max(self._peak, self._held)
@@ -189,10 +188,11 @@ class Pool:
         self._context.watch(block, self._deallocate, block.allocation)
         return block
 
-    def _create(self, size: int, usage: int) -> Any:
-        while not (handle := try_create(self._context, size, usage)):
+    def _create(self, size: int, usage: int, texture: Any) -> Any:
+        while not (handle := try_create(self._context, size, usage, texture)):
             if not self._pooled:
-                self.budget.note_refusal(self._held, largest_given(self._context, size, usage))
+                refused = min(size, self.largest), usage or GENERAL
+                self.budget.note_refusal(self._held, largest_given(self._context, *refused))
                 raise self.refusal(size)
             self._drain()
         return handle
@@ -231,7 +231,8 @@ class Pool:
                 self.release(heir)
 
     def _deallocate(self, allocation: Allocation) -> None:
-        ahead.send(self._context)
+        if self._context.before_change:
+            self._context.before_change()
         handle, allocation.handle = allocation.handle, None
         self._held, allocation.size = self._held - allocation.size, 0
         self._context.release(handle)

@@ -13,18 +13,19 @@ from ...native.callbacks import Mailbox
 from ...native.together import together
 from ...sizes import ceil_div, round_up
 from ...threads import CORES
-from . import ahead, lifetime
+from . import lifetime
 from .context import Context
 from .passes import Encoder, add_counted_pass
 from .pool import Pool
 from .receipts import Receipts
-from .spans import Block, Span
+from .resources import Block
+from .texels import Region
 
 T = TypeVar("T")
 _NULL = ffi.NULL
 
-# Puts commands into an encoder, and returns every block that they use.
-Recorder = Callable[[Encoder], Iterable[Block]]
+# Puts commands into an encoder, having made sure with `Queue.require` of every block that they use.
+Recorder = Callable[[Encoder], None]
 
 # The library keeps a copy of each write until it has been submitted and has run.
 MAX_UNSENT_BYTES = 16 * 2**20
@@ -42,27 +43,24 @@ class Queue:
         self.context = context
         self.pool = Pool(context, weakref.WeakMethod(self.wait))
         self._is_hardware = context.info.is_hardware
-        # A host may submit, or destroy the device, unseen. A software driver would block in `ahead.send`.
-        self.may_finish_ahead = self._is_hardware and not context.is_adopted
         self.submissions = 0
-        self._unsent = 0
+        self.unsent = 0  # Bytes that have been written and not yet submitted
         self._checkpoint: Mailbox | None = None
         self._in_flight = 0
-        self.layouts: dict[Any, tuple[Any, Any]] = {}  # Kept by binding.py
         lifetime.register(context, self)
         self.receipts = self.when_ready(Receipts, context)
 
     @property
     def is_proven(self) -> bool:
         """Has a receipt come back for all that has been submitted or written?"""
-        return self.receipts.proven == self.receipts.expected and not self._unsent
+        return self.receipts.proven == self.receipts.expected and not self.unsent
 
     def require(self, block: Block) -> Any:
         """The handle of a block that is safe to use here. Submitting any other aborts the process."""
         if block.context is not self.context:
-            raise InputError("The buffer belongs to another device.")
+            raise InputError(f"The {block.noun} belongs to another device.")
         if block.handle is None:
-            raise StateError("The buffer is closed.")
+            raise StateError(f"The {block.noun} is closed.")
         return block.handle
 
     def require_open(self, blocks: Iterable[Block]) -> None:
@@ -77,6 +75,8 @@ class Queue:
         Software drivers block without limit in a second submit, or in creating a pipeline.
         """
         context = self.context
+        if self._in_flight >= MAX_IN_FLIGHT:
+            self.throttle()
         if lifetime.abandoned:
             lifetime.sweep()
         while True:
@@ -86,114 +86,96 @@ class Queue:
                     return action(*arguments)
             context.drain()
 
-    def encoder(self, record: Recorder | None = None, encoder: Encoder | None = None) -> Encoder:
-        """An encoder, new or given, with what ``record`` adds. The caller holds the lock."""
+    def submit(self, record: Recorder | None = None, then: Callable[[int], None] | None = None) -> None:
+        """Submit what ``record`` adds to a new encoder.
+
+        ``then`` comes after that, under the same hold of the lock, and is given the count that the
+        submission's receipt must show.
+        """
+        self.when_ready(self._submit, record, then)
+
+    def _submit(self, record: Recorder | None, then: Callable[[int], None] | None) -> None:
         context = self.context
-        if encoder is None:  # Making one is also what reveals a lost device.
-            handle = context.calls.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
-            encoder = Encoder(context.own(handle, lib.wgpuCommandEncoderRelease), self.receipts)
+        if context.before_change:
+            context.before_change()
+        expected = self.send(self.encode(record))
+        if then:
+            then(expected)
+        context.check()
+
+    def encode(self, record: Recorder | None) -> Encoder:
+        """An encoder with what ``record`` adds, which the context owns. The caller holds the lock."""
+        context = self.context
+        handle = context.calls.wgpuDeviceCreateCommandEncoder(context.device, _NULL)  # It reveals a loss.
+        encoder = Encoder(context.own(handle, lib.wgpuCommandEncoderRelease), self.receipts)
         try:
-            if record and (used := record(encoder)):
-                self.require_open(used)
+            if record:
+                record(encoder)
             if not encoder.is_counted:
                 add_counted_pass(encoder)
             context.check()  # Before finishing, as commands that are never submitted leak.
         except BaseException:
-            context.release(encoder.handle)
+            context.release(handle)
             raise
         return encoder
 
-    def submit(
-        self,
-        record: Recorder | None = None,
-        begin: Callable[[], Encoder] | None = None,
-        then: Callable[[int], None] | None = None,
-    ) -> None:
-        """Submit what ``record`` adds to the `encoder` that ``begin`` gives, or to a new one.
+    def send(self, encoder: Encoder) -> int:
+        """Finish, submit and release an encoder whose blocks are all open. The caller holds the lock.
 
-        All three are called under one hold of the lock. ``then`` comes after submitting, and is given the
-        count that the submission's receipt must show.
+        Returns the count that the submission's receipt must show.
         """
-        if self._in_flight >= MAX_IN_FLIGHT:
-            self.throttle()
-        self.when_ready(self._submit, record, begin, then)
-
-    def _submit(
-        self, record: Recorder | None, begin: Callable[[], Encoder] | None, then: Callable[[int], None] | None
-    ) -> None:
-        context = self.context
-        encoder = self.encoder(record, begin() if begin else None)
-        commands = None
+        context, commands = self.context, None
         try:
-            if context.ahead:
-                ahead.send(context)
             if self.receipts.owes_flag:
                 self.receipts.flag_uploads()
                 self._check_writes()
             commands = context.calls.wgpuCommandEncoderFinish(encoder.handle, _NULL)
             context.check()
             expected = self.receipts.submit(commands, encoder.passes, encoder.has_copy)
-            self._note_submission()
+            self.note_submission()
         finally:
             if commands:
                 lib.wgpuCommandBufferRelease(commands)
             context.release(encoder.handle)
-        if then:
-            then(expected)
-        context.check()
+        return expected
 
-    def _note_submission(self) -> None:
-        self._unsent, self._in_flight, self.submissions = 0, self._in_flight + 1, self.submissions + 1
+    def note_submission(self) -> None:
+        self.unsent, self._in_flight, self.submissions = 0, self._in_flight + 1, self.submissions + 1
 
-    def finish_ahead(
-        self, owner: object, staging: Span, record: Recorder, begin: Callable[[], Encoder]
-    ) -> None:
-        """Like `submit`, but the commands wait for `submit_ahead`. The caller holds the lock."""
+    def write(self, block: Block, offset: int, data: Any) -> None:
+        """Queue a copy of contiguous whole words. It lands before whatever is submitted next."""
         context = self.context
-        encoder = self.encoder(record, begin())
-        try:
-            ahead.send(context)
-            commands = lib.wgpuCommandEncoderFinish(encoder.handle, _NULL)
-            context.check()
-            context.ahead = ahead.Ahead(commands, encoder.passes, self.receipts, owner, staging)
-        finally:
-            context.release(encoder.handle)
-
-    def submit_ahead(self, owner: object, then: Callable[[Block, int], None]) -> bool:
-        """If the commands of ``owner`` still wait, submit them. ``then`` also gets their staging block."""
-        context = self.context
-        if self._in_flight >= MAX_IN_FLIGHT:
-            self.throttle()
         with context.lock:
             context.enter()
-            waiting = context.ahead
-            if not (waiting and waiting.owner is owner and self.pool.reacquire((waiting.staging,))):
-                return False
-            expected = ahead.send(context, self._unsent > 0)  # Any write but the owner's has sent them.
-            context.check()
-            self._note_submission()
-            then(waiting.staging.block, expected)
-            context.check()
-            return True
+            if context.before_change:
+                context.before_change()
+            self.write_unannounced(block, offset, data)
 
-    def write(self, block: Block, offset: int, data: Any, owner: object = None) -> None:
-        """Queue a copy of contiguous whole words. It lands before whatever is submitted next.
-
-        ``owner`` names the commands that it is meant for, if those may have been finished ahead.
-        """
-        context = self.context
-        pointer = ffi.from_buffer(data)
+    def write_unannounced(self, block: Block, offset: int, data: Any) -> None:
+        """`write`, without `Context.before_change`. The caller holds the lock."""
+        context, pointer = self.context, ffi.from_buffer(data)
         size = len(pointer)
+        self.unsent += size + WRITE_OVERHEAD_BYTES
+        self.receipts.owes_flag = self.receipts.flags_uploads
+        if size >= 2 * MIN_WRITER_BYTES and not context.is_adopted:  # Threads would mix their scopes.
+            _write_in_threads(context.queue, self.require(block), offset, pointer)
+        else:
+            context.calls.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
+        self._check_writes()
+
+    def write_texture(self, block: Block, region: Region, data: Any) -> None:
+        """Like `write`, for contiguous texels."""
+        context, pointer = self.context, ffi.from_buffer(data)
         with context.lock:
             context.enter()
-            if context.ahead and context.ahead.owner is not owner:
-                ahead.send(context)
-            self._unsent += size + WRITE_OVERHEAD_BYTES
+            if context.before_change:
+                context.before_change()
+            self.unsent += region.padded_bytes + WRITE_OVERHEAD_BYTES
             self.receipts.owes_flag = self.receipts.flags_uploads
-            if size >= 2 * MIN_WRITER_BYTES and not context.is_adopted:  # Threads would mix their scopes.
-                _write_in_shares(context.queue, self.require(block), offset, pointer)
-            else:
-                context.calls.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
+            target, layout = region.texture_info(self.require(block)), (0, region.row_bytes, region.rows)
+            context.calls.wgpuQueueWriteTexture(
+                context.queue, target, pointer, len(pointer), [layout], [region.extent]
+            )
             self._check_writes()
 
     def _check_writes(self) -> None:
@@ -205,12 +187,12 @@ class Queue:
 
     def send_writes(self) -> None:
         """Keep the library's copies of written data from piling up."""
-        if self._unsent >= MAX_UNSENT_BYTES:
+        if self.unsent >= MAX_UNSENT_BYTES:
             self.submit()
             self.throttle()
 
     def throttle(self) -> None:
-        """Wait for the work that was submitted before the last call of this.
+        """Backpressure: wait for the work that was submitted before the last call of this.
 
         Long jobs call this between submissions. The GPU always has the next piece, the timeout applies
         to each piece and not to the whole, and an interrupt leaves little work behind.
@@ -220,8 +202,8 @@ class Queue:
         self._checkpoint, self._in_flight = self._mark(), 0
 
     def wait(self) -> None:
-        """Until the driver is done with the work. That does not prove that it ran: see `transfer.finish`."""
-        if self._unsent:
+        """Until the driver is done with the work. That does not prove that it ran: see `readback.finish`."""
+        if self.unsent:
             self.submit()
         self.context.wait_for(self._mark())
 
@@ -233,7 +215,7 @@ class Queue:
         return mailbox
 
 
-def _write_in_shares(queue: Any, buffer: Any, offset: int, pointer: Any) -> None:
+def _write_in_threads(queue: Any, buffer: Any, offset: int, pointer: Any) -> None:
     size = len(pointer)
     share = round_up(ceil_div(size, min(MAX_WRITERS, CORES, size // MIN_WRITER_BYTES)), 4)
     shares = [

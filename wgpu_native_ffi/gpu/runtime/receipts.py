@@ -7,6 +7,8 @@ device was opened has not run, the two counts differ for good.
 
 A submission's uploads travel in a command buffer of their own. Where that can fail alone, the last write in
 it sets a flag that the next such dispatch adds to the counter.
+
+The receipt also has the number of indirect dispatches that were too large to run. See indirect.py.
 """
 
 from __future__ import annotations
@@ -14,17 +16,19 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from ...errors import ValidationError
 from ...native import ffi, lib
 from ...native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
 from ...shipped import read_wgsl
 from .context import Context
-from .pipelines import create_module, create_pipeline
-from .spans import GENERAL
+from .pipelines import Slot, create_bind_group, create_module, create_pipeline
+from .resources import GENERAL, Block, Span
 
 # On these a failed command buffer loses the device, so nothing after it runs. The flag costs 3% of a query.
 ALL_OR_NOTHING = ("vulkan", "d3d12")
 
 _WORD_POINTER = ffi.typeof("uint32_t *")
+_COUNTER_BYTES = 12  # As shaders/receipt.wgsl declares it
 _ONE = ffi.new(_WORD_POINTER, 1)
 
 
@@ -38,16 +42,18 @@ class Receipts:
         self.flags_uploads = context.info.backend not in ALL_OR_NOTHING
         self.owes_flag = False
         self.is_copied = True  # May a staging buffer hold the expected count already?
-        calls, device = context.calls, context.device
-        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": GENERAL, "size": 8})
-        self._counter = context.create(
-            calls.wgpuDeviceCreateBuffer(device, descriptor), lib.wgpuBufferRelease
-        )
-        calls.wgpuQueueWriteBuffer(context.queue, self._counter, 0, self.expected.to_bytes(8, "little"), 8)
-        pipeline = create_pipeline(context, create_module(context, read_wgsl("receipt")), "receipt_main", {})
+        self._skipped = 0
+        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": GENERAL, "size": _COUNTER_BYTES})
+        handle = context.calls.wgpuDeviceCreateBuffer(context.device, descriptor)
+        self._counter = context.create(handle, lib.wgpuBufferRelease)
+        self.counter = Span(Block(context, handle, _COUNTER_BYTES, GENERAL), 0, _COUNTER_BYTES)
+        context.calls.wgpuQueueWriteBuffer(context.queue, handle, 0, self.expected.to_bytes(4, "little"), 4)
+        module, slots = create_module(context, read_wgsl("receipt")), [Slot.storage(0)]
+        self._pipeline = pipeline = create_pipeline(context, module, "receipt_main", {}, slots)
+        group = create_bind_group(context, pipeline.groups[0], [self.counter])
         self.counting = (
-            (set_pipeline, (argument(pipeline),)),
-            (set_bind_group, (0, argument(_bind_group(context, pipeline, self._counter)), NONE, NONE)),
+            (set_pipeline, (argument(pipeline.handle),)),
+            (set_bind_group, (0, argument(group), NONE, NONE)),
             (dispatch, (1, 1, 1)),
         )
 
@@ -66,23 +72,22 @@ class Receipts:
 
     def record_copy(self, encoder: Any, staging: Any) -> None:
         """Copy the counter to the start of a staging buffer."""
-        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, self._counter, 0, staging, 0, 4)
+        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, self._counter, 0, staging, 0, _COUNTER_BYTES)
 
     def require(self, mapped: Any, expected: int) -> None:
         """Raise, and give the device up, unless that mapped staging buffer starts with this count."""
-        if ffi.cast(_WORD_POINTER, mapped)[0] != expected & 0xFFFFFFFF:
+        words = ffi.cast(_WORD_POINTER, mapped)
+        if words[0] != expected & 0xFFFFFFFF:
             self._context.mark_lost(
                 "Work that was submitted to it has not run, though the driver reported no error. The GPU may "
                 "have run out of memory, or a watchdog may have stopped the work."
             )
             self._context.require_usable()
+        if words[2] > self._skipped:  # Each is reported once, and the device goes on.
+            count, self._skipped = words[2] - self._skipped, words[2]
+            limit = self._context.limits["max_compute_workgroups_per_dimension"]
+            raise ValidationError(
+                f"{count:,} indirect dispatch{'es' * (count > 1)} did not run: a workgroup count "
+                f"was over max_compute_workgroups_per_dimension, {limit:,}."
+            )
         self.proven = expected
-
-
-def _bind_group(context: Context, pipeline: Any, counter: Any) -> Any:
-    layout = context.calls.wgpuComputePipelineGetBindGroupLayout(pipeline, 0)
-    context.create(layout, lib.wgpuBindGroupLayoutRelease)
-    entry = ffi.new("WGPUBindGroupEntry *", {"buffer": counter, "size": 8})
-    descriptor = ffi.new("WGPUBindGroupDescriptor *", {"layout": layout, "entryCount": 1, "entries": entry})
-    group = context.calls.wgpuDeviceCreateBindGroup(context.device, descriptor)
-    return context.create(group, lib.wgpuBindGroupRelease)

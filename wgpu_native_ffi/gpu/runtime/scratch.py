@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .pool import Pool
-from .spans import Span
+from .resources import Span
 
 
 class Scratch:

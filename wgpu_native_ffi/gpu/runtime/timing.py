@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 from ...native import ffi, lib
 from .passes import Encoder
 from .queue import Queue
-from .spans import QUERY_RESULTS, Block, Span
-from .transfer import Readback
+from .readback import start_readback
+from .resources import QUERY_RESULTS, Span
 
 MAX_TIMESTAMPS = 4096  # WebGPU's limit for one query set
 
@@ -20,24 +20,23 @@ MAX_TIMESTAMPS = 4096  # WebGPU's limit for one query set
 class Timestamps:
     """Submits work that writes ``count`` timestamps, and reads them back when they are asked for."""
 
-    def __init__(self, queue: Queue, count: int, work: Callable[[Encoder, Any], Iterable[Block]]) -> None:
+    def __init__(self, queue: Queue, count: int, work: Callable[[Encoder, Any], None]) -> None:
         context = queue.context
         self._count = count
         results = queue.pool.acquire(8 * count, QUERY_RESULTS)
         made: list[Any] = []
 
-        def record(encoder: Encoder) -> Iterable[Block]:
+        def record(encoder: Encoder) -> None:
             descriptor = ffi.new("WGPUQuerySetDescriptor *")
             descriptor.type, descriptor.count = lib.WGPUQueryType_Timestamp, count
             queries = context.calls.wgpuDeviceCreateQuerySet(context.device, descriptor)
             made.append(context.create(queries, lib.wgpuQuerySetRelease))
             self._period = lib.wgpuQueueGetTimestampPeriod(context.queue)
-            used = work(encoder, queries)
+            work(encoder, queries)
             lib.wgpuCommandEncoderResolveQuerySet(encoder.handle, queries, 0, count, results.handle, 0)
-            return used
 
         try:
-            self._readback = Readback(queue, Span(results, 0, 8 * count), record)
+            self._readback = start_readback(queue, Span(results, 0, 8 * count), record)
         finally:
             queue.pool.release(results)
             with context.lock:

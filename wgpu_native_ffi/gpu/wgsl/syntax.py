@@ -17,7 +17,8 @@ _BLOCK_MARK = re.compile(r"/\*|\*/")
 _NAME = r"(?:\w|[^\x00-\x7f\s\u200e\u200f])+"  # \w alone would stop at a combining mark.
 _TOKEN = re.compile(rf"0[xX][\w.]+(?:(?<=[pP])[+-]\w+)?|\.?\d(?:[eE][+-]|[\w.])*|{_NAME}|[^\s\u200e\u200f]")
 _KINDS = {"alias", "const", "const_assert", "fn", "override", "struct", "var"}
-_TEMPLATED = re.compile(r"array|atomic|bitcast|vec\d|mat\dx\d")
+_TEMPLATED = re.compile(r"array|atomic|bitcast|ptr|vec\d|mat\dx\d")
+_TWO_TOKENS = re.compile(r"< <|> >|& &|\| \||[<>=!] =")
 
 # The compiler takes up to about 800 bytes of stack for an operator and 5,000 for a level of brackets.
 # These keep it within 1 MiB.
@@ -27,13 +28,18 @@ NESTING_WEIGHT = 6
 
 @dataclass
 class Declaration:
-    """One item at the top of a module. ``tokens`` are those after its name."""
+    """One item at the top of a module. ``tokens`` are those after its name.
+
+    ``start`` and ``name_at`` are the positions of its first token and its name among the module's tokens.
+    """
 
     kind: str = ""
     name: str = ""
     attributes: dict[str, list[str]] = field(default_factory=dict)
     template: list[str] = field(default_factory=list)
     tokens: list[str] = field(default_factory=list)
+    start: int = 0
+    name_at: int = 0
 
     @property
     def type(self) -> list[str]:
@@ -43,6 +49,12 @@ class Declaration:
     @property
     def value(self) -> list[str]:
         return self.tokens[self._equals() + 1 : -1]
+
+    @property
+    def fields(self) -> list[tuple[dict[str, list[str]], str, list[str]]]:
+        """A struct's members or a function's parameters: the attributes, name and type of each."""
+        items = map(take_attributes, split(self.tokens[1 : closing(self.tokens, 0)]))
+        return [(attributes, rest[0], rest[2:]) for attributes, rest in items]
 
     def _equals(self) -> int:
         position = 0
@@ -59,17 +71,31 @@ def tokenize(source: str) -> list[str]:
     return _TOKEN.findall(_without_comments(source))
 
 
+def join(tokens: list[str]) -> str:
+    """An expression's text."""
+    return _TWO_TOKENS.sub(lambda match: match[0][::2], " ".join(tokens))
+
+
+def splice(source: str, edits: list[tuple[int, int, str]]) -> str:
+    """The source without comments. Each edit puts its text in place of tokens ``start`` up to ``stop``."""
+    text = _without_comments(source)
+    offsets = [match.start() for match in _TOKEN.finditer(text)]
+    for start, stop, new in sorted(edits, reverse=True):
+        text = f"{text[: offsets[start]]} {new} {text[offsets[stop] :]}"
+    return text
+
+
 def check_depth(tokens: list[str]) -> None:
     """Refuse what would overflow the stack of the library's compiler, which recurses without a limit."""
-    brackets = [[0, 0]]  # For each open one: the depth at which an item starts, and the most reached
+    brackets = [[0, 0]]  # For each open one: the depth at which an item starts, and the deepest so far
     depth = 0
     for position, token in enumerate(tokens):
         if token in ("(", "[", "{"):
             depth += NESTING_WEIGHT
             brackets.append([depth, depth])
         elif token in (")", "]", "}") and len(brackets) > 1:
-            start, most = brackets.pop()
-            depth = (start if token == "}" else most) - NESTING_WEIGHT + (token != ")")
+            start, deepest = brackets.pop()
+            depth = (start if token == "}" else deepest) - NESTING_WEIGHT + (token != ")")
             if token == "}" and tokens[position + 1 : position + 2] != ["else"]:
                 depth = brackets[-1][0]
         elif token in (",", ";"):
@@ -88,7 +114,7 @@ def check_depth(tokens: list[str]) -> None:
 
 def parse(tokens: list[str]) -> Declarations:
     """The module's declarations by name."""
-    declarations = (_declaration(item) for item in _items(tokens))
+    declarations = (_declaration(start, item) for start, item in _items(tokens))
     return {each.name: each for each in declarations if each.kind in _KINDS - {"const_assert"}}
 
 
@@ -100,6 +126,13 @@ def reachable(declarations: Declarations, name: str) -> list[Declaration]:
             seen.add(used)
             waiting.append(used)
     return [each for each in declarations.values() if each.name in seen]
+
+
+def unaliased(declarations: Declarations, tokens: list[str]) -> list[str]:
+    """The type that a type's tokens stand for."""
+    while (declared := declarations.get(tokens[0])) and declared.kind == "alias":
+        tokens = declared.value
+    return tokens
 
 
 def closing(tokens: list[str], start: int) -> int:
@@ -154,22 +187,25 @@ def _without_comments(source: str) -> str:
     return " ".join([*kept, source[position:]])
 
 
-def _items(tokens: list[str]) -> Iterator[list[str]]:
+def _items(tokens: list[str]) -> Iterator[tuple[int, list[str]]]:
     start = position = 0
     while position < len(tokens):
         if tokens[position] in ("{", ";"):
             position = closing(tokens, position) if tokens[position] == "{" else position
-            yield tokens[start : position + 1]
+            yield start, tokens[start : position + 1]
             start = position + 1
         position += 1
 
 
-def _declaration(item: list[str]) -> Declaration:
+def _declaration(start: int, item: list[str]) -> Declaration:
     attributes, (kind, *rest) = take_attributes(item)
     if kind not in _KINDS:
         return Declaration()
     end = closing(rest, 0) + 1 if rest[0] == "<" else 0
-    return Declaration(kind, rest[end], attributes, rest[1 : max(end - 1, 0)], rest[end + 1 :])
+    name_at = start + len(item) - len(rest) + end
+    return Declaration(
+        kind, rest[end], attributes, rest[1 : max(end - 1, 0)], rest[end + 1 :], start, name_at
+    )
 
 
 def _free_names(declaration: Declaration) -> set[str]:

@@ -6,8 +6,7 @@ import numpy as np
 
 from ....blocks import pieces, slices
 from ....gpu.buffer import Buffer
-from ....gpu.runtime.scratch import Scratch
-from ....gpu.runtime.spans import Span
+from ....gpu.internal import Scratch, Span, queue_of, span_of
 from ....sizes import ceil_div
 from ...centre import MOST_SCREENED_DIM
 from ...entries import rows_of
@@ -39,7 +38,7 @@ def labels_from(store: Store, start: int, centroids: WebGpuRows, metric: Metric)
         return np.concatenate([searched_labels(store, piece, centroids, metric) for piece in some])
     labels, steps = np.empty(store.count - start, np.uint32), Steps(device, store.hardware)
     measure_centroids(steps, store, centroids.store)
-    with Scratch(device.queue.pool, (notes_bytes(some), 4 * max(piece.size for piece in some))) as spans:
+    with Scratch(queue_of(device).pool, (notes_bytes(some), 4 * max(piece.size for piece in some))) as spans:
         for piece in some:
             out = spans[1].part(0, 4 * piece.size)
             add_assignment(steps, store, piece, centroids.store, metric, spans[0], out)
@@ -58,7 +57,7 @@ def measure_centroids(steps: Steps, store: Store, centroids: Store) -> None:
     """From the rows' centre, in place of their own lengths."""
     centroids.forget_lengths()
     for chunk in centroids.chunks:
-        vectors, lengths = chunk.vectors.view(0, chunk.used).span, chunk.lengths.span
+        vectors, lengths = span_of(chunk.vectors.view(0, chunk.used)), span_of(chunk.lengths)
         add_lengths(steps, vectors, 4 * store.width, lengths, centre=store.centre_span)
 
 

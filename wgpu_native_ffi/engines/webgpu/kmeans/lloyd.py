@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ....gpu.binding import Argument
 from ....gpu.buffer import Buffer
+from ....gpu.internal import Argument, queue_of, span_of
 from ....gpu.kernel import Kernel
 from ....sizes import ceil_div
 from ...metrics import Metric
@@ -75,13 +75,13 @@ class WebGpuClustering:
 
     def _assignment_steps(self) -> Steps:
         store, centroids = self._store, self._centroids.store
-        steps, filled = Steps(store.device, store.hardware), self._summary.span.part(0, 4)
-        notes = self._zeros(assignment.notes_bytes(self._pieces), np.uint8).span
-        parts = self._zeros(ceil_div(max(map(len, self._distances.values())), PART)).span
+        steps, filled = Steps(store.device, store.hardware), span_of(self._summary).part(0, 4)
+        notes = span_of(self._zeros(assignment.notes_bytes(self._pieces), np.uint8))
+        parts = span_of(self._zeros(ceil_div(max(map(len, self._distances.values())), PART)))
         measure = shaders.kernel(
             store.device, "measure", METRIC=Metric.EUCLIDEAN, LANES=store.teams.lanes, HALF=store.half
         )
-        for span in (filled, *(tally.clusters.span for tally in self._tallies)):
+        for span in (filled, *(span_of(tally.clusters) for tally in self._tallies)):
             steps.clear(span)
         assignment.measure_centroids(steps, store, centroids)
         for piece, labels in zip(self._pieces, self._labels, strict=True):
@@ -98,8 +98,8 @@ class WebGpuClustering:
                 )
         for i, distances in enumerate(self._distances.values()):
             used = parts.part(0, 4 * ceil_div(len(distances), PART))
-            add_lengths(steps, distances.span, len(distances), used, piece=min(PART, len(distances)))
-            add_lengths(steps, used, used.nbytes // 4, self._summary.span.part(4 + 4 * i, 4))
+            add_lengths(steps, span_of(distances), len(distances), used, piece=min(PART, len(distances)))
+            add_lengths(steps, used, used.nbytes // 4, span_of(self._summary).part(4 + 4 * i, 4))
         return steps
 
     def _movement_steps(self) -> Steps:
@@ -124,9 +124,9 @@ class WebGpuClustering:
         if not assignment.can_tile(store):
             for piece, labels in zip(self._pieces, self._labels, strict=True):
                 search = (store, piece, self._centroids, Metric.SQEUCLIDEAN)
-                labels.write(store.device.queue.pool.run_job(assignment.searched_labels, *search))
+                labels.write(queue_of(store.device).pool.run_job(assignment.searched_labels, *search))
         summary = np.empty(len(self._summary), np.float32)
-        self._assigning.run_and_read(self._summary.span).copy_into(summary)
+        self._assigning.run_and_read(span_of(self._summary)).copy_into(summary)
         self._empty = len(self._centroids) - int(summary.view(np.uint32)[0])
         return float(np.square(summary[1:], dtype=np.float64).sum()), self._empty
 

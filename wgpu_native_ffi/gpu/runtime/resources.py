@@ -1,8 +1,8 @@
-"""Native buffers, and stretches of them. pool.py makes and frees them."""
+"""Native buffers and textures, and the parts of them that can be bound. pool.py makes and frees them."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ...errors import ValidationError
 from ...native import lib
@@ -14,6 +14,15 @@ STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
 # A staging buffer starts with room for its receipt, which counts in neither its size nor the budget.
 RECEIPT_BYTES = 16
 QUERY_RESULTS = lib.WGPUBufferUsage_QueryResolve | _COPIES
+# What a caller may ask for, by WebGPU's names. Every buffer and texture has the first ones anyway.
+BUFFER_USAGES = {
+    name: getattr(lib, f"WGPUBufferUsage_{name.title().replace('-', '')}")
+    for name in ("storage", "uniform", "copy-src", "copy-dst", "vertex", "index", "indirect")
+}
+TEXTURE_USAGES = {
+    name: getattr(lib, f"WGPUTextureUsage_{name.title().replace('-', '')}")
+    for name in ("texture-binding", "storage-binding", "copy-src", "copy-dst", "render-attachment")
+}
 _USAGES = {
     name: getattr(lib, f"WGPUBufferUsage_{name}") for name in ("Storage", "Uniform", "CopySrc", "CopyDst")
 }
@@ -27,7 +36,7 @@ class Allocation:
 
 
 class Block:
-    """One ``WGPUBuffer``. Its handle is None once it has been freed."""
+    """One ``WGPUBuffer`` or, if ``usage`` is 0, one ``WGPUTexture``. Its handle is None once freed."""
 
     __slots__ = ("__weakref__", "acquisitions", "allocation", "context", "handle", "mapping", "size", "usage")
 
@@ -36,6 +45,10 @@ class Block:
         self.allocation = Allocation()
         self.acquisitions = 0  # From the pool. It tells a user whether another has had the block meanwhile.
         self.mapping: Any = None  # For a staging buffer: its mailbox and callback info
+
+    @property
+    def noun(self) -> str:
+        return "buffer" if self.usage else "texture"
 
     def require_usage(self, name: str) -> None:
         """Only a host's buffer can lack one."""
@@ -54,3 +67,24 @@ class Span(NamedTuple):
 
     def part(self, offset: int, nbytes: int) -> Span:
         return Span(self.block, self.offset + offset, nbytes)
+
+
+class TextureView(NamedTuple):
+    """Some mip levels of a texture. ``dimension`` is a ``WGPUTextureViewDimension``."""
+
+    block: Block
+    dimension: int
+    first_level: int
+    levels: int
+    is_filterable: bool
+
+
+class NativeSampler(NamedTuple):
+    """A ``WGPUSampler``, which lasts as long as its device."""
+
+    handle: Any
+    is_filtering: bool
+
+
+# What one binding of a dispatch is given. Bytes are a small value, which the runtime finds memory for.
+Resource: TypeAlias = Span | bytes | TextureView | NativeSampler

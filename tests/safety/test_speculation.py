@@ -1,36 +1,33 @@
-"""Commands that were finished ahead never abort, leak, or spoil other work."""
+"""Commands that were finished early never abort, leak, or spoil other work."""
 
 import pytest
 from helpers import run_script
 
 PRELUDE = """
 from helpers import filled, native_counts
+from wgpu_native_ffi.gpu.runtime import speculation
 x = np.random.default_rng(0).standard_normal((300, 8), np.float32)
 device = wn.Device(vram_budget=2**20)
-device.queue.may_finish_ahead = True  # Also on a software adapter
-context, index = device.queue.context, filled(x, "cosine", device)
+speculation.may_finish = lambda context: True  # Also on a software adapter
+context, index = device._queue.context, filled(x, "cosine", device)
 
 def repeat(index=index, times=11):
     assert [index.search(row, 1).ids.item() for row in x[:times]] == list(range(times))
-    assert context.ahead
+    assert context.before_change
 
 repeat()
 """
 
 CASES = {
     "they serve the next search": """
-waiting, finished = context.ahead, []
-send = wn.gpu.runtime.ahead.send
-wn.gpu.runtime.ahead.send = lambda *arguments: finished.append(context.ahead) or send(*arguments)
-device.queue.submit = None
+device._queue.send = None  # Which any other submission goes through
 repeat(times=100)
-assert finished[0] is waiting
 """,
     "other searches take the scratch memory": """
 other = filled(x[::-1], "cosine", device)
 for _ in range(3):
     repeat()
-    assert other.search(x[0], 1).ids == [299] and not context.ahead
+    assert other.search(x[0], 1).ids == [299] and not context.before_change
     assert index.search(x[5], 1, allow=[7]).ids == [7]
 """,
     "buffers are closed or evicted": """
@@ -41,11 +38,11 @@ assert device.memory.in_use == held
 index.remove(range(100, 300))
 repeat()
 index.close()
-assert not context.ahead and device.upload([1.0]).read() == 1
+assert not context.before_change and device.upload([1.0]).read() == 1
 """,
     "the index is dropped": """
 del index, repeat
-assert device.memory.in_use == 0 and not context.ahead
+assert device.memory.in_use == 0 and not context.before_change
 """,
     "nothing leaks": """
 before = native_counts(device)["commandBuffers"]
@@ -77,5 +74,5 @@ assert searches.result() == list(range(300))
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_commands_finished_ahead(case):
+def test_commands_finished_early(case):
     run_script(PRELUDE + CASES[case])

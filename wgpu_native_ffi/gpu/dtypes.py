@@ -1,0 +1,120 @@
+"""The shapes and dtypes of buffers and textures, and turning a caller's data into them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..arrays import as_array
+from ..checks import whole_number
+from ..errors import DimensionMismatchError, InputError
+
+
+def checked_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
+    lengths: Any = shape if np.iterable(shape) else (shape,)
+    return tuple([whole_number("Each length of a shape", length, 0, 2**48) for length in lengths])
+
+
+def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """A dtype of numbers, or of records of them, in the GPU's byte order. It may have axes of its own."""
+    try:
+        result = np.dtype(dtype)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{dtype!r} is not a dtype.") from error
+    if result.hasobject or result.base.kind not in "biufcV" or not result.itemsize:
+        raise InputError(f"The GPU holds numbers, or records of numbers, not {result}.")
+    return result if result.base.isnative else result.newbyteorder("=")
+
+
+def check_cast(array: NDArray[Any], dtype: np.dtype[Any], target: str = "a buffer") -> None:
+    if array.dtype == dtype or not array.size:
+        return
+    if array.dtype.kind in "iu" and dtype.kind in "iu":
+        low, high, allowed = int(array.min()), int(array.max()), np.iinfo(dtype)
+        if low < allowed.min or high > allowed.max:
+            raise InputError(f"Values from {low} to {high} do not fit {target} of {dtype}.")
+    elif not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise InputError(f"{array.dtype} values cannot be written to {target} of {dtype}. Use astype first.")
+
+
+def checked_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if not isinstance(out, np.ndarray) or not (out.flags.writeable and out.flags.c_contiguous):
+        raise InputError("out must be a writable, C-contiguous NumPy array.")
+    if (out.shape, out.dtype) != (shape, dtype):
+        raise DimensionMismatchError(f"out must be {dtype} of shape {shape}, not {out.dtype} of {out.shape}.")
+    return out
+
+
+def arranged(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The data as an array that can be cast to ``dtype.base``, and ends in that dtype's own axes.
+
+    Records are repacked by field name. They may also come as a dict of columns, or a list of dicts or tuples.
+    """
+    if dtype.base.names is not None:
+        return _records(data, dtype.base, "The array")
+    array = as_array("The array", data)
+    return _padded(array, dtype.shape, "The array") if dtype.shape else array
+
+
+def _padded(array: NDArray[Any], shape: tuple[int, ...], name: str) -> NDArray[Any]:
+    """In an array or a matrix, a vec3 takes the room of four values."""
+    ending = array.shape[max(array.ndim - len(shape), 0) :]
+    if shape[-1:] == (4,) and ending == (*shape[:-1], 3):
+        return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, 1)])
+    if ending != shape:
+        raise DimensionMismatchError(f"{name} has the shape {array.shape}, which does not end in {shape}.")
+    return array
+
+
+def _records(data: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
+    if isinstance(data, np.ndarray) and data.dtype == dtype:
+        return data
+    columns = _columns(data, dtype, name)
+    fields = {key: _field(column, dtype[key], f"The field {key}") for key, column in columns.items()}
+    shapes = {key: field.shape[: field.ndim - dtype[key].ndim] for key, field in fields.items()}
+    if len({*shapes.values()} - {()}) > 1:
+        raise DimensionMismatchError(f"The fields are for different numbers of records: {shapes}.")
+    records = np.zeros(max(shapes.values()), dtype)
+    for key, field in fields.items():
+        records[key] = field
+    return records
+
+
+def _field(column: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
+    array = _records(column, dtype.base, name) if dtype.base.names else as_array(name, column)
+    check_cast(array, dtype.base, name.replace("The", "the", 1))
+    if dtype.shape == (4,) and array.shape[-1:] == (3,):  # A vec4, not a vec3 with padding
+        raise DimensionMismatchError(f"{name} has the shape {array.shape}, which does not end in (4,).")
+    return _padded(array, dtype.shape, name)
+
+
+def _columns(data: Any, dtype: np.dtype[Any], name: str) -> Mapping[str, Any]:
+    names = dtype.names or ()
+    if isinstance(data, list) and not any(isinstance(row, np.generic | np.ndarray) for row in data[:1]):
+        rows = [_columns(row, dtype, f"Record {i}") for i, row in enumerate(data)]
+        return {key: [row[key] for row in rows] or np.zeros(0, dtype[key]) for key in names}
+    if isinstance(data, tuple) and len(data) == len(names):
+        data = dict(zip(getattr(data, "_fields", names), data, strict=True))
+    if isinstance(data, Mapping):
+        if data.keys() != {*names}:
+            raise _wrong_fields(name, [*data], names)
+        return data
+    array = as_array(name, data)
+    given = array.dtype.names or ()
+    if {*names} <= {*given}:
+        return {key: array[key] for key in names}
+    if len(given) != len(names) or any(
+        a != b and (a in names or b in given) for a, b in zip(given, names, strict=True)
+    ):
+        raise _wrong_fields(name, given, names)
+    return {key: array[own] for key, own in zip(names, given, strict=True)}  # Other names go by position.
+
+
+def _wrong_fields(name: str, given: Iterable[object], names: Iterable[str]) -> InputError:
+    has = ", ".join(map(str, given))
+    return InputError(
+        f"{name} has {f'the fields {has}' if has else 'no fields'}, but needs {', '.join(names)}."
+    )

@@ -1,0 +1,67 @@
+"""All that the layers above may use of this one, beside its public classes. None of it is for users."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import TypeAlias
+
+from .buffer import Buffer, pooled_buffer
+from .device import Device, adopt, cached_module
+from .kernel import Kernel, new_dispatch
+from .parameter import bindable_span
+from .runtime.adapter import DRIVER_ADVICE, PREFERENCE, chosen_adapter
+from .runtime.commands import CommandList, Dispatch
+from .runtime.context import Context
+from .runtime.free_memory import free_bytes
+from .runtime.host import HostHandles, require_same_copy
+from .runtime.pool import Pool
+from .runtime.queue import Queue
+from .runtime.readback import Readback, start_readback
+from .runtime.resources import Block, Span
+from .runtime.scratch import Scratch
+from .runtime.speculation import Speculation
+from .runtime.upload import SLICE_BYTES, write
+
+__all__ = [
+    "DRIVER_ADVICE",
+    "PREFERENCE",
+    "SLICE_BYTES",
+    "Argument",
+    "Block",
+    "CommandList",
+    "Context",
+    "HostHandles",
+    "Pool",
+    "Readback",
+    "Scratch",
+    "Span",
+    "Speculation",
+    "adopt",
+    "chosen_adapter",
+    "dispatch_of",
+    "free_bytes",
+    "pooled_buffer",
+    "queue_of",
+    "require_same_copy",
+    "shipped_kernel",
+    "span_of",
+    "start_readback",
+    "write",
+]
+
+Argument: TypeAlias = Buffer | Span | bytes | None
+
+queue_of: Callable[[Device], Queue] = attrgetter("_queue")
+span_of: Callable[[Buffer], Span] = attrgetter("_span")
+
+
+def shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kernel:
+    """It is compiled as it is written, so its workgroup memory is not zeroed."""
+    return cached_module(device, wgsl, trusted, is_ours=True).kernel(name)
+
+
+def dispatch_of(kernel: Kernel, arguments: tuple[Argument, ...], groups: tuple[int, ...]) -> Dispatch:
+    """A step for a `CommandList`. Buffers are bound as bytes, and the caller keeps them alive."""
+    spans = tuple([bindable_span(each) if type(each) is Buffer else each for each in arguments])
+    return new_dispatch(kernel, kernel._signature.resolve(spans, {}), kernel._signature.grid(groups, None))

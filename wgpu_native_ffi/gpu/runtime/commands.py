@@ -1,0 +1,201 @@
+"""Dispatches, copies and clears that are bound once, and submitted any number of times."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from ...checks import whole_number
+from ...errors import StateError
+from ...native import lib
+from ...native.recording import new_memory
+from .bind_groups import BindGroups
+from .indirect import check_counts
+from .passes import (
+    BoundDispatch,
+    Command,
+    Encoder,
+    Grid,
+    Pass,
+    Program,
+    record_each_timed,
+    record_whole_timed,
+)
+from .pipelines import Pipeline
+from .queue import Queue
+from .resources import Block, Resource, Span, TextureView
+from .timing import MAX_TIMESTAMPS, Timestamps, Timing
+
+# The library holds a command buffer in host memory, so more repeats than this go in several.
+MAX_SUBMITTED_STEPS = 2**16
+
+
+def _never() -> bool:
+    return False
+
+
+class Dispatch:
+    """One step. Equal small values of several steps share memory, unless ``may_change()`` is true."""
+
+    __slots__ = ("grid", "immediates", "may_change", "pipeline", "resources")
+
+    def __init__(self, pipeline: Pipeline, resources: list[Resource], grid: Grid) -> None:
+        self.pipeline, self.resources, self.grid = pipeline, resources, grid
+        self.may_change: Callable[[], object] = _never
+        self.immediates: Any = None
+
+    def blocks(self) -> Iterator[Block]:
+        return (each.block for each in (*self.resources, self.grid) if isinstance(each, Span | TextureView))
+
+
+class CommandList:
+    """Each step sees what the steps before it wrote. It keeps no Buffer or Texture from being freed."""
+
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
+        self.is_closed = False
+        self.steps: list[Dispatch | Command] = []
+        self._blocks: set[Block] = set()
+        self._program: Program | None = None  # Made by the first run
+        self._groups = BindGroups(queue.context, queue.pool)
+        queue.context.watch(self, BindGroups.release, self._groups)
+
+    def add(self, step: Dispatch | Command) -> None:
+        with self.queue.context.lock:
+            self.require_open()
+            self._program, self._groups.is_stale = None, True
+            self.steps.append(step)
+
+    def add_copy(self, source: Span, target: Span) -> None:
+        """Append a copy of whole words between two blocks."""
+        source.block.require_usage("CopySrc")
+        target.block.require_usage("CopyDst")
+        ends = (self.queue.require(source.block), source.offset, self.queue.require(target.block))
+        arguments = (*ends, target.offset, source.nbytes)
+        self.add(Command(lib.wgpuCommandEncoderCopyBufferToBuffer, arguments, (source.block, target.block)))
+
+    def add_clear(self, span: Span) -> None:
+        """Append a clear of whole words."""
+        span.block.require_usage("CopyDst")
+        arguments = (self.queue.require(span.block), span.offset, span.nbytes)
+        if span.nbytes:  # An empty clear aborts the process.
+            self.add(Command(lib.wgpuCommandEncoderClearBuffer, arguments, (span.block,)))
+
+    def set_values(self, step: Dispatch, resources: list[Resource], grid: Grid) -> None:
+        """Change a step's direct grid, and the contents of its small values. No bind group changes."""
+        with self.queue.context.lock:
+            immediate = step.pipeline.immediate
+            if grid != step.grid:
+                self._program, step.grid = None, grid
+            if immediate is not None and step.immediates is not None:
+                # No call lies between these, so Ctrl-C cannot part them.
+                step.immediates.raw, step.resources[immediate] = resources[immediate], resources[immediate]
+            if resources != step.resources:
+                self._groups.changed[step], step.resources = None, resources
+
+    def replace(self, step: Dispatch, other: Dispatch) -> None:
+        """Change a step in any way. The next run binds again."""
+        with self.queue.context.lock:
+            self._program, self._groups.is_stale, step.immediates = None, True, None
+            step.pipeline, step.resources, step.grid = other.pipeline, other.resources, other.grid
+
+    def submit(self) -> None:
+        self.queue.submit(self.record)
+
+    def run(self, repeat: int, timed: bool = False) -> Timing:
+        """Submit the steps ``repeat`` times over, timed if they can be."""
+        start, queue = time.perf_counter(), self.queue
+        timestamps: list[Timestamps] = []
+        if repeat == 1 and not timed:
+            queue.submit(self.record)
+            return Timing(time.perf_counter() - start, timestamps)
+        self.require_open()
+        timed = timed and bool(self._dispatches()) and "timestamp-query" in queue.context.features
+        batch = max(MAX_SUBMITTED_STEPS // len(self.steps), 1) if self.steps else max(repeat, 1)
+        for done in range(0, repeat, batch):
+            count = min(batch, repeat - done)
+            if done:
+                queue.throttle()
+            if timed:
+                timestamps.append(Timestamps(queue, 2, partial(self._record_timed, count)))
+            else:
+                queue.submit(partial(self.record, repeat=count))
+        return Timing(time.perf_counter() - start, timestamps)
+
+    def profile(self) -> list[tuple[str, float]]:
+        """Run once, and return each dispatch's kernel name and seconds on the GPU."""
+        self.require_open()
+        names = [step.pipeline.name for step in self._dispatches()]
+        if "timestamp-query" not in self.queue.context.features:
+            raise StateError('Profiling needs a device with the feature "timestamp-query".')
+        whole_number("The number of dispatches to profile", len(names), 1, MAX_TIMESTAMPS // 2)
+        timestamps = Timestamps(
+            self.queue, 2 * len(names), lambda *at: record_each_timed(self.prepared(), *at)
+        )
+        return list(zip(names, timestamps.intervals, strict=True))
+
+    def _dispatches(self) -> list[Dispatch]:
+        return [step for step in self.steps if isinstance(step, Dispatch)]
+
+    def record(self, encoder: Encoder, repeat: int = 1) -> None:
+        program = self.prepared()
+        if len(program) == 1:  # Repeats stay within one pass.
+            program[0].record(encoder, repeat)
+        else:
+            for part in program * repeat:
+                part.record(encoder)
+
+    def _record_timed(self, repeat: int, encoder: Encoder, queries: Any) -> None:
+        record_whole_timed(self.prepared(), encoder, queries, repeat)
+
+    def prepared(self) -> Program:
+        """What to record. It is a new list whenever a step has changed. The caller holds the lock."""
+        groups = self._groups
+        if groups.values and groups.values.handle is None:  # The pool has evicted them.
+            self._program, groups.is_stale = None, True
+        if self._program is None:
+            self._program = self._bind()
+        for block in self._blocks:  # Commands hold raw handles, which dangle once a block is freed.
+            if block.handle is None:
+                self.queue.require(block)
+        if groups.changed:
+            groups.write_changes(self.queue)
+        return self._program
+
+    def _bind(self) -> Program:
+        self.require_open()
+        used = (step.blocks if isinstance(step, Command) else step.blocks() for step in self.steps)
+        self._blocks = {block for blocks in used for block in blocks}
+        if self._groups.is_stale:
+            self._groups.start(self.queue, self._dispatches())
+        for block in self._blocks:
+            self.queue.require(block)
+        program: Program = []
+        for kind, run in groupby(self.steps, type):
+            steps: list[Any] = list(run)
+            program += steps if kind is Command else [Pass([self._bound(step) for step in steps])]
+        return program
+
+    def _bound(self, step: Dispatch) -> list[BoundDispatch]:
+        pipeline, grid, before = step.pipeline, step.grid, []
+        if isinstance(grid, Span):
+            check, resources, grid = check_counts(self.queue, grid)
+            before = [BoundDispatch(check.handle, self._groups.get(check, resources), (1, 1, 1))]
+        if pipeline.immediate is not None:
+            data: Any = step.resources[pipeline.immediate]
+            step.immediates = new_memory(data, len(data))
+        groups = self._groups.get(pipeline, step.resources, step)
+        return [*before, BoundDispatch(pipeline.handle, groups, grid, step.immediates)]
+
+    def require_open(self) -> None:
+        self.queue.context.require_usable()
+        if self.is_closed:
+            raise StateError("The sequence is closed.")
+
+    def close(self) -> None:
+        with self.queue.context.lock:
+            self.is_closed, self.steps, self._program = True, [], None
+            self._groups.release()

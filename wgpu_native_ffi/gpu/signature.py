@@ -1,0 +1,161 @@
+"""The one path from a call's arguments to the resources and the grid of a dispatch."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any, NamedTuple, TypeAlias
+
+from ..checks import whole_number
+from ..errors import InputError, ValidationError
+from ..sizes import ceil_div
+from .buffer import Buffer
+from .parameter import Parameter, parameter_for
+from .runtime.indirect import COUNTS_BYTES
+from .runtime.passes import Grid
+from .runtime.queue import Queue
+from .runtime.resources import Resource, Span, TextureView
+from .wgsl.reflection import EntryPoint
+
+Counts: TypeAlias = int | tuple[int, ...] | list[int]
+
+MAX_ORDERS = 256
+
+
+class _Order(NamedTuple):
+    """Where a call has each parameter's argument, among those by position, those by name and a final None.
+
+    ``twice`` has the positions that must hold None, as their parameters are also named.
+    """
+
+    places: list[tuple[Parameter, int]]
+    twice: list[tuple[Parameter, int]]
+
+
+class Signature:
+    def __init__(self, queue: Queue, entry: EntryPoint) -> None:
+        self._queue, self._entry = queue, entry
+        self._max_groups = queue.context.limits["max_compute_workgroups_per_dimension"]
+        self.parameters = [parameter_for(queue, entry, each) for each in entry.variables]
+        self._orders: dict[tuple[Any, ...], _Order] = {}
+
+    def resolve(
+        self, arguments: tuple[Any, ...], named: dict[str, Any], current: list[Resource] | None = None
+    ) -> list[Resource]:
+        """A resource for each parameter. One that has no argument keeps its ``current`` one."""
+        order = self._orders.get((len(arguments), *named)) or self._new_order(len(arguments), named)
+        given = (*arguments, *named.values(), None)
+        resources: list[Resource] = []
+        for parameter, place in order.twice:
+            if given[place] is not None:
+                raise InputError(f"{parameter}: it is given both by position and by name.")
+        for parameter, place in order.places:
+            argument = given[place]
+            resource: Resource | None = None
+            if type(argument) is Buffer:
+                resource = argument._bound.get(parameter)
+            elif pack := parameter.quick.get(type(argument)):
+                try:
+                    resource = pack(argument)
+                except (struct.error, OverflowError):
+                    resource = None
+            elif argument is None and current:
+                resource = current[len(resources)]
+            resources.append(resource or parameter.resolve(argument))
+        return resources
+
+    def arguments_by_parameter(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        order = self._orders.get((len(arguments), *named)) or self._new_order(len(arguments), named)
+        given = (*arguments, *named.values(), None)
+        return [given[place] for _, place in order.places]
+
+    def _new_order(self, count: int, named: Mapping[str, Any]) -> _Order:
+        by_name = {self._declared_name(name): count + i for i, name in enumerate(named)}
+        if len(by_name) < len(named):
+            raise InputError(f"An argument of {self._entry.name} is named twice, among {', '.join(named)}.")
+        order = _Order([], [])
+        for parameter in self.parameters:
+            name, _, group, number, *_ = parameter.variable
+            position = number if group == 0 and number is not None and number < count else None
+            if name in by_name and position is not None:
+                order.twice.append((parameter, position))
+            order.places.append((parameter, by_name.get(name, -1 if position is None else position)))
+        if len(self._orders) < MAX_ORDERS:
+            self._orders[count, *named] = order
+        return order
+
+    def _declared_name(self, keyword: str) -> str:
+        """A binding that the entry point does not use is ignored. ``in_`` stands for ``in``, and so on."""
+        for name in (keyword, keyword.removesuffix("_")):
+            declared = self._entry.declarations.get(name)
+            if declared and ("binding" in declared.attributes or "immediate" in declared.template):
+                return name
+            if declared and declared.kind == "override":
+                raise InputError(
+                    f"{name} is an override. Give it to kernel(..., constants={{{name!r}: ...}})."
+                )
+        known = ", ".join(each.variable.name for each in self.parameters) or "none"
+        raise InputError(f"{self._entry.name} has no binding {keyword!r}. It has: {known}.")
+
+    def grid(self, groups: Counts | Buffer | None, threads: Counts | None) -> Grid:
+        """Three checked workgroup counts, or the span that holds them."""
+        if type(groups) is int and threads is None and 0 <= groups <= self._max_groups:
+            return groups, 1, 1
+        size = self._entry.workgroup_size
+        if type(threads) is int and groups is None and 0 <= threads <= self._max_groups * size[0]:
+            return -(-threads // size[0]), 1, 1
+        if (groups is None) == (threads is None):
+            raise InputError("Give either groups= or threads=.")
+        if isinstance(groups, Buffer):
+            return self._indirect(groups)
+        if threads is None:
+            return _counts("groups", groups, [self._max_groups] * 3)
+        counts = _counts("threads", threads, [self._max_groups * side for side in size])
+        return tuple(map(ceil_div, counts, size))
+
+    def _indirect(self, buffer: Buffer) -> Span:
+        span = buffer._span
+        self._queue.require(span.block)
+        first = buffer.dtype
+        while first.names:
+            first = first[0].base
+        if first not in ("u4", "i4", "u1") or span.nbytes < COUNTS_BYTES or span.offset % 4:
+            raise InputError(f"A Buffer for groups= starts with three uint32, which {buffer!r} does not.")
+        return span.part(0, COUNTS_BYTES)
+
+    def check_aliasing(self, resources: list[Resource]) -> None:
+        """The library reports this only once the commands are finished, and does not say which arguments."""
+        blocks = [each.block for each in resources if isinstance(each, Span | TextureView)]
+        if len({*blocks}) == len(blocks):
+            return
+        pairs = zip([each.variable for each in self.parameters], resources, strict=True)
+        for (one, first), (other, second) in combinations(pairs, 2):
+            names = f"{one.name} and {other.name} of {self._entry.name}"
+            if isinstance(first, Span) and isinstance(second, Span):
+                if first.block is second.block and one.is_writable != other.is_writable:
+                    raise ValidationError(
+                        f"{names} are one buffer, which cannot be bound both read-only and read_write, even "
+                        "as separate views. Declare both read_write, or use two buffers."
+                    )
+            elif _overlap(first, second) and (one.is_writable or other.is_writable):
+                raise ValidationError(
+                    f"{names} are one texture, which cannot be bound twice if it is written. Use two "
+                    "textures, or two mip levels."
+                )
+
+
+def _overlap(one: Resource, other: Resource) -> bool:
+    if not (isinstance(one, TextureView) and isinstance(other, TextureView) and one.block is other.block):
+        return False
+    return -other.levels < other.first_level - one.first_level < one.levels
+
+
+def _counts(name: str, value: Any, limits: list[int]) -> tuple[int, ...]:
+    counts = value if isinstance(value, tuple | list) else (value,)
+    if not 1 <= len(counts) <= 3:
+        raise InputError(f"{name} is an integer or up to three of them, not {value!r}.")
+    checked = [
+        whole_number(f"Each of {name}", count, 0, limit) for count, limit in zip(counts, limits, strict=False)
+    ]
+    return (*checked, 1, 1)[:3]

@@ -1,0 +1,123 @@
+"""The pipelines of one kernel. Which of them a dispatch needs depends on its resources."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..errors import ShaderError, ValidationError
+from ..sizes import round_up
+from .parameter import Parameter
+from .runtime.pipelines import Pipeline, Slot, compile_pipeline, create_pipeline
+from .runtime.queue import Queue
+from .runtime.resources import NativeSampler, Resource, TextureView
+from .wgsl import rewriting, syntax
+from .wgsl.layout import Array, Scalar, parts
+from .wgsl.reflection import EntryPoint
+
+
+class Source:
+    """A module's text and its ``WGPUShaderModule``. ``is_ours`` says that it needs no rewriting."""
+
+    def __init__(self, text: str, handle: Any, trusted: bool, is_ours: bool) -> None:
+        self.text, self.handle, self.trusted, self.is_ours = text, handle, trusted, is_ours
+
+
+class _Variant(NamedTuple):
+    """Both name parameters by position. ``promoted`` is a uniform that has become immediate data."""
+
+    promoted: int | None
+    unfiltered: frozenset[int] = frozenset()
+
+
+class Variants:
+    """The likeliest is compiled at once, and any other when it is first needed."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        source: Source,
+        entry: EntryPoint,
+        constants: Mapping[str, float],
+        parameters: list[Parameter],
+    ) -> None:
+        self._queue, self._source, self._entry = queue, source, entry
+        self._constants, self._parameters = constants, parameters
+        self._has_samplers = any(each.kind == "sampler" for each in entry.variables)
+        self._promotable = None if source.is_ours else _promotable(queue, entry)
+        self._usual = self._compile(_Variant(self._promotable))
+        self._pipelines = {_Variant(self._promotable): self._usual}
+
+    def pipeline(self, resources: list[Resource]) -> Pipeline:
+        is_promoted = self._promotable is not None and type(resources[self._promotable]) is bytes
+        if not self._has_samplers and (is_promoted or self._promotable is None):
+            return self._usual
+        variant = _Variant(self._promotable if is_promoted else None, self._unfiltered(resources))
+        if variant not in self._pipelines:
+            try:
+                self._pipelines[variant] = self._compile(variant)
+            except ShaderError as error:
+                if not variant.unfiltered:
+                    raise
+                raise ValidationError(
+                    f'{self._entry.name} samples a float32 texture with filter="linear", which needs '
+                    'the feature "float32-filterable". Use a float16 format, or filter="nearest".'
+                ) from error
+        return self._pipelines[variant]
+
+    def _unfiltered(self, resources: list[Resource]) -> frozenset[int]:
+        """A layout says whether each texture and sampler may interpolate, and some formats may not."""
+        textures = {
+            i for i, each in enumerate(resources) if isinstance(each, TextureView) and not each.is_filterable
+        }
+        if not (textures and self._has_samplers):
+            return frozenset()
+        samplers = {
+            i for i, each in enumerate(resources) if isinstance(each, NativeSampler) and not each.is_filtering
+        }
+        return frozenset(textures | samplers)
+
+    def _compile(self, variant: _Variant) -> Pipeline:
+        source, entry, context = self._source, self._entry, self._queue.context
+        slots = [
+            each.slot(self._has_samplers and i not in variant.unfiltered)
+            for i, each in enumerate(self._parameters)
+        ]
+        is_zeroed = entry.shared and not (source.trusted or source.is_ours)
+        edits = rewriting.zeroing(source.text, entry) if is_zeroed else []
+        if variant.promoted is not None:
+            uniform = entry.variables[variant.promoted]
+            assert uniform.type
+            edits.append(rewriting.as_immediate(entry.declarations, uniform.name))
+            slots[variant.promoted] = Slot(None, round_up(uniform.type.size, 16))
+        if not edits:
+            return self._queue.when_ready(
+                create_pipeline, context, source.handle, entry.name, self._constants, slots
+            )
+        text = syntax.splice(source.text, edits)
+        return self._queue.when_ready(
+            compile_pipeline, context, text, entry.name, self._constants, slots, source.trusted
+        )
+
+
+def _promotable(queue: Queue, entry: EntryPoint) -> int | None:
+    """The entry point's only uniform, if it can travel in the command buffer. That saves a write a call.
+
+    Only Vulkan's push constants are known to have a uniform's layout. They cannot hold f16, nor be indexed
+    differently by each thread.
+    """
+    context = queue.context
+    uniforms = [i for i, each in enumerate(entry.variables) if each.kind == "uniform"]
+    if len(uniforms) != 1 or context.info.backend != "vulkan" or "immediates" not in context.features:
+        return None
+    kind = entry.variables[uniforms[0]].type
+    if not kind or round_up(kind.size, 16) > context.limits["max_immediate_size"]:
+        return None
+    if any("immediate" in each.template for each in entry.declarations.values()):
+        return None
+    for part in parts(kind):
+        if (isinstance(part, Array) and part.name.startswith("array")) or (
+            isinstance(part, Scalar) and part.size != 4
+        ):
+            return None
+    return uniforms[0]

@@ -1,0 +1,151 @@
+"""Whether the bytes of a NumPy array or a Buffer, as they are, have the layout that a shader declares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from .layout import Array, Dtype, Scalar, Struct, Type, extent, unwrapped
+
+# Of a declared type with more scalars than this, only the first are compared.
+MAX_COMPARED = 4096
+
+_WORDS = frozenset([np.dtype("i4"), np.dtype("u4")])
+
+
+def is_bytes(dtype: Dtype) -> bool:
+    return dtype == np.uint8 or (dtype.kind == "V" and dtype.names is None)
+
+
+def takes_bits(kind: Type) -> bool:
+    """Shaders unpack halves, bytes and floats from u32 and i32, so those take any data of up to 32 bits."""
+    return kind.scalars <= _WORDS
+
+
+def unreadable(kind: Type, dtype: Dtype) -> Dtype | None:
+    """A 64-bit or complex dtype in the data that no scalar of the type could read."""
+    if dtype.names is not None:
+        found = (unreadable(kind, dtype[name].base) for name in dtype.names)
+        return next((each for each in found if each is not None), None)
+    if dtype.kind == "c":  # A pair of floats
+        is_read = kind.size >= dtype.itemsize or isinstance(unwrapped(kind), Array)
+        return None if is_read and _component(dtype) in kind.scalars else dtype
+    widest = max(4, *(each.itemsize for each in kind.scalars))
+    return dtype if dtype.kind in "fiu" and dtype.itemsize > widest else None
+
+
+def difference(kind: Type, dtype: Dtype, shape: tuple[int, ...]) -> str | None:
+    """How the data's layout differs from the type's, in words. The sizes are not compared."""
+    if is_bytes(dtype):
+        return None
+    unit, stride = unwrapped(kind), 0  # What is repeated, and at what distance
+    while isinstance(unit, Array) and not unit.is_vector:
+        stride, unit = unit.stride, unwrapped(unit.element)
+    if dtype.names is not None:
+        return _record_difference(kind, unit, stride, dtype)
+    if dtype.kind == "c" and not isinstance(unit, Scalar):
+        dtype, shape = _component(dtype), (*shape[:-1], 2 * math.prod(shape[-1:]))
+    if takes_bits(kind) and dtype.itemsize < 4:
+        return None
+    if not (takes_bits(kind) and dtype.itemsize == 4) and not all(
+        _same(each, dtype) for each in kind.scalars
+    ):
+        return f"it holds {dtype}, but the shader reads {kind.name}"
+    return _row_difference(unit, stride, dtype, shape) if stride and not isinstance(unit, Scalar) else None
+
+
+def _component(dtype: Dtype) -> Dtype:
+    return np.empty(0, dtype).real.dtype
+
+
+def _same(declared: Dtype, given: Dtype) -> bool:
+    return declared == given or (
+        declared.itemsize == given.itemsize and {declared.kind, given.kind} == {*"iu"}
+    )
+
+
+def _row_difference(unit: Type, stride: int, dtype: Dtype, shape: tuple[int, ...]) -> str | None:
+    """For plain numbers that stand for an array of vectors or structs."""
+    row = math.prod(shape[1:] if len(shape) > 1 else shape) * dtype.itemsize
+    is_packed = sum(scalar.size for _, scalar, _ in _scalars(unit)) >= stride
+    if len(shape) > 1 and shape[-1] == 3 and isinstance(unit, Array) and stride == 4 * dtype.itemsize:
+        row = 3 * dtype.itemsize
+    elif not row % stride or (is_packed and (len(shape) < 2 or isinstance(unit, Array) or not stride % row)):
+        return None
+    elif len(shape) < 2:
+        return None if row == extent(unit) else _stride(unit, stride, "it has", row)
+    return _stride(unit, stride, "its rows have", row)
+
+
+def _stride(unit: Type, stride: int, subject: str, nbytes: int) -> str:
+    return f"{subject} {nbytes:,} bytes, but the shader's array of {unit.name} has a stride of {stride:,}"
+
+
+def _record_difference(kind: Type, unit: Type, stride: int, dtype: Dtype) -> str | None:
+    if isinstance(kind, Struct) and kind.members.keys() <= {*(dtype.names or ())}:
+        unit, stride = kind, 0  # One record is the whole binding.
+    if stride and not isinstance(unit, Scalar) and dtype.itemsize % stride:
+        return _stride(unit, stride, "its records have", dtype.itemsize)
+    if moved := _moved_member(unit, dtype):
+        return moved
+    if takes_bits(kind) and unreadable(kind, dtype) is None:
+        return None
+    for path, scalar, offset in _scalars(unit):
+        for start in range(0, min(dtype.itemsize, 16 * stride), stride) if stride else [0]:
+            given = _scalar_at(dtype, (start + offset) % dtype.itemsize)
+            if not _can_read(scalar, given):
+                held = "no value" if given is None else given
+                where = f"{path.lstrip('.') or 'a value'} as {scalar.name} at byte {start + offset:,}"
+                return f"the shader reads {where}, where the record has {held}"
+    return None
+
+
+def _can_read(scalar: Scalar, given: Dtype | None) -> bool:
+    if given is None:
+        return False
+    return is_bytes(given) or _same(scalar.dtype, given) or (scalar.dtype in _WORDS and given.itemsize < 4)
+
+
+def _moved_member(kind: Type, dtype: Dtype) -> str | None:
+    """Members that have a field's name must have its offset."""
+    while isinstance(kind, Array):
+        kind = kind.element
+    if not isinstance(kind, Struct) or dtype.fields is None:
+        return None
+    for name in (name for name in kind.members if name in dtype.fields):
+        (member, declared), (field, offset, *_) = kind.members[name], dtype.fields[name]
+        if offset != declared:
+            return f"its field {name} is at byte {offset:,}, but {kind.name} has it at {declared:,}"
+        if moved := _moved_member(member, field.base):
+            return moved
+    return None
+
+
+def _scalars(kind: Type) -> list[tuple[str, Scalar, int]]:
+    """The path, type and offset of each scalar."""
+
+    def walk(kind: Type, path: str, offset: int) -> Iterator[tuple[str, Scalar, int]]:
+        if isinstance(kind, Scalar):
+            yield path, kind, offset
+        elif isinstance(kind, Array):
+            for i in range(kind.count or 1):
+                yield from walk(kind.element, f"{path}[{i}]", offset + i * kind.stride)
+        else:
+            for name, member in kind.members.items():
+                yield from walk(member.type, f"{path}.{name}", offset + member.offset)
+
+    return list(islice(walk(kind, "", 0), MAX_COMPARED))
+
+
+def _scalar_at(dtype: Dtype, offset: int) -> Dtype | None:
+    """The dtype of the value that starts at this byte of a record."""
+    if dtype.fields is None:
+        dtype = _component(dtype) if dtype.kind == "c" else dtype
+        return None if offset % dtype.itemsize and not is_bytes(dtype) else dtype
+    for field, start, *_ in dtype.fields.values():
+        if start <= offset < start + field.itemsize:
+            return _scalar_at(field.base, (offset - start) % field.base.itemsize)
+    return None

@@ -1,0 +1,230 @@
+"""Python and NumPy values as the bytes of a WGSL type."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+import reprlib
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import InputError
+from .layout import Array, Dtype, Scalar, Struct, Type
+
+# A small value is copied at every call. Anything larger belongs in a Buffer.
+MAX_VALUE_BYTES = 65_536
+
+_FORMATS = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q"}
+_Out: TypeAlias = bytearray
+
+
+class PackingError(InputError):
+    """``path`` leads from the whole value to the part that is wrong."""
+
+    path = ""
+
+    def __str__(self) -> str:
+        return f"at {self.path.lstrip('.')}, {self.args[0]}" if self.path else str(self.args[0])
+
+
+class ShapeError(PackingError):
+    """The shape or the names are wrong, whatever the numbers."""
+
+
+def pack(kind: Type, value: object, keep_bits: bool = False) -> bytes:
+    """With ``keep_bits``, 32-bit NumPy data for a 32-bit integer is not converted."""
+    check_size(kind.size)
+    out = bytearray(kind.size)
+    if keep_bits:
+        _scatter(kind, np.asarray(value), out, 0, (), keep_bits)
+    else:
+        _store(kind, value, out, 0)
+    return bytes(out)
+
+
+def check_size(nbytes: int) -> None:
+    if not 0 < nbytes <= MAX_VALUE_BYTES:
+        raise InputError(
+            f"a value has 1 to {MAX_VALUE_BYTES:,} bytes, not {nbytes:,}. Upload it as a Buffer."
+        )
+
+
+def struct_format(dtype: Dtype) -> str:
+    return _FORMATS[dtype.str[1:]]
+
+
+@cache
+def _pack_into(dtype: Dtype) -> Callable[..., None]:
+    return struct.Struct("<" + struct_format(dtype)).pack_into
+
+
+def _store(kind: Type, value: Any, out: _Out, offset: int) -> None:
+    if isinstance(kind, Scalar) and type(value) in (float, int):
+        _store_number(kind, value, out, offset)
+    elif isinstance(value, np.generic | np.ndarray):
+        _scatter(kind, np.asarray(value), out, offset, (), False)
+    elif isinstance(kind, Struct):
+        _store_struct(kind, value, out, offset)
+    elif isinstance(kind, Array):
+        _store_array(kind, value, out, offset)
+    elif isinstance(value, numbers.Real):
+        _store_number(kind, int(value) if isinstance(value, numbers.Integral) else float(value), out, offset)
+    else:
+        raise ShapeError(f"{kind.name} takes a number, not {reprlib.repr(value)}.")
+
+
+def _store_number(kind: Scalar, value: float, out: _Out, offset: int) -> None:
+    if type(value) is float and kind.dtype.kind != "f" and value.is_integer():
+        value = int(value)
+    try:
+        _pack_into(kind.dtype)(out, offset, value)
+    except (struct.error, OverflowError):
+        shown = value if abs(value) < 10**400 or value != value else "the number"
+        raise PackingError(f"{reprlib.repr(shown)} does not fit {kind.name}.") from None
+
+
+def _is_sequence(value: object) -> bool:
+    return type(value) in (tuple, list) or (
+        isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray | memoryview)
+    )
+
+
+def _store_array(kind: Array, value: Any, out: _Out, offset: int) -> None:
+    if not _is_sequence(value):
+        raise ShapeError(f"{kind.name} takes a sequence, not {reprlib.repr(value)}.")
+    rows = kind.element.count if kind.name.startswith("mat") and isinstance(kind.element, Array) else None
+    if rows and kind.count and len(value) == kind.count * rows:  # As in WGSL's constructor, column by column
+        value = [list(value)[start : start + rows] for start in range(0, len(value), rows)]
+    _fit(kind, len(value), out, offset)
+    for i, item in enumerate(value):
+        try:
+            _store(kind.element, item, out, offset + i * kind.stride)
+        except PackingError as error:
+            error.path = f"[{i}]{error.path}"
+            raise
+
+
+def _fit(kind: Array, count: int, out: _Out, offset: int) -> None:
+    """Check an array's length, or make ``out`` long enough for a runtime-sized one."""
+    if kind.count is None and count:
+        check_size(end := offset + count * kind.stride)
+        out.extend(bytes(max(end - len(out), 0)))
+    elif count != kind.count:
+        raise ShapeError(f"{kind.name} takes {kind.count or 'one or more'} values, not {count:,}.")
+
+
+def _store_struct(kind: Struct, value: Any, out: _Out, offset: int) -> None:
+    named = value if type(value) is dict else _by_name(kind, value)
+    if named.keys() != kind.members.keys():
+        raise _wrong_names(kind, [*named])
+    for name, (member, start) in kind.members.items():
+        try:
+            _store(member, named[name], out, offset + start)
+        except PackingError as error:
+            error.path = f".{name}{error.path}"
+            raise
+
+
+def _by_name(kind: Struct, value: Any) -> Mapping[str, object]:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    names = [*kind.members]
+    is_complete = _is_sequence(value) and len(value) == len(names)
+    if len(names) == 1 and not (is_complete and _nesting(value) > _depth(kind.last.type)):
+        return {names[0]: value}  # A struct of one member takes that member's value too.
+    if is_complete:
+        return dict(zip(names, value, strict=True))
+    raise ShapeError(
+        f"{kind.name} takes a dict or a sequence of {', '.join(names)}, not {reprlib.repr(value)}."
+    )
+
+
+def _nesting(value: Any) -> int:
+    """How many containers lie around a value's first number."""
+    if isinstance(value, Mapping):
+        return 1 + _nesting(next(iter(value.values()), 0))
+    return 1 + _nesting(value[0] if len(value) else 0) if _is_sequence(value) else np.ndim(value)
+
+
+def _depth(kind: Type) -> int:
+    if isinstance(kind, Scalar):
+        return 0
+    return 1 + _depth(kind.element if isinstance(kind, Array) else next(iter(kind.members.values())).type)
+
+
+def _wrong_names(kind: Struct, given: list[object]) -> ShapeError:
+    faults = [f"has no member {name!r}" for name in given if name not in kind.members]
+    faults += [f"needs a value for {name}" for name in kind.members if name not in given]
+    return ShapeError(f"{kind.name} {faults[0]}. Its members are {', '.join(kind.members)}.")
+
+
+def _scatter(
+    kind: Type, array: NDArray[Any], out: _Out, offset: int, strides: tuple[int, ...], keep_bits: bool
+) -> None:
+    """The array's first axes run over values of this type, which lie ``strides`` apart in ``out``."""
+    outer, shape = array.shape[: len(strides)], array.shape[len(strides) :]
+    if isinstance(kind, Struct):
+        for name, field in _fields(kind, array, bool(shape)).items():
+            try:
+                _scatter(
+                    kind.members[name].type,
+                    field,
+                    out,
+                    offset + kind.members[name].offset,
+                    strides,
+                    keep_bits,
+                )
+            except PackingError as error:
+                error.path = f".{name}{error.path}"
+                raise
+    elif isinstance(kind, Array) and shape:
+        _fit(kind, shape[0], out, offset)
+        if kind.element.size < kind.stride and shape[1:] == (4,):  # A vec3 with its padding
+            array = array[..., :3]
+        _scatter(kind.element, array, out, offset, (*strides, kind.stride), keep_bits)
+    elif isinstance(kind, Scalar) and shape in ((), (1,)) and array.dtype.names is None:
+        is_bits = keep_bits and array.dtype.itemsize == kind.size == 4 and kind.dtype.kind != "f"
+        values = array.view(kind.dtype) if is_bits else converted(array, kind.dtype, kind.name)
+        np.ndarray(outer, kind.dtype, out, offset, strides)[...] = values.reshape(outer)
+    else:
+        raise ShapeError(f"{kind.name} cannot be made from {array.dtype} of shape {shape}.")
+
+
+def _fields(kind: Struct, array: NDArray[Any], has_axes: bool) -> dict[str, NDArray[Any]]:
+    """By name or, if the record has none of the names, by position. Further fields are padding."""
+    names = array.dtype.names or ()
+    if names and not has_axes and kind.members.keys() <= {*names}:
+        return {name: array[name] for name in kind.members}
+    if len(kind.members) == 1 and (has_axes or len(names) != 1):
+        return dict.fromkeys(kind.members, array)
+    if has_axes or not names:
+        raise ShapeError(f"{kind.name} takes a dict or a record, not {array.dtype} of shape {array.shape}.")
+    if len(names) != len(kind.members) or kind.members.keys() & {*names}:
+        raise _wrong_names(kind, [*names])
+    return {member: array[name] for member, name in zip(kind.members, names, strict=True)}
+
+
+def converted(array: NDArray[Any], dtype: Dtype, name: str) -> NDArray[Any]:
+    """Real numbers as another dtype, losing nothing but a float's precision."""
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind not in "biuf":
+        raise PackingError(f"{name} takes real numbers, not {array.dtype}.")
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        if dtype.kind == "f":
+            fits = np.isfinite(result) | ~np.isfinite(array)
+        else:
+            fits = (result == array) & ((result < 0) == (array < 0))
+    if not fits.all():
+        raise PackingError(f"{array[~fits].flat[0]} does not fit {name}.")
+    return result
