@@ -1,7 +1,7 @@
 """What the runtime's optional mechanisms gain or cost: python benchmarks/mechanisms.py
 
-The peer is this package with one mechanism taken out, which reaches into it. For a search each side has several
-devices, since where a device's memory lies matters about as much.
+The peer is this package with one mechanism taken out, which reaches into it. For a search each side has
+several devices, since where a device's memory lies matters about as much.
 """
 
 from __future__ import annotations
@@ -20,9 +20,10 @@ from overhead import ADD
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import ffi, lib
+from wgpu_native_ffi.engines.webgpu.steps import Steps
 from wgpu_native_ffi.gpu import variants
 from wgpu_native_ffi.gpu.internal import queue_of
-from wgpu_native_ffi.gpu.runtime import passes, queue, speculation
+from wgpu_native_ffi.gpu.runtime import passes, queue
 
 DEVICES = 3
 
@@ -55,9 +56,9 @@ def searches(count: int, seconds: float) -> dict[str, tuple[float, float]]:
     calls = {
         (i, has_receipts): searcher(has_receipts) for i in range(DEVICES) for has_receipts in (True, False)
     }
-    rules = {True: speculation.may_finish, False: lambda _: False}
+    rules = {True: Steps.prerecord, False: lambda *_: None}
     sides = {
-        f"{receipts} {early} {i}": patched(call, speculation, "may_finish", rule)
+        f"{receipts} {early} {i}": patched(call, Steps, "prerecord", rule)
         for early, rule in rules.items()
         for (i, receipts), call in calls.items()
     }
@@ -68,8 +69,8 @@ def searches(count: int, seconds: float) -> dict[str, tuple[float, float]]:
 
     return {
         "Receipts: one query": (median(True, True), median(False, True)),
-        "Receipts: one query, not finished early": (median(True, False), median(False, False)),
-        "Commands finished early: one query": (median(True, True), median(True, False)),
+        "Receipts: one query, without speculation": (median(True, False), median(False, False)),
+        "Speculation: one query": (median(True, True), median(True, False)),
     }
 
 
@@ -84,8 +85,8 @@ def busy_thread() -> Iterator[None]:
         thread.join()
 
 
-def recording(seconds: float) -> dict[str, tuple[float, float]]:
-    """1,000 dispatches that alternate two kernels and two bind groups. The wait is not timed."""
+def recording(count: int, seconds: float) -> dict[str, tuple[float, float]]:
+    """So many dispatches, which alternate two kernels and two bind groups. The wait is not timed."""
     sides, devices = {}, [wn.Device(), wn.Device()]
     for name, device in zip(("with", "without"), devices, strict=True):
         steps = device.sequence()
@@ -96,7 +97,7 @@ def recording(seconds: float) -> dict[str, tuple[float, float]]:
         if name == "without":
             _record_through_cffi(device, steps)
         argument = passes.argument if name == "with" else lambda handle: handle
-        sides[name] = patched(partial(steps.run, repeat=500), passes, "argument", argument)
+        sides[name] = patched(partial(steps.run, repeat=count // 2), passes, "argument", argument)
 
     def wait() -> None:
         for device in devices:
@@ -106,7 +107,7 @@ def recording(seconds: float) -> dict[str, tuple[float, float]]:
     with busy_thread():
         busy = race(sides, seconds, between=wait)
     return {
-        "ctypes: record 1,000 dispatches": (quiet["with"], quiet["without"]),
+        f"ctypes: record {count:,} dispatches": (quiet["with"], quiet["without"]),
         "ctypes: the same beside a busy Python thread": (busy["with"], busy["without"]),
     }
 
@@ -126,8 +127,8 @@ def _record_through_cffi(device: wn.Device, steps: Any) -> None:
     receipts.counting, receipts.require = (), lambda *_: None
 
 
-def uploads(seconds: float) -> dict[str, tuple[float, float]]:
-    device, data = wn.Device(), gaussian(2**19, 128, 0)
+def uploads(rows: int, seconds: float) -> dict[str, tuple[float, float]]:
+    device, data = wn.Device(), gaussian(rows, 128, 0)
     buffer = device.zeros(data.shape)
 
     def upload() -> None:
@@ -136,7 +137,8 @@ def uploads(seconds: float) -> dict[str, tuple[float, float]]:
 
     sides = {"with": queue.MAX_WRITERS, "without": 1}
     times = race({name: patched(upload, queue, "MAX_WRITERS", n) for name, n in sides.items()}, seconds)
-    return {"Threads: upload 256 MiB": (times["with"], times["without"])}
+    np.testing.assert_array_equal(buffer.read(), data)
+    return {f"Threads: upload {data.nbytes / 1e6:,.0f} MB": (times["with"], times["without"])}
 
 
 def immediates(seconds: float) -> dict[str, tuple[float, float]]:
@@ -158,16 +160,18 @@ def immediates(seconds: float) -> dict[str, tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="of 128 dimensions, to search")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="of 128 dimensions, to search and upload")
+    parser.add_argument("--dispatches", type=int, default=1000, help="to record")
     parser.add_argument("--seconds", type=float, default=0.4, help="to spend on each side")
     options = parser.parse_args()
     found = searches(options.rows, options.seconds)
-    for measure in (recording, uploads, immediates):
-        found |= measure(options.seconds)
+    found |= recording(options.dispatches, options.seconds) | uploads(options.rows, options.seconds)
+    found |= immediates(options.seconds)
     table = [
         [name, f"{on * 1e6:,.1f}", f"{off * 1e6:,.1f}", f"{on / off - 1:+.1%}"]
         for name, (on, off) in found.items()
     ]
+    print("All answers were right.")
     print_table(["us", "With", "Without", "Time"], table)
 
 

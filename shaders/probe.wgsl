@@ -1,4 +1,4 @@
-// Multiply-adds whose result is known, to check a device and to time it. See gpu/probe.py.
+// Multiply-adds whose result is known, to check a device and to time it. See gpu/runtime/probe.py.
 //
 // A thread applies x = x * factor + offset to 16 values, `turns` times. Every workgroup writes the same sums.
 

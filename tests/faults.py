@@ -72,7 +72,7 @@ class SmallCard(Library):
         if self.used + descriptor.size > self.capacity and not self.pages:
             self.refusals += 1
             error = Event(REAL.WGPUErrorType_Validation, "Not enough memory left.")
-            self.device._queue.context._errors.events.append(error)
+            self.device._queue.context.errors.append(error)
         else:
             self.sizes[handle] = descriptor.size
             self.peak = max(self.peak, self.used)

@@ -11,7 +11,9 @@ from wgpu_native_ffi.gpu.runtime import capabilities
 def test_a_device_has_all_of_its_adapters_limits(dev):
     assert dev.info in wn.adapters() and wn.is_available()
     assert dict(dev.limits) == dev.info.limits
-    assert dev.features == dev.info.features & {"shader-f16", "subgroup", "timestamp-query"}
+    for_textures = {"float32-filterable", "texture-adapter-specific-format-features"}
+    usable = {"immediates", "shader-f16", "subgroup", "timestamp-query", *for_textures}
+    assert dev.features == dev.info.features & usable
     assert 2**28 < dev.memory.budget <= 10 * 2**30 and dev.timeout == 30
     assert all(dev.handles) and dev.handles._fields == ("instance", "adapter", "device", "queue")
 

@@ -118,7 +118,8 @@ def test_constants_are_set_by_name(dev):
     [
         ({}, wn.ShaderError, "REQUIRED"),
         ({"REQUIRED": 1, "SIZ": 1}, wn.ShaderError, "SIZE, GAIN, ON, REQUIRED"),
-        ({"REQUIRED": 1, "SIZE": -1}, wn.ShaderError, "not positive"),
+        ({"REQUIRED": 1, "SIZE": -1}, wn.ShaderError, "`SIZE` has no value with these constants"),
+        ({"REQUIRED": 1, "SIZE": 0}, wn.ShaderError, "not positive"),
         ({"REQUIRED": 2**40}, wn.ShaderError, "range|doesn't fit|too"),
         ({"REQUIRED": 1.5}, wn.InputError, "integer"),
         ({"REQUIRED": float("nan")}, wn.InputError, "finite"),
@@ -187,10 +188,10 @@ def test_workgroup_storage_counts_only_what_the_entry_point_uses(plain):
             "V.x * P",
             "5,000",
         ),
-        ("override N = 7u;", "reverseBits(N)", "cannot be evaluated"),
+        ("override N = 7u;", "reverseBits(N << 8u)", "needs 14,680,064"),
     ],
 )
-def test_a_workgroup_size_is_evaluated_or_refused(dev, declarations, size, message):
+def test_a_workgroup_size_past_the_limit_is_refused_whatever_its_expression(dev, declarations, size, message):
     with pytest.raises(wn.ShaderError, match=message):
         dev.kernel(f"{declarations} @compute @workgroup_size({size}) fn main() {{}}")
 
@@ -212,9 +213,9 @@ def test_bad_arguments_are_named(plain):
     kernel, a, b, one = dev.kernel(SCALE), dev.zeros(128), dev.zeros(128), np.float32(1)
     for arguments, error, message in [
         ((a, b), wn.InputError, r"Argument 2 \(factor\) of main: it is missing"),
-        ((a, b, np.float64(1)), wn.InputError, "float64"),
+        ((a, b, np.complex64(1)), wn.InputError, "complex64"),
         ((dev.upload([1.0, 2.0]), b, one), wn.InputError, "no 64-bit type"),
-        ((a, b, 1.0), wn.InputError, "np.uint32"),
+        ((a, b, "1"), wn.InputError, "f32"),
         ((a, np.zeros(4, "f4"), one), wn.InputError, "must be a Buffer"),
         ((np.zeros(10**5, "f4"), b, one), wn.InputError, "Upload"),
         ((np.array([None]), b, one), wn.InputError, "numbers"),

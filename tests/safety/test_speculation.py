@@ -20,7 +20,7 @@ repeat()
 
 CASES = {
     "they serve the next search": """
-device._queue.send = None  # Which any other submission goes through
+device._queue.submit = None  # Which any other submission goes through
 repeat(times=100)
 """,
     "other searches take the scratch memory": """

@@ -64,4 +64,5 @@ def shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kerne
 def dispatch_of(kernel: Kernel, arguments: tuple[Argument, ...], groups: tuple[int, ...]) -> Dispatch:
     """A step for a `CommandList`. Buffers are bound as bytes, and the caller keeps them alive."""
     spans = tuple([bindable_span(each) if type(each) is Buffer else each for each in arguments])
-    return new_dispatch(kernel, kernel._signature.resolve(spans, {}), kernel._signature.grid(groups, None))
+    resources, grid, _ = kernel._signature.resolve(spans, {}, groups, None)
+    return new_dispatch(kernel, resources, grid)

@@ -137,7 +137,7 @@ class Kernel(Unique):
         self._queue, self._entry = queue, entry
         self._signature = Signature(queue, entry)
         self._variants = Variants(queue, source, entry, constants, self._signature.parameters)
-        self._calls: Recent[Any, tuple[CommandList, Dispatch]] = Recent(CACHED_CALLS)
+        self._calls: dict[object, tuple[CommandList, Dispatch]] = {}
 
     @property
     def name(self) -> str:
@@ -172,33 +172,30 @@ class Kernel(Unique):
         :param groups: up to three workgroup counts, or a Buffer that holds three when the dispatch runs.
         :param threads: up to three thread counts instead, which are rounded up to whole workgroups.
         """
-        resources = self._signature.resolve(arguments, named)
-        grid = self._signature.grid(groups, threads)
-        key = bind_key(resources, grid)
-        # A cached call holds no Buffer or Texture, so they are freed as soon as they are dropped.
-        if call := self._calls.take(key):
-            call[0].set_values(call[1], resources, grid)
-        else:
-            call = CommandList(self._queue), new_dispatch(self, resources, grid)
-            call[1].may_change = lambda: True
-            call[0].add(call[1])
-        self._queue.submit(call[0].record)
-        self._calls.put(key, call)
+        resources, grid, key = self._signature.resolve(arguments, named, groups, threads)
+        commands, dispatch = self._calls.get(key) or self._new_call(key, resources, grid)
+        self._queue.submit(partial(commands.set_values, dispatch, resources, grid))
+
+    def _new_call(self, key: object, resources: list[Resource], grid: Grid) -> tuple[CommandList, Dispatch]:
+        """It holds no Buffer or Texture, so they are freed as soon as they are dropped."""
+        commands, dispatch = CommandList(self._queue), new_dispatch(self, resources[:], grid)
+        dispatch.may_change = lambda: True
+        commands.add(dispatch)
+        for oldest in list(self._calls)[: 1 - CACHED_CALLS]:
+            self._calls.pop(oldest, None)
+        self._calls[key] = commands, dispatch
+        return commands, dispatch
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(each.name for each in self._entry.variables)})>"
 
 
-def bind_key(resources: list[Resource], grid: Grid) -> tuple[Any, ...]:
-    """Equal for two dispatches of a kernel that need the same bind groups."""
-    return *[len(each) if type(each) is bytes else each for each in resources], type(grid) is tuple or grid
-
-
 def new_dispatch(kernel: Kernel, resources: list[Resource], grid: Grid) -> Dispatch:
     kernel._queue.context.require_usable()
-    kernel._signature.check_aliasing(resources)
     dispatch = Dispatch(kernel._variants.pipeline(resources), resources, grid)
-    kernel._queue.require_open(dispatch.blocks())
+    kernel._queue.require_open(blocks := dispatch.blocks)
+    if len({*blocks}) < len(blocks):
+        kernel._signature.check_aliasing(resources)
     return dispatch
 
 

@@ -50,7 +50,7 @@ class Parameter:
 
     def __init__(self, queue: Queue, entry: EntryPoint, variable: Variable) -> None:
         self._queue, self._kernel, self.variable = queue, entry.name, variable
-        self.quick: dict[type, Callable[[Any], bytes]] = {}
+        self.quick: dict[type, Callable[[Any], bytes | None]] = {}
 
     def slot(self, is_filtered: bool) -> Slot:
         """``is_filtered`` says whether a texture or sampler may be used to interpolate."""
@@ -87,7 +87,7 @@ class DataParameter(Parameter):
         self._type, self._space = kind, variable.kind.removeprefix("read-only-")
         self._packer = Packer(kind, self._space, lambda: entry.accessed_members)
         self._differences: dict[tuple[np.dtype[Any], tuple[int, ...]], str | None] = {}
-        self.quick = self._packer.quick
+        self.quick = {} if variable.is_writable else self._packer.quick
 
     def slot(self, is_filtered: bool) -> Slot:
         if self._space == "immediate":
@@ -97,7 +97,7 @@ class DataParameter(Parameter):
     def _resolve(self, argument: Any) -> tuple[Resource, str | None]:
         if type(argument) is Span:
             return self._checked(argument), None
-        if isinstance(argument, Buffer):
+        if type(argument) is Buffer:
             return self._buffer(argument)
         if self.variable.is_writable:
             raise InputError(f"it is read_write, so it must be a Buffer, not {type(argument).__name__}.")

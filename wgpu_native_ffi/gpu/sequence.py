@@ -12,7 +12,7 @@ from ..checks import whole_number
 from ..closing import Closing, Unique
 from ..errors import InputError, ValidationError
 from .buffer import Buffer, check_copy, new_buffer, require_open, words_of
-from .kernel import Kernel, bind_key, new_dispatch
+from .kernel import Kernel, new_dispatch
 from .runtime import readback
 from .runtime.commands import CommandList, Dispatch
 from .runtime.queue import Queue
@@ -53,9 +53,9 @@ class Sequence(Closing):
             kernel = named.pop("kernel", None)
         if not isinstance(kernel, Kernel) or kernel._queue is not self._queue:
             raise InputError(f"{kernel!r} is not a kernel of this device.")
-        signature = kernel._signature
-        dispatch = new_dispatch(kernel, signature.resolve(arguments, named), signature.grid(groups, threads))
-        step = Step(self, kernel, dispatch, _owners(kernel, arguments, named, groups))
+        resources, grid, key = kernel._signature.resolve(arguments, named, groups, threads)
+        dispatch = new_dispatch(kernel, resources, grid)
+        step = Step(self._commands, kernel, dispatch, key, _owners(kernel, arguments, named, groups))
         dispatch.may_change = weakref.ref(step)
         self._kept.append(step._kept)
         self._commands.add(dispatch)
@@ -120,10 +120,10 @@ class Step(Unique):
     """One dispatch of a `Sequence`, from `Sequence.add`."""
 
     def __init__(
-        self, sequence: Sequence, kernel: Kernel, dispatch: Dispatch, kept: dict[int, object]
+        self, commands: CommandList, kernel: Kernel, dispatch: Dispatch, key: object, kept: dict[int, object]
     ) -> None:
-        self._commands, self._kernel, self._dispatch, self._kept = sequence._commands, kernel, dispatch, kept
-        self._key = bind_key(dispatch.resources, dispatch.grid)
+        self._commands, self._kernel, self._dispatch, self._kept = commands, kernel, dispatch, kept
+        self._key = key
 
     def update(
         self,
@@ -139,16 +139,17 @@ class Step(Unique):
         an array of another length, has the sequence's next run bind again.
         """
         commands, dispatch, signature = self._commands, self._dispatch, self._kernel._signature
-        if commands.is_closed:
+        context = commands.queue.context
+        if commands.is_closed or context.refusal:
             commands.require_open()
-        resources = signature.resolve(arguments, named, dispatch.resources)
-        grid = dispatch.grid if groups is None and threads is None else signature.grid(groups, threads)
-        if (key := bind_key(resources, grid)) == self._key:
-            commands.set_values(dispatch, resources, grid)
-            return
+        with context.lock:
+            resources, grid, key = signature.resolve(arguments, named, groups, threads, dispatch)
+            if key == self._key:
+                commands.set_values(dispatch, resources, grid)
+                return
         changed = new_dispatch(self._kernel, resources, grid)
         owners = _owners(self._kernel, arguments, named, threads if groups is None else groups)
-        self._key = ()
+        self._key = None
         commands.replace(dispatch, changed)
         self._kept.update(owners)
         self._key = key

@@ -12,6 +12,7 @@ from ..errors import InputError, ValidationError
 from ..sizes import ceil_div
 from .buffer import Buffer
 from .parameter import Parameter, parameter_for
+from .runtime.commands import Dispatch
 from .runtime.indirect import COUNTS_BYTES
 from .runtime.passes import Grid
 from .runtime.queue import Queue
@@ -37,20 +38,30 @@ class Signature:
     def __init__(self, queue: Queue, entry: EntryPoint) -> None:
         self._queue, self._entry = queue, entry
         self._max_groups = queue.context.limits["max_compute_workgroups_per_dimension"]
+        self._width = entry.workgroup_size[0]
         self.parameters = [parameter_for(queue, entry, each) for each in entry.variables]
         self._orders: dict[tuple[Any, ...], _Order] = {}
 
     def resolve(
-        self, arguments: tuple[Any, ...], named: dict[str, Any], current: list[Resource] | None = None
-    ) -> list[Resource]:
-        """A resource for each parameter. One that has no argument keeps its ``current`` one."""
-        order = self._orders.get((len(arguments), *named)) or self._new_order(len(arguments), named)
+        self,
+        arguments: tuple[Any, ...],
+        named: dict[str, Any],
+        groups: Counts | Buffer | None,
+        threads: Counts | None,
+        current: Dispatch | None = None,
+    ) -> tuple[list[Resource], Grid, tuple[object, ...]]:
+        """A resource for each parameter, the grid, and a key that is equal where the bind groups can be.
+
+        What is not given is taken from the ``current`` dispatch.
+        """
+        places, twice = self._orders.get((len(arguments), *named)) or self._new_order(len(arguments), named)
         given = (*arguments, *named.values(), None)
-        resources: list[Resource] = []
-        for parameter, place in order.twice:
+        for parameter, place in twice:
             if given[place] is not None:
                 raise InputError(f"{parameter}: it is given both by position and by name.")
-        for parameter, place in order.places:
+        resources: list[Resource] = []
+        key: list[object] = []
+        for parameter, place in places:
             argument = given[place]
             resource: Resource | None = None
             if type(argument) is Buffer:
@@ -61,9 +72,15 @@ class Signature:
                 except (struct.error, OverflowError):
                     resource = None
             elif argument is None and current:
-                resource = current[len(resources)]
-            resources.append(resource or parameter.resolve(argument))
-        return resources
+                resource = current.resources[len(resources)]
+            resources.append(resource := resource or parameter.resolve(argument))
+            key.append(len(resource) if type(resource) is bytes else resource)
+        if type(groups) is int and threads is None and 0 <= groups <= self._max_groups:
+            return resources, (groups, 1, 1), (*key,)
+        if type(threads) is int and groups is None and 0 <= threads <= self._max_groups * self._width:
+            return resources, (-(-threads // self._width), 1, 1), (*key,)
+        grid = current.grid if current and groups is None and threads is None else self._grid(groups, threads)
+        return resources, grid, (*key, grid) if type(grid) is Span else (*key,)
 
     def arguments_by_parameter(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
         order = self._orders.get((len(arguments), *named)) or self._new_order(len(arguments), named)
@@ -98,16 +115,12 @@ class Signature:
         known = ", ".join(each.variable.name for each in self.parameters) or "none"
         raise InputError(f"{self._entry.name} has no binding {keyword!r}. It has: {known}.")
 
-    def grid(self, groups: Counts | Buffer | None, threads: Counts | None) -> Grid:
+    def _grid(self, groups: Counts | Buffer | None, threads: Counts | None) -> Grid:
         """Three checked workgroup counts, or the span that holds them."""
-        if type(groups) is int and threads is None and 0 <= groups <= self._max_groups:
-            return groups, 1, 1
         size = self._entry.workgroup_size
-        if type(threads) is int and groups is None and 0 <= threads <= self._max_groups * size[0]:
-            return -(-threads // size[0]), 1, 1
         if (groups is None) == (threads is None):
             raise InputError("Give either groups= or threads=.")
-        if isinstance(groups, Buffer):
+        if type(groups) is Buffer:
             return self._indirect(groups)
         if threads is None:
             return _counts("groups", groups, [self._max_groups] * 3)
@@ -126,9 +139,6 @@ class Signature:
 
     def check_aliasing(self, resources: list[Resource]) -> None:
         """The library reports this only once the commands are finished, and does not say which arguments."""
-        blocks = [each.block for each in resources if isinstance(each, Span | TextureView)]
-        if len({*blocks}) == len(blocks):
-            return
         pairs = zip([each.variable for each in self.parameters], resources, strict=True)
         for (one, first), (other, second) in combinations(pairs, 2):
             names = f"{one.name} and {other.name} of {self._entry.name}"

@@ -24,7 +24,7 @@ class TooFewBytesError(InputError, ValidationError):
 class Packer:
     """Makes the bytes for one binding. ``space`` is "uniform", "immediate" or "storage".
 
-    ``quick`` has a function for some types of value. If that raises, `pack` gives the reason.
+    ``quick`` has a function for some types of value. If that raises or returns None, `pack` gives the reason.
     """
 
     def __init__(self, kind: Type, space: str, accessed: Callable[[], frozenset[str]]) -> None:
@@ -32,11 +32,15 @@ class Packer:
         self._multiple = 16 if space == "uniform" else 4
         self._fixed_size = None if space == "storage" else round_up(kind.size, self._multiple)
         self._as_they_are: set[tuple[np.dtype[Any], tuple[int, ...]]] = set()
-        self.quick: dict[type, Callable[[Any], bytes]] = {}
+        self._extent = extent(kind)
+        self.quick: dict[type, Callable[[Any], bytes | None]] = {bytes: self._raw}
         if self._fixed_size and isinstance(scalar := unwrapped(kind), Scalar):
             padding = bytes(self._fixed_size - scalar.size)
             pack = struct.Struct(f"<{packing.struct_format(scalar.dtype)}{len(padding)}x").pack
-            self.quick = {int: pack, float: pack, scalar.dtype.type: lambda value: value.tobytes() + padding}
+            self.quick |= {int: pack, float: pack, scalar.dtype.type: lambda value: value.tobytes() + padding}
+
+    def _raw(self, data: bytes) -> bytes | None:
+        return self._padded(data) if self._extent <= len(data) <= packing.MAX_VALUE_BYTES else None
 
     def pack(self, value: object) -> tuple[bytes, str | None]:
         """The bytes, and how their layout differs from the declared one if that could not be put right."""
@@ -92,7 +96,7 @@ class Packer:
     def _is_enough(self, nbytes: int) -> bool:
         """The last members of a struct may be left out if they are padding, which the shader never names."""
         kind = self._kind
-        if round_up(nbytes, 4) >= extent(kind):
+        if round_up(nbytes, 4) >= self._extent:
             return True
         if not isinstance(kind, Struct) or round_up(nbytes, self._multiple) < kind.size:
             return False
@@ -107,7 +111,7 @@ class Packer:
         return self._padded(data)
 
     def _padded(self, data: bytes) -> bytes:
-        size = self._fixed_size or max(round_up(len(data), 4), round_up(self._kind.size, 4))
+        size = self._fixed_size or round_up(max(len(data), self._kind.size), 4)
         return data[:size].ljust(size, b"\0")
 
 

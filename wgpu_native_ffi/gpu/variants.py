@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,8 +13,8 @@ from .runtime.pipelines import Pipeline, Slot, compile_pipeline, create_pipeline
 from .runtime.queue import Queue
 from .runtime.resources import NativeSampler, Resource, TextureView
 from .wgsl import rewriting, syntax
-from .wgsl.layout import Array, Scalar, parts
-from .wgsl.reflection import EntryPoint
+from .wgsl.layout import Array, Scalar, Struct, parts
+from .wgsl.reflection import EntryPoint, Variable
 
 
 class Source:
@@ -85,10 +86,14 @@ class Variants:
         ]
         is_zeroed = entry.shared and not (source.trusted or source.is_ours)
         edits = rewriting.zeroing(source.text, entry) if is_zeroed else []
+        for i, variable in enumerate(entry.variables):
+            if i != variant.promoted and context.info.backend == "vulkan" and _is_miscompiled(variable):
+                edits.append(rewriting.redeclared(entry.declarations, variable, "storage"))
+                slots[i] = slots[i]._replace(fields=Slot.storage(0, is_writable=False).fields)
         if variant.promoted is not None:
             uniform = entry.variables[variant.promoted]
             assert uniform.type
-            edits.append(rewriting.as_immediate(entry.declarations, uniform.name))
+            edits.append(rewriting.redeclared(entry.declarations, uniform, "immediate"))
             slots[variant.promoted] = Slot(None, round_up(uniform.type.size, 16))
         if not edits:
             return self._queue.when_ready(
@@ -98,6 +103,17 @@ class Variants:
         return self._queue.when_ready(
             compile_pipeline, context, text, entry.name, self._constants, slots, source.trusted
         )
+
+
+def _is_miscompiled(variable: Variable) -> bool:
+    """In a uniform, a matrix of two rows within a nested struct gives invalid SPIR-V and loses the device."""
+    if variable.kind != "uniform" or not variable.type:
+        return False
+    structs = (part for part in parts(variable.type) if isinstance(part, Struct))
+    nested = (
+        member.type for each in structs for member in each.members.values() if isinstance(member.type, Struct)
+    )
+    return any(re.match(r"mat.x2", part.name) for each in nested for part in parts(each))
 
 
 def _promotable(queue: Queue, entry: EntryPoint) -> int | None:

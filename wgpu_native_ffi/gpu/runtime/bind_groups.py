@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from ...sizes import round_up
 from .context import Context
 from .pipelines import Pipeline, create_bind_group
 from .pool import Pool
@@ -35,17 +34,21 @@ class BindGroups:
         """Drop all bind groups, and upload the steps' small values."""
         self.release()
         limits = self._context.limits
-        alignment = max(limits[f"min_{space}_buffer_offset_alignment"] for space in ("uniform", "storage"))
+        alignment = max(
+            limits["min_uniform_buffer_offset_alignment"], limits["min_storage_buffer_offset_alignment"]
+        )
         offsets: dict[object, int] = {}
         places: list[tuple[Step, int, int, int]] = []
         self._contents = contents = bytearray()
         for step in steps:
-            for position, value in _values(step):
-                key = (step, position) if step.may_change() else value
-                if key not in offsets:
-                    offsets[key] = len(contents)
-                    contents += value.ljust(round_up(len(value), alignment), b"\0")
-                places.append((step, position, offsets[key], len(value)))
+            for position, value in enumerate(step.resources):
+                if type(value) is bytes and position != step.pipeline.immediate:
+                    offset = offsets.setdefault(
+                        (step, position) if step.may_change() else value, len(contents)
+                    )
+                    if offset == len(contents):
+                        contents += value + bytes(-len(value) % alignment)
+                    places.append((step, position, offset, len(value)))
         if contents:
             self.values = block = self._pool.acquire(len(contents))
             self._pool.release(block, shared=False)
@@ -85,8 +88,3 @@ class BindGroups:
         values, self.values = self.values, None
         if values:
             self._pool.release(values)
-
-
-def _values(step: Step) -> Iterator[tuple[int, bytes]]:
-    immediate = step.pipeline.immediate
-    return ((i, each) for i, each in enumerate(step.resources) if type(each) is bytes and i != immediate)

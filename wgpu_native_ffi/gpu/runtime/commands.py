@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -26,7 +26,7 @@ from .passes import (
 )
 from .pipelines import Pipeline
 from .queue import Queue
-from .resources import Block, Resource, Span, TextureView
+from .resources import IN_BLOCKS, Block, Resource, Span
 from .timing import MAX_TIMESTAMPS, Timestamps, Timing
 
 # The library holds a command buffer in host memory, so more repeats than this go in several.
@@ -47,8 +47,9 @@ class Dispatch:
         self.may_change: Callable[[], object] = _never
         self.immediates: Any = None
 
-    def blocks(self) -> Iterator[Block]:
-        return (each.block for each in (*self.resources, self.grid) if isinstance(each, Span | TextureView))
+    @property
+    def blocks(self) -> list[Block]:
+        return [each.block for each in (*self.resources, self.grid) if isinstance(each, IN_BLOCKS)]
 
 
 class CommandList:
@@ -84,17 +85,23 @@ class CommandList:
         if span.nbytes:  # An empty clear aborts the process.
             self.add(Command(lib.wgpuCommandEncoderClearBuffer, arguments, (span.block,)))
 
-    def set_values(self, step: Dispatch, resources: list[Resource], grid: Grid) -> None:
-        """Change a step's direct grid, and the contents of its small values. No bind group changes."""
-        with self.queue.context.lock:
-            immediate = step.pipeline.immediate
-            if grid != step.grid:
-                self._program, step.grid = None, grid
-            if immediate is not None and step.immediates is not None:
-                # No call lies between these, so Ctrl-C cannot part them.
-                step.immediates.raw, step.resources[immediate] = resources[immediate], resources[immediate]
-            if resources != step.resources:
-                self._groups.changed[step], step.resources = None, resources
+    def set_values(
+        self, step: Dispatch, resources: list[Resource], grid: Grid, encoder: Encoder | None = None
+    ) -> None:
+        """Change a step's direct grid and the contents of its small values, and `record` if given an encoder.
+
+        No bind group changes. The caller holds the lock.
+        """
+        if grid != step.grid:
+            self._program, step.grid = None, grid
+        if step.immediates is not None:
+            at: Any = step.pipeline.immediate
+            step.immediates.raw = step.resources[at] = resources[at]  # Ctrl-C cannot come between the two.
+        if resources != step.resources:
+            self._groups.changed[step], step.resources = None, resources
+        if encoder:
+            for part in self.prepared():
+                part.record(encoder)
 
     def replace(self, step: Dispatch, other: Dispatch) -> None:
         """Change a step in any way. The next run binds again."""
@@ -167,12 +174,10 @@ class CommandList:
 
     def _bind(self) -> Program:
         self.require_open()
-        used = (step.blocks if isinstance(step, Command) else step.blocks() for step in self.steps)
-        self._blocks = {block for blocks in used for block in blocks}
         if self._groups.is_stale:
+            self._blocks = {block for step in self.steps for block in step.blocks}
             self._groups.start(self.queue, self._dispatches())
-        for block in self._blocks:
-            self.queue.require(block)
+        self.queue.require_open(self._blocks)
         program: Program = []
         for kind, run in groupby(self.steps, type):
             steps: list[Any] = list(run)

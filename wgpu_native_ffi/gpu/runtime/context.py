@@ -72,6 +72,7 @@ class Context:
         self.cache: dict[object, Any] = {}  # Native objects that last as long as the device, such as layouts
         self.refusal: tuple[type[GpuError], str] | None = None
         self._errors, self._losses = Mailbox(), Mailbox()
+        self.errors, self.losses = self._errors.events, self._losses.events  # What `check` would raise
         self._owned: dict[Any, Callable[[Any], None]] = {}
         self._watched: dict[int, tuple[object, Callable[[Any], None], Any]] = {}
         self.dropped: deque[object] = deque()
@@ -118,7 +119,7 @@ class Context:
             raise self.refusal[0](self.refusal[1])
 
     def enter(self) -> None:
-        if self._errors.events:  # Caused through the raw handles, so not this caller's.
+        if self.errors:  # Caused through the raw handles, so not this caller's.
             for event in self._take_errors():
                 callbacks.log.error("%s", event.message)
         if self.refusal:
@@ -127,7 +128,7 @@ class Context:
             self.collect()
 
     def check(self, kind: type[GpuError] = ValidationError) -> None:
-        if not (self._errors.events or self._losses.events):
+        if not (self.errors or self.losses):
             if callbacks.interrupts or callbacks.messages:
                 callbacks.deliver()
             return
@@ -142,14 +143,14 @@ class Context:
             callbacks.deliver()  # An interrupt goes first, and carries the error as its context.
 
     def _take_errors(self) -> list[Event]:
-        events = self._errors.events[:]
-        self._errors.events.clear()
-        for event in self._losses.events + [e for e in events if "Parent device is lost" in e.message]:
+        events = self.errors[:]
+        self.errors.clear()
+        for event in self.losses + [e for e in events if "Parent device is lost" in e.message]:
             self.mark_lost(event.message)
         return events
 
     def is_lost(self) -> bool:
-        return bool(self._losses.events or (self.refusal and self.refusal[0] is DeviceLostError))
+        return bool(self.losses or (self.refusal and self.refusal[0] is DeviceLostError))
 
     def mark_lost(self, reason: str) -> None:
         self.refusal = self.refusal or (DeviceLostError, f"The device is lost; open a new one. {reason}")
@@ -208,6 +209,7 @@ class Context:
     def wait_for(self, mailbox: Mailbox) -> Event:
         """Poll until a callback has answered. Any thread's poll may be the one that runs it."""
         events, start = mailbox.events, time.monotonic()
+        spin_until = start + min(SPIN_SECONDS, self.timeout)
         while True:
             with self.lock:
                 self.enter()
@@ -215,7 +217,8 @@ class Context:
                 self.check()
             if events:
                 return events[0]
-            self.pause(start)
+            if time.monotonic() > spin_until:
+                self.pause(start)
 
     def drain(self) -> None:
         """Wait until nothing runs, whatever state the device is in."""

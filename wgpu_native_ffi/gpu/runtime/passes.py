@@ -19,7 +19,6 @@ from ...native.recording import (
     size_t,
     uint64,
 )
-from .receipts import Receipts
 from .resources import Block, Span
 
 Grid: TypeAlias = tuple[int, ...] | Span
@@ -31,13 +30,11 @@ _NULL = ffi.NULL
 class Encoder:
     """A ``WGPUCommandEncoder``, and how many ``passes`` in it count themselves. See receipts.py."""
 
-    __slots__ = ("counting", "handle", "has_copy", "is_counted", "passes")
-
-    def __init__(self, handle: Any, receipts: Receipts) -> None:
-        self.handle, self.counting = handle, receipts.counting
-        self.passes = 0
-        self.is_counted = False  # Does such a pass follow all the work so far?
-        self.has_copy = False  # Of the counter, to a staging buffer
+    handle: Any
+    counting: tuple[tuple[Any, tuple[Any, ...]], ...]  # The calls that end such a pass
+    passes = 0
+    is_counted = False  # Does such a pass follow all the work so far?
+    has_copy = False  # Of the counter, to a staging buffer
 
 
 class Command(NamedTuple):

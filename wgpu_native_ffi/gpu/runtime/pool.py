@@ -14,7 +14,7 @@ from weakref import WeakMethod
 from ...errors import InputError, OutOfMemoryError
 from ...locks import SharedLock
 from ...native import lib
-from ...sizes import power_of_two_above, round_up
+from ...sizes import round_up
 from .allocation import largest_given, try_create
 from .budget import DEFAULT_BUDGET, Budget
 from .context import Context
@@ -279,7 +279,7 @@ class Pool:
 
     def acquire(self, nbytes: int, usage: int = GENERAL, exact: bool = False) -> Block:
         """A block of at least this size and of any contents, to `release` after use."""
-        size = power_of_two_above(nbytes) if nbytes > MIN_POOLED_BYTES else MIN_POOLED_BYTES
+        size = 1 << (nbytes - 1).bit_length() if nbytes > MIN_POOLED_BYTES else MIN_POOLED_BYTES
         with self._context.lock:
             is_tight = self._held + size > self.budget.limit and size > self.available
             if exact or is_tight or size > self.largest_staging:
@@ -315,10 +315,12 @@ class Pool:
         with self._context.lock:
             if block.handle is None or self._context.closed:
                 return
-            self._unpool(block)
+            if block in self._idle or block in self._unpinned:
+                self._unpool(block)
             self._pooled += block.size
             self._idle[block] = shared
-            self._trim()
+            if len(self._idle) > MAX_POOLED_BLOCKS or self._pooled > MAX_POOLED_BYTES:
+                self._trim()
 
     def _trim(self) -> None:
         while len(self._idle) > MAX_POOLED_BLOCKS or (

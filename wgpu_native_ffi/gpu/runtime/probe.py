@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,7 @@ def small_kernel(
     span, commands = Span(queue.pool.allocate(data.nbytes), 0, data.nbytes), CommandList(queue)
 
     def submit(groups: int) -> None:
-        commands.set_values(dispatch, [span], (groups, 1, 1))
-        commands.submit()
+        queue.submit(partial(commands.set_values, dispatch, [span], (groups, 1, 1)))
 
     try:
         commands.add(dispatch := Dispatch(pipeline, [span], (1, 1, 1)))

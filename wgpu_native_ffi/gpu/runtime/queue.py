@@ -86,60 +86,67 @@ class Queue:
                     return action(*arguments)
             context.drain()
 
-    def submit(self, record: Recorder | None = None, then: Callable[[int], None] | None = None) -> None:
-        """Submit what ``record`` adds to a new encoder.
+    def submit(
+        self,
+        record: Recorder | None = None,
+        then: Callable[[int], None] | None = None,
+        encoder: Encoder | None = None,
+        is_ready: bool = False,
+    ) -> None:
+        """Submit what ``record`` adds to a new encoder, or submit and release one from `encode`.
 
         ``then`` comes after that, under the same hold of the lock, and is given the count that the
-        submission's receipt must show.
+        submission's receipt must show. ``is_ready`` says that the caller is within `when_ready`.
         """
-        self.when_ready(self._submit, record, then)
-
-    def _submit(self, record: Recorder | None, then: Callable[[int], None] | None) -> None:
-        context = self.context
-        if context.before_change:
-            context.before_change()
-        expected = self.send(self.encode(record))
-        if then:
-            then(expected)
-        context.check()
+        if (self._in_flight >= MAX_IN_FLIGHT or not self._is_hardware or lifetime.abandoned) and not is_ready:
+            return self.when_ready(self.submit, record, then, encoder, True)
+        context, receipts, commands = self.context, self.receipts, None
+        with context.lock:
+            try:
+                context.enter()
+                if context.before_change:
+                    context.before_change()
+                encoder = encoder or self.encode(record)
+                if receipts.owes_flag:
+                    receipts.flag_uploads()
+                    self._check_writes()
+                commands = context.calls.wgpuCommandEncoderFinish(encoder.handle, _NULL)
+                if context.errors or context.losses:
+                    context.check()
+                expected = receipts.submit(commands, encoder.passes, encoder.has_copy)
+                self.unsent, self._in_flight, self.submissions = 0, self._in_flight + 1, self.submissions + 1
+                if then:
+                    then(expected)
+            finally:
+                if commands:
+                    lib.wgpuCommandBufferRelease(commands)
+                if encoder:
+                    lib.wgpuCommandEncoderRelease(encoder.handle)
+            context.check()
 
     def encode(self, record: Recorder | None) -> Encoder:
-        """An encoder with what ``record`` adds, which the context owns. The caller holds the lock."""
-        context = self.context
-        handle = context.calls.wgpuDeviceCreateCommandEncoder(context.device, _NULL)  # It reveals a loss.
-        encoder = Encoder(context.own(handle, lib.wgpuCommandEncoderRelease), self.receipts)
+        """A new encoder with what ``record`` adds. The caller holds the lock, and releases the encoder."""
+        context, encoder = self.context, Encoder()
+        encoder.counting = self.receipts.counting
+        encoder.handle = context.calls.wgpuDeviceCreateCommandEncoder(
+            context.device, _NULL
+        )  # It reveals a loss.
         try:
             if record:
                 record(encoder)
             if not encoder.is_counted:
                 add_counted_pass(encoder)
-            context.check()  # Before finishing, as commands that are never submitted leak.
+            if (
+                context.errors or context.losses
+            ):  # Before finishing, as commands that are never submitted leak.
+                context.check()
         except BaseException:
-            context.release(handle)
+            lib.wgpuCommandEncoderRelease(encoder.handle)
             raise
         return encoder
 
-    def send(self, encoder: Encoder) -> int:
-        """Finish, submit and release an encoder whose blocks are all open. The caller holds the lock.
-
-        Returns the count that the submission's receipt must show.
-        """
-        context, commands = self.context, None
-        try:
-            if self.receipts.owes_flag:
-                self.receipts.flag_uploads()
-                self._check_writes()
-            commands = context.calls.wgpuCommandEncoderFinish(encoder.handle, _NULL)
-            context.check()
-            expected = self.receipts.submit(commands, encoder.passes, encoder.has_copy)
-            self.note_submission()
-        finally:
-            if commands:
-                lib.wgpuCommandBufferRelease(commands)
-            context.release(encoder.handle)
-        return expected
-
     def note_submission(self) -> None:
+        """Of a command buffer that was finished earlier."""
         self.unsent, self._in_flight, self.submissions = 0, self._in_flight + 1, self.submissions + 1
 
     def write(self, block: Block, offset: int, data: Any) -> None:
@@ -161,7 +168,8 @@ class Queue:
             _write_in_threads(context.queue, self.require(block), offset, pointer)
         else:
             context.calls.wgpuQueueWriteBuffer(context.queue, self.require(block), offset, pointer, size)
-        self._check_writes()
+        if context.errors or context.losses:
+            self._check_writes()
 
     def write_texture(self, block: Block, region: Region, data: Any) -> None:
         """Like `write`, for contiguous texels."""

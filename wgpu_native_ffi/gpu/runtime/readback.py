@@ -126,10 +126,6 @@ def finish(queue: Queue) -> None:
         start_readback(queue, None).copy_into(np.empty(0))
 
 
-def is_small(span: Span) -> bool:
-    return 0 < span.nbytes <= SMALL_BYTES and not (span.offset | span.nbytes) % 4
-
-
 class Piece(NamedTuple):
     """A submitted part of a read. ``collect`` waits for it, and puts it in its place."""
 
@@ -161,10 +157,12 @@ def collect_in_turn(pieces: Callable[..., Iterator[Piece]], *arguments: Any) -> 
 
 def read(queue: Queue, span: Span, out: NDArray[Any], work: Recorder | None = None) -> NDArray[Any]:
     """Fill the contiguous ``out`` from the span, once ``work`` has run."""
-    if is_small(span) and queue.pool.available > SMALL_BYTES and span.nbytes <= queue.pool.largest_staging:
+    pool, nbytes = queue.pool, span.nbytes
+    is_words = 0 < nbytes <= pool.largest_staging and not (span.offset | nbytes) % 4
+    if is_words and nbytes <= SMALL_BYTES < pool.available:
         start_readback(queue, span, work).copy_into(out)
     else:
         if work:
             queue.submit(work)
-        queue.pool.run_job(collect_in_turn, buffer_pieces, queue, span, out)
+        pool.run_job(collect_in_turn, buffer_pieces, queue, span, out)
     return out

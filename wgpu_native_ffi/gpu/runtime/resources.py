@@ -88,3 +88,4 @@ class NativeSampler(NamedTuple):
 
 # What one binding of a dispatch is given. Bytes are a small value, which the runtime finds memory for.
 Resource: TypeAlias = Span | bytes | TextureView | NativeSampler
+IN_BLOCKS = Span, TextureView

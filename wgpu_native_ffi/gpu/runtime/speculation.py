@@ -62,6 +62,10 @@ class _Recorded:
         self._context = context
         self.encoder: Encoder | None = None
 
+    def keep(self, encoder: Encoder) -> None:
+        self._context.own(encoder.handle, lib.wgpuCommandEncoderRelease)
+        self.encoder = encoder
+
     def drop(self) -> None:
         encoder, self.encoder = self.encoder, None
         if encoder:
@@ -93,9 +97,9 @@ class Speculation:
             try:
                 self._program = self._commands.prepared()
                 record = partial(record_copy, queue, self.span, staging, self._commands.record)
-                self._recorded.encoder = queue.encode(record)
+                self._recorded.keep(encoder := queue.encode(record))
                 if finish and may_finish(context):
-                    self._finish(self._recorded.encoder)
+                    self._finish(encoder)
             finally:
                 queue.pool.release(staging)
 
@@ -136,16 +140,16 @@ class Speculation:
             return None
         readback = Readback(queue, staging, self.span.nbytes)
         try:
-            encoder, self._recorded.encoder = self._recorded.encoder, None
-            if encoder:
-                expected = queue.send(encoder)
-            else:
-                assert finished
+            if encoder := self._recorded.encoder:
+                lib.wgpuCommandEncoderAddRef(encoder.handle)  # For the queue to release
+                self._recorded.drop()
+                queue.submit(None, readback.map, encoder, is_ready=True)
+            elif finished:
                 expected = finished(queue.unsent > 0)  # Any write but ours would have submitted them.
                 context.check()
                 queue.note_submission()
-            readback.map(expected)
-            context.check()
+                readback.map(expected)
+                context.check()
         except BaseException:
             readback.close()
             raise

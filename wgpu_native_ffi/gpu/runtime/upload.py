@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...blocks import leading_blocks
 from .queue import MAX_UNSENT_BYTES, Queue
-from .readback import is_small, read
+from .readback import SMALL_BYTES, read
 from .resources import Span
 
 SLICE_BYTES = MAX_UNSENT_BYTES
@@ -22,10 +22,10 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
     Only whole words can be written, so the rest of a word at either end is read first. With ``pad``,
     the bytes after the span are known to be unused.
     """
-    span.block.require_usage("CopyDst")
-    if is_small(span):
-        queue.send_writes()
-        queue.write(span.block, span.offset, np.ascontiguousarray(array, dtype))
+    block, offset, nbytes = span
+    block.require_usage("CopyDst")
+    if 0 < nbytes <= SMALL_BYTES and not (offset | nbytes) % 4 and queue.unsent < MAX_UNSENT_BYTES:
+        queue.write(block, offset, np.ascontiguousarray(array, dtype))
         return
     if span.nbytes > SLICE_BYTES:
         queue.wait()  # If earlier work is to time out, then before anything is written.

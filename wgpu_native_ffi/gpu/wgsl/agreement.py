@@ -39,22 +39,28 @@ def unreadable(kind: Type, dtype: Dtype) -> Dtype | None:
 
 def difference(kind: Type, dtype: Dtype, shape: tuple[int, ...]) -> str | None:
     """How the data's layout differs from the type's, in words. The sizes are not compared."""
-    if is_bytes(dtype):
+    return _difference(kind, dtype, shape, takes_bits(kind) and unreadable(kind, dtype) is None)
+
+
+def _difference(kind: Type, dtype: Dtype, shape: tuple[int, ...], is_bits: bool) -> str | None:
+    if is_bytes(dtype) or (takes_bits(kind) and dtype.itemsize < 4 and dtype.names is None):
         return None
-    unit, stride = unwrapped(kind), 0  # What is repeated, and at what distance
-    while isinstance(unit, Array) and not unit.is_vector:
-        stride, unit = unit.stride, unwrapped(unit.element)
-    if dtype.names is not None:
-        return _record_difference(kind, unit, stride, dtype)
+    names = {*(dtype.names or ())}
+    unit, stride = kind, 0  # What is repeated, and at what distance
+    while not (isinstance(unit, Struct) and unit.members.keys() <= names):
+        if isinstance(unit, Array) and not unit.is_vector:
+            stride, unit = unit.stride, unit.element
+        elif isinstance(unit, Struct) and unwrapped(unit) is not unit:
+            unit = unit.last.type
+        else:
+            break
+    if names:
+        return _record_difference(unit, stride, dtype, is_bits)
     if dtype.kind == "c" and not isinstance(unit, Scalar):
         dtype, shape = _component(dtype), (*shape[:-1], 2 * math.prod(shape[-1:]))
-    if takes_bits(kind) and dtype.itemsize < 4:
-        return None
-    if not (takes_bits(kind) and dtype.itemsize == 4) and not all(
-        _same(each, dtype) for each in kind.scalars
-    ):
+    if not is_bits and not all(_same(each, dtype) for each in kind.scalars):
         return f"it holds {dtype}, but the shader reads {kind.name}"
-    return _row_difference(unit, stride, dtype, shape) if stride and not isinstance(unit, Scalar) else None
+    return _row_difference(unit, stride, dtype, shape) if stride > dtype.itemsize else None
 
 
 def _component(dtype: Dtype) -> Dtype:
@@ -84,14 +90,25 @@ def _stride(unit: Type, stride: int, subject: str, nbytes: int) -> str:
     return f"{subject} {nbytes:,} bytes, but the shader's array of {unit.name} has a stride of {stride:,}"
 
 
-def _record_difference(kind: Type, unit: Type, stride: int, dtype: Dtype) -> str | None:
-    if isinstance(kind, Struct) and kind.members.keys() <= {*(dtype.names or ())}:
-        unit, stride = kind, 0  # One record is the whole binding.
-    if stride and not isinstance(unit, Scalar) and dtype.itemsize % stride:
+def _record_difference(unit: Type, stride: int, dtype: Dtype, is_bits: bool) -> str | None:
+    """By name if the record has the struct's names, and otherwise scalar by scalar."""
+    members, fields = unit.members if isinstance(unit, Struct) else {}, dtype.fields or {}
+    is_named = bool(members) and members.keys() <= fields.keys()
+    if (
+        stride
+        and not isinstance(unit, Scalar)
+        and (dtype.itemsize != stride if is_named else dtype.itemsize % stride)
+    ):
         return _stride(unit, stride, "its records have", dtype.itemsize)
-    if moved := _moved_member(unit, dtype):
-        return moved
-    if takes_bits(kind) and unreadable(kind, dtype) is None:
+    for name in (name for name in members if name in fields):
+        (member, declared), (field, offset, *_) = members[name], fields[name]
+        if offset != declared:
+            return f"its field {name} is at byte {offset:,}, but {unit.name} has it at {declared:,}"
+        if is_named and field.itemsize < extent(member):
+            return f"its field {name} has {field.itemsize:,} bytes, but {member.name} has {member.size:,}"
+        if is_named and (found := _difference(member, field.base, field.shape, is_bits)):
+            return f"in its field {name}, {found}"
+    if is_named or is_bits:
         return None
     for path, scalar, offset in _scalars(unit):
         for start in range(0, min(dtype.itemsize, 16 * stride), stride) if stride else [0]:
@@ -107,21 +124,6 @@ def _can_read(scalar: Scalar, given: Dtype | None) -> bool:
     if given is None:
         return False
     return is_bytes(given) or _same(scalar.dtype, given) or (scalar.dtype in _WORDS and given.itemsize < 4)
-
-
-def _moved_member(kind: Type, dtype: Dtype) -> str | None:
-    """Members that have a field's name must have its offset."""
-    while isinstance(kind, Array):
-        kind = kind.element
-    if not isinstance(kind, Struct) or dtype.fields is None:
-        return None
-    for name in (name for name in kind.members if name in dtype.fields):
-        (member, declared), (field, offset, *_) = kind.members[name], dtype.fields[name]
-        if offset != declared:
-            return f"its field {name} is at byte {offset:,}, but {kind.name} has it at {declared:,}"
-        if moved := _moved_member(member, field.base):
-            return moved
-    return None
 
 
 def _scalars(kind: Type) -> list[tuple[str, Scalar, int]]:

@@ -1,4 +1,4 @@
-"""WGSL's types, with the sizes and offsets that the specification gives them in memory."""
+"""WGSL's types, with their sizes and offsets in memory."""
 
 from __future__ import annotations
 
@@ -124,6 +124,10 @@ class Types:
         return _scalar(name)
 
     def _struct(self, declared: Declaration) -> Struct:
+        """Unlike the specification, the compiler does not pass a member's ``@align`` on to its struct.
+
+        It only rounds the size up to it (gfx-rs/wgpu issue 4377). The offsets here are the compiler's.
+        """
         members, end, widest = {}, 0, 1
         for attributes, name, tokens in declared.fields:
             kind = self.of(tokens)
@@ -131,7 +135,8 @@ class Types:
             alignment = given.get("align", kind.alignment)
             members[name] = Member(kind, round_up(end, alignment))
             end, widest = members[name].offset + given.get("size", kind.size), max(widest, alignment)
-        return Struct(declared.name, members, round_up(end, widest), widest)
+        alignment = max(member.type.alignment for member in members.values())
+        return Struct(declared.name, members, round_up(end, max(widest, alignment)), alignment)
 
 
 _LAYOUT = {"align", "size"}
@@ -142,8 +147,8 @@ def _scalar(name: str) -> Scalar:
 
 
 def unwrapped(kind: Type) -> Type:
-    """A struct whose one member starts it, as that member."""
-    while isinstance(kind, Struct) and len(kind.members) == 1:
+    """A struct of one member and no padding, as that member."""
+    while isinstance(kind, Struct) and len(kind.members) == 1 and kind.last.type.size == kind.size:
         kind = kind.last.type
     return kind
 

@@ -101,9 +101,7 @@ class EntryPoint:
         needs["max_compute_invocations_per_workgroup"] = math.prod(self.workgroup_size)
         needs["max_compute_workgroup_storage_size"] = sum(round_up(size, 16) for size in sizes)
         for each in self.variables:
-            if each.group is not None:
-                needs["max_bind_groups"] = each.group + 1
-            elif each.type:
+            if each.type and each.kind == "immediate":
                 needs["max_immediate_size"] = each.type.size
         for limit, need in needs.items():
             if need > limits[limit]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from .layout import Array, Scalar, Struct, Type
-from .reflection import EntryPoint
+from .reflection import EntryPoint, Variable
 from .syntax import Declarations, unaliased
 
 # The text that replaces the module's tokens from the first position up to the second. See `syntax.splice`.
@@ -30,9 +30,11 @@ def expression_kernel(source: str, expression: str) -> tuple[str, str]:
     )
 
 
-def as_immediate(declarations: Declarations, name: str) -> Edit:
-    """Turn a uniform into immediate data."""
-    return declarations[name].start, declarations[name].name_at, "var<immediate>"
+def redeclared(declarations: Declarations, variable: Variable, space: str) -> Edit:
+    """Move a uniform to another address space."""
+    declared = declarations[variable.name]
+    place = "" if space == "immediate" else f"@group({variable.group}) @binding({variable.number})"
+    return declared.start, declared.name_at, f"{place} var<{space}>"
 
 
 def zeroing(source: str, entry: EntryPoint) -> list[Edit]:
