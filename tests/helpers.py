@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi.gpu.internal import CommandList, queue_of, span_of
 
 # The Vulkan loader finds no driver, which leaves no adapter only on Linux.
 NO_DRIVER = {"VK_ICD_FILENAMES": "/nonexistent.json", "VK_DRIVER_FILES": "/nonexistent.json"}
@@ -49,6 +50,13 @@ def native_counts(device):
     report = wn.ffi.new("WGPUGlobalReport *")
     wn.lib.wgpuGenerateReport(device.handles.instance, report)
     return {name: getattr(report.hub, name).numKeptFromUser for name in dir(report.hub)}
+
+
+def invalid_commands(device):
+    """A call that submits a copy of three bytes, which the library refuses only once it is finished."""
+    commands, ends = CommandList(queue_of(device)), (device.zeros(1), device.zeros(1))
+    commands.add_copy(*(span_of(end).part(0, 3) for end in ends))
+    return lambda _=ends: commands.submit()
 
 
 def filled(rows, metric="euclidean", device=None):

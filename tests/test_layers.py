@@ -1,50 +1,70 @@
-"""The floors of docs/development.md, held against the imports."""
+"""The layers of docs/development.md, held against the imports."""
 
 import ast
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import wgpu_native_ffi as wn
 
 ROOT = Path(wn.__file__).parent
-FLOORS = {
+LAYERS = {
     **dict.fromkeys(["cli", "capi", "integrations", "selftest", "__init__", "__main__"], 5),
     **dict.fromkeys(["index", "streaming", "clustering", "ops", "accelerator"], 4),
     "engines": 3,
     "gpu": 2,
 }
+GPU_INTERFACE = {"adapter", "availability", "buffer", "default", "device", "internal", "kernel", "sequence"}
 
 
 def imports():
-    """Each module's part of the package, and each full name that it imports."""
+    """Each module, as its path within the package, and each full name that it imports."""
     found = set()
     for path in ROOT.rglob("*.py"):
         parts = path.relative_to(ROOT).with_suffix("").parts
         package = ".".join([wn.__name__, *parts[:-1]])
-        for node in ast.walk(ast.parse(path.read_text())):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
-                found |= {(parts[0], each.name) for each in node.names}
+                found |= {(parts, each.name) for each in node.names}
             elif isinstance(node, ast.ImportFrom):
                 source = resolve_name("." * node.level + (node.module or ""), package)
-                found |= {(parts[0], f"{source}.{each.name}") for each in node.names}
-    return [(part, name.split(".")) for part, name in sorted(found)]
+                found |= {(parts, f"{source}.{each.name}") for each in node.names}
+    return [(parts, tuple(name.split("."))) for parts, name in sorted(found)]
 
 
 IMPORTS = imports()
+OWN = [(module, name[1:]) for module, name in IMPORTS if name[0] == wn.__name__ and name[1:]]
 
 
-def test_no_floor_imports_from_one_above():
-    own = [(part, name[1]) for part, name in IMPORTS if name[0] == wn.__name__ and name[1:]]
-    assert ("index", "engines") in own
-    assert not [(part, used) for part, used in own if FLOORS.get(used, 1) > FLOORS.get(part, 1)]
+def test_no_layer_imports_from_one_above():
+    pairs = {(module[0], name[0]) for module, name in OWN}
+    assert ("index", "engines") in pairs
+    assert not [(part, used) for part, used in pairs if LAYERS.get(used, 1) > LAYERS.get(part, 1)]
 
 
-def test_only_the_lowest_two_floors_have_the_native_library():
-    users = {part for part, name in IMPORTS if name[0] == wn.__name__ and name[-1] == "lib"}
-    assert users == {"__init__", "gpu", "native"}
+def test_only_the_lowest_two_layers_have_the_native_library():
+    assert {module[0] for module, name in OWN if name[-1] == "lib"} == {"__init__", "gpu", "native"}
+
+
+def test_the_layers_above_use_only_the_stated_interface_of_gpu():
+    used = {name[1] for module, name in OWN if name[0] == "gpu" and module[0] not in ("gpu", "__init__")}
+    assert "internal" in used and used <= GPU_INTERFACE
+
+
+def test_the_files_of_gpu_import_no_circle():
+    modules = {module for module, _ in IMPORTS if module[0] == "gpu"}
+    graph = {module: set() for module in modules}
+    for module, name in OWN:
+        if module in modules:
+            graph[module] |= modules & {name, name[:-1]}
+    graph["gpu", "buffer"].remove(("gpu", "device"))  # For type checkers only: it is `Buffer.device`.
+    order = list(TopologicalSorter(graph).static_order())
+    assert order.index(("gpu", "runtime", "queue")) < order.index(("gpu", "device"))
+    for folder in ("runtime", "wgsl"):
+        assert all(used[1] == folder for module in modules if module[1] == folder for used in graph[module])
 
 
 def test_all_but_the_integrations_need_only_cffi_and_numpy():
-    needed = {name[0] for part, name in IMPORTS if part != "integrations"} - sys.stdlib_module_names
+    needed = {name[0] for module, name in IMPORTS if module[0] != "integrations"} - sys.stdlib_module_names
     assert needed == {wn.__name__, "cffi", "_cffi_backend", "numpy"}

@@ -11,14 +11,11 @@ def signature(thing):
     return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
 
 
-# What users call on classes that also have methods for the floors above them
-MEMBERS = {
-    "Buffer": "clear close copy_from device dtype handle nbytes read reshape shape view write",
-    "Kernel": "__call__ name",
-    "Module": "kernel",
-    "NeighborsTransformer": "fit kneighbors kneighbors_graph transform",
-    "Sequence": "add close profile run run_and_read",
-}
+# Its other members are scikit-learn's, which differ between versions.
+MEMBERS = {"NeighborsTransformer": "fit kneighbors kneighbors_graph transform"}
+# Only the package constructs these.
+RESULTS = ("Buffer", "Kernel", "Module", "PendingRead", "Sampler", "Sequence", "Step", "Texture")
+OPERATORS = {"__await__", "__call__", "__getitem__"}
 
 
 def described(name):
@@ -31,9 +28,9 @@ def described(name):
         return [f"{name} < {', '.join(base.__name__ for base in thing.__bases__)}"]
     if issubclass(thing, tuple):
         return [f"{name}: {' '.join(thing._fields)}"]
-    lines = [] if name in ("Buffer", "Kernel", "Module", "Sequence") else [name + signature(thing)]
+    lines = [] if name in RESULTS else [name + signature(thing)]
     for member in MEMBERS.get(name, "").split() or [
-        each for each in dir(thing) if each[0] != "_" and each.islower()
+        each for each in dir(thing) if each in OPERATORS or (each[0] != "_" and each.islower())
     ]:
         value = getattr(thing, member, None)
         lines.append(f"{name}.{member}{signature(value) if callable(value) else ''}")

@@ -57,16 +57,20 @@ def test_cosine_lists_are_trained_on_directions(dev):
 
 def test_the_vectors_do_not_pass_through_the_host(dev, random, monkeypatch):
     on_gpu, moved = dev.upload(random.standard_normal((4000, 128), np.float32)), []
-    read, write = readback.Readback.copy_into, Queue.write
+    read, write = readback.Readback.copy_into, Queue.write_unannounced
     monkeypatch.setattr(readback.Readback, "copy_into", lambda *a: (moved.append(a[1].nbytes), read(*a)))
-    monkeypatch.setattr(Queue, "write", lambda *a: (moved.append(memoryview(a[3]).nbytes), write(*a)))
+    monkeypatch.setattr(
+        Queue, "write_unannounced", lambda *a: (moved.append(memoryview(a[3]).nbytes), write(*a))
+    )
     index = wn.FlatIndex(128, device=dev)
     index.add(on_gpu)
-    assert sum(moved) < on_gpu.nbytes / 30
+    assert 0 < sum(moved) < on_gpu.nbytes / 30
     index.search(on_gpu.view(0, 20), 1)
     moved.clear()
     assert index.search(on_gpu.view(20, 40), 1).ids[:, 0].tolist() == list(range(20, 40))
-    assert sum(moved) < 20 * 128 * 4 / 5
+    assert 0 < sum(moved) < 20 * 128 * 4 / 5
+    index.search(np.zeros((20, 128)), 1)
+    assert sum(moved) > 20 * 128 * 4
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,7 @@ def test_adding_a_row_at_a_time_uploads_each_once_and_seldom_grows(dev, monkeypa
     monkeypatch.setattr(Store, "_allocate", lambda *a: (grown.append(a[1]), allocate(*a))[1])
     for _ in range(2000):
         index.add(np.ones(8))
-    assert sum(written) == 2000 * 32 and len(grown) <= 3
+    assert sum(written) == 2000 * 32 and 1 <= len(grown) <= 3
 
 
 def test_the_memory_of_removed_rows_comes_back(dev, random):

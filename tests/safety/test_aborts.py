@@ -6,7 +6,7 @@ import pytest
 from helpers import run_script
 
 BEFORE = """
-from helpers import SCALE, slow_work
+from helpers import SCALE, invalid_commands, slow_work
 dev = wn.Device()
 kernel, a, b, one = dev.kernel(SCALE), dev.upload(np.ones(64, "f4")), dev.zeros(64), np.float32(1)
 OUT = "@group(0) @binding(0) var<storage, read_write> out: array<i32>;"
@@ -30,11 +30,17 @@ CASES = {
                 kernel(a, b, one, groups=groups)
     """,
     "commands that are found invalid only when they are finished": """
+        unaligned = invalid_commands(dev)
+        for _ in range(2):
+            with pytest.raises(wn.ValidationError, match="ALIGNMENT"):
+                unaligned()
+    """,
+    "a binding that is smaller than its type": """
         large = dev.kernel(OUT + "@group(0) @binding(1) var<uniform> u: mat4x4f;"
                            "@compute @workgroup_size(1) fn main() { out[0] = i32(u[3].w); }")
-        for _ in range(2):
+        for small in (one, dev.zeros(15)):
             with pytest.raises(wn.ValidationError, match="64"):
-                large(b, one, groups=1)
+                large(dev.zeros(1, "i4"), small, groups=1)
     """,
     "an invalid pipeline": """
         for _ in range(2):
@@ -62,10 +68,13 @@ CASES = {
         assert (again.read() == 1).all()
     """,
     "copies that would outlive their native objects": """
-        import copy
-        for thing in (dev, a, kernel, dev.module(SCALE), dev.sequence(), wn.GpuAccelerator(dev)):
-            with pytest.raises(TypeError, match="copied"):
-                copy.copy(thing)
+        import copy, pickle
+        for thing in (dev, a, kernel, dev.module(SCALE), dev.sequence(), wn.GpuAccelerator(dev),
+                      dev.texture((1, 1)), dev.sampler(), a.read_async(),
+                      dev.sequence().add(kernel, a, b, one, groups=1)):
+            for duplicate in (copy.copy, pickle.dumps):
+                with pytest.raises(TypeError, match="copied"):
+                    duplicate(thing)
     """,
     "closing while the work runs": """
         submit, out = slow_work(dev, 0.3)
@@ -101,13 +110,25 @@ CASES = {
         b.write(np.full(64, 7))
         assert (b.read() == 7).all()
     """,
-    "bindings that are not buffers of group 0": """
-        for declaration in ("@group(1) @binding(0) var<uniform> u: u32;",
-                            "@group(0) @binding(1) var u: sampler;"):
-            with pytest.raises(wn.ShaderError, match="@group"):
-                dev.kernel(declaration + MAIN % "_ = u;")
-        with pytest.raises(wn.ShaderError):
-            dev.kernel("@group(0) @binding(4294967295) var<uniform> u: u32;" + MAIN % "_ = u;")
+    "bindings that cannot be bound": """
+        for kind in ("texture_depth_2d", "texture_multisampled_2d<f32>", "texture_external",
+                     "sampler_comparison", "binding_array<texture_2d<f32>, 2>",
+                     "texture_storage_2d<rg11b10ufloat, write>", "texture_storage_2d<r32uint, atomic>"):
+            with pytest.raises(wn.ShaderError):
+                dev.kernel(f"@group(0) @binding(1) var u: {kind};" + MAIN % "_ = u;")
+        for place in ("@group(0) @binding(4294967295)", "@group(4294967295) @binding(0)",
+                      "@group(8) @binding(0)", "@group(0) @binding(0)"):
+            with pytest.raises(wn.ShaderError):
+                dev.kernel(f"{place} var<uniform> u: u32;" + MAIN % "_ = u;")
+    """,
+    "more bindings of a kind than the device allows": """
+        other = wn.Device(limits={f"max_{kind}_per_shader_stage": 2
+                                  for kind in ("samplers", "sampled_textures")})
+        for kind in ("sampler", "texture_2d<f32>"):
+            text = "".join(f"@group(1) @binding({i}) var u{i}: {kind};" for i in range(3))
+            with pytest.raises(wn.ShaderError):
+                other.kernel(text + MAIN % "_ = u0; _ = u1; _ = u2;")
+        works(other)
     """,
     "WGSL that is not text": """
         with pytest.raises(wn.InputError, match="str"):
@@ -197,9 +218,11 @@ CASES = {
     """,
     "a device that is lost before each kind of call": """
         for call in ("buffer.read()", "buffer.write([1])", "other.zeros(1)", "other.kernel(SCALE)",
-                     "other.wait()"):
+                     "other.wait()", "buffer.read_async().result()", "other.texture((1, 1))",
+                     "image.write([[1]])", "image.read()", "other.sampler()", "steps.run()"):
             other = wn.Device()
-            buffer = other.upload([1])
+            buffer, image, steps = other.upload([1]), other.texture((1, 1), "r8uint"), other.sequence()
+            steps.add(other.kernel(MAIN % ""), other.zeros(2, "i4"), groups=other.upload([1, 1, 1], "u4"))
             wn.lib.wgpuDeviceDestroy(other.handles.device)
             with pytest.raises(wn.DeviceLostError):
                 eval(call)

@@ -5,6 +5,7 @@ from helpers import SCALE, filled, native_counts
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.gpu import device as device_module
+from wgpu_native_ffi.selftest import kernels
 
 
 def use_everything(device, i):
@@ -15,6 +16,15 @@ def use_everything(device, i):
     steps.add(device.kernel(SCALE), a, b, np.float32(i), groups=1)
     steps.run(timed=True)
     steps.profile()
+    step = steps.add(device.kernel(SCALE), a, b, i, groups=device.upload([1, 1, 1], "u4"))
+    steps.copy(a[:5], a[5:])
+    for source in (x, device.upload(x)):
+        step.update(source, factor=i + 1)
+        steps.run()
+    a.read_async().result()
+    a.read_async()
+    for check in (kernels.structs, kernels.textures):
+        check(device, np.random.default_rng(i))
     b.copy_from(a)
     b.view(1, 3).clear()
     wn.to_float32(wn.to_float16(a)).read()

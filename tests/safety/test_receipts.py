@@ -58,6 +58,27 @@ WORK = {
             return (steps.run_and_read(out) == 341).all()
         return call
     """,
+    "updates, indirect dispatches, copies and pending reads": """
+        out, copy, steps = device.zeros(1), device.zeros(1), device.sequence()
+        step = steps.add(device.kernel(SCALE), [1], out, 1, groups=device.upload([1, 1, 1], "u4"))
+        steps.copy(out, copy)
+        def call():
+            pending = []
+            for factor in (1, 10, 100):
+                step.update([2 * factor], factor=factor)
+                steps.run()
+                pending.append(copy.read_async())
+            return [each.result().item() for each in reversed(pending)] == [20202, 202, 2]
+        return call
+    """,
+    "textures": """
+        image = device.texture((3, 70), "r32float")
+        image.read()
+        def call():
+            image.write(texels := x[:210, 0].reshape(3, 70))
+            return (image.read() == texels).all() and (image.read_async().result() == texels).all()
+        return call
+    """,
     "readbacks through one staging buffer": """
         one, other = device.upload([1]), device.upload([2])
         def call():

@@ -80,18 +80,17 @@ def test_ctrl_c_ends_a_wait_and_not_the_work():
 def test_no_interrupt_is_swallowed_and_none_does_harm(work):
     run_script(f"""
         import gc, random, signal, threading
-        from helpers import SCALE, filled
+        from helpers import SCALE, filled, invalid_commands
         dev = wn.Device()
         index = filled(np.eye(4), device=dev)
-        too_small = dev.kernel("@group(0) @binding(0) var<uniform> u: mat4x4f;"
-                               "@compute @workgroup_size(1) fn main() {{ _ = u[3].w; }}")
+        unaligned = invalid_commands(dev)
         def round_trip():
             out = dev.zeros(1)
             dev.kernel(SCALE)(dev.upload([3], "f4"), out, np.float32(2), groups=1)
             assert out.read() == [6]
         def invalid():  # If its error were lost, the submission would abort.
             try:
-                too_small(np.float32(1), groups=1)
+                unaligned()
             except wn.ValidationError:
                 return
             raise AssertionError("no error")
