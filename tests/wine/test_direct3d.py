@@ -41,6 +41,18 @@ assert "system32" in path_of("d3dcompiler_47") and not path_of("dxcompiler")
     on_d3d12(PRELUDE + script, cwd=planted)
 
 
+def test_fxc_compiles_the_zeroing_of_workgroup_memory_and_every_kind_of_binding():
+    script = """
+from gpu.test_workgroups import MEMORY
+from wgpu_native_ffi.selftest import kernels
+dev = wn.Device()
+dev.kernel(MEMORY + "@compute @workgroup_size(N, 2, 2) fn main() { count_and_spoil(); }")
+for text in (kernels.COUNT, kernels.HALVE, kernels.TRANSFORM.replace("DECLARATION", "var<immediate>")):
+    dev.kernel(text)
+"""
+    on_d3d12(PRELUDE + script)
+
+
 def test_a_named_dxc_is_used_and_takes_nothing_from_the_current_folder(planted):
     script = """
 import logging, sys

@@ -18,6 +18,7 @@ from ..gpu.internal import queue_of
 from ..index.flat import FlatIndex
 from ..index.ivf import IvfIndex
 from ..index.neighbors import Neighbors
+from . import kernels
 from .reference import TOLERANCE, require_close, require_same, require_top_k, scores
 
 Check: TypeAlias = Callable[[Device, Generator], None]
@@ -26,33 +27,9 @@ METRICS = ("euclidean", "sqeuclidean", "cosine", "dot")
 BATCHES = (7, 16, 30, 60, 128)  # One for each tile
 ROWS, DIM = 4000, 70  # No multiple of a vec4, nor of a tile's depth
 
-ADD = """
-@group(0) @binding(0) var<storage, read_write> totals: array<u32>;
-@group(0) @binding(1) var<uniform> step: u32;
-@compute @workgroup_size(64)
-fn main(@builtin(global_invocation_id) id: vec3u) { totals[id.x] += step * id.x; }
-"""
-
 
 def _normal(random: Generator, *shape: int) -> NDArray[np.float32]:
     return random.standard_normal(shape, np.float32)
-
-
-def _transfers(device: Device, random: Generator) -> None:
-    data = random.integers(0, 256, 20_000_003, np.uint8)
-    with device.upload(data) as source, device.zeros(len(data), np.uint8) as target:
-        target.copy_from(source)
-        target.view(5, 1001).clear()
-        data[5:1001] = 0
-        require_close("bytes that differ", np.count_nonzero(target.read() != data), 0)
-
-
-def _sequence(device: Device, random: Generator) -> None:
-    with device.zeros(256, np.uint32) as totals, device.sequence() as steps:
-        for step in (1, 2):
-            steps.add(device.kernel(ADD), totals, np.uint32(step), groups=4)
-        steps.run(repeat=10)
-        require_close("totals", steps.run_and_read(totals), 33 * np.arange(256))
 
 
 def _conversions(device: Device, random: Generator) -> None:
@@ -177,8 +154,12 @@ def _int8_timing(device: Device, random: Generator) -> None:
 
 
 CHECKS: dict[str, Check] = {
-    "upload, copy, clear and read": _transfers,
-    "a kernel in a sequence": _sequence,
+    "upload, copy, clear and read": kernels.transfers,
+    "a kernel in a sequence": kernels.sequence,
+    "indirect dispatch": kernels.indirect,
+    "structs as arguments": kernels.structs,
+    "workgroup memory starts at zero": kernels.workgroup_memory,
+    "textures and samplers": kernels.textures,
     "float16 conversions": _conversions,
     "norms": _norms,
     "matmul": _matmul,
