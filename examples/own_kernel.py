@@ -27,14 +27,13 @@ heat[500] = 1
 with wn.Device() as dev:
     diffuse = dev.kernel(DIFFUSE, constants={"SIZE": 128})
     a, b = dev.upload(heat), dev.zeros(heat.shape)
-    rate, groups = np.float32(0.25), -(-len(heat) // 128)
 
-    diffuse(a, b, rate, groups=groups)
-    print("after 1 step:", b.view(499, 502).read())
+    diffuse(a, b, rate=0.25, threads=len(heat))
+    print("after 1 step:", b[499:502].read())
 
     steps = dev.sequence()
-    steps.add(diffuse, a, b, rate, groups=groups)
-    steps.add(diffuse, b, a, rate, groups=groups)
+    steps.add(diffuse, a, b, rate=0.25, threads=len(heat))
+    steps.add(diffuse, b, a, rate=0.25, threads=len(heat))
     timing = steps.run(repeat=500, timed=True)
     result = a.read()
     print(f"after 1000 steps: peak {result.max():.4f}, total {result.sum():.3f}")
