@@ -3,7 +3,7 @@
 A round trip writes 256 floats, runs one dispatch on them and reads the result back: either in the
 plainest way, or with the dispatch and the copy for reading in one submission. A step gives a uniform a new
 value and submits one dispatch; its time is the host's, over a run of 100. An import is timed inside a new
-interpreter.
+interpreter. "Bare" makes only the native calls, with no check and no receipt: no binding can beat it.
 """
 
 from __future__ import annotations
@@ -22,6 +22,8 @@ import numpy as np
 from common import print_table, race
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi import ffi, lib
+from wgpu_native_ffi.native import callbacks
 
 DOUBLE = """
 @group(0) @binding(0) var<storage, read_write> data: array<f32>;
@@ -54,6 +56,52 @@ def our_round_trips() -> dict[str, Callable[[], Any]]:
         return steps.run_and_read(data)
 
     return {"round trip, two submissions": usual, "round trip, one submission": together}
+
+
+def bare_round_trips() -> dict[str, Callable[[], Any]]:
+    """It borrows a sequence's pipeline and bind group, which reaches into the package."""
+    owner, size, null = wn.Device(), VALUES.nbytes, ffi.NULL
+    steps: Any = owner.sequence()
+    steps.add(owner.kernel(DOUBLE), buffer := owner.zeros(VALUES.shape), groups=1)
+    [[[(pipeline, [group], _, _)]]] = [part.steps for part in steps._commands.prepared()]
+    (_, _, device, queue), data, source = owner.handles, buffer.handle, ffi.from_buffer(VALUES)
+    usage = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
+    staging = lib.wgpuDeviceCreateBuffer(device, [{"usage": usage, "size": size}])
+    mailbox, commands = callbacks.Mailbox(), ffi.new("WGPUCommandBuffer[1]")
+    on_map = ffi.new("WGPUBufferMapCallbackInfo *", mailbox.info(callbacks.on_map))
+
+    def submit(encoder: Any) -> None:
+        commands[0] = lib.wgpuCommandEncoderFinish(encoder, null)
+        lib.wgpuQueueSubmit(queue, 1, commands)
+        lib.wgpuCommandBufferRelease(commands[0])
+        lib.wgpuCommandEncoderRelease(encoder)
+
+    def round_trip(submits_twice: bool, _kept: object = steps) -> Any:
+        lib.wgpuQueueWriteBuffer(queue, data, 0, source, size)
+        encoder = lib.wgpuDeviceCreateCommandEncoder(device, null)
+        compute = lib.wgpuCommandEncoderBeginComputePass(encoder, null)
+        lib.wgpuComputePassEncoderSetPipeline(compute, pipeline)
+        lib.wgpuComputePassEncoderSetBindGroup(compute, 0, group, 0, null)
+        lib.wgpuComputePassEncoderDispatchWorkgroups(compute, 1, 1, 1)
+        lib.wgpuComputePassEncoderEnd(compute)
+        lib.wgpuComputePassEncoderRelease(compute)
+        if submits_twice:
+            submit(encoder)
+            encoder = lib.wgpuDeviceCreateCommandEncoder(device, null)
+        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, data, 0, staging, 0, size)
+        submit(encoder)
+        mailbox.events.clear()
+        lib.wgpuBufferMapAsync(staging, lib.WGPUMapMode_Read, 0, size, on_map[0])
+        while not mailbox.events:
+            lib.wgpuDevicePoll(device, 0, null)
+        ffi.memmove(out := np.empty_like(VALUES), lib.wgpuBufferGetConstMappedRange(staging, 0, size), size)
+        lib.wgpuBufferUnmap(staging)
+        return out
+
+    return {
+        "round trip, two submissions": lambda: round_trip(True),
+        "round trip, one submission": lambda: round_trip(False),
+    }
 
 
 def their_round_trips() -> dict[str, Callable[[], Any]]:
@@ -162,7 +210,7 @@ def import_seconds(statement: str) -> float:
 
 
 def main() -> None:
-    sides = {"ours": our_round_trips()}
+    sides = {"ours": our_round_trips(), "bare": bare_round_trips()}
     imports = {"ours": "from wgpu_native_ffi import ffi, lib"}
     if importlib.util.find_spec("wgpu"):
         sides["wgpu-py"], imports["wgpu-py"] = their_round_trips(), "import wgpu.backends.wgpu_native"
@@ -179,7 +227,7 @@ def main() -> None:
         [
             [
                 name,
-                *(f"{1e6 * t:,.1f}" for t in each.values()),
+                *(f"{1e6 * each[side]:,.1f}" if side in each else "" for side in sides),
                 f"{each.get('wgpu-py', np.nan) / each['ours']:.2f}",
             ]
             for name, each in times.items()

@@ -1,4 +1,4 @@
-"""Arithmetic on sizes, shared by all floors."""
+"""Arithmetic on sizes, shared by all layers."""
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -1,4 +1,4 @@
-"""What the floor above asks of an engine. Engines trust their input: it has been checked."""
+"""What the layer above asks of an engine. Engines trust their input: it has been checked."""
 
 from __future__ import annotations
 

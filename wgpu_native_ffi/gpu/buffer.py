@@ -52,7 +52,7 @@ class Buffer(Closing):
 
     @property
     def handle(self) -> Any:
-        """The ``WGPUBuffer``, lent. For a view it is the whole buffer's."""
+        """The ``WGPUBuffer``, borrowed: do not release it. For a view it is the whole buffer's."""
         require_open(self)
         return self._span.block.handle
 

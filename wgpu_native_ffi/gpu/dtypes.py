@@ -60,7 +60,7 @@ def arranged(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _padded(array: NDArray[Any], shape: tuple[int, ...], name: str) -> NDArray[Any]:
-    """In an array or a matrix, a vec3 takes the room of four values."""
+    """In an array or a matrix, a vec3 is padded to four values."""
     ending = array.shape[max(array.ndim - len(shape), 0) :]
     if shape[-1:] == (4,) and ending == (*shape[:-1], 3):
         return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, 1)])

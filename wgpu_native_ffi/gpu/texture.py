@@ -77,7 +77,7 @@ class Texture(Closing):
 
     @property
     def handle(self) -> Any:
-        """The ``WGPUTexture``, lent."""
+        """The ``WGPUTexture``, borrowed: do not release it."""
         self._queue.context.require_usable()
         return self._queue.require(self._block)
 
@@ -152,7 +152,7 @@ class Sampler(Unique):
 
     @property
     def handle(self) -> Any:
-        """The ``WGPUSampler``, lent."""
+        """The ``WGPUSampler``, borrowed: do not release it."""
         self._queue.context.require_usable()
         return self._native.handle
 

@@ -1,1 +1,1 @@
-"""Indexes. This floor checks input once and owns the ids; engines do the computing."""
+"""Indexes. This layer checks input once and owns the ids; engines do the computing."""

@@ -1,4 +1,4 @@
-"""The C API of wgpu-native as cffi's ``ffi`` and ``lib``. This floor holds no policy."""
+"""The C API of wgpu-native as cffi's ``ffi`` and ``lib``. This layer holds no policy."""
 
 from .loader import ffi, get_include, get_library, lib, native_version
 

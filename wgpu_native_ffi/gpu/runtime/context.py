@@ -40,8 +40,8 @@ from .request import Request
 
 # A sleep costs at least 60 microseconds, as much as a whole round trip, so short waits spin.
 SPIN_SECONDS = 0.005
-# Longer waits sleep for this share of the time waited so far, which bounds how late they notice the end.
-SLEEP_SHARE = 0.02
+# Longer waits sleep for this fraction of the time waited so far, which bounds how late they notice the end.
+SLEEP_FRACTION = 0.02
 MAX_SLEEP = 0.005
 
 _NULL = ffi.NULL
@@ -51,7 +51,7 @@ _locks: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 
 
 class Handles(NamedTuple):
-    """The native objects behind a device, as cffi pointers. They are lent: do not release them."""
+    """The native objects behind a device, as cffi pointers. They are borrowed: do not release them."""
 
     instance: Any
     adapter: Any
@@ -243,7 +243,7 @@ class Context:
                 f"The GPU has not finished after {timeout:g} s, and is still working. "
                 "Wait again, or open the device with a longer timeout."
             )
-        return min(waited * SLEEP_SHARE, MAX_SLEEP) if waited > SPIN_SECONDS else 0
+        return min(waited * SLEEP_FRACTION, MAX_SLEEP) if waited > SPIN_SECONDS else 0
 
     # The end
 

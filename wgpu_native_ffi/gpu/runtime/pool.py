@@ -21,7 +21,7 @@ from .context import Context
 from .resources import GENERAL, RECEIPT_BYTES, STAGING, Allocation, Block, Span
 
 # Idle buffers beyond these go back to the driver, oldest first. The last result to be closed does not
-# count, however large: a loop needs its like again, and allocating costs more than most operations.
+# count, however large: a loop needs that size again, and allocating costs more than most operations.
 MAX_POOLED_BYTES = 512 * 2**20
 MAX_POOLED_BLOCKS = 256
 MIN_POOLED_BYTES = 256

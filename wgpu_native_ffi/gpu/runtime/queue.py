@@ -225,8 +225,8 @@ class Queue:
 
 def _write_in_threads(queue: Any, buffer: Any, offset: int, pointer: Any) -> None:
     size = len(pointer)
-    share = round_up(ceil_div(size, min(MAX_WRITERS, CORES, size // MIN_WRITER_BYTES)), 4)
-    shares = [
-        (queue, buffer, offset + part.start, pointer + part.start, len(part)) for part in cut(size, share)
+    chunk = round_up(ceil_div(size, min(MAX_WRITERS, CORES, size // MIN_WRITER_BYTES)), 4)
+    calls = [
+        (queue, buffer, offset + part.start, pointer + part.start, len(part)) for part in cut(size, chunk)
     ]
-    together(lib.wgpuQueueWriteBuffer, shares)
+    together(lib.wgpuQueueWriteBuffer, calls)

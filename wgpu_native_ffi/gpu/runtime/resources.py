@@ -11,7 +11,7 @@ from .context import Context
 _COPIES = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
 GENERAL = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPIES
 STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
-# A staging buffer starts with room for its receipt, which counts in neither its size nor the budget.
+# A staging buffer starts with its receipt, which counts in neither its size nor the budget.
 RECEIPT_BYTES = 16
 QUERY_RESULTS = lib.WGPUBufferUsage_QueryResolve | _COPIES
 # What a caller may ask for, by WebGPU's names. Every buffer and texture has the first ones anyway.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -92,7 +93,8 @@ def _stride(unit: Type, stride: int, subject: str, nbytes: int) -> str:
 
 def _record_difference(unit: Type, stride: int, dtype: Dtype, is_bits: bool) -> str | None:
     """By name if the record has the struct's names, and otherwise scalar by scalar."""
-    members, fields = unit.members if isinstance(unit, Struct) else {}, dtype.fields or {}
+    members = unit.members if isinstance(unit, Struct) else {}
+    fields: Mapping[str, Any] = dtype.fields or {}
     is_named = bool(members) and members.keys() <= fields.keys()
     if (
         stride
