@@ -84,7 +84,12 @@ NINE, TWELVE = np.arange(9).reshape(3, 3), np.arange(12).reshape(4, 3)
                 record("f4,3f4,u4", 0.5, (1, 2, 3), 7),
             )
         ],
+        (MOTION, np.array([(0.5, (1, 2, 3), 7)], PACKED), [0.5, 1, 2, 3, 7]),
+        (TWO, np.array([(1, 2.5)], [("a", "i4"), ("b", "f8")]), [1, 2.5]),
+        ((*BODIES[:2], "v.bodies[0].speed.x"), np.ones(1, [("at", "f8", 3), ("speed", "f8", 3)]), [1]),
         (TWO, record("f8,f8", 1.5, 2.5), [1.5, 2.5]),
+        (MIXED, {"n": True, "a": 2}, [2, 1]),
+        (MIXED, {"n": 3.0, "a": 0.5}, [0.5, 3]),
         (TWO, record([("b", "f4"), ("a", "f4")], 1.5, 2.5), [2.5, 1.5]),
         (TWO, np.array([1.5, 2.5]), [1.5, 2.5]),
         (TWO, np.int32([1, 2]), [1, 2]),
@@ -124,6 +129,9 @@ def test_a_value_is_converted_to_the_declared_type(webgpu, declared, value, expe
         (MIXED, record([("a", "f4"), ("n", "i4"), ("pad", "u4", 2)], 1, -256, 0), [1, 2**32 - 256]),
         (MOTION, record("f4,3u4,3f4,u4", 0.5, 0, (1, 2, 3), 7), [0.5, 1, 2, 3, 7]),
         (("uniform", "Padded", "v.n"), np.uint32(6), [6]),
+        (("uniform", "Two", "v.a, vec4f(1).b"), np.float32(6), [6, 1]),
+        (("uniform", "vec4u", "v.x * v.g * v.zz.x"), np.uint32([2, 3, 4]), [24]),
+        (("storage", "Two", "v.b"), record([("a", "f4"), ("b", "f4"), ("pad", "u8")], 1, 2, 0), [2]),
         (MATRIX, np.arange(12, dtype="f4"), [1, 4, 10]),
         (MATRIX, np.arange(12, dtype="f4").reshape(3, 4), [1, 4, 10]),
         (POINTS, np.arange(16, dtype="f4"), [4, 4, 14]),
@@ -144,6 +152,17 @@ def test_bytes_that_are_laid_out_already_are_bound_as_they_are(webgpu, declared,
         (VEC4, np.float32(1), "4 bytes, but vec4<f32> takes at least 16"),
         (VEC4, (1, 2, 3), "takes 4 values, not 3"),
         (VEC4, np.zeros(3), "float64"),
+        (("uniform", "vec4u", "v.xw.x"), np.uint32([2, 3, 4]), "12 bytes"),
+        (("uniform", "vec4f", "length(v)"), np.float32([2, 3, 4]), "12 bytes"),
+        (("uniform", "mat3x2f", "v[0].x"), np.ones((2, 3)), "could not be converted"),
+        (("uniform", "mat2x2f", "v[0].x"), np.eye(3), "could not be converted"),
+        (("uniform", "vec2f", "v.x"), np.ones(3), "takes 2 values, not 3"),
+        (("storage", "array<vec2f>", "v[0].x"), np.ones((2, 3)), "takes 2 values, not 3"),
+        (U32, np.array([5, 6, 7]), "could not be converted"),
+        (POINTS, np.arange(12.0), "could not be converted"),
+        (MIXED, {"a": 1, "n": -1}, "at n, -1 does not fit"),
+        (MIXED, {"a": 1, "m": 1}, "no member 'm'"),
+        (MIXED, {"a": np.complex64(1), "n": 1}, "real numbers"),
         (("uniform", "Padded", "v.n, v.pad1"), np.uint32(6), "4 bytes"),
         (MATRIX, np.zeros(9, "f4"), "36 bytes"),
         (MATRIX, bytes(32), "32 bytes"),
@@ -171,11 +190,47 @@ def test_a_value_that_does_not_fit_is_refused(dev, declared, value, message):
         reader(dev, *declared)(value)
 
 
-def test_a_value_whose_meaning_is_unclear_is_bound_with_a_warning(dev):
-    words = np.float32([0.5, 0])
-    words.view("u4")[1] = 9
-    with pytest.warns(wn.LayoutWarning, match="holds float32, but the shader reads Mixed.*tobytes"):
-        assert reader(dev, *MIXED)(words) == [0.5, 9]
+FLOAT_BITS = np.float32([0, 2.5]).view("u4")
+
+
+@pytest.mark.parametrize(
+    ("declared", "value", "expected"),
+    [
+        (MIXED, np.uint32([FLOAT_BITS[1], 9]).view("f4"), [2.5, 9]),
+        (TWO, FLOAT_BITS, [0, 2.5]),
+        (TWO, record([("a", "u4"), ("b", "u4")], *FLOAT_BITS), [0, 2.5]),
+        (("uniform", "vec2f", "v.y"), FLOAT_BITS, [2.5]),
+        (("uniform", "Mixed", "bitcast<f32>(v.n)"), record([("a", "f4"), ("n", "f4")], 1, 3), [3]),
+        (("storage", "array<f32>", "unpack2x16float(bitcast<u32>(v[0])).y"), np.float16([1, 2.5]), [2.5]),
+        (("uniform", "mat2x2f", "v[1].y"), np.eye(3, dtype="f4"), [0]),
+    ],
+)
+def test_a_value_whose_meaning_is_unclear_is_bound_with_a_warning(dev, declared, value, expected):
+    with pytest.warns(wn.LayoutWarning, match=r"(holds|shape is) .*tobytes"):
+        assert reader(dev, *declared)(value) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [("array<Body>", (64, 64, 6)), ("array<array<f32, 4>>", (100, 3)), ("mat3x2f", (2, 3))],
+)
+def test_a_buffers_rows_are_its_last_axis(dev, kind, shape):
+    with pytest.warns(wn.LayoutWarning, match="rows have|shape is"):
+        reader(dev, "storage", kind, "v[0].at.x" if "Body" in kind else "v[0][0]")(dev.zeros(shape))
+
+
+@pytest.mark.parametrize(
+    ("declarations", "body"),
+    [("const immediate = 1;", "out = v;"), ("", "let p: ptr<uniform, f32> = &v; out = *p;")],
+)
+def test_a_uniform_that_cannot_become_immediate_data_stays_one(dev, declarations, body):
+    kernel = dev.kernel(
+        f"""{declarations} @group(0) @binding(0) var<storage, read_write> out: f32;
+        @group(0) @binding(1) var<uniform> v: f32;
+        @compute @workgroup_size(1) fn main() {{ {body} }}"""
+    )
+    kernel(out := dev.zeros(1), 3, groups=1)
+    assert out.read() == [3]
 
 
 BODY = [("at", "f4", 3), ("speed", "f4", 3)]
@@ -275,7 +330,7 @@ def test_a_module_gives_its_types_as_dtypes(dev):
     ]
     assert module.dtype("List", length=3).itemsize == 32
     assert dev.zeros(5, module.dtype("Pair")).shape == (5, 2)
-    for name in ("Motoin", "", "array<", "vec3", None):
+    for name in ("Motoin", "", "array<", "vec3", None, "Pair junk", "vec3<Pair>", "f32[3]"):
         with pytest.raises(wn.ShaderError, match="declares: Motion, Two"):
             module.dtype(name)
     for name, length in [("List", None), ("Two", 1)]:
@@ -303,6 +358,7 @@ def test_records_are_repacked_by_field_name(dev):
         ({"n": -1, "dt": 0, "g": (1, 2, 3)}, "-1 do not fit the field n"),
         ({"n": [1, 2], "dt": [1, 2, 3], "g": (1, 2, 3)}, "different numbers of records"),
         ({"n": 1, "dt": 0, "g": (1, 2)}, r"does not end in \(3,\)"),
+        (([1, 2], np.ones((2, 3)), [1, 2]), "means one record"),
         ([rows[0], {"dt": 1}], "Record 1 has the fields dt"),
     ]:
         with pytest.raises(wn.InputError, match=message):

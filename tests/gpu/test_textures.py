@@ -95,6 +95,8 @@ SAMPLE = """
     out[id.x] = textureSampleLevel(image, how, places[id.x], 0).r;
 }"""
 
+GATHERED = "f32(textureGather(0, image, how, places[id.x]).x)"
+
 
 def sampled(device, format, **options):
     image, out = device.texture([[0, 8], [16, 24]], format), device.zeros(3)
@@ -116,6 +118,16 @@ def test_float32_is_interpolated_where_the_device_can(webgpu):
     else:
         with pytest.raises(wn.ValidationError, match="float32-filterable"):
             sampled(webgpu, "r32float")
+
+
+def test_integers_are_gathered_but_not_interpolated(webgpu):
+    text = SAMPLE.replace("<f32>;\n@group(0) @binding(1)", "<u32>;\n@group(0) @binding(1)")
+    kernel = webgpu.kernel(text.replace("textureSampleLevel(image, how, places[id.x], 0).r", GATHERED))
+    image, out = webgpu.texture([[1, 2], [3, 4]], "r8uint"), webgpu.zeros(1)
+    kernel(image, webgpu.sampler(filter="nearest"), [(0.5, 0.5)], out, threads=1)
+    assert out.read() == [3]
+    with pytest.raises(wn.ValidationError, match="nearest"):
+        kernel(image, webgpu.sampler(), [(0.5, 0.5)], out, threads=1)
 
 
 def test_mip_levels_are_built_from_one_another(webgpu):

@@ -96,7 +96,8 @@ CASES = {
             buffer.read_async()
             buffer.read_async().close()
             buffer.clear()
-        refused(wn.InputError, "timeout", *(lambda t=t: buffer.read_async().result(t) for t in (-1, "1")))
+        refused(wn.InputError, "timeout", *(lambda t=t: buffer.read_async().result(t)
+                for t in (-1, "1", np.zeros(2))))
     """,
     "a resource of the wrong kind": """
         image, buffer = dev.texture((1, 1)), dev.zeros(4)
@@ -171,6 +172,10 @@ CASES = {
         for value in (endless, itertools.count(), range(10**15), {"a": endless}, 10**400, 1e39):
             refused(wn.InputError, None, lambda: scale(value, dev.zeros(1), 1, groups=1),
                     lambda: scale([1], dev.zeros(1), value, groups=1))
+        wrapped = dev.module("struct S { a: f32 } @group(0) @binding(0) var<uniform> s: S;"
+                             "@compute @workgroup_size(1) fn main() { _ = s; }")
+        refused(wn.InputError, None, lambda: wrapped.kernel()(endless, groups=1),
+                lambda: dev.upload(endless, wrapped.dtype("S")))
     """,
 }
 

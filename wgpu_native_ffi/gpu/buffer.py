@@ -76,6 +76,8 @@ class Buffer(Closing):
         """A `view` of one row or a run of rows, counted as NumPy counts them."""
         count = len(self) if self.shape else 0
         if not isinstance(rows, slice):
+            if not count:
+                raise InputError(f"{self!r} has no rows.")
             row = whole_number("A buffer's index, unless a slice of rows,", rows, -count, count - 1) % count
             return self.view(row, row + 1).reshape(self.shape[1:])
         try:

@@ -233,7 +233,7 @@ class Device(Closing):
         """
         if not isinstance(wgsl, str):
             raise InputError(f"WGSL must be a str, not {type(wgsl).__name__}.")
-        return cached_module(self, wgsl, trusted, is_ours=False)
+        return cached_module(self, wgsl, trusted, is_shipped=False)
 
     def kernel(
         self, wgsl: str, entry_point: str | None = None, *, constants: Mapping[Any, float] | None = None
@@ -259,10 +259,10 @@ class Device(Closing):
         return f"<Device {self.info}{', closed' if self.closed else ''}>"
 
 
-def cached_module(device: Device, wgsl: str, trusted: bool, is_ours: bool) -> Module:
+def cached_module(device: Device, wgsl: str, trusted: bool, is_shipped: bool) -> Module:
     device._context.require_usable()
     return device._modules.get(
-        (wgsl, trusted, is_ours), lambda: Module(device._queue, wgsl, trusted, is_ours)
+        (wgsl, trusted, is_shipped), lambda: Module(device._queue, wgsl, trusted, is_shipped)
     )
 
 

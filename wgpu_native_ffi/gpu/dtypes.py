@@ -12,6 +12,8 @@ from ..arrays import as_array
 from ..checks import whole_number
 from ..errors import DimensionMismatchError, InputError
 
+MAX_AXES = 32
+
 
 def checked_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
     lengths: Any = shape if np.iterable(shape) else (shape,)
@@ -77,6 +79,10 @@ def _records(data: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     shapes = {key: field.shape[: field.ndim - dtype[key].ndim] for key, field in fields.items()}
     if len({*shapes.values()} - {()}) > 1:
         raise DimensionMismatchError(f"The fields are for different numbers of records: {shapes}.")
+    if type(data) is tuple and max(shapes.values()):
+        raise InputError(
+            f"{name} is a tuple, which means one record. Pass a list of records, or a dict of columns."
+        )
     records = np.zeros(max(shapes.values()), dtype)
     for key, field in fields.items():
         records[key] = field
@@ -91,10 +97,12 @@ def _field(column: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     return _padded(array, dtype.shape, name)
 
 
-def _columns(data: Any, dtype: np.dtype[Any], name: str) -> Mapping[str, Any]:
+def _columns(data: Any, dtype: np.dtype[Any], name: str, depth: int = 0) -> Mapping[str, Any]:
     names = dtype.names or ()
     if isinstance(data, list) and not any(isinstance(row, np.generic | np.ndarray) for row in data[:1]):
-        rows = [_columns(row, dtype, f"Record {i}") for i, row in enumerate(data)]
+        if depth == MAX_AXES:
+            raise InputError(f"The records lie in lists that nest more than {MAX_AXES} deep.")
+        rows = [_columns(row, dtype, f"Record {i}", depth + 1) for i, row in enumerate(data)]
         return {key: [row[key] for row in rows] or np.zeros(0, dtype[key]) for key in names}
     if isinstance(data, tuple) and len(data) == len(names):
         data = dict(zip(getattr(data, "_fields", names), data, strict=True))

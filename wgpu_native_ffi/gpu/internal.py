@@ -58,7 +58,7 @@ span_of: Callable[[Buffer], Span] = attrgetter("_span")
 
 def shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kernel:
     """It is compiled as it is written, so its workgroup memory is not zeroed."""
-    return cached_module(device, wgsl, trusted, is_ours=True).kernel(name)
+    return cached_module(device, wgsl, trusted, is_shipped=True).kernel(name)
 
 
 def dispatch_of(kernel: Kernel, arguments: tuple[Argument, ...], groups: tuple[int, ...]) -> Dispatch:

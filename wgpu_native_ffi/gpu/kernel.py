@@ -35,7 +35,7 @@ class Binding(NamedTuple):
     """What a kernel declares for one argument. Immediate data has no group or binding.
 
     ``kind`` is "uniform", "storage", "read-only-storage", "immediate", "texture", "storage-texture" or
-    "sampler". ``dtype`` is None for those three, and that of one element for a runtime-sized array.
+    "sampler". ``dtype`` is None for textures and samplers, and one element's for a runtime-sized array.
     """
 
     group: int | None
@@ -47,7 +47,7 @@ class Binding(NamedTuple):
 class Module(Unique):
     """A compiled WGSL source. Get one from `Device.module`."""
 
-    def __init__(self, queue: Queue, text: str, trusted: bool, is_ours: bool = False) -> None:
+    def __init__(self, queue: Queue, text: str, trusted: bool, is_shipped: bool = False) -> None:
         self._queue = queue
         self._kernels: Recent[Any, Kernel] = Recent(CACHED_KERNELS)
         tokens = syntax.tokenize(text)
@@ -55,7 +55,7 @@ class Module(Unique):
         context = queue.context
         with context.lock:
             context.enter()
-            self._source = Source(text, create_module(context, text, trusted), trusted, is_ours)
+            self._source = Source(text, create_module(context, text, trusted), trusted, is_shipped)
             context.watch(self._source, context.release, self._source.handle)
         self._declarations = syntax.parse(tokens)
         self._evaluator = _Evaluator(queue, text, self._declarations)
@@ -177,7 +177,7 @@ class Kernel(Unique):
         self._queue.submit(partial(commands.set_values, dispatch, resources, grid))
 
     def _new_call(self, key: object, resources: list[Resource], grid: Grid) -> tuple[CommandList, Dispatch]:
-        """It holds no Buffer or Texture, so they are freed as soon as they are dropped."""
+        """Bind a call and cache that. The cache keeps no Buffer or Texture alive."""
         commands, dispatch = CommandList(self._queue), new_dispatch(self, resources[:], grid)
         dispatch.may_change = lambda: True
         commands.add(dispatch)

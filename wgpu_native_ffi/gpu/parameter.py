@@ -46,7 +46,7 @@ _VIEWED = {"cube": "2d-array", "cube-array": "2d-array"}
 
 
 class Parameter:
-    """``quick`` is `Packer.quick`, if the binding takes small values."""
+    """Checks a binding's arguments. ``quick`` has `Packer`'s fast paths, if it takes small values."""
 
     def __init__(self, queue: Queue, entry: EntryPoint, variable: Variable) -> None:
         self._queue, self._kernel, self.variable = queue, entry.name, variable
@@ -85,7 +85,7 @@ class DataParameter(Parameter):
     def __init__(self, queue: Queue, entry: EntryPoint, variable: Variable, kind: Type) -> None:
         super().__init__(queue, entry, variable)
         self._type, self._space = kind, variable.kind.removeprefix("read-only-")
-        self._packer = Packer(kind, self._space, lambda: entry.accessed_members)
+        self._packer = Packer(entry, variable.name, kind, self._space)
         self._differences: dict[tuple[np.dtype[Any], tuple[int, ...]], str | None] = {}
         self.quick = {} if variable.is_writable else self._packer.quick
 
@@ -196,9 +196,11 @@ class TextureParameter(Parameter):
             width, height, layers = argument.size
             if width != height or layers % 6 or (dimension == "cube" and layers != 6):
                 raise InputError(f"a cube has 6 square layers, which {argument!r} does not have.")
-        is_wide = format.dtype == np.float32 and "float32-filterable" not in self._queue.context.features
+        is_filterable = format.sampled == "f32" and (
+            format.dtype != np.float32 or "float32-filterable" in self._queue.context.features
+        )
         levels = 1 if self._is_storage else argument.mip_levels
-        view = argument._block, VIEW_DIMENSIONS[dimension], argument._levels[0].level, levels, not is_wide
+        view = argument._block, VIEW_DIMENSIONS[dimension], argument._levels[0].level, levels, is_filterable
         return TextureView(*view), None
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..checks import checked_timeout
@@ -42,7 +43,9 @@ class PendingRead(Closing):
 
         After ``timeout`` seconds, or the device's, it raises `GpuTimeoutError` and can be called again.
         """
-        seconds = timeout if timeout is None or timeout == 0 else checked_timeout(timeout)
+        seconds = (
+            timeout if timeout is None or (np.isscalar(timeout) and not timeout) else checked_timeout(timeout)
+        )
         start = time.monotonic()
         while not self.done():
             self._context.pause(start, seconds)

@@ -56,7 +56,7 @@ class Sequence(Closing):
         resources, grid, key = kernel._signature.resolve(arguments, named, groups, threads)
         dispatch = new_dispatch(kernel, resources, grid)
         step = Step(self._commands, kernel, dispatch, key, _owners(kernel, arguments, named, groups))
-        dispatch.may_change = weakref.ref(step)
+        dispatch.may_change = weakref.ref(step)  # Once the Step is dropped, nothing can update it.
         self._kept.append(step._kept)
         self._commands.add(dispatch)
         return step

@@ -27,11 +27,11 @@ MAX_ORDERS = 256
 class _Order(NamedTuple):
     """Where a call has each parameter's argument, among those by position, those by name and a final None.
 
-    ``twice`` has the positions that must hold None, as their parameters are also named.
+    ``also_named`` has the parameters that are reached both ways, whose position must hold None.
     """
 
     places: list[tuple[Parameter, int]]
-    twice: list[tuple[Parameter, int]]
+    also_named: list[tuple[Parameter, int]]
 
 
 class Signature:
@@ -54,9 +54,11 @@ class Signature:
 
         What is not given is taken from the ``current`` dispatch.
         """
-        places, twice = self._orders.get((len(arguments), *named)) or self._new_order(len(arguments), named)
+        places, also_named = self._orders.get((len(arguments), *named)) or self._new_order(
+            len(arguments), named
+        )
         given = (*arguments, *named.values(), None)
-        for parameter, place in twice:
+        for parameter, place in also_named:
             if given[place] is not None:
                 raise InputError(f"{parameter}: it is given both by position and by name.")
         resources: list[Resource] = []
@@ -96,7 +98,7 @@ class Signature:
             name, _, group, number, *_ = parameter.variable
             position = number if group == 0 and number is not None and number < count else None
             if name in by_name and position is not None:
-                order.twice.append((parameter, position))
+                order.also_named.append((parameter, position))
             order.places.append((parameter, by_name.get(name, -1 if position is None else position)))
         if len(self._orders) < MAX_ORDERS:
             self._orders[count, *named] = order

@@ -14,7 +14,11 @@ from ..errors import InputError, ValidationError
 from ..sizes import round_up
 from .dtypes import storable_dtype
 from .wgsl import agreement, packing
-from .wgsl.layout import Scalar, Struct, Type, extent, unwrapped
+from .wgsl.layout import Array, Scalar, Struct, Type, extent, unwrapped
+from .wgsl.reflection import EntryPoint
+
+MAX_MATCHING_LAYOUTS = 16
+MIN_FLOAT_BITS = 2**23  # A smaller integer would be the bits of a subnormal float32.
 
 
 class TooFewBytesError(InputError, ValidationError):
@@ -24,20 +28,22 @@ class TooFewBytesError(InputError, ValidationError):
 class Packer:
     """Makes the bytes for one binding. ``space`` is "uniform", "immediate" or "storage".
 
-    ``quick`` has a function for some types of value. If that raises or returns None, `pack` gives the reason.
+    ``quick`` maps common types of value to a faster function. If that raises or returns None, use `pack`.
     """
 
-    def __init__(self, kind: Type, space: str, accessed: Callable[[], frozenset[str]]) -> None:
-        self._kind, self._accessed = kind, accessed
+    def __init__(self, entry: EntryPoint, name: str, kind: Type, space: str) -> None:
+        self._entry, self._name, self._kind = entry, name, kind
         self._multiple = 16 if space == "uniform" else 4
         self._fixed_size = None if space == "storage" else round_up(kind.size, self._multiple)
-        self._as_they_are: set[tuple[np.dtype[Any], tuple[int, ...]]] = set()
+        self._matching_layouts: set[tuple[np.dtype[Any], tuple[int, ...]]] = set()
         self._extent = extent(kind)
         self.quick: dict[type, Callable[[Any], bytes | None]] = {bytes: self._raw}
         if self._fixed_size and isinstance(scalar := unwrapped(kind), Scalar):
             padding = bytes(self._fixed_size - scalar.size)
             pack = struct.Struct(f"<{packing.struct_format(scalar.dtype)}{len(padding)}x").pack
             self.quick |= {int: pack, float: pack, scalar.dtype.type: lambda value: value.tobytes() + padding}
+        if self._fixed_size and (pack_dict := packing.dict_packer(kind, self._fixed_size)):
+            self.quick[dict] = pack_dict
 
     def _raw(self, data: bytes) -> bytes | None:
         return self._padded(data) if self._extent <= len(data) <= packing.MAX_VALUE_BYTES else None
@@ -47,7 +53,7 @@ class Packer:
         if isinstance(value, bytes | bytearray | memoryview):
             return self._sized(bytes(value), is_raw=True), None
         if isinstance(value, np.generic | np.ndarray):
-            if (value.dtype, value.shape) in self._as_they_are:
+            if (value.dtype, value.shape) in self._matching_layouts:
                 return self._padded(value.tobytes()), None
             return self._from_numpy(as_array("it", value))
         return self._padded(packing.pack(self._kind, value)), None
@@ -56,14 +62,15 @@ class Packer:
         kind, dtype = self._kind, storable_dtype(array.dtype)
         packing.check_size(array.nbytes)
         array = np.asarray(array, dtype)
-        wide = agreement.unreadable(kind, dtype)
-        difference = agreement.difference(kind, dtype, array.shape)
         if agreement.is_bytes(dtype):
             return self._sized(array.tobytes(), is_raw=True), None
-        if wide is None and not difference and self._is_enough(array.nbytes):
-            if len(self._as_they_are) < 16:
-                self._as_they_are.add((dtype, array.shape))
-            return self._padded(array.tobytes()), None
+        wide = agreement.unreadable(kind, dtype)
+        difference = agreement.difference(kind, dtype, array.shape)
+        if wide is None and self._is_enough(array.nbytes):
+            if not difference and len(self._matching_layouts) < MAX_MATCHING_LAYOUTS:
+                self._matching_layouts.add((dtype, array.shape))
+            if not difference or self._may_be_bits(array):
+                return self._padded(array.tobytes()), difference
         try:
             if dtype.kind != "c":
                 return self._padded(self._converted(array, wide is None)), None
@@ -73,8 +80,20 @@ class Packer:
         require_readable(kind, dtype)
         return self._sized(array.tobytes(), is_raw=False), difference
 
+    def _may_be_bits(self, array: NDArray[Any]) -> bool:
+        """Could data of another type, at the right offsets, be meant as it is? Programs do rely on that."""
+        if agreement.difference(self._kind, array.dtype, array.shape, ignore_types=True):
+            return False
+        fields = [array[name] for name in array.dtype.names] if array.dtype.names else [array]
+        return any(
+            self._entry.has_bitcast
+            if field.dtype.kind == "f"
+            else field.dtype in ("i4", "u4") and (np.abs(field.astype(np.int64)) >= MIN_FLOAT_BITS).any()
+            for field in fields
+        )
+
     def _converted(self, array: NDArray[Any], is_narrow: bool) -> bytes:
-        """By names or shape, or else number by number if the type has only one kind of scalar."""
+        """By names or shape, or else number by number if they fill a type that has no padding."""
         kind = self._kind
         is_bits = is_narrow and agreement.takes_bits(kind)
         if is_bits and array.dtype.itemsize < 4:
@@ -84,24 +103,28 @@ class Packer:
         except packing.ShapeError:
             if array.dtype.names or is_bits:
                 raise
-            scalar, *others = kind.scalars
-            nbytes = array.size * scalar.itemsize
-            if not others and not agreement.difference(kind, scalar, array.shape) and self._is_enough(nbytes):
-                packing.check_size(nbytes)
+            if agreement.is_filled_by(kind, array.shape):
+                [scalar] = kind.scalars
+                packing.check_size(array.size * scalar.itemsize)
                 return packing.converted(array, scalar, kind.name).tobytes()
             if is_narrow:
                 raise
         return packing.pack(kind, array.tolist())  # Such as np.array([0.1, 10]) for a struct of f32 and u32
 
     def _is_enough(self, nbytes: int) -> bool:
-        """The last members of a struct may be left out if they are padding, which the shader never names."""
+        """The last members of a struct or vector may be left out if the shader never reads them."""
         kind = self._kind
         if round_up(nbytes, 4) >= self._extent:
             return True
-        if not isinstance(kind, Struct) or round_up(nbytes, self._multiple) < kind.size:
+        if round_up(nbytes, self._multiple) < kind.size:
             return False
-        missing = {name for name, each in kind.members.items() if each.offset + each.type.size > nbytes}
-        return bool(kind.members.keys() & self._accessed()) and not missing & self._accessed()
+        named, is_used_whole = self._entry.members_named(self._name)
+        if isinstance(kind, Struct):
+            missing = {name for name, each in kind.members.items() if each.offset + each.type.size > nbytes}
+            return bool(kind.members.keys() & named) and not missing & named
+        if not (isinstance(kind, Array) and kind.is_vector) or is_used_whole or nbytes <= kind.stride:
+            return False
+        return all("xyzwrgba".index(each) % 4 < nbytes // kind.stride for each in "".join(named))
 
     def _sized(self, data: bytes, is_raw: bool) -> bytes:
         """Raw bits for a uniform are filled up with zeros to a multiple of 16 bytes."""

@@ -18,21 +18,21 @@ from .wgsl.reflection import EntryPoint, Variable
 
 
 class Source:
-    """A module's text and its ``WGPUShaderModule``. ``is_ours`` says that it needs no rewriting."""
+    """A module's text and its ``WGPUShaderModule``. A shipped one is never rewritten."""
 
-    def __init__(self, text: str, handle: Any, trusted: bool, is_ours: bool) -> None:
-        self.text, self.handle, self.trusted, self.is_ours = text, handle, trusted, is_ours
+    def __init__(self, text: str, handle: Any, trusted: bool, is_shipped: bool) -> None:
+        self.text, self.handle, self.trusted, self.is_shipped = text, handle, trusted, is_shipped
 
 
 class _Variant(NamedTuple):
-    """Both name parameters by position. ``promoted`` is a uniform that has become immediate data."""
+    """Positions among the parameters."""
 
-    promoted: int | None
-    unfiltered: frozenset[int] = frozenset()
+    promoted: int | None  # A uniform that has become immediate data
+    unfiltered: frozenset[int] = frozenset()  # The textures and samplers that do not interpolate
 
 
 class Variants:
-    """The likeliest is compiled at once, and any other when it is first needed."""
+    """The pipeline that most calls need is compiled at once, so that errors show; any other on first use."""
 
     def __init__(
         self,
@@ -45,9 +45,17 @@ class Variants:
         self._queue, self._source, self._entry = queue, source, entry
         self._constants, self._parameters = constants, parameters
         self._has_samplers = any(each.kind == "sampler" for each in entry.variables)
-        self._promotable = None if source.is_ours else _promotable(queue, entry)
-        self._usual = self._compile(_Variant(self._promotable))
-        self._pipelines = {_Variant(self._promotable): self._usual}
+        self._promotable = None if source.is_shipped else _promotable(queue, entry)
+        has_integers = any(each.texture and each.texture.texel in ("i32", "u32") for each in entry.variables)
+        usual = _Variant(self._promotable, frozenset(range(len(parameters) * has_integers)))
+        try:
+            self._usual = self._compile(usual)
+        except ShaderError:
+            if self._promotable is None:
+                raise
+            self._promotable, usual = None, usual._replace(promoted=None)  # Such as for a `ptr<uniform, T>`
+            self._usual = self._compile(usual)
+        self._pipelines = {usual: self._usual}
 
     def pipeline(self, resources: list[Resource]) -> Pipeline:
         is_promoted = self._promotable is not None and type(resources[self._promotable]) is bytes
@@ -61,8 +69,8 @@ class Variants:
                 if not variant.unfiltered:
                     raise
                 raise ValidationError(
-                    f'{self._entry.name} samples a float32 texture with filter="linear", which needs '
-                    'the feature "float32-filterable". Use a float16 format, or filter="nearest".'
+                    f'{self._entry.name} samples a texture with filter="linear". Integers cannot be, and '
+                    'float32 needs the feature "float32-filterable". Use float16, or filter="nearest".'
                 ) from error
         return self._pipelines[variant]
 
@@ -84,7 +92,7 @@ class Variants:
             each.slot(self._has_samplers and i not in variant.unfiltered)
             for i, each in enumerate(self._parameters)
         ]
-        is_zeroed = entry.shared and not (source.trusted or source.is_ours)
+        is_zeroed = entry.shared and not (source.trusted or source.is_shipped)
         edits = rewriting.zeroing(source.text, entry) if is_zeroed else []
         for i, variable in enumerate(entry.variables):
             if i != variant.promoted and context.info.backend == "vulkan" and _is_miscompiled(variable):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .layout import Array, Dtype, Scalar, Struct, Type, extent, unwrapped
+from .layout import Array, Dtype, Scalar, Struct, Type, extent, is_runtime_sized, parts, unwrapped
 
 # Of a declared type with more scalars than this, only the first are compared.
 MAX_COMPARED = 4096
@@ -29,7 +29,10 @@ def takes_bits(kind: Type) -> bool:
 def unreadable(kind: Type, dtype: Dtype) -> Dtype | None:
     """A 64-bit or complex dtype in the data that no scalar of the type could read."""
     if dtype.names is not None:
-        found = (unreadable(kind, dtype[name].base) for name in dtype.names)
+        structs = (part.members.keys() for part in parts(kind) if isinstance(part, Struct))
+        # Beside all of a struct's members, further fields are padding.
+        names = max((each for each in structs if each <= {*dtype.names}), key=len, default=dtype.names)
+        found = (unreadable(kind, dtype[name].base) for name in names)
         return next((each for each in found if each is not None), None)
     if dtype.kind == "c":  # A pair of floats
         is_read = kind.size >= dtype.itemsize or isinstance(unwrapped(kind), Array)
@@ -38,9 +41,28 @@ def unreadable(kind: Type, dtype: Dtype) -> Dtype | None:
     return dtype if dtype.kind in "fiu" and dtype.itemsize > widest else None
 
 
-def difference(kind: Type, dtype: Dtype, shape: tuple[int, ...]) -> str | None:
+def difference(kind: Type, dtype: Dtype, shape: tuple[int, ...], ignore_types: bool = False) -> str | None:
     """How the data's layout differs from the type's, in words. The sizes are not compared."""
-    return _difference(kind, dtype, shape, takes_bits(kind) and unreadable(kind, dtype) is None)
+    is_bits = ignore_types or (takes_bits(kind) and unreadable(kind, dtype) is None)
+    return _difference(kind, dtype, shape, is_bits)
+
+
+def is_filled_by(kind: Type, shape: tuple[int, ...]) -> bool:
+    """Does this shape have a number for each scalar, of a type with one kind of scalar and no padding?"""
+    scalar, *others = kind.scalars
+    if others or difference(kind, scalar, shape) or not all(map(_is_dense, parts(kind))):
+        return False
+    if len(shape) > 1 and any(isinstance(part, Array) and part.is_vector for part in parts(kind)):
+        return False  # Its rows were meant to be those vectors.
+    tail = kind.last.type if isinstance(kind, Struct) else kind
+    more = math.prod(shape) * scalar.itemsize - kind.size
+    return more >= 0 and not more % tail.size if is_runtime_sized(kind) else not more
+
+
+def _is_dense(kind: Type) -> bool:
+    if isinstance(kind, Struct):
+        return sum(member.type.size for member in kind.members.values()) == kind.size
+    return isinstance(kind, Scalar) or kind.element.size == kind.stride
 
 
 def _difference(kind: Type, dtype: Dtype, shape: tuple[int, ...], is_bits: bool) -> str | None:
@@ -61,6 +83,17 @@ def _difference(kind: Type, dtype: Dtype, shape: tuple[int, ...], is_bits: bool)
         dtype, shape = _component(dtype), (*shape[:-1], 2 * math.prod(shape[-1:]))
     if not is_bits and not all(_same(each, dtype) for each in kind.scalars):
         return f"it holds {dtype}, but the shader reads {kind.name}"
+    if len(shape) > 1 and isinstance(outer := unwrapped(kind), Array):
+        columns = shape[0], shape[1] * dtype.itemsize
+        if (
+            outer.name.startswith("mat")
+            and len(shape) == 2
+            and shape[0] > 1
+            and columns != (outer.count, stride)
+        ):
+            return f"its shape is {shape}, but {outer.name} is {outer.count} columns of {stride} bytes"
+        if outer.element.name.startswith("array") and isinstance(unit, Scalar):
+            unit, stride = outer.element, outer.stride
     return _row_difference(unit, stride, dtype, shape) if stride > dtype.itemsize else None
 
 
@@ -76,15 +109,16 @@ def _same(declared: Dtype, given: Dtype) -> bool:
 
 def _row_difference(unit: Type, stride: int, dtype: Dtype, shape: tuple[int, ...]) -> str | None:
     """For plain numbers that stand for an array of vectors or structs."""
-    row = math.prod(shape[1:] if len(shape) > 1 else shape) * dtype.itemsize
-    is_packed = sum(scalar.size for _, scalar, _ in _scalars(unit)) >= stride
-    if len(shape) > 1 and shape[-1] == 3 and isinstance(unit, Array) and stride == 4 * dtype.itemsize:
-        row = 3 * dtype.itemsize
-    elif not row % stride or (is_packed and (len(shape) < 2 or isinstance(unit, Array) or not stride % row)):
-        return None
-    elif len(shape) < 2:
-        return None if row == extent(unit) else _stride(unit, stride, "it has", row)
-    return _stride(unit, stride, "its rows have", row)
+    sizes = [math.prod(shape[axis:]) * dtype.itemsize for axis in range(len(shape))] or [dtype.itemsize]
+    row, is_dense = sizes[-1], all(map(_is_dense, parts(unit)))
+    if len(shape) < 2:
+        is_right = is_dense or not row % stride or row == extent(unit)
+        return None if is_right else _stride(unit, stride, "it has", row)
+    is_vector = isinstance(unit, Array) and unit.is_vector
+    lacks_padding = shape[-1] == 3 and is_vector and stride == 4 * dtype.itemsize
+    # Shaders read any matrix a vector at a time, whatever its rows.
+    is_right = not row % stride or stride in sizes[1:] or (is_dense and (is_vector or not stride % row))
+    return None if is_right and not lacks_padding else _stride(unit, stride, "its rows have", row)
 
 
 def _stride(unit: Type, stride: int, subject: str, nbytes: int) -> str:

@@ -101,6 +101,8 @@ class Types:
         """A `LookupError` if the tokens name no type that has a layout."""
         tokens = unaliased(self._declarations, tokens)
         name, inner = tokens[0], split(tokens[2:-1])
+        if tokens[1:] and (tokens[1], tokens[-1]) != ("<", ">"):
+            raise LookupError(name)
         if (declared := self._declarations.get(name)) and declared.kind == "struct":
             if name not in self._structs:
                 self._structs[name] = self._struct(declared)
@@ -112,7 +114,7 @@ class Types:
             name = f"array<{element.name}{'' if count is None else f', {count}'}>"
             return Array(name, element, count, element.alignment)
         if shape := _VECTOR_OR_MATRIX.fullmatch(name):
-            scalar = self.of(inner[0]) if inner else _scalar(_SUFFIXES[shape[3]])
+            scalar = _scalar(self.of(inner[0]).name if inner else _SUFFIXES[shape[3]])
             rows = int(shape[2])
             vector = Array(f"vec{rows}<{scalar.name}>", scalar, rows, scalar.size * (2 if rows == 2 else 4))
             if not shape[1]:

@@ -20,6 +20,7 @@ from .layout import Array, Dtype, Scalar, Struct, Type
 MAX_VALUE_BYTES = 65_536
 
 _FORMATS = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q"}
+_NUMBERS = {bool, int, float}
 _Out: TypeAlias = bytearray
 
 
@@ -61,6 +62,24 @@ def struct_format(dtype: Dtype) -> str:
 @cache
 def _pack_into(dtype: Dtype) -> Callable[..., None]:
     return struct.Struct("<" + struct_format(dtype)).pack_into
+
+
+def dict_packer(kind: Type, size: int) -> Callable[[dict[str, Any]], bytes | None] | None:
+    """For a struct of scalars: packs a dict of Python numbers into ``size`` bytes in one call."""
+    if not isinstance(kind, Struct):
+        return None
+    formats, end = "<", 0
+    for member, offset in kind.members.values():
+        if not isinstance(member, Scalar):
+            return None
+        formats, end = f"{formats}{offset - end}x{struct_format(member.dtype)}", offset + member.size
+    pack_all, names = struct.Struct(f"{formats}{size - end}x").pack, [*kind.members]
+
+    def pack_dict(named: dict[str, Any]) -> bytes | None:
+        values = [*map(named.get, names)]
+        return pack_all(*values) if len(named) == len(names) and {*map(type, values)} <= _NUMBERS else None
+
+    return pack_dict
 
 
 def _store(kind: Type, value: Any, out: _Out, offset: int) -> None:
@@ -139,7 +158,7 @@ def _by_name(kind: Struct, value: Any) -> Mapping[str, object]:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     names = [*kind.members]
     is_complete = _is_sequence(value) and len(value) == len(names)
-    if len(names) == 1 and not (is_complete and _nesting(value) > _depth(kind.last.type)):
+    if len(names) == 1 and not (is_complete and _is_deeper(value, _depth(kind.last.type))):
         return {names[0]: value}  # A struct of one member takes that member's value too.
     if is_complete:
         return dict(zip(names, value, strict=True))
@@ -148,11 +167,12 @@ def _by_name(kind: Struct, value: Any) -> Mapping[str, object]:
     )
 
 
-def _nesting(value: Any) -> int:
-    """How many containers lie around a value's first number."""
-    if isinstance(value, Mapping):
-        return 1 + _nesting(next(iter(value.values()), 0))
-    return 1 + _nesting(value[0] if len(value) else 0) if _is_sequence(value) else np.ndim(value)
+def _is_deeper(value: Any, depth: int) -> bool:
+    """Do more than so many containers lie around a value's first number?"""
+    if isinstance(value, Mapping) or _is_sequence(value):
+        items = value.values() if isinstance(value, Mapping) else value
+        return not depth or _is_deeper(next(iter(items), 0), depth - 1)
+    return np.ndim(value) > depth
 
 
 def _depth(kind: Type) -> int:
@@ -173,6 +193,8 @@ def _scatter(
     """The array's first axes run over values of this type, which lie ``strides`` apart in ``out``."""
     outer, shape = array.shape[: len(strides)], array.shape[len(strides) :]
     if isinstance(kind, Struct):
+        if shape == (1,) and _is_record_for(kind, array.dtype):
+            array, shape = array.reshape(outer), ()
         for name, field in _fields(kind, array, bool(shape)).items():
             try:
                 _scatter(
@@ -197,6 +219,12 @@ def _scatter(
         np.ndarray(outer, kind.dtype, out, offset, strides)[...] = values.reshape(outer)
     else:
         raise ShapeError(f"{kind.name} cannot be made from {array.dtype} of shape {shape}.")
+
+
+def _is_record_for(kind: Struct, dtype: Dtype) -> bool:
+    """Rather than an element for the array that is the struct's only member"""
+    names = dtype.names or ()
+    return bool(names) and (len(kind.members) > 1 or kind.members.keys() <= {*names})
 
 
 def _fields(kind: Struct, array: NDArray[Any], has_axes: bool) -> dict[str, NDArray[Any]]:

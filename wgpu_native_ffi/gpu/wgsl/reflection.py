@@ -56,10 +56,24 @@ class EntryPoint:
         self.workgroup_size = x, y, z
 
     @cached_property
-    def accessed_members(self) -> frozenset[str]:
-        """Each name that follows a dot, in the entry point or a function that it calls."""
-        pairs = (pair for each in self._reachable if each.kind == "fn" for pair in pairwise(each.tokens))
-        return frozenset(name for before, name in pairs if before == ".")
+    def _code(self) -> list[str]:
+        """The tokens of the entry point and the functions that it calls."""
+        return [token for each in self._reachable if each.kind == "fn" for token in each.tokens]
+
+    @cached_property
+    def has_bitcast(self) -> bool:
+        return "bitcast" in self._code
+
+    def members_named(self, variable: str) -> tuple[frozenset[str], bool]:
+        """The members or swizzles that may be read of a variable, and whether it is also used as a whole.
+
+        If it is, any name after a dot may be one of its members.
+        """
+        code = self._code
+        uses = [code[i + 1 : i + 3] for i, token in enumerate(code) if token == variable]
+        if all(dot == "." for dot, *_ in uses):
+            return frozenset(name for _, name in uses), False
+        return frozenset(name for before, name in pairwise(code) if before == "."), True
 
     def _type(self, declared: Declaration) -> Type:
         try:

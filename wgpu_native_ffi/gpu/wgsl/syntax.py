@@ -130,7 +130,7 @@ def reachable(declarations: Declarations, name: str) -> list[Declaration]:
 
 def unaliased(declarations: Declarations, tokens: list[str]) -> list[str]:
     """The type that a type's tokens stand for."""
-    while (declared := declarations.get(tokens[0])) and declared.kind == "alias":
+    while not tokens[1:] and (declared := declarations.get(tokens[0])) and declared.kind == "alias":
         tokens = declared.value
     return tokens
 
