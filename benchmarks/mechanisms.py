@@ -105,7 +105,7 @@ def recording(count: int, seconds: float) -> dict[str, tuple[float, float]]:
 
     quiet = race(sides, seconds, between=wait)
     with busy_thread():
-        busy = race(sides, seconds, between=wait)
+        busy = race(sides, 0, turns=1, between=wait)  # Without ctypes, one call takes seconds.
     return {
         f"ctypes: record {count:,} dispatches": (quiet["with"], quiet["without"]),
         "ctypes: the same beside a busy Python thread": (busy["with"], busy["without"]),
