@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 import time
 
@@ -32,7 +33,7 @@ def main() -> int:
         for wgsl, (name, settings) in list(distinct([True]).items())[options.first :: options.step]:
             label, start = shaders.label(name, settings), time.process_time()
             try:
-                constants = {"THREADS": 64} if name == "probe" else None
+                constants = dict.fromkeys(re.findall(r"^override (\w+)", wgsl, re.MULTILINE), 64)
                 device.module(wgsl, trusted=True).kernel(f"{name}_main", constants=constants)
             except wn.ShaderError as error:
                 print(f"{label}: {error}", flush=True)

@@ -1,8 +1,8 @@
 // Checks the workgroup counts of an indirect dispatch, and copies them to where it reads them.
 // See gpu/runtime/indirect.py.
 
-override FIRST = 0u; // Where the three counts start in `source`
-override MAX_GROUPS = 65535u;
+override FIRST: u32; // Where the three counts start in `source`
+override MAX_GROUPS: u32;
 
 @group(0) @binding(0) var<storage> source: array<u32>;
 @group(0) @binding(1) var<storage, read_write> checked: vec3u;

@@ -1,10 +1,14 @@
 """Only `make test-windows` runs these. Wine's Direct3D 12 compiles shaders, but runs no dispatch."""
 
+import ctypes
 import os
 import shutil
 
 import pytest
 from helpers import run_script
+
+# Start Wine's desktop now. Started by a script, it would hold that script's pipes open for good.
+ctypes.WinDLL("user32").GetDesktopWindow()
 
 DXC = os.environ["WINE_DXC"]
 PRELUDE = """
