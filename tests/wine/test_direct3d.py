@@ -49,7 +49,7 @@ def test_fxc_compiles_the_zeroing_of_workgroup_memory_and_every_kind_of_binding(
     script = """
 from gpu.test_workgroups import MEMORY
 from wgpu_native_ffi.selftest import kernels
-dev = wn.Device()
+dev = wn.Device(features=["immediates"])  # Wine reports no formats of its own for storage textures.
 dev.kernel(MEMORY + "@compute @workgroup_size(N, 2, 2) fn main() { count_and_spoil(); }")
 for text in (kernels.COUNT, kernels.HALVE, kernels.TRANSFORM.replace("DECLARATION", "var<immediate>")):
     dev.kernel(text)

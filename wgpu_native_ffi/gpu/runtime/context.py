@@ -238,7 +238,7 @@ class Context:
 
     def sleep_after(self, waited: float, timeout: float | None = None) -> float:
         """How long to sleep before the next poll. Raises once the timeout, or the device's, has passed."""
-        if waited > (timeout := self.timeout if timeout is None else timeout):
+        if waited >= (timeout := self.timeout if timeout is None else timeout):
             raise GpuTimeoutError(
                 f"The GPU has not finished after {timeout:g} s, and is still working. "
                 "Wait again, or open the device with a longer timeout."
