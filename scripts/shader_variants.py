@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
+from wgpu_native_ffi._util.shipped import RUNTIME_KERNELS
 from wgpu_native_ffi.engines.metrics import Metric
 from wgpu_native_ffi.engines.webgpu import shaders
 from wgpu_native_ffi.engines.webgpu.tuning import MOST_LANES, Hardware
-from wgpu_native_ffi.shipped import RUNTIME_KERNELS
 
 Settings = dict[str, int]
 

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import ops
-from .arrays import real_array
-from .checks import whole_number
-from .closing import Closing, closed_on_failure
+from ._util.arrays import real_array
+from ._util.checks import whole_number
+from ._util.closing import Closing, closed_on_failure
+from ._util.locks import ForkSafeLock
 from .engines.choice import DeviceChoice, engine_for
 from .engines.metrics import Metric
 from .engines.protocol import Data, Vectors
@@ -22,7 +23,6 @@ from .index import asking
 from .index.neighbors import Neighbors
 from .index.table import Table
 from .index.vectors import LONGEST, checked_vectors
-from .locks import ForkSafeLock
 
 
 class GpuAccelerator(Closing):

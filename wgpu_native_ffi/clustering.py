@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .checks import whole_number
+from ._util.checks import whole_number
+from ._util.progress import Progress, Report, checked_progress
 from .engines.choice import DeviceChoice, engine_beside
 from .engines.metrics import Metric
 from .engines.protocol import Clustering, Matrix, Numbers, Vectors
 from .errors import DimensionMismatchError, InputError, OutOfMemoryError
 from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
-from .progress import Progress, Report, checked_progress
 
 # The iterations end once the inertia changes by at most this share of itself.
 TOLERANCE = 1e-6

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import real_array
-from .closing import closed_on_failure
+from ._util.arrays import real_array
+from ._util.closing import closed_on_failure
 from .engines.choice import DeviceChoice, engine_beside, engine_for, is_buffer
 from .engines.metrics import Metric
 from .engines.protocol import Data, Engine, Operations

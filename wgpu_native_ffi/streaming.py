@@ -8,16 +8,16 @@ from contextlib import ExitStack, closing
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .blocks import cut
-from .checks import on_off_or_none, whole_number
+from ._util.blocks import cut
+from ._util.checks import on_off_or_none, whole_number
+from ._util.progress import Progress, reported
+from ._util.threads import Task
 from .engines import entries
 from .engines.choice import DeviceChoice, engine_beside
 from .engines.metrics import Metric
 from .engines.protocol import Engine, Matrix, Rows
 from .index.neighbors import Neighbors
 from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
-from .progress import Progress, reported
-from .threads import Task
 
 # Fewer queries are answered while the next block is still on its way.
 LEAST_FOR_INT8 = 512

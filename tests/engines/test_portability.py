@@ -8,8 +8,8 @@ from oracle import assert_exact, assert_same
 from shader_variants import settings
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi._util.shipped import FOLDER
 from wgpu_native_ffi.engines.webgpu import shaders, tuning
-from wgpu_native_ffi.shipped import FOLDER
 
 # WGSL leaves an overflow's result open, and lets each operation flush subnormals or keep them.
 FAST_MATH = """

@@ -9,7 +9,7 @@ import pytest
 from helpers import filled, run_script
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.locks import SharedLock
+from wgpu_native_ffi._util.locks import SharedLock
 
 CALLS = {
     "search": lambda index, **options: index.search([0, 1], 1, **options),

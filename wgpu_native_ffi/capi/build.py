@@ -18,8 +18,8 @@ from pathlib import Path
 import cffi
 
 from .. import __version__
+from .._util.files import replace_file
 from ..errors import LibraryError
-from ..files import replace_file
 from ..native import get_include, get_library, native_version
 from . import header
 

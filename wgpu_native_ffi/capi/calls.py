@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import clustering, ops
-from ..closing import closed_on_failure
+from .._util.closing import closed_on_failure
 from ..engines.protocol import Data
 from ..errors import InputError
 from ..index.flat import FlatIndex

@@ -9,7 +9,7 @@ import numpy as np
 
 import wgpu_native_ffi as wn
 
-from ..files import replace_file
+from .._util.files import replace_file
 from ..index.container import NPY_START
 from . import options as shared
 from .output import bar, write

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..progress import Progress
+from .._util.progress import Progress
 
 FORMATS = ("table", "csv", "jsonl")
 BAR_WIDTH, REDRAW_SECONDS = 30, 0.1

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..sizes import ceil_div, power_of_two_above
+from .._util.sizes import ceil_div, power_of_two_above
 from .protocol import Numbers, Vectors
 
 SAMPLE_ROWS = 64

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..blocks import slices
+from .._util.blocks import slices
 from .metrics import Metric
 
 Entries: TypeAlias = NDArray[np.int64]

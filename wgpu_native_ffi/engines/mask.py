@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ..sizes import ceil_div
+from .._util.sizes import ceil_div
 
 
 class Mask:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..checks import whole_number
-from ..closing import Closing
+from .._util.checks import whole_number
+from .._util.closing import Closing
+from .._util.sizes import round_up
 from ..errors import DimensionMismatchError, InputError
-from ..sizes import round_up
 from .dtypes import arranged, check_cast, checked_out, checked_shape, storable_dtype
 from .pending import PendingRead
 from .runtime import readback, upload

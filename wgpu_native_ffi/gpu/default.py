@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from .._util.locks import ForkSafeLock
 from ..errors import NoAdapterError
-from ..locks import ForkSafeLock
 from .device import Device
 from .runtime.adapter import DRIVER_ADVICE, chosen_adapter
 

@@ -10,11 +10,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..arrays import as_array
-from ..checks import checked_budget, checked_timeout, one_of
-from ..closing import Closing, closed_on_failure
+from .._util.arrays import as_array
+from .._util.checks import checked_budget, checked_timeout, one_of
+from .._util.closing import Closing, closed_on_failure
+from .._util.recent import Recent
 from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError
-from ..recent import Recent
 from .buffer import Buffer, new_buffer, wrapped_buffer
 from .dtypes import arranged, storable_dtype
 from .kernel import Kernel, Module

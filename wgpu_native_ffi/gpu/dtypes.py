@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..arrays import as_array
-from ..checks import whole_number
+from .._util.arrays import as_array
+from .._util.checks import whole_number
 from ..errors import DimensionMismatchError, InputError
 
 MAX_AXES = 32

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import whole_number
-from ..closing import Unique
+from .._util.checks import whole_number
+from .._util.closing import Unique
+from .._util.recent import Recent
 from ..errors import InputError, ShaderError
-from ..recent import Recent
 from .buffer import Buffer
 from .runtime.commands import CommandList, Dispatch
 from .runtime.passes import Grid

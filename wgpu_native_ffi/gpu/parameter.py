@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._util.sizes import round_up
 from ..errors import InputError, LayoutWarning, StateError, ValidationError
 from ..native import lib
-from ..sizes import round_up
 from .buffer import Buffer, words_of
 from .runtime.pipelines import Slot
 from .runtime.queue import Queue

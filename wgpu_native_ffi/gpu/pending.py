@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checks import checked_timeout
-from ..closing import Closing, closed_on_failure
+from .._util.checks import checked_timeout
+from .._util.closing import Closing, closed_on_failure
 from ..errors import StateError
 from .runtime.queue import Queue
 from .runtime.readback import Piece

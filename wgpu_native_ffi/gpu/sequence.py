@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checks import whole_number
-from ..closing import Closing, Unique
+from .._util.checks import whole_number
+from .._util.closing import Closing, Unique
 from ..errors import InputError, ValidationError
 from .buffer import Buffer, check_copy, new_buffer, require_open, words_of
 from .kernel import Kernel, new_dispatch

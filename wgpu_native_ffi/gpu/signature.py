@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from itertools import combinations
 from typing import Any, NamedTuple, TypeAlias
 
-from ..checks import whole_number
+from .._util.checks import whole_number
+from .._util.sizes import ceil_div
 from ..errors import InputError, ValidationError
-from ..sizes import ceil_div
 from .buffer import Buffer
 from .parameter import Parameter, parameter_for
 from .runtime.commands import Dispatch

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..arrays import as_array
-from ..checks import one_of, whole_number
-from ..closing import Closing, Unique, closed_on_failure
+from .._util.arrays import as_array
+from .._util.checks import one_of, whole_number
+from .._util.closing import Closing, Unique, closed_on_failure
 from ..errors import DimensionMismatchError, InputError, ValidationError
 from .dtypes import check_cast, checked_out, checked_shape
 from .pending import PendingRead

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import as_array
+from .._util.arrays import as_array
+from .._util.sizes import round_up
 from ..errors import InputError, ValidationError
-from ..sizes import round_up
 from .dtypes import storable_dtype
 from .wgsl import agreement, packing
 from .wgsl.layout import Array, Scalar, Struct, Type, extent, unwrapped

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .._util.sizes import round_up
 from ..errors import ShaderError, ValidationError
-from ..sizes import round_up
 from .parameter import Parameter
 from .runtime.pipelines import Pipeline, Slot, compile_pipeline, create_pipeline
 from .runtime.queue import Queue

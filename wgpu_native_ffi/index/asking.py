@@ -10,15 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..blocks import cut, slices
-from ..checks import whole_number
+from .._util.blocks import cut, slices
+from .._util.checks import whole_number
+from .._util.progress import Progress, reported
+from .._util.sizes import ceil_div
 from ..engines import entries
 from ..engines.entries import LEAST_VOID, NO_ENTRY, Entries
 from ..engines.mask import Mask
 from ..engines.protocol import Matrix, Numbers
 from ..errors import InputError
-from ..progress import Progress, reported
-from ..sizes import ceil_div
 from .neighbors import Neighbors
 from .table import Table
 from .vectors import checked_vectors

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..checks import on_off_or_none
-from ..closing import Closing
+from .._util.checks import on_off_or_none
+from .._util.closing import Closing
+from .._util.files import Path, replace_file
+from .._util.progress import Progress
 from ..engines.choice import DeviceChoice, engine_for, portable_choice
 from ..engines.metrics import Metric
 from ..errors import InputError
-from ..files import Path, replace_file
-from ..progress import Progress
 from . import asking, contents
 from .container import Writer
 from .id_input import Ids, new_ids

@@ -14,7 +14,7 @@ from typing import IO, Any, BinaryIO, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..blocks import cut
+from .._util.blocks import cut
 from ..errors import IndexFileError
 
 BLOCK_BYTES = 2**24

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._util.progress import Progress, reported
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import NAMES, Metric
 from ..engines.protocol import MOST_DIM
 from ..errors import InputError
-from ..progress import Progress, reported
 from .container import Reader, Writer
 from .id_input import LARGEST_ID, Ids
 from .ids import IdTable

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..closing import closed_on_failure
+from .._util.closing import closed_on_failure
+from .._util.progress import Progress
 from ..engines.choice import DeviceChoice
-from ..progress import Progress
 from . import asking
 from .base import Index
 from .contents import Saved

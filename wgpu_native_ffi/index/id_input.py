@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import as_array
+from .._util.arrays import as_array
 from ..errors import DimensionMismatchError, InputError
 
 # int64, or str objects: NumPy's own strings drop trailing NULs, and are all as long as the longest.

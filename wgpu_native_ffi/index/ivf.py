@@ -8,15 +8,15 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..checks import whole_number
-from ..closing import closed_on_failure
+from .._util.checks import whole_number
+from .._util.closing import closed_on_failure
+from .._util.progress import Progress, checked_progress
+from .._util.sizes import ceil_div
 from ..engines.choice import DeviceChoice
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
 from ..engines.protocol import Lists, Vectors
 from ..errors import InputError, StateError
-from ..progress import Progress, checked_progress
-from ..sizes import ceil_div
 from . import asking
 from .base import Index
 from .container import Writer

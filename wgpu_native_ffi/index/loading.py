@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 from typing import Any, BinaryIO
 
+from .._util.files import Path, checked_path, open_regular
+from .._util.progress import Progress
 from ..engines.choice import DeviceChoice
-from ..files import Path, checked_path, open_regular
-from ..progress import Progress
 from .base import Index
 from .container import Reader
 from .contents import Saved

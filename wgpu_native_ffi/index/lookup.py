@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._util.locks import ForkSafeLock
 from ..engines.protocol import Numbers
-from ..locks import ForkSafeLock
 from .id_input import Ids
 
 MISSING = -1

@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ..blocks import slices
-from ..checks import whole_number
-from ..closing import Closing
+from .._util.blocks import slices
+from .._util.checks import whole_number
+from .._util.closing import Closing
+from .._util.locks import SharedLock
+from .._util.progress import Progress, reported
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
 from ..engines.protocol import MOST_DIM, Engine, Matrix, Numbers, Vectors
 from ..errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
-from ..locks import SharedLock
-from ..progress import Progress, reported
 from .id_input import Ids, existing_ids, new_ids
 from .ids import IdTable
 from .vectors import BLOCK_VALUES, check_rows, shaped_vectors, stored_blocks, stored_dtype

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import whole_number
+from .._util.checks import whole_number
+from .._util.progress import Report
 from ..clustering import holding, refined, seeds
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
 from ..engines.protocol import Clustering, Matrix, Numbers, Vectors
 from ..engines.queries import prepared
 from ..errors import InputError
-from ..progress import Report
 from .id_input import Ids
 from .table import Table
 from .vectors import stored_blocks

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import whole_number
+from .._util.checks import whole_number
 from ..engines.entries import MOST_ROWS, NO_ENTRY, Entries
 from ..errors import InputError
 from . import asking

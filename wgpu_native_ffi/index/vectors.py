@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..arrays import real_array
-from ..blocks import slices
-from ..checks import whole_number
+from .._util.arrays import real_array
+from .._util.blocks import slices
+from .._util.checks import whole_number
+from .._util.threads import in_threads
 from ..engines.entries import MOST_ROWS
 from ..engines.metrics import Metric
 from ..engines.protocol import MOST_DIM, Engine, Matrix, Numbers
 from ..errors import DimensionMismatchError, InputError
-from ..threads import in_threads
 from .id_input import Ids
 
 # Between two vectors this long, every score and every step towards it fits float32.

@@ -11,17 +11,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..blocks import pieces
-from ..checks import checked_budget, checked_timeout, whole_number
-from ..closing import Closing, closed_on_failure
+from .._util.blocks import pieces
+from .._util.checks import checked_budget, checked_timeout, whole_number
+from .._util.closing import Closing, closed_on_failure
+from .._util.files import Path, checked_path
+from .._util.sizes import ceil_div
 from ..engines.choice import NAMES
 from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
-from ..files import Path, checked_path
 from ..index.ids import first_ids, require_distinct
 from ..index.neighbors import Neighbors
 from ..index.vectors import checked_vectors, stored_dtype
-from ..sizes import ceil_div
 from . import needing
 from .shard import Facts, Placement, Shard
 from .shard_call import ShardCall

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from typing import Any
 
-from ..closing import Closing
+from .._util.closing import Closing
 from ..errors import StateError
 
 POLL_SECONDS = 0.25

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checks import whole_number
+from .._util.checks import whole_number
 from ..errors import InputError
 from ..index.flat import FlatIndex
 from ..index.ivf import IvfIndex

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._util.shipped import FOLDER, RUNTIME_KERNELS, read_wgsl
 from ..engines.webgpu import shaders
 from ..errors import GpuError
 from ..gpu.device import Device
 from ..gpu.internal import queue_of
-from ..shipped import FOLDER, RUNTIME_KERNELS, read_wgsl
 from .checks import CHECKS, Check
 from .reference import MismatchError
 

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..._util.files import checked_path, open_regular
 from ...errors import InputError
-from ...files import checked_path, open_regular
 from ...index.container import NPY_START, ZIP_START
 from . import binary, lines, table
 from .heading import names_ids

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...blocks import leading_blocks, slices
+from ..._util.blocks import leading_blocks, slices
 from ..protocol import Vectors
 
 CACHED_VALUES = 2**16

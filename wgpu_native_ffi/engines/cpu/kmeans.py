@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...blocks import slices
+from ..._util.blocks import slices
 from .. import entries
 from ..labels import grouped
 from ..metrics import Metric

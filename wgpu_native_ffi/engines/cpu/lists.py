@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...blocks import slices
+from ..._util.blocks import slices
 from ..entries import Entries, rows_of
 from ..labels import Labelled, Labelling, grouped
 from ..mask import Mask

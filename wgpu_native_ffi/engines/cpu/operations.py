@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...blocks import block_shape, slices
+from ..._util.blocks import block_shape, slices
 from ..metrics import Metric, divisors
 from ..protocol import Vectors
 from .exact import lengths, pair_sums

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ...blocks import slices
+from ..._util.blocks import slices
 from ..centre import Centre
 from ..entries import MOST_ROWS, NO_ENTRY, Entries
 from ..mask import Mask

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...blocks import pieces
+from ..._util.blocks import pieces
+from ..._util.sizes import ceil_div
 from ...errors import OutOfMemoryError
 from ...gpu.buffer import Buffer
 from ...gpu.internal import Argument, Block, queue_of, span_of
-from ...sizes import ceil_div
 from ..centre import MOST_SCREENED_DIM
 from ..protocol import Vectors
 from . import shaders

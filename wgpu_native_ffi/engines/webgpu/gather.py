@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...blocks import pieces, slices
+from ..._util.blocks import pieces, slices
+from ..._util.sizes import ceil_div
 from ...gpu.buffer import Buffer
 from ...gpu.internal import pooled_buffer, queue_of
-from ...sizes import ceil_div
 from ..labels import grouped
 from ..protocol import Numbers
 from . import shaders

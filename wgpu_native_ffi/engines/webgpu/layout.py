@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._util.sizes import round_up
 from ...gpu.internal import Span
-from ...sizes import round_up
 from .rounds import ALL_ROWS, Round
 from .store import Store
 from .tuning import Tile

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...blocks import pieces
+from ..._util.blocks import pieces
+from ..._util.sizes import ceil_div
 from ...gpu.internal import Span
-from ...sizes import ceil_div
 from . import shaders
 from .steps import Steps, words
 from .tuning import SCAN_GROUPS, Teams

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...blocks import cut, pieces
-from ...sizes import ceil_div, power_of_two_above
+from ..._util.blocks import cut, pieces
+from ..._util.sizes import ceil_div, power_of_two_above
 from . import shaders
 from .chunk import Chunk
 from .codes import Codes

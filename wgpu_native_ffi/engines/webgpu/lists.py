@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...closing import closed_on_failure
+from ..._util.closing import closed_on_failure
 from ...gpu.device import Device
 from ..entries import Entries
 from ..labels import Labelled, Labelling

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ...blocks import block_shape, cut, leading_blocks, slices
+from ..._util.blocks import block_shape, cut, leading_blocks, slices
+from ..._util.sizes import ceil_div, round_up
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
 from ...gpu.internal import pooled_buffer, queue_of, span_of
-from ...sizes import ceil_div, round_up
 from ..metrics import Metric, divisors
 from ..protocol import Data
 from . import shaders

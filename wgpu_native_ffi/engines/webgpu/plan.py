@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...blocks import pieces
+from ..._util.blocks import pieces
+from ..._util.sizes import ceil_div
 from ...gpu.internal import Argument, Span, span_of
 from ...gpu.kernel import Kernel
-from ...sizes import ceil_div
 from ..mask import mask_bytes
 from ..metrics import screen_slack, screen_underflow
 from . import shaders

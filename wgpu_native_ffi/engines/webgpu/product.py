@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from ...blocks import block_shape, cut, pieces
+from ..._util.blocks import block_shape, cut, pieces
+from ..._util.sizes import ceil_div, round_up
 from ...gpu.buffer import Buffer
 from ...gpu.internal import Scratch, Span, queue_of, span_of
-from ...sizes import ceil_div, round_up
 from ..metrics import Metric
 from . import shaders
 from .steps import Steps, words

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ...blocks import slices
+from ..._util.blocks import slices
+from ..._util.sizes import ceil_div
 from ...gpu.buffer import Buffer
 from ...gpu.internal import Span, pooled_buffer, queue_of, span_of
-from ...sizes import ceil_div
 from ..protocol import Numbers, Vectors
 from . import shaders
 from .lengths import add_lengths

@@ -15,7 +15,7 @@ import math
 from bisect import bisect_left
 from typing import NamedTuple
 
-from ...sizes import ceil_div
+from ..._util.sizes import ceil_div
 
 PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)
 

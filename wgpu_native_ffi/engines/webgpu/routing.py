@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ...sizes import ceil_div, power_of_two_above
+from ..._util.sizes import ceil_div, power_of_two_above
 from ..centre import MOST_SCREENED_DIM
 from .layout import ENTRY_BYTES, Layout, Reach, Route
 from .rounds import PRIMES, most_hits, rounds

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...blocks import slices
-from ...closing import closed_on_failure
+from ..._util.blocks import slices
+from ..._util.closing import closed_on_failure
+from ..._util.recent import Recent
 from ...gpu.buffer import Buffer
 from ...gpu.internal import queue_of
-from ...recent import Recent
 from ..entries import NO_ENTRY, OVERFLOWED, Entries
 from ..mask import Mask, mask_bytes
 from ..metrics import Metric

@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...blocks import slices
+from ..._util.blocks import slices
+from ..._util.threads import in_threads
 from ...gpu.internal import Block, Readback, Scratch, Span, queue_of, write
-from ...threads import in_threads
 from ..entries import Entries
 from ..mask import Mask
 from ..metrics import Metric

@@ -22,10 +22,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 
+from ..._util.shipped import read_wgsl
 from ...gpu.device import Device
 from ...gpu.internal import shipped_kernel
 from ...gpu.kernel import Kernel
-from ...shipped import read_wgsl
 
 _INCLUDE = re.compile(r"^// include (\w+)(?: if (\w+) else (\w+))?$", re.MULTILINE)
 _SETTING = re.compile(r"^const (\w+) = \w+;(?= +// set by the host$)", re.MULTILINE)

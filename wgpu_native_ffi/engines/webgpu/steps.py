@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from ...blocks import cut
+from ..._util.blocks import cut
 from ...gpu.device import Device
 from ...gpu.internal import (
     Argument,

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...blocks import slices
-from ...closing import Closing
+from ..._util.blocks import slices
+from ..._util.closing import Closing
+from ..._util.sizes import ceil_div
 from ...errors import InputError
 from ...gpu.device import Device
 from ...gpu.internal import SLICE_BYTES, Span, pooled_buffer, queue_of, span_of
-from ...sizes import ceil_div
 from ..centre import Centre
 from ..labels import Labels
 from ..metrics import Metric

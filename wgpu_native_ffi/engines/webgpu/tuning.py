@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..._util.sizes import ceil_div, power_of_two_below, round_up
 from ...errors import ValidationError
 from ...gpu.internal import Context, Span
-from ...sizes import ceil_div, power_of_two_below, round_up
 
 THREADS = 256  # In a workgroup of every kernel that is not a tile
 

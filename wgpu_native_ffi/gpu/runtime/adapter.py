@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...checks import whole_number
+from ..._util.checks import whole_number
 from ...errors import NoAdapterError
 from ...native import callbacks, ffi, lib
 from ...native.strings import from_view

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ...checks import whole_number
+from ..._util.checks import whole_number
 from ...errors import DeviceRequestError, InputError
 from ...native import ffi, lib
 

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from ...checks import whole_number
+from ..._util.checks import whole_number
 from ...errors import StateError
 from ...native import lib
 from ...native.recording import new_memory

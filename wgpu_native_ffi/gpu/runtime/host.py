@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...checks import whole_number
+from ..._util.checks import whole_number
 from ...errors import InputError, LibraryError
 from ...native import callbacks, ffi, get_library, lib
 from ...native.callbacks import Mailbox

@@ -7,8 +7,8 @@ needs no Indirect usage, and the kernel may write to it.
 
 from __future__ import annotations
 
+from ..._util.shipped import read_wgsl
 from ...native import ffi, lib
-from ...shipped import read_wgsl
 from .pipelines import Pipeline, Slot, compile_pipeline
 from .queue import Queue
 from .resources import Block, Resource, Span

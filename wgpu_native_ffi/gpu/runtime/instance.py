@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..._util.locks import ForkSafeLock
 from ...errors import NoAdapterError, StateError
-from ...locks import ForkSafeLock
 from ...native import callbacks, ffi, lib
 from ...native.strings import to_view
 from . import backends

@@ -11,10 +11,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakMethod
 
+from ..._util.locks import SharedLock
+from ..._util.sizes import round_up
 from ...errors import InputError, OutOfMemoryError
-from ...locks import SharedLock
 from ...native import lib
-from ...sizes import round_up
 from .allocation import largest_given, try_create
 from .budget import DEFAULT_BUDGET, Budget
 from .context import Context

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._util.shipped import read_wgsl
 from ...errors import GpuError
-from ...shipped import read_wgsl
 from .commands import CommandList, Dispatch
 from .pipelines import Slot, compile_pipeline
 from .queue import Queue

@@ -6,13 +6,13 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from ...blocks import cut
+from ..._util.blocks import cut
+from ..._util.sizes import ceil_div, round_up
+from ..._util.threads import CORES
 from ...errors import InputError, OutOfMemoryError, StateError
 from ...native import callbacks, ffi, lib
 from ...native.callbacks import Mailbox
 from ...native.together import together
-from ...sizes import ceil_div, round_up
-from ...threads import CORES
 from . import lifetime
 from .context import Context
 from .passes import Encoder, add_counted_pass

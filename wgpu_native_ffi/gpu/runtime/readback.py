@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._util.sizes import power_of_two_below, round_up
 from ...errors import StateError, ValidationError
 from ...native import callbacks, ffi, lib
-from ...sizes import power_of_two_below, round_up
 from .passes import Encoder, add_counted_pass
 from .queue import MAX_UNSENT_BYTES, Queue, Recorder
 from .resources import RECEIPT_BYTES, STAGING, Block, Span

@@ -16,10 +16,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from ..._util.shipped import read_wgsl
 from ...errors import ValidationError
 from ...native import ffi, lib
 from ...native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
-from ...shipped import read_wgsl
 from .context import Context
 from .pipelines import Slot, create_bind_group, create_module, create_pipeline
 from .resources import GENERAL, Block, Span

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...blocks import cut
+from ..._util.blocks import cut
+from ..._util.sizes import round_up
 from ...native import ffi
-from ...sizes import round_up
 
 ROW_ALIGNMENT = 256  # Of a copy between a texture and a buffer
 

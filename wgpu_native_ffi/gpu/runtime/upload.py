@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...blocks import leading_blocks
+from ..._util.blocks import leading_blocks
 from .queue import MAX_UNSENT_BYTES, Queue
 from .readback import SMALL_BYTES, read
 from .resources import Span

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..._util.sizes import round_up
 from ...errors import InputError
-from ...sizes import round_up
 from .constants import Constants
 from .syntax import Declaration, Declarations, split, unaliased
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from ..._util.sizes import round_up
 from ...errors import ShaderError
-from ...sizes import round_up
 from .constants import Constants
 from .layout import Type, Types
 from .syntax import Declaration, Declarations, reachable, split, unaliased

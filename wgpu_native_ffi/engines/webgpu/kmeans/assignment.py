@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....blocks import pieces, slices
+from ...._util.blocks import pieces, slices
+from ...._util.sizes import ceil_div
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Scratch, Span, queue_of, span_of
-from ....sizes import ceil_div
 from ...centre import MOST_SCREENED_DIM
 from ...entries import rows_of
 from ...labels import Labels

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ...._util.sizes import ceil_div
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Argument, queue_of, span_of
 from ....gpu.kernel import Kernel
-from ....sizes import ceil_div
 from ...metrics import Metric
 from ...protocol import Numbers, Vectors
 from .. import shaders

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....blocks import pieces
+from ...._util.blocks import pieces
 from ...protocol import Numbers
 from ..chunk import Chunk
 from ..store import Store

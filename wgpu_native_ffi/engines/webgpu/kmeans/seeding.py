@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from ....blocks import cut
+from ...._util.blocks import cut
 from ....gpu.buffer import Buffer
 from ...metrics import Metric
 from ...protocol import Numbers

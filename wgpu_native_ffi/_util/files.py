@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import BinaryIO, TypeAlias
 
-from .errors import InputError
+from ..errors import InputError
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from .errors import InputError
+from ..errors import InputError
 
 
 def on_off_or_none(name: str, value: Any) -> bool | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TypeAlias, TypeVar
 
-from .errors import InputError
+from ..errors import InputError
 
 Report: TypeAlias = Callable[[int, int], object]
 Progress: TypeAlias = "Report | None"

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from .errors import StateError
+from ..errors import StateError
 
 T = TypeVar("T")
 # One wait of one thread. Calling it gives the threads that it is waiting for.
