@@ -30,7 +30,7 @@ def hostile(x: Vectors, q: Vectors) -> Iterator[Case]:
     wide = np.where(np.arange(dim), 1, 1e4).astype(np.float32)
     yield "One coordinate 10,000 times the others", x * wide, q * wide, {}
     spread = [each * 10 ** random.uniform(-6, 6, (len(each), 1)).astype(np.float32) for each in (x, q)]
-    yield "Lengths over 12 orders of magnitude", *spread, {}
+    yield "Norms over 12 orders of magnitude", *spread, {}
     yield "1,000 from the origin", x + 1000, q + 1000, {}
     yield "Sorted from worst to best", x[np.argsort(-np.einsum("ij,ij->i", x, x))], q / 100, {}
     centres = gaussian(1000, dim, 2)

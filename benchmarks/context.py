@@ -12,13 +12,14 @@ import subprocess
 import sys
 from functools import partial
 
-import numpy as np
 from common import gaussian, print_table, race
 from features import K, filled
 from search import CHECKED_QUERIES, Search, TorchPeer, Vectors, brute_force, check, milliseconds
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import pace, shaders
+from wgpu_native_ffi.engines.webgpu import WebGpuEngine
+from wgpu_native_ffi.engines.webgpu.kernels import quantize
+from wgpu_native_ffi.engines.webgpu.kernels.steps import Steps
 
 COLD_START = """
 import time
@@ -34,8 +35,9 @@ print(time.perf_counter() - start)
 def limits(device: wn.Device) -> tuple[float, float]:
     """Bytes read a second, by `norms`; and int8 multiply-adds a second, by a kernel with no other work."""
     size, groups = (2**21, 2**15) if device.info.is_hardware else (2**8, 1)
-    kernel = shaders.kernel(device, "pace", INT8=True, HALF=False)
     with device.zeros((size, 256)) as data:
+        steps = Steps(WebGpuEngine(device).gpu)
+        products = quantize.throughput(steps, "int8", data.view(0, 1), groups)
 
         def read() -> None:
             for _ in range(20):
@@ -43,11 +45,11 @@ def limits(device: wn.Device) -> tuple[float, float]:
             device.wait()
 
         def multiply() -> None:
-            kernel(np.uint32(256), data.view(0, 1), groups=groups)
+            steps.run()
             device.wait()
 
         times = race({"read": read, "multiply": multiply}, 0.2)
-        return 20 * data.nbytes / times["read"], groups * 256 * 256 * pace.CHAINS * 16 / times["multiply"]
+        return 20 * data.nbytes / times["read"], 16 * products / times["multiply"]
 
 
 def other_peers(rows: Vectors) -> dict[str, Search]:

@@ -11,7 +11,7 @@ import copy
 import importlib.util
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from search import CHECKED_QUERIES, Vectors, brute_force, check, print_profile, 
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.engines.choice import engine_for
+from wgpu_native_ffi.engines.webgpu.kmeans.lloyd import Lloyd
 
 K = 10
 TOPICS = 4096
@@ -75,16 +76,17 @@ def torch_iteration(rows: Vectors, centroids: Vectors) -> Callable[[], float]:
 
 def lloyd(rows: Vectors, device: wn.Device, options: argparse.Namespace) -> list[str]:
     """Both have their rows in place, and start from the same centroids. This reaches into the engine."""
-    with closing(engine_for(device).clustering(rows.shape[1], rows.dtype)) as work:
-        work.rows.append([rows], len(rows))
-        work.start(rows[: options.lists])
-        inertia = work.assign()[0]
-        calls: dict[str, Callable[[], Any]] = {OURS: lambda: (work.move(), work.assign())}
+    with ExitStack() as held:
+        store = held.enter_context(engine_for(device).store(rows.shape[1], rows.dtype))
+        store.append([rows], len(rows))
+        work = Lloyd(store, rows[: options.lists], held)
+        inertia = work.assign().inertia
+        calls: dict[str, Callable[[], Any]] = {OURS: lambda: (work.move(0), work.assign())}
         if importlib.util.find_spec("torch"):
             calls["PyTorch"] = torch_iteration(rows, rows[: options.lists])
             np.testing.assert_allclose(calls["PyTorch"](), inertia, rtol=1e-4)
         times = race(calls, options.seconds)
-        for steps in (work._moving, work._assigning) if options.profile else ():
+        for steps in (work.moving, work.assigning) if options.profile else ():
             print_steps(steps)
     return line("One Lloyd iteration over all rows", times, "PyTorch")
 

@@ -20,7 +20,7 @@ from overhead import ADD
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import ffi, lib
-from wgpu_native_ffi.engines.webgpu.steps import Steps
+from wgpu_native_ffi.engines.webgpu.kernels.steps import Steps
 from wgpu_native_ffi.gpu import variants
 from wgpu_native_ffi.gpu.internal import queue_of
 from wgpu_native_ffi.gpu.runtime import passes, queue
@@ -96,8 +96,8 @@ def recording(count: int, seconds: float) -> dict[str, tuple[float, float]]:
         steps.run()
         if name == "without":
             _record_through_cffi(device, steps)
-        argument = passes.argument if name == "with" else lambda handle: handle
-        sides[name] = patched(partial(steps.run, repeat=count // 2), passes, "argument", argument)
+        pointer = passes.pointer if name == "with" else partial(ffi.cast, "WGPUComputePassEncoder")
+        sides[name] = patched(partial(steps.run, repeat=count // 2), passes, "pointer", pointer)
 
     def wait() -> None:
         for device in devices:

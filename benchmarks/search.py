@@ -97,9 +97,9 @@ def print_steps(steps: Any) -> None:
 def print_profile(index: wn.FlatIndex | wn.IvfIndex, queries: Vectors, k: int) -> None:
     """Each dispatch of a search's first batch. This reaches into the engine."""
     index.search(queries, k)
-    search = index._table.rows._searches.newest()
-    print(f"batch of {search.layout.batch}: ", end="")
-    print_steps(next(iter(search.plans.values())).steps)
+    executor = index._table.searcher.planner.executors.newest()
+    print(f"{executor.strategy.name}, batch of {executor.strategy.batch}: ", end="")
+    print_steps(next(iter(executor.plans.values())).steps)
 
 
 def milliseconds(seconds: float) -> str:
@@ -140,7 +140,7 @@ def run(dim: int, options: argparse.Namespace) -> list[list[str]]:
                 print(f"{batch} queries, k = {k}, {name}: ", end="")
                 print_profile(index, queries, k)
         memory = device.memory
-        codes = sum(block.size for each in indexes.values() for block in each._table.rows._codes._blocks)
+        codes = sum(block.size for each in indexes.values() for block in each._table.searcher.cache.blocks)
         print(f"Scratch memory at its peak: {(memory.peak - memory.in_use - codes) / 2**20:.0f} MiB\n")
     return [["dim", "queries", "k", *times, "PyTorch / dot"], *table]
 

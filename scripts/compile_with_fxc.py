@@ -14,7 +14,7 @@ import time
 from shader_variants import distinct
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import shaders
+from wgpu_native_ffi.engines.webgpu.kernels import shaders
 from wgpu_native_ffi.gpu import device as device_module
 
 MAX_SECONDS = 5.0  # Of the processor's time, for one variant
@@ -34,7 +34,7 @@ def main() -> int:
             label, start = shaders.label(name, settings), time.process_time()
             try:
                 constants = dict.fromkeys(re.findall(r"^override (\w+)", wgsl, re.MULTILINE), 64)
-                device.module(wgsl, trusted=True).kernel(f"{name}_main", constants=constants)
+                device.module(wgsl, trusted=True).kernel(constants=constants)
             except wn.ShaderError as error:
                 print(f"{label}: {error}", flush=True)
                 faults += 1

@@ -12,59 +12,67 @@ from pathlib import Path
 
 from wgpu_native_ffi._util.shipped import RUNTIME_KERNELS
 from wgpu_native_ffi.engines.metrics import Metric
-from wgpu_native_ffi.engines.webgpu import shaders
-from wgpu_native_ffi.engines.webgpu.tuning import MOST_LANES, Hardware
+from wgpu_native_ffi.engines.webgpu.kernels import shaders
+from wgpu_native_ffi.engines.webgpu.kernels.shapes import MAX_LANES
+from wgpu_native_ffi.engines.webgpu.quantizers import QUANTIZERS
+from wgpu_native_ffi.engines.webgpu.quantizers.base import Quantizer
+from wgpu_native_ffi.engines.webgpu.quantizers.float32 import Float32
 
-Settings = dict[str, int]
+Settings = dict[str, int | str]
 
 BOTH, OFF, ON = (False, True), (False,), (True,)
-LANES = [2**power for power in range(MOST_LANES.bit_length())]
+LANES = [2**power for power in range(MAX_LANES.bit_length())]
 METRICS, DISTANCES = list(Metric), [metric for metric in Metric if metric.is_distance]
 # Every tile fits the larger of these, and halves its depth at most once for the smaller.
 WORKGROUP_BYTES = (16_384, 32_768)
 
 
-def combined(tiles: Sequence[Settings] = ({},), **values: Iterable[int]) -> list[Settings]:
+def combined(tiles: Sequence[Settings] = ({},), **values: Iterable[int | str]) -> list[Settings]:
     return [
         dict(zip(values, each, strict=True)) | tile for each in product(*values.values()) for tile in tiles
     ]
 
 
-def tiles(int8: bool, fxc: Sequence[bool], ragged: Sequence[bool] = BOTH) -> list[Settings]:
-    devices = (Hardware(0, 0, 0, 0, size, 0, may_use_fxc) for size in WORKGROUP_BYTES for may_use_fxc in fxc)
-    usable = sorted({tile for device in devices for tile in device.tiles(int8)})
-    return [tile.settings(tile.depth + extra, int8) for tile in usable for extra in ragged]
+def tiles(quantizer: type[Quantizer], fxc: Sequence[bool], ragged: Sequence[bool] = BOTH) -> list[Settings]:
+    listed = (tile for on in fxc for tile in (quantizer.TILES.for_fxc if on else quantizer.TILES.usual))
+    usable = sorted({tile.fitted(size) for tile in listed for size in WORKGROUP_BYTES})
+    return [tile.settings(tile.depth + extra, quantizer.NAME) for tile in usable for extra in ragged]
 
 
 def settings(fxc: Sequence[bool] = BOTH) -> dict[str, list[Settings]]:
     """By shader. ``fxc=[True]`` leaves out the tiles that are not for FXC."""
-    floats, squared = tiles(False, fxc), [Metric.SQEUCLIDEAN]
+    floats, squared, names = tiles(Float32, fxc), [Metric.SQEUCLIDEAN], [each.NAME for each in QUANTIZERS]
+    compressed = [tile for each in QUANTIZERS for tile in tiles(each, fxc)]
     screens = [
-        *combined(floats, METRIC=METRICS, CENTRED=OFF, HALF=BOTH),
+        *combined(floats + compressed, METRIC=METRICS, CENTRED=OFF, HALF=BOTH),
         *combined(floats, METRIC=DISTANCES, CENTRED=ON, HALF=BOTH),
-        *combined(tiles(True, fxc), METRIC=METRICS, CENTRED=OFF, HALF=BOTH),
     ]
-    plain = ("expand", "gather", "group", "recentre", "select", "sift", "to_float16", "to_float32")
+    per_row = combined(METRIC=[Metric.EUCLIDEAN], LANES=LANES, HALF=BOTH)
+    plain = ["kmeans/update_centroids", "ops/gather", "ops/to_float16", "ops/to_float32"]
+    plain += ["search/compact", "search/expand_lists", "search/group_by_list", "search/top_k"]
     return {
         **{name: combined() for name in (*RUNTIME_KERNELS, *plain)},
-        "accumulate": combined(HALF=BOTH),
-        "assign": [
+        "kmeans/accumulate": combined(HALF=BOTH),
+        "kmeans/assign": [
             *combined(floats, METRIC=[*squared, Metric.COSINE], CENTRED=OFF, DIFFERENCES=OFF, HALF=BOTH),
             *combined(floats, METRIC=squared, CENTRED=ON, DIFFERENCES=OFF, HALF=BOTH),
             *combined(floats, METRIC=squared, CENTRED=OFF, DIFFERENCES=ON, HALF=BOTH),
         ],
-        "encode": combined(LANES=LANES, CENTRED=BOTH, HALF=BOTH),
-        "intake": combined(LANES=LANES, HALF=BOTH, UNIT=BOTH, TO_HALF=BOTH),
-        "lengths": combined(LANES=LANES, CENTRED=BOTH, HALF=BOTH),
-        "measure": combined(METRIC=[Metric.EUCLIDEAN], LANES=LANES, HALF=BOTH),
-        "pace": combined(INT8=BOTH, HALF=OFF),
-        "pack": combined(METRIC=[Metric.DOT, Metric.COSINE], TRANSPOSE=BOTH),
-        "pick": combined(HALF=BOTH),
-        "product": combined(tiles(False, fxc, ragged=OFF), METRIC=METRICS, HALF=OFF),
-        "race": combined(METRIC=[Metric.EUCLIDEAN], LANES=LANES, HALF=BOTH),
-        "score": combined(METRIC=METRICS, LANES=LANES, HALF=BOTH, INT8=BOTH),
-        "screen": screens,
-        "screen_lists": screens,
+        "kmeans/cluster_stats": per_row,
+        "kmeans/seed_choose": combined(HALF=BOTH),
+        "kmeans/seed_distances": per_row,
+        "ops/gemm": combined(tiles(Float32, fxc, ragged=OFF), METRIC=METRICS, HALF=OFF),
+        "ops/ingest": combined(LANES=LANES, HALF=BOTH, UNIT=BOTH, TO_HALF=BOTH),
+        "ops/norms": combined(LANES=LANES, CENTRED=BOTH, HALF=BOTH),
+        "ops/pack": combined(METRIC=[Metric.DOT, Metric.COSINE], TRANSPOSE=BOTH),
+        "quantize/encode_int8": combined(LANES=LANES, CENTRED=BOTH, HALF=BOTH),
+        "quantize/throughput": combined(QUANTIZER=[Float32.NAME, *names], METRIC=[Metric.DOT], HALF=OFF),
+        "search/score": [
+            *combined(METRIC=METRICS, LANES=LANES, HALF=BOTH, QUANTIZER=[Float32.NAME], QUANTIZED=OFF),
+            *combined(METRIC=METRICS, LANES=LANES, HALF=BOTH, QUANTIZER=names, QUANTIZED=ON),
+        ],
+        "search/screen": screens,
+        "search/screen_lists": screens,
     }
 
 

@@ -2,13 +2,12 @@ import sys
 
 import numpy as np
 import pytest
+from helpers import tuned
 from hypothesis import HealthCheck, settings
 from shader_variants import variants
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import routing, shaders
-from wgpu_native_ffi.engines.webgpu.search import Search
-from wgpu_native_ffi.engines.webgpu.steps import Steps
+from wgpu_native_ffi.engines.webgpu.kernels import shaders
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -83,21 +82,15 @@ def plain(_plain_device, monkeypatch):
     return _plain_device
 
 
-@pytest.fixture
-def screening(monkeypatch):
-    """Batches take the screened route even when they are too small for it to pay."""
-    monkeypatch.setattr(routing, "SMALL_SEARCH", 0)
-
-
 @pytest.fixture(params=["dev", "plain"])
-def webgpu(request, screening):
+def webgpu(request):
     return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(params=["cpu", "dev", "plain"])
-def engine(request, screening):
+def engine(request):
     """A value for ``device=``."""
-    return "cpu" if request.param == "cpu" else request.getfixturevalue(request.param)
+    return "cpu" if request.param == "cpu" else tuned(request.getfixturevalue(request.param))
 
 
 @pytest.fixture
@@ -121,30 +114,3 @@ def calls(dev, plain, monkeypatch):
     for device in (dev, plain):
         monkeypatch.setattr(device._queue.context, "calls", Spy())
     return names
-
-
-@pytest.fixture
-def dispatched(monkeypatch):
-    """The names of the kernels that have been put in the engine's command lists."""
-    names = []
-    add = Steps.add
-
-    def spy(self, kernel, *arguments, **options):
-        names.append(kernel.name.removesuffix("_main"))
-        add(self, kernel, *arguments, **options)
-
-    monkeypatch.setattr(Steps, "add", spy)
-    return names
-
-
-@pytest.fixture
-def routes(monkeypatch):
-    """For each pass over the rows, its route and how many queries took it."""
-    taken, run = [], Search.run
-
-    def spy(self, queries, *rest):
-        taken.append((self.layout.route, len(queries)))
-        return run(self, queries, *rest)
-
-    monkeypatch.setattr(Search, "run", spy)
-    return taken

@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi.engines.cpu import NumpyEngine
+from wgpu_native_ffi.engines.tuning import EngineTuning
+from wgpu_native_ffi.engines.webgpu import WebGpuEngine
 from wgpu_native_ffi.gpu.internal import CommandList, queue_of, span_of
 
 # The Vulkan loader finds no driver, which leaves no adapter only on Linux.
@@ -57,6 +60,36 @@ def invalid_commands(device):
     commands, ends = CommandList(queue_of(device)), (device.zeros(1), device.zeros(1))
     commands.add_copy(*(span_of(end).part(0, 3) for end in ends))
     return lambda _=ends: commands.submit()
+
+
+# As on a large index, and a GPU that is fast at int8
+AUTOMATIC_INT8 = {"min_quantized_values": 2500 * 32, "int8_is_fast": True, "min_quantized_scan_work": 0}
+
+
+def tuned(device, **changes):
+    """A value for ``device=``, from a Device, "cpu" or another such value. It screens even small batches.
+
+    On a Device, its ``passes`` list each pass of a search over the rows: the strategy, and how many queries.
+    """
+    device = getattr(device, "device", device)
+    tuning = EngineTuning(**{"min_screened_work": 0} | changes)
+    if device == "cpu":
+        return NumpyEngine(tuning)
+    engine = WebGpuEngine(device, tuning)
+    engine.passes = passes = []
+    engine.gpu.trace = lambda *each: passes.append(each)
+    return engine
+
+
+def fitting_rows(index):
+    """How many more rows an index on a GPU has memory for, as its refusal of far too many says."""
+    too_many = np.broadcast_to(np.zeros(index.dim, np.float32), (index.device.memory.budget, index.dim))
+    try:
+        index.add(too_many)
+    except wn.OutOfMemoryError as error:
+        row_bytes = 4 * index.dim + (8 if isinstance(index, wn.IvfIndex) else 4)
+        return len(too_many) - (error.needed - error.available) // row_bytes
+    raise AssertionError("They were added.")
 
 
 def filled(rows, metric="euclidean", device=None):

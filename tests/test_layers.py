@@ -11,7 +11,7 @@ import wgpu_native_ffi as wn
 ROOT = Path(wn.__file__).parent
 LAYERS = {
     **dict.fromkeys(["cli", "capi", "integrations", "selftest", "__init__", "__main__"], 5),
-    **dict.fromkeys(["index", "streaming", "clustering", "ops", "accelerator"], 4),
+    **dict.fromkeys(["index", "streaming", "clustering", "vectors", "ops", "accelerator"], 4),
     "engines": 3,
     "gpu": 2,
 }
@@ -52,17 +52,38 @@ def test_the_layers_above_use_only_the_stated_interface_of_gpu():
     assert "internal" in used and used <= GPU_INTERFACE
 
 
-def test_the_files_of_gpu_import_no_circle():
-    modules = {module for module, _ in IMPORTS if module[0] == "gpu"}
-    graph = {module: set() for module in modules}
+def graph():
+    """The modules that each one imports. A package stands for its ``__init__``."""
+    modules = {module for module, _ in IMPORTS}
+    found = {module: set() for module in modules}
     for module, name in OWN:
-        if module in modules:
-            graph[module] |= modules & {name, name[:-1]}
-    graph["gpu", "buffer"].remove(("gpu", "device"))  # For type checkers only: it is `Buffer.device`.
-    order = list(TopologicalSorter(graph).static_order())
-    assert order.index(("gpu", "runtime", "queue")) < order.index(("gpu", "device"))
-    for folder in ("runtime", "wgsl"):
-        assert all(used[1] == folder for module in modules if module[1] == folder for used in graph[module])
+        meant = (
+            each
+            for each in (name, (*name, "__init__"), name[:-1], (*name[:-1], "__init__"))
+            if each in modules
+        )
+        found[module] |= {next(meant, module)} - {module}
+    return found
+
+
+def test_no_files_import_each_other_in_a_circle():
+    uses = graph()
+    uses["gpu", "buffer"].remove(("gpu", "device"))  # For type checkers only: it is `Buffer.device`.
+    order = list(TopologicalSorter(uses).static_order())
+    assert order.index(("gpu", "runtime", "queue")) < order.index(("index", "flat"))
+
+
+def test_the_folders_of_gpu_use_nothing_else_of_it():
+    for module, used in graph().items():
+        if module[:2] in (("gpu", "runtime"), ("gpu", "wgsl")):
+            assert all(each[1] == module[1] for each in used if each[0] == "gpu"), module
+
+
+def test_the_parts_of_the_webgpu_engine_stack_up():
+    order = ["hardware", "kernels", "quantizers", "storage", "search", "searcher", "kmeans", "ivf_searcher"]
+    uses = {(module[2], name[2]) for module, name in OWN if module[:2] == name[:2] == ("engines", "webgpu")}
+    assert ("search", "storage") in uses
+    assert all(order.index(used) <= order.index(part) for part, used in uses if {part, used} <= {*order})
 
 
 def test_all_but_the_integrations_need_only_cffi_and_numpy():

@@ -19,10 +19,10 @@ from .engines.protocol import Data, Vectors
 from .engines.queries import prepared
 from .errors import DimensionMismatchError, InputError, LibraryError, NoAdapterError, StateError
 from .gpu.availability import is_available
-from .index import asking
 from .index.neighbors import Neighbors
+from .index.search import top_k
 from .index.table import Table
-from .index.vectors import LONGEST, checked_vectors
+from .vectors import MAX_NORM, checked_vectors
 
 
 class GpuAccelerator(Closing):
@@ -48,7 +48,7 @@ class GpuAccelerator(Closing):
 
     @property
     def vector_count(self) -> int:
-        return len(table.rows) if (table := self._table) else 0
+        return len(table.store) if (table := self._table) else 0
 
     @property
     def dimension(self) -> int:
@@ -59,7 +59,7 @@ class GpuAccelerator(Closing):
     def chunk_count(self) -> int:
         """How many bindings the vectors take."""
         with self._guard.lock:
-            return len(self._table.rows.parts()) if self._table else 0
+            return len(self._table.store.parts()) if self._table else 0
 
     @property
     def device_info(self) -> Any:
@@ -101,9 +101,9 @@ class GpuAccelerator(Closing):
         """
         with self._guard.lock, np.errstate(all="ignore"):
             table, given = self._uploaded(), real_array("norms", norms).astype(np.float32)
-            if given.shape != (len(table.rows),):
+            if given.shape != (len(table.store),):
                 raise DimensionMismatchError(
-                    f"{len(table.rows):,} vectors need as many norms, not an array of shape {given.shape}."
+                    f"{len(table.store):,} vectors need as many norms, not an array of shape {given.shape}."
                 )
             if len(bad := np.flatnonzero(~(np.isfinite(given) & (given >= 0)))):
                 raise InputError(
@@ -111,7 +111,7 @@ class GpuAccelerator(Closing):
                 )
             scaled = None
             own = self.compute_norms()
-            if len(bad := np.flatnonzero((given > 0) & (own / given > LONGEST / 2))):
+            if len(bad := np.flatnonzero((given > 0) & (own / given > MAX_NORM / 2))):
                 raise InputError(
                     f"norms: row {bad[0]} is {given[bad[0]]}, so small that scores would overflow."
                 )
@@ -150,7 +150,7 @@ class GpuAccelerator(Closing):
         with self._guard.lock, np.errstate(all="ignore"):
             table = self._uploaded()
             array, single = checked_vectors("queries", queries, table.dim, Metric.DOT)
-            out = np.empty((len(array), len(table.rows)), np.float32)
+            out = np.empty((len(array), len(table.store)), np.float32)
             for rows, part in self._parts() if len(array) else ():
                 if array.shape[1] < part.shape[1]:  # All parts have the same extra columns.
                     array = np.pad(array, ((0, 0), (0, part.shape[1] - table.dim)))
@@ -163,7 +163,7 @@ class GpuAccelerator(Closing):
         if vectors is not None:
             return ops.norms(vectors, device=self.device)
         with self._guard.lock:
-            out = np.empty(len(self._uploaded().rows), np.float32)
+            out = np.empty(len(self._uploaded().store), np.float32)
             for rows, part in self._parts():
                 with ops.norms(part) as lengths:
                     out[rows] = lengths.read()
@@ -213,16 +213,16 @@ class GpuAccelerator(Closing):
 
     def _searchable(self, k: int) -> Table:
         table = self._uploaded()
-        if whole_number("k", k) > len(table.rows):
-            raise InputError(f"k is {k:,}, but only {len(table.rows):,} vectors have been uploaded.")
+        if whole_number("k", k) > len(table.store):
+            raise InputError(f"k is {k:,}, but only {len(table.store):,} vectors have been uploaded.")
         return table
 
     def _parts(self) -> Iterator[tuple[slice, Data]]:
         start = 0
-        for part in self._uploaded().rows.parts():
+        for part in self._uploaded().store.parts():
             yield slice(start, start := start + len(part)), part
 
 
 def _search(table: Table, queries: ArrayLike, k: int, metric: Metric) -> Neighbors:
     table.metric = metric
-    return table.read(asking.nearest, table, asking.exactly, queries, k)
+    return table.read(top_k, table, 0, queries, k, None, False, None)

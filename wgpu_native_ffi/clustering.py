@@ -13,11 +13,11 @@ from ._util.checks import whole_number
 from ._util.progress import Progress, Report, checked_progress
 from .engines.choice import DeviceChoice, engine_beside
 from .engines.metrics import Metric
-from .engines.protocol import Clustering, Matrix, Numbers, Vectors
+from .engines.protocol import Assignment, Engine, Matrix, Numbers, Vectors, VectorStore
 from .errors import DimensionMismatchError, InputError, OutOfMemoryError
-from .index.vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
+from .vectors import checked_vectors, fitting_dtype, matrix, stored_blocks
 
-# The iterations end once the inertia changes by at most this share of itself.
+# The iterations end once the inertia changes by at most this fraction of itself.
 TOLERANCE = 1e-6
 
 
@@ -62,22 +62,22 @@ def kmeans(
     dtype = fitting_dtype(array)
     advice = "Raise the device's vram_budget, or cluster a sample of the rows."
     blocks = stored_blocks(array, dtype, Metric.EUCLIDEAN, name="x")
-    with holding(engine.clustering(array.shape[1], dtype), blocks, len(array), advice) as work:
+    with holding(engine.store(array.shape[1], dtype), blocks, len(array), advice) as store:
         if centroids is None:
-            centroids = seeds(work, k, iterations, random, report)
-        return refined(work, centroids, iterations, report)
+            centroids = seeds(engine, store, k, iterations, random, report)
+        return refined(engine, store, centroids, iterations, report)
 
 
 @contextmanager
 def holding(
-    work: Clustering, blocks: Generator[Matrix, None, None], count: int, advice: str
-) -> Iterator[Clustering]:
-    """``work`` with its rows. It is closed afterwards, and a lack of memory meanwhile gets the ``advice``."""
+    store: VectorStore, blocks: Generator[Matrix, None, None], count: int, advice: str
+) -> Iterator[VectorStore]:
+    """``store`` with its rows. It is closed afterwards. A lack of memory meanwhile gets the ``advice``."""
     try:
-        with closing(work), np.errstate(all="ignore"):
+        with closing(store), np.errstate(all="ignore"):
             with closing(blocks):
-                work.rows.append(blocks, count)
-            yield work
+                store.append(blocks, count)
+            yield store
     except OutOfMemoryError as error:
         raise OutOfMemoryError(
             f"Too little GPU memory to cluster {count:,} rows: one step needs {error.needed:,} bytes, "
@@ -87,11 +87,13 @@ def holding(
         ) from None
 
 
-def seeds(work: Clustering, k: int, iterations: int, random: np.random.Generator, report: Report) -> Vectors:
+def seeds(
+    engine: Engine, store: VectorStore, k: int, iterations: int, random: np.random.Generator, report: Report
+) -> Vectors:
     """By k-means++. Progress counts centroids: each once here, and once for each iteration of `refined`."""
-    with closing(work.seeds(k, random)) as chosen:
+    with closing(engine.seeds(store, k, random)) as chosen:
         rows = _collected(chosen, k, k * (iterations + 1), report)
-    return np.asarray(work.rows.gather(rows), np.float32)
+    return np.asarray(store.gather(rows), np.float32)
 
 
 def _collected(chosen: Iterator[Numbers], k: int, total: int, report: Report) -> Numbers:
@@ -102,16 +104,20 @@ def _collected(chosen: Iterator[Numbers], k: int, total: int, report: Report) ->
     return rows
 
 
-def refined(work: Clustering, centroids: Vectors, iterations: int, report: Report) -> Clusters:
+def refined(
+    engine: Engine, store: VectorStore, centroids: Vectors, iterations: int, report: Report
+) -> Clusters:
     """By Lloyd's iteration."""
-    k, total, done = len(centroids), len(centroids) * (iterations + 1), 0
-    work.start(centroids)
-    inertia, settled = work.assign()[0], False
-    while done < iterations and inertia and not settled:
+    with closing(engine.lloyd(store, centroids)) as assignments:
+        return _settled(assignments, len(centroids), iterations, report)
+
+
+def _settled(assignments: Iterator[Assignment], k: int, iterations: int, report: Report) -> Clusters:
+    last, total, done, is_settled = next(assignments), k * (iterations + 1), 0, False
+    while done < iterations and last.inertia and not is_settled:
         report(k * (done := done + 1), total)
-        work.move()
-        before, (inertia, empty) = inertia, work.assign()
-        settled = abs(before - inertia) <= TOLERANCE * inertia and not empty
-    found = Clusters(*work.result(), inertia, done)
+        before, last = last.inertia, next(assignments)
+        is_settled = abs(before - last.inertia) <= TOLERANCE * last.inertia and not last.empty_clusters
+    found = Clusters(*last.read(), last.inertia, done)
     report(total, total)
     return found

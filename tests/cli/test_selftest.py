@@ -6,7 +6,7 @@ from helpers import NO_DRIVER, run
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.cli import main
-from wgpu_native_ffi.engines.webgpu import shaders
+from wgpu_native_ffi.engines.webgpu.kernels import shaders
 from wgpu_native_ffi.selftest import reference, runner
 
 
@@ -26,7 +26,7 @@ def test_it_passes_and_dumps_each_shader_that_it_ran(capsys, tmp_path, dev):
     [
         ("norms", "+ (80u << 23u)", "+ (79u << 23u)"),
         ("search, dot", "return sums.x; }", "return sums.x * 1.001; }"),
-        ("search, dot", ">= gate.w)", ">= gate.w + 0.1)"),
+        ("search, dot", ">= terms.w)", ">= terms.w + 0.1)"),
         ("k-means", "+= mean *", "+= 0.5 * mean *"),
         ("k-means seeding", "distances[slot] = key;", "key = 1.0;"),
         ("k-means seeding", "params.first_number + first.y", "0u"),

@@ -2,24 +2,20 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import filled
+from helpers import filled, tuned
 from oracle import METRICS, assert_exact, assert_same
-
-from wgpu_native_ffi.engines.cpu import rows
 
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("order", ["shuffled", "worst first", "best first"])
 @pytest.mark.parametrize("k", [1, 10, 400])
-def test_the_size_of_the_blocks_changes_no_bit(monkeypatch, random, metric, order, k):
+def test_the_size_of_the_blocks_changes_no_bit(random, metric, order, k):
     x, q = np.round(random.standard_normal((3000, 6)), 1) + 3, random.standard_normal((9, 6))
     if order != "shuffled":
         x = x[np.argsort(x.sum(axis=1))[:: 1 if order == "best first" else -1]]
-    index = filled(x, metric, "cpu")
-    whole = index.search(q, k)
-    monkeypatch.setattr(rows, "BLOCK_PAIRS", 900)
+    whole = filled(x, metric, "cpu").search(q, k)
     assert_exact(whole, q, x, k, metric)
-    assert_same(index.search(q, k), whole)
+    assert_same(filled(x, metric, tuned("cpu", block_pairs=900)).search(q, k), whole)
 
 
 def test_the_score_matrix_is_never_held_whole(random):

@@ -4,12 +4,15 @@ import re
 
 import numpy as np
 import pytest
+from helpers import tuned
 from oracle import assert_exact, assert_same
 from shader_variants import settings
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi._util.shipped import FOLDER
-from wgpu_native_ffi.engines.webgpu import shaders, tuning
+from wgpu_native_ffi._util.shipped import kernel_names
+from wgpu_native_ffi.engines.webgpu.kernels import shaders
+from wgpu_native_ffi.engines.webgpu.quantizers.float32 import Float32
+from wgpu_native_ffi.engines.webgpu.quantizers.int8 import Int8
 
 # WGSL leaves an overflow's result open, and lets each operation flush subnormals or keep them.
 FAST_MATH = """
@@ -46,22 +49,22 @@ def test_an_infinite_distance_stays_infinite(webgpu):
     assert wn.pairwise_scores([[3e30], [np.inf]], [0], device=webgpu).tolist() == [np.inf] * 2
 
 
-def test_the_tiles_for_fxc_give_the_same_bits(dev, screening, random, monkeypatch):
+def test_the_tiles_for_fxc_give_the_same_bits(dev, random):
     x, q = (
         random.standard_normal((3000, 36), np.float32) + 50,
         random.standard_normal((64, 36), np.float32) + 50,
     )
-    usual, found, others = tuning.Hardware.of(dev._queue.context), [], []
+    found, others = [], []
     for may_use_fxc in (False, True):
-        monkeypatch.setattr(tuning.Hardware, "of", lambda _, on=may_use_fxc: usual._replace(may_use_fxc=on))
-        with shaders.recorded(variants := {}), wn.IvfIndex(36, n_list=8, kmeans_iters=2, device=dev) as index:
+        on = tuned(dev, may_use_fxc=may_use_fxc)
+        with shaders.recorded(variants := {}), wn.IvfIndex(36, n_list=8, kmeans_iters=2, device=on) as index:
             index.build(x)
             found.append([])
             for index.int8_screen in (False, True):
                 found[-1] += [index.search(q[:count], 5, nprobe=8) for count in (8, 32, 64)]
                 found[-1].append(index.search(q[:16], 5, nprobe=4))
-            others.append([index.centroids, *(wn.pairwise_scores(q[:n], x, device=dev) for n in (8, 32, 64))])
-    for tile in (*tuning.FXC_TILES, *tuning.FXC_INT8_TILES):
+            others.append([index.centroids, *(wn.pairwise_scores(q[:n], x, device=on) for n in (8, 32, 64))])
+    for tile in (*Float32.TILES.for_fxc, *Int8.TILES.for_fxc):
         assert any(all(f"{k}={v}" in label for k, v in tile._asdict().items()) for label in variants)
     assert_exact(found[1][2], q, x, 5, "euclidean")
     for pair in zip(*found, strict=True):
@@ -70,6 +73,4 @@ def test_the_tiles_for_fxc_give_the_same_bits(dev, screening, random, monkeypatc
 
 
 def test_the_list_of_variants_has_every_shader():
-    assert {f"{name}.wgsl" for name in settings()} == {
-        f.name for f in FOLDER.iterdir() if f.name.endswith(".wgsl")
-    }
+    assert sorted(settings()) == kernel_names() and "search/top_k" in settings()

@@ -4,10 +4,9 @@ import time
 
 import numpy as np
 import pytest
-from helpers import NO_DRIVER, native_counts, run_script
+from helpers import NO_DRIVER, native_counts, run_script, tuned
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu.tuning import Hardware
 from wgpu_native_ffi.gpu import device as device_module
 from wgpu_native_ffi.gpu.runtime import free_memory, passes, pool, probe, receipts
 
@@ -100,18 +99,17 @@ def test_submissions_follow_the_measured_speed(monkeypatch):
     def work(speed):
         monkeypatch.setattr(device_module, "probe", lambda device: speed)
         with wn.Device() as device:
-            return Hardware.of(device._queue.context).submission_work
+            return tuned(device).gpu.submission_work
 
     assert [work(speed) for speed in (None, 1.6e11, 1.6e12, 3e13)] == [5e8, 1e10, 1e11, 2.5e11]
 
 
-def test_no_bit_depends_on_the_measured_speed(dev, random, monkeypatch):
-    x, usual = random.standard_normal((9000, 8), np.float32), Hardware.of(dev._queue.context)
+def test_no_bit_depends_on_the_measured_speed(dev, random):
+    x = random.standard_normal((9000, 8), np.float32)
     a, b = random.standard_normal((2, 8, 3000), np.float32)
     results = []
-    for work in (usual.submission_work, 150_000):
-        monkeypatch.setattr(Hardware, "of", lambda _, work=work: usual._replace(submission_work=work))
-        results.append((*wn.kmeans(x, 5, iterations=2, device=dev), wn.matmul(a, b.T, device=dev)))
+    for engine in (dev, tuned(dev, submission_work=150_000)):
+        results.append((*wn.kmeans(x, 5, iterations=2, device=engine), wn.matmul(a, b.T, device=engine)))
     np.testing.assert_equal(*results)
 
 

@@ -57,8 +57,7 @@ def test_a_prerecorded_run_gives_way_to_changes(dev):
     assert out[0] == 3
     speculation.prepare(finish=False)
     steps.add(dev.kernel(SCALE), b, a, np.float32(100), groups=1)
-    speculation.submit().copy_into(out)
-    assert out[0] == 508
+    assert speculation.submit() is None and steps.run_and_read(a)[0] == 508
     speculation.prepare(finish=False)
     b.close()
     with pytest.raises(wn.StateError, match="closed"):

@@ -12,7 +12,7 @@ CARDS = {
 }
 PRELUDE = """
 from faults import SmallCard
-from helpers import filled
+from helpers import AUTOMATIC_INT8, filled, tuned
 from oracle import assert_exact
 random = np.random.default_rng(0)
 x, q = random.standard_normal((30_000, 64), np.float32), random.standard_normal((20, 64), np.float32)
@@ -46,10 +46,8 @@ CASES = {
         check(index, x[:18_000])
     """,
     "the int8 copy gives way": """
-        from wgpu_native_ffi.engines.webgpu import codes
-        codes.LEAST_VALUES, codes.is_fast = 0, lambda *_: True
         card.capacity = int(1.8 * x.nbytes)
-        index = filled(x, device=device)
+        index = filled(x, device=tuned(device, **AUTOMATIC_INT8))
         check(index, x)
         assert device.memory.pooled > x.nbytes / 4
         other = device.zeros(int(0.65 * x.nbytes), "u1")
@@ -80,11 +78,9 @@ CASES = {
         assert len(index) > 80_000 and index.search(narrow[70_000], 1).ids == [70_000]
     """,
     "room that comes back is used again": """
-        from wgpu_native_ffi.engines.webgpu import codes
         from wgpu_native_ffi.gpu.runtime import budget
-        codes.LEAST_VALUES, codes.is_fast = 0, lambda *_: True
         card.capacity = int(1.15 * x.nbytes)
-        index = filled(x, device=device)
+        index = filled(x, device=tuned(device, **AUTOMATIC_INT8))
         check(index, x)
         index.int8_screen = True
         with pytest.raises(wn.OutOfMemoryError, match="int8"):

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import filled
+from helpers import filled, tuned
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import routing
 from wgpu_native_ffi.gpu.runtime import readback
 from wgpu_native_ffi.gpu.runtime.queue import Queue
 
@@ -19,7 +18,7 @@ def test_adding_and_asking(webgpu, random, metric, given, stored):
     x = (random.standard_normal((2000, 7)) + 5).astype(given)
     x[5] = 0
     on_gpu = webgpu.upload(x)
-    one, other = (wn.FlatIndex(7, metric=metric, dtype=stored, device=webgpu) for _ in range(2))
+    one, other = (wn.FlatIndex(7, metric=metric, dtype=stored, device=tuned(webgpu)) for _ in range(2))
     one.add(x[1:])
     other.add(on_gpu.view(1, 1999))
     assert other.add(on_gpu.view(1999).reshape(7)) == [1998]
@@ -33,14 +32,16 @@ def test_adding_and_asking(webgpu, random, metric, given, stored):
         assert_same(*pair)
 
 
-def test_buffers_larger_than_a_binding_and_queries_that_are_asked_again(screening, random, monkeypatch):
+def test_buffers_larger_than_a_binding_and_queries_that_are_asked_again(random, monkeypatch):
     monkeypatch.setenv("WGPU_NATIVE_FFI_CHECKED", "1")
-    monkeypatch.setattr(routing, "ROOMY_LIST", 0)
     x = random.standard_normal((900, 7), np.float32)
     with wn.Device(limits={"max_storage_buffer_binding_size": 8192}) as device:
         on_gpu = device.upload(x)
         one, other = (
-            wn.IvfIndex(7, n_list=60, nprobe=1, training_sample_size=200, device=device) for _ in "ab"
+            wn.IvfIndex(
+                7, n_list=60, nprobe=1, training_sample_size=200, device=tuned(device, min_capacity=0)
+            )
+            for _ in "ab"
         )
         one.build(x)
         other.build(on_gpu)

@@ -28,7 +28,7 @@ KINDS = {
     "two far clusters": lambda x, random: x + random.choice([-3e3, 3e3], (len(x), 1)),
     "near duplicates": lambda x, random: x[0] * (1 + 1e-6 * x),
     "few values": lambda x, random: np.round(x / 2),
-    "lengths of all sizes": lambda x, random: x * 10.0 ** random.uniform(-8, 8, (len(x), 1)),
+    "norms of all sizes": lambda x, random: x * 10.0 ** random.uniform(-8, 8, (len(x), 1)),
     "sorted": _sorted_rows,
     "one huge coordinate": _huge_coordinate,
 }

@@ -104,10 +104,10 @@ def test_a_zeroed_stretch_in_the_middle_is_found(saved, engine):
     data = bytearray(saved.read_bytes())
     data[len(data) // 2 : len(data) // 2 + 4096] = bytes(4096)
     saved.write_bytes(data)
-    before = engine != "cpu" and engine.memory.in_use
+    before = engine != "cpu" and engine.device.memory.in_use
     with pytest.raises(wn.IndexFileError, match=r"saved is damaged in 'vectors'.*checksum"):
         wn.load_index(saved, device=engine)
-    assert engine == "cpu" or engine.memory.in_use <= before
+    assert engine == "cpu" or engine.device.memory.in_use <= before
 
 
 def test_no_cut_and_no_changed_byte_gives_another_index_or_another_error(tmp_path):
@@ -293,4 +293,4 @@ def test_a_copy_is_a_separate_index_on_the_same_device(engine):
     index = filled(np.eye(2), device=engine)
     for twin in (copy.copy(index), copy.deepcopy(index)):
         twin.remove(0)
-        assert (twin.device, len(twin), len(index)) == (engine, 1, 2)
+        assert (twin.device, len(twin), len(index)) == (index.device, 1, 2)

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from helpers import tuned
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -145,10 +146,10 @@ def all_lists(dim, **options):
 
 @pytest.mark.parametrize("kind", [wn.FlatIndex, all_lists])
 @pytest.mark.parametrize("first", ["cpu", "webgpu"])
-def test_any_history_agrees_with_a_dict(kind, first, screening, tmp_path, monkeypatch):
+def test_any_history_agrees_with_a_dict(kind, first, tmp_path, monkeypatch):
     monkeypatch.setenv("WGPU_NATIVE_FFI_CHECKED", "1")
     with wn.Device(limits={"max_storage_buffer_binding_size": 8192}) as small_bindings:
-        devices = ["cpu", "cpu"] if first == "cpu" else [small_bindings, "webgpu"]
+        devices = ["cpu", "cpu"] if first == "cpu" else [tuned(small_bindings), tuned(wn.default_device())]
         run_state_machine_as_test(
             lambda: History(kind, devices, tmp_path / "index"),
             settings=settings(max_examples=40 if first == "cpu" else 14, stateful_step_count=20),

@@ -23,7 +23,9 @@ def failing_numpy_call(number):
         else:
             is_numpy, frame = event == "call" and frame.f_globals["__name__"][:5] == "numpy", frame.f_back
         caller = frame.f_globals.get("__name__", "")
-        is_ours = caller.startswith(("wgpu_native_ffi.index", "wgpu_native_ffi.engines"))
+        is_ours = caller.startswith(
+            ("wgpu_native_ffi.index", "wgpu_native_ffi.engines", "wgpu_native_ffi.vectors")
+        )
         if is_numpy and is_ours and next(calls) == number:
             failed.append(caller)
             raise MemoryError
@@ -62,7 +64,7 @@ def test_a_change_is_made_or_raises_wherever_memory_runs_out(engine, random, kin
             assert_exact_among(index.search(x[:3], 5), x[:3], expected, 5, "euclidean")
             assert (index.get(index.ids) == list(expected.values())).all()
             index.remove([])
-            assert len(index._table.rows) == len(expected)  # The next change has compacted.
+            assert len(index._table.store) == len(expected)  # The next change has compacted.
     assert outcomes == {False, True}
 
 
@@ -76,9 +78,9 @@ def test_a_removal_succeeds_without_memory_for_a_second_copy():
         before = resource.getrlimit(resource.RLIMIT_AS)
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 40 * 2**20, before[1]))
         index.remove(range(110_000))
-        assert len(index) == 290_000 and len(index._table.rows) == 400_000
+        assert len(index) == 290_000 and len(index._table.store) == 400_000
         assert index.search(np.zeros(64), 2).ids.tolist() == [110_000, 110_001]
         resource.setrlimit(resource.RLIMIT_AS, before)
         index.remove(110_000)
-        assert len(index._table.rows) == 289_999 and index.search(np.zeros(64), 1).ids == [110_001]
+        assert len(index._table.store) == 289_999 and index.search(np.zeros(64), 1).ids == [110_001]
     """)

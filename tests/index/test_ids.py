@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import filled
+from helpers import filled, fitting_rows
 from oracle import assert_exact_among, assert_same
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu.store import Store
+from wgpu_native_ffi.engines.webgpu.storage.vectors import DeviceVectors
 from wgpu_native_ffi.gpu.runtime.queue import Queue
 
 ODD_STRINGS = ["", " a ", "a", "a\0", "007", "7", "=1+1", "é", "e\u0301", "\udc80", "😀\n", "x" * 70_000]
@@ -211,14 +211,13 @@ def test_many_integers_are_found_among_sorted_and_recent_ones(step):
     assert index.get(ids)[9] == 0.5
 
 
-def test_adding_a_row_at_a_time_uploads_each_once_and_seldom_grows(dev, monkeypatch):
-    index, written, grown = filled(np.ones((1000, 8)), device=dev), [], []
-    write, allocate = Queue.write, Store._allocate
+def test_adding_a_row_at_a_time_uploads_each_once_and_seldom_grows(dev, calls, monkeypatch):
+    index, written, write = filled(np.ones((1000, 8)), device=dev), [], Queue.write
+    calls.clear()
     monkeypatch.setattr(Queue, "write", lambda *a: (written.append(memoryview(a[3]).nbytes), write(*a))[1])
-    monkeypatch.setattr(Store, "_allocate", lambda *a: (grown.append(a[1]), allocate(*a))[1])
     for _ in range(2000):
         index.add(np.ones(8))
-    assert sum(written) == 2000 * 32 and 1 <= len(grown) <= 3
+    assert sum(written) == 2000 * 32 and 1 <= calls.count("wgpuDeviceCreateBuffer") <= 6
 
 
 def test_the_memory_of_removed_rows_comes_back(dev, random):
@@ -265,7 +264,7 @@ def test_reclaiming_memory_resumes_after_an_interrupt(random, monkeypatch, budge
             raise KeyboardInterrupt
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Store, step, interrupt)
+            patch.setattr(DeviceVectors, step, interrupt)
             index.remove(range(0, 4000, 2))
         assert_same(index.search(x[:4], 5), expected)
         assert device.memory.in_use < 2100 * 68
@@ -273,11 +272,13 @@ def test_reclaiming_memory_resumes_after_an_interrupt(random, monkeypatch, budge
 
 @pytest.mark.parametrize("change", ["evict", "evict on refusal", "upsert"])
 def test_replacing_rows_of_a_full_index_seldom_moves_the_others(random, monkeypatch, change):
-    x, moves, rebuild = random.standard_normal((8000, 16)), [], Store._rebuild
+    x, moves, rebuild = random.standard_normal((8000, 16)), [], DeviceVectors.compact
     with wn.Device(vram_budget=2**19) as device:
         index = wn.FlatIndex(16, device=device)
-        index.add(x[: (full := index._table.rows.room)])
-        monkeypatch.setattr(Store, "_rebuild", lambda *arguments: (moves.append(1), rebuild(*arguments)))
+        index.add(x[: (full := fitting_rows(index))])
+        monkeypatch.setattr(
+            DeviceVectors, "compact", lambda *arguments: (moves.append(1), rebuild(*arguments))
+        )
         for oldest, row in enumerate(x[full : full + 200]):
             if change == "upsert":
                 index.upsert(row, oldest)

@@ -9,7 +9,6 @@ from helpers import filled
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import store
 from wgpu_native_ffi.index import flat
 
 
@@ -62,7 +61,12 @@ def test_the_index_keeps_its_own_copy_and_leaves_the_input_alone(engine):
 
 def test_properties_ids_and_similarity(engine):
     index = wn.FlatIndex(2, metric="l2", device=engine)
-    assert (index.dim, index.metric, index.device, len(index)) == (2, "euclidean", engine, 0)
+    assert (index.dim, index.metric, index.device, len(index)) == (
+        2,
+        "euclidean",
+        getattr(engine, "device", engine),
+        0,
+    )
     assert [index.add(rows).tolist() for rows in ([3, 0], [], [[1, 0], [0, 0]])] == [[0], [], [1, 2]]
     assert index.search([0, 0], 3, similarity=True).scores.tolist() == [1, 0.5, 0.25]
     assert filled([[2, 0]], "dot", engine).search([3, 0], 1, similarity=True).scores.tolist() == [6]
@@ -167,18 +171,16 @@ def test_rows_over_the_budget_are_refused_whole():
         assert index.search(np.eye(4)[2], 1).ids == [2]
 
 
-def test_an_addition_that_is_interrupted_half_way_changes_nothing(dev, monkeypatch):
+def test_an_addition_that_is_interrupted_half_way_changes_nothing(dev):
     index = filled(np.eye(4), device=dev)
     before = dev.memory.in_use, index.search(np.ones(4), 9)
-    write = store.Store._write
 
-    def interrupted(self, chunk, vectors):
-        write(self, chunk, vectors)
-        raise KeyboardInterrupt
+    def interrupt(done, total):
+        if done:
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(store.Store, "_write", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        index.add(np.ones((500, 4)))
+        index.add(np.ones((2**20 + 1, 4)), progress=interrupt)  # After the first block of rows
     assert dev.memory.in_use == before[0]
     assert_same(index.search(np.ones(4), 9), before[1])
 

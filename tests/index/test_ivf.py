@@ -1,17 +1,17 @@
 """The IVF index finds exactly the best rows of the lists that it should probe."""
 
 import doctest
+import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import filled
+from helpers import filled, fitting_rows, native_counts, tuned
 from oracle import METRICS, assert_exact_among, assert_same, assert_within, true_scores
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import routing, tuning
-from wgpu_native_ffi.index import ivf, training
+from wgpu_native_ffi.index import ivf
 
 
 def built(x, device, ids=None, **options):
@@ -21,7 +21,8 @@ def built(x, device, ids=None, **options):
 
 
 def labels_of(index):
-    return index._table.read(index._present_labels)
+    """As the index's file has them"""
+    return np.load(io.BytesIO(index.__reduce__()[1][0]))["lists"]
 
 
 def assert_probes(index, queries, k, nprobe, allow=None, **options):
@@ -56,15 +57,12 @@ def test_hits_are_the_best_of_the_best_lists_alone_or_in_a_batch(engine, metric,
         assert_same(index.search(queries, 5, nprobe=12), flat.search(queries, 5))
 
 
-def test_one_query_and_a_batch_each_take_their_route_in_one_go(dev, screening, dispatched, random):
-    index = built(random.standard_normal((9000, 16)), dev, n_list=12, nprobe=4, training_sample_size=600)
-    dispatched.clear()
+def test_one_query_is_scanned_and_a_batch_is_screened_each_in_one_pass(dev, random):
+    x, engine = random.standard_normal((9000, 16)), tuned(dev)
+    index = built(x, engine, n_list=12, nprobe=4, training_sample_size=600)
     index.search(np.ones(16), 5)
-    assert dispatched == ["score", "select", "expand", "score", "sift", "select"]
-    dispatched.clear()
     index.search(random.standard_normal((40, 16)), 5)
-    assert dispatched[:6] == ["score", "select", "group", "group", "group", "lengths"]
-    assert dispatched[6:9] == ["expand", "score", "select"] and {*dispatched[9::3]} == {"screen_lists"}
+    assert engine.passes == [("IvfScan", 1), ("IvfScreened(float32)", 40)]
 
 
 @pytest.mark.parametrize("kind", ["far", "float16", "many lists", "many queries"])
@@ -72,38 +70,37 @@ def test_batches_of_other_shapes(webgpu, random, kind):
     x, q = random.standard_normal((6000, 16)), random.standard_normal((300 if "queries" in kind else 30, 16))
     x, q = (x + 3000, q + 3000) if kind == "far" else (x, q)
     n_list, dtype = 200 if "lists" in kind else 8, "float16" if kind == "float16" else "float32"
-    index = built(x, webgpu, n_list=n_list, dtype=dtype, training_sample_size=400)
+    index = built(x, tuned(webgpu), n_list=n_list, dtype=dtype, training_sample_size=400)
     assert_probes(index, q, 4, n_list // 4)
 
 
-def test_lists_may_span_bindings_and_submissions(screening, random, monkeypatch):
+def test_lists_may_span_bindings_and_submissions(random, monkeypatch):
     monkeypatch.setenv("WGPU_NATIVE_FFI_CHECKED", "1")
     x, q = random.standard_normal((5000, 16)), random.standard_normal((20, 16))
     with wn.Device(limits={"max_storage_buffer_binding_size": 16_384}) as capped:
-        index = built(x, capped, n_list=6, training_sample_size=300)
-        slow = tuning.Hardware.of(capped._queue.context)._replace(submission_work=10_000_000)
-        monkeypatch.setattr(index._table.rows.store, "hardware", slow)
+        index = built(x, tuned(capped, submission_work=10_000_000), n_list=6, training_sample_size=300)
         for queries, k in [(q, 4), (q[:1], 4), (q[:1], 2100)]:
             assert_probes(index, queries, k, 4)
         with pytest.raises(wn.InputError, match="n_list must be under 2,048"):
             built(x, capped, n_list=2048)
 
 
-def test_very_uneven_lists_stay_within_the_budget(screening, random):
+def test_very_uneven_lists_stay_within_the_budget(random):
     x = np.concatenate([random.standard_normal((20_000, 8)) / 100, 100 * random.standard_normal((200, 8))])
     with wn.Device(vram_budget=len(x) * 40 + 150_000) as device:
-        index = built(x, device, n_list=32, training_sample_size=3000, kmeans_iters=0)
+        index = built(x, tuned(device), n_list=32, training_sample_size=3000, kmeans_iters=0)
         assert index.list_sizes.max() > 10_000 and np.median(index.list_sizes) < 10
         for queries in (x[:1], x[::1000][:20]):
             assert_probes(index, queries, 3, 2)
         assert device.memory.peak <= device.memory.budget
 
 
-def test_a_crowd_of_duplicates_overflows_into_the_same_answer(webgpu, random, monkeypatch):
-    monkeypatch.setattr(routing, "ROOMY_LIST", 0)
+def test_a_crowd_of_duplicates_overflows_into_the_same_answer(webgpu, random):
     x, q = random.standard_normal((9000, 16)), random.standard_normal((20, 16))
     x[5000:] = q[[3, 17]] = 3
-    found = assert_probes(built(x, webgpu, n_list=6, training_sample_size=300), q, 4, 2)
+    found = assert_probes(
+        built(x, tuned(webgpu, min_capacity=0), n_list=6, training_sample_size=300), q, 4, 2
+    )
     assert found.ids[17].tolist() == [5000, 5001, 5002, 5003]
 
 
@@ -139,12 +136,13 @@ def test_removal_leaves_every_survivor_its_id(engine, random):
     assert (index.search(x[survivors], 1).ids[:, 0] == survivors + 5000).all()
 
 
-def test_rows_added_one_at_a_time_join_their_lists_in_few_chunks(dev, random):
+def test_rows_added_one_at_a_time_join_their_lists_in_few_buffers(dev, random):
     x = random.standard_normal((5060, 16))
     index = built(x[:5000], dev, n_list=8, training_sample_size=200)
+    before = native_counts(dev)["buffers"]
     for number in range(5000, 5060):
         assert index.add(x[number]) == index.search(x[number], 1, nprobe=1).ids == [number]
-    assert [chunk.used for chunk in index._table.rows.store.chunks] == [5000, 60]
+    assert native_counts(dev)["buffers"] < before + 60
     assert_probes(index, x[:3], 5, 2)
 
 
@@ -166,22 +164,20 @@ def test_rows_too_long_for_a_tile(engine, random):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_a_large_sample_is_seeded_from_all_over_and_trained_on_whole(engine, metric, monkeypatch):
-    monkeypatch.setattr(training, "LEAST_SEEDED_ROWS", 1)
+def test_a_large_sample_is_seeded_from_all_over_and_trained_on_whole(engine, metric):
     x = np.repeat(np.eye(4, dtype="f4"), 250, axis=0)  # Four clusters, one after the other
     x[::250] = np.roll(x[::250], 1, axis=1) * 0.6 + x[::250] * 0.8  # Each has a stray row, of length 1 too.
-    index, reports = wn.IvfIndex(4, n_list=4, metric=metric, device=engine), []
+    index, reports = wn.IvfIndex(4, n_list=4, metric=metric, device=tuned(engine, min_seeded_rows=1)), []
     index.build(x, progress=lambda done, total: reports.append(done / total))
     centroids = index.centroids[np.argsort(index.centroids.argmax(axis=1))]
     np.testing.assert_allclose(centroids, x.reshape(4, 250, 4).mean(axis=1, dtype=float), atol=1e-6)
     assert reports == sorted(reports) and reports[-1] == 1
 
 
-def test_rare_rows_get_lists_although_a_part_of_the_sample_misses_them(monkeypatch):
-    monkeypatch.setattr(training, "LEAST_SEEDED_ROWS", 1)
+def test_rare_rows_get_lists_although_a_part_of_the_sample_misses_them():
     x = np.zeros((2000, 1))
     x[::250, 0] = range(8)
-    index, reports = wn.IvfIndex(1, n_list=8, kmeans_iters=0, device="cpu"), []
+    index, reports = wn.IvfIndex(1, n_list=8, kmeans_iters=0, device=tuned("cpu", min_seeded_rows=1)), []
     index.build(x, progress=lambda done, _: reports.append(done))
     assert len(np.unique(index.centroids)) == 8 and reports == sorted(reports)
 
@@ -256,8 +252,8 @@ def test_a_full_index_can_be_searched_saved_and_have_rows_replaced(random, n_lis
     x = random.standard_normal((14_000, 8))
     with wn.Device(vram_budget=2**19, limits={"max_storage_buffer_binding_size": binding}) as device:
         index = built(x[:500], device, n_list=n_list, kmeans_iters=0)
-        while (room := index._table.rows.room) > 0:
-            index.add(x[len(index) : len(index) + room])
+        while (count := fitting_rows(index)) > 0:
+            index.add(x[len(index) : len(index) + count])
         for i in range(3):
             assert index.search(x[i], 1).ids == [i]
             index.upsert(x[i] + 1, i)

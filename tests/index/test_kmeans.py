@@ -4,10 +4,10 @@ import doctest
 
 import numpy as np
 import pytest
+from helpers import tuned
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import clustering
-from wgpu_native_ffi.engines.webgpu import tuning
 from wgpu_native_ffi.gpu.runtime import readback
 
 
@@ -64,13 +64,11 @@ def test_sums_carry_past_32_bits(webgpu):
     assert wn.kmeans(x, 1, initial=[[0, 0]], iterations=1, device=webgpu).centroids.tolist() == [[1, -1]]
 
 
-def test_rows_and_centroids_may_span_bindings_and_submissions(dev, random, monkeypatch):
+def test_rows_and_centroids_may_span_bindings_and_submissions(dev, random):
     x = random.standard_normal((1000, 16))
     whole = wn.kmeans(x, 140, iterations=2, device=dev)
     with wn.Device(limits={"max_storage_buffer_binding_size": 8192}) as capped:
-        slow = tuning.Hardware.of(capped._queue.context)._replace(submission_work=400_000)
-        monkeypatch.setattr(tuning.Hardware, "of", lambda _: slow)
-        split = wn.kmeans(x, 140, iterations=2, device=capped)
+        split = wn.kmeans(x, 140, iterations=2, device=tuned(capped, submission_work=400_000))
     assert (split.centroids == whole.centroids).all() and (split.labels == whole.labels).all()
     assert split.inertia == pytest.approx(whole.inertia, rel=1e-6)
 
@@ -129,7 +127,7 @@ def test_an_iteration_moves_only_a_few_numbers_to_the_host(dev, random, monkeypa
     monkeypatch.setattr(readback.Readback, "__init__", spy)
     x = random.standard_normal((3000, 8))
     assert wn.kmeans(x, 30, initial=x[:30], iterations=5, device=dev).iterations == 5
-    assert sizes[:-2] == [8] * 6  # Then come the labels and the centroids.
+    assert sizes[1:-2] == [8] * 6  # After a sample for the centre, and before the labels and the centroids
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import filled
+from helpers import filled, tuned
 from oracle import METRICS, assert_exact_among, assert_same, assert_within
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import routing
-from wgpu_native_ffi.index import asking
 
 
 def test_allowing_only_the_farthest_row_finds_it_alone(engine):
@@ -72,11 +70,11 @@ def test_a_radius_may_take_in_every_row_or_none(engine, metric, random):
     assert [sorted(each.ids) for each in index.search_radius(q, everything, allow=[5, 7])] == [[5, 7]] * 4
 
 
-def test_a_radius_of_zero_finds_thousands_of_duplicates(engine, monkeypatch):
-    monkeypatch.setattr(routing, "ROOMY_LIST", 0)
-    monkeypatch.setattr(routing, "MOST_K", 1000)
+def test_a_radius_of_zero_finds_thousands_of_duplicates(engine):
     x = np.where(np.arange(6000)[:, None] % 2, 0.1, np.arange(6000)[:, None])
-    found = filled(x, device=engine).search_radius([[0.1], [2], [0.1], [-1]], 0)
+    found = filled(x, device=tuned(engine, min_capacity=0, max_k=1000)).search_radius(
+        [[0.1], [2], [0.1], [-1]], 0
+    )
     assert [each.ids.tolist() for each in found] == [odd := list(range(1, 6000, 2)), [2], odd, []]
 
 
@@ -109,9 +107,11 @@ def test_an_empty_index_answers_every_question(engine):
     assert index.knn_graph(3).ids.shape == (1, 0)
 
 
-def test_long_calls_report_progress_up_to_the_total(monkeypatch, random, tmp_path):
-    monkeypatch.setattr(asking, "STEP", 2000)
-    x, index = random.standard_normal((4500, 1000), np.float32), wn.FlatIndex(1000, device="cpu")
+def test_long_calls_report_progress_up_to_the_total(random, tmp_path):
+    x, index = (
+        random.standard_normal((4500, 1000), np.float32),
+        wn.FlatIndex(1000, device=tuned("cpu", max_progress_step=2000)),
+    )
     for call in (
         lambda **options: index.add(x, **options),
         lambda **options: index.upsert(x, range(4500), **options),

@@ -67,20 +67,15 @@ def test_dropped_indexes_leave_nothing_behind(dev, random):
     assert churn(5) == churn(200)
 
 
-def test_a_long_search_holds_up_no_other_search_but_an_addition_waits(engine, monkeypatch):
-    index = filled(np.eye(3), device=engine)
-    rows, started, finish = type(index._table.rows), threading.Event(), threading.Event()
-    best = rows.best
+def test_a_long_search_holds_up_no_other_search_but_an_addition_waits(engine):
+    index, started, finish = filled(np.eye(3), device=engine), threading.Event(), threading.Event()
 
-    def slow_for_two(self, queries, k, *terms):
-        if k == 2:
-            started.set()
-            assert finish.wait(60)
-        return best(self, queries, k, *terms)
+    def slowly(done, total):
+        started.set()
+        assert finish.wait(60)
 
-    monkeypatch.setattr(rows, "best", slow_for_two)
     with ThreadPoolExecutor(2) as pool:
-        long = pool.submit(index.search, [0, 5, 1], 2)
+        long = pool.submit(index.search, [0, 5, 1], 2, progress=slowly)
         assert started.wait(60)
         assert index.search([0, 0, 1], 1).ids == [2]
         addition = pool.submit(index.add, [0, 5, 1])

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers import filled
+from helpers import filled, tuned
 from oracle import assert_exact, assert_same
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.protocol import MOST_DIM
+from wgpu_native_ffi.engines.protocol import MAX_DIM
 
 
 def line(count):
@@ -48,11 +48,11 @@ def test_more_rows_than_one_list_holds(engine):
 
 
 def test_the_largest_dimension(engine):
-    x = np.zeros((2, MOST_DIM), np.float32)
+    x = np.zeros((2, MAX_DIM), np.float32)
     x[0], x[1, -1] = 0.1, 3
-    assert_exact(filled(x, device=engine).search(np.zeros((1, MOST_DIM)), 2), x[:1] * 0, x, 2, "euclidean")
+    assert_exact(filled(x, device=engine).search(np.zeros((1, MAX_DIM)), 2), x[:1] * 0, x, 2, "euclidean")
     with pytest.raises(wn.InputError, match="8,388,608"):
-        wn.FlatIndex(MOST_DIM + 1, device=engine)
+        wn.FlatIndex(MAX_DIM + 1, device=engine)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.hardware)])
@@ -75,11 +75,11 @@ def test_gigabytes_of_rows_and_a_large_batch_take_under_a_gibibyte_of_scratch(ra
         assert device.memory.peak - device.memory.in_use - len(x) * (256 + 8) < 2**30  # Less the codes
 
 
-def test_small_bindings_give_the_same_answers(dev, screening, random):
+def test_small_bindings_give_the_same_answers(dev, random):
     x, q = random.standard_normal((16_384, 16)), random.standard_normal((20, 16))
-    whole = filled(x, "cosine", dev)
+    whole = filled(x, "cosine", tuned(dev))
     with wn.Device(limits={"max_storage_buffer_binding_size": 65_536}) as capped:
-        split = wn.FlatIndex(16, metric="cosine", device=capped)
+        split = wn.FlatIndex(16, metric="cosine", device=tuned(capped))
         for part in np.array_split(x, 7):
             split.add(part)
         for queries, k in [(q[:1], 10), (q, 10), (q[:2], 9000)]:
@@ -90,10 +90,10 @@ def test_small_bindings_give_the_same_answers(dev, screening, random):
             wn.FlatIndex(20_000, device=capped)
 
 
-def test_searches_shrink_to_fit_what_the_rows_leave(screening, random):
+def test_searches_shrink_to_fit_what_the_rows_leave(random):
     x, q = random.standard_normal((3000, 16)), random.standard_normal((40, 16))
     with wn.Device(vram_budget=3000 * 68 + 40_000) as device:
-        index = filled(x, device=device)
+        index = filled(x, device=tuned(device))
         held = device.memory.in_use
         for queries, k in [(q[:1], 3), (q, 3), (q[:2], 1000)]:
             assert_exact(index.search(queries, k), queries, x, k, "euclidean")

@@ -6,27 +6,25 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import filled
+from helpers import filled, tuned
 from oracle import METRICS, assert_exact, assert_same
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import streaming
-from wgpu_native_ffi.engines.cpu import rows as cpu_rows
-from wgpu_native_ffi.engines.webgpu import rows as gpu_rows
+from wgpu_native_ffi.engines.webgpu.storage.vectors import DeviceVectors
 
-
-@pytest.fixture
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(gpu_rows, "MOST_BLOCK_BYTES", 8000)
-    monkeypatch.setattr(cpu_rows, "BLOCK_VALUES", 8000)
+SMALL_BLOCKS = {"max_streamed_bytes": 8000, "block_values": 8000}
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_it_gives_the_bits_of_an_index_ties_included(engine, metric, small_blocks, random):
+def test_it_gives_the_bits_of_an_index_ties_included(engine, metric, random):
     x, q = random.integers(-2, 3, (1500, 5)).astype(np.float16), random.standard_normal((4, 5))
     index = filled(x, metric, engine)
     for vectors, queries, k in [(x, q, 7), (np.asfortranarray(x, ">f8"), q[0], 2000)]:
-        assert_same(wn.knn(queries, vectors, k, metric=metric, device=engine), index.search(queries, k))
+        assert_same(
+            wn.knn(queries, vectors, k, metric=metric, device=tuned(engine, **SMALL_BLOCKS)),
+            index.search(queries, k),
+        )
 
 
 def test_a_file_ten_times_the_budget_is_searched_in_level_memory(random, tmp_path):
@@ -45,26 +43,25 @@ def test_a_file_ten_times_the_budget_is_searched_in_level_memory(random, tmp_pat
     assert peaks[1] < peaks[0] + 100_000 < budget
 
 
-def test_the_next_block_is_uploaded_while_one_is_searched(dev, small_blocks, monkeypatch):
-    append, best, appended = gpu_rows.WebGpuRows.append, gpu_rows.WebGpuRows.best, threading.Semaphore(0)
-    monkeypatch.setattr(gpu_rows.WebGpuRows, "append", lambda *a: (append(*a), appended.release()))
-    ahead = iter([2, 1, 1, 0])
+def test_the_next_block_is_uploaded_while_one_is_searched(dev, monkeypatch):
+    append, appended, engine = DeviceVectors.append, threading.Semaphore(0), tuned(dev, **SMALL_BLOCKS)
+    monkeypatch.setattr(DeviceVectors, "append", lambda *a: (append(*a), appended.release()))
+    awaited = [2, 1, 1, 0]
 
-    def best_once_the_next_is_there(*arguments):
-        assert all(appended.acquire(timeout=20) for _ in range(next(ahead)))
-        return best(*arguments)
+    def wait_for_the_next_block(*_):
+        assert all(appended.acquire(timeout=20) for _ in range(awaited.pop(0)))
 
-    monkeypatch.setattr(gpu_rows.WebGpuRows, "best", best_once_the_next_is_there)
-    assert wn.knn([2000], np.arange(1600)[:, None], 1, device=dev).ids == [1599]
+    engine.gpu.trace = wait_for_the_next_block
+    assert wn.knn([2000], np.arange(1600)[:, None], 1, device=engine).ids == [1599] and not awaited
 
 
-def test_a_bad_row_in_a_late_block_is_named_and_nothing_stays_behind(small_blocks):
+def test_a_bad_row_in_a_late_block_is_named_and_nothing_stays_behind():
     x, threads = np.ones((3000, 4)), threading.active_count()
     x[2777, 1] = np.nan
     with wn.Device() as device:
         for choice in (device, "cpu"):
             with pytest.raises(wn.InputError, match="row 2777 holds nan"):
-                wn.knn(x[0], x, 1, device=choice)
+                wn.knn(x[0], x, 1, device=tuned(choice, **SMALL_BLOCKS))
         assert device.memory.in_use == 0 and threading.active_count() == threads
 
 

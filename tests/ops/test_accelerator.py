@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
-from helpers import NO_DRIVER, run_script
+from helpers import NO_DRIVER, run_script, tuned
 from oracle import assert_exact
 
 import wgpu_native_ffi as wn
 
 
 @pytest.fixture
-def gpu(dev, screening):
-    with wn.GpuAccelerator(dev) as accelerator:
+def gpu(dev):
+    with wn.GpuAccelerator(tuned(dev)) as accelerator:
         yield accelerator
 
 

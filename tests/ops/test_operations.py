@@ -2,13 +2,13 @@ import doctest
 
 import numpy as np
 import pytest
+from helpers import tuned
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import METRICS, true_scores
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import ops
-from wgpu_native_ffi.engines.cpu import operations as on_cpu
 from wgpu_native_ffi.gpu.runtime import readback, upload
 
 SIZES = st.sampled_from([1, 2, 3, 7, 33, 127, 130])
@@ -167,9 +167,8 @@ def test_buffers_larger_than_a_binding(cramped, random, m, k, n):
 
 @pytest.mark.parametrize("shape", [(80_000, 5), (2, 200_001)])
 @pytest.mark.parametrize("where", ["cpu", "cramped"])
-def test_arrays_larger_than_the_budget(cramped, monkeypatch, random, where, shape):
-    monkeypatch.setattr(on_cpu, "BLOCK_VALUES", 50_000)
-    device = cramped if where == "cramped" else "cpu"
+def test_arrays_larger_than_the_budget(cramped, random, where, shape):
+    device = cramped if where == "cramped" else tuned("cpu", block_values=100_000)
     x = random.standard_normal(shape, "f4")
     assert_scores(wn.matmul(x[:2], x.T, device=device), x[:2], x, "dot")
     for metric in ("euclidean", "cosine"):

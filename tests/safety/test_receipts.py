@@ -7,33 +7,33 @@ from helpers import run_script
 
 PRELUDE = """
 from faults import Dropping
-from helpers import SCALE, filled
-from wgpu_native_ffi.engines.webgpu import tuning
+from helpers import SCALE, filled, tuned
 from wgpu_native_ffi.gpu.runtime import receipts, speculation
-tuning.MIN_SUBMISSION_WORK = tuning.MAX_SUBMISSION_WORK = 1_000_000  # Several submissions for each call
+def short(device):  # Several submissions for each call
+    return tuned(device, submission_work=1_000_000)
 x = np.random.default_rng(0).standard_normal((4000, 8), np.float32)
 """
 
 # Each prepares a new device, and returns a call that says whether its answer is right.
 WORK = {
     "a search after another": """
-        index = filled(x, device=device)
+        index = filled(x, device=short(device))
         index.search(x[5], 1)
         return lambda: index.search(x[77], 1).ids == [77]
     """,
     "a batch": """
-        index = filled(x, device=device)
+        index = filled(x, device=short(device))
         index.search(x[:8], 1)
         return lambda: index.search(x[8:16], 1).ids[:, 0].tolist() == list(range(8, 16))
     """,
     "searches that were finished early": """
         speculation.may_finish = lambda context: True
-        index = filled(x[:300], device=device)
+        index = filled(x[:300], device=short(device))
         assert [index.search(row, 1).ids for row in x[:12]] and device._queue.context.before_change
         return lambda: [index.search(x[i], 1).ids for i in (7, 8)] == [7, 8] and device.upload(2).read()
     """,
     "an add and a removal": """
-        index = filled(x[:100], device=device)
+        index = filled(x[:100], device=short(device))
         def call():
             index.add(x[100:])
             index.remove(range(50, 3000))
@@ -41,9 +41,9 @@ WORK = {
         return call
     """,
     "operations": """
-        wn.matmul(x[:8], x[:2000].T, device=device)
+        wn.matmul(x[:8], x[:2000].T, device=short(device))
         def call():
-            product = wn.matmul(device.upload(x[8:16]), device.upload(x[2000:].T))
+            product = wn.matmul(device.upload(x[8:16]), device.upload(x[2000:].T), device=short(device))
             return np.allclose(wn.norms(product).read(), np.linalg.norm(x[8:16] @ x[2000:].T, axis=1))
         return call
     """,

@@ -27,22 +27,22 @@ def slices(total: int, size: int) -> Iterator[slice]:
     return (slice(part.start, part.stop) for part in cut(total, size))
 
 
-def pieces(total: int, most: int) -> Iterator[tuple[int, int]]:
-    """The start and size of each of the fewest pieces, of nearly equal size, that are at most ``most``."""
-    count = ceil_div(total, max(most, 1))
+def pieces(total: int, limit: int) -> Iterator[tuple[int, int]]:
+    """The start and size of each of the fewest pieces, of nearly equal size, that are at most ``limit``."""
+    count = ceil_div(total, max(limit, 1))
     for i in range(count):
         yield total * i // count, total * (i + 1) // count - total * i // count
 
 
-def leading_blocks(array: NDArray[Any], most: int, whole_rows: bool = False) -> Iterator[tuple[Any, ...]]:
-    """Indices that cut an array of any layout, in C order, into views of at most ``most`` values.
+def leading_blocks(array: NDArray[Any], limit: int, whole_rows: bool = False) -> Iterator[tuple[Any, ...]]:
+    """Indices that cut an array of any layout, in C order, into views of at most ``limit`` values.
 
     With ``whole_rows`` the last axis is never cut, however long it is.
     """
-    if array.size <= most or array.ndim <= whole_rows:
+    if array.size <= limit or array.ndim <= whole_rows:
         yield (...,)
-    elif (each := array.size // len(array)) <= most:
-        yield from ((part,) for part in slices(len(array), most // each))
+    elif (each := array.size // len(array)) <= limit:
+        yield from ((part,) for part in slices(len(array), limit // each))
     else:
         for i in range(len(array)):
-            yield from ((i, *rest) for rest in leading_blocks(array[i], most, whole_rows))
+            yield from ((i, *rest) for rest in leading_blocks(array[i], limit, whole_rows))

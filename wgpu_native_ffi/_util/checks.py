@@ -18,14 +18,14 @@ def on_off_or_none(name: str, value: Any) -> bool | None:
     raise InputError(f"{name} must be True, False or None, not {value!r}.")
 
 
-def whole_number(name: str, value: Any, least: int = 0, most: int | None = None) -> int:
-    """``value`` as an int, which must be from ``least`` to ``most``."""
+def whole_number(name: str, value: Any, low: int = 0, high: int | None = None) -> int:
+    """``value`` as an int, which must be from ``low`` to ``high``."""
     try:
         number = None if type(value) is bool else operator.index(value)
     except TypeError:
         number = None
-    if number is None or number < least or (most is not None and number > most):
-        allowed = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+    if number is None or number < low or (high is not None and number > high):
+        allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
         raise InputError(f"{name} must be an integer {allowed}, not {value!r}.")
     return number
 

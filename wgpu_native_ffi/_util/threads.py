@@ -17,7 +17,7 @@ R = TypeVar("R")
 
 CORES = os.cpu_count() or 1
 # Also how many results may wait to be taken, which bounds the memory.
-MOST_THREADS = 6
+MAX_THREADS = 6
 
 
 class Task(Generic[R]):
@@ -67,7 +67,7 @@ def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None,
     ahead: deque[Task[R]] = deque()
     try:
         for i in range(len(items)):
-            for item in items[i + len(ahead) : i + 1 + min(MOST_THREADS, CORES)]:
+            for item in items[i + len(ahead) : i + 1 + min(MAX_THREADS, CORES)]:
                 ahead.append(Task(work, item))
                 ahead[-1].start()
             yield ahead[0].result()

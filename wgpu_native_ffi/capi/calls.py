@@ -20,8 +20,8 @@ from .pointers import (
     DTYPES,
     FLOAT,
     ID,
+    MAX_BYTES,
     METRICS,
-    MOST_BYTES,
     Borrowed,
     array_at,
     chosen,
@@ -140,7 +140,7 @@ def index_remove(handle: Any, ids: Any, count: int) -> None:
 def index_search(handle: Any, queries: Any, k: int, options: Any, scores: Any, ids: Any, found: Any) -> None:
     """One query takes little longer than these lines, so the usual case makes no array that it can avoid."""
     index, count = _indexes[handle], given("queries", queries).rows
-    if not (scores and ids and found and 0 < count * k * 8 < MOST_BYTES):
+    if not (scores and ids and found and 0 < count * k * 8 < MAX_BYTES):
         array_at("scores", scores, count, k, FLOAT), array_at("ids", ids, count, k, ID), given("found", found)
     terms = _search_terms(index, options) if options else {}
     if queries.buffer:

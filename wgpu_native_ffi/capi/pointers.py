@@ -24,7 +24,7 @@ ffi: Any = _cffi_backend.FFI()
 METRICS = {value: name.lower() for name, value in header.constants("WN_METRIC_").items()}
 DTYPES = {value: np.dtype(f"float{bits}") for bits, value in header.constants("WN_FLOAT").items()}
 FLOAT, ID = np.dtype(np.float32), np.dtype(np.int64)
-MOST_BYTES = 2**46  # More than any process has
+MAX_BYTES = 2**46  # More than any process has
 
 
 def given(name: str, pointer: Any) -> Any:
@@ -51,7 +51,7 @@ def array_at(
     name: str, pointer: Any, rows: int, columns: int, dtype: np.dtype[Any], offset: int = 0
 ) -> NDArray[Any]:
     nbytes = rows * columns * dtype.itemsize
-    if (nbytes or rows or columns) + offset > MOST_BYTES:
+    if (nbytes or rows or columns) + offset > MAX_BYTES:
         raise InputError(f"{name} cannot have {rows:,} x {columns:,} values after {offset:,} bytes.")
     if not nbytes:
         return np.empty((rows, columns), dtype)

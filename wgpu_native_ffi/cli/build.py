@@ -6,7 +6,7 @@ import argparse
 
 import wgpu_native_ffi as wn
 
-from ..index.container import ZIP_START
+from ..index.io.container import ZIP_START
 from . import options as shared
 from .output import bar
 from .reading import blaming, require_distinct_ids

@@ -10,7 +10,7 @@ import numpy as np
 import wgpu_native_ffi as wn
 
 from .._util.files import replace_file
-from ..index.container import NPY_START
+from ..index.io.container import NPY_START
 from . import options as shared
 from .output import bar, write
 from .reading import blaming

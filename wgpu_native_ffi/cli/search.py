@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 import wgpu_native_ffi as wn
 
 from ..engines.metrics import Metric
-from ..index.container import ZIP_START
-from ..index.vectors import checked_vectors
+from ..index.io.container import ZIP_START
+from ..vectors import checked_vectors
 from . import options as shared
 from .output import bar, write
 from .reading import Vectors, blaming, read_vectors, starts_with

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..gpu.buffer import Buffer
     from ..gpu.device import Device
 
-DeviceChoice: TypeAlias = "Device | str | None"
+DeviceChoice: TypeAlias = "Device | str | Engine | None"
 
 NAMES = ("gpu", "webgpu", "cpu")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -39,6 +39,8 @@ def engine_for(device: DeviceChoice) -> Engine:
     """The library is loaded only if it is needed, so the NumPy engine works even where it cannot be."""
     if (device := resolved(device)) is None:
         return _automatic()
+    if isinstance(device, Engine):
+        return device
     if isinstance(device, str) and device == "cpu":
         return NumpyEngine()
 

@@ -11,7 +11,7 @@ from .._util.sizes import ceil_div
 
 
 class Mask:
-    """A copy of a flag for each row, as ``bits`` in whole words. See shaders/parts/slots.wgsl."""
+    """A copy of a flag for each row, as ``bits`` in whole words. See shaders/search/slots.wgsl."""
 
     def __init__(self, flags: NDArray[np.bool_]) -> None:
         self._size, packed = len(flags), np.packbits(flags, bitorder="little")

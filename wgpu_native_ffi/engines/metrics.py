@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
 
+# Past this dimension a screen's error bound is as wide as the scores' spread, and no screen is used.
+MAX_SCREENED_DIM = 16_384
+
 
 class Metric(IntEnum):
-    """Numbered as in shaders/parts/metric.wgsl."""
+    """Numbered as in shaders/common/metric.wgsl."""
 
     EUCLIDEAN = 0
     SQEUCLIDEAN = 1
@@ -43,20 +46,21 @@ class Metric(IntEnum):
 NAMES = {metric.name.lower(): metric for metric in Metric} | {"l2": Metric.EUCLIDEAN}
 
 
-def divisors(lengths: NDArray[Any]) -> NDArray[Any]:
+def divisors(norms: NDArray[Any]) -> NDArray[Any]:
     """What to divide by for a cosine, so that a zero vector scores 0."""
-    return np.where(lengths == 0, lengths.dtype.type(1), lengths)
+    return np.where(norms == 0, norms.dtype.type(1), norms)
 
 
-def screen_slack(dim: int) -> float:
-    """Bounds the relative gap between a float32 matrix product's score and the reported one.
+class ErrorBound(NamedTuple):
+    """How far a screen's score can be from the reported one. docs/architecture.md has the derivation."""
 
-    A sum of ``dim`` products, in any order, has at most ``dim`` roundings a term. The 512 covers the
-    lengths, the centring and the reported score's own error. docs/search.md has the derivation.
+    relative_error: float
+    absolute_error: float  # From terms below float32's normal range, which become zero
+
+
+def float32_error(dim: int) -> ErrorBound:
+    """A sum of ``dim`` products, in any order, has at most ``dim`` roundings a term.
+
+    The 512 covers the norms, the centring and the reported score's own error.
     """
-    return (dim + 512) * 2.0**-23
-
-
-def screen_underflow(dim: int, int8: bool = False) -> float:
-    """Bounds what is lost when terms below float32's normal range become zero."""
-    return (dim + 512) * 2.0 ** (-110 if int8 else -124)  # Scales are multiplied by up to 127 squared.
+    return ErrorBound((dim + 512) * 2.0**-23, (dim + 512) * 2.0**-124)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .entries import NO_ENTRY, Entries
-from .labels import Labels
+from .inverted_lists import InvertedLists
+from .keys import NO_KEY, Keys
 from .mask import Mask
 from .metrics import Metric
+from .tuning import EngineTuning
 
 if TYPE_CHECKING:
     from ..gpu.buffer import Buffer
@@ -20,83 +22,50 @@ if TYPE_CHECKING:
 Vectors: TypeAlias = NDArray[np.float32]
 Numbers: TypeAlias = NDArray[np.intp]
 Data: TypeAlias = "NDArray[Any] | Buffer"
-# A 2-D array, or what the engine's `resident` has given
+# A 2-D array, or what `Engine.resident` has given
 Matrix: TypeAlias = Any
 
 # Beyond this a row's sum would pass the software driver's cap on loop iterations.
-MOST_DIM = 2**23
+MAX_DIM = 2**23
 
 
-class Resident(Protocol):
-    """Vectors in a buffer of the engine's device. It acts as a 2-D array as far as engines need."""
+class SearchRequest(NamedTuple):
+    """What counts as a hit. ``k`` is from 1 to the count of rows that the ``mask`` allows.
 
-    @property
-    def shape(self) -> tuple[int, int]: ...
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, rows: slice | Numbers) -> Resident:
-        """Some rows, in ascending order. Nothing is copied."""
-
-    def __array__(self) -> NDArray[Any]: ...
-
-    def lengths(self) -> Vectors:
-        """Of rows that are consecutive."""
-
-    def unit(self) -> Resident:
-        """The rows scaled to length 1, or 0."""
-
-
-class Rows(Protocol):
-    """Float32 or float16 vectors, numbered from 0.
-
-    Threads may share `best` and `gather`, which need rows that are ready. Other calls need the rows alone.
+    For a range search, only the keys below ``cutoff`` mean anything. With ``nprobe``, only so many inverted
+    lists are visited; if those have too few rows, the last keys are `keys.MIN_EMPTY_KEY` or more.
     """
 
+    metric: Metric
+    k: int
+    mask: Mask | None = None
+    cutoff: int = NO_KEY
+    nprobe: int = 0
+
+
+class VectorStore(Protocol):
+    """Float32 or float16 vectors, numbered from 0. Threads may share `gather`, once a searcher is ready."""
+
     def __len__(self) -> int: ...
 
-    @property
-    def room(self) -> int:
-        """How many more rows there is memory for. It is negative while some are in the `slack`."""
+    def admit(self, count: int, removed: int = 0, replaced: int = 0, is_peak: bool = True) -> bool:
+        """Raise unless ``count`` more rows fit, and return whether they do only after a `compact`.
 
-    @property
-    def slack(self) -> int:
-        """How many rows beyond their room may be held until others are dropped."""
-
-    def require_room(self, count: int, over: int = 0) -> None:
-        """Raise unless there is room for ``count`` more rows, less ``over``."""
-
-    def reserve(self, count: int) -> int:
-        """Take memory for up to so many rows, but leave most to others. Returns for how many."""
-
-    def append(self, blocks: Iterable[Matrix], count: int, over: int = 0) -> None:
-        """Add ``count`` rows, which come as 2-D blocks of the rows' dtype, or fail and add none.
-
-        Up to ``over`` of them may go into the slack.
+        So many of the rows are ``removed`` already, and so many will be ``replaced`` by the new ones.
+        ``is_peak`` says that more will then be left than ever before.
         """
 
-    def keep(self, rows: Numbers) -> None:
-        """Drop all but these rows, which ascend, and number them anew. `make_ready` frees the memory."""
+    def reserve(self, count: int) -> int:
+        """Take memory for a block of up to so many rows, but leave most to others. Returns for how many."""
+
+    def append(self, blocks: Iterable[Matrix], count: int) -> None:
+        """Add ``count`` rows, which come as 2-D blocks of the store's dtype, or fail and add none."""
+
+    def compact(self, rows: Numbers) -> None:
+        """Keep only these rows, which ascend, and number them anew. `Searcher.prepare` frees the memory."""
 
     def clear(self) -> None:
         """Drop the rows, and keep the memory that `reserve` took."""
-
-    def choose_int8(self, choice: bool | None) -> None:
-        """Force the int8 screen on or off, or leave it to the engine. No result depends on it."""
-
-    def is_ready(self, metric: Metric) -> bool: ...
-
-    def make_ready(self, metric: Metric) -> None:
-        """Prepare to search by ``metric``, until the next change or the next call of this."""
-
-    def best(self, queries: Matrix, k: int, mask: Mask | None = None, cutoff: int = NO_ENTRY) -> Entries:
-        """Each query's ``k`` best rows, best first. ``k`` is from 1 to the count of rows in the mask.
-
-        Given a ``cutoff``, only the entries below it mean anything.
-        """
 
     def gather(self, rows: Numbers) -> NDArray[Any]:
         """A copy of some rows."""
@@ -107,50 +76,34 @@ class Rows(Protocol):
     def close(self) -> None: ...
 
 
-class Lists(Rows, Protocol):
-    """Rows that each belong to the list of their nearest centroid, by `Metric.for_lists`.
+class Searcher(Protocol):
+    """Searches one store, and keeps what it derives from the rows. Threads may share `search`."""
 
-    New rows join their lists in `make_ready`.
-    """
+    def set_int8(self, choice: bool | None) -> None:
+        """Force the int8 screen on or off, or leave it to the engine."""
 
-    @property
-    def centroids(self) -> Vectors: ...
+    def is_ready(self, metric: Metric) -> bool: ...
 
-    @property
-    def labels(self) -> Labels:
-        """Each row's list."""
+    def prepare(self, metric: Metric) -> None:
+        """Catch up with the store's changes. New rows join their inverted lists here."""
 
-    def label(self, labels: Labels) -> None:
-        """Put the next rows that have no list yet in these."""
-
-    def probe(self, queries: Matrix, k: int, mask: Mask | None, cutoff: int, nprobe: int) -> Entries:
-        """Like `best`, within the ``nprobe`` lists whose centroids score best for each query.
-
-        Where those have too few rows, the last entries are `entries.LEAST_VOID` or more.
-        """
-
-
-class Clustering(Protocol):
-    """The steps of k-means over ``rows``, which the caller fills first. It is for one thread."""
-
-    @property
-    def rows(self) -> Rows: ...
-
-    def seeds(self, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
-        """The rows that k-means++ chooses, some at a time."""
-
-    def start(self, centroids: Vectors) -> None: ...
-
-    def assign(self) -> tuple[float, int]:
-        """Label each row with its nearest centroid. Returns the inertia and how many clusters are empty."""
-
-    def move(self) -> None:
-        """Move each centroid to its rows' mean or, if it has none, to the row farthest from all centroids."""
-
-    def result(self) -> tuple[Vectors, NDArray[np.int64]]:
-        """The centroids and the labels."""
+    def search(self, queries: Matrix, request: SearchRequest) -> Keys:
+        """Each query's top k, best first. It must be ready for the request's metric."""
 
     def close(self) -> None: ...
+
+
+class Resident(Protocol):
+    """Vectors in a buffer of the engine's device. It has a 2-D array's shape and dtype, and converts to one.
+
+    Indexing it by a slice or by ascending rows copies nothing.
+    """
+
+    def norms(self) -> Vectors:
+        """Of rows that are consecutive."""
+
+    def normalized(self) -> Resident:
+        """The rows scaled to norm 1, or 0."""
 
 
 class Operations(Protocol):
@@ -169,22 +122,39 @@ class Operations(Protocol):
         """Of each query and each row, all 2-D. ``by_columns`` takes the columns of ``rows``, for dot only."""
 
 
-class Engine(Protocol):
-    @property
-    def device(self) -> Device | str:
-        """What to pass as ``device=`` to get this engine again."""
+class Assignment(NamedTuple):
+    """After each row has been labelled with its nearest centroid. ``read`` gives the centroids and labels."""
 
-    @property
-    def operations(self) -> Operations: ...
+    inertia: float
+    empty_clusters: int
+    read: Callable[[], tuple[Vectors, NDArray[np.int64]]]
 
+
+class Engine(ABC):
+    """A ``store`` that it is given is one of its own. ``device`` is the `Device`, or "cpu"."""
+
+    device: Device | str
+    tuning: EngineTuning
+    operations: Operations
+
+    @abstractmethod
     def require_usable(self) -> None:
         """Raise if the device is closed or lost, or was inherited through fork. Takes no lock."""
 
+    @abstractmethod
     def resident(self, value: object) -> Resident | None:
         """None unless ``value`` is a buffer with vectors that the engine can use where they are."""
 
-    def rows(self, dim: int, dtype: np.dtype[Any]) -> Rows: ...
+    @abstractmethod
+    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0) -> VectorStore: ...
 
-    def lists(self, centroids: Vectors, dtype: np.dtype[Any]) -> Lists: ...
+    @abstractmethod
+    def searcher(self, store: Any, lists: InvertedLists | None = None) -> Searcher: ...
 
-    def clustering(self, dim: int, dtype: np.dtype[Any]) -> Clustering: ...
+    @abstractmethod
+    def seeds(self, store: Any, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
+        """The rows that k-means++ chooses, some at a time."""
+
+    @abstractmethod
+    def lloyd(self, store: Any, centroids: Vectors) -> Generator[Assignment, None, None]:
+        """Lloyd's iterations, without end. A centroid with no rows moves to the row farthest from all."""

@@ -11,11 +11,11 @@ from .metrics import Metric
 from .protocol import Vectors
 
 _FLOAT32 = np.dtype(np.float32)
-_UNDERFLOWING = 1e-20  # Under this squared length, float32 may have lost some of the squares.
+_UNDERFLOWING = 1e-20  # Under this squared norm, float32 may have lost some of the squares.
 
 
 def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
-    """Contiguous float32, and of length 1 or 0 for cosine."""
+    """Contiguous float32, and of norm 1 or 0 for cosine."""
     if queries.dtype is not _FLOAT32 or not queries.flags.c_contiguous:
         with np.errstate(all="ignore"):
             queries = np.ascontiguousarray(queries, np.float32)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import attrgetter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .buffer import Buffer, pooled_buffer
 from .device import Device, adopt, cached_module
@@ -22,6 +22,7 @@ from .runtime.resources import Block, Span
 from .runtime.scratch import Scratch
 from .runtime.speculation import Speculation
 from .runtime.upload import SLICE_BYTES, write
+from .wgsl.preprocessing import preprocess, shader_constant, shader_dtype
 
 __all__ = [
     "DRIVER_ADVICE",
@@ -42,8 +43,11 @@ __all__ = [
     "dispatch_of",
     "free_bytes",
     "pooled_buffer",
+    "preprocess",
     "queue_of",
     "require_same_copy",
+    "shader_constant",
+    "shader_dtype",
     "shipped_kernel",
     "span_of",
     "start_readback",
@@ -61,8 +65,8 @@ def shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kerne
     return cached_module(device, wgsl, trusted, is_shipped=True).kernel(name)
 
 
-def dispatch_of(kernel: Kernel, arguments: tuple[Argument, ...], groups: tuple[int, ...]) -> Dispatch:
+def dispatch_of(kernel: Kernel, arguments: Mapping[str, Any], groups: tuple[int, ...]) -> Dispatch:
     """A step for a `CommandList`. Buffers are bound as bytes, and the caller keeps them alive."""
-    spans = tuple([bindable_span(each) if type(each) is Buffer else each for each in arguments])
-    resources, grid, _ = kernel._signature.resolve(spans, {}, groups, None)
+    spans = {name: bindable_span(each) if type(each) is Buffer else each for name, each in arguments.items()}
+    resources, grid, _ = kernel._signature.resolve((), spans, groups, None)
     return new_dispatch(kernel, resources, grid)

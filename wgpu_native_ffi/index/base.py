@@ -16,12 +16,12 @@ from .._util.progress import Progress
 from ..engines.choice import DeviceChoice, engine_for, portable_choice
 from ..engines.metrics import Metric
 from ..errors import InputError
-from . import asking, contents
-from .container import Writer
+from . import loading
 from .id_input import Ids, new_ids
 from .ids import IdTable
+from .io import contents
+from .io.container import Writer
 from .lookup import MISSING
-from .neighbors import Neighbors
 from .table import Table
 
 if TYPE_CHECKING:
@@ -37,12 +37,15 @@ class Index(Closing):
 
     KIND: ClassVar[str]  # In files
 
+    def __init_subclass__(cls) -> None:
+        loading.KINDS.setdefault(cls.KIND, cls._load)
+
     def __init__(
         self, dim: int, metric: str, dtype: DTypeLike, device: DeviceChoice, int8_screen: bool | None
     ) -> None:
         chosen, int8 = Metric.named(metric), on_off_or_none("int8_screen", int8_screen)
         self._table = Table(engine_for(device), dim, chosen, dtype)
-        self._table.choose_int8(int8)
+        self._table.set_int8(int8)
 
     @property
     def dim(self) -> int:
@@ -68,7 +71,7 @@ class Index(Closing):
 
     @int8_screen.setter
     def int8_screen(self, choice: bool | None) -> None:
-        self._table.change(self._table.choose_int8, on_off_or_none("int8_screen", choice))
+        self._table.change(self._table.set_int8, on_off_or_none("int8_screen", choice))
 
     @property
     def ids(self) -> Ids:
@@ -108,24 +111,8 @@ class Index(Closing):
     def get(self, ids: Any) -> NDArray[np.float32]:
         """The vectors as they are stored, widened to float32. A single id gives a single vector."""
         table, (wanted, single) = self._table, self._table.existing_ids(ids)
-        vectors = table.read(lambda: table.rows.gather(table.ids.rows_of(wanted)))
+        vectors = table.read(lambda: table.store.gather(table.ids.rows_of(wanted)))
         return np.asarray(vectors[0] if single else vectors, np.float32)
-
-    def _search(
-        self,
-        find: asking.Finder,
-        queries: ArrayLike,
-        k: int,
-        allow: Any,
-        similarity: bool,
-        progress: Progress,
-    ) -> Neighbors:
-        table = self._table
-        found = table.read(asking.nearest, table, find, queries, k, allow, progress)
-        if similarity and table.metric.is_distance:
-            with np.errstate(all="ignore"):
-                return Neighbors(np.float32(1) / (found.scores + np.float32(1)), found.ids)
-        return found
 
     def save(self, path: Path, *, progress: Progress = None) -> None:
         """Write one file for `load_index`. Until it is whole, any old file at ``path`` stays as it was."""
@@ -147,18 +134,12 @@ class Index(Closing):
     def _load(cls, saved: contents.Saved, device: DeviceChoice, progress: Progress) -> Self: ...
 
     def __reduce__(self) -> Any:
-        return self._pickled(portable_choice(self._table.engine))
+        return loading.from_bytes, (loading.to_bytes(self), portable_choice(self._table.engine))
 
     def __deepcopy__(self, memo: object = None) -> Any:
-        load, arguments = self._pickled(self.device)
-        return load(*arguments)
+        return loading.from_bytes(loading.to_bytes(self), self._table.engine)
 
     __copy__ = __deepcopy__
-
-    def _pickled(self, device: DeviceChoice) -> Any:
-        from .loading import from_bytes, to_bytes
-
-        return from_bytes, (to_bytes(self), device)
 
     def close(self) -> None:
         """Free the rows."""

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._util.closing import closed_on_failure
 from .._util.progress import Progress
 from ..engines.choice import DeviceChoice
-from . import asking
 from .base import Index
-from .contents import Saved
+from .io.contents import Saved
 from .neighbors import Neighbors
+from .search import knn_graph, range_search, top_k
 
 
 class FlatIndex(Index):
@@ -58,17 +58,17 @@ class FlatIndex(Index):
 
         With ``similarity``, a distance d is reported as 1 / (1 + d).
         """
-        return self._search(asking.exactly, queries, k, allow, similarity, progress)
+        return self._table.read(top_k, self._table, 0, queries, k, allow, similarity, progress)
 
     def search_radius(
         self, queries: ArrayLike, radius: float, *, allow: Any = None, progress: Progress = None
     ) -> list[Neighbors]:
         """For each query, all rows at most ``radius`` away, or at least that similar, best first."""
-        return self._table.read(asking.within, self._table, asking.exactly, queries, radius, allow, progress)
+        return self._table.read(range_search, self._table, 0, queries, radius, allow, progress)
 
     def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
         """Each row's best ``k`` other rows. Row i of the result belongs to ``ids[i]``."""
-        return self._table.read(asking.graph, self._table, asking.exactly, k, progress)
+        return self._table.read(knn_graph, self._table, 0, k, progress)
 
     @classmethod
     def _load(cls, saved: Saved, device: DeviceChoice, progress: Progress) -> Self:

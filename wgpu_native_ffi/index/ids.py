@@ -24,7 +24,7 @@ class IdTable:
     def __init__(self, strings: bool | None = None, next_number: int = 0) -> None:
         self.strings = strings  # None until the first row decides it
         self.next_number = next_number
-        self.of_row: Ids = np.empty(0, object if strings else np.int64)  # Both have room to grow.
+        self.of_row: Ids = np.empty(0, object if strings else np.int64)  # Both have spare capacity.
         self._present = np.empty(0, np.bool_)
         self.size = self.count = 0  # With the removed rows, and without
         self._is_numbered = not strings  # Each row's id is its number.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -13,23 +12,22 @@ from .._util.closing import closed_on_failure
 from .._util.progress import Progress, checked_progress
 from .._util.sizes import ceil_div
 from ..engines.choice import DeviceChoice
-from ..engines.entries import MOST_ROWS
+from ..engines.inverted_lists import InvertedLists
+from ..engines.keys import MAX_ROWS
 from ..engines.metrics import Metric
-from ..engines.protocol import Lists, Vectors
+from ..engines.protocol import Vectors
 from ..errors import InputError, StateError
-from . import asking
+from ..vectors import shaped_vectors
 from .base import Index
-from .container import Writer
-from .contents import Saved
 from .id_input import Ids
 from .ids import first_ids
+from .io.container import Writer
+from .io.contents import Saved
 from .neighbors import Neighbors
+from .search import knn_graph, range_search, top_k
 from .table import Table
 from .training import Training
-from .tuning import Tuning, least_nprobe
-from .vectors import shaped_vectors
-
-T = TypeVar("T")
+from .tuning import Tuning, min_nprobe
 
 LISTS_PER_PROBE = 16
 
@@ -70,7 +68,7 @@ class IvfIndex(Index):
     ) -> None:
         self._training = Training.checked(n_list, training_sample_size, kmeans_iters, seed)
         self._nprobe = _checked_nprobe(nprobe, self._training.n_list)
-        self._tuned: tuple[Lists, int] | None = None  # It counts only for those lists.
+        self._tuned: tuple[InvertedLists, int] | None = None  # It counts only for those lists.
         super().__init__(dim, metric, dtype, device, int8_screen)
 
     @property
@@ -116,7 +114,7 @@ class IvfIndex(Index):
         array = shaped_vectors("vectors", vectors, table.dim, table.engine)[0]
         _checked_nprobe(self._nprobe, self._training.lists_for(len(array)))
         with self._table_with(None) as empty:
-            empty.rows.require_room(len(array))
+            empty.store.admit(len(array))
         named, count = None if ids is None else first_ids(ids, len(array)), len(array)
         # Training counts as the first half.
         centroids = self._training.centroids(
@@ -147,7 +145,8 @@ class IvfIndex(Index):
         progress: Progress = None,
     ) -> Neighbors:
         """Like `FlatIndex.search`. The fewer rows ``allow`` leaves, the more lists it probes."""
-        return self._search(self._finder(nprobe), queries, k, allow, similarity, progress)
+        table, probes = self._table, self._probes(nprobe)
+        return table.read(top_k, table, probes, queries, k, allow, similarity, progress)
 
     def search_radius(
         self,
@@ -159,11 +158,12 @@ class IvfIndex(Index):
         progress: Progress = None,
     ) -> list[Neighbors]:
         """Like `FlatIndex.search_radius`, within the lists that it probes."""
-        return self._ask(asking.within, nprobe, queries, radius, allow, progress)
+        table, probes = self._table, self._probes(nprobe)
+        return table.read(range_search, table, probes, queries, radius, allow, progress)
 
     def knn_graph(self, k: int, *, nprobe: int | None = None, progress: Progress = None) -> Neighbors:
         """Like `FlatIndex.knn_graph`."""
-        return self._ask(asking.graph, nprobe, k, progress)
+        return self._table.read(knn_graph, self._table, self._probes(nprobe), k, progress)
 
     def tune(self, recall: float = 0.95, *, queries: ArrayLike | None = None, k: int = 10) -> Tuning:
         """Set `nprobe` to the least that finds this share of the exact best ``k``, until the next `build`.
@@ -173,29 +173,26 @@ class IvfIndex(Index):
 
         def tune() -> Tuning:
             lists = self._lists()
-            found = least_nprobe(self._table, len(lists.centroids), recall, queries, k, self._training.seed)
+            found = min_nprobe(self._table, len(lists.centroids), recall, queries, k, self._training.seed)
             self._tuned = lists, found.nprobe
             return found
 
         return self._table.read(tune)
 
-    def _lists(self) -> Lists:
+    def _lists(self) -> InvertedLists:
         self._table.require_open()
         if (lists := self._table.lists) is None:
             raise StateError("The index has no lists yet. Call build(vectors) first.")
         return lists
 
-    def _finder(self, nprobe: int | None) -> asking.Finder:
+    def _probes(self, nprobe: int | None) -> int:
         n_list = len(self._lists().centroids)
-        return asking.probing(_checked_nprobe(nprobe, n_list) or self.nprobe or n_list)
-
-    def _ask(self, question: Callable[..., T], nprobe: int | None, *arguments: Any) -> T:
-        return self._table.read(question, self._table, self._finder(nprobe), *arguments)
+        return _checked_nprobe(nprobe, n_list) or self.nprobe or n_list
 
     def _table_with(self, centroids: Vectors | None) -> Table:
         table = self._table
         other = Table(table.engine, table.dim, table.metric, table.dtype, centroids)
-        other.choose_int8(table.int8)
+        other.set_int8(table.int8)
         return other
 
     def _present_labels(self) -> NDArray[np.uint32]:
@@ -212,7 +209,7 @@ class IvfIndex(Index):
     @classmethod
     def _load(cls, saved: Saved, device: DeviceChoice, progress: Progress) -> Self:
         reader, options = saved.reader, saved.get("options")
-        n_list = saved.number("trained_lists", min(saved.count, 1), MOST_ROWS)
+        n_list = saved.number("trained_lists", min(saved.count, 1), MAX_ROWS)
         try:
             if not isinstance(options, dict) or options.keys() != {*Training._fields, "nprobe"}:
                 raise InputError(f"its options are {options!r:.80}")
@@ -231,7 +228,7 @@ class IvfIndex(Index):
                 with index._table_with(centroids) as other:
                     index._table.swap(other)
                 saved.fill(index._table, progress)
-                index._lists().label(labels)
+                index._lists().extend(labels)
                 index._tuned = index._lists(), saved.number("tuned_nprobe", 0, n_list)
         return index
 
@@ -242,7 +239,7 @@ class IvfIndex(Index):
 def _checked_nprobe(nprobe: Any, n_list: int | None) -> int | None:
     if nprobe is None:
         return None
-    number = whole_number("nprobe", nprobe, 1, MOST_ROWS)
+    number = whole_number("nprobe", nprobe, 1, MAX_ROWS)
     if n_list and number > n_list:
         raise InputError(f"nprobe must be from 1 to n_list, which is {n_list:,}, not {number:,}.")
     return number

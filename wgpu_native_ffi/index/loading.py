@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from .._util.files import Path, checked_path, open_regular
 from .._util.progress import Progress
 from ..engines.choice import DeviceChoice
-from .base import Index
-from .container import Reader
-from .contents import Saved
-from .flat import FlatIndex
-from .ivf import IvfIndex
+from .io.container import Reader
+from .io.contents import Saved
 
-KINDS: dict[str, type[Index]] = {each.KIND: each for each in (FlatIndex, IvfIndex)}
+# What loads each kind of index. The subclasses of `Index` enter themselves.
+KINDS: dict[str, Callable[[Saved, DeviceChoice, Progress], Any]] = {}
 
 
 def load_index(path: Path, *, device: DeviceChoice = None, progress: Progress = None) -> Any:
@@ -24,16 +23,16 @@ def load_index(path: Path, *, device: DeviceChoice = None, progress: Progress = 
         return _load(file, name, device, progress)
 
 
-def to_bytes(index: Index) -> bytes:
+def to_bytes(index: Any) -> bytes:
     index._write(file := io.BytesIO(), None)
     return file.getvalue()
 
 
-def from_bytes(data: bytes, device: DeviceChoice) -> Index:
+def from_bytes(data: bytes, device: DeviceChoice) -> Any:
     """Pickles name this function, so it keeps its place and its arguments."""
     return _load(io.BytesIO(data), "The pickled index", device, None)
 
 
-def _load(file: BinaryIO, label: str, device: DeviceChoice, progress: Progress) -> Index:
+def _load(file: BinaryIO, label: str, device: DeviceChoice, progress: Progress) -> Any:
     saved = Saved(Reader(file, label))
-    return KINDS[saved.choice("kind", *KINDS)]._load(saved, device, progress)
+    return KINDS[saved.choice("kind", *KINDS)](saved, device, progress)

@@ -13,9 +13,9 @@ from ..engines.protocol import Numbers
 from .id_input import Ids
 
 MISSING = -1
-# Integers are sorted anew once the unsorted ones, or those asked for, are this share of the rows.
-UNSORTED_SHARE = 1 / 16
-LEAST_SORTED = 256
+# Integers are sorted anew once the unsorted ones, or those asked for, are this fraction of the rows.
+UNSORTED_FRACTION = 1 / 16
+MIN_SORTED = 256
 
 
 class Lookup:
@@ -40,7 +40,8 @@ class Lookup:
 
     def _last_rows(self, of_row: Ids, ids: Ids) -> Numbers:
         size, unsorted = len(of_row), len(of_row) - len(self._sorted)
-        if of_row.dtype != object and unsorted and unsorted + len(ids) > LEAST_SORTED + UNSORTED_SHARE * size:
+        is_due = unsorted and unsorted + len(ids) > MIN_SORTED + UNSORTED_FRACTION * size
+        if is_due and of_row.dtype != object:
             self._sort(of_row)
         self._latest.update(zip(of_row[self._known :].tolist(), range(self._known, size), strict=True))
         self._known = size

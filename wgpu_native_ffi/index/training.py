@@ -12,19 +12,19 @@ import numpy as np
 from .._util.checks import whole_number
 from .._util.progress import Report
 from ..clustering import holding, refined, seeds
-from ..engines.entries import MOST_ROWS
+from ..engines.keys import MAX_ROWS
 from ..engines.metrics import Metric
-from ..engines.protocol import Clustering, Matrix, Numbers, Vectors
+from ..engines.protocol import Matrix, Numbers, Vectors, VectorStore
 from ..engines.queries import prepared
 from ..errors import InputError
+from ..vectors import stored_blocks
 from .id_input import Ids
 from .table import Table
-from .vectors import stored_blocks
 
 ROWS_PER_LIST = 256
 # k-means++ reads its rows once for each list, which would cost more than all the iterations. So a large
 # sample is seeded from a part of it.
-SEEDED_ROWS_PER_LIST, LEAST_SEEDED_ROWS = 32, 2**15
+SEEDED_ROWS_PER_LIST = 32
 
 
 class Training(NamedTuple):
@@ -38,9 +38,9 @@ class Training(NamedTuple):
     @staticmethod
     def checked(n_list: Any, sample_size: Any, kmeans_iters: Any, seed: Any) -> Training:
         if n_list is not None:
-            n_list = whole_number("n_list", n_list, 1, MOST_ROWS)
+            n_list = whole_number("n_list", n_list, 1, MAX_ROWS)
         if sample_size is not None:
-            sample_size = whole_number("training_sample_size", sample_size, n_list or 1, MOST_ROWS)
+            sample_size = whole_number("training_sample_size", sample_size, n_list or 1, MAX_ROWS)
         iterations = whole_number("kmeans_iters", kmeans_iters, 0, 2**32)
         return Training(n_list, sample_size, iterations, whole_number("seed", seed, 0, 2**128))
 
@@ -54,38 +54,38 @@ class Training(NamedTuple):
 
     def centroids(self, table: Table, array: Matrix, ids: Ids | None, report: Report) -> Vectors:
         """For rows that suit ``table``, which is not touched."""
-        n_list, random = self.lists_for(len(array)), np.random.default_rng(self.seed)
+        engine, n_list, random = table.engine, self.lists_for(len(array)), np.random.default_rng(self.seed)
         chosen = _some(len(array), self.training_sample_size or ROWS_PER_LIST * n_list, random)
-        centroids, most_seeded = None, max(SEEDED_ROWS_PER_LIST * n_list, LEAST_SEEDED_ROWS)
-        if len(chosen) > 2 * most_seeded:
-            with _holding(table, array, ids, chosen[_some(len(chosen), most_seeded, random)]) as work:
-                centroids = seeds(work, n_list, self.kmeans_iters, random, report)
-        with _holding(table, array, ids, chosen) as work:
+        centroids, max_seeded = None, max(SEEDED_ROWS_PER_LIST * n_list, engine.tuning.min_seeded_rows)
+        if len(chosen) > 2 * max_seeded:
+            with _holding(table, array, ids, chosen[_some(len(chosen), max_seeded, random)]) as store:
+                centroids = seeds(engine, store, n_list, self.kmeans_iters, random, report)
+        with _holding(table, array, ids, chosen) as store:
             if centroids is None:
-                centroids = seeds(work, n_list, self.kmeans_iters, random, report)
+                centroids = seeds(engine, store, n_list, self.kmeans_iters, random, report)
             elif len({row.tobytes() for row in centroids}) < n_list:  # The part had too few distinct rows.
-                centroids = seeds(work, n_list, self.kmeans_iters, random, lambda *_: None)
-            return refined(work, centroids, self.kmeans_iters, report).centroids
+                centroids = seeds(engine, store, n_list, self.kmeans_iters, random, lambda *_: None)
+            return refined(engine, store, centroids, self.kmeans_iters, report).centroids
 
 
-def _some(count: int, most: int, random: np.random.Generator) -> Numbers:
-    return np.sort(random.choice(count, min(most, count), replace=False, shuffle=False))
+def _some(count: int, limit: int, random: np.random.Generator) -> Numbers:
+    return np.sort(random.choice(count, min(limit, count), replace=False, shuffle=False))
 
 
 def _holding(
     table: Table, array: Matrix, ids: Ids | None, chosen: Numbers
-) -> AbstractContextManager[Clustering]:
+) -> AbstractContextManager[VectorStore]:
     if table.metric is Metric.COSINE:
         blocks = stored_blocks(array, np.dtype(np.float32), table.metric, ids, chosen=chosen)
         blocks = _directions(blocks, table.dtype)
     else:
         blocks = stored_blocks(array, table.dtype, table.metric, ids, chosen=chosen)
     advice = "Raise the device's vram_budget, or lower training_sample_size."
-    return holding(table.engine.clustering(table.dim, table.dtype), blocks, len(chosen), advice)
+    return holding(table.engine.store(table.dim, table.dtype), blocks, len(chosen), advice)
 
 
 def _directions(blocks: Generator[Matrix, None, None], dtype: np.dtype[Any]) -> Generator[Matrix, None, None]:
     with closing(blocks):
         for block in blocks:
             is_array = isinstance(block, np.ndarray)
-            yield prepared(block, Metric.COSINE).astype(dtype, copy=False) if is_array else block.unit()
+            yield prepared(block, Metric.COSINE).astype(dtype, copy=False) if is_array else block.normalized()

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._util.checks import whole_number
-from ..engines.entries import MOST_ROWS, NO_ENTRY, Entries
+from ..engines.keys import MAX_ROWS, Keys
 from ..errors import InputError
-from . import asking
+from ..vectors import checked_vectors
+from .search import top_k_of_others
 from .table import Table
-from .vectors import checked_vectors
 
 HELD_OUT_ROWS = 1000
 
@@ -26,7 +26,7 @@ class Tuning(NamedTuple):
     tried: dict[int, float]
 
 
-def least_nprobe(table: Table, n_list: int, recall: Any, queries: Any, k: int, seed: int) -> Tuning:
+def min_nprobe(table: Table, n_list: int, recall: Any, queries: Any, k: int, seed: int) -> Tuning:
     """Runs as a reader."""
     if not isinstance(recall, numbers.Real) or isinstance(recall, bool) or not 0 < float(recall) <= 1:
         raise InputError(f"recall must be a number above 0 and at most 1, not {recall!r}.")
@@ -37,7 +37,7 @@ def least_nprobe(table: Table, n_list: int, recall: Any, queries: Any, k: int, s
         rows = np.random.default_rng([seed, 1]).choice(
             present, min(HELD_OUT_ROWS, len(present)), replace=False
         )
-        vectors = table.rows.gather(rows)
+        vectors = table.store.gather(rows)
     else:
         vectors = checked_vectors("queries", queries, table.dim, table.metric, table.engine)[0]
     if k < 1 or not len(vectors):
@@ -45,16 +45,16 @@ def least_nprobe(table: Table, n_list: int, recall: Any, queries: Any, k: int, s
             f"Recall cannot be measured with {len(vectors)} queries on {table.ids.count:,} rows."
         )
 
-    def best(find: asking.Finder) -> Entries:
+    def top_k(nprobe: int) -> Keys:
         if rows is None:
-            return find(table, vectors, k, table.ids.mask(None), NO_ENTRY)
-        return asking.best_others(table, find, vectors, rows, k)
+            return table.search(vectors, table.request(k, None, nprobe))
+        return top_k_of_others(table, nprobe, vectors, rows, k)
 
-    # Every route gives a pair the same score, so a hit is right if it is as good as the exact k-th.
-    worst_right = best(asking.exactly)[:, -1:] | MOST_ROWS
+    # Every strategy gives a pair the same score, so a hit is right if it is as good as the exact k-th.
+    worst_right = top_k(0)[:, -1:] | MAX_ROWS
     tried, too_few, enough = {n_list: 1.0}, 0, n_list
     while enough - too_few > 1:
         nprobe = min(2 * too_few or 1, (too_few + enough) // 2)
-        tried[nprobe] = float(np.mean(best(asking.probing(nprobe)) <= worst_right))
+        tried[nprobe] = float(np.mean(top_k(nprobe) <= worst_right))
         too_few, enough = (too_few, nprobe) if tried[nprobe] >= float(recall) else (nprobe, enough)
     return Tuning(enough, tried[enough], len(vectors), dict(sorted(tried.items())))

@@ -21,7 +21,7 @@ from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
 from ..index.ids import first_ids, require_distinct
 from ..index.neighbors import Neighbors
-from ..index.vectors import checked_vectors, stored_dtype
+from ..vectors import checked_vectors, stored_dtype
 from . import needing
 from .shard import Facts, Placement, Shard
 from .shard_call import ShardCall

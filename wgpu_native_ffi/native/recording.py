@@ -12,16 +12,16 @@ from typing import Any
 
 from . import ffi, lib
 
-_UINTPTR = ffi.typeof("uintptr_t")
-_pointer = ctypes.c_void_p.from_param
+UINTPTR = ffi.typeof("uintptr_t")
+pointer = ctypes.c_void_p.from_param
 
 
 def argument(handle: Any) -> Any:
-    return _pointer(int(ffi.cast(_UINTPTR, handle)))
+    return pointer(int(ffi.cast(UINTPTR, handle)))
 
 
 def _holding_the_gil(function: Any) -> Any:
-    return ctypes.PYFUNCTYPE(None)(int(ffi.cast(_UINTPTR, function)))
+    return ctypes.PYFUNCTYPE(None)(int(ffi.cast(UINTPTR, function)))
 
 
 set_pipeline = _holding_the_gil(lib.wgpuComputePassEncoderSetPipeline)

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from .. import ops
 from ..clustering import kmeans
-from ..engines.webgpu import pace, tuning
+from ..engines.tuning import DEFAULT_TUNING
+from ..engines.webgpu.hardware import Gpu
+from ..engines.webgpu.quantizers.int8 import dot_cost
 from ..gpu.device import Device
-from ..gpu.internal import queue_of
 from ..index.flat import FlatIndex
 from ..index.ivf import IvfIndex
 from ..index.neighbors import Neighbors
@@ -149,7 +150,7 @@ def _ivf(device: Device, random: Generator, metric: str) -> None:
 
 
 def _int8_timing(device: Device, random: Generator) -> None:
-    cost = pace.dot_cost(device, tuning.Hardware.of(queue_of(device).context))
+    cost = dot_cost(Gpu(device, DEFAULT_TUNING))
     require_close("it has taken time", cost > 0, True)
 
 

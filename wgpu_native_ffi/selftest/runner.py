@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util.shipped import FOLDER, RUNTIME_KERNELS, read_wgsl
-from ..engines.webgpu import shaders
+from .._util.shipped import RUNTIME_KERNELS, kernel_names, read_wgsl, stem
+from ..engines.webgpu.kernels import shaders
 from ..errors import GpuError
 from ..gpu.device import Device
 from ..gpu.internal import queue_of
@@ -30,19 +30,16 @@ class SelfTest:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        # As if it were as slow as a software adapter, so that small inputs take the routes of large ones
+        # As if it were as slow as a software adapter, so that small inputs take the strategies of large ones
         queue_of(device).context.speed = None
-        self.variants = {name: read_wgsl(name) for name in RUNTIME_KERNELS}
+        self.variants = {stem(name): read_wgsl(name) for name in RUNTIME_KERNELS}
 
     def run(self) -> Iterator[Outcome]:
         for name, check in CHECKS.items():
             start = time.perf_counter()
             fault = self._fault(check)
             yield Outcome(name, time.perf_counter() - start, fault)
-        shipped = {
-            each.name.removesuffix(".wgsl") for each in FOLDER.iterdir() if each.name.endswith(".wgsl")
-        }
-        missing = sorted(shipped - {label.partition("-")[0] for label in self.variants})
+        missing = sorted({*map(stem, kernel_names())} - {label.partition("-")[0] for label in self.variants})
         yield Outcome("every kernel has run", 0, f"not run: {', '.join(missing)}" if missing else None)
 
     def _fault(self, check: Check) -> str | None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from ..._util.files import checked_path, open_regular
 from ...errors import InputError
-from ...index.container import NPY_START, ZIP_START
+from ...index.io.container import NPY_START, ZIP_START
 from . import binary, lines, table
 from .heading import names_ids
 from .table import Layout, Vectors

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol import Vectors
-from .kmeans import NumpyClustering
-from .lists import NumpyLists
+from ..inverted_lists import InvertedLists
+from ..protocol import Engine
+from ..tuning import DEFAULT_TUNING, EngineTuning
+from . import kmeans
 from .operations import NumpyOperations
-from .rows import NumpyRows
+from .searcher import NumpyIvfSearcher, NumpySearcher
+from .vectors import HostVectors
 
 
-class NumpyEngine:
-    device = "cpu"
-    operations = NumpyOperations()
+class NumpyEngine(Engine):
+    seeds, lloyd = staticmethod(kmeans.seeds), staticmethod(kmeans.lloyd)
+
+    def __init__(self, tuning: EngineTuning = DEFAULT_TUNING) -> None:
+        self.device, self.tuning, self.operations = "cpu", tuning, NumpyOperations(tuning)
 
     def require_usable(self) -> None:
         """It always is."""
@@ -23,11 +27,8 @@ class NumpyEngine:
     def resident(self, value: object) -> None:
         return None
 
-    def rows(self, dim: int, dtype: np.dtype[Any]) -> NumpyRows:
-        return NumpyRows(dim, dtype)
+    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0) -> HostVectors:
+        return HostVectors(self.tuning, dim, dtype)
 
-    def lists(self, centroids: Vectors, dtype: np.dtype[Any]) -> NumpyLists:
-        return NumpyLists(centroids, dtype)
-
-    def clustering(self, dim: int, dtype: np.dtype[Any]) -> NumpyClustering:
-        return NumpyClustering(self.rows(dim, dtype))
+    def searcher(self, store: HostVectors, lists: InvertedLists | None = None) -> NumpySearcher:
+        return NumpySearcher(store) if lists is None else NumpyIvfSearcher(store, lists)

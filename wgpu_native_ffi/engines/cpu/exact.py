@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.blocks import leading_blocks, slices
-from ..protocol import Vectors
+from ..keys import Keys, pack
+from ..metrics import Metric, divisors
+from ..protocol import Numbers, Vectors
 
 CACHED_VALUES = 2**16
 
 
-def lengths(vectors: NDArray[Any], centre: Vectors | None = None) -> NDArray[np.float64]:
+def norms(vectors: NDArray[Any], centre: Vectors | None = None) -> NDArray[np.float64]:
     """Along the last axis, of the values rounded to float32."""
     squares = np.zeros(vectors.shape[:-1])
     for index in leading_blocks(vectors, CACHED_VALUES, whole_rows=True):
@@ -28,8 +30,18 @@ def lengths(vectors: NDArray[Any], centre: Vectors | None = None) -> NDArray[np.
     return np.sqrt(squares, out=squares)
 
 
+def rescore(
+    queries: Vectors, which: Numbers, vectors: NDArray[Any], rows: Numbers, row_norms: Vectors, metric: Metric
+) -> Keys:
+    """The exact keys of ``queries[which[i]]`` and ``vectors[rows[i]]``."""
+    sums = pair_sums(queries, which, vectors, rows, metric.is_distance)
+    if metric is Metric.COSINE:
+        sums /= divisors(row_norms[rows])
+    return pack(metric.finished(sums).astype(np.float32), rows, metric)
+
+
 def pair_sums(
-    queries: Vectors, which: NDArray[np.intp], vectors: Vectors, rows: NDArray[np.intp], differences: bool
+    queries: Vectors, which: Numbers, vectors: Vectors, rows: Numbers, differences: bool
 ) -> NDArray[np.float64]:
     """Each squared distance or dot product of ``queries[which[i]]`` and ``vectors[rows[i]]``."""
     sums = np.empty(len(rows))

@@ -10,24 +10,28 @@ from ...errors import InputError
 from ...gpu.buffer import Buffer
 from ...gpu.default import default_device, hardware_device
 from ...gpu.device import Device
-from ...gpu.internal import queue_of
-from ..protocol import Vectors
-from .kmeans import WebGpuClustering
-from .lists import WebGpuLists
+from ..inverted_lists import InvertedLists
+from ..protocol import Engine
+from ..tuning import DEFAULT_TUNING, EngineTuning
+from .hardware import Gpu
+from .ivf_searcher import WebGpuIvfSearcher
+from .kmeans.lloyd import lloyd
+from .kmeans.seeding import seeds
 from .operations import WebGpuOperations
-from .resident import BufferRows
-from .rows import WebGpuRows
-from .store import Store
-from .tuning import Hardware
+from .searcher import WebGpuSearcher
+from .storage.resident import BufferRows
+from .storage.vectors import DeviceVectors
 
 
-class WebGpuEngine:
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.require_usable = queue_of(device).context.require_usable
-        self.require_usable()
-        self._hardware = Hardware.of(queue_of(device).context)
-        self.operations = WebGpuOperations(device, self._hardware)
+class WebGpuEngine(Engine):
+    seeds, lloyd = staticmethod(seeds), staticmethod(lloyd)
+
+    def __init__(self, device: Device, tuning: EngineTuning = DEFAULT_TUNING) -> None:
+        self.device, self.tuning, self.gpu = device, tuning, Gpu(device, tuning)
+        self.operations = WebGpuOperations(self.gpu)
+
+    def require_usable(self) -> None:
+        self.gpu.queue.context.require_usable()
 
     def resident(self, value: object) -> BufferRows | None:
         if not isinstance(value, Buffer) or value.device is not self.device or not value.nbytes:
@@ -35,16 +39,13 @@ class WebGpuEngine:
         if value.dtype not in (np.float32, np.float16) or len(value.shape) not in (1, 2):
             return None
         matrix = value.reshape(value.shape if len(value.shape) == 2 else (1, len(value)))
-        return BufferRows(matrix, self._hardware, range(len(matrix)))
+        return BufferRows(matrix, self.gpu, range(len(matrix)))
 
-    def rows(self, dim: int, dtype: np.dtype[Any]) -> WebGpuRows:
-        return WebGpuRows(Store(self.device, self._hardware, dim, dtype))
+    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0) -> DeviceVectors:
+        return DeviceVectors(self.gpu, dim, dtype, n_list)
 
-    def lists(self, centroids: Vectors, dtype: np.dtype[Any]) -> WebGpuLists:
-        return WebGpuLists(self.device, self._hardware, centroids, dtype)
-
-    def clustering(self, dim: int, dtype: np.dtype[Any]) -> WebGpuClustering:
-        return WebGpuClustering(self.rows(dim, dtype))
+    def searcher(self, store: DeviceVectors, lists: InvertedLists | None = None) -> WebGpuSearcher:
+        return WebGpuSearcher(store) if lists is None else WebGpuIvfSearcher(store, lists)
 
 
 def engine_on(device: object) -> WebGpuEngine:

@@ -10,35 +10,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._util.blocks import block_shape, cut, leading_blocks, slices
-from ..._util.sizes import ceil_div, round_up
+from ..._util.blocks import block_shape, leading_blocks, slices
+from ..._util.sizes import ceil_div
 from ...gpu.buffer import Buffer
-from ...gpu.device import Device
-from ...gpu.internal import pooled_buffer, queue_of, span_of
+from ...gpu.internal import pooled_buffer, span_of
 from ..metrics import Metric, divisors
 from ..protocol import Data
-from . import shaders
-from .lengths import add_lengths
-from .product import Operand, multiply
-from .steps import Steps, words
-from .tuning import EXACT_COST, Hardware
+from .gemm import multiply
+from .hardware import Gpu
+from .kernels import ops
+from .kernels.ops import Operand
+from .kernels.steps import Steps
 
-CONVERTED_WORDS = 2048  # By one workgroup of shaders/parts/convert.wgsl
-# A longer row is measured in pieces, so that a few long rows still fill the GPU.
-LONGEST_PIECE = 4096
+# The norm of a longer row is taken in pieces, so that a few long rows still fill the GPU.
+MAX_PIECE = 4096
 
 
 class WebGpuOperations:
-    def __init__(self, device: Device, hardware: Hardware) -> None:
-        self._device, self._hardware = device, hardware
-        self._job: Callable[..., None] = queue_of(device).pool.run_job
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._job: Callable[..., None] = gpu.pool.run_job
 
     def _empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
-        return pooled_buffer(self._device, shape, dtype)
+        return pooled_buffer(self._gpu.device, shape, dtype)
 
     def _block_values(self) -> int:
         """How many values the blocks of arrays may have together. Kernels need scratch beside them."""
-        return max(self._hardware.allowance(queue_of(self._device).pool.available) // 8, 4)
+        return max(self._gpu.workspace() // 8, 4)
 
     @contextmanager
     def _staged(self, data: Data, dtype: DTypeLike = np.float32) -> Iterator[Buffer]:
@@ -69,20 +67,7 @@ class WebGpuOperations:
                 out[index] = target.read()
 
     def _convert(self, values: Buffer, out: Buffer) -> None:
-        hardware, steps = self._hardware, Steps(self._device, self._hardware)
-        kernel = shaders.kernel(self._device, f"to_{out.dtype}")
-        size, out_size = values.dtype.itemsize, out.dtype.itemsize
-        most = min(
-            hardware.window_bytes // 4, hardware.groups * CONVERTED_WORDS, hardware.submission_work // 32
-        )
-        for part in cut(math.prod(out.shape), most // 8 * 8):
-            source, first_value = hardware.window(
-                span_of(values).part(size * part.start, size * len(part)), size
-            )
-            made = round_up(out_size * len(part), 16)
-            target, first_out = hardware.window(span_of(out).part(out_size * part.start, made), 16)
-            params, groups = words(len(part), first_value, first_out), (ceil_div(made, 4 * CONVERTED_WORDS),)
-            steps.add(kernel, params, source, target, groups=groups, work=2 * EXACT_COST * len(part))
+        ops.convert(steps := Steps(self._gpu), values, out)
         steps.run()
 
     def _norms_of_buffer(self, vectors: Buffer, out: Buffer) -> None:
@@ -95,36 +80,36 @@ class WebGpuOperations:
                 self._norms(source, out.reshape(count).view(part.start, part.stop))
 
     def _norms_of_array(self, vectors: NDArray[Any], out: NDArray[Any]) -> None:
-        most = self._block_values() // 2
-        for index in leading_blocks(vectors, most, whole_rows=True):
-            lengths = np.float64(0)
-            for columns in slices(vectors.shape[-1], most):
+        limit = self._block_values() // 2
+        for index in leading_blocks(vectors, limit, whole_rows=True):
+            norms = np.float64(0)
+            for columns in slices(vectors.shape[-1], limit):
                 block = vectors[index][..., columns]
                 with self._staged(block) as source, self._empty(block.shape[:-1]) as target:
                     self._norms(source, target)
-                    lengths = np.hypot(lengths, target.read(), dtype=np.float64)
-            out[index] = lengths
+                    norms = np.hypot(norms, target.read(), dtype=np.float64)
+            out[index] = norms
 
     def _norms(self, vectors: Buffer, out: Buffer) -> None:
-        dim, steps = vectors.shape[-1], Steps(self._device, self._hardware)
-        piece = min(dim, LONGEST_PIECE, self._hardware.window_bytes // 4)
+        dim, steps = vectors.shape[-1], Steps(self._gpu)
+        piece = min(dim, MAX_PIECE, self._gpu.window_bytes // 4)
         if piece == dim:
-            add_lengths(steps, span_of(vectors), dim, span_of(out))
+            ops.norms(steps, span_of(vectors), dim, span_of(out))
             steps.run()
             return
         with self._empty((*vectors.shape[:-1], ceil_div(dim, piece))) as partial:
-            add_lengths(steps, span_of(vectors), dim, span_of(partial), piece)
+            ops.norms(steps, span_of(vectors), dim, span_of(partial), piece)
             steps.run()
             self._norms(partial, out)
 
     def _scores_in_blocks(
         self, queries: Data, rows: Data, metric: Metric, out: Data, by_columns: bool
     ) -> None:
-        dim, most = queries.shape[1], self._block_values()
+        dim, limit = queries.shape[1], self._block_values()
         fewest = min(out.shape[0], 8) + min(out.shape[1], 8)
-        if fewest * dim > most > 64 and not any(isinstance(each, Buffer) for each in (queries, rows, out)):
+        if fewest * dim > limit > 64 and not any(isinstance(each, Buffer) for each in (queries, rows, out)):
             left, right, result = map(np.asarray, (queries, rows, out))
-            self._scores_in_slices(left, right.T if by_columns else right, metric, result, most // 32)
+            self._scores_in_slices(left, right.T if by_columns else right, metric, result, limit // 32)
             return
         # Only what takes memory is cut. A buffer has no view of some columns.
         to_host = not isinstance(out, Buffer)
@@ -134,7 +119,7 @@ class WebGpuOperations:
         ]
         sides = tuple(size if costs or to_host else 1 for size, costs in zip(out.shape, staged, strict=True))
         shape = block_shape(
-            sides, lambda m, n: (m * staged[0] + n * staged[1]) * dim + m * n * to_host <= most
+            sides, lambda m, n: (m * staged[0] + n * staged[1]) * dim + m * n * to_host <= limit
         )
         m, n = (
             part if costs or to_host else size
@@ -143,9 +128,9 @@ class WebGpuOperations:
         for some_rows in slices(out.shape[1], n):
             with self._staged(_columns(rows, some_rows) if by_columns else _part(rows, some_rows)) as source:
                 for some_queries in slices(out.shape[0], m):
-                    with self._staged(_part(queries, some_queries)) as asked:
+                    with self._staged(_part(queries, some_queries)) as some:
                         self._block(
-                            asked, Operand(source, by_columns), metric, _part(out, some_queries), some_rows
+                            some, Operand(source, by_columns), metric, _part(out, some_queries), some_rows
                         )
 
     def _block(self, queries: Buffer, rows: Operand, metric: Metric, out: Data, columns: slice) -> None:
@@ -153,14 +138,14 @@ class WebGpuOperations:
         with ExitStack() as stack:
             operands = [Operand(queries), rows]
             for side, operand in enumerate(operands if metric is Metric.COSINE else ()):
-                lengths = stack.enter_context(self._empty((len(operand.matrix),)))
-                self._norms(operand.matrix, lengths)
-                operands[side] = operand._replace(lengths=lengths)
+                norms = stack.enter_context(self._empty((len(operand.matrix),)))
+                self._norms(operand.matrix, norms)
+                operands[side] = operand._replace(norms=norms)
             if isinstance(out, Buffer):
-                multiply(self._hardware, operands[0], operands[1], metric, out, columns.start)
+                multiply(self._gpu, operands[0], operands[1], metric, out, columns.start)
             else:
                 target = stack.enter_context(self._empty(out[:, columns].shape))
-                multiply(self._hardware, operands[0], operands[1], metric, target, 0)
+                multiply(self._gpu, operands[0], operands[1], metric, target, 0)
                 out[:, columns] = target.read()
 
     def _scores_in_slices(
@@ -170,8 +155,8 @@ class WebGpuOperations:
         scales: list[Any] = [1, 1]
         if metric is Metric.COSINE:
             for side, vectors in enumerate((queries, rows)):
-                self.norms(vectors, lengths := np.empty(len(vectors), np.float32))
-                scales[side] = divisors(lengths)[:, None]
+                self.norms(vectors, norms := np.empty(len(vectors), np.float32))
+                scales[side] = divisors(norms)[:, None]
         total, summed = np.zeros(out.shape), Metric.SQEUCLIDEAN if metric.is_distance else Metric.DOT
         for part in slices(queries.shape[1], columns):
             self.scores(queries[:, part] / scales[0], rows[:, part] / scales[1], summed, out)

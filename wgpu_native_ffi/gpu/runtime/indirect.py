@@ -31,7 +31,7 @@ def check_counts(queue: Queue, counts: Span) -> tuple[Pipeline, list[Resource], 
         constants = {"FIRST": skip // 4, "MAX_GROUPS": context.limits["max_compute_workgroups_per_dimension"]}
         slots = [Slot.storage(0, is_writable=False), Slot.storage(1), Slot.storage(2)]
         context.cache["indirect", skip] = compile_pipeline(
-            context, read_wgsl("indirect"), "indirect_main", constants, slots
+            context, read_wgsl("runtime/indirect"), "indirect_main", constants, slots
         )
     checked = context.cache["indirect"]
     resources: list[Resource] = [counts.part(-skip, skip + COUNTS_BYTES), checked, queue.receipts.counter]

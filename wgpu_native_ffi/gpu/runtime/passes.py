@@ -10,9 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 from ...native import ffi, lib
 from ...native.recording import (
     NONE,
+    UINTPTR,
     argument,
     dispatch,
     dispatch_indirect,
+    pointer,
     set_bind_group,
     set_immediates,
     set_pipeline,
@@ -24,7 +26,7 @@ from .resources import Block, Span
 Grid: TypeAlias = tuple[int, ...] | Span
 
 NO_TIMESTAMP = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
-_NULL = ffi.NULL
+_NULL, _cast = ffi.NULL, ffi.cast
 
 
 class Encoder:
@@ -97,7 +99,7 @@ class Pass:
         encoder.passes += is_counted
         handle = lib.wgpuCommandEncoderBeginComputePass(encoder.handle, descriptor)
         try:
-            compute = argument(handle)
+            compute = pointer(int(_cast(UINTPTR, handle)))  # `argument`, without the cost of a call
             for function, arguments in self._first:
                 function(compute, *arguments)
             if repeat > 1:

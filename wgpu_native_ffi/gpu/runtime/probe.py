@@ -61,7 +61,7 @@ def probe(queue: Queue) -> float | None:
     words = np.zeros(3 + threads, np.float32)
     words.view(np.uint32)[0], words[1:3] = TURNS, (-1, OFFSET)
     right = (OFFSET - np.arange(threads * VALUES_PER_THREAD)).reshape(threads, -1).sum(axis=1)
-    with small_kernel(queue, read_wgsl("probe"), "probe_main", {"THREADS": threads}, words) as submit:
+    with small_kernel(queue, read_wgsl("runtime/probe"), "probe_main", {"THREADS": threads}, words) as submit:
         if len(wrong := np.flatnonzero((sums := words[3:]) != right)):
             raise GpuError(f"It computed {sums[wrong[0]]} where {right[wrong[0]]} is right.")
         if not queue.context.info.is_hardware:

@@ -89,24 +89,25 @@ class Queue:
     def submit(
         self,
         record: Recorder | None = None,
+        copy: Recorder | None = None,
         then: Callable[[int], None] | None = None,
         encoder: Encoder | None = None,
         is_ready: bool = False,
     ) -> None:
-        """Submit what ``record`` adds to a new encoder, or submit and release one from `encode`.
+        """Submit what ``record`` and ``copy`` add to a new encoder, or submit and release one from `encode`.
 
         ``then`` comes after that, under the same hold of the lock, and is given the count that the
         submission's receipt must show. ``is_ready`` says that the caller is within `when_ready`.
         """
         if (self._in_flight >= MAX_IN_FLIGHT or not self._is_hardware or lifetime.abandoned) and not is_ready:
-            return self.when_ready(self.submit, record, then, encoder, True)
+            return self.when_ready(self.submit, record, copy, then, encoder, True)
         context, receipts, commands = self.context, self.receipts, None
         with context.lock:
             try:
                 context.enter()
                 if context.before_change:
                     context.before_change()
-                encoder = encoder or self.encode(record)
+                encoder = encoder or self.encode(record, copy)
                 if receipts.owes_flag:
                     receipts.flag_uploads()
                     self._check_writes()
@@ -124,21 +125,21 @@ class Queue:
                     lib.wgpuCommandEncoderRelease(encoder.handle)
             context.check()
 
-    def encode(self, record: Recorder | None) -> Encoder:
-        """A new encoder with what ``record`` adds. The caller holds the lock, and releases the encoder."""
+    def encode(self, record: Recorder | None, copy: Recorder | None = None) -> Encoder:
+        """A new encoder with some work, and a readback's copy. The caller holds the lock, and releases it."""
         context, encoder = self.context, Encoder()
         encoder.counting = self.receipts.counting
-        encoder.handle = context.calls.wgpuDeviceCreateCommandEncoder(
-            context.device, _NULL
-        )  # It reveals a loss.
+        # This call also reveals a lost device.
+        encoder.handle = context.calls.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
         try:
             if record:
                 record(encoder)
+            if copy:
+                copy(encoder)
             if not encoder.is_counted:
                 add_counted_pass(encoder)
-            if (
-                context.errors or context.losses
-            ):  # Before finishing, as commands that are never submitted leak.
+            # Before finishing, as commands that are never submitted leak.
+            if context.errors or context.losses:
                 context.check()
         except BaseException:
             lib.wgpuCommandEncoderRelease(encoder.handle)

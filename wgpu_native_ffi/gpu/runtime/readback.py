@@ -93,7 +93,7 @@ def start_readback(queue: Queue, span: Span | None, work: Recorder | None = None
     staging = queue.pool.acquire(nbytes, STAGING, exact=not span)
     readback = Readback(queue, staging, nbytes)
     try:
-        queue.submit(partial(record_copy, queue, span, staging, work), readback.map)
+        queue.submit(work, partial(record_copy, queue, span, staging, bool(work)), readback.map)
     except BaseException:
         readback.close()
         raise
@@ -101,13 +101,11 @@ def start_readback(queue: Queue, span: Span | None, work: Recorder | None = None
 
 
 def record_copy(
-    queue: Queue, span: Span | None, staging: Block, work: Recorder | None, encoder: Encoder
+    queue: Queue, span: Span | None, staging: Block, follows_work: bool, encoder: Encoder
 ) -> None:
     receipts = queue.receipts
-    if work:
-        work(encoder)
     # A copy alone needs no pass, if it is the first to fetch the present count: nothing stale can match that.
-    if not encoder.is_counted and (work or receipts.is_copied or receipts.owes_flag):
+    if not encoder.is_counted and (follows_work or receipts.is_copied or receipts.owes_flag):
         add_counted_pass(encoder)
     encoder.is_counted = encoder.has_copy = True
     if span:

@@ -28,7 +28,7 @@ from .resources import GENERAL, Block, Span
 ALL_OR_NOTHING = ("vulkan", "d3d12")
 
 _WORD_POINTER = ffi.typeof("uint32_t *")
-_COUNTER_BYTES = 12  # As shaders/receipt.wgsl declares it
+_COUNTER_BYTES = 12  # As shaders/runtime/receipt.wgsl declares it
 _ONE = ffi.new(_WORD_POINTER, 1)
 
 
@@ -48,7 +48,7 @@ class Receipts:
         self._counter = context.create(handle, lib.wgpuBufferRelease)
         self.counter = Span(Block(context, handle, _COUNTER_BYTES, GENERAL), 0, _COUNTER_BYTES)
         context.calls.wgpuQueueWriteBuffer(context.queue, handle, 0, self.expected.to_bytes(4, "little"), 4)
-        module, slots = create_module(context, read_wgsl("receipt")), [Slot.storage(0)]
+        module, slots = create_module(context, read_wgsl("runtime/receipt")), [Slot.storage(0)]
         self._pipeline = pipeline = create_pipeline(context, module, "receipt_main", {}, slots)
         group = create_bind_group(context, pipeline.groups[0], [self.counter])
         self.counting = (

@@ -15,7 +15,7 @@ from ...native import ffi, lib
 from .commands import CommandList
 from .context import Context
 from .passes import Encoder, Program
-from .readback import SMALL_BYTES, Readback, record_copy, start_readback
+from .readback import SMALL_BYTES, Readback, record_copy
 from .receipts import Receipts
 from .resources import STAGING, Block, Span
 
@@ -73,7 +73,7 @@ class _Recorded:
 
 
 class Speculation:
-    """Runs ``commands`` and reads ``span`` back, with the commands of `prepare` if they are still valid."""
+    """The next run of ``commands``, with the readback of ``span``."""
 
     def __init__(self, commands: CommandList, span: Span) -> None:
         self._commands, self.span, self._queue = commands, span, commands.queue
@@ -96,8 +96,8 @@ class Speculation:
             self._staging = staging = queue.pool.acquire(self.span.nbytes, STAGING)
             try:
                 self._program = self._commands.prepared()
-                record = partial(record_copy, queue, self.span, staging, self._commands.record)
-                self._recorded.keep(encoder := queue.encode(record))
+                copy = partial(record_copy, queue, self.span, staging, True)
+                self._recorded.keep(encoder := queue.encode(self._commands.record, copy))
                 if finish and may_finish(context):
                     self._finish(encoder)
             finally:
@@ -126,9 +126,9 @@ class Speculation:
             else:
                 self._queue.write(block, 0, data)
 
-    def submit(self) -> Readback:
-        readback = self._queue.when_ready(self._submit) if self._finished or self._recorded.encoder else None
-        return readback or start_readback(self._queue, self.span, self._commands.record)
+    def submit(self) -> Readback | None:
+        """None, with nothing submitted, unless the commands of `prepare` are still valid."""
+        return self._queue.when_ready(self._submit) if self._finished or self._recorded.encoder else None
 
     def _submit(self) -> Readback | None:
         queue, context, staging = self._queue, self._context, self._staging
@@ -143,7 +143,7 @@ class Speculation:
             if encoder := self._recorded.encoder:
                 lib.wgpuCommandEncoderAddRef(encoder.handle)  # For the queue to release
                 self._recorded.drop()
-                queue.submit(None, readback.map, encoder, is_ready=True)
+                queue.submit(then=readback.map, encoder=encoder, is_ready=True)
             elif finished:
                 expected = finished(queue.unsent > 0)  # Any write but ours would have submitted them.
                 context.check()

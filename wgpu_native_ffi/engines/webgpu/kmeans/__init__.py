@@ -1,5 +1,1 @@
 """k-means on the GPU."""
-
-from .lloyd import WebGpuClustering
-
-__all__ = ["WebGpuClustering"]

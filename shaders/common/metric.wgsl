@@ -1,0 +1,14 @@
+// The metrics, numbered as in engines/metrics.py.
+
+const EUCLIDEAN = 0u;
+const SQEUCLIDEAN = 1u;
+const COSINE = 2u;
+const DOT = 3u;
+
+const METRIC = 0u; // set by the host
+const IS_DISTANCE = METRIC == EUCLIDEAN || METRIC == SQEUCLIDEAN;
+
+// What a dot product with a unit query is divided by to give a cosine. A zero row scores 0 / 1.
+fn cosine_divisor(row_norm: f32) -> f32 {
+    return select(row_norm, 1.0, row_norm == 0.0);
+}

@@ -1,0 +1,50 @@
+// Makes the best row of a piece of the rows the newest seed, unless an earlier piece had a better one.
+//
+// It is one workgroup. The last piece's dispatch ends the step.
+
+// include kmeans/seeding
+// include common/stored_f16 if HALF else common/stored_f32
+
+struct Params {
+    first_row: u32,
+    group_count: u32,
+    width: u32,
+    first_number: u32,
+    is_last: u32,
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+@group(0) @binding(1) var<storage, read_write> newest: array<vec4f>;
+@group(0) @binding(2) var<storage> rows: array<Stored>;
+@group(0) @binding(3) var<storage, read_write> seeding: Seeding;
+@group(0) @binding(4) var<storage> group_bests: array<Choice>;
+
+const THREADS = 256u;
+
+@compute @workgroup_size(THREADS)
+fn seed_choose_main(@builtin(local_invocation_index) thread: u32) {
+    let to_beat = seeding.best;
+    var own = Choice();
+    for (var i = thread; i < params.group_count; i += THREADS) {
+        own = better(own, group_bests[i]);
+    }
+    let first = workgroup_best(thread, own);
+    storageBarrier();
+    if first.x > to_beat {
+        for (var column = thread; column < params.width; column += THREADS) {
+            newest[column] = widened(rows[(params.first_row + first.y) * params.width + column]);
+        }
+    }
+    if thread == 0u {
+        if first.x > to_beat {
+            seeding.best = first.x;
+            seeding.chosen[seeding.step % RING] = params.first_number + first.y;
+        }
+        if params.is_last != 0u {
+            seeding.has_distances |= seeding.has_newest;
+            seeding.has_newest = 1u;
+            seeding.step++;
+            seeding.best = 0u;
+        }
+    }
+}

@@ -1,0 +1,56 @@
+// Fills each query's candidates with a sample of slots from its probed inverted lists, for score.wgsl.
+//
+// A team of `lanes` threads takes one probe of one query.
+
+// include search/key
+// include search/sample
+
+struct Params {
+    sample: Sample,
+    first_probe: u32,
+    stop_probe: u32,
+    nprobe: u32,
+    lanes: u32,
+    first_slot: u32, // only the slots from here
+    stop_slot: u32,  // up to here count
+    chunk_start: u32,
+    capacity: u32,
+    is_staged: u32,  // 1 if compact.wgsl follows the scoring
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+@group(0) @binding(1) var<storage> probes: array<vec2u>; // the coarse quantizer's top-k, in the host's form
+@group(0) @binding(2) var<storage> list_offsets: array<u32>;
+@group(0) @binding(3) var<storage, read_write> states: array<QueryState>;
+@group(0) @binding(4) var<storage, read_write> candidates: array<Key>;
+
+const THREADS = 256u;
+
+var<workgroup> places: array<u32, THREADS>;
+
+@compute @workgroup_size(THREADS)
+fn expand_lists_main(@builtin(local_invocation_index) thread: u32, @builtin(global_invocation_id) id: vec3u) {
+    let wanted = params.first_probe + id.x / params.lanes;
+    let probe = min(wanted, params.stop_probe - 1u);
+    let query = probe / params.nprobe;
+    let own = probes[probe].x;
+    let ends = clamp(vec2u(list_offsets[own], list_offsets[own + 1u]), vec2u(params.first_slot), vec2u(params.stop_slot));
+    let count = select(0u, sampled_count(params.sample, ends.y - ends.x), wanted == probe);
+
+    let lane = thread % params.lanes;
+    if lane == 0u && count > 0u {
+        if params.is_staged != 0u {
+            places[thread] = atomicAdd(&states[query].staged, count);
+        } else {
+            places[thread] = atomicAdd(&states[query].found, count);
+        }
+    }
+    workgroupBarrier();
+    let place = places[thread - lane];
+    if place + count <= params.capacity { // Otherwise top_k.wgsl reports an overflow.
+        for (var i = lane; i < count; i += params.lanes) {
+            let slot = ends.x + sampled_row(params.sample, i);
+            candidates[query * params.capacity + place + i].x = ~(params.chunk_start + slot);
+        }
+    }
+}

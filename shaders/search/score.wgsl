@@ -1,0 +1,109 @@
+// Scores pairs of a query and a row of one chunk, and writes their keys to `candidates`.
+//
+// Every score that a search reports comes from this one pipeline, which is why a query gets the same bits from
+// every strategy. The rows are a sample of the chunk. If the sample is empty, this rescores the slots that a
+// screen or expand_lists.wgsl has put in `candidates`.
+//
+// If QUANTIZED, it scans codes instead: the keys have upper bounds, and the buckets get lower bounds.
+//
+// Grid x is the query, so that queries read the same rows at about the same time. A team of threads
+// takes a pair, and grid y strides over the pairs.
+
+// include search/key
+// include search/score_bounds if QUANTIZED else search/score_exact
+// include search/sample
+// include search/slots
+
+struct Params {
+    sample: Sample,
+    width: u32,          // vec4s in a row
+    chunk_start: u32,    // the number of the chunk's first row
+    chunk_rows: u32,
+    capacity: u32,       // candidates that each query has memory for
+    first_key: u32,      // where among those the sample goes
+    bucket_count: u32,   // 0 unless compact.wgsl follows
+    backwards: u32,      // 1 if the first workgroups take the last pairs
+    first_bit: u32,      // see slots.wgsl
+    row_numbers: u32,
+    relative_error: f32, // of a score from codes
+    absolute_error: f32,
+    max_candidates: u32, // a query with more has overflowed
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+@group(0) @binding(1) var<storage> queries: array<Query>;
+@group(0) @binding(2) var<storage> rows: array<Stored>;
+@group(0) @binding(3) var<storage> row_info: array<RowInfo>;
+@group(0) @binding(4) var<storage, read_write> states: array<QueryState>;
+@group(0) @binding(5) var<storage, read_write> candidates: array<Key>;
+@group(0) @binding(6) var<storage, read_write> buckets: array<atomic<u32>>; // see compact.wgsl
+@group(0) @binding(7) var<storage> mask: array<u32>;
+@group(0) @binding(8) var<storage> list_offsets: array<u32>;
+
+var<workgroup> found: u32;
+
+// The slot of the chunk for one pair. It is chunk_rows or more if the pair is not this dispatch's.
+fn slot_at(first: u32, position: u32, count: u32) -> u32 {
+    if position >= count {
+        return params.chunk_rows;
+    }
+    if params.sample.size > 0u {
+        return sampled_row(params.sample, position);
+    }
+    return ~candidates[first + position].x - params.chunk_start;
+}
+
+@compute @workgroup_size(THREADS)
+fn score_main(
+    @builtin(local_invocation_index) thread: u32,
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(num_workgroups) groups: vec3u,
+) {
+    let query = group.x;
+    let place = select(group.y, groups.y - 1u - group.y, params.backwards != 0u);
+    let first = query * params.capacity + params.first_key;
+    let is_staged = params.bucket_count > 0u;
+    var count = params.sample.size;
+    if count == 0u {
+        if thread == 0u {
+            found = select(atomicLoad(&states[query].found), atomicLoad(&states[query].staged), is_staged);
+        }
+        count = workgroupUniformLoad(&found);
+        if count > params.max_candidates {
+            return;
+        }
+    }
+
+    let after = select(~Key(), flipped(states[query].after), states[query].has_after != 0u);
+    var best = 0u;
+    var step = 0u;
+    for (var base = place * TEAMS; base < count; base += groups.y * TEAMS) {
+        let team_slot = slot_at(first, base + thread / LANES, count);
+        var part = Sums();
+        if team_slot < params.chunk_rows && is_allowed(team_slot) {
+            part = lane_sum(query * params.width, team_slot * params.width, params.width, thread % LANES);
+        }
+        share_part(step, thread, part);
+        if thread < TEAMS {
+            let slot = slot_at(first, base + thread, count);
+            if slot < params.chunk_rows {
+                let range = score_range(team_sum(step, thread), query, slot);
+                let key = Key(~(params.chunk_start + range.z), range.y);
+                let is_valid = !at_least(key, after) && is_allowed(slot);
+                candidates[first + base + thread] = Key(key.x, select(0u, key.y, is_valid));
+                best = max(best, select(0u, range.x, is_valid));
+            }
+        }
+        step++;
+    }
+
+    if is_staged && best > 0u {
+        // Each run of teams fills every bucket, from a scrambled start, as a mask may be periodic.
+        let team = place * TEAMS + thread;
+        let turn = (team / params.bucket_count * 0x9e3779b1u) >> 12u;
+        let bucket = query * params.bucket_count + (team + turn) % params.bucket_count;
+        if best > atomicLoad(&buckets[bucket]) {
+            atomicMax(&buckets[bucket], best);
+        }
+    }
+}

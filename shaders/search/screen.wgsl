@@ -1,0 +1,24 @@
+// Screens a sample of a chunk's rows for every query. Grid x is the tile of queries, and y the tile of rows.
+
+// include search/screen_tile
+
+fn query_count() -> u32 {
+    return params.batch;
+}
+
+fn query_at(i: u32) -> u32 {
+    return i;
+}
+
+fn row_count() -> u32 {
+    return params.sample.size;
+}
+
+fn slot_at(i: u32) -> u32 {
+    return sampled_row(params.sample, i);
+}
+
+@compute @workgroup_size(THREADS)
+fn screen_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
+    screen_tile(thread, vec2u(group.x * TILE_QUERIES, (params.first_tile + group.y) * TILE_ROWS));
+}

@@ -1,0 +1,63 @@
+// Screens a sample of each inverted list of a chunk for the queries that probe that list.
+//
+// Grid y is a tile of one list's rows, so a long list has many workgroups. Grid x strides over the tiles
+// of that list's queries, which group_by_list.wgsl has collected.
+
+// include search/screen_tile
+
+@group(0) @binding(8) var<storage, read_write> list_queries: array<u32>; // see group_by_list.wgsl
+
+var<workgroup> shared_queries: vec2u;
+var<private> my_queries: vec2u; // the first, and how many
+var<private> my_rows: vec2u;    // the first slot, and how many the sample has
+
+fn query_count() -> u32 {
+    return my_queries.y;
+}
+
+fn query_at(i: u32) -> u32 {
+    return list_queries[my_queries.x + i];
+}
+
+fn row_count() -> u32 {
+    return my_rows.y;
+}
+
+fn slot_at(i: u32) -> u32 {
+    return my_rows.x + sampled_row(params.sample, i);
+}
+
+// Numbered like this, every list has enough tiles and at most two too many, and no table is needed.
+fn first_tile_of(list_number: u32) -> u32 {
+    return list_offsets[list_number] / params.sample.stride / TILE_ROWS + list_number;
+}
+
+@compute @workgroup_size(THREADS)
+fn screen_lists_main(
+    @builtin(local_invocation_index) thread: u32,
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(num_workgroups) groups: vec3u,
+) {
+    let n_list = params.row_numbers - 1u;
+    let tile = params.first_tile + group.y;
+    var own = 0u;
+    for (var step = 1u << firstLeadingBit(n_list); step > 0u; step /= 2u) {
+        own += select(0u, step, first_tile_of(min(own + step, n_list)) <= tile);
+    }
+    let first_row = (tile - first_tile_of(own)) * TILE_ROWS;
+    let sampled = sampled_count(params.sample, list_offsets[own + 1u] - list_offsets[own]);
+    if first_row >= sampled {
+        return;
+    }
+    if thread == 0u {
+        let count = list_queries[1u + own];
+        shared_queries = vec2u(1u + 2u * n_list + list_queries[1u + n_list + own] - count, count);
+    }
+    let probing = workgroupUniformLoad(&shared_queries);
+    my_queries = probing;
+    my_rows = vec2u(list_offsets[own], sampled);
+    for (var first = group.x * TILE_QUERIES; first < probing.y; first += groups.x * TILE_QUERIES) {
+        screen_tile(thread, vec2u(first, first_row));
+        workgroupBarrier();
+    }
+}

@@ -1,0 +1,141 @@
+// Appends to each query's candidates the rows that may reach its threshold. No score goes to memory.
+//
+// This is a tiled GEMM whose epilogue is a comparison. The quantizer's arithmetic is not exact, so the comparison
+// allows for its worst error; docs/architecture.md derives that bound.
+//
+// The including shader says which queries and rows meet:
+//   query_count(), query_at(i)   how many queries there are, and the number of the i-th
+//   row_count(), slot_at(i)      the same for rows
+
+// include common/metric
+// include search/key
+// include search/sample
+// include search/slots
+// include common/tile
+
+struct Params {
+    sample: Sample,
+    width: u32,          // vec4s in a vector
+    batch: u32,          // queries in all
+    chunk_start: u32,
+    capacity: u32,       // candidates that each query has memory for
+    first_bit: u32,      // see slots.wgsl
+    row_numbers: u32,
+    relative_error: f32,
+    absolute_error: f32,
+    first_tile: u32,
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+@group(0) @binding(1) var<storage> queries: array<Operand>; // then the centre
+@group(0) @binding(2) var<storage> rows: array<Stored>;
+@group(0) @binding(3) var<storage> row_info: array<RowInfo>;
+@group(0) @binding(4) var<storage, read_write> states: array<QueryState>;
+@group(0) @binding(5) var<storage, read_write> candidates: array<Key>;
+@group(0) @binding(6) var<storage> mask: array<u32>;
+@group(0) @binding(7) var<storage> list_offsets: array<u32>;
+
+const CENTRED = false; // set by the host
+const DIFFERENCES = false;
+
+// A pair passes if upper_bound(sum, query, row) >= query.w. The x, y and z of each are the quantizer's factors,
+// where query.z multiplies the row's norm. query.w is the threshold, and row.w is what the row alone adds.
+var<workgroup> query_terms: array<vec4f, TILE_QUERIES>;
+var<workgroup> row_terms: array<vec4f, TILE_ROWS>;
+
+// Every true value is within 1.3e38 of 0, and a sum within 6.5e37. So a sum less PASS_NONE is finite, and below
+// PASS_ALL.
+const PASS_NONE = 2.7e38;
+const PASS_ALL = -2e38;
+
+fn terms_of_query(query: u32) -> vec4f {
+    let threshold = states[query].threshold;
+    let norm = bitcast<f32>(states[query].info.y);
+    let score = from_sortable(threshold);
+    var own = vec4f(query_factors(states[query].info), -params.absolute_error);
+    if IS_DISTANCE {
+        let squared = select(-score, score * score, METRIC == EUCLIDEAN);
+        own.w += 0.5 * (1.0 - params.relative_error) * norm * norm - 0.5 * squared;
+    } else if METRIC == COSINE {
+        own.z += params.relative_error - score;
+    } else {
+        own.z += params.relative_error * norm + params.absolute_error;
+        own.w += score;
+    }
+    let constant = vec4f(0.0, 0.0, 0.0, select(PASS_NONE, PASS_ALL, threshold == 0u));
+    return select(own, constant, threshold == 0u || threshold == OVERFLOWED);
+}
+
+fn terms_of_row(slot: u32) -> vec4f {
+    var own = vec4f(row_factors(row_info[slot]), 0.0);
+    if IS_DISTANCE {
+        own.w = -0.5 * (1.0 - params.relative_error) * own.z * own.z;
+    } else if METRIC == COSINE {
+        own.z = cosine_divisor(own.z);
+    }
+    return select(vec4f(0.0, 0.0, 0.0, -PASS_NONE), own, is_allowed(slot));
+}
+
+fn prologue(thread: u32, first: vec2u) {
+    if thread < TILE_ROWS {
+        let i = first.y + thread;
+        row_terms[thread] = select(vec4f(0.0, 0.0, 0.0, -PASS_NONE), terms_of_row(slot_or_last(i)), i < row_count());
+    }
+    if thread >= THREADS - TILE_QUERIES {
+        let i = thread - (THREADS - TILE_QUERIES);
+        let terms = terms_of_query(query_or_last(first.x + i));
+        query_terms[i] = select(vec4f(0.0, 0.0, 0.0, PASS_NONE), terms, first.x + i < query_count());
+    }
+}
+
+fn slot_or_last(i: u32) -> u32 {
+    return slot_at(min(i, row_count() - 1u));
+}
+
+fn query_or_last(i: u32) -> u32 {
+    return query_at(min(i, query_count() - 1u));
+}
+
+fn row_start(i: u32) -> u32 {
+    return slot_or_last(i) * params.width;
+}
+
+fn query_start(i: u32) -> u32 {
+    return query_or_last(i) * params.width;
+}
+
+fn origin_at(column: u32) -> Operand {
+    if CENTRED {
+        return queries[params.batch * params.width + column];
+    }
+    return Operand();
+}
+
+// `first` is the tile's first query and first row. A barrier must come before the next call.
+fn screen_tile(thread: u32, first: vec2u) {
+    let sums = tile_sums(thread, first, params.width);
+
+    var own: array<vec4f, ROWS_EACH>;
+    for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
+        own[j] = row_terms[my_row(thread, j)];
+    }
+    var passed = vec2u(); // A bit for each pair
+    for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
+        let terms = query_terms[my_query(thread, i)];
+        for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
+            const BIT = i * ROWS_EACH + j;
+            passed[BIT / 32u] |= select(0u, 1u << (BIT % 32u), upper_bound(sums[i][j], terms, own[j]) >= terms.w);
+        }
+    }
+    while any(passed != vec2u()) {
+        let is_low = passed.x != 0u;
+        let bit = select(32u + firstTrailingBit(passed.y), firstTrailingBit(passed.x), is_low);
+        passed &= passed - select(vec2u(0u, 1u), vec2u(1u, 0u), is_low);
+        let query = query_at(first.x + my_query(thread, bit / ROWS_EACH));
+        let place = atomicAdd(&states[query].found, 1u);
+        if place < params.capacity {
+            let slot = slot_at(first.y + my_row(thread, bit % ROWS_EACH));
+            candidates[query * params.capacity + place].x = ~(params.chunk_start + slot);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+// Merges a query's candidates into its top k, which stay in no particular order, and raises its threshold.
+//
+// One workgroup takes one query. It finds the k-th top_k key by radix select, a byte at a time from the top, so any k
+// and any number of ties cost the same few passes. A query whose candidates have overflowed gets a key better than
+// any hit, which tells the host to search for it another way.
+//
+// A thin sample is unlikely to hold more than a few of the final k. So it may keep only that few, and their worst is
+// an estimate of the threshold. The estimate has held if k rows reach it in the end; otherwise the query has failed.
+
+// include search/key
+
+struct Params {
+    k: u32,
+    capacity: u32,
+    count: u32,          // candidates of every query; 0 if each state has its own count
+    max_candidates: u32, // a query with more has overflowed
+    keep: u32,           // k, or fewer for an estimate
+    is_last: u32,
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+@group(0) @binding(1) var<storage, read_write> candidates: array<Key>;
+@group(0) @binding(2) var<storage, read_write> states: array<QueryState>;
+@group(0) @binding(3) var<storage, read_write> top_k: array<Key>; // in the host's form
+
+const THREADS = 256u; // one for each value of a byte
+const RUN = 16u;      // the histogram is summed in RUN runs of RUN values
+
+var<workgroup> histogram: array<atomic<u32>, THREADS>;
+var<workgroup> run_totals: array<u32, RUN>;
+var<workgroup> broadcast: vec3u;
+var<workgroup> written: atomic<u32>;
+var<workgroup> least: atomic<u32>;
+var<workgroup> misses_estimate: atomic<u32>;
+
+// The top k so far and the candidates, as one array.
+fn key_at(query: u32, kept: u32, i: u32) -> Key {
+    if i < kept {
+        return flipped(top_k[query * params.k + i]);
+    }
+    return candidates[query * params.capacity + i - kept];
+}
+
+// How many counted keys have a byte above this thread's.
+fn count_above(thread: u32) -> u32 {
+    if thread < RUN {
+        var total = 0u;
+        for (var i = 0u; i < RUN; i++) { // unrolled
+            total += atomicLoad(&histogram[thread * RUN + (i + thread) % RUN]);
+        }
+        run_totals[thread] = total;
+    }
+    workgroupBarrier();
+    let run = thread / RUN;
+    var above = 0u;
+    for (var i = 0u; i < RUN; i++) { // unrolled
+        above += select(0u, run_totals[i], i > run);
+        above += select(0u, atomicLoad(&histogram[run * RUN + i]), i > thread % RUN);
+    }
+    return above;
+}
+
+// A value that exactly `keep` of the keys reach. There are more, and no two are equal.
+fn radix_select(query: u32, kept: u32, total: u32, thread: u32) -> Key {
+    var prefix = Key();
+    var known = Key();
+    var wanted = params.keep; // of the keys that start with the prefix
+    for (var digit = 0u; digit < 8u; digit++) {
+        let word = select(Key(1u, 0u), Key(0u, 1u), digit < 4u);
+        let shift = 24u - 8u * (digit % 4u);
+        atomicStore(&histogram[thread], 0u);
+        workgroupBarrier();
+        for (var i = thread; i < total; i += THREADS) {
+            let key = key_at(query, kept, i);
+            if all((key & known) == prefix) {
+                atomicAdd(&histogram[(dot(key, word) >> shift) & 0xffu], 1u);
+            }
+        }
+        workgroupBarrier();
+        let above = count_above(thread);
+        let here = atomicLoad(&histogram[thread]);
+        if above < wanted && wanted <= above + here {
+            broadcast = vec3u(thread, wanted - above, here);
+        }
+        let digits = workgroupUniformLoad(&broadcast);
+        prefix |= word * (digits.x << shift);
+        known |= word * (0xffu << shift);
+        wanted = digits.y;
+        if wanted == digits.z {
+            break;
+        }
+    }
+    return prefix;
+}
+
+fn fail(query: u32) {
+    states[query].threshold = OVERFLOWED;
+    top_k[query * params.k] = flipped(~Key());
+}
+
+@compute @workgroup_size(THREADS)
+fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
+    let query = group.x;
+    if thread == 0u {
+        let found = params.count + atomicExchange(&states[query].found, 0u);
+        atomicStore(&states[query].staged, 0u);
+        let has_failed = found > params.max_candidates || states[query].threshold == OVERFLOWED;
+        if has_failed {
+            fail(query);
+        }
+        broadcast = vec3u(states[query].kept, found, u32(has_failed));
+        atomicStore(&written, 0u);
+        atomicStore(&misses_estimate, 0u);
+        atomicStore(&least, 0xffffffffu);
+    }
+    let counts = workgroupUniformLoad(&broadcast);
+    let kept = counts.x;
+    let total = kept + counts.y;
+    if counts.z != 0u || (counts.y == 0u && params.is_last == 0u) {
+        return;
+    }
+    if params.is_last != 0u {
+        for (var i = total + thread; i < params.k; i += THREADS) {
+            top_k[query * params.k + i] = flipped(Key());
+        }
+    }
+
+    let estimate = states[query].estimate;
+    var cut = Key();
+    if total > params.keep {
+        cut = radix_select(query, kept, total, thread);
+    }
+
+    // In place: a step writes only to slots that this step or an earlier one has read.
+    for (var base = 0u; base < total; base += THREADS) {
+        let key = key_at(query, kept, min(base + thread, total - 1u));
+        if base < kept {
+            storageBarrier();
+        }
+        if base + thread < total && at_least(key, cut) {
+            top_k[query * params.k + atomicAdd(&written, 1u)] = flipped(key);
+            atomicMin(&least, key.y);
+            if !at_least(key, estimate) {
+                atomicStore(&misses_estimate, 1u);
+            }
+        }
+    }
+    storageBarrier();
+    workgroupBarrier();
+    if thread == 0u {
+        let worst = select(0u, atomicLoad(&least), total >= params.keep);
+        // All that has been dropped, or will be, is below this.
+        let reached = Key(select(0u, cut.x, cut.y == worst), worst);
+        if params.keep < params.k && worst >= states[query].threshold && at_least(reached, estimate) {
+            states[query].estimate = reached;
+        }
+        states[query].kept = min(total, params.keep);
+        states[query].threshold = max(states[query].threshold, worst);
+        if params.is_last != 0u && estimate.y > 0u && (total < params.k || atomicLoad(&misses_estimate) != 0u) {
+            fail(query);
+        }
+    }
+}

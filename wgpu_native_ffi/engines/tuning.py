@@ -1,0 +1,36 @@
+"""The engines' thresholds and block sizes. They decide speed and memory, and never a search's result."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class EngineTuning(NamedTuple):
+    """The defaults measured best. Tests pass others to an engine, so that small inputs take every path."""
+
+    # WebGPU. None means as the device is found to be.
+    submission_work: int | None = None  # Multiply-adds in one submission
+    may_use_fxc: bool | None = None
+    int8_is_fast: bool | None = None
+    # Below these fractions of a submission's work, the exact scan wins, as it has fewer dispatches.
+    min_screened_work: float = 1 / 256
+    min_quantized_scan_work: float = 1 / 400
+    min_quantized_values: int = 2**24  # A smaller index is searched too quickly to gain from codes.
+    max_screened_batch: int = 2048  # The host prepares one batch while the GPU works on the one before.
+    min_capacity: int = 8192  # Candidates a query, if memory allows, so that many duplicates fit
+    max_rescored: int = 2**15  # A quantized scan that lets more rows through is no faster than an exact one.
+    max_k: int = 2**17  # For one pass. Radix select reads k keys nine times, within the loop budget.
+    estimate_safety: float = 12  # An estimated threshold fails with a chance under exp(-this).
+    sorted_per_thread: int = 2**17  # So many hits are worth a thread to sort them.
+    max_streamed_bytes: int = 2**28  # In one block of `knn`. A larger one only delays the first search.
+
+    # NumPy: the sizes of temporary arrays, which bound the memory that a call takes
+    block_pairs: int = 2**22
+    block_values: int = 2**24
+
+    # Indexes
+    max_progress_step: int = 8192  # Queries between two reports
+    min_seeded_rows: int = 2**15  # See index/training.py.
+
+
+DEFAULT_TUNING = EngineTuning()

@@ -1,0 +1,49 @@
+"""The variants of the shipped shaders. gpu/wgsl/preprocessing.py says how settings make one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import TypeAlias
+
+from ...._util.shipped import stem
+from ....gpu.device import Device
+from ....gpu.internal import preprocess, shipped_kernel
+from ....gpu.kernel import Kernel
+
+Settings: TypeAlias = Mapping[str, int | str]
+
+_variants: ContextVar[dict[str, str] | None] = ContextVar("variants", default=None)
+
+
+def kernel(device: Device, name: str, settings: Settings) -> Kernel:
+    """The shipped kernel ``name``, without run-time checks unless WGPU_NATIVE_FFI_CHECKED is set."""
+    trusted = os.environ.get("WGPU_NATIVE_FFI_CHECKED", "0") in ("", "0")
+    wgsl = source(name, **settings)
+    if (variants := _variants.get()) is not None:
+        variants[label(name, settings)] = wgsl
+    return shipped_kernel(device, wgsl, f"{stem(name)}_main", trusted)
+
+
+@lru_cache(maxsize=256)
+def source(name: str, **settings: int | str) -> str:
+    return preprocess(name, settings)
+
+
+def label(name: str, settings: Settings) -> str:
+    """A variant's name, such as ``pack-metric=2-transpose=1``."""
+    values = {key.lower(): value if isinstance(value, str) else int(value) for key, value in settings.items()}
+    return "-".join([stem(name), *(f"{key}={value}" for key, value in sorted(values.items()))])
+
+
+@contextmanager
+def recorded(variants: dict[str, str]) -> Iterator[None]:
+    """Note the WGSL of each kernel that this thread asks for, by its `label`."""
+    token = _variants.set(variants)
+    try:
+        yield
+    finally:
+        _variants.reset(token)

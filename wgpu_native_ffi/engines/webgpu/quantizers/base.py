@@ -1,0 +1,38 @@
+"""What a quantizer is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from ....gpu.buffer import Buffer
+from ...metrics import ErrorBound
+from ..hardware import Gpu
+from ..kernels.ops import Source
+from ..kernels.quantize import Encoded
+from ..kernels.shapes import Tiles
+from ..kernels.steps import Steps
+
+
+class Quantizer(ABC):
+    """Encodes vectors of one dimension as codes and 8 bytes of info, from which a kernel bounds scores."""
+
+    NAME: ClassVar[str]  # Its shader part is shaders/quantize/NAME.wgsl.
+    TILES: ClassVar[Tiles]
+    SPEEDUP: ClassVar[int] = 1  # Of its tile over float32's, at least. It sizes submissions.
+    SUBTRACTS_CENTRE: ClassVar[bool] = True  # When it encodes. Otherwise the tile must.
+
+    width: int  # vec4s of codes for one vector
+    error: ErrorBound  # Of its arithmetic, beside the quantization error that its shader part adds
+    inflation: float = 1  # About so many times more Gaussian rows pass its screen than an exact one.
+
+    @abstractmethod
+    def __init__(self, dim: int) -> None: ...
+
+    def pays(self, gpu: Gpu, rows: int) -> bool:
+        """Is it worth keeping codes for so many rows?"""
+        return True
+
+    @abstractmethod
+    def encode(self, steps: Steps, source: Source, rows: range, centre: Buffer | None, out: Encoded) -> None:
+        """Some ``rows`` of the padded vectors in ``source``: an index's rows, or a batch of queries."""

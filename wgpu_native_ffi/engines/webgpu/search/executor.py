@@ -1,0 +1,113 @@
+"""Running one strategy, batch by batch. An executor is kept for the next search of its shape."""
+
+from __future__ import annotations
+
+import weakref
+
+import numpy as np
+
+from ...._util.blocks import slices
+from ...._util.threads import in_threads
+from ....gpu.internal import Block, Readback, Scratch, Span, write
+from ...keys import Keys, threshold_bits
+from ...mask import Mask
+from ...metrics import Metric
+from ...protocol import Matrix, SearchRequest
+from ...queries import prepared
+from ..kernels.search import STATE, Candidates
+from ..kernels.steps import Steps
+from ..storage.chunk import padded
+from ..storage.resident import BufferRows
+from .plan import Buffers
+from .strategy import Strategy
+
+# After so many searches of one shape with nothing between them, the next one's commands are finished early.
+MIN_REPEATS = 8
+
+
+class Executor:
+    """If it ``is_primed``, the host writes the queries' states: for a radius, or a later page of hits."""
+
+    def __init__(self, strategy: Strategy, is_primed: bool, mask_bytes: int) -> None:
+        problem, batch = strategy.problem, strategy.batch
+        self.strategy, self._is_primed, self._store = strategy, is_primed, problem.store
+        self.plans: dict[tuple[int, bool], Candidates] = {}  # By batch size and direction
+        self._gpu, self._backwards = self._store.gpu, False
+        self._repeats, self._submissions = 0, -1
+        codes = problem.screen.codes if problem.screen else problem.rows
+        query_bytes = 16 * self._store.width * (batch + bool(problem.screen))  # The centre may follow them.
+        sizes = dict(queries=query_bytes, work=strategy.work_bytes, mask=mask_bytes)
+        sizes["coarse_work"] = strategy.coarse.work_bytes if strategy.coarse else 0
+        sizes["raw_queries"] = query_bytes * (problem.metric is Metric.COSINE)
+        sizes["query_codes"] = 16 * codes.quantizer.width * batch * (codes is not problem.rows)
+        self._names = [name for name, size in sizes.items() if size]
+        self._scratch = Scratch(self._gpu.pool, tuple(sizes[name] for name in self._names))
+        self._mask_written: tuple[weakref.ref[Mask], Block, int] | None = None
+        self._spans: tuple[Span, ...] = ()
+
+    def run(self, queries: Matrix, request: SearchRequest, after: Keys | None = None) -> Keys:
+        """Each query's top k, sorted. Given ``after``, only the keys that are worse than its key there."""
+        batch, queue, unread = self.strategy.batch, self._gpu.queue, []
+        found = np.empty((len(queries), self.strategy.problem.k), np.int64)
+        try:
+            with self._scratch as spans:
+                if spans is not self._spans:
+                    buffers = Buffers(**dict(zip(self._names, spans, strict=True)))
+                    self._spans, self._buffers, self.plans = spans, buffers, {}
+                is_repeat = queue.submissions == self._submissions and isinstance(queries, np.ndarray)
+                is_repeat &= len(queries) <= batch and not self._is_primed
+                self._repeats = self._repeats + 1 if is_repeat else 0
+                if request.mask and self._buffers.mask:
+                    self._write_mask(request.mask, self._buffers.mask)
+                for start in range(0, len(queries), batch):
+                    plan = self._load(queries[start : start + batch], request, after, start)
+                    unread.append(plan.steps.run_and_read(plan.top_k))
+                    self._collect_batch_before(start, unread, found)  # So the GPU is never idle.
+                self._submissions = queue.submissions
+                if following := self.plans.get((batch, self._backwards)):  # While this search runs
+                    following.steps.prerecord(following.top_k, self._repeats >= MIN_REPEATS)
+            self._collect_batch_before(start + batch, unread, found)
+        finally:
+            for readback in unread:
+                readback.close()
+        return found
+
+    def _write_mask(self, mask: Mask, span: Span) -> None:
+        """Unless it is still there from the last run, as that of an index's removed rows is."""
+        written, self._mask_written = self._mask_written, None
+        if written != (weakref.ref(mask), span.block, span.block.acquisitions - 1):
+            self._repeats = 0
+            write(self._gpu.queue, span, mask.bits, mask.bits.dtype)
+        self._mask_written = weakref.ref(mask), span.block, span.block.acquisitions
+
+    def _load(self, queries: Matrix, request: SearchRequest, after: Keys | None, start: int) -> Candidates:
+        """Upload one batch, and return its plan."""
+        shape = count, backwards = len(queries), self._backwards
+        self._backwards = self.strategy.ALTERNATES and not backwards
+        if (plan := self.plans.get(shape)) is None:
+            new = self.strategy.plan(Steps(self._gpu), count, self._buffers, self._is_primed, backwards)
+            plan = self.plans[shape] = new.candidates
+        target = self._buffers.raw_queries or self._buffers.queries
+        if isinstance(queries, BufferRows):
+            queries.copy_to(target, 0, False)
+        else:
+            values, store = prepared(queries, Metric.DOT), self._store
+            plan.steps.write_input(target, padded(values, store.width) if store.dim % 4 else values)
+        if self._is_primed:
+            states, span = np.zeros(count, STATE), plan.states
+            states["threshold"] = threshold_bits(request.cutoff)
+            if after is not None:
+                states["after"] = after[start : start + count, None].copy().view(np.uint32)
+                states["has_after"] = 1
+            self._gpu.queue.write(span.block, span.offset, states)
+        return plan
+
+    def _collect_batch_before(self, end: int, unread: list[Readback], found: Keys) -> None:
+        if end:
+            out, each = found[end - self.strategy.batch : end], self._gpu.tuning.sorted_per_thread
+            unread.pop(0).copy_into(out)
+            if out.size < 2 * each:
+                out.sort()
+            else:
+                parts = [out[part] for part in slices(len(out), each // out.shape[1] or 1)]
+                list(in_threads(np.ndarray.sort, parts))

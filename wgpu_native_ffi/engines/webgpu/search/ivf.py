@@ -1,0 +1,94 @@
+"""IVF: the coarse quantizer finds each query's best inverted lists, and only those are searched."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self, TypeVar
+
+from ...._util.blocks import cut
+from ..kernels import search
+from ..kernels.search import Candidates, Sample
+from .plan import Buffers, Plan
+from .problem import Problem, Screen
+from .rescore import rescore
+from .scan import Scan
+from .screened import Screened
+from .strategy import Strategy
+
+S = TypeVar("S", bound=Strategy)
+
+MIN_QUERIES_PER_LIST = 0.75  # Grouping queries by list pays from here on.
+
+
+class IvfScan(Scan):
+    """Score every row of a query's lists exactly."""
+
+    ALTERNATES = False
+
+    @classmethod
+    def choose(cls, problem: Problem) -> Self:
+        return _with_coarse(super().choose(problem))
+
+    def record(self, plan: Plan) -> None:
+        to, chunks, probes = plan.candidates, self.problem.store.chunks, _probe(self, plan)
+        typical, maximum, runs = self.problem.coverage
+        # All chunks at once if any query's rows fit its capacity, and otherwise so many slots at a time
+        passes = [[(chunk, range(chunk.used)) for chunk in chunks]]
+        if is_cut := maximum > self.capacity:
+            passes = [[(chunk, slots)] for chunk in chunks for slots in cut(chunk.used, self.capacity)]
+        for pieces in passes:
+            for chunk, slots in pieces:
+                search.expand_lists(to, probes, plan.operands(chunk), Sample(), slots, typical // runs + 1)
+            rescore(plan, typical + runs, bool(self.buckets), pieces[0][0] if is_cut else None)
+            if self.buckets:
+                search.compact(to, 0)
+            search.top_k(to, is_last=pieces is passes[-1])
+
+
+class IvfScreened(Screened):
+    """The rounds of `Screened`, with samples taken within each list, and the queries grouped by list."""
+
+    @classmethod
+    def choose(cls, problem: Problem, may_fail: bool = True) -> Self | None:
+        if not (problem.coarse and (fine := super().choose(problem))):
+            return None
+        chosen, probed = _with_coarse(fine), problem.coarse.k / problem.store.n_list
+        return chosen if chosen.batch * probed >= MIN_QUERIES_PER_LIST else None
+
+    def workspace(self, queries: int) -> dict[str, int]:
+        words = 1 + 2 * self.codes.store.n_list + self.coarse.problem.k * queries if self.coarse else 0
+        return super().workspace(queries) | dict(list_queries=4 * words)
+
+    def record(self, plan: Plan) -> None:
+        to, store, probes = plan.candidates, self.problem.store, _probe(self, plan)
+        (typical, maximum, runs), first, how = self.problem.coverage, Sample(*self.rounds[0]), self.screening
+        expected = typical // first.stride + runs
+        search.group_by_list(probes, store.n_list, to.list_queries)
+        plan.encode_queries(self.codes)
+        for chunk in store.chunks:
+            search.expand_lists(to, probes, plan.operands(chunk), first, range(chunk.used), expected // runs)
+        rescore(plan, expected)
+        search.top_k(to, keep=self.kept[0], is_last=False)
+        for nth, each in enumerate(self.rounds[1:], 1):
+            tiles = maximum // each.stride // how.tile.rows + runs
+            for chunk in store.chunks:
+                search.screen_lists(to, plan.operands(chunk, self.codes), Sample(*each), how, probes.k, tiles)
+            self.finish_round(plan, nth)
+
+
+def _with_coarse(fine: S) -> S:
+    """With a search of the centroids that cannot fail, and a batch that suits both."""
+    centroids = fine.problem.coarse
+    assert centroids
+    screen = fine.problem.screen and Screen(centroids.rows, estimates_thresholds=False)
+    problem = replace(centroids, queries=fine.batch, screen=screen)
+    coarse = Screened.choose(problem, may_fail=False) or Scan.choose(problem)
+    fine = replace(fine, coarse=coarse).fitted(coarse.batch)
+    return replace(fine, coarse=replace(coarse, batch=fine.batch))
+
+
+def _probe(fine: Strategy, plan: Plan) -> Candidates:
+    """Record the search of the centroids, which also normalizes the queries."""
+    assert fine.coarse and plan.buffers.coarse_work
+    buffers = Buffers(plan.buffers.queries, plan.buffers.coarse_work, raw_queries=plan.buffers.raw_queries)
+    return fine.coarse.plan(plan.candidates.steps, plan.candidates.queries, buffers).candidates

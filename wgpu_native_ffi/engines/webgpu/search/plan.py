@@ -1,0 +1,83 @@
+"""The dispatches of one batch of a search. They are bound once, and run for each batch of that size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...._util.sizes import ceil_div
+from ....gpu.internal import Span, span_of
+from ..kernels.ops import Source, ingest
+from ..kernels.quantize import Encoded
+from ..kernels.search import INFO_OFFSET, STATE, Candidates, Operands, Sample, score
+from ..kernels.shapes import SCAN_GROUPS
+from ..storage.chunk import Chunk
+from ..storage.codes import Codes
+from .problem import Problem
+from .rounds import Round
+
+
+class Buffers(NamedTuple):
+    """A search's scratch memory. It is several buffers, as one cannot be bound both to read and to write."""
+
+    queries: Span
+    work: Span  # See `Strategy.workspace`.
+    coarse_work: Span | None = None
+    mask: Span | None = None
+    raw_queries: Span | None = None  # Where queries for cosine arrive, before they are normalized
+    query_codes: Span | None = None
+
+
+@dataclass
+class Plan:
+    """The steps that strategies share. ``query_codes`` is where `encode_queries` has left them."""
+
+    problem: Problem
+    buffers: Buffers
+    candidates: Candidates
+    query_codes: Span | None = None
+
+    def normalize_queries(self) -> None:
+        if raw := self.buffers.raw_queries:
+            to, dim = self.candidates, 4 * self.problem.store.width
+            source = Source(raw.part(0, 4 * dim * to.queries), dim)
+            ingest(to.steps, source, to.queries, self.buffers.queries, 0, unit=True, half=False)
+
+    def encode_queries(self, codes: Codes) -> None:
+        to, queries, dim = self.candidates, self.buffers.queries, 4 * codes.store.width
+        if codes.centre and not codes.quantizer.SUBTRACTS_CENTRE:  # A screen has no binding left for it.
+            to.steps.copy(span_of(codes.centre), queries.part(4 * dim * to.queries, 4 * dim))
+        self.query_codes = self.buffers.query_codes or queries
+        info = to.states.part(INFO_OFFSET, to.states.nbytes - INFO_OFFSET)
+        out = Encoded(self.query_codes, info, STATE.itemsize)
+        codes.quantizer.encode(to.steps, Source(queries, dim), range(to.queries), codes.centre, out)
+
+    def operands(self, chunk: Chunk, codes: Codes | None = None) -> Operands:
+        """For exact scores, unless it is given ``codes``, which the queries have been encoded for."""
+        queries, codes = (self.query_codes, codes) if codes else (self.buffers.queries, self.problem.rows)
+        assert queries
+        store, quantizer = codes.store, codes.quantizer
+        kind = self.problem.metric, quantizer.NAME, store.half, quantizer.width, quantizer.error
+        rows, mask = range(chunk.start, chunk.stop), self.buffers.mask
+        return Operands(*kind, queries, *codes[chunk], rows, mask, chunk.list_offsets, store.n_list)
+
+    def score_sample(
+        self, sample: Round, codes: Codes | None = None, groups: int = SCAN_GROUPS
+    ) -> Iterator[tuple[int, bool]]:
+        """Score every row of a sample. Whenever the candidates are full, and at the end, it yields.
+
+        It gives their count, and whether they are the last. The caller must then select from them.
+        """
+        to, chunks = self.candidates, self.problem.store.chunks
+        max_rows, groups = max(self.problem.max_pairs // to.queries, 1), ceil_div(groups, to.queries)
+        filled, left = 0, sum(sample.size(chunk.used) for chunk in chunks)
+        for chunk in chunks[:: -1 if to.backwards else 1]:
+            first, size, operands = 0, sample.size(chunk.used), self.operands(chunk, codes)
+            while first < size:
+                rows = min(size - first, to.capacity - filled, max_rows)
+                score(to, operands, Sample(*sample, first, rows), groups, rows, bool(to.bucket_count), filled)
+                first, filled, left = first + rows, filled + rows, left - rows
+                if filled == to.capacity or not left:
+                    yield filled, not left
+                    filled = 0

@@ -1,0 +1,137 @@
+"""Choosing a strategy for each search, and running its fallbacks and further pages."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...._util.blocks import slices
+from ...._util.recent import Recent
+from ...._util.sizes import power_of_two_above
+from ...inverted_lists import InvertedLists
+from ...keys import NO_KEY, OVERFLOWED, Keys
+from ...mask import mask_bytes
+from ...protocol import Matrix, SearchRequest
+from ..hardware import MAX_WORKSPACE
+from ..kernels.search import KEY_BYTES
+from ..storage.code_cache import CodeCache
+from ..storage.codes import Norms
+from .executor import Executor
+from .ivf import IvfScan, IvfScreened
+from .problem import MAX_CAPACITY, Coverage, Problem, Screen
+from .scan import QuantizedScan, Scan
+from .screened import Screened
+from .strategy import Strategy
+
+# The first that applies is taken, and the last always does.
+FLAT: tuple[type[Strategy], ...] = (Screened, QuantizedScan, Scan)
+IVF: tuple[type[Strategy], ...] = (IvfScreened, IvfScan)
+
+CACHED_EXECUTORS = 16
+# If estimated thresholds fail over this fraction of a search's queries, ever more searches do without them.
+MAX_FAILED, MAX_BACKOFF = 1 / 8, 255
+RETRIED_BATCHES = 8  # Failed queries are copied so many batches at a time.
+
+
+class Retry(NamedTuple):
+    """A further pass over the rows: for failed queries, or for the page of hits ``after`` these keys."""
+
+    screen: Screen | None
+    after: Keys | None = None
+
+
+class Planner:
+    """For IVF, ``coarse`` is the inverted lists and their centroids."""
+
+    def __init__(self, rows: Norms, cache: CodeCache, coarse: tuple[InvertedLists, Norms] | None) -> None:
+        self._rows, self._cache, self._coarse, self._gpu = rows, cache, coarse, rows.store.gpu
+        self.executors: Recent[Any, Executor] = Recent(CACHED_EXECUTORS)
+        self.backoff = self.skips_left = (
+            0  # In searches. Threads may race on these, as they decide only speed.
+        )
+
+    def search(self, queries: Matrix, request: SearchRequest, retry: Retry | None = None) -> Keys:
+        """Call it in a job of the pool."""
+        try:
+            screen, after = retry or (self._first_screen(), None)
+            key, executor = self._executor(len(queries), request, screen, after is not None)
+            found = executor.run(queries, request, after)
+        finally:
+            self._cache.unpin()
+        self.executors.put(key, executor)
+        strategy = executor.strategy
+        if self._gpu.trace:
+            self._gpu.trace(strategy.name, len(queries))
+        if strategy.problem.screen:
+            self._retry_failed(queries, request, strategy, found)
+        return found if retry or found.shape[1] == request.k else self._with_pages(queries, request, found)
+
+    def _first_screen(self) -> Screen:
+        cache = self._cache
+        if cache.is_forced and cache.lacking:
+            raise self._gpu.pool.refusal(
+                cache.lacking, "The int8 screen needs that. Set int8_screen to None."
+            )
+        if self.skips_left > 0 and not cache.is_forced:
+            self.skips_left -= 1
+            return Screen(self._rows, False)
+        return Screen(cache if cache.pin() else self._rows, True)
+
+    def _retry_failed(self, queries: Matrix, request: SearchRequest, strategy: Strategy, found: Keys) -> None:
+        failed = (found[:, 0] == OVERFLOWED).nonzero()[0]
+        if (len(failed) or self.backoff) and strategy.fallback:
+            is_loose = len(failed) > MAX_FAILED * len(queries)
+            self.skips_left = self.backoff = min(2 * self.backoff + 1, MAX_BACKOFF) if is_loose else 0
+        for part in slices(len(failed), RETRIED_BATCHES * strategy.batch) if len(failed) else ():
+            # The fallback may have less workspace, and so need pages of its own.
+            again, same_k = queries[failed[part]], request._replace(k=found.shape[1])
+            first = self.search(again, same_k, Retry(strategy.fallback))
+            found[failed[part]] = self._with_pages(again, same_k, first)
+
+    def _with_pages(self, queries: Matrix, request: SearchRequest, first: Keys) -> Keys:
+        """One pass finds at most ``max_k`` hits, so a larger k takes several."""
+        pages = [first]
+        while missing := request.k - sum(page.shape[1] for page in pages):
+            pages.append(self.search(queries, request._replace(k=missing), Retry(None, pages[-1][:, -1])))
+        return np.concatenate(pages, axis=1)
+
+    def _executor(
+        self, queries: int, request: SearchRequest, screen: Screen | None, is_page: bool
+    ) -> tuple[Any, Executor]:
+        """It is taken out of the cache, so another thread that wants it meanwhile makes its own."""
+        metric, k, mask, cutoff, nprobe = request
+        is_primed, for_mask = is_page or cutoff != NO_KEY, mask_bytes(self._rows.store.count) if mask else 0
+        # Memory counts in powers of two, so that an executor outlives small changes in what is free.
+        memory = min(max(self._gpu.pool.available - 2 * for_mask, 0), 2 * MAX_WORKSPACE).bit_length()
+        key = queries, metric, k, nprobe, screen, is_primed, for_mask, memory, self._cache.blocks
+        if executor := self.executors.take(key):
+            return key, executor
+        problem = self._problem(queries, request, screen, self._gpu.workspace(2**memory // 2), for_mask)
+        attempts = [problem]
+        if screen and screen.codes is not self._rows:  # Codes may let more rows through than fit in memory.
+            attempts.append(replace(problem, screen=screen._replace(codes=self._rows)))
+        choices = (kind.choose(each) for kind in (IVF if problem.coarse else FLAT) for each in attempts)
+        return key, Executor(next(filter(None, choices)), is_primed, for_mask)
+
+    def _problem(
+        self, queries: int, request: SearchRequest, screen: Screen | None, workspace: int, for_mask: int
+    ) -> Problem:
+        store, gpu, (metric, k, _, _, nprobe) = self._rows.store, self._gpu, request
+        # With less, one pass would select over 1,024 times, or the search would take over 64 passes.
+        capacity, page = min(store.count // 1024, MAX_CAPACITY), min(k // 64, gpu.tuning.max_k)
+        if workspace < (needed := power_of_two_above(max(4 * KEY_BYTES * capacity, 64 * page, 256))):
+            raise gpu.pool.refusal(
+                2 * (needed + for_mask), f"A search needs that as scratch memory. {gpu.pool.remedy}."
+            )
+        k = max(min(k, gpu.tuning.max_k, gpu.binding_bytes // KEY_BYTES, workspace // 64), 1)
+        if not (self._coarse and 0 < nprobe <= gpu.tuning.max_k):
+            return Problem(self._rows, metric, queries, k, workspace, screen)
+        lists, centroids = self._coarse
+        maximum = int(np.partition(lists.sizes, -nprobe)[-nprobe:].sum())
+        # Queries are taken to lie where the rows do, so they prefer the long lists.
+        typical = min(nprobe * int(np.square(lists.sizes, dtype=np.float64).sum() / store.count), maximum)
+        coarse = Problem(centroids, metric, queries, nprobe, workspace // 2)
+        probed = Coverage(typical, maximum, nprobe * len(store.chunks))
+        return Problem(self._rows, metric, queries, k, workspace // 2, screen, coarse, probed)

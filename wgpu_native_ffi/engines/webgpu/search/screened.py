@@ -1,0 +1,112 @@
+"""For batches: a tiled GEMM rules out most rows against each query's threshold, and the rest are rescored.
+
+The threshold comes from the rows seen so far, so the search goes in rounds. See rounds.py.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ...._util.sizes import ceil_div
+from ...metrics import MAX_SCREENED_DIM
+from ..kernels import search
+from ..kernels.search import KEY_BYTES, Sample, Screening
+from ..storage.codes import Codes
+from .plan import Plan
+from .problem import Problem
+from .rescore import rescore
+from .rounds import PRIMES, Round, max_sampled_hits, rounds
+from .strategy import Strategy
+
+MAX_SCANNED = 2  # So many queries of a scan share one reading of the rows through the cache.
+MAX_IVF_BATCH = 8192  # Each inverted list gets only some of a batch, so it takes a larger one to fill tiles.
+# With exact thresholds, as on a second try, the capacity is so many times larger while a batch fills a tile.
+RETRY_CAPACITY, MIN_RETRY_BATCH = 8, 128
+# Rescoring this many values takes about as long as starting another round. IVF's costs a tile for each list.
+ROUND_VALUES, IVF_ROUND_VALUES = 25_000_000, 200_000_000
+MIN_GROWTH = 7
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Screened(Strategy):
+    codes: Codes
+    screening: Screening
+    rounds: tuple[Round, ...]
+    kept: tuple[int, ...]  # How many hits each round keeps. The last keeps k.
+
+    @classmethod
+    def choose(cls, problem: Problem, may_fail: bool = True) -> Self | None:
+        """Unless it ``may_fail``, each query has capacity for all the rows."""
+        store, gpu, queries = problem.store, problem.store.gpu, problem.queries
+        typical, maximum, runs = problem.coverage
+        work = queries * typical * problem.teams.work / gpu.submission_work
+        is_small = queries <= MAX_SCANNED or work <= gpu.tuning.min_screened_work
+        is_too_wide = store.dim > MAX_SCREENED_DIM or 32 * store.width > gpu.binding_bytes
+        if not problem.screen or is_small or is_too_wide:
+            return None
+        (codes, estimates_thresholds), batch = problem.screen, min(queries, gpu.tuning.max_screened_batch)
+        if problem.coarse or not may_fail:
+            batch = ceil_div(queries, ceil_div(queries, MAX_IVF_BATCH))
+
+        schedule, kept, passing = _schedule(problem, codes, estimates_thresholds, batch)
+        needed = max(maximum // schedule[0].stride + runs, passing) if may_fail else maximum
+        if len(schedule) == 1 or needed > problem.max_capacity:
+            return None
+        wanted, fewest = gpu.tuning.min_capacity, batch
+        if may_fail and not estimates_thresholds:
+            wanted, fewest = RETRY_CAPACITY * wanted, min(batch, MIN_RETRY_BATCH)
+        affordable = min(problem.workspace // (2 * KEY_BYTES), problem.max_pairs) // fewest
+        capacity = min(max(needed, min(wanted, problem.max_capacity, affordable)), maximum)
+
+        quantizer = codes.quantizer
+        per_row = batch * (problem.coarse.k / store.n_list) if problem.coarse else queries
+        tile = quantizer.TILES.best(gpu, per_row, varies=bool(problem.coarse))
+        is_centred = codes.centre is not None and not quantizer.SUBTRACTS_CENTRE
+        screening = Screening(tile, tile.work(store.width) // quantizer.SPEEDUP, is_centred)
+        chosen = cls(problem, capacity, codes=codes, screening=screening, rounds=schedule, kept=kept)
+        chosen = chosen.fitted(min(batch, problem.max_pairs // capacity))
+        if tile.queries < chosen.batch < batch:
+            return replace(chosen, batch=chosen.batch // tile.queries * tile.queries)
+        return chosen
+
+    def record(self, plan: Plan) -> None:
+        plan.normalize_queries()
+        plan.encode_queries(self.codes)
+        for count, _ in plan.score_sample(self.rounds[0]):
+            search.top_k(plan.candidates, count, keep=self.kept[0], is_last=False)
+        for nth, each in enumerate(self.rounds[1:], 1):
+            for chunk in self.codes.store.chunks:
+                sample = Sample(*each, size=each.size(chunk.used))
+                search.screen(plan.candidates, plan.operands(chunk, self.codes), sample, self.screening)
+            self.finish_round(plan, nth)
+
+    def finish_round(self, plan: Plan, nth: int) -> None:
+        rescore(plan, 2 * self.kept[nth - 1] * self.rounds[nth].run * self.codes.quantizer.inflation)
+        search.top_k(plan.candidates, keep=self.kept[nth], is_last=nth == len(self.rounds) - 1)
+
+
+def _schedule(
+    problem: Problem, codes: Codes, estimates_thresholds: bool, batch: int
+) -> tuple[tuple[Round, ...], tuple[int, ...], int]:
+    """The rounds, the hits that each keeps, and the most candidates that any is likely to let through."""
+    (rows, _, runs), k, inflation = problem.coverage, problem.k, codes.quantizer.inflation
+
+    def kept(stride: int) -> int:
+        safety = codes.store.gpu.tuning.estimate_safety
+        return max_sampled_hits(k, (rows / stride + runs) / rows, safety) if estimates_thresholds else k
+
+    # The count that passes follows a gamma distribution. This many for each step of growth leave a
+    # chance of overflow below one in a billion.
+    def passing(hits: int) -> int:
+        return int((2 * hits + 32) * inflation)
+
+    affordable = (IVF_ROUND_VALUES if problem.coarse else ROUND_VALUES) // (batch * codes.store.dim)
+    hits = kept(MIN_GROWTH)
+    growth = max(int(affordable / (hits * inflation)), MIN_GROWTH)
+    growth = min(growth, PRIMES[-1], problem.max_capacity // passing(hits))
+    min_first = max(min(affordable // 4, 512), 48)
+    schedule = rounds(rows, max(2 * kept(rows // min_first or 1), min_first), growth)
+    keeps = [kept(each.stride) for each in schedule[:-1]]
+    counts = (passing(hits) * (1 + each.run) for hits, each in zip(keeps, schedule[1:], strict=True))
+    return schedule, (*keeps, k), max(counts, default=0)

@@ -1,0 +1,58 @@
+"""The `Searcher` of rows on the GPU. It keeps norms and codes up to date, and the planner does the rest."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, closing
+from functools import partial
+
+from ..inverted_lists import InvertedLists
+from ..metrics import Metric
+from ..protocol import Vectors
+from .hardware import Gpu
+from .search.planner import Planner
+from .storage.code_cache import CodeCache
+from .storage.codes import Norms
+from .storage.vectors import DeviceVectors
+
+
+class WebGpuSearcher:
+    def __init__(self, store: DeviceVectors, coarse: tuple[InvertedLists, Norms] | None = None) -> None:
+        self.store, self.norms, self.cache = store, Norms(store), CodeCache(store)
+        self.planner = Planner(self.norms, self.cache, coarse)
+        self.search = partial(store.gpu.pool.run_job, self.planner.search)
+        self._chunks: object = None  # What the executors were planned for
+        self._is_for_distance: bool | None = None  # None until it is ready
+
+    def set_int8(self, choice: bool | None) -> None:
+        self._is_for_distance, self.cache.choice, self.cache.is_forced = None, choice, bool(choice)
+        self.planner.executors.clear()
+        self.planner.backoff = self.planner.skips_left = 0
+        self.cache.drop()
+
+    def is_ready(self, metric: Metric) -> bool:
+        is_current = self._chunks is self.store.chunks and self._is_for_distance is metric.is_distance
+        return is_current and not self.cache.needs_update()
+
+    def prepare(self, metric: Metric) -> None:
+        self._is_for_distance = None
+        self._prepare_rows(metric)
+        self.store.gpu.pool.run_job(self.cache.update, self.norms.centre)
+        if self._chunks is not self.store.chunks:
+            self.planner.executors.clear()
+        self._chunks, self._is_for_distance = self.store.chunks, metric.is_distance
+
+    def _prepare_rows(self, metric: Metric) -> None:
+        self.norms.update(metric)
+
+    def close(self) -> None:
+        self.set_int8(False)
+        self.norms.close()
+
+
+def centroid_searcher(gpu: Gpu, centroids: Vectors, held: ExitStack) -> WebGpuSearcher:
+    """Over a store of its own. ``held`` closes both."""
+    store = held.enter_context(DeviceVectors(gpu, centroids.shape[1], centroids.dtype))
+    store.append([centroids], len(centroids))
+    searcher = held.enter_context(closing(WebGpuSearcher(store)))
+    searcher.set_int8(False)
+    return searcher

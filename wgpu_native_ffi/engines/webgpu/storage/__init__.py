@@ -1,0 +1,1 @@
+"""Rows on the GPU, and what is derived from them: norms and codes."""

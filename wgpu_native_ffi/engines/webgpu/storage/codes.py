@@ -1,0 +1,81 @@
+"""A store's rows as a quantizer encodes them. Encoding waits for a search, so small additions are cheap."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import suppress
+
+from ....errors import OutOfMemoryError
+from ....gpu.buffer import Buffer
+from ....gpu.internal import span_of
+from ...centre import centre_of
+from ...metrics import Metric
+from ..kernels.ops import Source
+from ..kernels.quantize import Encoded
+from ..kernels.steps import Steps
+from ..quantizers.base import Quantizer
+from ..quantizers.float32 import Float32
+from .chunk import Chunk, padded
+from .vectors import DeviceVectors
+
+
+class Codes(ABC):
+    """``centre`` is what has been subtracted from the rows. None is the origin."""
+
+    is_forced = False  # Has the user asked for them, even where they do not pay?
+
+    def __init__(self, store: DeviceVectors, quantizer: Quantizer) -> None:
+        self.store, self.quantizer = store, quantizer
+        self.centre: Buffer | None = None
+        self.encoded: dict[Buffer, int] = {}  # How many slots are up to date, by a chunk's vectors
+        self._epoch = store.epoch
+
+    @abstractmethod
+    def __getitem__(self, chunk: Chunk) -> tuple[Buffer, Buffer]:
+        """Its codes and their info."""
+
+    def encode(self, centre: Buffer | None) -> None:
+        store, steps = self.store, Steps(self.store.gpu)
+        if centre is not self.centre or self._epoch != store.epoch:
+            self.encoded, self.centre, self._epoch = {}, centre, store.epoch
+        self.add_encoding(steps, centre)
+        steps.run()
+        self.encoded = {chunk.vectors: chunk.used for chunk in store.chunks}
+
+    def add_encoding(self, steps: Steps, centre: Buffer | None, is_foreign: bool = False) -> None:
+        """Of the slots that are not up to date. A centre that ``is_foreign`` outdates them all."""
+        if is_foreign:
+            self.encoded = {}
+        for chunk in self.store.chunks:
+            (codes, info), rows = self[chunk], range(self.encoded.get(chunk.vectors, 0), chunk.used)
+            source = Source(span_of(chunk.vectors), 4 * self.store.width, self.store.half)
+            out = Encoded(span_of(codes), span_of(info), info.nbytes // len(info))
+            self.quantizer.encode(steps, source, rows, centre, out)
+
+
+class Norms(Codes):
+    """The rows themselves, with their norms: from a centre for a distance, and otherwise from the origin."""
+
+    def __init__(self, store: DeviceVectors) -> None:
+        super().__init__(store, Float32(store.dim))
+        self._rows_centre: Buffer | None = None
+        self._centred_at = -1, 0  # The store's epoch and count
+
+    def __getitem__(self, chunk: Chunk) -> tuple[Buffer, Buffer]:
+        return chunk.vectors, chunk.norms
+
+    def update(self, metric: Metric) -> None:
+        store, (epoch, count) = self.store, self._centred_at
+        store.settle()
+        if metric.is_distance and (epoch != store.epoch or store.count >= 2 * count):
+            self.close()
+            with suppress(OutOfMemoryError):  # A search is only slower without.
+                if (point := centre_of(store, store.dim)) is not None:
+                    self._rows_centre = store.gpu.device.upload(padded(point[None], store.width)[0])
+            self._centred_at = store.epoch, store.count
+        self.encode(self._rows_centre if metric.is_distance else None)
+
+    def close(self) -> None:
+        centre, self._rows_centre = self._rows_centre, None
+        if centre:
+            centre.close()

@@ -1,0 +1,127 @@
+"""What every index file holds: a header, ids and vectors. docs/files.md has the format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator
+from contextlib import closing, suppress
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._util.progress import Progress, reported
+from ...engines.keys import MAX_ROWS
+from ...engines.metrics import NAMES, Metric
+from ...engines.protocol import MAX_DIM
+from ...errors import InputError
+from ...vectors import stored_blocks
+from ..id_input import LARGEST_ID, Ids
+from ..ids import IdTable
+from ..table import Table
+from .container import Reader, Writer
+
+FORMAT, VERSION = "wgpu-native-ffi index", 1
+MAX_HEADER_BYTES = 2**16
+# Python's strings may hold lone surrogates, as file names do, and an id comes back as it was given.
+_TEXT = ("utf-8", "surrogatepass")
+_ID_TYPES = {None: "undecided", False: "integer", True: "string"}
+
+
+def write(writer: Writer, table: Table, kind: str, options: dict[str, Any], progress: Progress) -> None:
+    ids = table.ids
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": kind,
+        "dim": table.dim,
+        "metric": table.metric.name.lower(),
+        "dtype": table.dtype.name,
+        "count": ids.count,
+        "id_type": _ID_TYPES[ids.strings],
+        "next_number": ids.next_number,
+    }
+    writer.array("header", np.frombuffer(json.dumps(header | options).encode(), np.uint8))
+    if ids.strings:
+        texts = [each.encode(*_TEXT) for each in ids.listed()]
+        writer.array("id_ends", np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts))))
+        writer.array("id_text", np.frombuffer(b"".join(texts), np.uint8))
+    else:
+        writer.array("ids", ids.listed())
+    blocks = reported(table.present_blocks(), ids.count, progress)
+    writer.blocks("vectors", (ids.count, table.dim), table.dtype, blocks)
+
+
+class Saved:
+    """A file whose header has been checked against what it holds."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self._header = _header(reader)
+        if (version := self.number("version", 1)) > VERSION:
+            raise reader.error(
+                f"has format version {version}, which is newer than this release's {VERSION}. "
+                "Upgrade wgpu-native-ffi"
+            )
+        self.dim, self.count = self.number("dim", 1, MAX_DIM), self.number("count", 0, MAX_ROWS)
+        self.metric, self.dtype = self.choice("metric", *NAMES), self.choice("dtype", "float32", "float16")
+        self._id_type = self.choice("id_type", *_ID_TYPES.values())
+        self._next_number = self.number("next_number", 0, LARGEST_ID + 1)
+        reader.require("vectors", self.dtype, (self.count, self.dim))
+
+    def get(self, name: str) -> Any:
+        return self._header.get(name)
+
+    def number(self, name: str, low: int, high: float = float("inf")) -> int:
+        value = self.get(name)
+        if type(value) is not int or not low <= value <= high:
+            raise self.reader.damaged(f"its header claims that {name} is {value!r:.80}")
+        return value
+
+    def choice(self, name: str, *allowed: str) -> str:
+        value = self.get(name)
+        if value not in allowed:
+            raise self.reader.error(f"is damaged, or from a newer release: its {name} is {value!r:.80}")
+        return str(value)
+
+    def fill(self, table: Table, progress: Progress) -> None:
+        """Put the ids and rows in a table that is empty."""
+        strings = None if self._id_type == "undecided" else self._id_type == "string"
+        table.ids = IdTable(strings, self._next_number)
+        try:
+            new, replaced = table.ids.admit(self._ids(), self.count, False)
+        except (InputError, UnicodeDecodeError) as error:
+            raise self.reader.damaged(str(error).rstrip(".")) from error
+        with closing(self.vectors("vectors", table.dtype, table.metric)) as blocks:
+            table.change(table.extend, new, replaced, reported(blocks, self.count, progress))
+
+    def vectors(self, name: str, dtype: np.dtype[Any], metric: Metric) -> Generator[NDArray[Any], None, None]:
+        """An array of rows, with the checks that `add` makes."""
+        done = 0
+        for block in self.reader.blocks(name, dtype):
+            try:
+                yield from stored_blocks(block, dtype, metric, first=done)
+            except InputError as error:
+                raise self.reader.damaged(str(error).partition(";")[0].rstrip(".")) from error
+            done += len(block)
+
+    def _ids(self) -> Ids:
+        reader = self.reader
+        if self._id_type != "string":
+            return reader.array("ids", np.int64, (self.count,))
+        ends = np.append(0, reader.array("id_ends", np.int64, (self.count,)))
+        if (ends[1:] < ends[:-1]).any():
+            raise reader.damaged("its ids overlap")
+        text = reader.array("id_text", np.uint8, (int(ends[-1]),)).tobytes()
+        return np.fromiter((text[a:b].decode(*_TEXT) for a, b in pairwise(ends.tolist())), object, self.count)
+
+
+def _header(reader: Reader) -> dict[str, Any]:
+    header: Any = None
+    if "header" in reader and (size := reader.length("header", np.uint8)) <= MAX_HEADER_BYTES:
+        with suppress(ValueError, RecursionError):
+            header = json.loads(reader.array("header", np.uint8, (size,)).tobytes())
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise reader.error("is an archive, but not an index file: it has no header that says so")
+    return header
