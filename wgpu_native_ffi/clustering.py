@@ -76,6 +76,7 @@ def holding(
     try:
         with closing(store), np.errstate(all="ignore"):
             with closing(blocks):
+                store.admit(count)
                 store.append(blocks, count)
             yield store
     except OutOfMemoryError as error:

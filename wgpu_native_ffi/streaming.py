@@ -91,11 +91,11 @@ def _double_buffered(
         upload: Task[None] | None = None
         stack.callback(lambda: upload.cancel() if upload else None)
         for part in reported(cut(len(array), size), len(array), progress):
+            with np.errstate(all="ignore"):  # Before the upload, which would hold up each of its calls
+                searchers[current].prepare(metric)
             coming = range(part.stop, min(part.stop + size, len(array)))
             if upload := Task(fill, following, coming) if coming else None:
                 upload.start()
-            with np.errstate(all="ignore"):
-                searchers[current].prepare(metric)
             yield part, searchers[current]
             if upload:
                 upload.result()

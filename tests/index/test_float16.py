@@ -57,4 +57,4 @@ def test_a_value_beyond_the_range_is_refused_by_row(value, message):
 
 def test_it_takes_half_the_memory():
     with wn.Device(features=()) as device, halves(np.ones((1000, 256)), device=device):
-        assert device.memory.in_use == 1000 * (512 + 4)
+        assert device.memory.in_use == 1000 * (512 + 4) + 1024

@@ -1,6 +1,8 @@
 """Any ordinary array works, and a call that fails changes nothing."""
 
 import doctest
+import pickle
+import typing
 from fractions import Fraction
 
 import numpy as np
@@ -188,3 +190,10 @@ def test_an_addition_that_is_interrupted_half_way_changes_nothing(dev):
 def test_the_docstring_example():
     failed, attempted = doctest.testmod(flat)
     assert attempted and not failed
+
+
+def test_a_subclass_may_be_generic_and_loads_as_its_base():
+    class Tagged(wn.FlatIndex, typing.Generic[typing.AnyStr]):
+        pass
+
+    assert type(pickle.loads(pickle.dumps(Tagged[str](2, device="cpu")))) is wn.FlatIndex

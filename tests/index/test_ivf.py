@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import filled, fitting_rows, native_counts, tuned
+from helpers import filled, fitting_rows, tuned
 from oracle import METRICS, assert_exact_among, assert_same, assert_within, true_scores
 
 import wgpu_native_ffi as wn
@@ -136,13 +136,12 @@ def test_removal_leaves_every_survivor_its_id(engine, random):
     assert (index.search(x[survivors], 1).ids[:, 0] == survivors + 5000).all()
 
 
-def test_rows_added_one_at_a_time_join_their_lists_in_few_buffers(dev, random):
+def test_rows_added_one_at_a_time_join_their_lists_in_few_chunks(dev, random):
     x = random.standard_normal((5060, 16))
     index = built(x[:5000], dev, n_list=8, training_sample_size=200)
-    before = native_counts(dev)["buffers"]
     for number in range(5000, 5060):
         assert index.add(x[number]) == index.search(x[number], 1, nprobe=1).ids == [number]
-    assert native_counts(dev)["buffers"] < before + 60
+    assert [len(part) for part in index._table.store.parts()] == [5000, 60]
     assert_probes(index, x[:3], 5, 2)
 
 

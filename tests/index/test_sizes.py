@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import filled, tuned
+from helpers import filled, fitting_rows, tuned
 from oracle import assert_exact, assert_same
 
 import wgpu_native_ffi as wn
@@ -121,3 +121,23 @@ def test_rows_added_one_at_a_time_are_all_found(engine):
     index = wn.FlatIndex(1, device=engine)
     assert [index.add(row).item() for row in line(700)] == list(range(700))
     assert index.search([-1], 700).ids.tolist() == list(range(700))
+
+
+def test_loading_takes_no_more_rows_than_adding(tmp_path):
+    with wn.Device(vram_budget=2**16) as device:
+        with wn.FlatIndex(64, device=device) as empty:
+            count = fitting_rows(empty)
+        for rows in (count, count + 1):
+            filled(np.ones((rows, 64)), device="cpu").save(tmp_path / f"{rows}")
+        with wn.load_index(tmp_path / f"{count}", device=device) as index:
+            index.upsert(np.zeros(64), 0)
+        with pytest.raises(wn.OutOfMemoryError):
+            wn.load_index(tmp_path / f"{count + 1}", device=device)
+
+
+def test_searching_a_full_index_far_from_the_origin_takes_no_memory_from_its_rows(random):
+    with wn.Device(vram_budget=2**20) as device:
+        index = wn.FlatIndex(1024, device=device)
+        index.add(x := random.standard_normal((fitting_rows(index), 1024)) + 100)
+        held = device.memory.in_use
+        assert index.search(x[3], 1).ids == [3] and device.memory.in_use == held

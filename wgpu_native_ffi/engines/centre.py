@@ -23,7 +23,10 @@ def centre_of(store: VectorStore, dim: int) -> Vectors | None:
         return None
     stride = power_of_two_above(ceil_div(len(store), SAMPLE_ROWS))
     sample = store.gather(np.arange(0, len(store), stride)).astype(np.float64)
+    norms = np.linalg.norm(sample, axis=1)
+    if np.median(norms) < np.median(np.linalg.norm(sample - np.roll(sample, 1, axis=0), axis=1)):
+        return None  # Rows are nearer to the origin than to each other. That is quick to see.
     middle = np.median(sample, axis=0)  # Medians, so that a few outliers do not move it.
     spread = np.median(np.linalg.norm(sample - middle, axis=1))
-    is_far = FAR * spread < np.linalg.norm(middle) <= np.linalg.norm(sample, axis=1).max()
+    is_far = FAR * spread < np.linalg.norm(middle) <= norms.max()
     return middle.astype(np.float32) if is_far else None

@@ -59,7 +59,7 @@ class VectorStore(Protocol):
         """Take memory for a block of up to so many rows, but leave most to others. Returns for how many."""
 
     def append(self, blocks: Iterable[Matrix], count: int) -> None:
-        """Add ``count`` rows, which come as 2-D blocks of the store's dtype, or fail and add none."""
+        """Add ``count`` admitted or reserved rows, as 2-D blocks of the store's dtype, or else none."""
 
     def compact(self, rows: Numbers) -> None:
         """Keep only these rows, which ascend, and number them anew. `Searcher.prepare` frees the memory."""

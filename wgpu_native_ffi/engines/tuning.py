@@ -12,6 +12,7 @@ class EngineTuning(NamedTuple):
     submission_work: int | None = None  # Multiply-adds in one submission
     may_use_fxc: bool | None = None
     int8_is_fast: bool | None = None
+    forced_quantizer: str = "int8"  # The one that int8_screen=True turns on
     # Below these fractions of a submission's work, the exact scan wins, as it has fewer dispatches.
     min_screened_work: float = 1 / 256
     min_quantized_scan_work: float = 1 / 400

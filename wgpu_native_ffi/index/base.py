@@ -37,7 +37,8 @@ class Index(Closing):
 
     KIND: ClassVar[str]  # In files
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         loading.KINDS.setdefault(cls.KIND, cls._load)
 
     def __init__(

@@ -93,6 +93,9 @@ class NumpyIvfSearcher(NumpySearcher):
     def __init__(self, store: HostVectors, lists: InvertedLists) -> None:
         super().__init__(store)
         self._lists, self._coarse = lists, searcher_of(store.tuning, lists.centroids)
+
+    def close(self) -> None:
+        super().close()
         self._members: list[Numbers] = []
         self._listed = -1, 0  # The store's epoch, and how many rows are among the members
 

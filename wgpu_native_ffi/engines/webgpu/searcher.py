@@ -21,25 +21,25 @@ class WebGpuSearcher:
         self.planner = Planner(self.norms, self.cache, coarse)
         self.search = partial(store.gpu.pool.run_job, self.planner.search)
         self._chunks: object = None  # What the executors were planned for
-        self._is_for_distance: bool | None = None  # None until it is ready
+        self._ready_for: bool | None = None  # Whether the norms suit a distance. None until it is ready.
 
     def set_int8(self, choice: bool | None) -> None:
-        self._is_for_distance, self.cache.choice, self.cache.is_forced = None, choice, bool(choice)
+        self._ready_for, self.cache.choice, self.cache.is_forced = None, choice, bool(choice)
         self.planner.executors.clear()
         self.planner.backoff = self.planner.skips_left = 0
         self.cache.drop()
 
     def is_ready(self, metric: Metric) -> bool:
-        is_current = self._chunks is self.store.chunks and self._is_for_distance is metric.is_distance
+        is_current = self._chunks is self.store.chunks and self._ready_for is metric.is_distance
         return is_current and not self.cache.needs_update()
 
     def prepare(self, metric: Metric) -> None:
-        self._is_for_distance = None
+        self._ready_for = None
         self._prepare_rows(metric)
         self.store.gpu.pool.run_job(self.cache.update, self.norms.centre)
         if self._chunks is not self.store.chunks:
             self.planner.executors.clear()
-        self._chunks, self._is_for_distance = self.store.chunks, metric.is_distance
+        self._chunks, self._ready_for = self.store.chunks, metric.is_distance
 
     def _prepare_rows(self, metric: Metric) -> None:
         self.norms.update(metric)
@@ -52,6 +52,7 @@ class WebGpuSearcher:
 def centroid_searcher(gpu: Gpu, centroids: Vectors, held: ExitStack) -> WebGpuSearcher:
     """Over a store of its own. ``held`` closes both."""
     store = held.enter_context(DeviceVectors(gpu, centroids.shape[1], centroids.dtype))
+    store.admit(len(centroids))
     store.append([centroids], len(centroids))
     searcher = held.enter_context(closing(WebGpuSearcher(store)))
     searcher.set_int8(False)

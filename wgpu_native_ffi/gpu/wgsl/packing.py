@@ -20,7 +20,7 @@ from .layout import Array, Dtype, Scalar, Struct, Type
 MAX_VALUE_BYTES = 65_536
 
 _FORMATS = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q"}
-_NUMBERS = {bool, int, float}
+_PACKED_AT_ONCE = {bool, int, float, bytes}  # Bytes are a nested struct's. For a scalar they raise.
 _Out: TypeAlias = bytearray
 
 
@@ -64,20 +64,28 @@ def _pack_into(dtype: Dtype) -> Callable[..., None]:
     return struct.Struct("<" + struct_format(dtype)).pack_into
 
 
-def dict_packer(kind: Type, size: int) -> Callable[[dict[str, Any]], bytes | None] | None:
-    """For a struct of scalars: packs a dict of Python numbers into ``size`` bytes in one call."""
+def dict_packer(kind: Type, size: int) -> Callable[[Any], bytes | None] | None:
+    """For a struct of scalars, or of such structs: packs a dict of Python numbers into ``size`` bytes."""
     if not isinstance(kind, Struct):
         return None
-    formats, end = "<", 0
-    for member, offset in kind.members.values():
-        if not isinstance(member, Scalar):
+    formats, end, nested = "<", 0, {}
+    for i, (member, offset) in enumerate(kind.members.values()):
+        if isinstance(member, Scalar):
+            code = struct_format(member.dtype)
+        elif inner := dict_packer(member, member.size):
+            code, nested[i] = f"{member.size}s", inner
+        else:
             return None
-        formats, end = f"{formats}{offset - end}x{struct_format(member.dtype)}", offset + member.size
+        formats, end = f"{formats}{offset - end}x{code}", offset + member.size
     pack_all, names = struct.Struct(f"{formats}{size - end}x").pack, [*kind.members]
 
-    def pack_dict(named: dict[str, Any]) -> bytes | None:
+    def pack_dict(named: Any) -> bytes | None:
+        if type(named) is not dict or len(named) != len(names):
+            return None
         values = [*map(named.get, names)]
-        return pack_all(*values) if len(named) == len(names) and {*map(type, values)} <= _NUMBERS else None
+        for i, pack_member in nested.items():
+            values[i] = pack_member(values[i])
+        return pack_all(*values) if {*map(type, values)} <= _PACKED_AT_ONCE else None
 
     return pack_dict
 

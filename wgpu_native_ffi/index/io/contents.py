@@ -93,6 +93,7 @@ class Saved:
             new, replaced = table.ids.admit(self._ids(), self.count, False)
         except (InputError, UnicodeDecodeError) as error:
             raise self.reader.damaged(str(error).rstrip(".")) from error
+        table.store.admit(self.count)
         with closing(self.vectors("vectors", table.dtype, table.metric)) as blocks:
             table.change(table.extend, new, replaced, reported(blocks, self.count, progress))
 

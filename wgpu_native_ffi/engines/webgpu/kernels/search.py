@@ -103,7 +103,9 @@ def score(
     groups = max(groups, ceil_div(2 * buckets, teams.per_group))  # Each team fills only one bucket.
     settings: dict[str, int | str] = dict(METRIC=operands.metric, LANES=teams.lanes, HALF=operands.half)
     settings |= dict(QUANTIZER=operands.quantizer, QUANTIZED=operands.quantizer != "float32")
-    params |= dict(sample=sample, chunk_rows=len(operands.rows), first_key=first_key, bucket_count=buckets)
+    params |= dict(
+        sample=sample._asdict(), chunk_rows=len(operands.rows), first_key=first_key, bucket_count=buckets
+    )
     params |= dict(backwards=to.backwards, max_candidates=to.max_count)
     bindings |= dict(candidates=to.staged if is_staged else to.keys, buckets=to.buckets)
     grid = to.queries, teams.groups(to.steps.gpu, sample.size or to.max_count, groups)
@@ -148,7 +150,7 @@ def _screen_tiles(
     name: str, to: Candidates, of: Operands, sample: Sample, how: Screening, first: int, grid: Grid, work: int
 ) -> None:
     params, bindings = _shared(to, of)
-    params |= dict(sample=sample, batch=to.queries, first_tile=first)
+    params |= dict(sample=sample._asdict(), batch=to.queries, first_tile=first)
     bindings |= dict(list_queries=to.list_queries) if name == "search/screen_lists" else {}
     settings = how.tile.settings(of.width, of.quantizer)
     settings |= dict(METRIC=of.metric, CENTRED=how.is_centred, HALF=of.half)
@@ -180,7 +182,7 @@ def expand_lists(
     bindings = dict(probes=probes.top_k, list_offsets=operands.list_offsets, states=to.states)
     bindings |= dict(candidates=to.staged if to.bucket_count else to.keys)
     for part in cut(to.queries * probes.k, to.steps.gpu.max_groups * THREADS // lanes):
-        params = dict(sample=sample, first_probe=part.start, stop_probe=part.stop, nprobe=probes.k)
+        params = dict(sample=sample._asdict(), first_probe=part.start, stop_probe=part.stop, nprobe=probes.k)
         params |= dict(first_slot=slots.start, stop_slot=slots.stop, chunk_start=operands.rows.start)
         params |= dict(capacity=to.capacity, is_staged=bool(to.bucket_count), lanes=lanes)
         groups, work = (ceil_div(len(part) * lanes, THREADS),), len(part) * lanes * READ_COST

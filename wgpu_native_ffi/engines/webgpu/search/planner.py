@@ -48,9 +48,8 @@ class Planner:
     def __init__(self, rows: Norms, cache: CodeCache, coarse: tuple[InvertedLists, Norms] | None) -> None:
         self._rows, self._cache, self._coarse, self._gpu = rows, cache, coarse, rows.store.gpu
         self.executors: Recent[Any, Executor] = Recent(CACHED_EXECUTORS)
-        self.backoff = self.skips_left = (
-            0  # In searches. Threads may race on these, as they decide only speed.
-        )
+        # In searches. Threads may race on these, as they decide only speed.
+        self.backoff = self.skips_left = 0
 
     def search(self, queries: Matrix, request: SearchRequest, retry: Retry | None = None) -> Keys:
         """Call it in a job of the pool."""
@@ -70,9 +69,9 @@ class Planner:
 
     def _first_screen(self) -> Screen:
         cache = self._cache
-        if cache.is_forced and cache.lacking:
+        if cache.is_forced and cache.needed_bytes:
             raise self._gpu.pool.refusal(
-                cache.lacking, "The int8 screen needs that. Set int8_screen to None."
+                cache.needed_bytes, "The int8 screen needs that. Set int8_screen to None."
             )
         if self.skips_left > 0 and not cache.is_forced:
             self.skips_left -= 1
@@ -119,7 +118,7 @@ class Planner:
         self, queries: int, request: SearchRequest, screen: Screen | None, workspace: int, for_mask: int
     ) -> Problem:
         store, gpu, (metric, k, _, _, nprobe) = self._rows.store, self._gpu, request
-        # With less, one pass would select over 1,024 times, or the search would take over 64 passes.
+        # A smaller workspace would need over 1,024 top-k dispatches a pass, or over 64 passes.
         capacity, page = min(store.count // 1024, MAX_CAPACITY), min(k // 64, gpu.tuning.max_k)
         if workspace < (needed := power_of_two_above(max(4 * KEY_BYTES * capacity, 64 * page, 256))):
             raise gpu.pool.refusal(

@@ -21,7 +21,7 @@ from .strategy import Strategy
 
 MAX_SCANNED = 2  # So many queries of a scan share one reading of the rows through the cache.
 MAX_IVF_BATCH = 8192  # Each inverted list gets only some of a batch, so it takes a larger one to fill tiles.
-# With exact thresholds, as on a second try, the capacity is so many times larger while a batch fills a tile.
+# A retry with exact thresholds gets up to 8 times the capacity, as long as 128 queries fit one batch.
 RETRY_CAPACITY, MIN_RETRY_BATCH = 8, 128
 # Rescoring this many values takes about as long as starting another round. IVF's costs a tile for each list.
 ROUND_VALUES, IVF_ROUND_VALUES = 25_000_000, 200_000_000

@@ -36,15 +36,15 @@ class CodeCache(Codes):
         self.choice: bool | None = None
         self._buffers: dict[Buffer, tuple[Buffer, Buffer]] = {}  # By a chunk's vectors
         self.blocks: tuple[Block, ...] = ()  # Of all the buffers; empty unless every row has its codes
-        self.lacking = 0  # The free memory that would let it be made
+        self.needed_bytes = 0  # If memory was too short for the codes, how much must be free; otherwise 0
         self._users: set[int] = set()
 
     def __getitem__(self, chunk: Chunk) -> tuple[Buffer, Buffer]:
         return self._buffers[chunk.vectors]
 
     def needs_update(self) -> bool:
-        if self.lacking:  # Forced codes are tried again for each search, which would otherwise fail.
-            return self.is_forced or self._pool.available >= self.lacking
+        if self.needed_bytes:  # Forced codes are tried again for each search, which would otherwise fail.
+            return self.is_forced or self._pool.available >= self.needed_bytes
         return not all(map(_HANDLE, self.blocks))
 
     def pin(self) -> bool:
@@ -67,7 +67,7 @@ class CodeCache(Codes):
         """Call it in a job of the pool."""
         if self.is_forced and self._pool.budget.is_short:
             self._pool.refresh_limit()
-        self.blocks, self.lacking = (), 0
+        self.blocks, self.needed_bytes = (), 0
         try:
             with self._context.lock:
                 self._pool.pin(self._all_blocks())
@@ -77,7 +77,7 @@ class CodeCache(Codes):
                 self.quantizer = quantizer
                 self._make(centre)
         except OutOfMemoryError:
-            self.lacking = 2 * self._pool.available + 1
+            self.needed_bytes = 2 * self._pool.available + 1
         finally:
             with self._context.lock:
                 self._pool.unpin(self._all_blocks())
@@ -88,16 +88,18 @@ class CodeCache(Codes):
         store = self.store
         if store.dim > MAX_SCREENED_DIM or store.chunk_rows * 16 * quantizer.width > store.gpu.binding_bytes:
             return False
-        return quantizer.pays(store.gpu, store.count) if self.choice is None else self.choice
+        if self.choice is None:
+            return quantizer.pays(store.gpu, store.count)
+        return self.choice and store.gpu.tuning.forced_quantizer == quantizer.NAME
 
     def _make(self, centre: Buffer | None) -> None:
         store, words = self.store, (4 * self.quantizer.width, INFO_BYTES // 4)
         held, zeros = sum(block.size for block in self._all_blocks()), store.gpu.device.zeros
         size = sum(len(chunk.vectors) for chunk in store.chunks) * 4 * sum(words)
-        # Unless forced, the codes leave as much as they take, or they would soon be evicted again.
+        # Unless they are forced, twice their size must be free, or they would soon be evicted again.
         needed = (size if self.is_forced else 2 * size) + store.capacity.headroom
         if held < size and self._pool.available + held < needed:
-            self.lacking = needed
+            self.needed_bytes = needed
             return
         for vectors in [chunk.vectors for chunk in store.chunks if chunk.vectors not in self._buffers]:
             with ExitStack() as undo:
@@ -111,7 +113,7 @@ class CodeCache(Codes):
         return tuple(span_of(buffer).block for pair in self._buffers.values() for buffer in pair)
 
     def drop(self, keeping: Container[Buffer] = ()) -> None:
-        """Free the codes, but for those of these chunks that have not been evicted."""
+        """Free the codes. Those of the chunks in ``keeping`` stay, unless the pool has evicted a part."""
         self.blocks = ()
         for vectors, pair in list(self._buffers.items()):
             if vectors not in keeping or not all(span_of(each).block.handle for each in pair):

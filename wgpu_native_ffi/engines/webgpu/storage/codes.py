@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from contextlib import suppress
 
-from ....errors import OutOfMemoryError
 from ....gpu.buffer import Buffer
 from ....gpu.internal import span_of
 from ...centre import centre_of
@@ -42,9 +40,9 @@ class Codes(ABC):
         steps.run()
         self.encoded = {chunk.vectors: chunk.used for chunk in store.chunks}
 
-    def add_encoding(self, steps: Steps, centre: Buffer | None, is_foreign: bool = False) -> None:
-        """Of the slots that are not up to date. A centre that ``is_foreign`` outdates them all."""
-        if is_foreign:
+    def add_encoding(self, steps: Steps, centre: Buffer | None, for_other_store: bool = False) -> None:
+        """Encode the slots that are not up to date, or all of them for the centre of another store."""
+        if for_other_store:
             self.encoded = {}
         for chunk in self.store.chunks:
             (codes, info), rows = self[chunk], range(self.encoded.get(chunk.vectors, 0), chunk.used)
@@ -58,7 +56,8 @@ class Norms(Codes):
 
     def __init__(self, store: DeviceVectors) -> None:
         super().__init__(store, Float32(store.dim))
-        self._rows_centre: Buffer | None = None
+        self._memory = store.gpu.device.zeros(4 * store.width)  # For the centre, before rows fill the budget
+        self._rows_centre: Buffer | None = None  # A new view of that for each new centre
         self._centred_at = -1, 0  # The store's epoch and count
 
     def __getitem__(self, chunk: Chunk) -> tuple[Buffer, Buffer]:
@@ -68,14 +67,11 @@ class Norms(Codes):
         store, (epoch, count) = self.store, self._centred_at
         store.settle()
         if metric.is_distance and (epoch != store.epoch or store.count >= 2 * count):
-            self.close()
-            with suppress(OutOfMemoryError):  # A search is only slower without.
-                if (point := centre_of(store, store.dim)) is not None:
-                    self._rows_centre = store.gpu.device.upload(padded(point[None], store.width)[0])
+            if (point := centre_of(store, store.dim)) is not None:
+                self._memory.write(padded(point[None], store.width)[0])
+            self._rows_centre = None if point is None else self._memory.view()
             self._centred_at = store.epoch, store.count
         self.encode(self._rows_centre if metric.is_distance else None)
 
     def close(self) -> None:
-        centre, self._rows_centre = self._rows_centre, None
-        if centre:
-            centre.close()
+        self._memory.close()

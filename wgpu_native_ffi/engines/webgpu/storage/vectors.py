@@ -68,10 +68,10 @@ class DeviceVectors(Closing):
     # Appending
 
     def admit(self, count: int, removed: int = 0, replaced: int = 0, is_peak: bool = True) -> bool:
-        """Rows on their way out make way for new ones, and as many rows as there have been always fit."""
+        """Removed and replaced rows count as free. Below its peak count, an index may use the overdraft."""
         overdraft = self.capacity.overdraft
         freed = removed + (min(replaced, overdraft) if is_peak else overdraft)
-        return self._pool.run_job(self._shortfall, count, freed) > overdraft
+        return count > 0 and self._pool.run_job(self._shortfall, count, freed) > overdraft
 
     def _shortfall(self, count: int, tolerated: int) -> int:
         """How many of so many more rows there is no memory for. Raises if that is more than is tolerated."""
