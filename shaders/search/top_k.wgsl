@@ -1,6 +1,6 @@
 // Merges a query's candidates into its top k, which stay in no particular order, and raises its threshold.
 //
-// One workgroup takes one query. It finds the k-th top_k key by radix select, a byte at a time from the top, so any k
+// One workgroup takes one query. It finds the k-th best key by radix select, a byte at a time from the top, so any k
 // and any number of ties cost the same few passes. A query whose candidates have overflowed gets a key better than
 // any hit, which tells the host to search for it another way.
 //

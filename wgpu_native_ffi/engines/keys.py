@@ -52,7 +52,7 @@ def unpack(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.
 
 
 def unpack_in_place(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """`unpack`, which may overwrite ``keys``. For many hits, fresh memory is limit of the cost."""
+    """`unpack`, which may overwrite ``keys``. For many hits, fresh memory is most of the cost."""
     if keys.size <= _CACHED:
         return unpack(keys, metric)
     scores, flat = np.empty(keys.size, np.float32), keys.reshape(-1)
