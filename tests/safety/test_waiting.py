@@ -67,6 +67,7 @@ def test_ctrl_c_ends_a_wait_and_not_the_work():
         dev = wn.Device()
         submit, out = slow_work(dev, 1.5)
         submit()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
         threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):
             out.read()

@@ -51,8 +51,13 @@ from gpu.test_workgroups import MEMORY
 from wgpu_native_ffi.selftest import kernels
 dev = wn.Device(features=["immediates"])  # Wine reports no formats of its own for storage textures.
 dev.kernel(MEMORY + "@compute @workgroup_size(N, 2, 2) fn main() { count_and_spoil(); }")
-for text in (kernels.COUNT, kernels.HALVE, kernels.TRANSFORM.replace("DECLARATION", "var<immediate>")):
+unsampled = kernels.HALVE.replace("SampleLevel(image, bilinear, centre, 0.0)", "Load(image, id.xy, 0)")
+for text in (kernels.COUNT, unsampled, kernels.TRANSFORM.replace("DECLARATION", "var<immediate>")):
     dev.kernel(text)
+try:
+    dev.kernel(kernels.HALVE)
+except wn.ShaderError as error:  # Wine 8 takes what FXC has compiled, and then cannot bind a sampler heap.
+    assert "Internal error: Call failed. (0x80004005)" in str(error)
 """
     on_d3d12(PRELUDE + script)
 
