@@ -12,11 +12,14 @@ from pathlib import Path
 
 from wgpu_native_ffi._util.shipped import RUNTIME_KERNELS
 from wgpu_native_ffi.engines.metrics import Metric
+from wgpu_native_ffi.engines.quantized.codec import BITS
 from wgpu_native_ffi.engines.webgpu.kernels import shaders
 from wgpu_native_ffi.engines.webgpu.kernels.shapes import MAX_LANES
 from wgpu_native_ffi.engines.webgpu.quantizers import QUANTIZERS
 from wgpu_native_ffi.engines.webgpu.quantizers.base import Quantizer
 from wgpu_native_ffi.engines.webgpu.quantizers.float32 import Float32
+from wgpu_native_ffi.engines.webgpu.quantizers.hamming import Hamming
+from wgpu_native_ffi.engines.webgpu.quantizers.rabitq import RabitqFloat32, RabitqInt8
 
 Settings = dict[str, int | str]
 
@@ -44,9 +47,11 @@ def settings(fxc: Sequence[bool] = BOTH) -> dict[str, list[Settings]]:
     floats, squared, names = tiles(Float32, fxc), [Metric.SQEUCLIDEAN], [each.NAME for each in QUANTIZERS]
     compressed = [tile for each in QUANTIZERS for tile in tiles(each, fxc)]
     screens = [
-        *combined(floats + compressed, METRIC=METRICS, CENTRED=OFF, HALF=BOTH),
-        *combined(floats, METRIC=DISTANCES, CENTRED=ON, HALF=BOTH),
+        *combined(floats + compressed, METRIC=METRICS, SCREEN=["norms"], CENTRED=OFF, HALF=BOTH),
+        *combined(floats, METRIC=DISTANCES, SCREEN=["norms"], CENTRED=ON, HALF=BOTH),
     ]
+    # A rotated vector is a whole number of any float32 tile's depth.
+    rabitq = tiles(RabitqFloat32, fxc, ragged=OFF) + tiles(RabitqInt8, fxc)
     per_row = combined(METRIC=[Metric.EUCLIDEAN], LANES=LANES, HALF=BOTH)
     plain = ["kmeans/update_centroids", "ops/gather", "ops/to_float16", "ops/to_float32"]
     plain += ["search/compact", "search/expand_lists", "search/group_by_list", "search/top_k"]
@@ -66,13 +71,17 @@ def settings(fxc: Sequence[bool] = BOTH) -> dict[str, list[Settings]]:
         "ops/norms": combined(LANES=LANES, CENTRED=BOTH, HALF=BOTH),
         "ops/pack": combined(METRIC=[Metric.DOT, Metric.COSINE], TRANSPOSE=BOTH),
         "quantize/encode_int8": combined(LANES=LANES, CENTRED=BOTH, HALF=BOTH),
+        "quantize/encode_rabitq": combined(BITS=BITS),
+        "quantize/rotate": combined(HALF=BOTH),
         "quantize/throughput": combined(QUANTIZER=[Float32.NAME, *names], METRIC=[Metric.DOT], HALF=OFF),
         "search/score": [
-            *combined(METRIC=METRICS, LANES=LANES, HALF=BOTH, QUANTIZER=[Float32.NAME], QUANTIZED=OFF),
-            *combined(METRIC=METRICS, LANES=LANES, HALF=BOTH, QUANTIZER=names, QUANTIZED=ON),
+            *combined(METRIC=METRICS, LANES=LANES, HALF=BOTH, QUANTIZER=[Float32.NAME], SCORE=["exact"]),
+            *combined(METRIC=METRICS, LANES=LANES, HALF=BOTH, QUANTIZER=names, SCORE=["bounds"]),
+            *combined(BITS=BITS, LANES=LANES, QUANTIZER=[RabitqFloat32.NAME], SCORE=["rabitq"]),
+            *combined(LANES=LANES, QUANTIZER=[Hamming.NAME], SCORE=["hamming"]),
         ],
-        "search/screen": screens,
-        "search/screen_lists": screens,
+        "search/screen": screens + combined(tiles(Hamming, fxc), SCREEN=["hamming"], CENTRED=OFF),
+        "search/screen_lists": screens + combined(rabitq, BITS=BITS, SCREEN=["rabitq"], CENTRED=OFF),
     }
 
 

@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 import subprocess
 import sys
@@ -90,6 +91,14 @@ def fitting_rows(index):
         row_bytes = 4 * index.dim + (8 if isinstance(index, wn.IvfIndex) else 4)
         return len(too_many) - (error.needed - error.available) // row_bytes
     raise AssertionError("They were added.")
+
+
+def rewrite(path, header=(), **arrays):
+    with np.load(path) as old:
+        fields = json.loads(old["header"].tobytes()) | dict(header)
+        arrays = dict(old) | {"header": np.frombuffer(json.dumps(fields).encode(), np.uint8)} | arrays
+    with path.open("wb") as file:
+        np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
 
 
 def filled(rows, metric="euclidean", device=None):

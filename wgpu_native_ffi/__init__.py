@@ -38,7 +38,9 @@ _HOMES = {
     "index.flat": ("FlatIndex",),
     "clustering": ("Clusters", "kmeans"),
     "index.ivf": ("IvfIndex",),
-    "index.tuning": ("Tuning",),
+    "index.quantized": ("QuantizedIndex",),
+    "index.binary": ("BinaryIndex",),
+    "index.tuning": ("QuantizedTuning", "Tuning"),
     "index.loading": ("load_index",),
     "index.neighbors": ("Neighbors",),
     "streaming": ("knn",),
@@ -49,6 +51,7 @@ _HOMES = {
 
 __all__ = [
     "AdapterInfo",
+    "BinaryIndex",
     "Binding",
     "Buffer",
     "Clusters",
@@ -71,6 +74,8 @@ __all__ = [
     "NoAdapterError",
     "OutOfMemoryError",
     "PendingRead",
+    "QuantizedIndex",
+    "QuantizedTuning",
     "Sampler",
     "Sequence",
     "ShaderError",
@@ -111,11 +116,13 @@ if TYPE_CHECKING:
     from .gpu.pending import PendingRead
     from .gpu.sequence import Sequence, Step
     from .gpu.texture import Sampler, Texture
+    from .index.binary import BinaryIndex
     from .index.flat import FlatIndex
     from .index.ivf import IvfIndex
     from .index.loading import load_index
     from .index.neighbors import Neighbors
-    from .index.tuning import Tuning
+    from .index.quantized import QuantizedIndex
+    from .index.tuning import QuantizedTuning, Tuning
     from .integrations.dask import ShardedIndex as ShardedIndex
     from .integrations.sklearn import NeighborsTransformer as NeighborsTransformer
     from .native import ffi, get_include, get_library, lib, native_version

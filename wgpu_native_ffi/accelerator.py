@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,13 +15,13 @@ from ._util.closing import Closing, closed_on_failure
 from ._util.locks import ForkSafeLock
 from .engines.choice import DeviceChoice, engine_for
 from .engines.metrics import Metric
-from .engines.protocol import Data, Vectors
+from .engines.protocol import MAX_DIM, Data, Vectors, VectorStore
 from .engines.queries import prepared
 from .errors import DimensionMismatchError, InputError, LibraryError, NoAdapterError, StateError
 from .gpu.availability import is_available
 from .index.neighbors import Neighbors
 from .index.search import top_k
-from .index.table import Table
+from .index.table import EVERY_ROW, Table
 from .vectors import MAX_NORM, checked_vectors
 
 
@@ -59,7 +59,7 @@ class GpuAccelerator(Closing):
     def chunk_count(self) -> int:
         """How many bindings the vectors take."""
         with self._guard.lock:
-            return len(self._table.store.parts()) if self._table else 0
+            return len([*self._parts()]) if self._table else 0
 
     @property
     def device_info(self) -> Any:
@@ -83,7 +83,8 @@ class GpuAccelerator(Closing):
             raise DimensionMismatchError(f"vectors must be {wanted}, not of shape {array.shape}.")
         with self._guard.lock:
             self._require_open()
-            table, refusal = Table(self._engine, array.shape[1], Metric.COSINE), ""
+            dim = whole_number("dim", array.shape[1], 1, MAX_DIM)
+            table, refusal = Table(self._engine, dim, Metric.COSINE), ""
             with closed_on_failure(table):
                 try:
                     table.add(array)
@@ -219,10 +220,10 @@ class GpuAccelerator(Closing):
 
     def _parts(self) -> Iterator[tuple[slice, Data]]:
         start = 0
-        for part in self._uploaded().store.parts():
+        for part in cast("VectorStore", self._uploaded().store).parts():
             yield slice(start, start := start + len(part)), part
 
 
 def _search(table: Table, queries: ArrayLike, k: int, metric: Metric) -> Neighbors:
     table.metric = metric
-    return table.read(top_k, table, 0, queries, k, None, False, None)
+    return table.read(top_k, table, EVERY_ROW, queries, k, None, False, None)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import sys
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,42 @@ _SAFE_COSINE_SQUARE = 1e-30  # A squared norm
 _FLOAT32 = np.dtype(np.float32)
 
 
+@dataclass(frozen=True, eq=False)
+class StreamedRows:
+    """Some ``rows`` of a matrix that is read a block at a time. ``read`` takes a slice or ascending rows."""
+
+    read: Callable[[slice | Numbers], NDArray[Any]]
+    rows: range
+    dim: int
+    dtype: np.dtype[Any]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.dim
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | Numbers) -> StreamedRows | NDArray[Any]:
+        if isinstance(which, slice):
+            return replace(self, rows=self.rows[which])
+        return self.read(self.rows.start + which)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.read(slice(self.rows.start, self.rows.stop)), dtype)
+
+
+def _streamed(value: Any) -> StreamedRows | None:
+    """An HDF5 dataset can exist only if its user has imported h5py. A closed one is false."""
+    dataset: Any = getattr(sys.modules.get("h5py"), "Dataset", ())
+    if isinstance(value, dataset):
+        if not value:
+            raise InputError("The HDF5 dataset's file is closed.")
+        if value.ndim == 2 and value.dtype.kind in "fiub":
+            return StreamedRows(value.__getitem__, range(len(value)), value.shape[1], value.dtype)
+    return value if isinstance(value, StreamedRows) else None
+
+
 def stored_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     for allowed in (np.float32, np.float16):
         if isinstance(dtype, str | type | np.dtype) and dtype in (allowed, allowed.__name__):
@@ -41,9 +79,15 @@ def fitting_dtype(array: Matrix) -> np.dtype[Any]:
 
 
 def _taken(name: str, value: Any, engine: Engine | None) -> tuple[Matrix, tuple[int, ...]]:
-    """The vectors and the value's shape. An array is not copied, nor is a buffer of ``engine``."""
-    if engine and type(value) is not np.ndarray and (resident := engine.resident(value)) is not None:
-        return resident, value.shape
+    """The vectors and the value's shape. An array is not copied, nor is a buffer of ``engine``.
+
+    With an engine, an HDF5 dataset is not read yet either.
+    """
+    if engine and type(value) is not np.ndarray:
+        if (resident := engine.resident(value)) is not None:
+            return resident, value.shape
+        if (streamed := _streamed(value)) is not None:
+            return streamed, streamed.shape
     array = real_array(name, value)
     return array[None] if array.ndim == 1 else array, array.shape
 
@@ -74,6 +118,8 @@ def checked_vectors(
 ) -> tuple[Matrix, bool]:
     """`shaped_vectors` that ``metric`` can score."""
     array, single = shaped_vectors(name, value, dim, engine)
+    if type(array) is StreamedRows:
+        array = np.asarray(array)
     # One quick sum clears nearly every input. NaN fails it too.
     min_square = _SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0
     if (min_square and len(array) > 1) or not (
@@ -125,7 +171,7 @@ def stored_blocks(
         return rounded
 
     parts: list[Any] = list(slices(len(array if chosen is None else chosen), size))
-    if isinstance(array, np.ndarray):
+    if isinstance(array, np.ndarray | StreamedRows):
         yield from in_threads(block, parts if chosen is None else [chosen[part] for part in parts])
         return
     # Only the norms come to the host, and the rows whose norms leave a doubt.

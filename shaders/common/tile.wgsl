@@ -62,7 +62,7 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
     }
     for (var i = 0u; i < ROW_LOADS; i++) { // unrolled
         row_starts[i] = row_start(first.y + load_line + i * PER_LOAD);
-        next_rows[i] = rows[row_starts[i] + column_within(load_column, width)];
+        next_rows[i] = rows[row_starts[i] + column_within(load_column, width) / OPERANDS_EACH];
     }
 
     prologue(thread, first);
@@ -79,7 +79,7 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
         }
         for (var i = 0u; i < ROW_LOADS; i++) { // unrolled
             row_tile[load_column * ROW_PITCH + load_line + i * PER_LOAD] =
-                select(widened(next_rows[i]) - origin, Operand(), past && DIFFERENCES);
+                select(operand_at(next_rows[i], start + load_column) - origin, Operand(), past && DIFFERENCES);
         }
         workgroupBarrier();
 
@@ -89,7 +89,7 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
                 next_queries[i] = queries[query_starts[i] + column];
             }
             for (var i = 0u; i < ROW_LOADS; i++) { // unrolled
-                next_rows[i] = rows[row_starts[i] + column];
+                next_rows[i] = rows[row_starts[i] + column / OPERANDS_EACH];
             }
         }
 

@@ -7,6 +7,12 @@ alias Operand = vec4f;
 alias Sum = f32;
 alias RowInfo = f32;
 
+const OPERANDS_EACH = 1u;
+
+fn operand_at(stored: Stored, column: u32) -> Operand {
+    return widened(stored);
+}
+
 // Dot products or, with DIFFERENCES, sums of squared differences
 fn accumulate(sum: f32, q: vec4f, x: vec4f) -> f32 {
     let a = select(q, q - x, DIFFERENCES);

@@ -3,18 +3,15 @@
 // Sixteen codes are one vec4u. A vector's info has its scale and its residual's norm, as the top halves of two
 // floats, both rounded up; and its own norm.
 
+// include common/dot_int8
+
 alias Stored = vec4u;
-alias Operand = vec4u;
-alias Sum = i32;
 alias RowInfo = vec2u;
 
-fn widened(stored: Stored) -> Operand {
-    return stored;
-}
+const OPERANDS_EACH = 1u;
 
-// This is exact: a sum could overflow only past 133,000 dimensions.
-fn accumulate(sum: i32, q: vec4u, x: vec4u) -> i32 {
-    return sum + dot4I8Packed(q.x, x.x) + dot4I8Packed(q.y, x.y) + dot4I8Packed(q.z, x.z) + dot4I8Packed(q.w, x.w);
+fn operand_at(stored: Stored, column: u32) -> Operand {
+    return stored;
 }
 
 // The scale, the residual's norm and the norm

@@ -50,7 +50,7 @@ fn expand_lists_main(@builtin(local_invocation_index) thread: u32, @builtin(glob
     if place + count <= params.capacity { // Otherwise top_k.wgsl reports an overflow.
         for (var i = lane; i < count; i += params.lanes) {
             let slot = ends.x + sampled_row(params.sample, i);
-            candidates[query * params.capacity + place + i].x = ~(params.chunk_start + slot);
+            candidates[query * params.capacity + place + i] = Key(~(params.chunk_start + slot), probes[probe].y);
         }
     }
 }

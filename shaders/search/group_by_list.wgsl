@@ -1,7 +1,8 @@
 // Turns each query's probed lists into each list's queries, in any order. It is a counting sort in three dispatches.
 //
 // `list_queries` starts as zeros, and gets: how many places have been allocated; each list's count of queries; where
-// each list's queries end; and the queries. A thread takes a probe, or in the second phase a list.
+// each list's queries end; and the queries, each followed by the high half of its probe's key. A thread takes a probe, or
+// in the second phase a list.
 
 struct Params {
     phase: u32,
@@ -31,7 +32,8 @@ fn group_by_list_main(@builtin(global_invocation_id) id: vec3u) {
     } else if params.phase == ALLOCATE {
         atomicStore(&list_queries[ends + nth], atomicAdd(&list_queries[0], atomicLoad(&list_queries[1u + nth])));
     } else {
-        let place = atomicAdd(&list_queries[ends + probes[nth].x], 1u);
-        atomicStore(&list_queries[ends + params.n_list + place], nth / params.nprobe);
+        let place = ends + params.n_list + 2u * atomicAdd(&list_queries[ends + probes[nth].x], 1u);
+        atomicStore(&list_queries[place], nth / params.nprobe);
+        atomicStore(&list_queries[place + 1u], probes[nth].y);
     }
 }

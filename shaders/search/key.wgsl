@@ -3,6 +3,9 @@
 // Here a larger score is always better: it is a similarity, or minus a distance. Its sortable bits are a u32 that
 // sorts the same way. A key is (~row, sortable bits). Read as one 64-bit number, the larger key is the better hit,
 // and of two equal scores the earlier row. No score has the sortable bits 0, so those mark an empty key.
+//
+// Until it is scored, a candidate is (~slot, probe). In an IVF search, `probe` is the high half of the key that the
+// row's centroid got from the coarse quantizer, in the host's form.
 
 alias Key = vec2u;
 

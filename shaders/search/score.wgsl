@@ -4,19 +4,21 @@
 // every strategy. The rows are a sample of the chunk. If the sample is empty, this rescores the slots that a
 // screen or expand_lists.wgsl has put in `candidates`.
 //
-// If QUANTIZED, it scans codes instead: the keys have upper bounds, and the buckets get lower bounds.
+// The part that SCORE names says what a pair's score is. With score_bounds.wgsl it is only bounded: the keys have upper
+// bounds, and the buckets get lower bounds.
 //
 // Grid x is the query, so that queries read the same rows at about the same time. A team of threads
 // takes a pair, and grid y strides over the pairs.
 
 // include search/key
-// include search/score_bounds if QUANTIZED else search/score_exact
+// include search/score_$SCORE
 // include search/sample
 // include search/slots
 
 struct Params {
     sample: Sample,
-    width: u32,          // vec4s in a row
+    width: u32,          // vec4s in a query
+    pitch: u32,          // elements of `rows` in a row
     chunk_start: u32,    // the number of the chunk's first row
     chunk_rows: u32,
     capacity: u32,       // candidates that each query has memory for
@@ -81,13 +83,13 @@ fn score_main(
         let team_slot = slot_at(first, base + thread / LANES, count);
         var part = Sums();
         if team_slot < params.chunk_rows && is_allowed(team_slot) {
-            part = lane_sum(query * params.width, team_slot * params.width, params.width, thread % LANES);
+            part = lane_sum(query * params.width, team_slot * params.pitch, params.width, thread % LANES);
         }
         share_part(step, thread, part);
         if thread < TEAMS {
             let slot = slot_at(first, base + thread, count);
             if slot < params.chunk_rows {
-                let range = score_range(team_sum(step, thread), query, slot);
+                let range = score_range(team_sum(step, thread), query, slot, candidates[first + base + thread].y);
                 let key = Key(~(params.chunk_start + range.z), range.y);
                 let is_valid = !at_least(key, after) && is_allowed(slot);
                 candidates[first + base + thread] = Key(key.x, select(0u, key.y, is_valid));

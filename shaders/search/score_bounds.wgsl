@@ -1,23 +1,9 @@
 // For score.wgsl: lower and upper bounds on a pair's score, from its codes. Keys name slots, for rescoring.
 
 // include common/metric
-// include common/team_sum
-// include quantize/$QUANTIZER
+// include search/code_sum
 
-alias Query = Operand;
-alias Sums = Sum;
-
-fn terms(query: u32, row: u32, start: u32, width: u32) -> Sums {
-    var sum = Sums();
-    for (var i = 0u; i < LOADS; i++) { // unrolled
-        let inside = start + i * LANES < width;
-        let column = select(start, start + i * LANES, inside);
-        sum = accumulate(sum, select(Operand(), queries[query + column], inside), widened(rows[row + column]));
-    }
-    return sum;
-}
-
-fn score_range(sum: Sums, query: u32, slot: u32) -> vec3u {
+fn score_range(sum: Sums, query: u32, slot: u32, probe: u32) -> vec3u {
     let q = query_factors(states[query].info);
     let norm = bitcast<f32>(states[query].info.y);
     let x = row_factors(row_info[slot]);

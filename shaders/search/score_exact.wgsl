@@ -15,6 +15,6 @@ fn score_of(sums: Sums, slot: u32) -> f32 {
 }
 
 // The sortable bits of a lower and an upper bound, and the row's number within the chunk
-fn score_range(sums: Sums, query: u32, slot: u32) -> vec3u {
+fn score_range(sums: Sums, query: u32, slot: u32, probe: u32) -> vec3u {
     return vec3u(vec2u(to_sortable(score_of(sums, slot))), row_in(slot));
 }

@@ -10,6 +10,10 @@ fn query_at(i: u32) -> u32 {
     return i;
 }
 
+fn probe_at(i: u32) -> u32 {
+    return 0u;
+}
+
 fn row_count() -> u32 {
     return params.sample.size;
 }

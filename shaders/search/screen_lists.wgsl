@@ -16,7 +16,11 @@ fn query_count() -> u32 {
 }
 
 fn query_at(i: u32) -> u32 {
-    return list_queries[my_queries.x + i];
+    return list_queries[my_queries.x + 2u * i];
+}
+
+fn probe_at(i: u32) -> u32 {
+    return list_queries[my_queries.x + 2u * i + 1u];
 }
 
 fn row_count() -> u32 {
@@ -51,7 +55,7 @@ fn screen_lists_main(
     }
     if thread == 0u {
         let count = list_queries[1u + own];
-        shared_queries = vec2u(1u + 2u * n_list + list_queries[1u + n_list + own] - count, count);
+        shared_queries = vec2u(1u + 2u * (n_list + list_queries[1u + n_list + own] - count), count);
     }
     let probing = workgroupUniformLoad(&shared_queries);
     my_queries = probing;

@@ -6,8 +6,11 @@
 // The including shader says which queries and rows meet:
 //   query_count(), query_at(i)   how many queries there are, and the number of the i-th
 //   row_count(), slot_at(i)      the same for rows
+//   probe_at(i)                  see key.wgsl
+//
+// The part that SCREEN names turns a threshold and a row into the terms of the comparison.
 
-// include common/metric
+// include search/screen_$SCREEN
 // include search/key
 // include search/sample
 // include search/slots
@@ -15,7 +18,8 @@
 
 struct Params {
     sample: Sample,
-    width: u32,          // vec4s in a vector
+    width: u32,          // vec4s in a query
+    pitch: u32,          // elements of `rows` in a row
     batch: u32,          // queries in all
     chunk_start: u32,
     capacity: u32,       // candidates that each query has memory for
@@ -36,7 +40,6 @@ struct Params {
 @group(0) @binding(7) var<storage> list_offsets: array<u32>;
 
 const CENTRED = false; // set by the host
-const DIFFERENCES = false;
 
 // A pair passes if upper_bound(sum, query, row) >= query.w. The x, y and z of each are the quantizer's factors,
 // where query.z multiplies the row's norm. query.w is the threshold, and row.w is what the row alone adds.
@@ -48,42 +51,24 @@ var<workgroup> row_terms: array<vec4f, TILE_ROWS>;
 const PASS_NONE = 2.7e38;
 const PASS_ALL = -2e38;
 
-fn terms_of_query(query: u32) -> vec4f {
+fn terms_of_query(i: u32) -> vec4f {
+    let query = query_at(i);
     let threshold = states[query].threshold;
-    let norm = bitcast<f32>(states[query].info.y);
-    let score = from_sortable(threshold);
-    var own = vec4f(query_factors(states[query].info), -params.absolute_error);
-    if IS_DISTANCE {
-        let squared = select(-score, score * score, METRIC == EUCLIDEAN);
-        own.w += 0.5 * (1.0 - params.relative_error) * norm * norm - 0.5 * squared;
-    } else if METRIC == COSINE {
-        own.z += params.relative_error - score;
-    } else {
-        own.z += params.relative_error * norm + params.absolute_error;
-        own.w += score;
-    }
+    let own = query_terms_for(states[query].info, from_sortable(threshold), probe_at(i));
     let constant = vec4f(0.0, 0.0, 0.0, select(PASS_NONE, PASS_ALL, threshold == 0u));
     return select(own, constant, threshold == 0u || threshold == OVERFLOWED);
-}
-
-fn terms_of_row(slot: u32) -> vec4f {
-    var own = vec4f(row_factors(row_info[slot]), 0.0);
-    if IS_DISTANCE {
-        own.w = -0.5 * (1.0 - params.relative_error) * own.z * own.z;
-    } else if METRIC == COSINE {
-        own.z = cosine_divisor(own.z);
-    }
-    return select(vec4f(0.0, 0.0, 0.0, -PASS_NONE), own, is_allowed(slot));
 }
 
 fn prologue(thread: u32, first: vec2u) {
     if thread < TILE_ROWS {
         let i = first.y + thread;
-        row_terms[thread] = select(vec4f(0.0, 0.0, 0.0, -PASS_NONE), terms_of_row(slot_or_last(i)), i < row_count());
+        let slot = slot_or_last(i);
+        let counts = is_allowed(slot) && i < row_count();
+        row_terms[thread] = select(vec4f(0.0, 0.0, 0.0, -PASS_NONE), row_terms_for(slot), counts);
     }
     if thread >= THREADS - TILE_QUERIES {
         let i = thread - (THREADS - TILE_QUERIES);
-        let terms = terms_of_query(query_or_last(first.x + i));
+        let terms = terms_of_query(min(first.x + i, query_count() - 1u));
         query_terms[i] = select(vec4f(0.0, 0.0, 0.0, PASS_NONE), terms, first.x + i < query_count());
     }
 }
@@ -92,16 +77,12 @@ fn slot_or_last(i: u32) -> u32 {
     return slot_at(min(i, row_count() - 1u));
 }
 
-fn query_or_last(i: u32) -> u32 {
-    return query_at(min(i, query_count() - 1u));
-}
-
 fn row_start(i: u32) -> u32 {
-    return slot_or_last(i) * params.width;
+    return slot_or_last(i) * params.pitch;
 }
 
 fn query_start(i: u32) -> u32 {
-    return query_or_last(i) * params.width;
+    return query_at(min(i, query_count() - 1u)) * params.width;
 }
 
 fn origin_at(column: u32) -> Operand {
@@ -131,11 +112,12 @@ fn screen_tile(thread: u32, first: vec2u) {
         let is_low = passed.x != 0u;
         let bit = select(32u + firstTrailingBit(passed.y), firstTrailingBit(passed.x), is_low);
         passed &= passed - select(vec2u(0u, 1u), vec2u(1u, 0u), is_low);
-        let query = query_at(first.x + my_query(thread, bit / ROWS_EACH));
+        let nth = first.x + my_query(thread, bit / ROWS_EACH);
+        let query = query_at(nth);
         let place = atomicAdd(&states[query].found, 1u);
         if place < params.capacity {
             let slot = slot_at(first.y + my_row(thread, bit % ROWS_EACH));
-            candidates[query * params.capacity + place].x = ~(params.chunk_start + slot);
+            candidates[query * params.capacity + place] = Key(~(params.chunk_start + slot), probe_at(nth));
         }
     }
 }

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import filled, run, run_script
+from helpers import filled, rewrite, run, run_script
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
@@ -28,14 +28,6 @@ def saved(tmp_path, random):
     index.add(random.standard_normal((500, 16)), [f"row {i}" for i in range(500)])
     index.save(tmp_path / "saved")
     return tmp_path / "saved"
-
-
-def rewrite(path, header=(), **arrays):
-    with np.load(path) as old:
-        fields = json.loads(old["header"].tobytes()) | dict(header)
-        arrays = dict(old) | {"header": np.frombuffer(json.dumps(fields).encode(), np.uint8)} | arrays
-    with path.open("wb") as file:
-        np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -128,7 +120,7 @@ def test_no_cut_and_no_changed_byte_gives_another_index_or_another_error(tmp_pat
 @pytest.mark.parametrize(
     ("header", "arrays", "message"),
     [
-        ({"version": 2, "dim": None}, {}, "version 2, which is newer"),
+        ({"version": 3, "dim": None}, {}, "version 3, which is newer"),
         ({"format": "other"}, {}, "not an index file"),
         ({"kind": "graph"}, {}, "kind is 'graph'"),
         ({"metric": ["dot"]}, {}, "metric is"),

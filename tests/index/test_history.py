@@ -1,6 +1,7 @@
 """Any history of changes leaves an index that agrees with a dict and NumPy."""
 
 import copy
+import os
 import pickle
 
 import numpy as np
@@ -37,7 +38,8 @@ class History(RuleBasedStateMachine):
     )
     def start(self, metric, dtype, naming):
         self.metric, self.dtype, self.naming = metric, dtype, naming
-        self.index = self.kind(DIM, metric=metric, dtype=dtype, device=self.devices[0])
+        options = {"originals": self.path.parent} if self.kind is all_rescored and naming == "strings" else {}
+        self.index = self.kind(DIM, metric=metric, dtype=dtype, device=self.devices[0], **options)
         ids, vectors = self.new_ids(600), self.draw(600, 0)
         getattr(self.index, "build", self.index.add)(vectors, None if naming == "numbered" else ids)
         self.note(ids, vectors)
@@ -112,19 +114,20 @@ class History(RuleBasedStateMachine):
         radius = np.quantile(true_scores(queries[0], self.draw(100, 0), self.metric)[0], share)
         assert_within(self.index.search_radius(queries, radius), queries, self.vectors, radius, self.metric)
 
-    @precondition(lambda self: self.kind is all_lists and self.vectors)
+    @precondition(lambda self: self.kind is not wn.FlatIndex and self.vectors)
     @rule(count=st.sampled_from([1, 12]), seed=seeds)
     def probe(self, count, seed):
         """The lists are in order if a search of some agrees with one that has just put the rows in them."""
         queries, fresh = self.draw(count, seed), copy.copy(self.index)
         with fresh:
-            assert_same(self.index.search(queries, 7, nprobe=2), fresh.search(queries, 7, nprobe=2))
+            options = {"nprobe": 2} | ({"rescore": 0} if self.kind is all_rescored else {})
+            assert_same(self.index.search(queries, 7, **options), fresh.search(queries, 7, **options))
 
-    @rule(other=st.booleans())
-    def save_and_load(self, other):
+    @rule(other=st.booleans(), mmap=st.booleans())
+    def save_and_load(self, other, mmap):
         with self.index:
             self.index.save(self.path)
-        self.index = wn.load_index(self.path, device=self.devices[other])
+        self.index = wn.load_index(self.path, device=self.devices[other], mmap=mmap and os.name == "posix")
 
     @rule()
     def pickle(self):
@@ -144,7 +147,11 @@ def all_lists(dim, **options):
     return wn.IvfIndex(dim, n_list=5, nprobe=5, kmeans_iters=1, **options)
 
 
-@pytest.mark.parametrize("kind", [wn.FlatIndex, all_lists])
+def all_rescored(dim, **options):
+    return wn.QuantizedIndex(dim, n_list=5, nprobe=5, rescore=10**6, kmeans_iters=1, **options)
+
+
+@pytest.mark.parametrize("kind", [wn.FlatIndex, all_lists, all_rescored])
 @pytest.mark.parametrize("first", ["cpu", "webgpu"])
 def test_any_history_agrees_with_a_dict(kind, first, tmp_path, monkeypatch):
     monkeypatch.setenv("WGPU_NATIVE_FFI_CHECKED", "1")

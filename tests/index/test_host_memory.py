@@ -40,7 +40,7 @@ def failing_numpy_call(number):
 
 
 @pytest.mark.parametrize("change", ["remove", "upsert"])
-@pytest.mark.parametrize("kind", ["flat", "ivf"])
+@pytest.mark.parametrize("kind", ["flat", "ivf", "quantized"])
 def test_a_change_is_made_or_raises_wherever_memory_runs_out(engine, random, kind, change):
     x, outcomes = random.standard_normal((60, 4)).astype(np.float32), set()
     old = dict(enumerate(x[:40]))
@@ -48,8 +48,11 @@ def test_a_change_is_made_or_raises_wherever_memory_runs_out(engine, random, kin
     for number in itertools.count():
         if kind == "flat":
             (index := wn.FlatIndex(4, device=engine)).add(x[:40])
-        else:
+        elif kind == "ivf":
             (index := wn.IvfIndex(4, n_list=2, nprobe=2, kmeans_iters=1, device=engine)).build(x[:40])
+        else:
+            (index := wn.QuantizedIndex(4, nprobe=2, device=engine)).train(centroids=x[:2])
+            index.add(x[:40])
         with index:
             try:
                 with failing_numpy_call(number) as failed:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,14 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InputError(f"{name} cannot be read as an array: {error}") from error
+
+
+def popcounts(words: NDArray[np.uint64]) -> NDArray[np.uint8]:
+    """How many bits of each word are set."""
+    if count := getattr(np, "bitwise_count", None):  # NumPy 1 lacks it.
+        return cast("NDArray[np.uint8]", count(words))
+    bits = np.unpackbits(np.ascontiguousarray(words)[..., None].view(np.uint8), axis=-1)
+    return cast("NDArray[np.uint8]", bits.sum(axis=-1, dtype=np.uint8))
 
 
 def real_array(name: str, value: Any) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numpy.typing import NDArray
@@ -32,6 +32,20 @@ def pieces(total: int, limit: int) -> Iterator[tuple[int, int]]:
     count = ceil_div(total, max(limit, 1))
     for i in range(count):
         yield total * i // count, total * (i + 1) // count - total * i // count
+
+
+def regrouped(blocks: Iterable[NDArray[Any]], size: int) -> Iterator[list[NDArray[Any]]]:
+    """The same rows, as lists of blocks, or parts of them, that have ``size`` rows each but for the last."""
+    group, missing = [], size
+    for block in blocks:
+        while len(block):
+            group.append(part := block[:missing])
+            block, missing = block[missing:], missing - len(part)
+            if not missing:
+                yield group
+                group, missing = [], size
+    if group:
+        yield group
 
 
 def leading_blocks(array: NDArray[Any], limit: int, whole_rows: bool = False) -> Iterator[tuple[Any, ...]]:

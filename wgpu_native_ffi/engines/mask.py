@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from .._util.arrays import popcounts
 from .._util.sizes import ceil_div
 
 
@@ -23,8 +24,7 @@ class Mask:
 
     @cached_property
     def count(self) -> int:
-        ones = getattr(np, "bitwise_count", None)  # NumPy 1 lacks it.
-        return int(ones(self.bits).sum() if ones else np.count_nonzero(self.flags))
+        return int(popcounts(self.bits).sum())
 
     def is_like(self, other: Mask) -> bool:
         return self._size == other._size and bool((self.bits == other.bits).all())

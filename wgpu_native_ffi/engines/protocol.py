@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .inverted_lists import InvertedLists
+from .inverted_lists import InvertedLists, Labels
 from .keys import NO_KEY, Keys
 from .mask import Mask
 from .metrics import Metric
@@ -34,6 +34,7 @@ class SearchRequest(NamedTuple):
 
     For a range search, only the keys below ``cutoff`` mean anything. With ``nprobe``, only so many inverted
     lists are visited; if those have too few rows, the last keys are `keys.MIN_EMPTY_KEY` or more.
+    Of quantized rows, ``rescore`` x k get exact scores. With 0, the scores are estimates.
     """
 
     metric: Metric
@@ -41,10 +42,11 @@ class SearchRequest(NamedTuple):
     mask: Mask | None = None
     cutoff: int = NO_KEY
     nprobe: int = 0
+    rescore: int = 0
 
 
-class VectorStore(Protocol):
-    """Float32 or float16 vectors, numbered from 0. Threads may share `gather`, once a searcher is ready."""
+class RowStore(Protocol):
+    """Rows, numbered from 0. Threads may share `gather`, once a searcher is ready."""
 
     def __len__(self) -> int: ...
 
@@ -55,25 +57,29 @@ class VectorStore(Protocol):
         ``is_peak`` says that more will then be left than ever before.
         """
 
-    def reserve(self, count: int) -> int:
-        """Take memory for a block of up to so many rows, but leave most to others. Returns for how many."""
-
     def append(self, blocks: Iterable[Matrix], count: int) -> None:
         """Add ``count`` admitted or reserved rows, as 2-D blocks of the store's dtype, or else none."""
 
     def compact(self, rows: Numbers) -> None:
         """Keep only these rows, which ascend, and number them anew. `Searcher.prepare` frees the memory."""
 
-    def clear(self) -> None:
-        """Drop the rows, and keep the memory that `reserve` took."""
-
     def gather(self, rows: Numbers) -> NDArray[Any]:
         """A copy of some rows."""
 
+    def close(self) -> None: ...
+
+
+class VectorStore(RowStore, Protocol):
+    """Rows that an engine holds as they were given."""
+
+    def reserve(self, count: int) -> int:
+        """Take memory for a block of up to so many rows, but leave most to others. Returns for how many."""
+
+    def clear(self) -> None:
+        """Drop the rows, and keep the memory that `reserve` took."""
+
     def parts(self) -> Sequence[Data]:
         """All the rows in order, where they lie. They may have extra columns of zeros."""
-
-    def close(self) -> None: ...
 
 
 class Searcher(Protocol):
@@ -91,6 +97,16 @@ class Searcher(Protocol):
         """Each query's top k, best first. It must be ready for the request's metric."""
 
     def close(self) -> None: ...
+
+
+class CodeSearcher(Searcher, Protocol):
+    """Over RaBitQ codes, whose scores are estimates. Every request has an nprobe, and no cutoff.
+
+    Rows and queries are as the codec prepares them. Its owner keeps the lists' labels up to date.
+    """
+
+    def encode(self, blocks: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:
+        """Each row's list, and the row as the store holds it."""
 
 
 class Resident(Protocol):
@@ -146,10 +162,16 @@ class Engine(ABC):
         """None unless ``value`` is a buffer with vectors that the engine can use where they are."""
 
     @abstractmethod
-    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0) -> VectorStore: ...
+    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> VectorStore:
+        """Of float32 or float16 vectors, of uint8 packed bits, or of codes that take so many uint32 words."""
 
     @abstractmethod
-    def searcher(self, store: Any, lists: InvertedLists | None = None) -> Searcher: ...
+    def searcher(self, store: Any, lists: InvertedLists | None = None) -> Searcher:
+        """For packed bits, the metric is squared Euclidean distance, which is their Hamming distance."""
+
+    @abstractmethod
+    def code_searcher(self, store: Any, lists: InvertedLists, codec: Any) -> CodeSearcher:
+        """``codec`` is a `quantized.codec.Codec`."""
 
     @abstractmethod
     def seeds(self, store: Any, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:

@@ -29,6 +29,11 @@ class EngineTuning(NamedTuple):
     block_pairs: int = 2**22
     block_values: int = 2**24
 
+    # Quantized rows
+    encoded_values: int = 2**24  # At a time, while the originals of the same rows are written
+    min_rescored_batch: int = 1024  # Queries that the host rescores while the engine searches the next
+    rescored_values: int = 2**18  # That one thread gathers at a time, so that they stay in its cache
+
     # Indexes
     max_progress_step: int = 8192  # Queries between two reports
     min_seeded_rows: int = 2**15  # See index/training.py.

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._util.checks import on_off_or_none
+from .._util.checks import on_off_or_none, whole_number
 from .._util.closing import Closing
 from .._util.files import Path, replace_file
-from .._util.progress import Progress
+from .._util.progress import Progress, reported
 from ..engines.choice import DeviceChoice, engine_for, portable_choice
 from ..engines.metrics import Metric
+from ..engines.protocol import MAX_DIM
 from ..errors import InputError
+from ..vectors import stored_dtype
 from . import loading
 from .id_input import Ids, new_ids
 from .ids import IdTable
@@ -28,6 +30,16 @@ if TYPE_CHECKING:
     from ..gpu.device import Device
 
 
+def float_table(
+    dim: int, metric: str, dtype: DTypeLike, device: DeviceChoice, int8_screen: bool | None
+) -> Table:
+    """From a user's options."""
+    chosen, int8 = Metric.named(metric), on_off_or_none("int8_screen", int8_screen)
+    table = Table(engine_for(device), whole_number("dim", dim, 1, MAX_DIM), chosen, stored_dtype(dtype))
+    table.set_int8(int8)
+    return table
+
+
 class Index(Closing):
     """Vectors under ids, which are all integers or all strings. Threads may share it.
 
@@ -36,17 +48,17 @@ class Index(Closing):
     """
 
     KIND: ClassVar[str]  # In files
+    VERSION: ClassVar[int] = (
+        1  # Of the format: the first that has this kind, so that older releases open what they can
+    )
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        loading.KINDS.setdefault(cls.KIND, cls._load)
+        if hasattr(cls, "KIND"):
+            loading.KINDS.setdefault(cls.KIND, cls._load)
 
-    def __init__(
-        self, dim: int, metric: str, dtype: DTypeLike, device: DeviceChoice, int8_screen: bool | None
-    ) -> None:
-        chosen, int8 = Metric.named(metric), on_off_or_none("int8_screen", int8_screen)
-        self._table = Table(engine_for(device), dim, chosen, dtype)
-        self._table.set_int8(int8)
+    def __init__(self, table: Table) -> None:
+        self._table = table
 
     @property
     def dim(self) -> int:
@@ -109,11 +121,13 @@ class Index(Closing):
         """Remove one id or a collection of them."""
         self._table.remove(ids)
 
-    def get(self, ids: Any) -> NDArray[np.float32]:
-        """The vectors as they are stored, widened to float32. A single id gives a single vector."""
+    def get(self, ids: Any) -> NDArray[Any]:
+        """The vectors as they are stored, with float16 widened. A single id gives a single vector."""
         table, (wanted, single) = self._table, self._table.existing_ids(ids)
         vectors = table.read(lambda: table.store.gather(table.ids.rows_of(wanted)))
-        return np.asarray(vectors[0] if single else vectors, np.float32)
+        return np.asarray(
+            vectors[0] if single else vectors, np.float32 if table.dtype == np.float16 else None
+        )
 
     def save(self, path: Path, *, progress: Progress = None) -> None:
         """Write one file for `load_index`. Until it is whole, any old file at ``path`` stays as it was."""
@@ -122,13 +136,20 @@ class Index(Closing):
     def _write(self, file: BinaryIO, progress: Progress) -> None:
         def write() -> None:
             with Writer(file) as writer:
-                contents.write(writer, self._table, self.KIND, self._write_own(writer), progress)
+                contents.write(writer, self._table, self.VERSION, self.KIND, self._write_own(writer))
+                self._write_rows(writer, progress)
 
         self._table.read(write)
 
     def _write_own(self, writer: Writer) -> dict[str, Any]:
         """Write the arrays that only this kind of index has, and return its options."""
         return {}
+
+    def _write_rows(self, writer: Writer, progress: Progress) -> None:
+        table, count = self._table, len(self)
+        writer.blocks(
+            "vectors", (count, table.dim), table.dtype, reported(table.present_blocks(), count, progress)
+        )
 
     @classmethod
     @abstractmethod
@@ -151,7 +172,7 @@ class Index(Closing):
 
     def __repr__(self) -> str:
         state = "closed" if self._table.closed else f"{len(self):,} rows"
-        half = "" if self.dtype == np.float32 else f"dtype={self.dtype.name!r}, "
+        half = "dtype='float16', " if self.dtype == np.float16 else ""
         return (
             f"<{type(self).__name__} {state}, dim={self.dim}, metric={self.metric!r}, "
             f"{self._details()}{half}device={self.device!r}>"

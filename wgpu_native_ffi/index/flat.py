@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._util.closing import closed_on_failure
 from .._util.progress import Progress
 from ..engines.choice import DeviceChoice
-from .base import Index
+from .base import Index, float_table
 from .io.contents import Saved
 from .neighbors import Neighbors
 from .search import knn_graph, range_search, top_k
+from .table import EVERY_ROW
 
 
 class FlatIndex(Index):
@@ -43,7 +44,7 @@ class FlatIndex(Index):
         device: DeviceChoice = None,
         int8_screen: bool | None = None,
     ) -> None:
-        super().__init__(dim, metric, dtype, device, int8_screen)
+        super().__init__(float_table(dim, metric, dtype, device, int8_screen))
 
     def search(
         self,
@@ -58,21 +59,21 @@ class FlatIndex(Index):
 
         With ``similarity``, a distance d is reported as 1 / (1 + d).
         """
-        return self._table.read(top_k, self._table, 0, queries, k, allow, similarity, progress)
+        return self._table.read(top_k, self._table, EVERY_ROW, queries, k, allow, similarity, progress)
 
     def search_radius(
         self, queries: ArrayLike, radius: float, *, allow: Any = None, progress: Progress = None
     ) -> list[Neighbors]:
         """For each query, all rows at most ``radius`` away, or at least that similar, best first."""
-        return self._table.read(range_search, self._table, 0, queries, radius, allow, progress)
+        return self._table.read(range_search, self._table, EVERY_ROW, queries, radius, allow, progress)
 
     def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
         """Each row's best ``k`` other rows. Row i of the result belongs to ``ids[i]``."""
-        return self._table.read(knn_graph, self._table, 0, k, progress)
+        return self._table.read(knn_graph, self._table, EVERY_ROW, k, progress)
 
     @classmethod
     def _load(cls, saved: Saved, device: DeviceChoice, progress: Progress) -> Self:
-        index = cls(saved.dim, metric=saved.metric, dtype=saved.dtype, device=device)
+        index = cls(**saved.float_options(), device=device)
         with closed_on_failure(index):
             saved.fill(index._table, progress)
         return index

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any
 
 from .._util.files import Path, checked_path, open_regular
 from .._util.progress import Progress
@@ -16,11 +16,16 @@ from .io.contents import Saved
 KINDS: dict[str, Callable[[Saved, DeviceChoice, Progress], Any]] = {}
 
 
-def load_index(path: Path, *, device: DeviceChoice = None, progress: Progress = None) -> Any:
-    """The index that ``save`` wrote, on any device. Any other file is an `IndexFileError`."""
+def load_index(
+    path: Path, *, device: DeviceChoice = None, progress: Progress = None, mmap: bool = False
+) -> Any:
+    """The index that ``save`` wrote, on any device. Any other file is an `IndexFileError`.
+
+    With ``mmap``, the originals of a `QuantizedIndex` stay in the file. Other kinds ignore it.
+    """
     name = checked_path(path)
     with open_regular(name) as file:
-        return _load(file, name, device, progress)
+        return _load(Saved(Reader(file, name), bool(mmap)), device, progress)
 
 
 def to_bytes(index: Any) -> bytes:
@@ -30,9 +35,8 @@ def to_bytes(index: Any) -> bytes:
 
 def from_bytes(data: bytes, device: DeviceChoice) -> Any:
     """Pickles name this function, so it keeps its place and its arguments."""
-    return _load(io.BytesIO(data), "The pickled index", device, None)
+    return _load(Saved(Reader(io.BytesIO(data), "The pickled index")), device, None)
 
 
-def _load(file: BinaryIO, label: str, device: DeviceChoice, progress: Progress) -> Any:
-    saved = Saved(Reader(file, label))
+def _load(saved: Saved, device: DeviceChoice, progress: Progress) -> Any:
     return KINDS[saved.choice("kind", *KINDS)](saved, device, progress)

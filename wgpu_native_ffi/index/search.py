@@ -1,7 +1,4 @@
-"""Top-k, range search and the kNN graph, all from one search for the top k. They run as a table's readers.
-
-An ``nprobe`` of 0 means brute force.
-"""
+"""Top-k, range search and the kNN graph, all from one top-k search. They run as a table's readers."""
 
 from __future__ import annotations
 
@@ -10,7 +7,6 @@ import numbers
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._util.blocks import cut, slices
 from .._util.checks import whole_number
@@ -19,9 +15,8 @@ from ..engines import keys
 from ..engines.keys import Keys
 from ..engines.protocol import Numbers
 from ..errors import InputError
-from ..vectors import checked_vectors
 from .neighbors import Neighbors
-from .table import Table
+from .table import Effort, Table
 
 # The queries between two reports of progress take so many multiply-adds, but are at least so many.
 STEP_WORK, MIN_STEP = 2**36, 512
@@ -31,11 +26,11 @@ MAX_KEYS = 2**23  # At a time, which bounds the host memory that it takes beyond
 
 
 def top_k(
-    table: Table, nprobe: int, queries: Any, k: int, allow: Any, similarity: bool, progress: Progress
+    table: Table, effort: Effort, queries: Any, k: int, allow: Any, similarity: bool, progress: Progress
 ) -> Neighbors:
     k = whole_number("k", k)
-    array, single = checked_vectors("queries", queries, table.dim, table.metric, table.engine)
-    request = table.request(k, allow, nprobe)
+    array, single = table.queries(queries)
+    request = table.request(k, allow, effort)
     if progress is None and request.k and len(array):
         found = table.search(array, request)
     else:
@@ -51,11 +46,11 @@ def top_k(
 
 
 def range_search(
-    table: Table, nprobe: int, queries: Any, radius: float, allow: Any, progress: Progress
+    table: Table, effort: Effort, queries: Any, radius: float, allow: Any, progress: Progress
 ) -> list[Neighbors]:
     cutoff = keys.cutoff_at(_checked_radius(radius, table.metric.is_distance), table.metric)
-    array = checked_vectors("queries", queries, table.dim, table.metric, table.engine)[0]
-    every = table.request(keys.MAX_ROWS, allow, nprobe)._replace(cutoff=cutoff)
+    array = table.queries(queries)[0]
+    every = table.request(keys.MAX_ROWS, allow, effort)._replace(cutoff=cutoff)
     results = dict.fromkeys(range(len(array)), _neighbors(table, np.empty(0, np.int64)))
     for part in reported(cut(len(array), _step(table, progress)), len(array), progress):
         unfinished, k = np.arange(part.start, part.stop), min(FIRST_HITS, every.k)
@@ -71,24 +66,23 @@ def range_search(
     return list(results.values())
 
 
-def knn_graph(table: Table, nprobe: int, k: int, progress: Progress) -> Neighbors:
+def knn_graph(table: Table, effort: Effort, k: int, progress: Progress) -> Neighbors:
     own = table.ids.present_rows()
     k = min(whole_number("k", k), max(len(own) - 1, 0))
     kept, done = np.empty((len(own), k), np.int64), 0
     for block in reported(table.present_blocks(_step(table, progress)), len(own), progress):
         part = slice(done, done := done + len(block))
         if k:
-            kept[part] = top_k_of_others(table, nprobe, block, own[part], k)
+            kept[part] = without_own(table.search(block, table.request(k + 1, None, effort)), own[part])
     return _neighbors(table, kept)
 
 
-def top_k_of_others(table: Table, nprobe: int, vectors: NDArray[Any], rows: Numbers, k: int) -> Keys:
-    """For the ``vectors`` of some ``rows``, the top k without each row itself."""
-    found = table.search(vectors, table.request(k + 1, None, nprobe))
+def without_own(found: Keys, rows: Numbers) -> Keys:
+    """From the top k + 1 for the vectors of some ``rows``, the top k without each row itself."""
     # A row need not be its own best hit, nor among them: it may have duplicates, or a small norm.
     others = keys.rows_of(found) != rows[:, None]
     others[:, -1] &= ~others.all(axis=1)
-    return np.reshape(found[others], (-1, k))
+    return np.reshape(found[others], (len(rows), -1))
 
 
 def _step(table: Table, progress: Progress) -> int:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .._util.blocks import slices
-from .._util.checks import whole_number
 from .._util.closing import Closing
 from .._util.locks import SharedLock
 from .._util.progress import Progress, reported
@@ -19,9 +18,9 @@ from .._util.sizes import ceil_div
 from ..engines.inverted_lists import InvertedLists
 from ..engines.keys import MAX_ROWS, MIN_EMPTY_KEY, NO_KEY, Keys
 from ..engines.metrics import Metric
-from ..engines.protocol import MAX_DIM, Engine, Matrix, Numbers, SearchRequest, Vectors
+from ..engines.protocol import Engine, Matrix, RowStore, Searcher, SearchRequest, Vectors
 from ..errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
-from ..vectors import BLOCK_VALUES, check_rows, shaped_vectors, stored_blocks, stored_dtype
+from ..vectors import BLOCK_VALUES, checked_vectors, shaped_vectors, stored_blocks
 from .id_input import Ids, existing_ids, new_ids
 from .ids import IdTable
 
@@ -29,6 +28,16 @@ T = TypeVar("T")
 
 # Removed rows are only masked until they are this fraction of all, so a removal pays for moving a few rows.
 MAX_REMOVED = 1 / 4
+
+
+class Effort(NamedTuple):
+    """How hard a search tries: see `SearchRequest`. An ``nprobe`` of 0 means all the rows."""
+
+    nprobe: int = 0
+    rescore: int = 0
+
+
+EVERY_ROW, FLOAT32 = Effort(), np.dtype(np.float32)
 
 
 class Table(Closing):
@@ -39,18 +48,31 @@ class Table(Closing):
         engine: Engine,
         dim: int,
         metric: Metric,
-        dtype: DTypeLike = "float32",
+        dtype: np.dtype[Any] = FLOAT32,
         centroids: Vectors | None = None,
     ) -> None:
-        self.engine, self.metric = engine, metric
-        self.dim, self.dtype = whole_number("dim", dim, 1, MAX_DIM), stored_dtype(dtype)
+        self.engine, self.dim, self.metric, self.dtype = engine, dim, metric, dtype
         self.lists = None if centroids is None else InvertedLists(centroids)
-        self.store = engine.store(self.dim, self.dtype, 0 if centroids is None else len(centroids))
-        self.searcher = engine.searcher(self.store, self.lists)
+        self.store, self.searcher = self._opened()
         self.ids = IdTable()
         self.closed = False
         self.int8: bool | None = None
         self._guard = SharedLock()
+
+    def _opened(self) -> tuple[RowStore, Searcher]:
+        store = self.engine.store(self.dim, self.dtype, len(self.lists.centroids) if self.lists else 0)
+        return store, self.engine.searcher(store, self.lists)
+
+    def shaped(self, vectors: ArrayLike) -> Matrix:
+        return shaped_vectors("vectors", vectors, self.dim, self.engine)[0]
+
+    def blocks(self, array: Matrix, ids: Ids | None = None, first: int = 0) -> Generator[Matrix, None, None]:
+        """What `shaped` has given, checked, and as the store takes it. Errors count rows from ``first``."""
+        return stored_blocks(array, self.dtype, self.metric, ids, first)
+
+    def queries(self, queries: ArrayLike) -> tuple[Matrix, bool]:
+        """Checked; and whether it is a single one."""
+        return checked_vectors("queries", queries, self.dim, self.metric, self.engine)
 
     def read(self, work: Callable[..., T], *arguments: Any) -> T:
         """Call ``work`` while the rows are ready and nothing changes."""
@@ -72,13 +94,13 @@ class Table(Closing):
         if not self.searcher.is_ready(self.metric):
             self.change(self.searcher.prepare, self.metric)
 
-    def request(self, k: int, allow: Any, nprobe: int) -> SearchRequest:
-        """For a reader. It visits at least ``nprobe`` lists, whatever other queries come with it."""
+    def request(self, k: int, allow: Any, effort: Effort) -> SearchRequest:
+        """For a reader. It visits at least nprobe lists, whatever other queries come with it."""
         mask = self.ids.mask(allow)
         count = mask.count if mask else self.ids.count
         # A filter that allows a third of the rows gets three times the lists, and so as many rows.
-        nprobe = ceil_div(nprobe * self.ids.count, count) if count else 0
-        return SearchRequest(self.metric, min(k, count), mask, NO_KEY, nprobe)
+        nprobe = ceil_div(effort.nprobe * self.ids.count, count) if count else 0
+        return SearchRequest(self.metric, min(k, count), mask, NO_KEY, nprobe, effort.rescore)
 
     def search(self, queries: Matrix, request: SearchRequest) -> Keys:
         """For a reader. Where a query's lists have fewer than k rows, it probes twice as many."""
@@ -89,6 +111,10 @@ class Table(Closing):
         if needs_k and len(short := (found[:, -1] >= MIN_EMPTY_KEY).nonzero()[0]):
             found[short] = self.search(queries[short], request._replace(nprobe=2 * request.nprobe))
         return found
+
+    def brute_force(self, queries: Matrix, request: SearchRequest) -> Keys:
+        """For a reader: the exact top k of the rows that are present."""
+        return self.search(queries, request._replace(nprobe=0))
 
     def require_open(self) -> None:
         if self.closed:
@@ -120,7 +146,7 @@ class Table(Closing):
     def add(
         self, vectors: ArrayLike, ids: Any = None, replace: bool = False, progress: Progress = None
     ) -> Ids:
-        array = shaped_vectors("vectors", vectors, self.dim, self.engine)[0]
+        array = self.shaped(vectors)
         given = None if ids is None else new_ids(ids, len(array))[0]
         return self.change(self._add, array, given, replace, progress)
 
@@ -132,26 +158,26 @@ class Table(Closing):
         is_peak = self.ids.count + count - len(replaced) > self.ids.peak
         must_compact = count and self.store.admit(count, removed, len(replaced), is_peak)
         if must_compact or self.ids.size + count > MAX_ROWS:
-            check_rows(array, self.dtype, self.metric, ids)  # Before anything moves
+            for _ in self.blocks(array, ids):  # A bad row is refused before anything moves.
+                pass
             self._compact()
             replaced = self.ids.admit(ids, count, replace)[1]
-        with closing(stored_blocks(array, self.dtype, self.metric, ids)) as checked:
-            self.extend(new, replaced, reported(checked, count, progress))
+        with closing(self.blocks(array, ids)) as checked:
+            blocks = reported(checked, count, progress)
+            if count:
+                self.ids.extend(new, replaced, lambda: self.store.append(blocks, count))
         self._compact_if_due()
         return new
-
-    def extend(self, new: Ids, replaced: Numbers, blocks: Iterable[Matrix]) -> None:
-        if len(new):
-            self.ids.extend(new, replaced, lambda: self.store.append(blocks, len(new)))
 
     def set_int8(self, choice: bool | None) -> None:
         self.searcher.set_int8(choice)
         self.int8 = choice
 
-    def swap(self, other: Table) -> None:
-        """Trade contents with a table that no one else uses."""
+    def swap(self, other: Table, first: Callable[[], None] = lambda: None) -> None:
+        """Trade contents with a table that no one else uses, unless ``first`` raises."""
 
         def trade() -> None:
+            first()
             mine = self.store, self.searcher, self.lists, self.ids
             theirs = other.store, other.searcher, other.lists, other.ids
             self.store, self.searcher, self.lists, self.ids = theirs
@@ -183,11 +209,13 @@ class Table(Closing):
         self.ids.compact((lambda rows: lists.compact(rows, compact)) if lists else compact)
         self.searcher.prepare(self.metric)
 
-    def present_blocks(self, max_rows: int = MAX_ROWS) -> Iterator[NDArray[Any]]:
-        """For a reader: the rows that have not been removed, in order."""
-        rows = self.ids.present_rows()
+    def present_blocks(
+        self, max_rows: int = MAX_ROWS, store: RowStore | None = None
+    ) -> Iterator[NDArray[Any]]:
+        """For a reader: the rows that have not been removed, in order, or their part in a ``store``."""
+        rows, gather = self.ids.present_rows(), (self.store if store is None else store).gather
         size = min(BLOCK_VALUES // self.dim or 1, max_rows)
-        return (self.store.gather(rows[part]) for part in slices(len(rows), size))
+        return (gather(rows[part]) for part in slices(len(rows), size))
 
     def close(self) -> None:
         self._require_not_reading()

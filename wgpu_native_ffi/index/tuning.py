@@ -1,20 +1,23 @@
-"""Finding the least nprobe that gives a recall."""
+"""Finding the least effort that gives a recall."""
 
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._util.checks import whole_number
 from ..engines.keys import MAX_ROWS, Keys
+from ..engines.protocol import Matrix, SearchRequest
 from ..errors import InputError
-from ..vectors import checked_vectors
-from .search import top_k_of_others
-from .table import Table
+from .search import without_own
+from .table import EVERY_ROW, Effort, Table
 
 HELD_OUT_ROWS = 1000
+# Of the hits that may be missed, this share may be lost to quantization, and the rest to unprobed lists.
+QUANTIZATION_LOSS = 1 / 4
 
 
 class Tuning(NamedTuple):
@@ -26,35 +29,67 @@ class Tuning(NamedTuple):
     tried: dict[int, float]
 
 
-def min_nprobe(table: Table, n_list: int, recall: Any, queries: Any, k: int, seed: int) -> Tuning:
-    """Runs as a reader."""
-    if not isinstance(recall, numbers.Real) or isinstance(recall, bool) or not 0 < float(recall) <= 1:
-        raise InputError(f"recall must be a number above 0 and at most 1, not {recall!r}.")
-    k, rows = min(whole_number("k", k, 1), table.ids.count - (queries is None)), None
-    if queries is None:
-        present = table.ids.present_rows()
-        # Not the stream that chose the training rows
-        rows = np.random.default_rng([seed, 1]).choice(
-            present, min(HELD_OUT_ROWS, len(present)), replace=False
-        )
-        vectors = table.store.gather(rows)
-    else:
-        vectors = checked_vectors("queries", queries, table.dim, table.metric, table.engine)[0]
-    if k < 1 or not len(vectors):
-        raise InputError(
-            f"Recall cannot be measured with {len(vectors)} queries on {table.ids.count:,} rows."
-        )
+class QuantizedTuning(NamedTuple):
+    """Like `Tuning`. The keys of ``tried`` are pairs of nprobe and rescore."""
 
-    def top_k(nprobe: int) -> Keys:
-        if rows is None:
-            return table.search(vectors, table.request(k, None, nprobe))
-        return top_k_of_others(table, nprobe, vectors, rows, k)
+    nprobe: int
+    rescore: int
+    recall: float
+    queries: int
+    tried: dict[tuple[int, int], float]
 
-    # Every strategy gives a pair the same score, so a hit is right if it is as good as the exact k-th.
-    worst_right = top_k(0)[:, -1:] | MAX_ROWS
-    tried, too_few, enough = {n_list: 1.0}, 0, n_list
-    while enough - too_few > 1:
-        nprobe = min(2 * too_few or 1, (too_few + enough) // 2)
-        tried[nprobe] = float(np.mean(top_k(nprobe) <= worst_right))
-        too_few, enough = (too_few, nprobe) if tried[nprobe] >= float(recall) else (nprobe, enough)
-    return Tuning(enough, tried[enough], len(vectors), dict(sorted(tried.items())))
+
+class RecallTest:
+    """Queries and their exact answers, for a reader of a table that has lists."""
+
+    def __init__(self, table: Table, recall: Any, queries: Any, k: int, seed: int) -> None:
+        if not isinstance(recall, numbers.Real) or isinstance(recall, bool) or not 0 < float(recall) <= 1:
+            raise InputError(f"recall must be a number above 0 and at most 1, not {recall!r}.")
+        self._table, self._wanted, self._rows = table, float(recall), None
+        self._n_list = len(table.lists.centroids) if table.lists else 0
+        self._k = min(whole_number("k", k, 1), table.ids.count - (queries is None))
+        if queries is None:
+            present, random = (
+                table.ids.present_rows(),
+                np.random.default_rng([seed, 1]),
+            )  # Not training's stream
+            self._rows = random.choice(present, min(HELD_OUT_ROWS, len(present)), replace=False)
+            self._vectors = table.store.gather(self._rows)
+        else:
+            self._vectors = table.queries(queries)[0]
+        if self._k < 1 or not len(self._vectors):
+            raise InputError(
+                f"Recall cannot be measured with {len(self._vectors)} queries on {table.ids.count:,} rows."
+            )
+        # Every strategy gives a pair the same score, so a hit is right if it is as good as the exact k-th.
+        self._worst_right = self._top_k(table.brute_force, EVERY_ROW)[:, -1:] | MAX_ROWS
+
+    def _top_k(self, search: Callable[[Matrix, SearchRequest], Keys], effort: Effort) -> Keys:
+        found = search(self._vectors, self._table.request(self._k + (self._rows is not None), None, effort))
+        return found if self._rows is None else without_own(found, self._rows)
+
+    def _recall(self, effort: Effort) -> float:
+        return float(np.mean(self._top_k(self._table.search, effort) <= self._worst_right))
+
+    def min_nprobe(self, rescore: int, ceiling: float) -> Tuning:
+        """``ceiling`` is the recall with all the lists, which is enough."""
+        tried, too_few, enough = {self._n_list: ceiling}, 0, self._n_list
+        while enough - too_few > 1:
+            nprobe = min(2 * too_few or 1, (too_few + enough) // 2)
+            tried[nprobe] = self._recall(Effort(nprobe, rescore))
+            too_few, enough = (too_few, nprobe) if tried[nprobe] >= self._wanted else (nprobe, enough)
+        return Tuning(enough, tried[enough], len(self._vectors), dict(sorted(tried.items())))
+
+    def min_effort(self) -> QuantizedTuning:
+        """First the least power of two for rescore that loses little with all the lists; then nprobe."""
+        rescore, tried, enough = 1, {}, 1 - QUANTIZATION_LOSS * (1 - self._wanted)
+        while True:
+            tried[self._n_list, rescore] = ceiling = self._recall(Effort(0, rescore))
+            if ceiling >= enough or rescore * self._k >= self._table.ids.count:
+                break
+            rescore *= 2
+        found = self.min_nprobe(rescore, ceiling)
+        tried |= {(nprobe, rescore): recall for nprobe, recall in found.tried.items()}
+        return QuantizedTuning(
+            found.nprobe, rescore, found.recall, found.queries, dict(sorted(tried.items()))
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -16,9 +16,11 @@ from ..engines.tuning import DEFAULT_TUNING
 from ..engines.webgpu.hardware import Gpu
 from ..engines.webgpu.quantizers.int8 import dot_cost
 from ..gpu.device import Device
+from ..index.binary import BinaryIndex
 from ..index.flat import FlatIndex
 from ..index.ivf import IvfIndex
 from ..index.neighbors import Neighbors
+from ..index.quantized import QuantizedIndex
 from . import kernels
 from .reference import TOLERANCE, require_close, require_same, require_top_k, scores
 
@@ -149,6 +151,41 @@ def _ivf(device: Device, random: Generator, metric: str) -> None:
                 require_top_k(index.search(some, 10), some, rows, 10, metric)
 
 
+def _quantized(device: Device, random: Generator, bits: int, metric: str, dtype: str = "float32") -> None:
+    """The estimates are the NumPy engine's, by every strategy. They find the hits to rescore."""
+    rows, queries = _blobs(random, ROWS, 12)
+    options: dict[str, Any] = dict(metric=metric, bits=bits, dtype=dtype, nprobe=4)
+    with (
+        QuantizedIndex(DIM, device=device, **options) as index,
+        QuantizedIndex(DIM, device="cpu", **options) as twin,
+    ):
+        for each in (index, twin):
+            each.train(centroids=rows.reshape(-1, 8, DIM).mean(axis=0))
+            each.add(rows)
+        # Rounding gives a few rows other codes on the two engines, so most of the estimates are compared.
+        right = twin.search(queries, 10, rescore=0).scores
+        alone = Neighbors(
+            *map(np.stack, zip(*(index.search(each, 10, rescore=0) for each in queries), strict=True))
+        )
+        require_close("the median error of an estimate", np.median(abs(alone.scores / right - 1)), 0, 1e-4)
+        for index.int8_screen in (False, True):
+            require_same(
+                f"a batch, int8_screen={index.int8_screen}", index.search(queries, 10, rescore=0), alone
+            )
+        require_top_k(index.search(queries, 10, rescore=40), queries, rows.astype(dtype), 10, metric)
+
+
+def _binary(device: Device, random: Generator) -> None:
+    rows, queries = (random.integers(0, 2, (count, 300), np.uint8) for count in (ROWS, 60))
+    right = np.sort((queries[:, None] != rows).sum(axis=2))[:, :10]
+    with BinaryIndex(300, device=device) as index:
+        index.add(np.packbits(rows, axis=1))
+        for batch in (1, 60):
+            found = index.search(np.packbits(queries[:batch], axis=1), 10)
+            require_close(f"{batch} queries", found.scores, right[:batch])
+            require_close("their rows", (queries[:batch, None] != rows[found.ids]).sum(axis=2), right[:batch])
+
+
 def _int8_timing(device: Device, random: Generator) -> None:
     cost = dot_cost(Gpu(device, DEFAULT_TUNING))
     require_close("it has taken time", cost > 0, True)
@@ -176,5 +213,9 @@ CHECKS: dict[str, Check] = {
     "k-means": _kmeans,
     "k-means seeding": _seeding,
     **{f"IVF, {metric}": partial(_ivf, metric=metric) for metric in ("euclidean", "cosine")},
+    "quantized, 1 bit": partial(_quantized, bits=1, metric="euclidean"),
+    "quantized, 2 bits": partial(_quantized, bits=2, metric="sqeuclidean", dtype="float16"),
+    "quantized, 4 bits": partial(_quantized, bits=4, metric="dot"),
+    "Hamming distance": _binary,
     "the int8 throughput probe": _int8_timing,
 }

@@ -53,7 +53,7 @@ class TopK:
         if len(place):
             numbers = place + block.start if isinstance(block, slice) else block[place]
             exact = rescore(self._queries[queries], which, rows.vectors, numbers, rows.norms, metric)
-            self.keys[queries] = _merged(keys, which, exact)
+            self.keys[queries] = merged(keys, which, exact)
 
 
 class _Bounds:
@@ -101,7 +101,7 @@ class _Bounds:
         return np.where(kth == NO_KEY, np.float32(-np.inf), scores - self._query_margin())
 
 
-def _merged(keys: Keys, which: NDArray[np.intp], found: Keys) -> Keys:
+def merged(keys: Keys, which: NDArray[np.intp], found: Keys) -> Keys:
     """Each query's top k of ``keys`` and ``found``, unsorted. ``which`` names the queries, in order."""
     counts = np.bincount(which, minlength=len(keys))
     k = keys.shape[1]

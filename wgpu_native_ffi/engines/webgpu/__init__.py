@@ -11,15 +11,19 @@ from ...gpu.buffer import Buffer
 from ...gpu.default import default_device, hardware_device
 from ...gpu.device import Device
 from ..inverted_lists import InvertedLists
-from ..protocol import Engine
+from ..protocol import Engine, Searcher
+from ..quantized.codec import Codec
 from ..tuning import DEFAULT_TUNING, EngineTuning
 from .hardware import Gpu
 from .ivf_searcher import WebGpuIvfSearcher
 from .kmeans.lloyd import lloyd
 from .kmeans.seeding import seeds
 from .operations import WebGpuOperations
-from .searcher import WebGpuSearcher
+from .quantizers.hamming import Hamming
+from .rabitq_searcher import RabitqSearcher
+from .searcher import CodesSearcher, WebGpuSearcher
 from .storage.resident import BufferRows
+from .storage.stored_codes import StoredCodes
 from .storage.vectors import DeviceVectors
 
 
@@ -41,11 +45,17 @@ class WebGpuEngine(Engine):
         matrix = value.reshape(value.shape if len(value.shape) == 2 else (1, len(value)))
         return BufferRows(matrix, self.gpu, range(len(matrix)))
 
-    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0) -> DeviceVectors:
-        return DeviceVectors(self.gpu, dim, dtype, n_list)
+    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> DeviceVectors:
+        return DeviceVectors(self.gpu, dim, dtype, n_list, words)
 
-    def searcher(self, store: DeviceVectors, lists: InvertedLists | None = None) -> WebGpuSearcher:
+    def searcher(self, store: DeviceVectors, lists: InvertedLists | None = None) -> Searcher:
+        if store.is_bits:
+            bits = StoredCodes(store, Hamming(store.dim))
+            return CodesSearcher(bits, bits)
         return WebGpuSearcher(store) if lists is None else WebGpuIvfSearcher(store, lists)
+
+    def code_searcher(self, store: DeviceVectors, lists: InvertedLists, codec: Codec) -> RabitqSearcher:
+        return RabitqSearcher(store, lists, codec)
 
 
 def engine_on(device: object) -> WebGpuEngine:

@@ -11,15 +11,20 @@ from ..protocol import Vectors
 from .hardware import Gpu
 from .search.planner import Planner
 from .storage.code_cache import CodeCache
-from .storage.codes import Norms
+from .storage.codes import Codes, Norms
+from .storage.stored_codes import StoredCodes
 from .storage.vectors import DeviceVectors
 
 
-class WebGpuSearcher:
-    def __init__(self, store: DeviceVectors, coarse: tuple[InvertedLists, Norms] | None = None) -> None:
-        self.store, self.norms, self.cache = store, Norms(store), CodeCache(store)
-        self.planner = Planner(self.norms, self.cache, coarse)
-        self.search = partial(store.gpu.pool.run_job, self.planner.search)
+class CodesSearcher:
+    """``rows`` give the scores that are reported, and ``cache`` may give a faster screen."""
+
+    def __init__(
+        self, rows: Codes, cache: CodeCache | StoredCodes, coarse: tuple[InvertedLists, Codes] | None = None
+    ) -> None:
+        self.store, self.rows, self.cache = rows.store, rows, cache
+        self.planner = Planner(rows, cache, coarse)
+        self.search = partial(self.store.gpu.pool.run_job, self.planner.search)
         self._chunks: object = None  # What the executors were planned for
         self._ready_for: bool | None = None  # Whether the norms suit a distance. None until it is ready.
 
@@ -36,17 +41,28 @@ class WebGpuSearcher:
     def prepare(self, metric: Metric) -> None:
         self._ready_for = None
         self._prepare_rows(metric)
-        self.store.gpu.pool.run_job(self.cache.update, self.norms.centre)
+        self.store.gpu.pool.run_job(self.cache.update, self.rows.centre)
         if self._chunks is not self.store.chunks:
             self.planner.executors.clear()
         self._chunks, self._ready_for = self.store.chunks, metric.is_distance
 
     def _prepare_rows(self, metric: Metric) -> None:
-        self.norms.update(metric)
+        self.store.settle()
 
     def close(self) -> None:
         self.set_int8(False)
-        self.norms.close()
+        self.rows.close()
+
+
+class WebGpuSearcher(CodesSearcher):
+    """Over float vectors."""
+
+    def __init__(self, store: DeviceVectors, coarse: tuple[InvertedLists, Codes] | None = None) -> None:
+        self.norms = Norms(store)
+        super().__init__(self.norms, CodeCache(store), coarse)
+
+    def _prepare_rows(self, metric: Metric) -> None:
+        self.norms.update(metric)
 
 
 def centroid_searcher(gpu: Gpu, centroids: Vectors, held: ExitStack) -> WebGpuSearcher:

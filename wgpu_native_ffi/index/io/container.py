@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..._util.blocks import cut
+from ...engines.quantized.mapped import Extent, SavedFile
 from ...errors import IndexFileError
 
 BLOCK_BYTES = 2**24
@@ -23,6 +24,7 @@ MAX_DIRECTORY_BYTES = 2**20
 ZIP_START, NPY_START = b"PK\x03\x04", b"\x93NUMPY"
 _NPY_1_0 = NPY_START + b"\x01\x00"
 _NPY_HEADER = re.compile(rb"\{'descr': '([<|]\w+)', 'fortran_order': False, 'shape': \(([\d, ]*)\), \} *\n")
+_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends in the lengths of the two fields that follow it.
 # What zipfile raises for bytes that make no sense
 _NONSENSE = (zipfile.BadZipFile, EOFError, ValueError, struct.error, RuntimeError, OverflowError)
 
@@ -73,7 +75,7 @@ class Reader:
     """Trusts no size until the file has been seen to hold that much."""
 
     def __init__(self, file: BinaryIO, label: str) -> None:
-        self._label, self._size = label, file.seek(0, os.SEEK_END)
+        self._file, self._label, self._size = file, label, file.seek(0, os.SEEK_END)
         file.seek(0)
         start = file.read(len(NPY_START))
         if not start:
@@ -134,6 +136,21 @@ class Reader:
     def length(self, name: str, dtype: DTypeLike) -> int:
         with self._member(name, dtype) as (_, shape):
             return math.prod(shape)
+
+    def mapped(self, name: str, dtype: DTypeLike) -> SavedFile:
+        """A 2-D array, where it lies. Its checksum is not verified here."""
+        with self._member(name, dtype) as (_, (count, dim)):
+            info, row_bytes = self._archive.getinfo(f"{name}.npy"), dim * np.dtype(dtype).itemsize
+            self._file.seek(info.header_offset)
+            start = (
+                info.header_offset
+                + _LOCAL_HEADER.size
+                + sum(_LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size)))
+            )
+        extent = Extent(start, (stop := start + info.file_size) - count * row_bytes, stop, info.CRC)
+        if stop > self._size:
+            raise self.damaged(f"{name!r} claims {info.file_size:,} bytes, which the file does not have")
+        return SavedFile(self._label, self._file.fileno(), extent, row_bytes)
 
     def array(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
         self.require(name, dtype, shape)

@@ -1,39 +1,40 @@
-"""What every index file holds: a header, ids and vectors. docs/files.md has the format."""
+"""What index files have in common: a header, ids and rows. docs/files.md has the format."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Generator
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..._util.progress import Progress, reported
 from ...engines.keys import MAX_ROWS
-from ...engines.metrics import NAMES, Metric
-from ...engines.protocol import MAX_DIM
+from ...engines.metrics import NAMES
+from ...engines.protocol import MAX_DIM, RowStore
 from ...errors import InputError
-from ...vectors import stored_blocks
 from ..id_input import LARGEST_ID, Ids
 from ..ids import IdTable
 from ..table import Table
 from .container import Reader, Writer
 
-FORMAT, VERSION = "wgpu-native-ffi index", 1
+FORMAT, VERSION = "wgpu-native-ffi index", 2
 MAX_HEADER_BYTES = 2**16
+Check: TypeAlias = Callable[..., Iterable[NDArray[Any]]]
 # Python's strings may hold lone surrogates, as file names do, and an id comes back as it was given.
 _TEXT = ("utf-8", "surrogatepass")
 _ID_TYPES = {None: "undecided", False: "integer", True: "string"}
 
 
-def write(writer: Writer, table: Table, kind: str, options: dict[str, Any], progress: Progress) -> None:
+def write(writer: Writer, table: Table, version: int, kind: str, options: dict[str, Any]) -> None:
+    """The header and the ids."""
     ids = table.ids
     header = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": version,
         "kind": kind,
         "dim": table.dim,
         "metric": table.metric.name.lower(),
@@ -49,15 +50,13 @@ def write(writer: Writer, table: Table, kind: str, options: dict[str, Any], prog
         writer.array("id_text", np.frombuffer(b"".join(texts), np.uint8))
     else:
         writer.array("ids", ids.listed())
-    blocks = reported(table.present_blocks(), ids.count, progress)
-    writer.blocks("vectors", (ids.count, table.dim), table.dtype, blocks)
 
 
 class Saved:
-    """A file whose header has been checked against what it holds."""
+    """A file whose header has been read. If it ``is_mapped``, what can stay in the file is to stay there."""
 
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
+    def __init__(self, reader: Reader, is_mapped: bool = False) -> None:
+        self.reader, self.is_mapped = reader, is_mapped
         self._header = _header(reader)
         if (version := self.number("version", 1)) > VERSION:
             raise reader.error(
@@ -65,10 +64,15 @@ class Saved:
                 "Upgrade wgpu-native-ffi"
             )
         self.dim, self.count = self.number("dim", 1, MAX_DIM), self.number("count", 0, MAX_ROWS)
-        self.metric, self.dtype = self.choice("metric", *NAMES), self.choice("dtype", "float32", "float16")
         self._id_type = self.choice("id_type", *_ID_TYPES.values())
         self._next_number = self.number("next_number", 0, LARGEST_ID + 1)
-        reader.require("vectors", self.dtype, (self.count, self.dim))
+
+    def float_options(self, has_vectors: bool = True) -> dict[str, Any]:
+        """The ``dim``, ``metric`` and ``dtype`` of an index of float vectors."""
+        metric, dtype = self.choice("metric", *NAMES), self.choice("dtype", "float32", "float16")
+        if has_vectors:
+            self.reader.require("vectors", dtype, (self.count, self.dim))
+        return {"dim": self.dim, "metric": metric, "dtype": dtype}
 
     def get(self, name: str) -> Any:
         return self._header.get(name)
@@ -85,24 +89,35 @@ class Saved:
             raise self.reader.error(f"is damaged, or from a newer release: its {name} is {value!r:.80}")
         return str(value)
 
-    def fill(self, table: Table, progress: Progress) -> None:
-        """Put the ids and rows in a table that is empty."""
-        strings = None if self._id_type == "undecided" else self._id_type == "string"
-        table.ids = IdTable(strings, self._next_number)
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """What would be bad input from a user is damage in a file."""
         try:
-            new, replaced = table.ids.admit(self._ids(), self.count, False)
+            yield
         except (InputError, UnicodeDecodeError) as error:
             raise self.reader.damaged(str(error).rstrip(".")) from error
-        table.store.admit(self.count)
-        with closing(self.vectors("vectors", table.dtype, table.metric)) as blocks:
-            table.change(table.extend, new, replaced, reported(blocks, self.count, progress))
 
-    def vectors(self, name: str, dtype: np.dtype[Any], metric: Metric) -> Generator[NDArray[Any], None, None]:
-        """An array of rows, with the checks that `add` makes."""
+    def fill(self, table: Table, progress: Progress) -> None:
+        """Put the ids and vectors in a table that is empty."""
+        with closing(self.checked("vectors", table.dtype, table.blocks)) as blocks:
+            self.fill_from(table, table.store, reported(blocks, self.count, progress))
+
+    def fill_from(self, table: Table, store: RowStore, blocks: Iterable[NDArray[Any]]) -> None:
+        """The same, but these rows go to this part of the table's store."""
+        strings = None if self._id_type == "undecided" else self._id_type == "string"
+        table.ids = IdTable(strings, self._next_number)
+        with self.blamed():
+            new, replaced = table.ids.admit(self._ids(), self.count, False)
+        store.admit(self.count)
+        if self.count:
+            table.change(table.ids.extend, new, replaced, lambda: store.append(blocks, self.count))
+
+    def checked(self, name: str, dtype: DTypeLike, check: Check) -> Generator[NDArray[Any], None, None]:
+        """An array of rows, through a ``check`` such as `Table.blocks`."""
         done = 0
         for block in self.reader.blocks(name, dtype):
             try:
-                yield from stored_blocks(block, dtype, metric, first=done)
+                yield from check(block, first=done)
             except InputError as error:
                 raise self.reader.damaged(str(error).partition(";")[0].rstrip(".")) from error
             done += len(block)

@@ -5,15 +5,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...._util.blocks import pieces
+from ...._util.sizes import ceil_div
 from ....gpu.buffer import Buffer
-from ....gpu.internal import Span, shader_constant
+from ....gpu.internal import Span, shader_constant, shader_dtype
 from ...metrics import Metric
-from ..hardware import THREADS
+from ..hardware import THREADS, Gpu
 from .ops import Source
 from .shapes import Teams
-from .steps import UNUSED, Steps
+from .steps import READ_COST, UNUSED, Steps
 
 TURNS = 256
+ENCODING_COST = 8 * READ_COST  # For each value of RaBitQ's residuals
+RABITQ_SUMS = shader_dtype("quantize/encode_rabitq", "Sums")
 
 
 class Encoded(NamedTuple):
@@ -25,7 +28,6 @@ class Encoded(NamedTuple):
 
 
 def encode_int8(steps: Steps, source: Source, rows: range, centre: Buffer | None, out: Encoded) -> None:
-
     teams, (info, skip) = Teams.of(width := source.dim // 4), steps.gpu.window(out.info, 8)
     teams = teams._replace(max_steps=teams.max_steps // 2 or 1)  # It reads each vector twice.
     settings = dict(LANES=teams.lanes, CENTRED=centre is not None, HALF=source.half)
@@ -33,6 +35,55 @@ def encode_int8(steps: Steps, source: Source, rows: range, centre: Buffer | None
         params = dict(first=rows[first], count=count, width=width, first_info=skip, pitch=out.pitch // 8)
         launch = "quantize/encode_int8", settings, (teams.groups(steps.gpu, count),), count * teams.work
         steps.add(*launch, params, vectors=source.values, centre=centre or UNUSED, codes=out.codes, info=info)
+
+
+class Rotation(NamedTuple):
+    """The ``moves`` of each round of shaders/quantize/rotate.wgsl, and the queries' ``mean``."""
+
+    moves: Buffer
+    mean: Buffer
+
+    @property
+    def dim(self) -> int:
+        return self.moves.shape[1]
+
+
+def rotate(
+    steps: Steps,
+    rotation: Rotation,
+    source: Source,
+    count: int,
+    out: Span,
+    scratch: Span,
+    centroids: Buffer | None = None,
+    labels: Span | None = None,
+) -> None:
+    """Rotate vectors less their ``centroids``, or else less the mean. ``scratch`` is as large as ``out``."""
+    block, threads = (shader_constant("quantize/rotate", each) for each in ("4 * QUADS", "THREADS"))
+    origin, blocks = "LABELLED_ORIGIN" if labels else "FIRST_ORIGIN", count * rotation.dim // block
+    bindings = dict(moves=rotation.moves, origins=centroids or rotation.mean, labels=labels or UNUSED)
+    launch = (ceil_div(blocks, threads),), 2 * count * rotation.dim * READ_COST
+    for nth, target in enumerate((out, scratch, out)):
+        params = dict(count=blocks, blocks=rotation.dim // block, pitch=source.dim)
+        params |= dict(first_move=nth * rotation.dim // 4, origin=shader_constant("quantize/rotate", origin))
+        settings = dict(HALF=source.half)
+        steps.add("quantize/rotate", settings, *launch, params, values=source.values, out=target, **bindings)
+        source, origin = Source(target, rotation.dim), "NO_ORIGIN"
+
+
+def max_rotated(gpu: Gpu, rotation: Rotation) -> int:
+    """How many vectors one call of `rotate`, or of `encode_rabitq`, takes."""
+    by_groups = gpu.max_groups * shader_constant("quantize/rotate", "4 * QUADS * THREADS")
+    return min(by_groups, gpu.binding_bytes // 4, gpu.submission_work // ENCODING_COST) // rotation.dim or 1
+
+
+def encode_rabitq(steps: Steps, bits: int, rotated: Span, anchors: Buffer, labels: Span, out: Span) -> None:
+    """``out`` gets `RABITQ_SUMS` and then the codes, for each label."""
+    count, dim = labels.nbytes // 4, anchors.shape[1]
+    params = dict(count=count, width=dim // 4, n_list=len(anchors) - 1)
+    groups = ceil_div(count, shader_constant("quantize/encode_rabitq", "THREADS"))
+    launch = "quantize/encode_rabitq", dict(BITS=bits), (groups,), count * dim * ENCODING_COST
+    steps.add(*launch, params, rotated=rotated, anchors=anchors, labels=labels, out=out)
 
 
 def throughput(steps: Steps, quantizer: str, out: Buffer, groups: int = 0) -> int:

@@ -9,7 +9,7 @@ from ...._util.sizes import ceil_div, power_of_two_above
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Span, shader_constant, shader_dtype
 from ...mask import mask_bytes
-from ...metrics import ErrorBound, Metric
+from ...metrics import ErrorBound
 from ..hardware import THREADS
 from .shapes import Teams, Tile
 from .steps import READ_COST, UNUSED, Grid, Steps
@@ -57,12 +57,13 @@ class Candidates(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """The queries and one chunk's rows, as ``width`` vec4s of a quantizer's codes each."""
+    """The queries and one chunk's rows, in a quantizer's codes. The first six are as `Quantizer` says."""
 
-    metric: Metric
-    quantizer: str
-    half: bool
+    settings: dict[str, int | str]
+    score: str
+    screen: str
     width: int
+    pitch: int
     error: ErrorBound
     queries: Span
     codes: Buffer
@@ -82,8 +83,8 @@ def _shared(to: Candidates, operands: Operands) -> tuple[dict[str, Any], dict[st
         mask, skipped = to.steps.gpu.window(operands.mask.part(first, mask_bytes(rows.stop) - first))
         first_bit = 32 * skipped + rows.start % 32
     numbers = operands.n_list + 1 if operands.list_offsets else shader_constant("search/slots", "IN_ORDER")
-    params = dict(operands.error._asdict(), width=operands.width, chunk_start=rows.start)
-    params |= dict(capacity=to.capacity, first_bit=first_bit, row_numbers=numbers)
+    params = dict(operands.error._asdict(), width=operands.width, pitch=operands.pitch)
+    params |= dict(chunk_start=rows.start, capacity=to.capacity, first_bit=first_bit, row_numbers=numbers)
     bindings = dict(queries=operands.queries, rows=operands.codes, row_info=operands.info)
     return params, bindings | dict(states=to.states, mask=mask, list_offsets=operands.list_offsets or UNUSED)
 
@@ -101,8 +102,7 @@ def score(
     (params, bindings), teams = _shared(to, operands), Teams.of(operands.width)
     buckets = to.bucket_count * is_staged
     groups = max(groups, ceil_div(2 * buckets, teams.per_group))  # Each team fills only one bucket.
-    settings: dict[str, int | str] = dict(METRIC=operands.metric, LANES=teams.lanes, HALF=operands.half)
-    settings |= dict(QUANTIZER=operands.quantizer, QUANTIZED=operands.quantizer != "float32")
+    settings = dict(operands.settings, SCORE=operands.score, LANES=teams.lanes)
     params |= dict(
         sample=sample._asdict(), chunk_rows=len(operands.rows), first_key=first_key, bucket_count=buckets
     )
@@ -152,8 +152,7 @@ def _screen_tiles(
     params, bindings = _shared(to, of)
     params |= dict(sample=sample._asdict(), batch=to.queries, first_tile=first)
     bindings |= dict(list_queries=to.list_queries) if name == "search/screen_lists" else {}
-    settings = how.tile.settings(of.width, of.quantizer)
-    settings |= dict(METRIC=of.metric, CENTRED=how.is_centred, HALF=of.half)
+    settings = how.tile.settings(of.width) | dict(of.settings, SCREEN=of.screen, CENTRED=how.is_centred)
     to.steps.add(name, settings, grid, work, params, candidates=to.keys, **bindings)
 
 

@@ -23,15 +23,19 @@ from ..storage.vectors import DeviceVectors
 SEARCHED_VALUES = 2**24
 
 
-def pieces_from(store: DeviceVectors, start: int = 0) -> list[Piece]:
-    """The rows from ``start`` on, in runs for one dispatch each. No rounding may depend on the cuts."""
+def max_piece_rows(store: DeviceVectors) -> int:
     gpu, widest = store.gpu, max(FLOAT32_TILES.usual, key=lambda tile: tile.queries)
-    max_rows = min(
+    return min(
         min(store.capacity.headroom // 4, gpu.window_bytes)
         // shader_dtype("kmeans/assign", "RowState").itemsize,
         min(gpu.submission_work // (2 * widest.work(store.width)) or 1, gpu.max_groups) * widest.rows,
         Teams.of(store.width).max_vectors(gpu),
     )
+
+
+def pieces_from(store: DeviceVectors, start: int = 0) -> list[Piece]:
+    """The rows from ``start`` on, in runs for one dispatch each. No rounding may depend on the cuts."""
+    max_rows = max_piece_rows(store)
     left = [(chunk, range(chunk.used)[max(start - chunk.start, 0) :]) for chunk in store.chunks]
     return [
         Piece(chunk.vectors, chunk.norms, slots[first : first + size], chunk.start + slots[first], store.dim)

@@ -90,7 +90,7 @@ class Lloyd:
         self.moving.run()
         if empty:
             far = self._store.gather(np.concatenate([*far_rows(self._store, self._distances, empty, None)]))
-            vectors = iter(padded(far, self._store.width))
+            vectors = iter(padded(far, self._store.pitch))
             for sums in self._sums:
                 for i in np.flatnonzero(sums.clusters.read()["count"] == 0).tolist():
                     sums.centroids.vectors.view(i, i + 1).write(next(vectors))

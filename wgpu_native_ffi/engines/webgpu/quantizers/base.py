@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from ....gpu.buffer import Buffer
-from ...metrics import ErrorBound
+from ...metrics import ErrorBound, Metric
 from ..hardware import Gpu
 from ..kernels.ops import Source
 from ..kernels.quantize import Encoded
@@ -19,7 +19,9 @@ class Quantizer(ABC):
 
     NAME: ClassVar[str]  # Its shader part is shaders/quantize/NAME.wgsl.
     TILES: ClassVar[Tiles]
-    SPEEDUP: ClassVar[int] = 1  # Of its tile over float32's, at least. It sizes submissions.
+    SCORE: ClassVar[str] = "bounds"  # Which part shaders/search/score.wgsl includes
+    SCREEN: ClassVar[str] = "norms"  # And which part screen_tile.wgsl does
+    SPEEDUP: ClassVar[float] = 1  # Of its tile over float32's, at least. It sizes submissions.
     SUBTRACTS_CENTRE: ClassVar[bool] = True  # When it encodes. Otherwise the tile must.
 
     width: int  # vec4s of codes for one vector
@@ -28,6 +30,15 @@ class Quantizer(ABC):
 
     @abstractmethod
     def __init__(self, dim: int) -> None: ...
+
+    @property
+    def pitch(self) -> int:
+        """How many of its shader part's `Stored` a row takes."""
+        return self.width
+
+    def settings(self, metric: Metric, half: bool) -> dict[str, int | str]:
+        """For the shaders that include its part. ``half`` says that the store's rows are float16."""
+        return dict(QUANTIZER=self.NAME, METRIC=metric, HALF=half)
 
     def pays(self, gpu: Gpu, rows: int) -> bool:
         """Is it worth keeping codes for so many rows?"""

@@ -14,7 +14,7 @@ from .base import Quantizer
 
 
 class Float32(Quantizer):
-    NAME, TILES, SUBTRACTS_CENTRE = "float32", FLOAT32_TILES, False
+    NAME, SCORE, TILES, SUBTRACTS_CENTRE = "float32", "exact", FLOAT32_TILES, False
 
     def __init__(self, dim: int) -> None:
         self.width, self.error = ceil_div(dim, 4), float32_error(dim)

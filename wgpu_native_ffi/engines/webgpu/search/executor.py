@@ -40,6 +40,8 @@ class Executor:
         sizes["coarse_work"] = strategy.coarse.work_bytes if strategy.coarse else 0
         sizes["raw_queries"] = query_bytes * (problem.metric is Metric.COSINE)
         sizes["query_codes"] = 16 * codes.quantizer.width * batch * (codes is not problem.rows)
+        if rotation := problem.rows.rotation:
+            sizes["rotated"] = sizes["rotating"] = 4 * rotation.dim * batch
         self._names = [name for name, size in sizes.items() if size]
         self._scratch = Scratch(self._gpu.pool, tuple(sizes[name] for name in self._names))
         self._mask_written: tuple[weakref.ref[Mask], Block, int] | None = None
@@ -90,9 +92,11 @@ class Executor:
         target = self._buffers.raw_queries or self._buffers.queries
         if isinstance(queries, BufferRows):
             queries.copy_to(target, 0, False)
+        elif (store := self._store).is_bits:
+            plan.steps.write_input(target, padded(queries, store.pitch, store.dtype))
         else:
-            values, store = prepared(queries, Metric.DOT), self._store
-            plan.steps.write_input(target, padded(values, store.width) if store.dim % 4 else values)
+            values = prepared(queries, Metric.DOT)
+            plan.steps.write_input(target, padded(values, 4 * store.width) if store.dim % 4 else values)
         if self._is_primed:
             states, span = np.zeros(count, STATE), plan.states
             states["threshold"] = threshold_bits(request.cutoff)

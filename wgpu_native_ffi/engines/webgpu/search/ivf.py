@@ -56,7 +56,7 @@ class IvfScreened(Screened):
         return chosen if chosen.batch * probed >= MIN_QUERIES_PER_LIST else None
 
     def workspace(self, queries: int) -> dict[str, int]:
-        words = 1 + 2 * self.codes.store.n_list + self.coarse.problem.k * queries if self.coarse else 0
+        words = 1 + 2 * (self.codes.store.n_list + self.coarse.problem.k * queries) if self.coarse else 0
         return super().workspace(queries) | dict(list_queries=4 * words)
 
     def record(self, plan: Plan) -> None:
@@ -88,7 +88,9 @@ def _with_coarse(fine: S) -> S:
 
 
 def _probe(fine: Strategy, plan: Plan) -> Candidates:
-    """Record the search of the centroids, which also normalizes the queries."""
+    """Record the search of the centroids, and leave the queries normalized or rotated for the rows."""
     assert fine.coarse and plan.buffers.coarse_work
     buffers = Buffers(plan.buffers.queries, plan.buffers.coarse_work, raw_queries=plan.buffers.raw_queries)
-    return fine.coarse.plan(plan.candidates.steps, plan.candidates.queries, buffers).candidates
+    probes = fine.coarse.plan(plan.candidates.steps, plan.candidates.queries, buffers).candidates
+    plan.rotate_queries()
+    return probes

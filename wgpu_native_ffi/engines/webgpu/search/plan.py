@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...._util.sizes import ceil_div
 from ....gpu.internal import Span, span_of
 from ..kernels.ops import Source, ingest
-from ..kernels.quantize import Encoded
+from ..kernels.quantize import Encoded, rotate
 from ..kernels.search import INFO_OFFSET, STATE, Candidates, Operands, Sample, score
 from ..kernels.shapes import SCAN_GROUPS
 from ..storage.chunk import Chunk
@@ -27,6 +27,8 @@ class Buffers(NamedTuple):
     mask: Span | None = None
     raw_queries: Span | None = None  # Where queries for cosine arrive, before they are normalized
     query_codes: Span | None = None
+    rotated: Span | None = None  # The queries, for rows that have a rotation
+    rotating: Span | None = None  # Between its rounds
 
 
 @dataclass
@@ -44,8 +46,16 @@ class Plan:
             source = Source(raw.part(0, 4 * dim * to.queries), dim)
             ingest(to.steps, source, to.queries, self.buffers.queries, 0, unit=True, half=False)
 
+    def rotate_queries(self) -> None:
+        """If the rows have a rotation. The rotated queries then stand in for the others."""
+        to, buffers, rotation = self.candidates, self.buffers, self.problem.rows.rotation
+        if rotation and buffers.rotated and buffers.rotating:
+            source = Source(buffers.queries, 4 * self.problem.store.width)
+            rotate(to.steps, rotation, source, to.queries, buffers.rotated, buffers.rotating)
+            self.buffers = buffers._replace(queries=buffers.rotated)
+
     def encode_queries(self, codes: Codes) -> None:
-        to, queries, dim = self.candidates, self.buffers.queries, 4 * codes.store.width
+        to, queries, dim = self.candidates, self.buffers.queries, 4 * self.problem.rows.quantizer.width
         if codes.centre and not codes.quantizer.SUBTRACTS_CENTRE:  # A screen has no binding left for it.
             to.steps.copy(span_of(codes.centre), queries.part(4 * dim * to.queries, 4 * dim))
         self.query_codes = self.buffers.query_codes or queries
@@ -58,7 +68,8 @@ class Plan:
         queries, codes = (self.query_codes, codes) if codes else (self.buffers.queries, self.problem.rows)
         assert queries
         store, quantizer = codes.store, codes.quantizer
-        kind = self.problem.metric, quantizer.NAME, store.half, quantizer.width, quantizer.error
+        shader = quantizer.settings(self.problem.metric, store.half), quantizer.SCORE, quantizer.SCREEN
+        kind = *shader, quantizer.width, quantizer.pitch, quantizer.error
         rows, mask = range(chunk.start, chunk.stop), self.buffers.mask
         return Operands(*kind, queries, *codes[chunk], rows, mask, chunk.list_offsets, store.n_list)
 

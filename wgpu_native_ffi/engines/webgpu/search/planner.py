@@ -17,7 +17,8 @@ from ...protocol import Matrix, SearchRequest
 from ..hardware import MAX_WORKSPACE
 from ..kernels.search import KEY_BYTES
 from ..storage.code_cache import CodeCache
-from ..storage.codes import Norms
+from ..storage.codes import Codes
+from ..storage.stored_codes import StoredCodes
 from .executor import Executor
 from .ivf import IvfScan, IvfScreened
 from .problem import MAX_CAPACITY, Coverage, Problem, Screen
@@ -45,7 +46,9 @@ class Retry(NamedTuple):
 class Planner:
     """For IVF, ``coarse`` is the inverted lists and their centroids."""
 
-    def __init__(self, rows: Norms, cache: CodeCache, coarse: tuple[InvertedLists, Norms] | None) -> None:
+    def __init__(
+        self, rows: Codes, cache: CodeCache | StoredCodes, coarse: tuple[InvertedLists, Codes] | None
+    ) -> None:
         self._rows, self._cache, self._coarse, self._gpu = rows, cache, coarse, rows.store.gpu
         self.executors: Recent[Any, Executor] = Recent(CACHED_EXECUTORS)
         # In searches. Threads may race on these, as they decide only speed.
@@ -100,7 +103,7 @@ class Planner:
         self, queries: int, request: SearchRequest, screen: Screen | None, is_page: bool
     ) -> tuple[Any, Executor]:
         """It is taken out of the cache, so another thread that wants it meanwhile makes its own."""
-        metric, k, mask, cutoff, nprobe = request
+        metric, k, mask, cutoff, nprobe, _ = request
         is_primed, for_mask = is_page or cutoff != NO_KEY, mask_bytes(self._rows.store.count) if mask else 0
         # Memory counts in powers of two, so that an executor outlives small changes in what is free.
         memory = min(max(self._gpu.pool.available - 2 * for_mask, 0), 2 * MAX_WORKSPACE).bit_length()
@@ -117,7 +120,7 @@ class Planner:
     def _problem(
         self, queries: int, request: SearchRequest, screen: Screen | None, workspace: int, for_mask: int
     ) -> Problem:
-        store, gpu, (metric, k, _, _, nprobe) = self._rows.store, self._gpu, request
+        store, gpu, (metric, k, _, _, nprobe, _) = self._rows.store, self._gpu, request
         # A smaller workspace would need over 1,024 top-k dispatches a pass, or over 64 passes.
         capacity, page = min(store.count // 1024, MAX_CAPACITY), min(k // 64, gpu.tuning.max_k)
         if workspace < (needed := power_of_two_above(max(4 * KEY_BYTES * capacity, 64 * page, 256))):

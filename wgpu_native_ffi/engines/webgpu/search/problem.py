@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...metrics import Metric
 from ..kernels.search import KEY_BYTES
 from ..kernels.shapes import Teams
-from ..storage.codes import Codes, Norms
+from ..storage.codes import Codes
 from ..storage.vectors import DeviceVectors
 
 # Radix select reads a query's candidates nine times, which must fit the loop budget.
@@ -41,7 +41,7 @@ class Problem:
     For IVF, ``coarse`` is the search of the centroids, whose k is nprobe, and ``probed`` is what that covers.
     """
 
-    rows: Norms
+    rows: Codes
     metric: Metric
     queries: int
     k: int
@@ -60,7 +60,7 @@ class Problem:
 
     @cached_property
     def teams(self) -> Teams:
-        return Teams.of(self.rows.store.width)
+        return Teams.of(self.rows.quantizer.width)
 
     @cached_property
     def max_pairs(self) -> int:

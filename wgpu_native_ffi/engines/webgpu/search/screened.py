@@ -63,7 +63,7 @@ class Screened(Strategy):
         per_row = batch * (problem.coarse.k / store.n_list) if problem.coarse else queries
         tile = quantizer.TILES.best(gpu, per_row, varies=bool(problem.coarse))
         is_centred = codes.centre is not None and not quantizer.SUBTRACTS_CENTRE
-        screening = Screening(tile, tile.work(store.width) // quantizer.SPEEDUP, is_centred)
+        screening = Screening(tile, int(tile.work(store.width) / quantizer.SPEEDUP), is_centred)
         chosen = cls(problem, capacity, codes=codes, screening=screening, rounds=schedule, kept=kept)
         chosen = chosen.fitted(min(batch, problem.max_pairs // capacity))
         if tile.queries < chosen.batch < batch:

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 
 from ...._util.sizes import round_up
 from ....gpu.internal import Span
+from ..kernels.quantize import max_rotated
 from ..kernels.search import KEY_BYTES, STATE, Candidates
 from ..kernels.steps import Steps
 from .plan import Buffers, Plan
@@ -73,6 +74,8 @@ class Strategy(ABC):
         problem, store, fixed = self.problem, self.problem.store, self.workspace(0)
         each = [size - fixed[name] for name, size in self.workspace(1).items()]
         each += [16 * store.width] * 3  # The query, its raw form and its codes
+        if rotation := problem.rows.rotation:
+            each, max_batch = each + [4 * rotation.dim] * 2, min(max_batch, max_rotated(store.gpu, rotation))
         staging, reserved = 2 * KEY_BYTES * problem.k, max(fixed.values())  # Two batches are read at once.
         by_binding = (store.gpu.binding_bytes - reserved) // max(each) - 1
         by_memory = (problem.workspace - reserved) // (sum(each) + staging)

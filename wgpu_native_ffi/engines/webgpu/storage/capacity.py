@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from ....errors import OutOfMemoryError
 from ....gpu.internal import Pool
 
@@ -11,11 +15,24 @@ HEADROOM_FRACTION, MIN_HEADROOM, MAX_HEADROOM = 1 / 64, 4096, 2**26
 # The headroom also holds the list offsets of so many chunks that are not full.
 SPARE_LIST_OFFSETS = 8
 
+_FOR_FLOATS = (
+    'use a QuantizedIndex, which keeps 1, 2 or 4 bits a value on the GPU, use device="cpu", or search with '
+    "wn.knn, which streams the rows"
+)
+WAYS_OUT = {
+    "float32": f'halve the rows with dtype="float16", {_FOR_FLOATS}',
+    "float16": _FOR_FLOATS,
+    "uint32": 'use fewer bits, or use device="cpu"',
+    "uint8": 'or use device="cpu"',
+}
+
 
 class Capacity:
-    def __init__(self, pool: Pool, vector_bytes: int, chunk_rows: int, n_list: int) -> None:
-        self._pool, self._n_list = pool, n_list
-        self.row_bytes = vector_bytes + (8 if n_list else 4)
+    def __init__(
+        self, pool: Pool, vector_bytes: int, dtype: np.dtype[Any], chunk_rows: int, n_list: int
+    ) -> None:
+        self._pool, self._dtype, self._n_list = pool, dtype, n_list
+        self.row_bytes = vector_bytes + 4 * (dtype.kind == "f") + 4 * bool(n_list)  # Its norm, and its number
         self._with_list_offsets = self.row_bytes + 4 * n_list / chunk_rows
 
     @property
@@ -34,15 +51,14 @@ class Capacity:
         """How many rows there is memory for, in new buffers. It is negative while some are overdrawn."""
         return max(int((self._pool.available - self.headroom) // self._with_list_offsets), -self.overdraft)
 
-    def refusal(self, rows: int, short: int, is_half: bool) -> OutOfMemoryError:
+    def refusal(self, rows: int, short: int) -> OutOfMemoryError:
         """Of ``rows``, of which ``short`` do not fit."""
         available, budget = max(self.affordable, 0) * self.row_bytes, self._pool.budget
-        needed, halve = available + short * self.row_bytes, ' halve the rows with dtype="float16",'
+        needed = available + short * self.row_bytes
         holder = "the GPU" if budget.is_short else f"the budget of {budget.cap:,}"
         return OutOfMemoryError(
             f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and {holder} has {available:,} left "
-            f'for rows. {self._pool.remedy},{"" if is_half else halve} use device="cpu", or search with '
-            "wn.knn, which streams the rows.",
+            f"for rows. {self._pool.remedy}, {WAYS_OUT[self._dtype.name]}.",
             needed,
             available,
         )

@@ -85,10 +85,10 @@ def mergeable(neighbours: Sequence[Chunk], max_rows: int) -> int:
     return sum(chunk.stop - neighbours[0].start <= max_rows for chunk in neighbours)
 
 
-def padded(vectors: NDArray[Any], width: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Contiguous rows of ``width`` vec4s."""
-    if vectors.shape[1] == 4 * width:
+def padded(vectors: NDArray[Any], columns: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Contiguous rows of so many ``columns``."""
+    if vectors.shape[1] == columns:
         return np.ascontiguousarray(vectors, dtype)
-    result = np.zeros((len(vectors), 4 * width), dtype)
+    result = np.zeros((len(vectors), columns), dtype)
     result[:, : vectors.shape[1]] = vectors
     return result

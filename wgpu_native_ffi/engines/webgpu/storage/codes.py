@@ -9,7 +9,7 @@ from ....gpu.internal import span_of
 from ...centre import centre_of
 from ...metrics import Metric
 from ..kernels.ops import Source
-from ..kernels.quantize import Encoded
+from ..kernels.quantize import Encoded, Rotation
 from ..kernels.steps import Steps
 from ..quantizers.base import Quantizer
 from ..quantizers.float32 import Float32
@@ -21,6 +21,7 @@ class Codes(ABC):
     """``centre`` is what has been subtracted from the rows. None is the origin."""
 
     is_forced = False  # Has the user asked for them, even where they do not pay?
+    rotation: Rotation | None = None  # What queries go through before they meet these codes
 
     def __init__(self, store: DeviceVectors, quantizer: Quantizer) -> None:
         self.store, self.quantizer = store, quantizer
@@ -31,6 +32,9 @@ class Codes(ABC):
     @abstractmethod
     def __getitem__(self, chunk: Chunk) -> tuple[Buffer, Buffer]:
         """Its codes and their info."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free what it holds beside the store."""
 
     def encode(self, centre: Buffer | None) -> None:
         store, steps = self.store, Steps(self.store.gpu)
@@ -68,7 +72,7 @@ class Norms(Codes):
         store.settle()
         if metric.is_distance and (epoch != store.epoch or store.count >= 2 * count):
             if (point := centre_of(store, store.dim)) is not None:
-                self._memory.write(padded(point[None], store.width)[0])
+                self._memory.write(padded(point[None], store.pitch)[0])
             self._rows_centre = None if point is None else self._memory.view()
             self._centred_at = store.epoch, store.count
         self.encode(self._rows_centre if metric.is_distance else None)

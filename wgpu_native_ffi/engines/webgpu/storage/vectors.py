@@ -35,20 +35,24 @@ class Spilled(NamedTuple):
 
 
 class DeviceVectors(Closing):
-    """A row takes ``width`` vec4s, padded with zeros. With ``n_list`` above 0, chunks can have list offsets.
+    """A row has ``columns`` values, padded with zeros to ``pitch``. A query takes ``width`` vec4s.
 
+    With ``n_list`` above 0, chunks can have list offsets. Only rows of floats have norms.
     ``chunks`` is a new tuple after every change, and ``epoch`` changes whenever the rows are numbered anew.
     Free memory is read in the pool's jobs, so that other threads' scratch memory does not count as taken.
     """
 
-    def __init__(self, gpu: Gpu, dim: int, dtype: np.dtype[Any], n_list: int = 0) -> None:
+    def __init__(self, gpu: Gpu, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> None:
         self.gpu, self.dim, self.dtype, self.n_list = gpu, dim, dtype, n_list
-        self.half, self.width = bool(dtype == np.float16), ceil_div(dim, 4)
+        self.half, self.is_bits = bool(dtype == np.float16), bool(dtype == np.uint8)
+        in_vec4 = 16 if self.is_bits else 4
+        self.width = ceil_div(dim, in_vec4)
+        self.columns, self.pitch = words or dim, words or in_vec4 * self.width
         self.chunks: tuple[Chunk, ...] = ()
         self.count = self.epoch = 0
         self._has_gaps = False
         self._spilled: Spilled | None = None
-        self._pool, self._vector_bytes = gpu.pool, 4 * self.width * dtype.itemsize
+        self._pool, self._vector_bytes = gpu.pool, self.pitch * dtype.itemsize
         self.chunk_rows = gpu.binding_bytes // self._vector_bytes
         if 16 * self.width > gpu.window_bytes:
             raise InputError(
@@ -60,7 +64,7 @@ class DeviceVectors(Closing):
                 f"With bindings of {gpu.binding_bytes:,} bytes, n_list must be under "
                 f"{gpu.binding_bytes // 8:,}, not {n_list:,}."
             )
-        self.capacity = Capacity(self._pool, self._vector_bytes, self.chunk_rows, n_list)
+        self.capacity = Capacity(self._pool, self._vector_bytes, dtype, self.chunk_rows, n_list)
 
     def __len__(self) -> int:
         return self.count
@@ -77,7 +81,7 @@ class DeviceVectors(Closing):
         """How many of so many more rows there is no memory for. Raises if that is more than is tolerated."""
         short = count - self.capacity.affordable - sum(chunk.spare for chunk in self.chunks[-1:])
         if short > tolerated:
-            raise self.capacity.refusal(count, short - tolerated, self.half)
+            raise self.capacity.refusal(count, short - tolerated)
         return short
 
     def reserve(self, count: int) -> int:
@@ -145,8 +149,8 @@ class DeviceVectors(Closing):
 
     def _allocate(self, rows: int, undo: ExitStack) -> Chunk:
         zeros = self.gpu.device.zeros
-        vectors = undo.enter_context(zeros((rows, 4 * self.width), self.dtype))
-        norms = undo.enter_context(zeros(rows))
+        vectors = undo.enter_context(zeros((rows, self.pitch), self.dtype))
+        norms = undo.enter_context(zeros(rows if self.dtype.kind == "f" else 1))
         offsets = undo.enter_context(zeros(self.n_list + 1 + rows, np.uint32)) if self.n_list else None
         return Chunk(vectors, norms, offsets, 0, 0)
 
@@ -156,7 +160,7 @@ class DeviceVectors(Closing):
             return
         for part in slices(len(vectors), SLICE_BYTES // self._vector_bytes or 1):
             target = chunk.vectors.view(chunk.used + part.start, chunk.used + part.stop)
-            target.write(padded(vectors[part], self.width, self.dtype))
+            target.write(padded(vectors[part], self.pitch, self.dtype))
 
     # Moving rows
 
@@ -229,13 +233,13 @@ class DeviceVectors(Closing):
         return self._pool.run_job(self._read, rows)
 
     def _read(self, rows: Numbers) -> NDArray[Any]:
-        out = np.empty((len(rows), self.dim), self.dtype)
+        out = np.empty((len(rows), self.columns), self.dtype)
         max_bytes = min(self.gpu.workspace() // 2, self.gpu.binding_bytes, SLICE_BYTES)
         for part in slices(len(rows), max_bytes // self._vector_bytes or 1):
-            shape = part.stop - part.start, 4 * self.width
+            shape = part.stop - part.start, self.pitch
             with pooled_buffer(self.gpu.device, shape, self.dtype) as buffer:
                 gather(self.gpu, self.chunks, rows[part], buffer)
-                out[part] = buffer.read()[:, : self.dim]
+                out[part] = buffer.read()[:, : self.columns]
         return out
 
     def parts(self) -> list[Buffer]:

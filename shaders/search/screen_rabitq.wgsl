@@ -1,0 +1,23 @@
+// For screen_tile.wgsl: the terms that bound the estimate which score_rabitq.wgsl gives a pair.
+
+const DIFFERENCES = false;
+// Relative. It covers the additions of the estimate's three terms, here and there.
+const ADDITION_ERROR = 0x1p-20f;
+
+fn query_terms_for(info: vec2u, threshold: f32, probe: u32) -> vec4f {
+    let factors = query_factors(info);
+    let error = factors.y + params.relative_error * bitcast<f32>(info.y) + params.absolute_error;
+    let centroid = centroid_score(probe);
+    let slack = ADDITION_ERROR * (abs(threshold) + abs(centroid)) + params.absolute_error;
+    return vec4f(factors.x, 0.0, error, threshold - centroid - slack);
+}
+
+fn row_terms_for(slot: u32) -> vec4f {
+    let factors = factors_of(slot);
+    let norm = abs(factors.x) * MAX_RMS_LEVEL * sqrt(f32(params.width * OPERAND_DIMS));
+    return vec4f(factors.x, 0.0, norm, factors.y + ADDITION_ERROR * abs(factors.y));
+}
+
+fn upper_bound(sum: Sum, query: vec4f, row: vec4f) -> f32 {
+    return fma(row.x, query.x * f32(sum), fma(query.z, row.z, row.w));
+}

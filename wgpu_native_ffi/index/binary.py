@@ -1,0 +1,137 @@
+"""Exact search of binary codes."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._util.blocks import slices
+from .._util.checks import whole_number
+from .._util.closing import closed_on_failure
+from .._util.progress import Progress
+from .._util.sizes import ceil_div
+from ..engines.choice import DeviceChoice, engine_for
+from ..engines.metrics import Metric
+from ..engines.protocol import MAX_DIM, Engine, Matrix
+from ..errors import DimensionMismatchError, InputError
+from ..vectors import BLOCK_VALUES, shaped_vectors
+from .base import Index
+from .id_input import Ids
+from .io.container import Writer
+from .io.contents import Saved
+from .neighbors import Neighbors
+from .search import knn_graph, range_search, top_k
+from .table import EVERY_ROW, Table
+
+_PACK = "Pack the bits with np.packbits(bits, axis=-1)."
+
+
+class BitsTable(Table):
+    """Its ``dim`` counts bytes. Between vectors of bits, the squared distance is the Hamming distance."""
+
+    def __init__(self, engine: Engine, n_bits: int) -> None:
+        super().__init__(engine, ceil_div(n_bits, 8), Metric.SQEUCLIDEAN, np.dtype(np.uint8))
+        self.n_bits = n_bits
+
+    def _shaped(self, name: str, value: ArrayLike) -> tuple[Matrix, bool]:
+        try:
+            array, single = shaped_vectors(name, value, self.dim, self.engine)
+        except DimensionMismatchError as error:
+            raise DimensionMismatchError(f"{error} That is {self.n_bits:,} bits, as bytes. {_PACK}") from None
+        if array.dtype.kind not in "iu" and len(array):
+            raise InputError(f"{name} must hold bytes, not {array.dtype} values. {_PACK}")
+        return array, single
+
+    def shaped(self, vectors: ArrayLike) -> Matrix:
+        return self._shaped("vectors", vectors)[0]
+
+    def blocks(self, array: Matrix, ids: Ids | None = None, first: int = 0) -> Generator[Matrix, None, None]:
+        for part in slices(len(array), BLOCK_VALUES // self.dim or 1):
+            yield self._checked("vectors", np.asarray(array[part]), first + part.start)
+
+    def queries(self, queries: ArrayLike) -> tuple[Matrix, bool]:
+        array, single = self._shaped("queries", queries)
+        return self._checked("queries", np.asarray(array), 0), single
+
+    def _checked(self, name: str, given: NDArray[Any], first: int) -> NDArray[np.uint8]:
+        packed, spare = np.ascontiguousarray(given, np.uint8), 2 ** (-self.n_bits % 8) - 1
+        if given.dtype.itemsize > 1 and (wrong := packed != given).any():
+            row, column = np.argwhere(wrong)[0]
+            raise InputError(
+                f"{name}: row {first + row} holds {given[row, column]} in column {column}, "
+                "which is not a byte from 0 to 255."
+            )
+        if spare and len(rows := np.flatnonzero(packed[:, -1] & spare)):
+            raise InputError(
+                f"{name}: row {first + rows[0]} has a bit set beyond its {self.n_bits:,}; the last byte's "
+                f"lowest {-self.n_bits % 8} must be zeros, as np.packbits leaves them."
+            )
+        return packed
+
+
+class BinaryIndex(Index):
+    """Exact search by Hamming distance. Vectors are rows of bytes, as ``np.packbits`` makes them.
+
+    >>> index = BinaryIndex(8, device="cpu")
+    >>> index.add([[0b0000_0000], [0b1111_0000], [0b1000_0001]]).tolist()
+    [0, 1, 2]
+    >>> scores, ids = index.search([0b1000_0000], k=2)
+    >>> scores.tolist(), ids.tolist()
+    ([1.0, 1.0], [0, 2])
+    """
+
+    KIND, VERSION = "binary", 2
+    _table: BitsTable
+
+    def __init__(self, n_bits: int, *, device: DeviceChoice = None) -> None:
+        super().__init__(BitsTable(engine_for(device), whole_number("n_bits", n_bits, 1, MAX_DIM)))
+
+    @property
+    def n_bits(self) -> int:
+        return self._table.n_bits
+
+    @property
+    def dim(self) -> int:
+        """The same as `n_bits`."""
+        return self.n_bits
+
+    @property
+    def metric(self) -> str:
+        return "hamming"
+
+    def search(
+        self,
+        queries: ArrayLike,
+        k: int,
+        *,
+        allow: Any = None,
+        similarity: bool = False,
+        progress: Progress = None,
+    ) -> Neighbors:
+        """Like `FlatIndex.search`. The scores are whole numbers, as float32."""
+        return self._table.read(top_k, self._table, EVERY_ROW, queries, k, allow, similarity, progress)
+
+    def search_radius(
+        self, queries: ArrayLike, radius: float, *, allow: Any = None, progress: Progress = None
+    ) -> list[Neighbors]:
+        """For each query, all rows that differ from it in at most ``radius`` bits, nearest first."""
+        return self._table.read(range_search, self._table, EVERY_ROW, queries, radius, allow, progress)
+
+    def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
+        """Like `FlatIndex.knn_graph`."""
+        return self._table.read(knn_graph, self._table, EVERY_ROW, k, progress)
+
+    def _write_own(self, writer: Writer) -> dict[str, Any]:
+        return {"dim": self.n_bits, "metric": self.metric}
+
+    @classmethod
+    def _load(cls, saved: Saved, device: DeviceChoice, progress: Progress) -> Self:
+        saved.choice("metric", "hamming")
+        saved.reader.require("vectors", saved.choice("dtype", "uint8"), (saved.count, ceil_div(saved.dim, 8)))
+        index = cls(saved.dim, device=device)
+        with closed_on_failure(index):
+            saved.fill(index._table, progress)
+        return index

@@ -1,0 +1,220 @@
+"""What the indexes that keep their rows in inverted lists have in common."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._util.checks import whole_number
+from .._util.progress import Progress, Report, checked_progress
+from .._util.sizes import ceil_div
+from ..engines.inverted_lists import InvertedLists
+from ..engines.keys import MAX_ROWS
+from ..engines.metrics import Metric
+from ..engines.protocol import Matrix, Vectors
+from ..errors import DimensionMismatchError, InputError, StateError
+from ..vectors import checked_vectors, stored_blocks
+from .base import Index
+from .id_input import Ids
+from .ids import IdTable, first_ids
+from .io.container import Writer
+from .io.contents import Saved
+from .table import Table
+from .training import Training
+
+LISTS_PER_PROBE = 16
+
+
+class InvertedIndex(Index):
+    SHRINKS_SAMPLE = False  # Does training take fewer rows where the default would not fit?
+
+    def _set_options(self, training: Training, nprobe: int | None) -> None:
+        self._training, self._nprobe = training, _checked_nprobe(nprobe, training.n_list)
+        self._tuned: tuple[InvertedLists, int] | None = None  # It counts only for those lists.
+
+    @property
+    def is_trained(self) -> bool:
+        return self._table.lists is not None
+
+    @property
+    def n_list(self) -> int | None:
+        """None until `build` or `train`, if it follows the data."""
+        lists = self._table.lists
+        return self._training.n_list if lists is None else len(lists.centroids)
+
+    @property
+    def nprobe(self) -> int | None:
+        """Setting it to None restores the default."""
+        if (n_list := self.n_list) is None:
+            return self._nprobe
+        return min(self._tuned_nprobe() or self._nprobe or ceil_div(n_list, LISTS_PER_PROBE), n_list)
+
+    @nprobe.setter
+    def nprobe(self, value: int | None) -> None:
+        self._nprobe, self._tuned = _checked_nprobe(value, self.n_list), None
+
+    def _tuned_nprobe(self) -> int | None:
+        tuned = self._tuned
+        return tuned[1] if tuned and tuned[0] is self._table.lists else None
+
+    @property
+    def centroids(self) -> Vectors:
+        return self._lists().centroids.copy()
+
+    @property
+    def list_sizes(self) -> NDArray[np.intp]:
+        return self._table.read(lambda: np.bincount(self._present_labels(), minlength=self.n_list or 0))
+
+    def build(self, vectors: ArrayLike, ids: Any = None, *, progress: Progress = None) -> Ids:
+        """Train on a sample of the vectors, hold them all in place of any others, and return their ids.
+
+        Until it has succeeded, the index answers as it did before.
+        """
+        table, report = self._table, checked_progress(progress)
+        table.change(lambda: None)  # Refuses now what the last step would.
+        array = table.shaped(vectors)
+        _checked_nprobe(self._nprobe, self._training.lists_for(len(array)))
+        self._admit(len(array))
+        named, count = None if ids is None else first_ids(ids, len(array)), len(array)
+        # Training counts as the first half.
+        with self._trained_on(
+            array, named, lambda done, total: report(count * done // total, 2 * count)
+        ) as other:
+            new = other.add(array, named, progress=lambda done, _: report(count + done, 2 * count))
+            other.read(table.swap, other)
+        return new
+
+    def train(
+        self,
+        sample: ArrayLike | None = None,
+        *,
+        centroids: ArrayLike | None = None,
+        progress: Progress = None,
+    ) -> None:
+        """Make the lists of an empty index, by k-means on a ``sample`` or from given ``centroids``.
+
+        It adds no rows, so `add` can then take them in batches. Without ``n_list``, the count of lists
+        follows the size of the sample.
+        """
+        if (sample is None) == (centroids is None):
+            raise InputError("train takes either a sample or centroids=.")
+        table, report = self._table, checked_progress(progress)
+
+        def require_empty() -> None:
+            if len(self):
+                raise StateError(
+                    f"The index has {len(self):,} rows, which train would lose. Train a new index, or call "
+                    "build to replace them."
+                )
+
+        def keep_numbering(other: Table) -> None:
+            require_empty()
+            other.ids = IdTable(table.ids.strings, table.ids.next_number)
+
+        table.change(require_empty)
+        if sample is None:
+            trained = self._table_with(self._given_centroids(centroids))
+        else:
+            array = table.shaped(sample)
+            _checked_nprobe(self._nprobe, self._training.lists_for(len(array)))
+            trained = self._trained_on(array, None, report)
+        with trained:
+            table.swap(trained, partial(keep_numbering, trained))
+
+    def _given_centroids(self, centroids: Any) -> Vectors:
+        given, n_list = (
+            checked_vectors("centroids", centroids, self.dim, self._table.metric)[0],
+            self._training.n_list,
+        )
+        if len(given) != (n_list or len(given) or 1):
+            wanted = f"{n_list:,} rows, as n_list says" if n_list else "at least one row"
+            raise DimensionMismatchError(f"centroids must have {wanted}, not {len(given):,}.")
+        _checked_nprobe(self._nprobe, len(given))
+        with np.errstate(all="ignore"):
+            return np.array(given, np.float32, order="C")
+
+    def _trained_on(self, array: Matrix, ids: Ids | None, report: Report) -> Table:
+        centroids = self._training.centroids(self._table, array, ids, report, self.SHRINKS_SAMPLE)
+        return self._table_with(centroids, array, ids)
+
+    def _admit(self, count: int) -> None:
+        """Raise if so many rows would not fit beside the present ones."""
+        with self._table_with(None) as empty:
+            empty.store.admit(count)
+
+    def _table_with(self, centroids: Vectors | None, rows: Matrix = (), ids: Ids | None = None) -> Table:
+        """An empty one. ``rows`` are those that the centroids came from, if any, and have those ``ids``."""
+        table = self._table
+        other = Table(table.engine, table.dim, table.metric, table.dtype, centroids)
+        other.set_int8(table.int8)
+        return other
+
+    def add(self, vectors: ArrayLike, ids: Any = None, *, progress: Progress = None) -> Ids:
+        """Like `FlatIndex.add`, into the lists that `build` or `train` has made."""
+        self._lists()
+        return super().add(vectors, ids, progress=progress)
+
+    def upsert(self, vectors: ArrayLike, ids: Any, *, progress: Progress = None) -> Ids:
+        self._lists()
+        return super().upsert(vectors, ids, progress=progress)
+
+    def _lists(self) -> InvertedLists:
+        self._table.require_open()
+        if (lists := self._table.lists) is None:
+            raise StateError("The index has no lists yet. Call build(vectors) first, or train(sample).")
+        return lists
+
+    def _probes(self, nprobe: int | None) -> int:
+        n_list = len(self._lists().centroids)
+        return _checked_nprobe(nprobe, n_list) or self.nprobe or n_list
+
+    def _present_labels(self) -> NDArray[np.uint32]:
+        return self._lists().labels[self._table.ids.present_rows()].astype(np.uint32)
+
+    def _write_own(self, writer: Writer) -> dict[str, Any]:
+        if self.is_trained:
+            writer.array("centroids", self._lists().centroids)
+            writer.array("lists", self._present_labels())
+        tuned = {"tuned_nprobe": self._tuned_nprobe() or 0}
+        options = self._training._asdict() | {"nprobe": self._nprobe}
+        return {"options": options, "trained_lists": self.n_list if self.is_trained else 0} | tuned
+
+    @staticmethod
+    def _saved_options(saved: Saved, *own: str) -> dict[str, Any]:
+        """Those of this class are checked. The file must have a subclass's ``own`` too, and no others."""
+        options = saved.get("options")
+        with saved.blamed():
+            if not isinstance(options, dict) or options.keys() != {*Training._fields, "nprobe", *own}:
+                raise InputError(f"its options are {options!r:.80}")
+            training = Training.checked(*(options[name] for name in Training._fields))
+            _checked_nprobe(options["nprobe"], training.n_list)
+        return options
+
+    @staticmethod
+    def _saved_lists(saved: Saved) -> tuple[Vectors, NDArray[np.uint32], int] | None:
+        """The centroids, each row's list and the tuned nprobe. None for an index that was not trained."""
+        reader, n_list = saved.reader, saved.number("trained_lists", min(saved.count, 1), MAX_ROWS)
+        if not n_list:
+            return None
+        reader.require("centroids", np.float32, (n_list, saved.dim))
+        check = partial(stored_blocks, dtype=np.dtype(np.float32), metric=Metric.DOT)
+        centroids = np.concatenate([*saved.checked("centroids", np.float32, check)])
+        labels = reader.array("lists", np.uint32, (saved.count,))
+        if labels.max(initial=0) >= n_list:
+            raise reader.damaged(f"a row is in list {labels.max():,} of {n_list:,}")
+        return centroids, labels, saved.number("tuned_nprobe", 0, n_list)
+
+    def _details(self) -> str:
+        return f"n_list={self.n_list}, nprobe={self.nprobe}, {'' if self.is_trained else 'not built, '}"
+
+
+def _checked_nprobe(nprobe: Any, n_list: int | None) -> int | None:
+    if nprobe is None:
+        return None
+    number = whole_number("nprobe", nprobe, 1, MAX_ROWS)
+    if n_list and number > n_list:
+        raise InputError(f"nprobe must be from 1 to n_list, which is {n_list:,}, not {number:,}.")
+    return number

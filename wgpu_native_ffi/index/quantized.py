@@ -1,0 +1,238 @@
+"""Approximate search of far more vectors than the GPU could hold."""
+
+from __future__ import annotations
+
+import os
+from contextlib import closing
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .._util.checks import whole_number
+from .._util.closing import closed_on_failure
+from .._util.files import Path, checked_path
+from .._util.progress import Progress
+from ..engines.choice import DeviceChoice
+from ..engines.inverted_lists import InvertedLists
+from ..engines.keys import MAX_ROWS
+from ..engines.metrics import MAX_SCREENED_DIM
+from ..engines.protocol import Matrix, Vectors
+from ..engines.quantized.codec import BITS, Codec, row_words
+from ..engines.quantized.originals import FileOriginals, MemoryOriginals, Originals
+from ..errors import InputError, StateError
+from .base import float_table
+from .id_input import Ids
+from .inverted import InvertedIndex
+from .io import quantized as files
+from .io.container import Writer
+from .io.contents import Saved
+from .neighbors import Neighbors
+from .quantized_table import QuantizedTable
+from .search import knn_graph, range_search, top_k
+from .table import Effort
+from .training import Training
+from .tuning import QuantizedTuning, RecallTest
+
+IN_MEMORY = "memory"
+EXAMPLE_ROWS = 64  # That the codec is shown, to see how large the values are
+
+
+class QuantizedIndex(InvertedIndex):
+    """An `IvfIndex` that keeps only RaBitQ codes on the GPU, and rescores the best rows from the host.
+
+    >>> index = QuantizedIndex(2, n_list=2, device="cpu")
+    >>> index.build([[0, 0], [1, 0], [10, 0], [11, 0]]).tolist()
+    [0, 1, 2, 3]
+    >>> scores, ids = index.search([9, 0], k=3)
+    >>> scores.tolist(), ids.tolist()
+    ([1.0, 2.0, 8.0], [2, 3, 1])
+
+    :param bits: 1, 2 or 4, for each dimension.
+    :param rescore: a search gives exact scores to this many times k candidates. With 0 it reports estimates.
+    :param originals: where the full rows are kept: in ``"memory"``, in a temporary file in this folder, or
+        with None nowhere.
+    :param dtype: that of the originals.
+
+    The other options are those of `IvfIndex`.
+    """
+
+    KIND, VERSION, SHRINKS_SAMPLE = "quantized", 2, True
+    _table: QuantizedTable
+
+    def __init__(
+        self,
+        dim: int,
+        *,
+        metric: str = "euclidean",
+        bits: int = 2,
+        n_list: int | None = None,
+        nprobe: int | None = None,
+        rescore: int = 4,
+        originals: Path | None = IN_MEMORY,
+        dtype: DTypeLike = "float32",
+        training_sample_size: int | None = None,
+        kmeans_iters: int = 20,
+        seed: int = 0,
+        device: DeviceChoice = None,
+        int8_screen: bool | None = None,
+    ) -> None:
+        self._set_options(Training.checked(n_list, training_sample_size, kmeans_iters, seed), nprobe)
+        (self._bits, rescore), self._originals = _checked_options(bits, rescore), _checked_place(originals)
+        self._rescore = rescore if self._originals else 0
+        self._tuned_rescore: tuple[InvertedLists, int] | None = None  # It counts only for those lists.
+        dim = whole_number("dim", dim, 1, MAX_SCREENED_DIM)
+        with float_table(dim, metric, dtype, device, int8_screen) as options:
+            super().__init__(QuantizedTable(options))
+
+    @property
+    def bits(self) -> int:
+        return self._bits
+
+    @property
+    def originals(self) -> str | None:
+        """Where the originals of new rows go: ``"memory"``, a folder, or None."""
+        return self._originals
+
+    @property
+    def rescore(self) -> int:
+        """0 if there are no originals."""
+        tuned = self._tuned_rescore
+        return (tuned[1] if tuned and tuned[0] is self._table.lists else 0) or self._rescore
+
+    @rescore.setter
+    def rescore(self, value: int) -> None:
+        self._rescore, self._tuned_rescore = self._checked_rescore(value), None
+
+    def search(
+        self,
+        queries: ArrayLike,
+        k: int,
+        *,
+        nprobe: int | None = None,
+        rescore: int | None = None,
+        allow: Any = None,
+        similarity: bool = False,
+        progress: Progress = None,
+    ) -> Neighbors:
+        """Like `IvfIndex.search`: the best ``k`` of the ``rescore`` x ``k`` rows with the best estimates."""
+        table, effort = self._table, self._effort(nprobe, rescore)
+        return table.read(top_k, table, effort, queries, k, allow, similarity, progress)
+
+    def search_radius(
+        self,
+        queries: ArrayLike,
+        radius: float,
+        *,
+        nprobe: int | None = None,
+        rescore: int | None = None,
+        allow: Any = None,
+        progress: Progress = None,
+    ) -> list[Neighbors]:
+        """Like `IvfIndex.search_radius`. It rescores at least ``rescore`` times as many rows as it finds."""
+        table, effort = self._table, self._effort(nprobe, rescore)
+        return table.read(range_search, table, effort, queries, radius, allow, progress)
+
+    def knn_graph(
+        self, k: int, *, nprobe: int | None = None, rescore: int | None = None, progress: Progress = None
+    ) -> Neighbors:
+        """Like `FlatIndex.knn_graph`. It needs the originals."""
+        return self._table.read(knn_graph, self._table, self._effort(nprobe, rescore), k, progress)
+
+    def tune(self, recall: float = 0.95, *, queries: ArrayLike | None = None, k: int = 10) -> QuantizedTuning:
+        """Like `IvfIndex.tune`, but it sets `rescore` too. It reads all the originals once."""
+
+        def tune() -> QuantizedTuning:
+            lists = self._lists()
+            found = RecallTest(self._table, recall, queries, k, self._training.seed).min_effort()
+            self._tuned, self._tuned_rescore = (lists, found.nprobe), (lists, found.rescore)
+            return found
+
+        return self._table.read(tune)
+
+    def _checked_rescore(self, rescore: Any) -> int:
+        number = whole_number("rescore", rescore, 0, MAX_ROWS)
+        if number and not self._originals:
+            raise StateError(
+                f"rescore={number} needs the rows' originals, and the index was made with originals=None."
+            )
+        return number
+
+    def _effort(self, nprobe: int | None, rescore: int | None) -> Effort:
+        return Effort(
+            self._probes(nprobe), self.rescore if rescore is None else self._checked_rescore(rescore)
+        )
+
+    def _admit(self, count: int) -> None:
+        with closing(
+            self._table.engine.store(self.dim, np.dtype(np.uint32), 1, row_words(self.dim, self._bits))
+        ) as codes:
+            codes.admit(count)
+
+    def _table_with(
+        self, centroids: Vectors | None, rows: Matrix = (), ids: Ids | None = None
+    ) -> QuantizedTable:
+        assert centroids is not None
+        examples = (
+            [np.asarray(each) for each in self._table.blocks(rows[:EXAMPLE_ROWS], ids)] if len(rows) else []
+        )
+        codec = Codec.trained(self._table.metric, self._bits, centroids, examples, self._training.seed)
+        return QuantizedTable(self._table, centroids, codec, self._no_originals_yet())
+
+    def _no_originals_yet(self) -> Originals | None:
+        if self._originals == IN_MEMORY:
+            return MemoryOriginals(np.empty((0, self.dim), self.dtype))
+        return FileOriginals(self.dim, self.dtype, self._originals) if self._originals else None
+
+    def _write_own(self, writer: Writer) -> dict[str, Any]:
+        header = super()._write_own(writer)
+        header["has_originals"] = int(bool(self._originals))
+        header["options"] |= {"bits": self._bits, "rescore": self._rescore}
+        header["tuned_rescore"] = 0 if self.rescore == self._rescore else self.rescore
+        return header | (files.write_codec(writer, self._table.quantized.codec) if self.is_trained else {})
+
+    def _write_rows(self, writer: Writer, progress: Progress) -> None:
+        if self.is_trained:
+            files.write_rows(writer, self._table, progress)
+
+    @classmethod
+    def _load(cls, saved: Saved, device: DeviceChoice, progress: Progress) -> Self:
+        has_originals = saved.number("has_originals", 0, 1)
+        options = cls._saved_options(saved, "bits", "rescore")
+        with saved.blamed():
+            whole_number("dim", saved.dim, 1, MAX_SCREENED_DIM)
+            _checked_options(options["bits"], options["rescore"])
+        options |= saved.float_options(bool(has_originals and saved.get("trained_lists")))
+        index = cls(**options, originals=IN_MEMORY if has_originals else None, device=device)
+        with closed_on_failure(index):
+            if trained := cls._saved_lists(saved):
+                (centroids, labels, nprobe), table = trained, index._table
+                codec = files.read_codec(saved, table.metric, index.bits, centroids)
+                with QuantizedTable(table, centroids, codec, index._no_originals_yet()) as other:
+                    table.swap(other)
+                files.read_rows(saved, table, labels, progress)
+                index._tuned = index._lists(), nprobe
+                index._tuned_rescore = (
+                    index._lists(),
+                    saved.number("tuned_rescore", 0, MAX_ROWS * has_originals),
+                )
+        return index
+
+    def _details(self) -> str:
+        return f"bits={self._bits}, rescore={self.rescore}, {super()._details()}"
+
+
+def _checked_options(bits: Any, rescore: Any) -> tuple[int, int]:
+    if isinstance(bits, bool) or not isinstance(bits, int | np.integer) or bits not in BITS:
+        raise InputError(f"bits must be 1, 2 or 4, not {bits!r}.")
+    return int(bits), whole_number("rescore", rescore, 0, MAX_ROWS)
+
+
+def _checked_place(originals: Any) -> str | None:
+    if originals is None or (isinstance(originals, str) and originals == IN_MEMORY):
+        return originals
+    if not isinstance(originals, str | bytes | os.PathLike):
+        raise InputError(f'originals must be "memory", a folder or None, not {originals!r}.')
+    if not os.path.isdir(folder := checked_path(originals)):
+        raise InputError(f'originals must be "memory", None or a folder that exists, not {folder!r}.')
+    return os.path.abspath(folder)

@@ -1,0 +1,65 @@
+"""The table of a `QuantizedIndex` that has been trained."""
+
+from __future__ import annotations
+
+from typing import cast
+
+import numpy as np
+
+from ..engines.keys import Keys, rows_of
+from ..engines.protocol import Matrix, RowStore, Searcher, SearchRequest, Vectors
+from ..engines.quantized.codec import Codec
+from ..engines.quantized.originals import Originals
+from ..engines.quantized.rescore import rescore
+from ..engines.quantized.searcher import RescoringSearcher
+from ..engines.quantized.store import QuantizedVectors
+from ..engines.queries import prepared
+from ..vectors import StreamedRows
+from .streamed import streamed_top_k
+from .table import Table
+
+
+class QuantizedTable(Table):
+    """Without a ``codec`` it has no lists and no rows, and waits to be swapped with one that has."""
+
+    def __init__(
+        self,
+        like: Table,
+        centroids: Vectors | None = None,
+        codec: Codec | None = None,
+        originals: Originals | None = None,
+    ) -> None:
+        self._parts = codec, originals
+        super().__init__(like.engine, like.dim, like.metric, like.dtype, centroids)
+        self.set_int8(like.int8)
+
+    def _opened(self) -> tuple[RowStore, Searcher]:
+        (codec, originals), tuning = self._parts, self.engine.tuning
+        del self._parts  # The store replaces the originals as they grow.
+        if not (codec and self.lists):
+            return super()._opened()
+        store = QuantizedVectors(self.engine, self.lists, codec, self.dtype, originals)
+        return store, RescoringSearcher(store, self.lists, tuning.min_rescored_batch, tuning.rescored_values)
+
+    @property
+    def quantized(self) -> QuantizedVectors:
+        """The store, once there are lists."""
+        return cast("QuantizedVectors", self.store)
+
+    def brute_force(self, queries: Matrix, request: SearchRequest) -> Keys:
+        """The originals stream through the engine. The hits are then rescored, as a search's are."""
+        originals, present, metric = self.quantized.require_originals(), self.ids.present_rows(), self.metric
+        rows = StreamedRows(
+            lambda some: originals.take(present[some]), range(len(present)), self.dim, self.dtype
+        )
+        hits = present[rows_of(streamed_top_k(self.engine, rows, queries, metric, request.k, None, None))]
+        found = np.empty(hits.shape, np.int64)
+        rescore(
+            originals,
+            prepared(np.asarray(queries), metric),
+            hits,
+            metric,
+            found,
+            self.engine.tuning.rescored_values,
+        )
+        return found
