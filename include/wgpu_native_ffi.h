@@ -49,13 +49,15 @@ enum {
     WN_METRIC_EUCLIDEAN = 0,     /* distances, smallest first */
     WN_METRIC_SQEUCLIDEAN = 1,
     WN_METRIC_COSINE = 2,        /* similarities, largest first */
-    WN_METRIC_DOT = 3
+    WN_METRIC_DOT = 3,
+    WN_METRIC_HAMMING = 4        /* only what wn_index_get_info reports for a binary index */
 };
 
 typedef int32_t wn_dtype;
 enum {
     WN_FLOAT32 = 0,
-    WN_FLOAT16 = 1
+    WN_FLOAT16 = 1,
+    WN_BITS = 2                  /* for a binary index: see wn_binary_create */
 };
 
 typedef struct wn_device_handle *wn_device;
@@ -150,6 +152,21 @@ typedef struct wn_ivf_options {
 } wn_ivf_options;
 
 /* Zeros give the defaults. */
+typedef struct wn_quantized_options {
+    wn_ivf_options lists;
+    uint32_t bits;                  /* 1, 2 or 4 for each dimension; 2 */
+    uint32_t rescore;               /* 4. A search gives exact scores to this many times k candidates. */
+    int32_t no_originals;           /* if set, only codes are kept, and searches report estimates */
+    const char *originals_folder;   /* for a temporary file of the originals; null keeps them in memory */
+} wn_quantized_options;
+
+typedef struct wn_quantized_info {
+    uint32_t bits;                  /* all 0 for another kind of index */
+    uint32_t rescore;
+    int32_t has_originals;
+} wn_quantized_info;
+
+/* Zeros give the defaults. */
 typedef struct wn_search_options {
     uint32_t nprobe;             /* for IVF: this search's own */
     const int64_t *allow;        /* unless null, only these ids can be found */
@@ -161,7 +178,7 @@ typedef struct wn_index_info {
     uint32_t dim;
     wn_metric metric;
     wn_dtype dtype;
-    int32_t is_ivf;
+    int32_t is_ivf;              /* a quantized index is one too */
     uint32_t n_list;             /* both 0 for a flat index, or while they are unknown */
     uint32_t nprobe;
 } wn_index_info;
@@ -172,6 +189,24 @@ wn_status wn_flat_create(wn_device device, uint32_t dim, wn_metric metric, wn_dt
 /* An index for approximate search, which wn_ivf_build fills. `options` may be null. */
 wn_status wn_ivf_create(wn_device device, uint32_t dim, wn_metric metric, wn_dtype dtype,
                         const wn_ivf_options *options, wn_index *index);
+
+/* An IVF index that keeps only a few bits a dimension on the GPU, and its rows as `dtype` on the host. The
+ * wn_ivf_ calls below take it. `options` may be null. */
+wn_status wn_quantized_create(wn_device device, uint32_t dim, wn_metric metric, wn_dtype dtype,
+                              const wn_quantized_options *options, wn_index *index);
+
+/* With 0, searches report estimates. */
+wn_status wn_quantized_set_rescore(wn_index index, uint32_t rescore);
+
+wn_status wn_quantized_get_info(wn_index index, wn_quantized_info *info);
+
+/* An index for exact search by Hamming distance. Its vectors and queries are WN_BITS in host memory, with
+ * `n_bits` as their `dim`. A row is (n_bits + 7) / 8 bytes, and any spare low bits of its last byte are zeros. */
+wn_status wn_binary_create(wn_device device, uint32_t n_bits, wn_index *index);
+
+/* Each makes the lists of an empty index, which wn_index_add can then fill in batches. */
+wn_status wn_ivf_train(wn_index index, const wn_input *sample);
+wn_status wn_ivf_set_centroids(wn_index index, const wn_input *centroids);
 
 /* Trains the lists and replaces the index's rows. With null `ids`, rows are numbered from 0. */
 wn_status wn_ivf_build(wn_index index, const wn_input *vectors, const int64_t *ids);
@@ -194,6 +229,9 @@ wn_status wn_index_save(wn_index index, const char *path);
 
 /* An index whose ids are strings is refused. */
 wn_status wn_index_load(wn_device device, const char *path, wn_index *index);
+
+/* The same, but a quantized index's originals stay in the file, which it keeps open. */
+wn_status wn_index_load_mapped(wn_device device, const char *path, wn_index *index);
 
 wn_status wn_index_free(wn_index index);
 

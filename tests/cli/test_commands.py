@@ -206,3 +206,52 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_gives_no_traceback():
     for each in (screen, terminal):
         os.close(each)
     assert b"Clustering [" in shown and b"Traceback" not in shown
+
+
+def hits(capsys, *arguments):
+    capsys.readouterr()
+    assert main(["search", *arguments, "--device", "cpu"]) == 0
+    return [line.split("\t")[2:] for line in capsys.readouterr().out.splitlines()[1:]]
+
+
+def test_a_quantized_index_is_built_and_searched(capsys):
+    build = ["build", "base.npy", "index.npz", "--device", "cpu", "--metric", "sqeuclidean", "--n-list", "1"]
+    assert main([*build, "--bits", "1", "--recall", "1"]) == 0
+    assert "1 lists, nprobe 1, 1-bit codes, rescore 1, recall 1.000" in capsys.readouterr().out
+    assert hits(capsys, "index.npz", "queries.npy", "-k", "1", "--rescore", "3") == [
+        ["2", "4.0"],
+        ["1", "0.25"],
+    ]
+    estimated = hits(capsys, "index.npz", "queries.npy", "--rescore", "0")
+    assert estimated != hits(capsys, "index.npz", "queries.npy")
+    assert main([*build, "--bits", "1", "--no-originals"]) == 0
+    assert hits(capsys, "index.npz", "queries.npy") == estimated
+    assert sorted(os.listdir()) == ["base.npy", "index.npz", "queries.npy"]
+
+
+def test_bits_are_searched_by_hamming_distance(capsys, tmp_path):
+    np.save("bits.npy", np.array([[0, 0], [255, 1], [7, 0]], np.uint8))
+    (tmp_path / "asked.csv").write_text("15,1\n")
+    right = [["2", "2.0"], ["1", "4.0"], ["0", "5.0"]]
+    assert hits(capsys, "bits.npy", "asked.csv", "--metric", "hamming") == right
+    assert main(["build", "bits.npy", "index.npz", "--metric", "hamming", "--device", "cpu"]) == 0
+    assert capsys.readouterr().out == "3 rows of 16, hamming, binary\n"
+    assert hits(capsys, "index.npz", "asked.csv") == right
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("build base.npy new.npz --rescore 2", "Add --bits"),
+        ("build base.npy new.npz --bits 2 --no-originals --recall 0.9", "needs the originals"),
+        ("build base.npy new.npz --metric hamming --ivf", "exact index of bits"),
+        ("build queries.npy new.npz --metric hamming", "queries.npy: --metric hamming takes packed bits"),
+        ("search base.npy queries.npy --rescore 2", "needs a saved quantized index"),
+        ("search flat.npz queries.npy --rescore 2", "needs a quantized index"),
+        ("search flat.npz queries.npy --metric hamming", "built for euclidean"),
+    ],
+)
+def test_options_for_another_kind_of_index_are_refused(capsys, arguments, message):
+    wn.FlatIndex(2, device="cpu").save("flat.npz")
+    assert main([*arguments.split(), "--device", "cpu"]) != 0
+    assert message in capsys.readouterr().err and not os.path.exists("new.npz")

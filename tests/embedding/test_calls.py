@@ -125,6 +125,48 @@ def test_an_ivf_index_with_ids_removal_filters_and_files(api, device, tmp_path):
     assert wn.load_index(path, device="cpu").ids[:3].tolist() == [0, 30, 40]
 
 
+def test_a_quantized_index_is_trained_filled_and_mapped(api, device, tmp_path, random):
+    x, folder = random.standard_normal((300, 6), np.float32), ffi.new("char[]", bytes(tmp_path))
+    options = {"lists": {"n_list": 4, "nprobe": 4}, "bits": 4, "rescore": 9, "originals_folder": folder}
+    index = api.made("quantized_create", device, 6, 0, 0, ffi.new("wn_quantized_options *", options))
+    api("ivf_train", index, given(x))
+    api("index_add", index, given(x), NULL, NULL)
+    api.refuses("STATE", "has 300 rows", "ivf_set_centroids", index, given(x[:4]))
+    api("index_save", index, path := bytes(tmp_path / "index"))
+    index = api.made("index_load_mapped", device, path)
+    own, info = api.made("quantized_get_info", index), api.made("index_get_info", index)
+    assert (own.bits, own.rescore, own.has_originals, info.is_ivf, info.n_list) == (4, 9, 1, 1, 4)
+    assert_exact(api.search(index, given(x[:5]), 3), x[:5], x, 3, "euclidean")
+    api("quantized_set_rescore", index, 0)
+    right = wn.load_index(path, device="cpu").search(queries := x[:5] + 1, 3, rescore=0).scores
+    assert api.search(index, given(queries), 3).scores == pytest.approx(right, 1e-4)
+
+    codes_only = ffi.new("wn_quantized_options *", {"no_originals": 1})
+    index = api.made("quantized_create", device, 6, 0, 0, codes_only)
+    api("ivf_set_centroids", index, given(x[:2]))
+    api.refuses("STATE", "originals", "quantized_set_rescore", index, 2)
+    assert api.made("quantized_get_info", api.made("quantized_create", device, 6, 0, 0, NULL)).bits == 2
+    codes_only.originals_folder = folder
+    api.refuses(
+        "INPUT", "at most one", "quantized_create", device, 6, 0, 0, codes_only, ffi.new("wn_index *")
+    )
+
+
+def test_a_binary_index(api, device):
+    x, bits = np.array([[0, 0], [255, 16], [7, 0]], np.uint8), {"dim": 12, "dtype": api.lib.WN_BITS}
+    index = api.made("binary_create", device, 12)
+    api("index_add", index, given(x, **bits), NULL, NULL)
+    assert np.array_equal(api.search(index, given(x[2:], **bits), 3), [[[0, 3, 6]], [[2, 0, 1]]])
+    info = api.made("index_get_info", index)
+    assert (info.dim, info.metric, info.dtype) == (12, api.lib.WN_METRIC_HAMMING, api.lib.WN_BITS)
+    api.refuses("INPUT", "WN_BITS of dim 12", "index_add", index, given(x), NULL, NULL)
+    api.refuses("INPUT", "binary one", "ivf_train", index, given(x, **bits))
+    api.refuses("INPUT", "not a quantized", "quantized_set_rescore", index, 1)
+    api.refuses(
+        "INPUT", "dtype", "index_add", api.made("flat_create", device, 12, 0, 0), given(x, **bits), NULL, NULL
+    )
+
+
 def test_clustering_and_operations(api, device):
     x = np.float32([[0, 1], [0, 3], [30, 40]])
     centroids, labels = np.empty((2, 2), np.float32), np.empty(3, np.int64)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -12,9 +13,12 @@ from .. import clustering, ops
 from .._util.closing import closed_on_failure
 from ..engines.protocol import Data
 from ..errors import InputError
+from ..index.binary import BinaryIndex
 from ..index.flat import FlatIndex
+from ..index.inverted import InvertedIndex
 from ..index.ivf import IvfIndex
 from ..index.loading import load_index
+from ..index.quantized import QuantizedIndex
 from .handles import Handles
 from .pointers import (
     DTYPES,
@@ -22,8 +26,11 @@ from .pointers import (
     ID,
     MAX_BYTES,
     METRICS,
+    REPORTED_DTYPES,
+    REPORTED_METRICS,
     Borrowed,
     array_at,
+    bits_input,
     chosen,
     ffi,
     given,
@@ -36,8 +43,10 @@ from .pointers import (
 if TYPE_CHECKING:
     from ..gpu.device import Device
 
+AnyIndex: TypeAlias = FlatIndex | IvfIndex | QuantizedIndex | BinaryIndex
+
 _devices: Handles[Device | str] = Handles("wn_device")
-_indexes: Handles[FlatIndex | IvfIndex] = Handles("wn_index")
+_indexes: Handles[AnyIndex] = Handles("wn_index")
 
 
 def shutdown() -> None:
@@ -102,15 +111,67 @@ def flat_create(*arguments: Any) -> None:
     _create(FlatIndex, *arguments)
 
 
+def _set_members(options: Any) -> dict[str, Any]:
+    return (
+        {name: getattr(options, name) for name in dir(options) if getattr(options, name)} if options else {}
+    )
+
+
 def ivf_create(device: Any, dim: int, metric: int, dtype: int, options: Any, out: Any) -> None:
-    values = {name: getattr(options, name) for name in dir(options)} if options else {}
-    _create(IvfIndex, device, dim, metric, dtype, out, **{name: n for name, n in values.items() if n})
+    _create(IvfIndex, device, dim, metric, dtype, out, **_set_members(options))
 
 
-def _ivf(index: FlatIndex | IvfIndex) -> IvfIndex:
-    if not isinstance(index, IvfIndex):
-        raise InputError("The index is a flat one, which has no lists to build or to probe.")
+def quantized_create(device: Any, dim: int, metric: int, dtype: int, options: Any, out: Any) -> None:
+    values = _set_members(options)
+    values |= _set_members(values.pop("lists", None))
+    if folder := values.pop("originals_folder", None):
+        values["originals"] = Path(text("options.originals_folder", folder))
+    if values.pop("no_originals", None):
+        if folder:
+            raise InputError("options has both no_originals and originals_folder. Set at most one.")
+        values["originals"] = None
+    _create(QuantizedIndex, device, dim, metric, dtype, out, **values)
+
+
+def quantized_set_rescore(handle: Any, rescore: int) -> None:
+    if not isinstance(index := _indexes[handle], QuantizedIndex):
+        raise InputError("The index is not a quantized one, so all its scores are exact already.")
+    index.rescore = rescore
+
+
+def quantized_get_info(handle: Any, out: Any) -> None:
+    index = _indexes[handle]
+    own = (
+        (index.bits, index.rescore, bool(index.originals)) if isinstance(index, QuantizedIndex) else (0, 0, 0)
+    )
+    given("info", out)[0] = own
+
+
+def binary_create(device: Any, n_bits: int, out: Any) -> None:
+    given("index", out)
+    out[0] = _indexes.add(BinaryIndex(n_bits, device=_devices[device]))
+
+
+def _ivf(index: AnyIndex) -> InvertedIndex:
+    if not isinstance(index, InvertedIndex):
+        raise InputError(f"The index is a {index.KIND} one, which has no lists to build or to probe.")
     return index
+
+
+def _train(name: str, handle: Any, vectors: Any) -> None:
+    index = _ivf(_indexes[handle])
+    with Borrowed(index.device) as borrowed:
+        given_rows: dict[str, Any] = {name: borrowed.input(name, vectors)}
+        index.train(**given_rows)
+        borrowed.wait()
+
+
+def ivf_train(handle: Any, sample: Any) -> None:
+    _train("sample", handle, sample)
+
+
+def ivf_set_centroids(handle: Any, centroids: Any) -> None:
+    _train("centroids", handle, centroids)
 
 
 def ivf_build(handle: Any, vectors: Any, ids: Any) -> None:
@@ -124,7 +185,8 @@ def ivf_build(handle: Any, vectors: Any, ids: Any) -> None:
 def index_add(handle: Any, vectors: Any, ids: Any, ids_out: Any) -> None:
     index = _indexes[handle]
     with Borrowed(index.device) as borrowed:
-        rows = borrowed.input("vectors", vectors)
+        is_bits = isinstance(index, BinaryIndex)
+        rows = bits_input("vectors", vectors, index.dim) if is_bits else borrowed.input("vectors", vectors)
         added = index.add(rows, ids_at("ids", ids, len(rows)))
         if (out := ids_at("ids_out", ids_out, len(rows))) is not None:
             out[:] = added
@@ -143,7 +205,9 @@ def index_search(handle: Any, queries: Any, k: int, options: Any, scores: Any, i
     if not (scores and ids and found and 0 < count * k * 8 < MAX_BYTES):
         array_at("scores", scores, count, k, FLOAT), array_at("ids", ids, count, k, ID), given("found", found)
     terms = _search_terms(index, options) if options else {}
-    if queries.buffer:
+    if type(index) is BinaryIndex:
+        best, rows = index.search(bits_input("queries", queries, index.dim), k, **terms)
+    elif queries.buffer:
         with Borrowed(index.device) as borrowed:
             best, rows = index.search(borrowed.input("queries", queries), k, **terms)
     else:
@@ -157,7 +221,7 @@ def index_search(handle: Any, queries: Any, k: int, options: Any, scores: Any, i
         array_at("ids", ids, count, k, ID)[:, :width] = rows
 
 
-def _search_terms(index: FlatIndex | IvfIndex, options: Any) -> dict[str, Any]:
+def _search_terms(index: AnyIndex, options: Any) -> dict[str, Any]:
     if options.allow_count:
         given("options.allow", options.allow)
     terms = {"allow": ids_at("options.allow", options.allow, options.allow_count)}
@@ -169,8 +233,8 @@ def _search_terms(index: FlatIndex | IvfIndex, options: Any) -> dict[str, Any]:
 
 def index_get_info(handle: Any, out: Any) -> None:
     index = _indexes[handle]
-    lists = (1, index.n_list or 0, index.nprobe or 0) if isinstance(index, IvfIndex) else (0, 0, 0)
-    kinds = number_of(index.metric, METRICS), number_of(index.dtype, DTYPES)
+    lists = (1, index.n_list or 0, index.nprobe or 0) if isinstance(index, InvertedIndex) else (0, 0, 0)
+    kinds = number_of(index.metric, REPORTED_METRICS), number_of(index.dtype, REPORTED_DTYPES)
     given("info", out)[0] = (len(index), index.dim, *kinds, *lists)
 
 
@@ -178,14 +242,18 @@ def index_save(handle: Any, path: Any) -> None:
     _indexes[handle].save(text("path", path))
 
 
-def index_load(device: Any, path: Any, out: Any) -> None:
+def index_load(device: Any, path: Any, out: Any, mmap: bool = False) -> None:
     given("index", out)
-    index = load_index(text("path", path), device=_devices[device])
+    index = load_index(text("path", path), device=_devices[device], mmap=mmap)
     with closed_on_failure(index):
         if index.ids.dtype != ID:
             raise InputError(f"{text('path', path)} has strings as ids, and the C API has only integers.")
         Borrowed(index.device).wait()
     out[0] = _indexes.add(index)
+
+
+def index_load_mapped(device: Any, path: Any, out: Any) -> None:
+    index_load(device, path, out, mmap=True)
 
 
 def index_free(handle: Any) -> None:

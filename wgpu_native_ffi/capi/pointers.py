@@ -21,8 +21,11 @@ T = TypeVar("T")
 
 ffi: Any = _cffi_backend.FFI()
 
-METRICS = {value: name.lower() for name, value in header.constants("WN_METRIC_").items()}
+REPORTED_METRICS = {value: name.lower() for name, value in header.constants("WN_METRIC_").items()}
+METRICS = {value: name for value, name in REPORTED_METRICS.items() if name != "hamming"}
 DTYPES = {value: np.dtype(f"float{bits}") for bits, value in header.constants("WN_FLOAT").items()}
+BITS = header.constants("WN_")["BITS"]
+REPORTED_DTYPES = DTYPES | {BITS: np.dtype(np.uint8)}
 FLOAT, ID = np.dtype(np.float32), np.dtype(np.int64)
 MAX_BYTES = 2**46  # More than any process has
 
@@ -106,6 +109,14 @@ class Borrowed(ExitStack):
 def host_input(name: str, pointer: Any) -> NDArray[Any]:
     dtype = DTYPES.get(pointer.dtype) or chosen(f"{name}.dtype", pointer.dtype, DTYPES)
     return array_at(f"{name}.data", pointer.data, pointer.rows, pointer.dim, dtype, pointer.offset)
+
+
+def bits_input(name: str, pointer: Any, n_bits: int) -> NDArray[Any]:
+    if (given(name, pointer).dtype, pointer.dim) != (BITS, n_bits) or pointer.buffer:
+        raise InputError(f"{name} must be WN_BITS of dim {n_bits:,} in host memory, for this binary index.")
+    return array_at(
+        f"{name}.data", pointer.data, pointer.rows, (n_bits + 7) // 8, np.dtype(np.uint8), pointer.offset
+    )
 
 
 def _is_adopted(device: Device) -> bool:

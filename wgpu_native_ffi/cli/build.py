@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 import wgpu_native_ffi as wn
 
+from ..index.base import Index
+from ..index.inverted import InvertedIndex
 from ..index.io.container import ZIP_START
 from . import options as shared
 from .output import bar
@@ -15,7 +18,7 @@ from .reading import blaming, require_distinct_ids
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vectors", metavar="VECTORS", help=shared.VECTOR_FILES)
     parser.add_argument("index", metavar="INDEX", help="the file to write")
-    shared.add_metric(parser)
+    shared.add_metric(parser, "euclidean", shared.HAMMING)
     parser.add_argument(
         "--dtype", choices=["float32", "float16"], default="float32", help="of the stored rows"
     )
@@ -23,7 +26,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--n-list", type=shared.positive, help="default: the square root of the row count")
     probing = parser.add_mutually_exclusive_group()
     probing.add_argument("--nprobe", type=shared.positive, help="default: a sixteenth of the lists")
-    probing.add_argument("--recall", type=_share, help="choose the least nprobe that gives this recall@10")
+    probing.add_argument(
+        "--recall", type=_share, help="choose the least nprobe, and rescore, for this recall@10"
+    )
+    parser.add_argument("--bits", type=int, choices=[1, 2, 4], help="a dimension, for a quantized index")
+    kept = parser.add_mutually_exclusive_group()
+    kept.add_argument(
+        "--rescore", type=shared.natural, help="with --bits: times k rows get exact scores (default: 4)"
+    )
+    kept.add_argument("--no-originals", action="store_true", help="with --bits: keep only the codes")
     shared.add_training(parser)
     shared.add_input(parser)
 
@@ -35,26 +46,66 @@ def _share(text: str) -> float:
 
 
 def run(options: argparse.Namespace) -> int:
+    _check_options(options)
     vectors = shared.vectors(options)
     with blaming(options.ids or options.vectors):
         require_distinct_ids(vectors)
     shared.require_writable(options.index, ZIP_START, options)
-    values, ids = vectors.values, vectors.ids
-    common = {"metric": options.metric, "dtype": options.dtype, "device": options.device}
-    index: wn.FlatIndex | wn.IvfIndex
-    if options.ivf or options.n_list or options.nprobe or options.recall:
-        training = {"n_list": options.n_list, "kmeans_iters": options.iterations, "seed": options.seed}
-        index = wn.IvfIndex(values.shape[1], nprobe=options.nprobe, **training, **common)
-    else:
-        index = wn.FlatIndex(values.shape[1], **common)
-    with index:
-        details = "flat"
+    with _empty_index(options, vectors.values.shape[1]) as index:
+        details = index.KIND
         with blaming(options.vectors), bar("Building") as progress:
-            (index.build if isinstance(index, wn.IvfIndex) else index.add)(values, ids, progress=progress)
-            if isinstance(index, wn.IvfIndex):
+            values = shared.as_bytes(vectors.values) if options.metric == shared.HAMMING else vectors.values
+            (index.build if isinstance(index, InvertedIndex) else index.add)(
+                values, vectors.ids, progress=progress
+            )
+            if isinstance(index, wn.IvfIndex | wn.QuantizedIndex):
                 recall = f", recall {index.tune(options.recall).recall:.3f}" if options.recall else ""
-                details = f"{index.n_list:,} lists, nprobe {index.nprobe:,}{recall}"
+                own = (
+                    f", {index.bits}-bit codes, rescore {index.rescore:,}"
+                    if isinstance(index, wn.QuantizedIndex)
+                    else ""
+                )
+                details = f"{index.n_list:,} lists, nprobe {index.nprobe:,}{own}{recall}"
         with bar("Saving") as progress:
             index.save(options.index, progress=progress)
         print(f"{len(index):,} rows of {index.dim:,}, {index.metric}, {details}")
     return 0
+
+
+def _has_lists(options: argparse.Namespace) -> bool:
+    return bool(options.ivf or options.n_list or options.nprobe or options.recall or options.bits)
+
+
+def _check_options(options: argparse.Namespace) -> None:
+    is_for_codes = options.rescore is not None or options.no_originals
+    if is_for_codes and not options.bits:
+        raise wn.InputError("--rescore and --no-originals are for a quantized index. Add --bits.")
+    if is_for_codes and options.recall:
+        raise wn.InputError(
+            "--recall chooses rescore, and needs the originals. Leave out --rescore and --no-originals."
+        )
+    if options.metric == shared.HAMMING and (_has_lists(options) or options.dtype != "float32"):
+        raise wn.InputError(
+            f"--metric {shared.HAMMING} makes an exact index of bits, with no lists, --bits or --dtype."
+        )
+
+
+def _empty_index(options: argparse.Namespace, dim: int) -> Index:
+    if options.metric == shared.HAMMING:
+        return wn.BinaryIndex(8 * dim, device=options.device)
+    chosen = {"metric": options.metric, "dtype": options.dtype, "device": options.device}
+    if not _has_lists(options):
+        return wn.FlatIndex(dim, **chosen)
+    chosen |= {
+        "n_list": options.n_list,
+        "nprobe": options.nprobe,
+        "kmeans_iters": options.iterations,
+        "seed": options.seed,
+    }
+    if not options.bits:
+        return wn.IvfIndex(dim, **chosen)
+    # The originals wait beside the index's file, as they may not fit the host's memory.
+    chosen["originals"] = None if options.no_originals else os.path.dirname(os.path.abspath(options.index))
+    return wn.QuantizedIndex(
+        dim, bits=options.bits, rescore=4 if options.rescore is None else options.rescore, **chosen
+    )

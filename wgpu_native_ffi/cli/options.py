@@ -5,12 +5,17 @@ from __future__ import annotations
 import argparse
 import io
 import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..engines import choice, metrics
 from ..errors import InputError
 from .output import FORMATS
 from .reading import Layout, Vectors, read_ids, read_vectors, starts_with
 
+HAMMING = "hamming"
 VECTOR_FILES = ".npy, .fvecs, .ivecs, .bvecs, or text such as CSV"
 
 
@@ -41,8 +46,19 @@ def _encoding(text: str) -> str:
     return text
 
 
-def add_metric(parser: argparse.ArgumentParser, default: str | None = "euclidean") -> None:
-    parser.add_argument("--metric", choices=list(metrics.NAMES), default=default, help="default: euclidean")
+def add_metric(parser: argparse.ArgumentParser, default: str | None = "euclidean", *more: str) -> None:
+    parser.add_argument(
+        "--metric", choices=[*metrics.NAMES, *more], default=default, help="default: euclidean"
+    )
+
+
+def as_bytes(values: NDArray[Any]) -> NDArray[Any]:
+    """For `HAMMING`: a text file's whole numbers, or booleans, as integers. The index checks the rest."""
+    if values.dtype.kind == "b" or (values.dtype.kind == "f" and np.isin(values, np.arange(256)).all()):
+        return values.astype(np.uint8)
+    if values.dtype.kind not in "iu":
+        raise InputError(f"--metric {HAMMING} takes packed bits: whole numbers from 0 to 255.")
+    return values
 
 
 def add_k(parser: argparse.ArgumentParser) -> None:

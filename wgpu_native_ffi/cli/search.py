@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import wgpu_native_ffi as wn
 
-from ..engines.metrics import Metric
+from ..engines.metrics import NAMES, Metric
 from ..index.io.container import ZIP_START
 from ..vectors import checked_vectors
 from . import options as shared
@@ -23,9 +23,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vectors", metavar="BASE", help=f"a saved index; or {shared.VECTOR_FILES}")
     parser.add_argument("queries", metavar="QUERIES", help="a file of vectors")
     shared.add_k(parser)
-    shared.add_metric(parser, None)
+    shared.add_metric(parser, None, shared.HAMMING)
     shared.add_format(parser)
-    parser.add_argument("--nprobe", type=shared.positive, help="for a saved IVF index")
+    parser.add_argument("--nprobe", type=shared.positive, help="for a saved IVF or quantized index")
+    parser.add_argument(
+        "--rescore", type=shared.natural, help="for a saved quantized index; 0 gives estimates"
+    )
     parser.add_argument(
         "--truth", metavar="FILE", help="each query's right rows, by number, best first: prints the recall"
     )
@@ -67,33 +70,61 @@ def _in_vectors(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neigh
     """The hits, and every row's id."""
     if options.nprobe:
         raise wn.InputError(f"--nprobe needs a saved IVF index, and {options.vectors} is a file of vectors.")
+    if options.rescore is not None:
+        raise wn.InputError(
+            f"--rescore needs a saved quantized index, and {options.vectors} is a file of vectors."
+        )
     base, metric = shared.vectors(options), options.metric or "euclidean"
     own, asked = ([name.casefold() for name in each.columns or ()] for each in (base, queries))
     if own != asked and sorted(own) == sorted(asked):
         raise wn.InputError(f"{options.queries} has the columns of {options.vectors} in another order.")
-    _check_queries(options, queries, base.values.shape[1], metric)
-    with blaming(options.vectors), bar("Searching") as progress:
-        found = wn.knn(
-            queries.values, base.values, options.k, metric=metric, device=options.device, progress=progress
-        )
+    if metric == shared.HAMMING:
+        with wn.BinaryIndex(8 * base.values.shape[1], device=options.device) as index:
+            with blaming(options.vectors):
+                index.add(shared.as_bytes(base.values))
+            found = _in_bits(options, queries, index)
+    else:
+        _check_queries(options, queries, base.values.shape[1], metric)
+        with blaming(options.vectors), bar("Searching") as progress:
+            found = wn.knn(
+                queries.values,
+                base.values,
+                options.k,
+                metric=metric,
+                device=options.device,
+                progress=progress,
+            )
     if base.ids is None:
         return found, np.arange(len(base.values) if options.truth else 0)
     ids = np.array(base.ids, object)
     return wn.Neighbors(found.scores, ids[found.ids]), ids
 
 
+def _in_bits(options: argparse.Namespace, queries: Vectors, index: wn.BinaryIndex) -> wn.Neighbors:
+    with blaming(options.queries), bar("Searching") as progress:
+        return index.search(shared.as_bytes(queries.values), options.k, progress=progress)
+
+
 def _in_index(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbors, NDArray[Any]]:
     if options.ids or options.id_column:
         raise wn.InputError(f"{options.vectors} is a saved index, which has its own ids.")
     with bar("Loading") as progress:
-        index = wn.load_index(options.vectors, device=options.device, progress=progress)
+        index = wn.load_index(options.vectors, device=options.device, progress=progress, mmap=True)
     with index:
-        if options.metric and Metric.named(options.metric) is not Metric.named(index.metric):
+        if options.metric and NAMES.get(options.metric) is not NAMES.get(index.metric):
             raise wn.InputError(f"{options.vectors} was built for {index.metric}, not {options.metric}.")
         if options.nprobe:
-            if not isinstance(index, wn.IvfIndex):
-                raise wn.InputError(f"--nprobe needs an IVF index, and {options.vectors} is a flat one.")
+            if not isinstance(index, wn.IvfIndex | wn.QuantizedIndex):
+                raise wn.InputError(
+                    f"--nprobe needs an IVF index, and {options.vectors} is a {index.KIND} one."
+                )
             index.nprobe = options.nprobe
+        if options.rescore is not None:
+            if not isinstance(index, wn.QuantizedIndex):
+                raise wn.InputError(f"--rescore needs a quantized index, and {options.vectors} is not one.")
+            index.rescore = options.rescore
+        if isinstance(index, wn.BinaryIndex):
+            return _in_bits(options, queries, index), index.ids
         _check_queries(options, queries, index.dim, index.metric)
         with bar("Searching") as progress:
             return index.search(queries.values, options.k, progress=progress), index.ids
