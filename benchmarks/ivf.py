@@ -118,7 +118,17 @@ def sweep(
     return curves
 
 
-def plot(curves: Curves, exact_rate: float, title: str, path: str) -> None:
+def print_curves(curves: Curves) -> None:
+    print_table(
+        ["nprobe", *(f"{name}, {what}" for name in curves for what in ("recall", "queries/s"))],
+        [
+            [str(n), *(cell for c in curves.values() for cell in (f"{c[n][0]:.3f}", f"{c[n][1]:,.0f}"))]
+            for n in next(iter(curves.values()))
+        ],
+    )
+
+
+def plot(curves: Curves, exact_rate: float | None, title: str, path: str) -> None:
     import matplotlib.pyplot as plt
 
     plt.rcParams["svg.fonttype"] = "none"
@@ -127,7 +137,8 @@ def plot(curves: Curves, exact_rate: float, title: str, path: str) -> None:
         axes.plot(*zip(*curve.values(), strict=True), marker="o", label=f"{name}, by nprobe")
         for nprobe, point in curve.items():
             axes.annotate(str(nprobe), point, xytext=(4, 4), textcoords="offset points", fontsize=8)
-    axes.plot(1, exact_rate, "k*", markersize=11, label=f"{EXACT}, exact")
+    if exact_rate:
+        axes.plot(1, exact_rate, "k*", markersize=11, label=f"{EXACT}, exact")
     axes.set(xlabel=f"Recall@{K}", ylabel="Queries a second", yscale="log", title=title)
     axes.grid(alpha=0.3)
     axes.legend(loc="lower left")
@@ -176,13 +187,7 @@ def run(device: wn.Device, options: argparse.Namespace) -> None:
     title = f"{options.rows:,} x {options.dim}, {options.lists:,} lists, {device.info.name}"
     print(f"{title}, {device.info.driver}. All answers were right.")
     print_table(["", "Here, ms", "Peer", "Peer, ms", "Peer / here"], table)
-    print_table(
-        ["nprobe", *(f"{name}, {what}" for name in curves for what in ("recall", "queries/s"))],
-        [
-            [str(n), *(cell for c in curves.values() for cell in (f"{c[n][0]:.3f}", f"{c[n][1]:,.0f}"))]
-            for n in curves[OURS]
-        ],
-    )
+    print_curves(curves)
     if options.plot:
         plot(curves, exact_rate, title, options.plot)
 

@@ -58,7 +58,10 @@ def rotate(
     centroids: Buffer | None = None,
     labels: Span | None = None,
 ) -> None:
-    """Rotate vectors less their ``centroids``, or else less the mean. ``scratch`` is as large as ``out``."""
+    """Rotate vectors less their ``centroids``, or else less the mean.
+
+    ``scratch`` is as large as ``out``, and may be the source's memory.
+    """
     block, threads = (shader_constant("quantize/rotate", each) for each in ("4 * QUADS", "THREADS"))
     origin, blocks = "LABELLED_ORIGIN" if labels else "FIRST_ORIGIN", count * rotation.dim // block
     bindings = dict(moves=rotation.moves, origins=centroids or rotation.mean, labels=labels or UNUSED)

@@ -28,7 +28,6 @@ class Buffers(NamedTuple):
     raw_queries: Span | None = None  # Where queries for cosine arrive, before they are normalized
     query_codes: Span | None = None
     rotated: Span | None = None  # The queries, for rows that have a rotation
-    rotating: Span | None = None  # Between its rounds
 
 
 @dataclass
@@ -47,11 +46,11 @@ class Plan:
             ingest(to.steps, source, to.queries, self.buffers.queries, 0, unit=True, half=False)
 
     def rotate_queries(self) -> None:
-        """If the rows have a rotation. The rotated queries then stand in for the others."""
+        """If the rows have a rotation. The rotated queries then stand in for the others, which it overwrites."""
         to, buffers, rotation = self.candidates, self.buffers, self.problem.rows.rotation
-        if rotation and buffers.rotated and buffers.rotating:
+        if rotation and buffers.rotated:
             source = Source(buffers.queries, 4 * self.problem.store.width)
-            rotate(to.steps, rotation, source, to.queries, buffers.rotated, buffers.rotating)
+            rotate(to.steps, rotation, source, to.queries, buffers.rotated, buffers.queries)
             self.buffers = buffers._replace(queries=buffers.rotated)
 
     def encode_queries(self, codes: Codes) -> None:

@@ -73,9 +73,9 @@ class Strategy(ABC):
         """With the largest batch that the workspace and the bindings allow."""
         problem, store, fixed = self.problem, self.problem.store, self.workspace(0)
         each = [size - fixed[name] for name, size in self.workspace(1).items()]
-        each += [16 * store.width] * 3  # The query, its raw form and its codes
+        each += [16 * problem.rows.quantizer.width] * 3  # The query, its raw or rotated form, and its codes
         if rotation := problem.rows.rotation:
-            each, max_batch = each + [4 * rotation.dim] * 2, min(max_batch, max_rotated(store.gpu, rotation))
+            max_batch = min(max_batch, max_rotated(store.gpu, rotation))
         staging, reserved = 2 * KEY_BYTES * problem.k, max(fixed.values())  # Two batches are read at once.
         by_binding = (store.gpu.binding_bytes - reserved) // max(each) - 1
         by_memory = (problem.workspace - reserved) // (sum(each) + staging)
