@@ -32,7 +32,10 @@ _FLOAT32 = np.dtype(np.float32)
 
 @dataclass(frozen=True, eq=False)
 class StreamedRows:
-    """Some ``rows`` of a matrix that is read a block at a time. ``read`` takes a slice or ascending rows."""
+    """Some ``rows`` of a matrix that is read a block at a time. ``read`` takes a slice or ascending rows.
+
+    Only the caller's thread may read it: h5py holds a lock for as long as a loop over a group's items runs.
+    """
 
     read: Callable[[slice | Numbers], NDArray[Any]]
     rows: range
@@ -172,7 +175,8 @@ def stored_blocks(
 
     parts: list[Any] = list(slices(len(array if chosen is None else chosen), size))
     if isinstance(array, np.ndarray | StreamedRows):
-        yield from in_threads(block, parts if chosen is None else [chosen[part] for part in parts])
+        apply: Any = in_threads if isinstance(array, np.ndarray) else map
+        yield from apply(block, parts if chosen is None else [chosen[part] for part in parts])
         return
     # Only the norms come to the host, and the rows whose norms leave a doubt.
     norms, safe = array.norms(), min(MAX_NORM / 2, float(np.finfo(dtype).max) * 0.99)

@@ -234,6 +234,7 @@ def test_bits_are_searched_by_hamming_distance(capsys, tmp_path):
     (tmp_path / "asked.csv").write_text("15,1\n")
     right = [["2", "2.0"], ["1", "4.0"], ["0", "5.0"]]
     assert hits(capsys, "bits.npy", "asked.csv", "--metric", "hamming") == right
+    np.save("bits.npy", np.unpackbits(np.load("bits.npy"), axis=1).astype(bool))
     assert main(["build", "bits.npy", "index.npz", "--metric", "hamming", "--device", "cpu"]) == 0
     assert capsys.readouterr().out == "3 rows of 16, hamming, binary\n"
     assert hits(capsys, "index.npz", "asked.csv") == right

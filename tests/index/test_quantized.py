@@ -206,11 +206,9 @@ def test_small_bindings_short_submissions_and_pages_change_no_result(dev, random
     x, centres = topics(random, 3000, 70)
     limits = {"max_storage_buffer_binding_size": 16_384}
     with wn.Device(limits=limits) as small, holding(x, centres, dev, nprobe=3) as usual:
-        with holding(x, centres, tuned(small, submission_work=10**6, max_k=16), nprobe=3) as index:
-            for count, k in ((1, 5), (20, 5), (2, 50)):
-                assert_same(index.search(x[:count], k, rescore=0), usual.search(x[:count], k, rescore=0))
-        with pytest.raises(wn.InputError, match="at most 41 lists, not 50"):
-            wn.QuantizedIndex(70, device=small).train(centroids=x[:50])
+        index = holding(x, centres, tuned(small, submission_work=10**6, max_k=16), nprobe=3)
+        for count, k in ((1, 5), (20, 5), (2, 50)):
+            assert_same(index.search(x[:count], k, rescore=0), usual.search(x[:count], k, rescore=0))
 
 
 def test_radius_search_the_graph_and_buffers(engine, random):
@@ -256,6 +254,7 @@ def test_without_originals_it_reports_estimates_and_says_what_needs_them(engine,
             lambda: index.tune(queries=x),
             lambda: index.search(x, 1, rescore=2),
             lambda: setattr(index, "rescore", 2),
+            lambda: wn.QuantizedIndex(20, originals=None, rescore=8, device="cpu"),
         ):
             with pytest.raises(wn.StateError, match="originals=None"):
                 call()
@@ -301,6 +300,10 @@ def test_a_full_disk_and_a_forked_child_lose_no_originals(tmp_path):
         index.add(x[100:200])
         os.write(tell, b"!")
         assert os.waitpid(child, 0)[1] == 0 and (index.get(range(200)) == x[:200]).all()
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        index.remove(range(100))  # There is no room to compact the file.
+        assert len(index) == 100 and (index.get(index.ids) == x[100:200]).all()
     """)
 
 
@@ -330,6 +333,28 @@ def test_it_is_the_way_out_that_a_full_index_names(random):
             index.build(x)
             assert recall(index.search(x[:10], 10, rescore=20), x[:10], x) > 0.98
         assert device.memory.peak <= x.nbytes // 6
+
+
+def test_a_full_index_can_be_tuned_and_free_memory_does_not_decide_the_lists(random):
+    x = topics(random, 30_000, 128)[0]
+    with wn.Device(vram_budget=2**20) as device, wn.QuantizedIndex(128, n_list=8, device=device) as index:
+        index.train(x)
+        with device.zeros(2**15), wn.QuantizedIndex(128, n_list=8, device=device) as other:
+            other.train(x)
+            assert (other.centroids == index.centroids).all()
+        with pytest.raises(wn.OutOfMemoryError) as refusal:
+            index.add(x)
+        index.add(x[: len(x) - (refusal.value.needed - refusal.value.available) // 44 - 1])
+        assert device.memory.in_use > 0.95 * 2**20 and index.tune(0.5, queries=x[:3]).recall >= 0.5
+
+
+def test_lists_that_cannot_be_held_are_refused_before_the_training(random):
+    x = topics(random, 500, 70)[0]
+    with wn.Device(limits={"max_storage_buffer_binding_size": 16_384}) as device:
+        index = wn.QuantizedIndex(70, n_list=50, device=device)
+        for call in (index.build, index.train):
+            with pytest.raises(wn.InputError, match="at most 41 lists, not 50"):
+                call(x, progress=lambda *_: pytest.fail("It has begun."))
 
 
 def test_originals_in_a_folder_and_rows_from_a_map_take_no_host_memory(tmp_path, monkeypatch, random):

@@ -66,9 +66,14 @@ def test_an_index_with_no_lists_or_no_rows_and_copies(tmp_path):
     assert_same(copy.copy(index).search(X[:9], 5), index.search(X[:9], 5))
 
 
-def test_a_mapped_index_can_change_and_leaves_its_file_as_it_was(saved):
-    data = saved.read_bytes()
-    with wn.load_index(saved, device="cpu", mmap=True) as index, wn.load_index(saved, device="cpu") as twin:
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_a_mapped_index_can_change_and_leaves_its_file_as_it_was(saved, in_folder):
+    data, options = (
+        saved.read_bytes(),
+        {"device": "cpu", "originals": str(saved.parent) if in_folder else "memory"},
+    )
+    with wn.load_index(saved, mmap=True, **options) as index, wn.load_index(saved, **options) as twin:
+        assert index.originals == twin.originals == options["originals"]
         for each in (index, twin):
             each.upsert(-X[:200], range(100, 300))
             each.remove(range(50, 250))
@@ -99,7 +104,8 @@ def test_one_changed_bit_is_reported(saved, name, mmap):
         ({"options": OPTIONS | {"originals": "."}}, {}, "its options are"),
         ({"scale_exponent": 10**4}, {}, "scale_exponent"),
         ({"has_originals": 2}, {}, "has_originals"),
-        ({"tuned_rescore": 2, "has_originals": 0}, {}, "tuned_rescore"),
+        ({"has_originals": 0}, {}, "rescore must be"),
+        ({"tuned_rescore": -1}, {}, "tuned_rescore"),
         ({}, {"vectors": None}, "no array 'vectors'"),
         ({}, {"vectors": X * np.nan}, "row 0 holds nan"),
         ({}, {"codes": np.full((400, 4), 2**32 - 1, np.uint32)}, "not finite"),
@@ -117,7 +123,7 @@ def test_a_file_that_contradicts_itself_is_refused(saved, header, arrays, messag
 
 
 @pytest.mark.linux
-def test_what_happens_to_a_mapped_file_later_is_noticed_and_kills_nothing(saved):
+def test_what_happens_to_a_mapped_file_between_calls_is_noticed(saved):
     run_script(f"""
         import os
         path = {str(saved)!r}

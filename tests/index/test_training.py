@@ -1,5 +1,7 @@
 """`train`, and rows that come from HDF5 a block at a time."""
 
+import threading
+
 import h5py
 import numpy as np
 import pytest
@@ -62,12 +64,17 @@ def test_bad_training_is_refused(kind, options, arguments, message):
 
 
 def test_hdf5_is_read_a_block_at_a_time(engine, kind, tmp_path, monkeypatch):
-    sizes, read = [], h5py.Dataset.__getitem__
+    """And only by the caller's thread, which may hold h5py's lock: a loop over a group's items does."""
+    sizes, read, caller = [], h5py.Dataset.__getitem__, threading.get_ident()
+
+    def spy(*arguments):
+        assert threading.get_ident() == caller
+        sizes.append(len(rows := read(*arguments)))
+        return rows
+
     monkeypatch.setattr("wgpu_native_ffi.vectors.BLOCK_VALUES", 1200)
     monkeypatch.setattr(h5py.Dataset, "__array__", None)
-    monkeypatch.setattr(
-        h5py.Dataset, "__getitem__", lambda *both: sizes.append(len(rows := read(*both))) or rows
-    )
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", spy)
     engine = tuned(engine, max_streamed_bytes=20_000, block_values=20_000)
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         rows = file.create_dataset("rows", data=X, dtype=">f8", compression="gzip")

@@ -51,10 +51,11 @@ def run(options: argparse.Namespace) -> int:
     with blaming(options.ids or options.vectors):
         require_distinct_ids(vectors)
     shared.require_writable(options.index, ZIP_START, options)
-    with _empty_index(options, vectors.values.shape[1]) as index:
+    with blaming(options.vectors):
+        values = shared.as_bytes(vectors.values) if options.metric == shared.HAMMING else vectors.values
+    with _empty_index(options, values.shape[1]) as index:
         details = index.KIND
         with blaming(options.vectors), bar("Building") as progress:
-            values = shared.as_bytes(vectors.values) if options.metric == shared.HAMMING else vectors.values
             (index.build if isinstance(index, InvertedIndex) else index.add)(
                 values, vectors.ids, progress=progress
             )

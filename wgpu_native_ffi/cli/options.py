@@ -53,8 +53,10 @@ def add_metric(parser: argparse.ArgumentParser, default: str | None = "euclidean
 
 
 def as_bytes(values: NDArray[Any]) -> NDArray[Any]:
-    """For `HAMMING`: a text file's whole numbers, or booleans, as integers. The index checks the rest."""
-    if values.dtype.kind == "b" or (values.dtype.kind == "f" and np.isin(values, np.arange(256)).all()):
+    """For `HAMMING`: booleans packed, or a text file's whole numbers as integers."""
+    if values.dtype.kind == "b":
+        return np.packbits(values, axis=1)
+    if values.dtype.kind == "f" and np.isin(values, np.arange(256)).all():
         return values.astype(np.uint8)
     if values.dtype.kind not in "iu":
         raise InputError(f"--metric {HAMMING} takes packed bits: whole numbers from 0 to 255.")

@@ -79,9 +79,11 @@ def _in_vectors(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neigh
     if own != asked and sorted(own) == sorted(asked):
         raise wn.InputError(f"{options.queries} has the columns of {options.vectors} in another order.")
     if metric == shared.HAMMING:
-        with wn.BinaryIndex(8 * base.values.shape[1], device=options.device) as index:
+        with blaming(options.vectors):
+            packed = shared.as_bytes(base.values)
+        with wn.BinaryIndex(8 * packed.shape[1], device=options.device) as index:
             with blaming(options.vectors):
-                index.add(shared.as_bytes(base.values))
+                index.add(packed)
             found = _in_bits(options, queries, index)
     else:
         _check_queries(options, queries, base.values.shape[1], metric)

@@ -16,7 +16,7 @@ from ..engines.keys import MAX_ROWS
 from ..engines.metrics import Metric
 from ..engines.protocol import Matrix, Vectors
 from ..errors import DimensionMismatchError, InputError, StateError
-from ..vectors import checked_vectors, stored_blocks
+from ..vectors import checked_vectors, shaped_vectors, stored_blocks
 from .base import Index
 from .id_input import Ids
 from .ids import IdTable, first_ids
@@ -29,8 +29,6 @@ LISTS_PER_PROBE = 16
 
 
 class InvertedIndex(Index):
-    SHRINKS_SAMPLE = False  # Does training take fewer rows where the default would not fit?
-
     def _set_options(self, training: Training, nprobe: int | None) -> None:
         self._training, self._nprobe = training, _checked_nprobe(nprobe, training.n_list)
         self._tuned: tuple[InvertedLists, int] | None = None  # It counts only for those lists.
@@ -76,13 +74,13 @@ class InvertedIndex(Index):
         table, report = self._table, checked_progress(progress)
         table.change(lambda: None)  # Refuses now what the last step would.
         array = table.shaped(vectors)
-        _checked_nprobe(self._nprobe, self._training.lists_for(len(array)))
-        self._admit(len(array))
+        self._admit(self._lists_for(array), len(array))
         named, count = None if ids is None else first_ids(ids, len(array)), len(array)
-        # Training counts as the first half.
-        with self._trained_on(
-            array, named, lambda done, total: report(count * done // total, 2 * count)
-        ) as other:
+
+        def first_half(done: int, total: int) -> None:
+            report(count * done // total, 2 * count)
+
+        with self._trained_on(array, named, first_half, count) as other:
             new = other.add(array, named, progress=lambda done, _: report(count + done, 2 * count))
             other.read(table.swap, other)
         return new
@@ -118,9 +116,9 @@ class InvertedIndex(Index):
         if sample is None:
             trained = self._table_with(self._given_centroids(centroids))
         else:
-            array = table.shaped(sample)
-            _checked_nprobe(self._nprobe, self._training.lists_for(len(array)))
-            trained = self._trained_on(array, None, report)
+            array = shaped_vectors("sample", sample, self.dim, table.engine)[0]
+            self._admit(self._lists_for(array), 0)
+            trained = self._trained_on(array, None, report, 0)
         with trained:
             table.swap(trained, partial(keep_numbering, trained))
 
@@ -136,12 +134,20 @@ class InvertedIndex(Index):
         with np.errstate(all="ignore"):
             return np.array(given, np.float32, order="C")
 
-    def _trained_on(self, array: Matrix, ids: Ids | None, report: Report) -> Table:
-        centroids = self._training.centroids(self._table, array, ids, report, self.SHRINKS_SAMPLE)
+    def _trained_on(self, array: Matrix, ids: Ids | None, report: Report, admitted: int) -> Table:
+        centroids = self._training.centroids(self._table, array, ids, report, self._max_sample(admitted))
         return self._table_with(centroids, array, ids)
 
-    def _admit(self, count: int) -> None:
-        """Raise if so many rows would not fit beside the present ones."""
+    def _lists_for(self, array: Matrix) -> int:
+        _checked_nprobe(self._nprobe, n_list := self._training.lists_for(len(array)))
+        return n_list
+
+    def _max_sample(self, admitted: int) -> int:
+        """The most rows that training takes by default, when so many are known to fit the index."""
+        return MAX_ROWS
+
+    def _admit(self, n_list: int, count: int) -> None:
+        """Before the training: raise if so many rows would not fit beside the present ones."""
         with self._table_with(None) as empty:
             empty.store.admit(count)
 

@@ -9,23 +9,32 @@ from typing import Any
 from .._util.files import Path, checked_path, open_regular
 from .._util.progress import Progress
 from ..engines.choice import DeviceChoice
+from ..errors import InputError
 from .io.container import Reader
-from .io.contents import Saved
+from .io.contents import IN_MEMORY, Saved
 
 # What loads each kind of index. The subclasses of `Index` enter themselves.
 KINDS: dict[str, Callable[[Saved, DeviceChoice, Progress], Any]] = {}
 
 
 def load_index(
-    path: Path, *, device: DeviceChoice = None, progress: Progress = None, mmap: bool = False
+    path: Path,
+    *,
+    device: DeviceChoice = None,
+    progress: Progress = None,
+    mmap: bool = False,
+    originals: Path = IN_MEMORY,
 ) -> Any:
     """The index that ``save`` wrote, on any device. Any other file is an `IndexFileError`.
 
-    With ``mmap``, the originals of a `QuantizedIndex` stay in the file. Other kinds ignore it.
+    With ``mmap``, the originals of a `QuantizedIndex` stay in the file. Those that do not, and those of new
+    rows, go to ``originals``: memory, or a folder. Other indexes ignore both.
     """
     name = checked_path(path)
+    if originals is None:
+        raise InputError('originals must be "memory" or a folder. To leave them in the file, pass mmap=True.')
     with open_regular(name) as file:
-        return _load(Saved(Reader(file, name), bool(mmap)), device, progress)
+        return _load(Saved(Reader(file, name), bool(mmap), originals), device, progress)
 
 
 def to_bytes(index: Any) -> bytes:

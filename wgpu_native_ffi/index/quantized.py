@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +25,7 @@ from .id_input import Ids
 from .inverted import InvertedIndex
 from .io import quantized as files
 from .io.container import Writer
-from .io.contents import Saved
+from .io.contents import IN_MEMORY, Saved
 from .neighbors import Neighbors
 from .quantized_table import QuantizedTable
 from .search import knn_graph, range_search, top_k
@@ -34,7 +33,10 @@ from .table import Effort
 from .training import Training
 from .tuning import QuantizedTuning, RecallTest
 
-IN_MEMORY = "memory"
+# The default training sample may take most of the memory that the codes will take after it. If those are
+# few, it may take a share of the budget instead, up to what any card has.
+SAMPLE_OF_CODES, SAMPLE_OF_BUDGET, ORDINARY_SAMPLE_BYTES = 0.8, 0.6, 2**30
+DEFAULT_RESCORE = 4
 EXAMPLE_ROWS = 64  # That the codec is shown, to see how large the values are
 
 
@@ -57,7 +59,7 @@ class QuantizedIndex(InvertedIndex):
     The other options are those of `IvfIndex`.
     """
 
-    KIND, VERSION, SHRINKS_SAMPLE = "quantized", 2, True
+    KIND, VERSION = "quantized", 2
     _table: QuantizedTable
 
     def __init__(
@@ -68,7 +70,7 @@ class QuantizedIndex(InvertedIndex):
         bits: int = 2,
         n_list: int | None = None,
         nprobe: int | None = None,
-        rescore: int = 4,
+        rescore: int = DEFAULT_RESCORE,
         originals: Path | None = IN_MEMORY,
         dtype: DTypeLike = "float32",
         training_sample_size: int | None = None,
@@ -79,7 +81,9 @@ class QuantizedIndex(InvertedIndex):
     ) -> None:
         self._set_options(Training.checked(n_list, training_sample_size, kmeans_iters, seed), nprobe)
         (self._bits, rescore), self._originals = _checked_options(bits, rescore), _checked_place(originals)
-        self._rescore = rescore if self._originals else 0
+        self._rescore = (
+            0 if not self._originals and rescore == DEFAULT_RESCORE else self._checked_rescore(rescore)
+        )
         self._tuned_rescore: tuple[InvertedLists, int] | None = None  # It counts only for those lists.
         dim = whole_number("dim", dim, 1, MAX_SCREENED_DIM)
         with float_table(dim, metric, dtype, device, int8_screen) as options:
@@ -163,11 +167,19 @@ class QuantizedIndex(InvertedIndex):
             self._probes(nprobe), self.rescore if rescore is None else self._checked_rescore(rescore)
         )
 
-    def _admit(self, count: int) -> None:
-        with closing(
-            self._table.engine.store(self.dim, np.dtype(np.uint32), 1, row_words(self.dim, self._bits))
-        ) as codes:
-            codes.admit(count)
+    def _max_sample(self, admitted: int) -> int:
+        """It does not depend on what is free, so that a seed gives the same lists every time."""
+        if isinstance(device := self.device, str):
+            return MAX_ROWS
+        codes = 4 * row_words(self.dim, self._bits) * admitted
+        size = max(
+            SAMPLE_OF_CODES * codes, min(SAMPLE_OF_BUDGET * device.memory.budget, ORDINARY_SAMPLE_BYTES)
+        )
+        return int(size) // (self.dim * self.dtype.itemsize + 32)  # k-means needs a few bytes for each.
+
+    def _admit(self, n_list: int, count: int) -> None:
+        with self._table_with(np.zeros((n_list, self.dim), np.float32)) as trial:
+            trial.store.admit(count)
 
     def _table_with(
         self, centroids: Vectors | None, rows: Matrix = (), ids: Ids | None = None
@@ -201,9 +213,14 @@ class QuantizedIndex(InvertedIndex):
         options = cls._saved_options(saved, "bits", "rescore")
         with saved.blamed():
             whole_number("dim", saved.dim, 1, MAX_SCREENED_DIM)
-            _checked_options(options["bits"], options["rescore"])
+            whole_number(
+                "rescore",
+                _checked_options(options["bits"], options["rescore"])[1],
+                0,
+                MAX_ROWS * has_originals,
+            )
         options |= saved.float_options(bool(has_originals and saved.get("trained_lists")))
-        index = cls(**options, originals=IN_MEMORY if has_originals else None, device=device)
+        index = cls(**options, originals=saved.originals if has_originals else None, device=device)
         with closed_on_failure(index):
             if trained := cls._saved_lists(saved):
                 (centroids, labels, nprobe), table = trained, index._table

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import closing, suppress
 from typing import cast
 
 import numpy as np
 
+from ..engines.cpu import NumpyEngine
 from ..engines.keys import Keys, rows_of
 from ..engines.protocol import Matrix, RowStore, Searcher, SearchRequest, Vectors
 from ..engines.quantized.codec import Codec
@@ -14,9 +16,12 @@ from ..engines.quantized.rescore import rescore
 from ..engines.quantized.searcher import RescoringSearcher
 from ..engines.quantized.store import QuantizedVectors
 from ..engines.queries import prepared
+from ..errors import OutOfMemoryError
 from ..vectors import StreamedRows
 from .streamed import streamed_top_k
 from .table import Table
+
+MIN_STREAMED_ROWS = 1024
 
 
 class QuantizedTable(Table):
@@ -52,14 +57,23 @@ class QuantizedTable(Table):
         rows = StreamedRows(
             lambda some: originals.take(present[some]), range(len(present)), self.dim, self.dtype
         )
-        hits = present[rows_of(streamed_top_k(self.engine, rows, queries, metric, request.k, None, None))]
+        engine = self.engine if self._can_stream(len(rows)) else NumpyEngine(self.engine.tuning)
+        queries = np.asarray(queries)
+        hits = present[rows_of(streamed_top_k(engine, rows, queries, metric, request.k, None, None))]
         found = np.empty(hits.shape, np.int64)
         rescore(
             originals,
-            prepared(np.asarray(queries), metric),
+            prepared(queries, metric),
             hits,
             metric,
             found,
             self.engine.tuning.rescored_values,
         )
         return found
+
+    def _can_stream(self, count: int) -> bool:
+        """Have the codes left the engine enough memory for blocks of a useful size?"""
+        wanted = min(count, MIN_STREAMED_ROWS)
+        with suppress(OutOfMemoryError), closing(self.engine.store(self.dim, self.dtype)) as store:
+            return store.reserve(wanted) == wanted
+        return False

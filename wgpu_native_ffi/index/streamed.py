@@ -13,7 +13,7 @@ from .._util.threads import Task
 from ..engines.keys import Keys
 from ..engines.metrics import Metric
 from ..engines.protocol import Engine, Matrix, Searcher, SearchRequest, VectorStore
-from ..vectors import fitting_dtype, stored_blocks
+from ..vectors import StreamedRows, fitting_dtype, stored_blocks
 
 # Fewer queries are answered while the next block is still on its way.
 MIN_FOR_INT8 = 512
@@ -76,7 +76,8 @@ def _double_buffered(
             with np.errstate(all="ignore"):  # Before the upload, which would hold up each of its calls
                 searchers[current].prepare(metric)
             coming = range(part.stop, min(part.stop + size, len(array)))
-            if upload := Task(fill, following, coming) if coming else None:
+            upload = Task(fill, following, coming) if coming else None
+            if upload and not isinstance(array, StreamedRows):
                 upload.start()
             yield part, searchers[current]
             if upload:

@@ -57,6 +57,7 @@ class Table(Closing):
         self.ids = IdTable()
         self.closed = False
         self.int8: bool | None = None
+        self._retry_at = 0.0  # So many removed rows make a compaction worth another try.
         self._guard = SharedLock()
 
     def _opened(self) -> tuple[RowStore, Searcher]:
@@ -199,14 +200,19 @@ class Table(Closing):
         self._compact_if_due()
 
     def _compact_if_due(self) -> None:
-        if self.ids.size - self.ids.count > MAX_REMOVED * self.ids.size:
+        size, removed = self.ids.size, self.ids.size - self.ids.count
+        if removed > MAX_REMOVED * size and (removed >= self._retry_at or removed == size):
             # The change has been made, and what cannot be freed now can wait for the next.
-            with suppress(MemoryError, OutOfMemoryError, GpuTimeoutError):
-                self._compact()
+            try:
+                with suppress(MemoryError, OutOfMemoryError, GpuTimeoutError):
+                    self._compact()
+            except OSError:  # Filling a disk with originals is too slow to do at every change.
+                self._retry_at = removed + MAX_REMOVED * size
 
     def _compact(self) -> None:
         lists, compact = self.lists, self.store.compact
         self.ids.compact((lambda rows: lists.compact(rows, compact)) if lists else compact)
+        self._retry_at = 0
         self.searcher.prepare(self.metric)
 
     def present_blocks(

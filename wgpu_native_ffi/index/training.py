@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import AbstractContextManager, closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..engines.keys import MAX_ROWS
 from ..engines.metrics import Metric
 from ..engines.protocol import Matrix, Numbers, Vectors, VectorStore
 from ..engines.queries import prepared
-from ..errors import InputError, OutOfMemoryError
+from ..errors import InputError
 from ..vectors import stored_blocks
 from .id_input import Ids
 from .table import Table
@@ -53,13 +53,11 @@ class Training(NamedTuple):
         return n_list
 
     def centroids(
-        self, table: Table, array: Matrix, ids: Ids | None, report: Report, may_shrink: bool
+        self, table: Table, array: Matrix, ids: Ids | None, report: Report, max_default: int
     ) -> Vectors:
-        """For rows that suit ``table``, which is not touched. A default sample ``may_shrink`` to fit."""
+        """For rows that suit ``table``, which is not touched. ``max_default`` caps a default sample."""
         engine, n_list, random = table.engine, self.lists_for(len(array)), np.random.default_rng(self.seed)
-        size = min(self.training_sample_size or ROWS_PER_LIST * n_list, len(array))
-        if may_shrink and not self.training_sample_size:
-            size = _fitting(table, size, n_list)
+        size = self.training_sample_size or max(min(ROWS_PER_LIST * n_list, max_default), n_list)
         chosen = _some(len(array), size, random)
         centroids, max_seeded = None, max(SEEDED_ROWS_PER_LIST * n_list, engine.tuning.min_seeded_rows)
         if len(chosen) > 2 * max_seeded:
@@ -71,17 +69,6 @@ class Training(NamedTuple):
             elif len({row.tobytes() for row in centroids}) < n_list:  # The part had too few distinct rows.
                 centroids = seeds(engine, store, n_list, self.kmeans_iters, random, lambda *_: None)
             return refined(engine, store, centroids, self.kmeans_iters, report).centroids
-
-
-def _fitting(table: Table, size: int, n_list: int) -> int:
-    """A sample that leaves a fifth of the memory, and more for the centroids, to k-means itself."""
-    with closing(table.engine.store(table.dim, table.dtype)) as store:
-        while size > n_list:
-            with suppress(OutOfMemoryError):
-                store.admit(size * 5 // 4 + 8 * n_list)
-                return size
-            size = size * 7 // 8
-    return n_list
 
 
 def _some(count: int, limit: int, random: np.random.Generator) -> Numbers:

@@ -87,6 +87,7 @@ class Codec:
     ) -> Codec:
         """``examples`` are blocks of a few rows, if there are any."""
         peaks = np.abs(np.concatenate((centroids, *examples))).max(axis=1).astype(np.float64)
+        peaks = peaks[peaks > 0] if peaks.any() else peaks
         typical, peak = math.frexp(np.median(peaks))[1], math.frexp(peaks.max())[1]
         exponent = max(typical if typical < MIN_EXPONENT else 0, peak - MAX_EXPONENT)
         rotation = Rotation.drawn(centroids.shape[1], np.random.default_rng([seed, 2]))

@@ -139,6 +139,9 @@ class SavedOriginals(Originals):
     def write(self, first: int, blocks: Sequence[NDArray[Any]]) -> None:
         self._added.write(first - len(self._places), blocks)
 
+    def trim(self, count: int) -> None:
+        self._added.trim(count - len(self._places))
+
     def check(self) -> None:
         self._saved.check()
 

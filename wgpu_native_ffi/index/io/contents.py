@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ..._util.files import Path
 from ..._util.progress import Progress, reported
 from ...engines.keys import MAX_ROWS
 from ...engines.metrics import NAMES
@@ -23,6 +24,7 @@ from .container import Reader, Writer
 
 FORMAT, VERSION = "wgpu-native-ffi index", 2
 MAX_HEADER_BYTES = 2**16
+IN_MEMORY = "memory"
 Check: TypeAlias = Callable[..., Iterable[NDArray[Any]]]
 # Python's strings may hold lone surrogates, as file names do, and an id comes back as it was given.
 _TEXT = ("utf-8", "surrogatepass")
@@ -53,10 +55,10 @@ def write(writer: Writer, table: Table, version: int, kind: str, options: dict[s
 
 
 class Saved:
-    """A file whose header has been read. If it ``is_mapped``, what can stay in the file is to stay there."""
+    """A file whose header has been read. The other arguments come from `load_index`."""
 
-    def __init__(self, reader: Reader, is_mapped: bool = False) -> None:
-        self.reader, self.is_mapped = reader, is_mapped
+    def __init__(self, reader: Reader, is_mapped: bool = False, originals: Path = IN_MEMORY) -> None:
+        self.reader, self.is_mapped, self.originals = reader, is_mapped, originals
         self._header = _header(reader)
         if (version := self.number("version", 1)) > VERSION:
             raise reader.error(

@@ -46,7 +46,7 @@ class Plan:
             ingest(to.steps, source, to.queries, self.buffers.queries, 0, unit=True, half=False)
 
     def rotate_queries(self) -> None:
-        """If the rows have a rotation. The rotated queries then stand in for the others, which it overwrites."""
+        """If the rows have a rotation. The rotated queries then replace the others."""
         to, buffers, rotation = self.candidates, self.buffers, self.problem.rows.rotation
         if rotation and buffers.rotated:
             source = Source(buffers.queries, 4 * self.problem.store.width)

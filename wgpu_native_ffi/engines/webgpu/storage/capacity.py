@@ -22,7 +22,7 @@ _FOR_FLOATS = (
 WAYS_OUT = {
     "float32": f'halve the rows with dtype="float16", {_FOR_FLOATS}',
     "float16": _FOR_FLOATS,
-    "uint32": 'use fewer bits, or use device="cpu"',
+    "uint32": 'use fewer bits if it has 2 or 4, or use device="cpu"',
     "uint8": 'or use device="cpu"',
 }
 
