@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from common import print_table, race
 from ivf import Curves, K, plot, print_curves
-from search import Vectors, brute_force, check, print_steps
+from search import Vectors, brute_force, print_steps
 
 import wgpu_native_ffi as wn
 
@@ -33,7 +33,7 @@ def recall(found: Any, exact: wn.Neighbors) -> float:
     """A row that ties with the k-th counts."""
     scores, ids = found
     same = (ids[:, :, None] == exact.ids[: len(ids), None]).any(axis=2)
-    return float(np.mean(same | (abs(scores / exact.scores[: len(ids), -1:] - 1) < 1e-6)))
+    return float(np.mean(same | np.isclose(scores, exact.scores[: len(ids), -1:], 1e-6, 0)))
 
 
 def in_turn(search: Search, queries: Vectors) -> Callable[[], object]:
@@ -102,7 +102,10 @@ def binary(
 def run(small: wn.Device, large: wn.Device, options: argparse.Namespace) -> None:
     rows, queries = np.split(np.load(options.embeddings).astype(np.float32, copy=False), [-options.queries])
     exact = wn.knn(queries, rows, K, device=large)
-    check(exact, brute_force(queries[:CHECKED_QUERIES], rows)["euclidean"], "euclidean")
+    right = np.sort(np.nan_to_num(brute_force(queries[:CHECKED_QUERIES], rows)["euclidean"]))[:, :K]
+    np.testing.assert_allclose(
+        exact.scores[:CHECKED_QUERIES], right, 1e-5, 1e-6
+    )  # It leaves duplicates at 1e-7.
     shape, indexes = {"dim": rows.shape[1], "n_list": options.lists, "nprobe": options.nprobe}, {}
 
     def build(name: str, kind: Any, device: wn.Device) -> None:

@@ -59,7 +59,9 @@ class Task(Generic[R]):
         return self._value
 
 
-def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+def in_threads(
+    work: Callable[[T], R], items: Sequence[T], threads: int = MAX_THREADS
+) -> Generator[R, None, None]:
     """``map(work, items)``, a few items ahead of the caller. Closing it waits for the threads."""
     if len(items) < 2:
         yield from map(work, items)
@@ -67,7 +69,7 @@ def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None,
     ahead: deque[Task[R]] = deque()
     try:
         for i in range(len(items)):
-            for item in items[i + len(ahead) : i + 1 + min(MAX_THREADS, CORES)]:
+            for item in items[i + len(ahead) : i + 1 + min(threads, CORES)]:
                 ahead.append(Task(work, item))
                 ahead[-1].start()
             yield ahead[0].result()

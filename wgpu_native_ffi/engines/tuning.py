@@ -32,7 +32,7 @@ class EngineTuning(NamedTuple):
     # Quantized rows
     encoded_values: int = 2**24  # At a time, while the originals of the same rows are written
     min_rescored_batch: int = 1024  # Queries that the host rescores while the engine searches the next
-    rescored_values: int = 2**18  # That one thread gathers at a time, so that they stay in its cache
+    rescored_values: int = 2**20  # That one thread gathers at a time. Fewer would fight over the GIL.
 
     # Indexes
     max_progress_step: int = 8192  # Queries between two reports

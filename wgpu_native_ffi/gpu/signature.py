@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
-from itertools import combinations
 from typing import Any, NamedTuple, TypeAlias
 
 from .._util.checks import whole_number
@@ -17,7 +16,7 @@ from .runtime.indirect import COUNTS_BYTES
 from .runtime.passes import Grid
 from .runtime.queue import Queue
 from .runtime.resources import Resource, Span, TextureView
-from .wgsl.reflection import EntryPoint
+from .wgsl.reflection import EntryPoint, Variable
 
 Counts: TypeAlias = int | tuple[int, ...] | list[int]
 
@@ -141,26 +140,32 @@ class Signature:
 
     def check_aliasing(self, resources: list[Resource]) -> None:
         """The library reports this only once the commands are finished, and does not say which arguments."""
-        pairs = zip([each.variable for each in self.parameters], resources, strict=True)
-        for (one, first), (other, second) in combinations(pairs, 2):
-            names = f"{one.name} and {other.name} of {self._entry.name}"
-            if isinstance(first, Span) and isinstance(second, Span):
-                if first.block is second.block and one.is_writable != other.is_writable:
-                    raise ValidationError(
-                        f"{names} are one buffer, which cannot be bound both read-only and read_write, even "
-                        "as separate views. Declare both read_write, or use two buffers."
-                    )
-            elif _overlap(first, second) and (one.is_writable or other.is_writable):
-                raise ValidationError(
-                    f"{names} are one texture, which cannot be bound twice if it is written. Use two "
-                    "textures, or two mip levels."
-                )
+        by_block: dict[object, list[tuple[Variable, Resource]]] = {}
+        for parameter, second in zip(self.parameters, resources, strict=True):
+            if isinstance(second, Span | TextureView):
+                earlier, other = by_block.setdefault(second.block, []), parameter.variable
+                for one, first in earlier:
+                    if (one.is_writable or other.is_writable) and (
+                        why := _conflict(one, first, other, second)
+                    ):
+                        raise ValidationError(f"{one.name} and {other.name} of {self._entry.name} {why}")
+                earlier.append((other, second))
 
 
-def _overlap(one: Resource, other: Resource) -> bool:
-    if not (isinstance(one, TextureView) and isinstance(other, TextureView) and one.block is other.block):
-        return False
-    return -other.levels < other.first_level - one.first_level < one.levels
+def _conflict(one: Variable, first: Resource, other: Variable, second: Resource) -> str | None:
+    """For two variables that are bound to one buffer or texture, and of which at least one writes to it."""
+    if isinstance(first, TextureView) and isinstance(second, TextureView):
+        if -second.levels < second.first_level - first.first_level < first.levels:
+            return (
+                "are one texture, which cannot be bound twice if it is written. Use two textures, or two "
+                "mip levels."
+            )
+    elif one.is_writable != other.is_writable:
+        return (
+            "are one buffer, which cannot be bound both read-only and read_write, even as separate views. "
+            "Declare both read_write, or use two buffers."
+        )
+    return None
 
 
 def _counts(name: str, value: Any, limits: list[int]) -> tuple[int, ...]:

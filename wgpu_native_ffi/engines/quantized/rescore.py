@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..._util.blocks import slices
 from ..._util.sizes import ceil_div
-from ..._util.threads import MAX_THREADS, in_threads
+from ..._util.threads import CORES, in_threads
 from ..keys import MIN_EMPTY_KEY, NO_KEY, Keys, pack, rows_of
 from ..metrics import Metric, divisors
 from ..protocol import Vectors
@@ -21,7 +21,7 @@ from .originals import Originals
 
 # A smaller sum of squares may have lost terms to underflow, and is redone in float64.
 MIN_FLOAT32_SQUARE = 1e-25
-MIN_BLOCKS_PER_THREAD = 2
+MAX_THREADS = 12  # More lose their time waiting for the GIL.
 
 
 def rescore(
@@ -47,8 +47,8 @@ def rescore(
         keys.sort()
         out[part] = keys[:, : out.shape[1]]
 
-    per_thread = max(ceil_div(len(queries), MAX_THREADS), MIN_BLOCKS_PER_THREAD * per_block)
-    list(in_threads(work, list(slices(len(queries), per_thread))))
+    per_thread = max(ceil_div(len(queries), min(MAX_THREADS, CORES)), per_block)
+    list(in_threads(work, list(slices(len(queries), per_thread)), MAX_THREADS))
 
 
 def _scores(

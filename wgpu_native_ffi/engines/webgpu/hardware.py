@@ -8,6 +8,7 @@ from ..._util.sizes import power_of_two_below, round_up
 from ...errors import ValidationError
 from ...gpu.device import Device
 from ...gpu.internal import Span, queue_of
+from ...gpu.kernel import Kernel
 from ..tuning import EngineTuning
 
 THREADS = 256  # In a workgroup of every kernel that is not a tile
@@ -29,6 +30,7 @@ class Gpu:
         self.device, self.tuning, self.queue = device, tuning, queue_of(device)
         self.pool, context, limits = self.queue.pool, self.queue.context, self.queue.context.limits
         context.require_usable()
+        self.kernels: dict[object, Kernel] = {}  # Those that it has used. The device's own cache is slower.
         self.alignment = limits["min_storage_buffer_offset_alignment"]
         self.buffer_bytes = limits["max_buffer_size"]
         needs = {

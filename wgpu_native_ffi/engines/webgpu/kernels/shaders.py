@@ -10,22 +10,25 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from ...._util.shipped import stem
-from ....gpu.device import Device
 from ....gpu.internal import preprocess, shipped_kernel
 from ....gpu.kernel import Kernel
+from ..hardware import Gpu
 
 Settings: TypeAlias = Mapping[str, int | str]
 
 _variants: ContextVar[dict[str, str] | None] = ContextVar("variants", default=None)
 
 
-def kernel(device: Device, name: str, settings: Settings) -> Kernel:
+def kernel(gpu: Gpu, name: str, settings: Settings) -> Kernel:
     """The shipped kernel ``name``, without run-time checks unless WGPU_NATIVE_FFI_CHECKED is set."""
     trusted = os.environ.get("WGPU_NATIVE_FFI_CHECKED", "0") in ("", "0")
-    wgsl = source(name, **settings)
     if (variants := _variants.get()) is not None:
-        variants[label(name, settings)] = wgsl
-    return shipped_kernel(device, wgsl, f"{stem(name)}_main", trusted)
+        variants[label(name, settings)] = source(name, **settings)
+    if (found := gpu.kernels.get(key := (name, trusted, *settings.items()))) is None:
+        found = gpu.kernels[key] = shipped_kernel(
+            gpu.device, source(name, **settings), f"{stem(name)}_main", trusted
+        )
+    return found
 
 
 @lru_cache(maxsize=256)

@@ -6,7 +6,6 @@ from typing import Any
 
 from ...._util.blocks import cut
 from ....gpu.internal import Argument, CommandList, Readback, Span, Speculation, dispatch_of, start_readback
-from ....gpu.kernel import Kernel
 from ..hardware import Gpu
 from . import shaders
 from .shaders import Settings
@@ -30,7 +29,6 @@ class Steps:
         self._max_steps = max(min(gpu.pool.available // (8 * 256), 256), 1)
         self._work = 0
         self._kept: list[object] = []
-        self._kernels: dict[object, Kernel] = {}
         self._speculation: Speculation | None = None
         self.lists = [CommandList(gpu.queue)]
 
@@ -43,8 +41,7 @@ class Steps:
             self.lists.append(CommandList(self._queue))
             self._work = 0
         self._kept.append(bindings)
-        if (kernel := self._kernels.get(key := (shader, *settings.items()))) is None:
-            kernel = self._kernels[key] = shaders.kernel(self.gpu.device, shader, settings)
+        kernel = shaders.kernel(self.gpu, shader, settings)
         self.lists[-1].add(dispatch_of(kernel, dict(bindings, params=params), groups))
         self._work += work
 

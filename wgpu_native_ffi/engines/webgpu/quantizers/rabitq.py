@@ -5,8 +5,6 @@ The float32 one gives the estimates that a search reports. The int8 one screens 
 
 from __future__ import annotations
 
-import math
-
 from ...metrics import Metric
 from ...quantized.codec import Codec
 from .float32 import Float32
@@ -34,7 +32,7 @@ class RabitqInt8(Int8):
     def __init__(self, codec: Codec) -> None:
         super().__init__(codec.rotation.dim)
         self._bits, self._words = codec.bits, codec.words
-        self.inflation = math.sqrt(self.inflation)  # Only the query has a quantization error.
+        self.inflation = self.inflation**0.75  # Only the query has a quantization error.
 
     @property
     def pitch(self) -> int:
