@@ -109,7 +109,8 @@ def run(small: wn.Device, large: wn.Device, options: argparse.Namespace) -> None
     shape, indexes = {"dim": rows.shape[1], "n_list": options.lists, "nprobe": options.nprobe}, {}
 
     def build(name: str, kind: Any, device: wn.Device) -> None:
-        indexes.pop(name, None)
+        if name in indexes:
+            indexes.pop(name).close()
         (index := indexes.setdefault(name, kind(**shape, device=device))).build(rows)
         index.search(rows[0], K)  # By then the GPU has finished.
 
@@ -118,6 +119,7 @@ def run(small: wn.Device, large: wn.Device, options: argparse.Namespace) -> None
         IVF: partial(build, IVF, wn.IvfIndex, large),
     }
     table = [line("Build", race(builds, 0, turns=2), OURS, IVF)]
+    indexes[IVF].close()
     index, ivf, held = indexes[OURS], wn.IvfIndex(**shape, device=large), small.memory.in_use
     ivf.train(centroids=index.centroids)
     ivf.add(rows)
