@@ -29,7 +29,7 @@ def convert(steps: Steps, values: Buffer, out: Buffer) -> None:
         target, first_out = gpu.window(span_of(out).part(out_size * part.start, nbytes), 16)
         params = dict(count=len(part), first_value=first_value, first_out=first_out)
         groups, work = (ceil_div(nbytes, 4 * group_words),), 2 * READ_COST * len(part)
-        steps.add(f"ops/to_{out.dtype}", {}, groups, work, params, source=source, out=target)
+        steps.add(f"ops/to_float{8 * out_size}", {}, groups, work, params, source=source, out=target)
 
 
 def norms(
