@@ -18,13 +18,11 @@ from ..engines.metrics import Metric
 from ..engines.protocol import MAX_DIM, Engine, Matrix
 from ..errors import DimensionMismatchError, InputError
 from ..vectors import BLOCK_VALUES, shaped_vectors
-from .base import Index
+from .flat import ExactIndex
 from .id_input import Ids
 from .io.container import Writer
 from .io.contents import Saved
-from .neighbors import Neighbors
-from .search import knn_graph, range_search, top_k
-from .table import EVERY_ROW, Table
+from .table import Table
 
 _PACK = "Pack the bits with np.packbits(bits, axis=-1)."
 
@@ -72,8 +70,10 @@ class BitsTable(Table):
         return packed
 
 
-class BinaryIndex(Index):
+class BinaryIndex(ExactIndex):
     """Exact search by Hamming distance. Vectors are rows of bytes, as ``np.packbits`` makes them.
+
+    It has the calls of `FlatIndex`. Scores are whole numbers, as float32.
 
     >>> index = BinaryIndex(8, device="cpu")
     >>> index.add([[0b0000_0000], [0b1111_0000], [0b1000_0001]]).tolist()
@@ -101,28 +101,6 @@ class BinaryIndex(Index):
     @property
     def metric(self) -> str:
         return "hamming"
-
-    def search(
-        self,
-        queries: ArrayLike,
-        k: int,
-        *,
-        allow: Any = None,
-        similarity: bool = False,
-        progress: Progress = None,
-    ) -> Neighbors:
-        """Like `FlatIndex.search`. The scores are whole numbers, as float32."""
-        return self._table.read(top_k, self._table, EVERY_ROW, queries, k, allow, similarity, progress)
-
-    def search_radius(
-        self, queries: ArrayLike, radius: float, *, allow: Any = None, progress: Progress = None
-    ) -> list[Neighbors]:
-        """For each query, all rows that differ from it in at most ``radius`` bits, nearest first."""
-        return self._table.read(range_search, self._table, EVERY_ROW, queries, radius, allow, progress)
-
-    def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
-        """Like `FlatIndex.knn_graph`."""
-        return self._table.read(knn_graph, self._table, EVERY_ROW, k, progress)
 
     def _write_own(self, writer: Writer) -> dict[str, Any]:
         return {"dim": self.n_bits, "metric": self.metric}

@@ -16,7 +16,36 @@ from .search import knn_graph, range_search, top_k
 from .table import EVERY_ROW
 
 
-class FlatIndex(Index):
+class ExactIndex(Index):
+    """The searches of the indexes that look at every row."""
+
+    def search(
+        self,
+        queries: ArrayLike,
+        k: int,
+        *,
+        allow: Any = None,
+        similarity: bool = False,
+        progress: Progress = None,
+    ) -> Neighbors:
+        """Each query's best ``k`` allowed rows, or all if there are fewer. Ties go to the row added first.
+
+        With ``similarity``, a distance d is reported as 1 / (1 + d).
+        """
+        return self._table.read(top_k, self._table, EVERY_ROW, queries, k, allow, similarity, progress)
+
+    def search_radius(
+        self, queries: ArrayLike, radius: float, *, allow: Any = None, progress: Progress = None
+    ) -> list[Neighbors]:
+        """For each query, all rows at most ``radius`` away, or at least that similar, best first."""
+        return self._table.read(range_search, self._table, EVERY_ROW, queries, radius, allow, progress)
+
+    def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
+        """Each row's best ``k`` other rows. Row i of the result belongs to ``ids[i]``."""
+        return self._table.read(knn_graph, self._table, EVERY_ROW, k, progress)
+
+
+class FlatIndex(ExactIndex):
     """Finds what a float64 brute force finds among the rows, rounded to ``dtype``.
 
     >>> index = FlatIndex(2, metric="euclidean", device="cpu")
@@ -45,31 +74,6 @@ class FlatIndex(Index):
         int8_screen: bool | None = None,
     ) -> None:
         super().__init__(float_table(dim, metric, dtype, device, int8_screen))
-
-    def search(
-        self,
-        queries: ArrayLike,
-        k: int,
-        *,
-        allow: Any = None,
-        similarity: bool = False,
-        progress: Progress = None,
-    ) -> Neighbors:
-        """Each query's best ``k`` allowed rows, or all if there are fewer. Ties go to the row added first.
-
-        With ``similarity``, a distance d is reported as 1 / (1 + d).
-        """
-        return self._table.read(top_k, self._table, EVERY_ROW, queries, k, allow, similarity, progress)
-
-    def search_radius(
-        self, queries: ArrayLike, radius: float, *, allow: Any = None, progress: Progress = None
-    ) -> list[Neighbors]:
-        """For each query, all rows at most ``radius`` away, or at least that similar, best first."""
-        return self._table.read(range_search, self._table, EVERY_ROW, queries, radius, allow, progress)
-
-    def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
-        """Each row's best ``k`` other rows. Row i of the result belongs to ``ids[i]``."""
-        return self._table.read(knn_graph, self._table, EVERY_ROW, k, progress)
 
     @classmethod
     def _load(cls, saved: Saved, device: DeviceChoice, progress: Progress) -> Self:

@@ -179,6 +179,7 @@ class Table(Closing):
 
         def trade() -> None:
             first()
+            self._retry_at = 0
             mine = self.store, self.searcher, self.lists, self.ids
             theirs = other.store, other.searcher, other.lists, other.ids
             self.store, self.searcher, self.lists, self.ids = theirs
