@@ -8,8 +8,10 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 demo: adapter
 	$(BIN)/wgpu-native-ffi demo
 
+# test_waiting.py runs alone: it keeps the adapter busy for a calibrated time, which other work would skew.
 test: $(VENV)/.has-test adapter
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/safety/test_waiting.py
+	$(BIN)/pytest tests/safety/test_waiting.py
 
 # For a real GPU: adds the tests that are too large for a software adapter.
 test-gpu: $(VENV)/.has-test
