@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._util.sizes import round_up
@@ -103,14 +104,16 @@ class Variants:
             assert uniform.type
             edits.append(rewriting.redeclared(entry.declarations, uniform, "immediate"))
             slots[variant.promoted] = Slot(None, round_up(uniform.type.size, 16))
-        if not edits:
-            return self._queue.when_ready(
-                create_pipeline, context, source.handle, entry.name, self._constants, slots
+        make = partial(create_pipeline, context, source.handle)
+        if edits:
+            make = partial(
+                compile_pipeline, context, syntax.splice(source.text, edits), trusted=source.trusted
             )
-        text = syntax.splice(source.text, edits)
-        return self._queue.when_ready(
-            compile_pipeline, context, text, entry.name, self._constants, slots, source.trusted
-        )
+        if not context.compiles_unlocked:
+            return self._queue.when_ready(make, entry.name, self._constants, slots)
+        with context.lock:
+            context.enter()
+        return make(entry.name, self._constants, slots)
 
 
 def _is_miscompiled(variable: Variable) -> bool:

@@ -51,6 +51,8 @@ _NO_ERROR = lib.WGPUErrorType_NoError
 _tokens = itertools.count(1)
 _mailboxes: dict[Any, weakref.ref[Mailbox]] = {}
 interrupts: dict[int, BaseException] = {}
+# By thread: where its errors go instead, during a call that it makes without the device's lock
+diverted: dict[int, list[Event]] = {}
 messages: deque[tuple[int, str]] = deque(maxlen=10_000)
 
 
@@ -101,6 +103,13 @@ def _failed(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> 
     _post(token, Event(kind, from_view(message)))
 
 
+def _uncaptured(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> None:
+    if (own := diverted.get(threading.get_ident())) is None:
+        _failed(_device, kind, message, token, _unused)
+    else:
+        own.append(Event(kind, from_view(message)))
+
+
 def _popped(_status: int, kind: int, message: Any, token: Any, _unused: Any) -> None:
     if kind != _NO_ERROR:
         _post(token, Event(kind, from_view(message)))
@@ -114,7 +123,7 @@ on_adapter = _callback("WGPURequestAdapterCallback", _requested)
 on_device = _callback("WGPURequestDeviceCallback", _requested)
 on_map = _callback("WGPUBufferMapCallback", _finished)
 on_work_done = _callback("WGPUQueueWorkDoneCallback", _finished)
-on_error = _callback("WGPUUncapturedErrorCallback", _failed)
+on_error = _callback("WGPUUncapturedErrorCallback", _uncaptured)
 on_scope = _callback("WGPUPopErrorScopeCallback", _popped)
 on_lost = _callback("WGPUDeviceLostCallback", _failed)
 _on_log = _callback("WGPULogCallback", _logged)

@@ -7,7 +7,7 @@ Every use of the library on a device has one form::
         ...                 # native calls
         context.check()     # raises what those calls reported
 
-The lock is never held while waiting.
+The lock is never held while waiting, nor, on most devices, while a kernel is compiled.
 
 No class here has a ``__del__``: it could run inside a callback, where the library deadlocks, and
 Python discards a Ctrl-C that lands in one. `Context.watch` takes its place.
@@ -20,6 +20,8 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 from ...errors import (
@@ -43,6 +45,9 @@ SPIN_SECONDS = 0.005
 # Longer waits sleep for this fraction of the time waited so far, which bounds how late they notice the end.
 SLEEP_FRACTION = 0.02
 MAX_SLEEP = 0.005
+
+# OpenGL compiles under a lock of the library's, and another thread that waits long for that aborts.
+CONCURRENT_BACKENDS = ("vulkan", "d3d12", "metal")
 
 _NULL = ffi.NULL
 
@@ -76,6 +81,7 @@ class Context:
         self._owned: dict[Any, Callable[[Any], None]] = {}
         self._watched: dict[int, tuple[object, Callable[[Any], None], Any]] = {}
         self.dropped: deque[object] = deque()
+        self._unlocked: dict[object, int] = {}  # The thread of each running `create_unlocked`
         try:
             instance_handle, adapter = (
                 self._adopt(source) if isinstance(source, HostHandles) else self._open(source)
@@ -111,6 +117,11 @@ class Context:
     @property
     def may_use_fxc(self) -> bool:
         return self.info.backend == "d3d12" and not self.dxc
+
+    @property
+    def compiles_unlocked(self) -> bool:
+        """A host's error scopes are shared by all threads. A software driver would block behind new work."""
+        return self.info.is_hardware and self.info.backend in CONCURRENT_BACKENDS and not self.is_adopted
 
     # Errors
 
@@ -176,6 +187,27 @@ class Context:
             raise
         return handle
 
+    def create_unlocked(
+        self, make: Callable[[], Any], release: Callable[[Any], None], kind: type[GpuError]
+    ) -> Any:
+        """`create`, for a slow native call that needs no lock. The device is not released until it ends."""
+        errors: list[Event] = []
+        made: list[Any] = []
+        thread, token = threading.get_ident(), object()
+        calls: list[Callable[[], Any]] = [partial(callbacks.diverted.__setitem__, thread, errors), make]
+        calls.append(partial(callbacks.diverted.pop, thread))
+        self._unlocked[token] = thread
+        try:
+            self.require_usable()
+            made.extend(map(call, calls))  # No bytecode runs between them, so no interrupt does.
+            with self.lock:
+                self.errors.extend(errors)
+                return self.create(made.pop(1), release, kind)
+        finally:
+            del self._unlocked[token]
+            if len(made) == 3:
+                release(made[1])
+
     def owns(self, handle: Any) -> bool:
         return handle in self._owned
 
@@ -225,7 +257,7 @@ class Context:
         start = time.monotonic()
         while True:
             with self.lock:
-                finished = not self._owned or self.poll()
+                finished = not self._owned or (self.poll() and not self._unlocked)
             callbacks.deliver()
             if finished:
                 return
@@ -257,14 +289,15 @@ class Context:
 
     def is_mid_call(self) -> bool:
         """Has a signal handler or a log handler interrupted this thread's own call on the device?"""
-        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
+        is_locked = self.lock._is_owned()  # type: ignore[attr-defined]
+        return is_locked or threading.get_ident() in self._unlocked.copy().values()
 
     def release_if_idle(self) -> bool:
         """Release everything, unless work is running: that would block without limit, or abort."""
         if self.is_mid_call():
             return False
         with self.lock:
-            if self._owned and not self.poll():
+            if self._owned and (self._unlocked or not self.poll()):
                 return False
             self._release_all()
             return True

@@ -1,9 +1,13 @@
-"""The native calls that make shader modules, pipelines and bind groups. Callers hold the device's lock."""
+"""The native calls that make shader modules, pipelines and bind groups.
+
+Callers hold the device's lock, except that where `Context.compiles_unlocked`, making a pipeline needs none.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from ...errors import ShaderError, ValidationError
@@ -72,9 +76,11 @@ def create_pipeline(
 ) -> Pipeline:
     """``module`` is a ``WGPUShaderModule``, and a dispatch has one resource for each slot."""
     count = max((each.group + 1 for each in slots if each.group is not None), default=0)
-    groups = tuple(_group(context, slots, group) for group in range(count))
     immediate = next((i for i, each in enumerate(slots) if each.group is None), None)
-    layout = _pipeline_layout(context, groups, 0 if immediate is None else slots[immediate].number)
+    with context.lock:
+        context.require_usable()
+        groups = tuple(_group(context, slots, group) for group in range(count))
+        layout = _pipeline_layout(context, groups, 0 if immediate is None else slots[immediate].number)
     keep: list[Any] = []
     entries = [{"key": to_view(key, keep), "value": value} for key, value in constants.items()]
     array = ffi.new("WGPUConstantEntry[]", entries)
@@ -82,11 +88,9 @@ def create_pipeline(
     descriptor.label = descriptor.compute.entryPoint = to_view(name, keep)
     descriptor.compute.module = module
     descriptor.compute.constants, descriptor.compute.constantCount = array, len(array)
-    handle = context.calls.wgpuDeviceCreateComputePipeline(context.device, descriptor)
-    pipeline = Pipeline(
-        name, context.create(handle, lib.wgpuComputePipelineRelease, ShaderError), groups, immediate
-    )
-    context.watch(pipeline, context.release, handle)
+    make = partial(context.calls.wgpuDeviceCreateComputePipeline, context.device, descriptor)
+    handle = context.create_unlocked(make, lib.wgpuComputePipelineRelease, ShaderError)
+    context.watch(pipeline := Pipeline(name, handle, groups, immediate), context.release, handle)
     return pipeline
 
 
@@ -99,11 +103,14 @@ def compile_pipeline(
     trusted: bool = False,
 ) -> Pipeline:
     """From a module that serves only this pipeline."""
-    module = create_module(context, wgsl, trusted)
+    with context.lock:
+        context.require_usable()
+        module = create_module(context, wgsl, trusted)
     try:
         return create_pipeline(context, module, name, constants, slots)
     finally:
-        context.release(module)
+        with context.lock:
+            context.release(module)
 
 
 def _group(context: Context, slots: Sequence[Slot], group: int) -> Group:
