@@ -3,6 +3,7 @@
 // A team of `lanes` threads takes one probe of one query.
 
 // include search/key
+// include search/lists
 // include search/sample
 
 struct Params {
@@ -11,11 +12,13 @@ struct Params {
     stop_probe: u32,
     nprobe: u32,
     lanes: u32,
-    first_slot: u32, // only the slots from here
-    stop_slot: u32,  // up to here count
+    first_member: u32, // only the members from here
+    stop_member: u32,  // up to here count
+    n_list: u32,       // see lists.wgsl
+    is_sorted: u32,
     chunk_start: u32,
     capacity: u32,
-    is_staged: u32,  // 1 if compact.wgsl follows the scoring
+    is_staged: u32,    // 1 if compact.wgsl follows the scoring
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -34,7 +37,8 @@ fn expand_lists_main(@builtin(local_invocation_index) thread: u32, @builtin(glob
     let probe = min(wanted, params.stop_probe - 1u);
     let query = probe / params.nprobe;
     let own = probes[probe].x;
-    let ends = clamp(vec2u(list_offsets[own], list_offsets[own + 1u]), vec2u(params.first_slot), vec2u(params.stop_slot));
+    let whole = vec2u(list_offsets[own], list_offsets[own + 1u]);
+    let ends = clamp(whole, vec2u(params.first_member), vec2u(params.stop_member));
     let count = select(0u, sampled_count(params.sample, ends.y - ends.x), wanted == probe);
 
     let lane = thread % params.lanes;
@@ -49,7 +53,7 @@ fn expand_lists_main(@builtin(local_invocation_index) thread: u32, @builtin(glob
     let place = places[thread - lane];
     if place + count <= params.capacity { // Otherwise top_k.wgsl reports an overflow.
         for (var i = lane; i < count; i += params.lanes) {
-            let slot = ends.x + sampled_row(params.sample, i);
+            let slot = slot_of_member(ends.x + sampled_row(params.sample, i));
             candidates[query * params.capacity + place + i] = Key(~(params.chunk_start + slot), probes[probe].y);
         }
     }

@@ -26,7 +26,9 @@ struct Params {
     bucket_count: u32,   // 0 unless compact.wgsl follows
     backwards: u32,      // 1 if the first workgroups take the last pairs
     first_bit: u32,      // see slots.wgsl
-    row_numbers: u32,
+    used: u32,
+    n_list: u32,         // see lists.wgsl
+    is_sorted: u32,
     relative_error: f32, // of a score from codes
     absolute_error: f32,
     max_candidates: u32, // a query with more has overflowed

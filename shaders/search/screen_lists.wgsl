@@ -9,7 +9,7 @@
 
 var<workgroup> shared_queries: vec2u;
 var<private> my_queries: vec2u; // the first, and how many
-var<private> my_rows: vec2u;    // the first slot, and how many the sample has
+var<private> my_rows: vec2u;    // the first member, and how many the sample has
 
 fn query_count() -> u32 {
     return my_queries.y;
@@ -28,7 +28,7 @@ fn row_count() -> u32 {
 }
 
 fn slot_at(i: u32) -> u32 {
-    return my_rows.x + sampled_row(params.sample, i);
+    return slot_of_member(my_rows.x + sampled_row(params.sample, i));
 }
 
 // Numbered like this, every list has enough tiles and at most two too many, and no table is needed.
@@ -42,7 +42,7 @@ fn screen_lists_main(
     @builtin(workgroup_id) group: vec3u,
     @builtin(num_workgroups) groups: vec3u,
 ) {
-    let n_list = params.row_numbers - 1u;
+    let n_list = params.n_list;
     let tile = params.first_tile + group.y;
     var own = 0u;
     for (var step = 1u << firstLeadingBit(n_list); step > 0u; step /= 2u) {

@@ -24,7 +24,9 @@ struct Params {
     chunk_start: u32,
     capacity: u32,       // candidates that each query has memory for
     first_bit: u32,      // see slots.wgsl
-    row_numbers: u32,
+    used: u32,
+    n_list: u32,         // see lists.wgsl
+    is_sorted: u32,
     relative_error: f32,
     absolute_error: f32,
     first_tile: u32,

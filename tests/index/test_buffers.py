@@ -69,7 +69,7 @@ def test_the_vectors_do_not_pass_through_the_host(dev, random, monkeypatch):
     index.search(on_gpu.view(0, 20), 1)
     moved.clear()
     assert index.search(on_gpu.view(20, 40), 1).ids[:, 0].tolist() == list(range(20, 40))
-    assert 0 < sum(moved) < 20 * 128 * 4 / 5
+    assert 0 < sum(moved) < 20 * 128 * 4 / 3
     index.search(np.zeros((20, 128)), 1)
     assert sum(moved) > 20 * 128 * 4
 

@@ -34,6 +34,12 @@ def pieces(total: int, limit: int) -> Iterator[tuple[int, int]]:
         yield total * i // count, total * (i + 1) // count - total * i // count
 
 
+def overlap(whole: range, other: range) -> tuple[int, int]:
+    """Where in ``whole`` their common part starts, and its size."""
+    start = min(max(whole.start, other.start), whole.stop)
+    return start - whole.start, max(min(whole.stop, other.stop) - start, 0)
+
+
 def regrouped(blocks: Iterable[NDArray[Any]], size: int) -> Iterator[list[NDArray[Any]]]:
     """The same rows, as lists of blocks, or parts of them, that have ``size`` rows each but for the last."""
     group, missing = [], size

@@ -31,6 +31,9 @@ class Recent(Generic[K, V]):
                 self._values.pop(oldest, None)
         return value
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def newest(self) -> V:
         return next(reversed(self._values.values()))
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .buffer import Buffer, pooled_buffer
 from .device import Device, adopt, cached_module
 from .kernel import Kernel, new_dispatch
@@ -38,6 +40,7 @@ __all__ = [
     "Scratch",
     "Span",
     "Speculation",
+    "ValueEditor",
     "adopt",
     "chosen_adapter",
     "dispatch_of",
@@ -70,3 +73,25 @@ def dispatch_of(kernel: Kernel, arguments: Mapping[str, Any], groups: tuple[int,
     spans = {name: bindable_span(each) if type(each) is Buffer else each for name, each in arguments.items()}
     resources, grid, _ = kernel._signature.resolve((), spans, groups, None)
     return new_dispatch(kernel, resources, grid)
+
+
+class ValueEditor:
+    """Changes members of the struct that one step of a `CommandList` has for the binding ``name``."""
+
+    def __init__(self, commands: CommandList, step: Dispatch, kernel: Kernel, name: str) -> None:
+        self._commands, self._step, self._kernel, self._name = commands, step, kernel, name
+        self._found: tuple[int, bytearray, Any] | None = None
+        step.may_change = lambda: True
+
+    def set(self, members: Mapping[str, int]) -> None:
+        """The caller holds the device's lock."""
+        resources: list[Any] = self._step.resources[:]
+        if self._found is None:
+            position = list(bindings := self._kernel.bindings).index(self._name)
+            value = bytearray(resources[position])  # It may be padded.
+            self._found = position, value, np.frombuffer(value, bindings[self._name].dtype, 1)
+        position, value, record = self._found
+        for member, number in members.items():
+            record[member] = number
+        resources[position] = bytes(value)
+        self._commands.set_values(self._step, resources, self._step.grid)

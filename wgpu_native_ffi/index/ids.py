@@ -139,16 +139,24 @@ class IdTable:
         next_number = 0 if strings else max(self.next_number, int(new.max()) + 1)
         peak = max(self.peak, count)
         is_numbered = self._is_numbered and not strings and bool((new == np.arange(self.size, size)).all())
+        mask = self._mask
         store()
         present[replaced] = False
         self.of_row, self._present, self.size, self.count = of_row, present, size, count
         self.strings, self.next_number, self._listed, self._mask = strings, next_number, None, None
         self.peak, self._is_numbered = peak, is_numbered
+        self._update_mask(mask, replaced)
 
     def remove(self, rows: Numbers) -> None:
-        count = self.count - len(np.unique(rows))
+        count, mask = self.count - len(np.unique(rows)), self._mask
         self._present[rows] = False
         self.count, self._listed, self._mask = count, None, None
+        self._update_mask(mask, rows)
+
+    def _update_mask(self, mask: Mask | None, removed: Numbers) -> None:
+        """After an interrupt here, the next search makes a new one."""
+        if mask and mask.update(self._present[: self.size], self.count, removed):
+            self._mask = mask
 
     def compact(self, keep: Callable[[Numbers], None]) -> None:
         """Number the rows anew without the removed ones, provided that ``keep`` does so too."""

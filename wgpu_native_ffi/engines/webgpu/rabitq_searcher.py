@@ -52,10 +52,11 @@ class RabitqSearcher(CodesSearcher):
     def _prepare_rows(self, metric: Metric) -> None:
         self.store.settle()
         sort_by_list(self.store, self._lists.labels)
-        self._coarse.prepare(metric)
+        if not self._coarse.is_ready(metric):
+            self._coarse.prepare(metric)
 
     def encode(self, blocks: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:
-        self._ready_for = None  # The centroids' norms change, and the rows may never be added.
+        self.mark_stale()  # The centroids' norms change, and the rows may never be added.
         if not self._coarse.is_ready(Metric.SQEUCLIDEAN):
             self._coarse.prepare(Metric.SQEUCLIDEAN)
         encoded = self.store.gpu.pool.run_job(self._encode, blocks)

@@ -25,7 +25,7 @@ class CodesSearcher:
         self.store, self.rows, self.cache = rows.store, rows, cache
         self.planner = Planner(rows, cache, coarse)
         self.search = partial(self.store.gpu.pool.run_job, self.planner.search)
-        self._chunks: object = None  # What the executors were planned for
+        self._chunks: object = None  # The store's, at the last `prepare`
         self._ready_for: bool | None = None  # Whether the norms suit a distance. None until it is ready.
 
     def set_int8(self, choice: bool | None) -> None:
@@ -33,6 +33,10 @@ class CodesSearcher:
         self.planner.executors.clear()
         self.planner.backoff = self.planner.skips_left = 0
         self.cache.drop()
+
+    def mark_stale(self) -> None:
+        """Before its norms are used for something else."""
+        self._ready_for = None
 
     def is_ready(self, metric: Metric) -> bool:
         is_current = self._chunks is self.store.chunks and self._ready_for is metric.is_distance
@@ -42,8 +46,7 @@ class CodesSearcher:
         self._ready_for = None
         self._prepare_rows(metric)
         self.store.gpu.pool.run_job(self.cache.update, self.rows.centre)
-        if self._chunks is not self.store.chunks:
-            self.planner.executors.clear()
+        self.planner.follow_store()
         self._chunks, self._ready_for = self.store.chunks, metric.is_distance
 
     def _prepare_rows(self, metric: Metric) -> None:

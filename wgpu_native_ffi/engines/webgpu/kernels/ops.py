@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
-from ...._util.blocks import cut, pieces
+from ...._util.blocks import cut, overlap, pieces
 from ...._util.sizes import ceil_div, round_up
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Span, shader_constant, span_of
@@ -41,14 +42,22 @@ def norms(
     centre: Buffer | None = None,
     half: bool = False,
     pitch: int = 1,
+    first_row: int = 0,
 ) -> None:
-    """Of each row of ``values`` or, given a ``piece`` size, of each piece. They go ``pitch`` floats apart."""
+    """Of each row of ``values`` or, given a ``piece`` size, of each piece. They go ``pitch`` floats apart.
+
+    The variable "encoded" narrows whole rows to a range, in which the first has the number ``first_row``.
+    """
     gpu, piece, size = steps.gpu, piece or dim, 2 if half else 4
     row_pieces, teams = ceil_div(dim, piece), Teams.of(ceil_div(piece, 4))
     settings = dict(LANES=teams.lanes, CENTRED=centre is not None, HALF=half)
 
     def offset(nth: int) -> int:
         return size * (nth // row_pieces * dim + nth % row_pieces * piece)
+
+    def narrowed(own: range, first_value: int, first_norm: int, rows: range) -> dict[str, int]:
+        skip, count = overlap(own, rows)
+        return dict(count=count, first_value=first_value + skip * dim, first_norm=first_norm + skip * pitch)
 
     max_count = min(teams.max_vectors(gpu), gpu.window_bytes // (4 * max(piece, pitch)))
     for first, count in pieces(values.nbytes // (size * dim) * row_pieces, max_count):
@@ -58,7 +67,9 @@ def norms(
         params = dict(count=count, dim=dim, piece=piece, row_pieces=row_pieces, pitch=pitch)
         params |= dict(first_piece=first % row_pieces, first_value=first_value, first_norm=first_norm)
         launch = "ops/norms", settings, (teams.groups(gpu, count),), count * teams.work
-        steps.add(*launch, params, values=source, centre=centre or UNUSED, norms=target)
+        own = range(first_row + first, first_row + first + count)
+        variable = "encoded", partial(narrowed, own, first_value, first_norm)
+        steps.add(*launch, params, variable, values=source, centre=centre or UNUSED, norms=target)
 
 
 class Source(NamedTuple):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
-from ...._util.blocks import pieces
+from ...._util.blocks import overlap, pieces
 from ...._util.sizes import ceil_div
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Span, shader_constant, shader_dtype
@@ -34,7 +35,13 @@ def encode_int8(steps: Steps, source: Source, rows: range, centre: Buffer | None
     for first, count in pieces(len(rows), teams.max_vectors(steps.gpu)):
         params = dict(first=rows[first], count=count, width=width, first_info=skip, pitch=out.pitch // 8)
         launch = "quantize/encode_int8", settings, (teams.groups(steps.gpu, count),), count * teams.work
-        steps.add(*launch, params, vectors=source.values, centre=centre or UNUSED, codes=out.codes, info=info)
+        bindings = dict(vectors=source.values, centre=centre or UNUSED, codes=out.codes, info=info)
+        steps.add(*launch, params, ("encoded", partial(_narrowed, rows[first : first + count])), **bindings)
+
+
+def _narrowed(own: range, rows: range) -> dict[str, int]:
+    skip, count = overlap(own, rows)
+    return dict(first=own.start + skip, count=count)
 
 
 class Rotation(NamedTuple):

@@ -12,7 +12,7 @@ from ...mask import mask_bytes
 from ...metrics import ErrorBound
 from ..hardware import THREADS
 from .shapes import Teams, Tile
-from .steps import READ_COST, UNUSED, Grid, Steps
+from .steps import READ_COST, UNUSED, Grid, Steps, Variable
 
 KEY_BYTES = shader_dtype("search/key", "Key").itemsize
 STATE: Any = shader_dtype("search/key", "QueryState")
@@ -72,6 +72,8 @@ class Operands(NamedTuple):
     mask: Span | None  # For all chunks
     list_offsets: Buffer | None
     n_list: int
+    is_sorted: bool  # By list
+    is_growing: bool  # Then only the slots before the `Steps` variable "used" have rows.
 
 
 def _shared(to: Candidates, operands: Operands) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -82,11 +84,15 @@ def _shared(to: Candidates, operands: Operands) -> tuple[dict[str, Any], dict[st
         first = rows.start // 32 * 4
         mask, skipped = to.steps.gpu.window(operands.mask.part(first, mask_bytes(rows.stop) - first))
         first_bit = 32 * skipped + rows.start % 32
-    numbers = operands.n_list + 1 if operands.list_offsets else shader_constant("search/slots", "IN_ORDER")
-    params = dict(operands.error._asdict(), width=operands.width, pitch=operands.pitch)
-    params |= dict(chunk_start=rows.start, capacity=to.capacity, first_bit=first_bit, row_numbers=numbers)
+    params: dict[str, Any] = dict(operands.error._asdict(), width=operands.width, pitch=operands.pitch)
+    params |= dict(chunk_start=rows.start, capacity=to.capacity, first_bit=first_bit, used=len(rows))
+    params |= dict(n_list=operands.n_list, is_sorted=operands.is_sorted)
     bindings = dict(queries=operands.queries, rows=operands.codes, row_info=operands.info)
     return params, bindings | dict(states=to.states, mask=mask, list_offsets=operands.list_offsets or UNUSED)
+
+
+def _used(operands: Operands) -> Variable | None:
+    return ("used", lambda rows: dict(used=rows)) if operands.is_growing else None
 
 
 def score(
@@ -109,7 +115,8 @@ def score(
     params |= dict(backwards=to.backwards, max_candidates=to.max_count)
     bindings |= dict(candidates=to.staged if is_staged else to.keys, buckets=to.buckets)
     grid = to.queries, teams.groups(to.steps.gpu, sample.size or to.max_count, groups)
-    to.steps.add("search/score", settings, grid, pairs * to.queries * teams.work, params, **bindings)
+    work = pairs * to.queries * teams.work
+    to.steps.add("search/score", settings, grid, work, params, _used(operands), **bindings)
 
 
 class Screening(NamedTuple):
@@ -153,7 +160,7 @@ def _screen_tiles(
     params |= dict(sample=sample._asdict(), batch=to.queries, first_tile=first)
     bindings |= dict(list_queries=to.list_queries) if name == "search/screen_lists" else {}
     settings = how.tile.settings(of.width) | dict(of.settings, SCREEN=of.screen, CENTRED=how.is_centred)
-    to.steps.add(name, settings, grid, work, params, candidates=to.keys, **bindings)
+    to.steps.add(name, settings, grid, work, params, _used(of), candidates=to.keys, **bindings)
 
 
 def compact(of: Candidates, count: int) -> None:
@@ -174,16 +181,17 @@ def top_k(of: Candidates, count: int = 0, *, is_last: bool, keep: int = 0) -> No
 
 
 def expand_lists(
-    to: Candidates, probes: Candidates, operands: Operands, sample: Sample, slots: range, each: int
+    to: Candidates, probes: Candidates, operands: Operands, sample: Sample, members: range, each: int
 ) -> None:
-    """``probes`` has the coarse quantizer's top k. A list is expected to give ``each`` of the ``slots``."""
+    """``probes`` has the coarse quantizer's top k. A list is expected to give ``each`` of ``members``."""
     lanes = min(power_of_two_above(max(each // SLOTS_EACH, ceil_div(to.capacity, MAX_SLOTS_EACH))), THREADS)
     bindings = dict(probes=probes.top_k, list_offsets=operands.list_offsets, states=to.states)
     bindings |= dict(candidates=to.staged if to.bucket_count else to.keys)
     for part in cut(to.queries * probes.k, to.steps.gpu.max_groups * THREADS // lanes):
         params = dict(sample=sample._asdict(), first_probe=part.start, stop_probe=part.stop, nprobe=probes.k)
-        params |= dict(first_slot=slots.start, stop_slot=slots.stop, chunk_start=operands.rows.start)
+        params |= dict(first_member=members.start, stop_member=members.stop, chunk_start=operands.rows.start)
         params |= dict(capacity=to.capacity, is_staged=bool(to.bucket_count), lanes=lanes)
+        params |= dict(n_list=operands.n_list, is_sorted=operands.is_sorted)
         groups, work = (ceil_div(len(part) * lanes, THREADS),), len(part) * lanes * READ_COST
         to.steps.add("search/expand_lists", {}, groups, work + to.queries * to.capacity, params, **bindings)
 

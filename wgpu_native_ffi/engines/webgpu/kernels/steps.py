@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ...._util.blocks import cut
-from ....gpu.internal import Argument, CommandList, Readback, Span, Speculation, dispatch_of, start_readback
+from ....gpu.internal import (
+    Argument,
+    CommandList,
+    Readback,
+    Span,
+    Speculation,
+    ValueEditor,
+    dispatch_of,
+    start_readback,
+)
 from ..hardware import Gpu
 from . import shaders
 from .shaders import Settings
 
 Grid = tuple[int, ...]
+# A name for `Steps.update`, and the parameters of a dispatch that follow from its value
+Variable = tuple[str, Callable[[Any], dict[str, int]]]
 
 # Work is counted in multiply-adds. Reading a value from memory, as an exact score does, costs this many.
 READ_COST = 16
@@ -31,9 +43,19 @@ class Steps:
         self._kept: list[object] = []
         self._speculation: Speculation | None = None
         self.lists = [CommandList(gpu.queue)]
+        self._variables: list[tuple[Variable, ValueEditor]] = []
+        self._values: dict[str, object] = {}
 
     def add(
-        self, shader: str, settings: Settings, groups: Grid, work: int, params: Any, /, **bindings: Argument
+        self,
+        shader: str,
+        settings: Settings,
+        groups: Grid,
+        work: int,
+        params: Any,
+        variable: Variable | None = None,
+        /,
+        **bindings: Argument,
     ) -> None:
         """Bindings go by the shader's names, and ``params`` is packed as the shader declares them."""
         is_full = self._work + work > self.gpu.submission_work or len(self.lists[-1].steps) >= self._max_steps
@@ -42,8 +64,23 @@ class Steps:
             self._work = 0
         self._kept.append(bindings)
         kernel = shaders.kernel(self.gpu, shader, settings)
-        self.lists[-1].add(dispatch_of(kernel, dict(bindings, params=params), groups))
+        self.lists[-1].add(dispatch := dispatch_of(kernel, dict(bindings, params=params), groups))
         self._work += work
+        if variable:
+            self._variables.append((variable, ValueEditor(self.lists[-1], dispatch, kernel, "params")))
+
+    def update(self, name: str, value: object) -> None:
+        """Change the parameters that follow a variable. Nothing is bound or recorded again."""
+        if self._values.get(name) == value:
+            return
+        self._values.pop(name, None)
+        with self._queue.context.lock:
+            for (own, fields), editor in self._variables:
+                if own == name:
+                    editor.set(fields(value))
+            for commands in self.lists:  # Now, as commands that were finished early would not look.
+                commands.prepared()
+        self._values[name] = value
 
     def clear(self, span: Span) -> None:
         self.lists[-1].add_clear(span)

@@ -63,7 +63,8 @@ def labels_from(rows: Norms, start: int, centroids: WebGpuSearcher, metric: Metr
     if not can_tile(store):
         return np.concatenate([searched_labels(store, piece, centroids, metric) for piece in some])
     labels, steps = np.empty(store.count - start, np.uint32), Steps(store.gpu)
-    centroids.norms.add_encoding(steps, rows.centre, for_other_store=True)
+    centroids.mark_stale()
+    centroids.norms.encode_for(steps, rows.centre)
     sizes = progress_bytes(some), 4 * max(len(piece.slots) for piece in some)
     with Scratch(store.gpu.pool, sizes) as spans:
         for piece in some:

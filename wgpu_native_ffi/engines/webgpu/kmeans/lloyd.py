@@ -66,7 +66,7 @@ class Lloyd:
         parts = span_of(self._zeros(ceil_div(max(map(len, self._distances.values())), PART)))
         for span in (filled, *(span_of(sums.clusters) for sums in self._sums)):
             steps.clear(span)
-        self._centroids.norms.add_encoding(steps, self._norms.centre, for_other_store=True)
+        self._centroids.norms.encode_for(steps, self._norms.centre)
         for piece, labels in self._pieces.items():
             if can_tile(self._store):
                 kmeans.assign(steps, piece, chunks, Metric.SQEUCLIDEAN, self._norms.centre, progress, labels)

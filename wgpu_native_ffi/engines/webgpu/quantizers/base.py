@@ -46,4 +46,7 @@ class Quantizer(ABC):
 
     @abstractmethod
     def encode(self, steps: Steps, source: Source, rows: range, centre: Buffer | None, out: Encoded) -> None:
-        """Some ``rows`` of the padded vectors in ``source``: an index's rows, or a batch of queries."""
+        """Some ``rows`` of the padded vectors in ``source``: an index's rows, or a batch of queries.
+
+        Dispatches that follow the `Steps` variable "encoded", a range of rows, make small additions cheaper.
+        """

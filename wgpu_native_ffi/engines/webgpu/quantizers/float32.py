@@ -23,4 +23,4 @@ class Float32(Quantizer):
         size, last_word = source.dim * (2 if source.half else 4), min(out.pitch, INFO_BYTES) - 4
         values = source.values.part(size * rows.start, size * len(rows))
         first = out.info.part(out.pitch * rows.start + last_word, 4)  # The norm is the info's last word.
-        norms(steps, values, source.dim, first, centre=centre, half=source.half, pitch=out.pitch // 4)
+        norms(steps, values, source.dim, first, None, centre, source.half, out.pitch // 4, rows.start)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
-
 import numpy as np
 
 from ...._util.blocks import slices
 from ...._util.threads import in_threads
-from ....gpu.internal import Block, Readback, Scratch, Span, write
+from ....gpu.internal import Readback, Scratch, Span
 from ...keys import Keys, threshold_bits
-from ...mask import Mask
 from ...metrics import Metric
 from ...protocol import Matrix, SearchRequest
 from ...queries import prepared
@@ -18,7 +15,9 @@ from ..kernels.search import STATE, Candidates
 from ..kernels.steps import Steps
 from ..storage.chunk import padded
 from ..storage.resident import BufferRows
+from .masks import MaskUploads
 from .plan import Buffers
+from .size_classes import batch_class
 from .strategy import Strategy
 
 # After so many searches of one shape with nothing between them, the next one's commands are finished early.
@@ -28,7 +27,7 @@ MIN_REPEATS = 8
 class Executor:
     """If it ``is_primed``, the host writes the queries' states: for a radius, or a later page of hits."""
 
-    def __init__(self, strategy: Strategy, is_primed: bool, mask_bytes: int) -> None:
+    def __init__(self, strategy: Strategy, is_primed: bool, mask_bytes: int, masks: MaskUploads) -> None:
         problem, batch = strategy.problem, strategy.batch
         self.strategy, self._is_primed, self._store = strategy, is_primed, problem.store
         self.plans: dict[tuple[int, bool], Candidates] = {}  # By batch size and direction
@@ -44,7 +43,7 @@ class Executor:
             sizes["rotated"] = sizes["queries"] = 4 * rotation.dim * (batch + 1)
         self._names = [name for name, size in sizes.items() if size]
         self._scratch = Scratch(self._gpu.pool, tuple(sizes[name] for name in self._names))
-        self._mask_written: tuple[weakref.ref[Mask], Block, int] | None = None
+        self._masks, self._is_growing = masks, problem.count > self._store.count
         self._spans: tuple[Span, ...] = ()
 
     def run(self, queries: Matrix, request: SearchRequest, after: Keys | None = None) -> Keys:
@@ -59,8 +58,8 @@ class Executor:
                 is_repeat = queue.submissions == self._submissions and isinstance(queries, np.ndarray)
                 is_repeat &= len(queries) <= batch and not self._is_primed
                 self._repeats = self._repeats + 1 if is_repeat else 0
-                if request.mask and self._buffers.mask:
-                    self._write_mask(request.mask, self._buffers.mask)
+                if request.mask and (span := self._buffers.mask) and self._masks.upload(request.mask, span):
+                    self._repeats = 0
                 for start in range(0, len(queries), batch):
                     plan = self._load(queries[start : start + batch], request, after, start)
                     unread.append(plan.steps.run_and_read(plan.top_k))
@@ -74,21 +73,19 @@ class Executor:
                 readback.close()
         return found
 
-    def _write_mask(self, mask: Mask, span: Span) -> None:
-        """Unless it is still there from the last run, as that of an index's removed rows is."""
-        written, self._mask_written = self._mask_written, None
-        if written != (weakref.ref(mask), span.block, span.block.acquisitions - 1):
-            self._repeats = 0
-            write(self._gpu.queue, span, mask.bits, mask.bits.dtype)
-        self._mask_written = weakref.ref(mask), span.block, span.block.acquisitions
-
     def _load(self, queries: Matrix, request: SearchRequest, after: Keys | None, start: int) -> Candidates:
-        """Upload one batch, and return its plan."""
-        shape = count, backwards = len(queries), self._backwards
+        """Upload one batch, and return its plan. Copies of the last query pad it to the plan's size."""
+        given = count = len(queries)
+        if given < self.strategy.batch and not isinstance(queries, BufferRows):
+            count = min(batch_class(given), self.strategy.batch)
+            queries = queries[np.minimum(np.arange(count), given - 1)] if count > given else queries
+        shape = count, backwards = count, self._backwards
         self._backwards = self.strategy.ALTERNATES and not backwards
         if (plan := self.plans.get(shape)) is None:
             new = self.strategy.plan(Steps(self._gpu), count, self._buffers, self._is_primed, backwards)
             plan = self.plans[shape] = new.candidates
+        if self._is_growing:
+            plan.steps.update("used", self._store.chunks[-1].used)
         target = self._buffers.raw_queries or self._buffers.queries
         if isinstance(queries, BufferRows):
             queries.copy_to(target, 0, False)
@@ -101,8 +98,8 @@ class Executor:
             states, span = np.zeros(count, STATE), plan.states
             states["threshold"] = threshold_bits(request.cutoff)
             if after is not None:
-                states["after"] = after[start : start + count, None].copy().view(np.uint32)
-                states["has_after"] = 1
+                states["after"][:given] = after[start : start + given, None].copy().view(np.uint32)
+                states["has_after"][:given] = 1
             self._gpu.queue.write(span.block, span.offset, states)
         return plan
 

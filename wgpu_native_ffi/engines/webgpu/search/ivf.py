@@ -30,15 +30,15 @@ class IvfScan(Scan):
         return _with_coarse(super().choose(problem))
 
     def record(self, plan: Plan) -> None:
-        to, chunks, probes = plan.candidates, self.problem.store.chunks, _probe(self, plan)
+        to, chunks, probes = plan.candidates, self.problem.chunks, _probe(self, plan)
         typical, maximum, runs = self.problem.coverage
-        # All chunks at once if any query's rows fit its capacity, and otherwise so many slots at a time
+        # All chunks at once if any query's rows fit its capacity, and otherwise so many members at a time
         passes = [[(chunk, range(chunk.used)) for chunk in chunks]]
         if is_cut := maximum > self.capacity:
-            passes = [[(chunk, slots)] for chunk in chunks for slots in cut(chunk.used, self.capacity)]
+            passes = [[(chunk, some)] for chunk in chunks for some in cut(chunk.used, self.capacity)]
         for pieces in passes:
-            for chunk, slots in pieces:
-                search.expand_lists(to, probes, plan.operands(chunk), Sample(), slots, typical // runs + 1)
+            for chunk, members in pieces:
+                search.expand_lists(to, probes, plan.operands(chunk), Sample(), members, typical // runs + 1)
             rescore(plan, typical + runs, bool(self.buckets), pieces[0][0] if is_cut else None)
             if self.buckets:
                 search.compact(to, 0)
@@ -60,18 +60,18 @@ class IvfScreened(Screened):
         return super().workspace(queries) | dict(list_queries=4 * words)
 
     def record(self, plan: Plan) -> None:
-        to, store, probes = plan.candidates, self.problem.store, _probe(self, plan)
+        to, chunks, probes = plan.candidates, self.problem.chunks, _probe(self, plan)
         (typical, maximum, runs), first, how = self.problem.coverage, Sample(*self.rounds[0]), self.screening
         expected = typical // first.stride + runs
-        search.group_by_list(probes, store.n_list, to.list_queries)
+        search.group_by_list(probes, self.problem.store.n_list, to.list_queries)
         plan.encode_queries(self.codes)
-        for chunk in store.chunks:
+        for chunk in chunks:
             search.expand_lists(to, probes, plan.operands(chunk), first, range(chunk.used), expected // runs)
         rescore(plan, expected)
         search.top_k(to, keep=self.kept[0], is_last=False)
         for nth, each in enumerate(self.rounds[1:], 1):
             tiles = maximum // each.stride // how.tile.rows + runs
-            for chunk in store.chunks:
+            for chunk in chunks:
                 search.screen_lists(to, plan.operands(chunk, self.codes), Sample(*each), how, probes.k, tiles)
             self.finish_round(plan, nth)
 

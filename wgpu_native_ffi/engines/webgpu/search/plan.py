@@ -70,7 +70,9 @@ class Plan:
         shader = quantizer.settings(self.problem.metric, store.half), quantizer.SCORE, quantizer.SCREEN
         kind = *shader, quantizer.width, quantizer.pitch, quantizer.error
         rows, mask = range(chunk.start, chunk.stop), self.buffers.mask
-        return Operands(*kind, queries, *codes[chunk], rows, mask, chunk.list_offsets, store.n_list)
+        lists, (own, info) = (chunk.list_offsets, store.n_list, chunk.slots is not None), codes[chunk]
+        whole = *kind, queries, own, info, rows, mask, *lists, chunk.stop > store.count
+        return Operands(*whole)
 
     def score_sample(
         self, sample: Round, codes: Codes | None = None, groups: int = SCAN_GROUPS
@@ -79,7 +81,7 @@ class Plan:
 
         It gives their count, and whether they are the last. The caller must then select from them.
         """
-        to, chunks = self.candidates, self.problem.store.chunks
+        to, chunks = self.candidates, self.problem.chunks
         max_rows, groups = max(self.problem.max_pairs // to.queries, 1), ceil_div(groups, to.queries)
         filled, left = 0, sum(sample.size(chunk.used) for chunk in chunks)
         for chunk in chunks[:: -1 if to.backwards else 1]:

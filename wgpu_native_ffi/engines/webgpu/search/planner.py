@@ -16,21 +16,24 @@ from ...mask import mask_bytes
 from ...protocol import Matrix, SearchRequest
 from ..hardware import MAX_WORKSPACE
 from ..kernels.search import KEY_BYTES
+from ..storage.chunk import Chunk
 from ..storage.code_cache import CodeCache
 from ..storage.codes import Codes
 from ..storage.stored_codes import StoredCodes
 from .executor import Executor
 from .ivf import IvfScan, IvfScreened
+from .masks import MaskUploads
 from .problem import MAX_CAPACITY, Coverage, Problem, Screen
 from .scan import QuantizedScan, Scan
 from .screened import Screened
+from .size_classes import batch_class, growth, k_class
 from .strategy import Strategy
 
 # The first that applies is taken, and the last always does.
 FLAT: tuple[type[Strategy], ...] = (Screened, QuantizedScan, Scan)
 IVF: tuple[type[Strategy], ...] = (IvfScreened, IvfScan)
 
-CACHED_EXECUTORS = 16
+CACHED_EXECUTORS = 64
 # If estimated thresholds fail over this fraction of a search's queries, ever more searches do without them.
 MAX_FAILED, MAX_BACKOFF = 1 / 8, 255
 RETRIED_BATCHES = 8  # Failed queries are copied so many batches at a time.
@@ -53,6 +56,21 @@ class Planner:
         self.executors: Recent[Any, Executor] = Recent(CACHED_EXECUTORS)
         # In searches. Threads may race on these, as they decide only speed.
         self.backoff = self.skips_left = 0
+        self._masks = MaskUploads(self._gpu)
+        self._chunks: tuple[Chunk, ...] = ()  # See `Problem`.
+        self._epoch = -1
+
+    def follow_store(self) -> None:
+        """After a change. The executors stay if it has only filled slots that they were planned for."""
+        store, old = self._rows.store, self._chunks
+        chunks, is_growing = store.chunks, self._epoch == store.epoch and bool(old and self.executors)
+        is_in_place = is_growing and [each.vectors for each in chunks] == [each.vectors for each in old]
+        if is_in_place and store.count <= old[-1].stop:
+            return
+        if is_growing and (spare := min(chunks[-1].spare, growth(store.count))):
+            chunks = (*chunks[:-1], chunks[-1]._replace(used=chunks[-1].used + spare))
+        self.executors.clear()
+        self._chunks, self._epoch = chunks, store.epoch
 
     def search(self, queries: Matrix, request: SearchRequest, retry: Retry | None = None) -> Keys:
         """Call it in a job of the pool."""
@@ -66,6 +84,7 @@ class Planner:
         strategy = executor.strategy
         if self._gpu.trace:
             self._gpu.trace(strategy.name, len(queries))
+        found = found[:, : request.k]
         if strategy.problem.screen:
             self._retry_failed(queries, request, strategy, found)
         return found if retry or found.shape[1] == request.k else self._with_pages(queries, request, found)
@@ -104,18 +123,21 @@ class Planner:
     ) -> tuple[Any, Executor]:
         """It is taken out of the cache, so another thread that wants it meanwhile makes its own."""
         metric, k, mask, cutoff, nprobe, _ = request
-        is_primed, for_mask = is_page or cutoff != NO_KEY, mask_bytes(self._rows.store.count) if mask else 0
+        is_primed, for_mask = is_page or cutoff != NO_KEY, mask_bytes(self._chunks[-1].stop) if mask else 0
+        queries = batch_class(queries)
+        k = k_class(k, queries, mask.count if mask else self._rows.store.count)
         # Memory counts in powers of two, so that an executor outlives small changes in what is free.
         memory = min(max(self._gpu.pool.available - 2 * for_mask, 0), 2 * MAX_WORKSPACE).bit_length()
         key = queries, metric, k, nprobe, screen, is_primed, for_mask, memory, self._cache.blocks
         if executor := self.executors.take(key):
             return key, executor
-        problem = self._problem(queries, request, screen, self._gpu.workspace(2**memory // 2), for_mask)
+        workspace = self._gpu.workspace(2**memory // 2)
+        problem = self._problem(queries, request._replace(k=k), screen, workspace, for_mask)
         attempts = [problem]
         if screen and screen.codes is not self._rows:  # Codes may let more rows through than fit in memory.
             attempts.append(replace(problem, screen=screen._replace(codes=self._rows)))
         choices = (kind.choose(each) for kind in (IVF if problem.coarse else FLAT) for each in attempts)
-        return key, Executor(next(filter(None, choices)), is_primed, for_mask)
+        return key, Executor(next(filter(None, choices)), is_primed, for_mask, self._masks)
 
     def _problem(
         self, queries: int, request: SearchRequest, screen: Screen | None, workspace: int, for_mask: int
@@ -129,11 +151,11 @@ class Planner:
             )
         k = max(min(k, gpu.tuning.max_k, gpu.binding_bytes // KEY_BYTES, workspace // 64), 1)
         if not (self._coarse and 0 < nprobe <= gpu.tuning.max_k):
-            return Problem(self._rows, metric, queries, k, workspace, screen)
-        lists, centroids = self._coarse
-        maximum = int(np.partition(lists.sizes, -nprobe)[-nprobe:].sum())
+            return Problem(self._rows, self._chunks, metric, queries, k, workspace, screen)
+        (lists, centroids), unfilled = self._coarse, self._chunks[-1].stop - store.count
+        maximum = int(np.partition(lists.sizes, -nprobe)[-nprobe:].sum()) + unfilled
         # Queries are taken to lie where the rows do, so they prefer the long lists.
         typical = min(nprobe * int(np.square(lists.sizes, dtype=np.float64).sum() / store.count), maximum)
-        coarse = Problem(centroids, metric, queries, nprobe, workspace // 2)
+        coarse = Problem(centroids, centroids.store.chunks, metric, queries, nprobe, workspace // 2)
         probed = Coverage(typical, maximum, nprobe * len(store.chunks))
-        return Problem(self._rows, metric, queries, k, workspace // 2, screen, coarse, probed)
+        return Problem(self._rows, self._chunks, metric, queries, k, workspace // 2, screen, coarse, probed)

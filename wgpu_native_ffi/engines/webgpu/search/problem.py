@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...metrics import Metric
 from ..kernels.search import KEY_BYTES
 from ..kernels.shapes import Teams
+from ..storage.chunk import Chunk
 from ..storage.codes import Codes
 from ..storage.vectors import DeviceVectors
 
@@ -38,10 +39,12 @@ class Screen(NamedTuple):
 class Problem:
     """The top ``k`` of so many ``queries``, within a ``workspace`` of bytes.
 
+    ``chunks`` are the store's, but the last may count slots that are still to be filled.
     For IVF, ``coarse`` is the search of the centroids, whose k is nprobe, and ``probed`` is what that covers.
     """
 
     rows: Codes
+    chunks: tuple[Chunk, ...]
     metric: Metric
     queries: int
     k: int
@@ -54,9 +57,13 @@ class Problem:
     def store(self) -> DeviceVectors:
         return self.rows.store
 
+    @property
+    def count(self) -> int:
+        return self.chunks[-1].stop
+
     @cached_property
     def coverage(self) -> Coverage:
-        return self.probed or Coverage(self.store.count, self.store.count, len(self.store.chunks))
+        return self.probed or Coverage(self.count, self.count, len(self.chunks))
 
     @cached_property
     def teams(self) -> Teams:

@@ -76,7 +76,7 @@ class Screened(Strategy):
         for count, _ in plan.score_sample(self.rounds[0]):
             search.top_k(plan.candidates, count, keep=self.kept[0], is_last=False)
         for nth, each in enumerate(self.rounds[1:], 1):
-            for chunk in self.codes.store.chunks:
+            for chunk in self.problem.chunks:
                 sample = Sample(*each, size=each.size(chunk.used))
                 search.screen(plan.candidates, plan.operands(chunk, self.codes), sample, self.screening)
             self.finish_round(plan, nth)

@@ -34,8 +34,7 @@ class Chunk(NamedTuple):
 
     ``slots`` says where in the buffers each row lies. None means in order, from the first slot.
 
-    Where rows are kept in lists, a sorted chunk's ``list_offsets`` has the slot at which each list starts,
-    the slot after the last, and then each slot's row, counted from ``start``.
+    Where rows are kept in lists, ``list_offsets`` is as shaders/search/lists.wgsl says.
     """
 
     vectors: Buffer

@@ -16,6 +16,9 @@ from ..quantizers.float32 import Float32
 from .chunk import Chunk, padded
 from .vectors import DeviceVectors
 
+# Small additions share one set of dispatches, which is bound to so many slots and narrowed to the new rows.
+WINDOW_ROWS = 4096
+
 
 class Codes(ABC):
     """``centre`` is what has been subtracted from the rows. None is the origin."""
@@ -28,6 +31,7 @@ class Codes(ABC):
         self.centre: Buffer | None = None
         self.encoded: dict[Buffer, int] = {}  # How many slots are up to date, by a chunk's vectors
         self._epoch = store.epoch
+        self._window: tuple[Buffer, range, Steps] | None = None  # Its chunk's codes, and its slots
 
     @abstractmethod
     def __getitem__(self, chunk: Chunk) -> tuple[Buffer, Buffer]:
@@ -37,22 +41,38 @@ class Codes(ABC):
         """Free what it holds beside the store."""
 
     def encode(self, centre: Buffer | None) -> None:
-        store, steps = self.store, Steps(self.store.gpu)
+        """The slots that are not up to date."""
+        store = self.store
         if centre is not self.centre or self._epoch != store.epoch:
-            self.encoded, self.centre, self._epoch = {}, centre, store.epoch
-        self.add_encoding(steps, centre)
-        steps.run()
+            self.encoded, self.centre, self._epoch, self._window = {}, centre, store.epoch, None
+        for chunk in store.chunks:
+            if rows := range(self.encoded.get(chunk.vectors, 0), chunk.used):
+                self._steps_for(chunk, rows).run()
         self.encoded = {chunk.vectors: chunk.used for chunk in store.chunks}
 
-    def add_encoding(self, steps: Steps, centre: Buffer | None, for_other_store: bool = False) -> None:
-        """Encode the slots that are not up to date, or all of them for the centre of another store."""
-        if for_other_store:
-            self.encoded = {}
+    def _steps_for(self, chunk: Chunk, rows: range) -> Steps:
+        if not rows.start or len(rows) > WINDOW_ROWS:
+            self._add_encoding(steps := Steps(self.store.gpu), chunk, rows, self.centre)
+            return steps
+        window, codes = self._window, self[chunk][0]
+        if not (window and window[0] is codes and rows[0] in window[1] and rows[-1] in window[1]):
+            slots = range(rows.start, len(chunk.vectors))[:WINDOW_ROWS]
+            self._add_encoding(steps := Steps(self.store.gpu), chunk, slots, self.centre)
+            self._window = window = codes, slots, steps
+        window[2].update("encoded", rows)
+        return window[2]
+
+    def encode_for(self, steps: Steps, centre: Buffer | None) -> None:
+        """All the rows, for the centre of another store. The next `encode` undoes that."""
+        self.encoded = {}
         for chunk in self.store.chunks:
-            (codes, info), rows = self[chunk], range(self.encoded.get(chunk.vectors, 0), chunk.used)
-            source = Source(span_of(chunk.vectors), 4 * self.store.width, self.store.half)
-            out = Encoded(span_of(codes), span_of(info), info.nbytes // len(info))
-            self.quantizer.encode(steps, source, rows, centre, out)
+            self._add_encoding(steps, chunk, range(chunk.used), centre)
+
+    def _add_encoding(self, steps: Steps, chunk: Chunk, rows: range, centre: Buffer | None) -> None:
+        codes, info = self[chunk]
+        source = Source(span_of(chunk.vectors), 4 * self.store.width, self.store.half)
+        out = Encoded(span_of(codes), span_of(info), info.nbytes // len(info))
+        self.quantizer.encode(steps, source, rows, centre, out)
 
 
 class Norms(Codes):

@@ -1,7 +1,8 @@
 """Keeping a store's chunks sorted by inverted list.
 
 A chunk still holds consecutive rows, but sorted by list, so that a list is one run of slots in each chunk.
-Changes then move a chunk at a time, and never need memory for a second copy of the whole index.
+Changes then move a chunk at a time, and never need memory for a second copy of the whole index. A small last
+chunk with spare slots stays in order, and only its list offsets follow each addition.
 """
 
 from __future__ import annotations
@@ -9,19 +10,27 @@ from __future__ import annotations
 from itertools import takewhile
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ....gpu.internal import span_of
 from ...inverted_lists import Labels
+from ...protocol import Numbers
 from .chunk import mergeable
-from .vectors import DeviceVectors
+from .vectors import TAIL_ROWS, DeviceVectors
 
 # New rows are sorted together with the chunk before them, unless that is large and this many times larger.
 # So there are few small chunks, and a row is moved a few dozen times at most.
 SMALL_CHUNK, MERGE_RATIO = 4096, 16
 
 
-def sort_by_list(store: DeviceVectors, labels: Labels) -> None:
-    while unsorted := [i for i, chunk in enumerate(store.chunks) if chunk.slots is None]:
-        chunks, place = store.chunks, unsorted[0]
+def sort_by_list(store: DeviceVectors, labels: Labels) -> bool:
+    """Returns whether any rows have moved."""
+    before = store.chunks
+    has_tail = bool(before and before[-1].spare and len(before[-1].vectors) <= TAIL_ROWS)
+    while True:
+        chunks = store.chunks[:-1] if has_tail else store.chunks
+        if (place := next((i for i, chunk in enumerate(chunks) if chunk.slots is None), None)) is None:
+            break
         new = [*takewhile(lambda chunk: chunk.slots is None, chunks[place:])]
         end = place + mergeable(new, store.chunk_rows)
         stop = chunks[end - 1].stop
@@ -31,9 +40,17 @@ def sort_by_list(store: DeviceVectors, labels: Labels) -> None:
             and chunks[place - 1].used <= max(SMALL_CHUNK, MERGE_RATIO * (stop - chunks[place].start))
         ):
             place -= 1
-        own = labels[chunks[place].start : stop]
-        order = np.argsort(own, kind="stable")
-        ends = own.searchsorted(np.arange(store.n_list, dtype=own.dtype), "right", order)
-        offsets = np.concatenate(([0], ends, order), dtype=np.uint32, casting="unsafe")
+        order, offsets = _listed(labels[chunks[place].start : stop], store.n_list)
         order += chunks[place].start
         store.reorder(place, end, order, offsets)
+    if has_tail and (tail := before[-1]).list_offsets:
+        offsets = _listed(labels[tail.start : tail.stop], store.n_list)[1]
+        store.gpu.queue.write(span_of(tail.list_offsets).block, 0, offsets)
+    return store.chunks is not before
+
+
+def _listed(labels: Labels, n_list: int) -> tuple[Numbers, NDArray[np.uint32]]:
+    """The rows in the order of their lists, and the list offsets."""
+    order = np.argsort(labels, kind="stable")
+    ends = np.cumsum(np.bincount(labels, minlength=n_list))
+    return order, np.concatenate(([0], ends, order), dtype=np.uint32, casting="unsafe")

@@ -23,6 +23,10 @@ from .chunk import Chunk, mergeable, padded
 from .gather import gather
 from .resident import BufferRows
 
+# A store with lists takes small additions into a chunk of up to so many rows, and sorts it once it is full.
+TAIL_ROWS, TAIL_FRACTION = 4096, 1 / 16
+MAX_NEWEST = 64
+
 
 class Spilled(NamedTuple):
     """A chunk's rows on the host, while the GPU cannot hold both its old buffers and its new ones."""
@@ -39,6 +43,7 @@ class DeviceVectors(Closing):
 
     With ``n_list`` above 0, chunks can have list offsets. Only rows of floats have norms.
     ``chunks`` is a new tuple after every change, and ``epoch`` changes whenever the rows are numbered anew.
+    With lists, ``newest`` is a copy of the last few rows, if they came from the host in small additions.
     Free memory is read in the pool's jobs, so that other threads' scratch memory does not count as taken.
     """
 
@@ -50,6 +55,7 @@ class DeviceVectors(Closing):
         self.columns, self.pitch = words or dim, words or in_vec4 * self.width
         self.chunks: tuple[Chunk, ...] = ()
         self.count = self.epoch = 0
+        self.newest = self._no_rows = np.empty((0, self.columns), dtype)
         self._has_gaps = False
         self._spilled: Spilled | None = None
         self._pool, self._vector_bytes = gpu.pool, self.pitch * dtype.itemsize
@@ -73,9 +79,11 @@ class DeviceVectors(Closing):
 
     def admit(self, count: int, removed: int = 0, replaced: int = 0, is_peak: bool = True) -> bool:
         """Removed and replaced rows count as free. Below its peak count, an index may use the overdraft."""
+        if not count or (self.chunks and count <= self.chunks[-1].spare and self.capacity.affordable >= 0):
+            return False
         overdraft = self.capacity.overdraft
         freed = removed + (min(replaced, overdraft) if is_peak else overdraft)
-        return count > 0 and self._pool.run_job(self._shortfall, count, freed) > overdraft
+        return self._pool.run_job(self._shortfall, count, freed) > overdraft
 
     def _shortfall(self, count: int, tolerated: int) -> int:
         """How many of so many more rows there is no memory for. Raises if that is more than is tolerated."""
@@ -99,12 +107,17 @@ class DeviceVectors(Closing):
     def append(self, blocks: Iterable[Matrix], count: int) -> None:
         """New rows go beyond the used ones, so nothing shows until the last lines."""
         self.settle()
-        old = self.chunks
+        old, newest = self.chunks, self._no_rows
         with ExitStack() as undo:
-            chunks = self._pool.run_job(self._grown, count, undo)
+            fits = old and old[-1].spare >= count
+            chunks = [old[-1]] if fits else self._pool.run_job(self._grown, count, undo)
+            if self.n_list and count <= MAX_NEWEST:
+                blocks = list(blocks)
+                if all(isinstance(block, np.ndarray) for block in blocks):
+                    newest = np.concatenate((self.newest, *blocks))[-MAX_NEWEST:]
             total = self._fill(chunks, blocks)
             undo.pop_all()
-        self.chunks, self.count = (*old[:-1], *chunks), total
+        self.chunks, self.count, self.newest = (*old[:-1], *chunks), total, newest
         if old and chunks[0].vectors is not old[-1].vectors:
             old[-1].close()
 
@@ -120,7 +133,8 @@ class DeviceVectors(Closing):
 
         # Growing by half makes many small additions cheap, but most of what is left stays for searches.
         unsorted = sum(chunk.used for chunk in self.chunks if chunk.slots is None)
-        missing += max(min(unsorted // 2 - missing, (affordable - missing) // 4), 0)
+        tail = min(int(self.count * TAIL_FRACTION), TAIL_ROWS) if self.n_list else 0
+        missing += max(min(max(unsorted // 2, tail) - missing, (affordable - missing) // 4), 0)
         last = chunks[0] if chunks and chunks[0].slots is None else None
         # Few chunks search faster, but until the copy is done both are held.
         if last and len(last.vectors) < self.chunk_rows and len(last.vectors) + missing <= affordable:
@@ -168,11 +182,12 @@ class DeviceVectors(Closing):
         """Only the numbers change here. The rows move in `settle`, which can be interrupted and resumed."""
         self.settle()
         chunks, count = tuple(chunk.keeping(rows) for chunk in self.chunks), len(rows)
+        self.newest = self._no_rows
         self.chunks, self.count, self.epoch, self._has_gaps = chunks, count, self.epoch + 1, True
 
     def clear(self) -> None:
         chunks = tuple(chunk._replace(used=0) for chunk in self.chunks)
-        self.chunks, self.count, self.epoch = chunks, 0, self.epoch + 1
+        self.chunks, self.count, self.epoch, self.newest = chunks, 0, self.epoch + 1, self._no_rows
 
     def reorder(self, place: int, end: int, rows: Numbers, list_offsets: NDArray[np.uint32]) -> None:
         """Make the chunks from ``place`` up to ``end`` one, which has their ``rows`` in that order."""
