@@ -27,6 +27,8 @@ MIN_STREAMED_ROWS = 1024
 class QuantizedTable(Table):
     """Without a ``codec`` it has no lists and no rows, and waits to be swapped with one that has."""
 
+    MIXES_K = False  # The number of candidates follows k.
+
     def __init__(
         self,
         like: Table,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,6 +22,7 @@ from ..engines.metrics import Metric
 from ..engines.protocol import Engine, Matrix, RowStore, Searcher, SearchRequest, Vectors
 from ..errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
 from ..vectors import BLOCK_VALUES, checked_vectors, shaped_vectors, stored_blocks
+from .batching import Batcher
 from .id_input import Ids, existing_ids, new_ids
 from .ids import IdTable
 
@@ -40,8 +42,14 @@ class Effort(NamedTuple):
 EVERY_ROW, FLOAT32 = Effort(), np.dtype(np.float32)
 
 
+class Reader(Protocol):
+    def __call__(self, work: Callable[..., T], /, *arguments: Any) -> T: ...
+
+
 class Table(Closing):
     """Readers run side by side. A change waits for those that have started."""
+
+    MIXES_K = True  # See `Batcher`.
 
     def __init__(
         self,
@@ -59,6 +67,8 @@ class Table(Closing):
         self.int8: bool | None = None
         self._retry_at = 0.0  # So many removed rows make a compaction worth another try.
         self._guard = SharedLock()
+        # With NumPy, each thread has a core to search on.
+        self._batcher = None if isinstance(engine.device, str) else Batcher(self.MIXES_K)
 
     def _opened(self) -> tuple[RowStore, Searcher]:
         store = self.engine.store(self.dim, self.dtype, len(self.lists.centroids) if self.lists else 0)
@@ -75,9 +85,10 @@ class Table(Closing):
         """Checked; and whether it is a single one."""
         return checked_vectors("queries", queries, self.dim, self.metric, self.engine)
 
-    def read(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Call ``work`` while the rows are ready and nothing changes."""
-        return self._guard.read(self._prepare, work, *arguments)
+    @property
+    def read(self) -> Reader:
+        """``read(work, *arguments)`` calls ``work`` while the rows are ready and nothing changes."""
+        return partial(self._guard.read, self._prepare)
 
     def read_ids(self, work: Callable[[IdTable], T]) -> T:
         """The same for work that needs no rows."""
@@ -107,7 +118,10 @@ class Table(Closing):
         """For a reader. Where a query's lists have fewer than k rows, it probes twice as many."""
         if request.nprobe and (not self.lists or request.nprobe >= len(self.lists.centroids)):
             request = request._replace(nprobe=0)
-        found = self.searcher.search(queries, request)
+        if self._batcher:
+            found = self._batcher.search(self.searcher, queries, request)
+        else:
+            found = self.searcher.search(queries, request)
         needs_k = request.nprobe and request.cutoff == NO_KEY
         if needs_k and len(short := (found[:, -1] >= MIN_EMPTY_KEY).nonzero()[0]):
             found[short] = self.search(queries[short], request._replace(nprobe=2 * request.nprobe))
