@@ -15,6 +15,7 @@ from ..._util.blocks import leading_blocks, slices
 from ..keys import Keys, pack
 from ..metrics import Metric, divisors
 from ..protocol import Numbers, Vectors
+from .vectors import HostVectors
 
 CACHED_VALUES = 2**16
 
@@ -31,24 +32,32 @@ def norms(vectors: NDArray[Any], centre: Vectors | None = None) -> NDArray[np.fl
 
 
 def rescore(
-    queries: Vectors, which: Numbers, vectors: NDArray[Any], rows: Numbers, row_norms: Vectors, metric: Metric
+    queries: Vectors,
+    which: Numbers,
+    store: HostVectors,
+    rows: NDArray[Any],
+    slot_norms: Vectors,
+    metric: Metric,
 ) -> Keys:
-    """The exact keys of ``queries[which[i]]`` and ``vectors[rows[i]]``."""
-    sums = pair_sums(queries, which, vectors, rows, metric.is_distance)
+    """The exact keys of ``queries[which[i]]`` and row ``rows[i]``."""
+    slots: Any = store.slots_of(rows)
+    sums = pair_sums(queries, which, store.array, slots, metric.is_distance)
     if metric is Metric.COSINE:
-        sums /= divisors(row_norms[rows])
+        sums /= divisors(slot_norms[slots])
     return pack(metric.finished(sums).astype(np.float32), rows, metric)
 
 
 def pair_sums(
-    queries: Vectors, which: Numbers, vectors: Vectors, rows: Numbers, differences: bool
+    queries: Vectors, which: Numbers, vectors: Vectors, rows: NDArray[Any], differences: bool
 ) -> NDArray[np.float64]:
     """Each squared distance or dot product of ``queries[which[i]]`` and ``vectors[rows[i]]``."""
-    sums = np.empty(len(rows))
-    for part in slices(len(rows), max(CACHED_VALUES // queries.shape[1], 1)):
-        x, q = vectors[rows[part]].astype(np.float64), queries[which[part]]
+    sums, size = np.empty(len(rows)), CACHED_VALUES // queries.shape[1] or 1
+    for start in range(0, len(rows), size):
+        part = slice(start, start + size)
+        x = vectors[rows[part]].astype(np.float64)
+        q = queries.astype(np.float64) if len(queries) == 1 else queries[which[part]]
         if differences:
             x -= q
         x *= x if differences else q
-        sums[part] = np.add.reduce(x, axis=1)
+        np.add.reduce(x, axis=1, out=sums[part])
     return sums

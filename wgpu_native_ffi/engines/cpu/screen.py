@@ -15,14 +15,21 @@ from ..keys import NO_KEY, Keys, unpack
 from ..metrics import Metric, divisors, float32_error
 from ..protocol import Numbers, SearchRequest, Vectors
 from .exact import norms, rescore
+from .vectors import HostVectors, Selection, picked
 
 
 class Rows(NamedTuple):
-    """The norms are from the centre, if there is one."""
+    """The norms are by slot, and from the centre if there is one."""
 
-    vectors: NDArray[Any]
+    store: HostVectors
     norms: Vectors
     centre: Vectors | None
+
+    @property
+    def block_size(self) -> int:
+        """The most rows for `TopK.add`. It widens float16 rows, so their blocks must fit the cache."""
+        store = self.store
+        return store.tuning.block_values // (1 if store.array.dtype == np.float32 else 16) // store.dim or 1
 
     def centred(self, vectors: NDArray[Any]) -> Vectors:
         vectors = vectors.astype(np.float32, copy=False)
@@ -38,21 +45,23 @@ class TopK:
         self._centred = rows.centred(queries)
         self._norms = norms(queries, rows.centre).astype(np.float32)[:, None]
 
-    def add(self, block: slice | Numbers, flags: NDArray[np.bool_] | None, queries: slice | Numbers) -> None:
-        """Screen a block of rows for some queries. Of all the rows, only those flagged count."""
+    def add(self, block: Selection, flags: NDArray[np.bool_] | None, queries: slice | Numbers) -> None:
+        """Screen a block of slots for some queries. Of all the rows, only those flagged count."""
         rows, keys, metric = self._rows, self.keys[queries], self._metric
-        own = rows.centred(rows.vectors[block]), rows.norms[block]
+        own = rows.centred(rows.store.array[block]), rows.norms[block]
+        numbers = rows.store.rows_at(block)
         bounds = _Bounds(self._centred[queries], self._norms[queries], *own, metric)
         if flags is not None:
-            bounds.upper += np.where(flags[block], np.float32(0), np.float32(-np.inf))
+            bounds.upper += np.where(flags[numbers], np.float32(0), np.float32(-np.inf))
         threshold = np.maximum(bounds.threshold(keys.max(axis=1, keepdims=True)), np.finfo(np.float32).min)
         passed = bounds.upper >= threshold
         if np.count_nonzero(passed) > 2 * keys.size:  # The rows so far set no useful threshold.
             passed = bounds.upper >= np.maximum(threshold, bounds.kth_lower(keys.shape[1]))
         which, place = np.divmod(np.flatnonzero(passed), passed.shape[1])
         if len(place):
-            numbers = place + block.start if isinstance(block, slice) else block[place]
-            exact = rescore(self._queries[queries], which, rows.vectors, numbers, rows.norms, metric)
+            exact = rescore(
+                self._queries[queries], which, rows.store, picked(numbers, place), rows.norms, metric
+            )
             self.keys[queries] = merged(keys, which, exact)
 
 

@@ -1,9 +1,10 @@
-"""Searching host vectors: which blocks of rows meet which queries. screen.py scores them."""
+"""Searching host vectors: which blocks of rows meet which queries. screen.py and scan.py score them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,29 +13,29 @@ from ..._util.blocks import slices
 from ..centre import centre_of
 from ..inverted_lists import InvertedLists, grouped
 from ..keys import Keys, rows_of
+from ..mask import Mask
 from ..metrics import Metric
 from ..protocol import Numbers, SearchRequest, Vectors
 from ..queries import prepared
 from ..tuning import EngineTuning
 from .exact import norms
+from .scan import Scan
 from .screen import Rows, TopK
-from .vectors import HostVectors
+from .vectors import HostVectors, Selection, size_of, split
 
 MAX_BATCH, MIN_PAIRS = 512, 2**16  # A batch is larger if it would have fewer pairs.
 MAX_IVF_BATCH = 8192  # Each inverted list gets only some of a batch.
 # Under this fraction of the rows, copying out those that a mask allows costs less than scoring the others.
 SPARSE = 1 / 4
-
-# The arguments of `TopK.add`
-Block: TypeAlias = "tuple[slice | Numbers, NDArray[np.bool_] | None, slice | Numbers]"
+# One query takes so many rows at a time, so that their scores stay in the cache; for a large k, more.
+SCANNED_ROWS, MIN_ROWS_PER_HIT = 2**16, 16
+# Unsorted rows take 3 times as long to read. Past this fraction of the sorted ones, all are sorted again.
+MAX_UNSORTED = 1 / 8
 
 
 class NumpySearcher:
     def __init__(self, store: HostVectors) -> None:
         self._store, self._pairs = store, store.tuning.block_pairs
-        # float16 rows are widened first, in blocks that stay in the cache.
-        values = store.tuning.block_values // (1 if store.array.dtype == np.float32 else 16)
-        self._block_rows = values // store.dim or 1
         self.close()
 
     def close(self) -> None:
@@ -42,6 +43,7 @@ class NumpySearcher:
         self._centre: Vectors | None = None  # Of the rows
         self._origin: Vectors | None = None  # Of the norms
         self._centred_at = 0
+        self._rows = Rows(self._store, self._norms, None)
         self._ready: object = None
 
     def set_int8(self, choice: bool | None) -> None:
@@ -61,74 +63,129 @@ class NumpySearcher:
         if len(self._norms) != len(store.array):
             self._norms = np.resize(self._norms[: self._normed], len(store.array))
         self._norms[self._normed : count] = norms(store.array[self._normed : count], origin)
+        self._rows = Rows(store, self._norms, origin)
         self._normed, self._ready = count, (store.epoch, count, metric.is_distance)
 
     def search(self, queries: NDArray[Any], request: SearchRequest) -> Keys:
+        if len(queries) == 1:
+            with np.errstate(all="ignore"):
+                return self._search(prepared(queries, request.metric), request)
         store, k = self._store, request.k
-        found, rows = np.empty((len(queries), k), np.int64), Rows(store.array, self._norms, self._origin)
+        found = np.empty((len(queries), k), np.int64)
         batch = max(MAX_BATCH, MIN_PAIRS // len(store))
         if request.nprobe:
             batch = min(MAX_IVF_BATCH, self._pairs // request.nprobe)
         batch = min(batch, self._pairs // k, store.tuning.block_values // store.dim)
         for part in slices(len(queries), batch or 1):
             with np.errstate(all="ignore"):
-                top_k = TopK(rows, prepared(queries[part], request.metric), request)
-                for block in self._blocks(queries[part], request):
-                    top_k.add(*block)
-            found[part] = np.sort(top_k.keys)
+                found[part] = self._search(prepared(queries[part], request.metric), request)
         return found
 
-    def _blocks(self, queries: NDArray[Any], request: SearchRequest) -> Iterator[Block]:
-        mask, count = request.mask, len(self._store)
-        size = min(self._pairs // len(queries), self._block_rows)
-        if mask and mask.count < SPARSE * count:
-            allowed = np.flatnonzero(mask.flags)
-            return ((allowed[part], None, slice(None)) for part in slices(mask.count, size))
-        return ((part, mask.flags if mask else None, slice(None)) for part in slices(count, size))
+    def top_rows(self, queries: Vectors, request: SearchRequest) -> NDArray[Any]:
+        """The rows of prepared queries' hits, in any order. Where only k pass, none needs an exact score."""
+        if len(queries) == 1:
+            candidates = Scan(self._rows, queries, request).candidates([slice(0, len(self._store))], None)
+            if len(candidates) == request.k:
+                return candidates[None]
+        parts = slices(len(queries), max(MAX_BATCH, MIN_PAIRS // len(self._store)))
+        return rows_of(np.concatenate([self._search(queries[part], request) for part in parts]))
+
+    def _search(self, queries: Vectors, request: SearchRequest) -> Keys:
+        """For one batch of prepared queries."""
+        if len(queries) == 1:
+            scan = Scan(self._rows, queries, request)
+            size = min(self._pairs, max(SCANNED_ROWS, MIN_ROWS_PER_HIT * request.k))
+            for block, flags in self._blocks(request.mask, size):
+                scan.add([block], flags)
+            return scan.keys[None]
+        top_k = TopK(self._rows, queries, request)
+        size = min(self._pairs // len(queries), self._rows.block_size)
+        for block, flags in self._blocks(request.mask, size):
+            top_k.add(block, flags, slice(None))
+        return np.sort(top_k.keys)
+
+    def _blocks(self, mask: Mask | None, size: int) -> Iterator[tuple[Selection, NDArray[np.bool_] | None]]:
+        """All the allowed rows: blocks of slots, and the flags to apply to them."""
+        store = self._store
+        if mask and mask.count < SPARSE * len(store):
+            return ((part, None) for part in split(store.slots_of(np.flatnonzero(mask.flags)), size))
+        return ((part, mask.flags if mask else None) for part in slices(len(store), size))
 
 
 class NumpyIvfSearcher(NumpySearcher):
-    """The rows stay in order, and an inverted list has their numbers."""
+    """An inverted list is a run of slots, and the rows that have been added since the store was sorted."""
 
     def __init__(self, store: HostVectors, lists: InvertedLists) -> None:
         super().__init__(store)
         self._lists, self._coarse = lists, searcher_of(store.tuning, lists.centroids)
+        # Assigning needs norms of its own where only one of the two metrics is a distance.
+        self._assigning = NumpySearcher(self._coarse._store)
 
     def close(self) -> None:
         super().close()
-        self._members: list[Numbers] = []
-        self._listed = -1, 0  # The store's epoch, and how many rows are among the members
+        self._runs: list[slice] = []
+        self._unsorted: dict[int, Numbers] = {}
+        self._listed = -1, 0  # The store's epoch, and how many rows those two hold
 
     def is_ready(self, metric: Metric) -> bool:
         is_listed = self._listed == (self._store.epoch, len(self._store))
         return is_listed and super().is_ready(metric) and self._coarse.is_ready(metric)
 
     def prepare(self, metric: Metric) -> None:
-        super().prepare(metric)
         store, lists = self._store, self._lists
         if lists.count < len(store):
-            lists.extend(rows_of(nearest(self._coarse, store.parts()[0][lists.count :], metric.for_lists)))
-        members, (epoch, done) = self._members.copy(), self._listed
-        if epoch != store.epoch:
-            members, done = [np.empty(0, np.intp)] * len(lists.centroids), 0
-        for label, new in grouped(lists.labels[done:]):
-            members[label] = np.append(members[label], new + done)
-        self._members, self._listed = members, (store.epoch, lists.count)
+            added = store.array[lists.count : len(store)]  # No row moves before it has a label.
+            lists.extend(rows_of(nearest(self._assigning, added, metric.for_lists)))
+        runs, unsorted, (epoch, done) = self._runs, self._unsorted.copy(), self._listed
+        if epoch != store.epoch or lists.count > (1 + MAX_UNSORTED) * runs[-1].stop:
+            store.arrange(np.argsort(lists.labels, kind="stable"))
+            runs, unsorted = [slice(*ends) for ends in pairwise([0, *lists.sizes.cumsum().tolist()])], {}
+        else:
+            for label, new in grouped(lists.labels[done:]):
+                unsorted[label] = np.append(unsorted.get(label, new[:0]), new + done)
+        self._runs, self._unsorted, self._listed = runs, unsorted, (store.epoch, lists.count)
+        super().prepare(metric)
         self._coarse.prepare(metric)
 
-    def _blocks(self, queries: NDArray[Any], request: SearchRequest) -> Iterator[Block]:
+    def _search(self, queries: Vectors, request: SearchRequest) -> Keys:
         if not (nprobe := request.nprobe):
-            yield from super()._blocks(queries, request)
-            return
-        probes = rows_of(self._coarse.search(queries, SearchRequest(request.metric, nprobe)))
-        visits: Any = ((self._members[i], places // nprobe) for i, places in grouped(probes.ravel()))
-        if probes.size <= 2 * len(self._members):  # Few queries share a list.
-            lists = ([self._members[i] for i in own] for own in probes.tolist())
-            visits = ((np.concatenate(own), np.array([query])) for query, own in enumerate(lists))
-        for rows, probing in visits:
-            allowed = rows[request.mask.flags[rows]] if request.mask else rows
-            for part in slices(len(allowed), min(self._pairs // len(probing), self._block_rows)):
-                yield allowed[part], None, probing
+            return super()._search(queries, request)
+        probes = self._coarse.top_rows(queries, SearchRequest(request.metric, nprobe))
+        if probes.size <= 2 * len(self._runs):  # Few queries share a list.
+            pairs = enumerate(probes.tolist())
+            return np.array([self._scan(queries[i : i + 1], labels, request) for i, labels in pairs])
+        top_k = TopK(self._rows, queries, request)
+        for label, places in grouped(probes.ravel()):
+            probing, size = places // nprobe, min(self._pairs // len(places), self._rows.block_size)
+            for block in split(self._joined(self._members([label]), request.mask), size):
+                top_k.add(block, None, probing)
+        return np.sort(top_k.keys)
+
+    def _scan(self, query: Vectors, labels: list[int], request: SearchRequest) -> Keys:
+        """One query's top k in some lists, which it scores as one unless they are too long."""
+        scan, blocks, mask = Scan(self._rows, query, request), self._members(labels), request.mask
+        if mask and mask.count < SPARSE * len(self._store):
+            blocks, mask = [self._joined(blocks, mask)], None
+        groups = [blocks]
+        if len(self._store) > self._pairs and sum(map(size_of, blocks)) > self._pairs:
+            groups = [[part] for block in blocks for part in split(block, self._pairs)]
+        for group in groups:
+            scan.add(group, mask.flags if mask else None)
+        return scan.keys
+
+    def _members(self, labels: list[int]) -> list[Selection]:
+        """The slots of some lists."""
+        blocks: list[Selection] = [self._runs[label] for label in labels]
+        if unsorted := [self._unsorted[label] for label in labels if label in self._unsorted]:
+            blocks.append(np.concatenate(unsorted))
+        return blocks
+
+    def _joined(self, blocks: list[Selection], mask: Mask | None) -> Selection:
+        """The allowed slots of the blocks, as one."""
+        if len(blocks) == 1 and not mask:
+            return blocks[0]
+        rows = np.concatenate([self._store.rows_at(block) for block in blocks])
+        return self._store.slots_of(rows[mask.flags[rows]] if mask else rows)
 
 
 def searcher_of(tuning: EngineTuning, vectors: NDArray[Any]) -> NumpySearcher:
