@@ -1,4 +1,4 @@
-"""Many mixed operations from four threads on one device: python benchmarks/soak.py
+"""Many mixed operations from several threads on one device: python benchmarks/soak.py
 
 Every answer is checked against NumPy. After each tenth, the threads pause and the memory is noted.
 """
@@ -19,7 +19,7 @@ from search import brute_force
 
 import wgpu_native_ffi as wn
 
-THREADS, DIM, K, QUERIES, OWN_ROWS = 4, 32, 5, 64, 200
+DIM, K, QUERIES, OWN_ROWS = 32, 5, 64, 200
 DOUBLE = """
 @group(0) @binding(0) var<storage, read_write> data: array<f32>;
 @compute @workgroup_size(32)
@@ -138,16 +138,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--operations", type=int, default=100_000)
     parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--threads", type=int, default=16)
     options = parser.parse_args()
-    device, each, table = wn.default_device(), options.operations // (10 * THREADS), []
+    device, each, table = wn.default_device(), options.operations // (10 * options.threads), []
     shared, start = Shared(device, options.rows), time.perf_counter()
-    workers = [Worker(shared, number) for number in range(THREADS)]
-    with ThreadPoolExecutor(THREADS) as pool:
+    workers = [Worker(shared, number) for number in range(options.threads)]
+    with ThreadPoolExecutor(options.threads) as pool:
         for tenth in range(1, 11):
             list(pool.map(lambda worker: worker.run(each), workers))
             gc.collect()
             sizes = (resident_bytes(), device.memory.in_use, device.memory.pooled)
-            done, seconds = tenth * each * THREADS, time.perf_counter() - start
+            done, seconds = tenth * each * options.threads, time.perf_counter() - start
             table.append([f"{done:,}", f"{seconds:.0f}", *(f"{size / 2**20:.1f}" for size in sizes)])
             print(*table[-1], flush=True)
     print(f"{device.info}, {device.info.driver}. All answers were right.")

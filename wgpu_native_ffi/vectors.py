@@ -123,11 +123,7 @@ def checked_vectors(
     array, single = shaped_vectors(name, value, dim, engine)
     if type(array) is StreamedRows:
         array = np.asarray(array)
-    # One quick sum clears nearly every input. NaN fails it too.
-    min_square = _SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0
-    if (min_square and len(array) > 1) or not (
-        _is_plain(array) and min_square <= float(np.vdot(array, array)) < _SAFE_SQUARE
-    ):
+    if not _is_plainly_safe(array, _SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0):
         check_rows(array, _FLOAT32, metric, name=name)
     return array, single
 
@@ -164,6 +160,8 @@ def stored_blocks(
 
     def block(rows: slice | Numbers) -> NDArray[Any]:
         given = np.asarray(array[rows])
+        if dtype == _FLOAT32 and len(given) == 1 and _is_plainly_safe(given, min_square):
+            return given
         with np.errstate(all="ignore"):
             rounded = np.ascontiguousarray(given, dtype)
             fault = _fault(given, rounded, min_square)
@@ -173,6 +171,9 @@ def stored_blocks(
             raise InputError(f"{name}: row {first + row}{named} {fault[1]}")
         return rounded
 
+    if isinstance(array, np.ndarray) and chosen is None and 0 < len(array) <= size:
+        yield block(slice(0, size))
+        return
     parts: list[Any] = list(slices(len(array if chosen is None else chosen), size))
     if isinstance(array, np.ndarray | StreamedRows):
         apply: Any = in_threads if isinstance(array, np.ndarray) else map
@@ -188,10 +189,12 @@ def stored_blocks(
     yield array if chosen is None else array[chosen]
 
 
-def _is_plain(array: Matrix) -> bool:
-    """Can NumPy sum it as float32 without a copy?"""
+def _is_plainly_safe(array: Matrix, min_square: float) -> bool:
+    """One quick sum clears nearly all contiguous float32 input. NaN fails it too."""
     flags = getattr(array, "flags", None)
-    return flags is not None and array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned
+    if flags is None or not (array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned):
+        return False
+    return not (min_square and len(array) > 1) and min_square <= float(np.vdot(array, array)) < _SAFE_SQUARE
 
 
 def _fault(given: NDArray[Any], rounded: NDArray[Any], min_square: float) -> tuple[int, str] | None:

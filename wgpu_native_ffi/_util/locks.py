@@ -5,6 +5,7 @@ They are used as ``with guard.lock``: an ``__enter__`` in Python could be interr
 
 from __future__ import annotations
 
+import _thread
 import os
 import threading
 import weakref
@@ -52,7 +53,7 @@ class SharedLock(ForkSafeLock):
         thread = threading.get_ident()
         if thread in self.readers:
             return work(*arguments)
-        with (held := threading.RLock()):
+        with (held := _thread.RLock()):
             try:
                 self._locked(thread, admit, held)
                 return work(*arguments)

@@ -13,6 +13,7 @@ from .. import clustering, ops
 from .._util.closing import closed_on_failure
 from ..engines.protocol import Data
 from ..errors import InputError
+from ..index.batching import MAX_SHARED_QUERIES
 from ..index.binary import BinaryIndex
 from ..index.flat import FlatIndex
 from ..index.inverted import InvertedIndex
@@ -206,12 +207,12 @@ def index_search(handle: Any, queries: Any, k: int, options: Any, scores: Any, i
         array_at("scores", scores, count, k, FLOAT), array_at("ids", ids, count, k, ID), given("found", found)
     terms = _search_terms(index, options) if options else {}
     if type(index) is BinaryIndex:
-        best, rows = index.search(bits_input("queries", queries, index.dim), k, **terms)
+        best, rows = index.search(_own(bits_input("queries", queries, index.dim)), k, **terms)
     elif queries.buffer:
         with Borrowed(index.device) as borrowed:
             best, rows = index.search(borrowed.input("queries", queries), k, **terms)
     else:
-        best, rows = index.search(host_input("queries", queries), k, **terms)
+        best, rows = index.search(_own(host_input("queries", queries)), k, **terms)
     found[0] = width = rows.shape[1]
     if width == k:
         ffi.memmove(scores, best, 4 * count * k)
@@ -221,10 +222,16 @@ def index_search(handle: Any, queries: Any, k: int, options: Any, scores: Any, i
         array_at("ids", ids, count, k, ID)[:, :width] = rows
 
 
+def _own(queries: Any) -> Any:
+    """A thread that searches for this one may read its queries and filter after the host has freed them."""
+    return queries.copy() if len(queries) <= MAX_SHARED_QUERIES else queries
+
+
 def _search_terms(index: AnyIndex, options: Any) -> dict[str, Any]:
     if options.allow_count:
         given("options.allow", options.allow)
-    terms = {"allow": ids_at("options.allow", options.allow, options.allow_count)}
+    allow = ids_at("options.allow", options.allow, options.allow_count)
+    terms: dict[str, Any] = {"allow": None if allow is None else allow.copy()}
     if options.nprobe:
         _ivf(index)
         terms["nprobe"] = options.nprobe

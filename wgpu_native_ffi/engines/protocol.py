@@ -96,6 +96,9 @@ class Searcher(Protocol):
     def search(self, queries: Matrix, request: SearchRequest) -> Keys:
         """Each query's top k, best first. It must be ready for the request's metric."""
 
+    def warm_up(self, request: SearchRequest) -> None:
+        """Compile all that it can come to need, and plan small searches for up to k hits. k may be 0."""
+
     def close(self) -> None: ...
 
 

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from .buffer import Buffer, pooled_buffer
 from .device import Device, adopt, cached_module
 from .kernel import Kernel, new_dispatch
@@ -76,11 +74,11 @@ def dispatch_of(kernel: Kernel, arguments: Mapping[str, Any], groups: tuple[int,
 
 
 class ValueEditor:
-    """Changes members of the struct that one step of a `CommandList` has for the binding ``name``."""
+    """Changes u32 members of the struct that one step of a `CommandList` has for the binding ``name``."""
 
     def __init__(self, commands: CommandList, step: Dispatch, kernel: Kernel, name: str) -> None:
         self._commands, self._step, self._kernel, self._name = commands, step, kernel, name
-        self._found: tuple[int, bytearray, Any] | None = None
+        self._found: tuple[int, dict[str, int]] | None = None
         step.may_change = lambda: True
 
     def set(self, members: Mapping[str, int]) -> None:
@@ -88,10 +86,11 @@ class ValueEditor:
         resources: list[Any] = self._step.resources[:]
         if self._found is None:
             position = list(bindings := self._kernel.bindings).index(self._name)
-            value = bytearray(resources[position])  # It may be padded.
-            self._found = position, value, np.frombuffer(value, bindings[self._name].dtype, 1)
-        position, value, record = self._found
+            struct: Any = bindings[self._name].dtype
+            self._found = position, {name: field[1] // 4 for name, field in struct.fields.items()}
+        position, places = self._found
+        words = memoryview(bytearray(resources[position])).cast("I")
         for member, number in members.items():
-            record[member] = number
-        resources[position] = bytes(value)
+            words[places[member]] = number
+        resources[position] = words.tobytes()
         self._commands.set_values(self._step, resources, self._step.grid)

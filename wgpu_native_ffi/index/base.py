@@ -19,12 +19,13 @@ from ..engines.protocol import MAX_DIM
 from ..errors import InputError
 from ..vectors import stored_dtype
 from . import loading
+from .batching import Batcher
 from .id_input import Ids, new_ids
 from .ids import IdTable
 from .io import contents
 from .io.container import Writer
 from .lookup import MISSING
-from .table import Table
+from .table import EVERY_ROW, Effort, Table
 
 if TYPE_CHECKING:
     from ..gpu.device import Device
@@ -58,7 +59,7 @@ class Index(Closing):
             loading.KINDS.setdefault(cls.KIND, cls._load)
 
     def __init__(self, table: Table) -> None:
-        self._table = table
+        self._table, self._batcher = table, Batcher()
 
     @property
     def dim(self) -> int:
@@ -128,6 +129,18 @@ class Index(Closing):
         return np.asarray(
             vectors[0] if single else vectors, np.float32 if table.dtype == np.float16 else None
         )
+
+    def warm_up(self) -> None:
+        """Do now what would otherwise delay the first searches, by up to seconds each.
+
+        It compiles the kernels for any batch size, k, filter and count of rows, and for additions and
+        removals. It also brings norms and codes up to date, and plans searches of up to 64 queries with k
+        up to 32.
+        """
+        self._table.warm_up(self._effort())
+
+    def _effort(self) -> Effort:
+        return EVERY_ROW
 
     def save(self, path: Path, *, progress: Progress = None) -> None:
         """Write one file for `load_index`. Until it is whole, any old file at ``path`` stays as it was."""

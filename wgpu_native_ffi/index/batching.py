@@ -1,135 +1,178 @@
 """Dynamic batching: small searches that threads make at the same time share one pass over the rows.
 
-One caller at a time is the leader. It searches for itself and for the waiting callers whose requests are
-like its own, and then wakes the oldest of the rest to lead. So a lone caller never waits, and there is no
-background thread. Engines give a query the same bits in any batch, so results do not change.
+A caller that finds no search running is the leader. It answers all the callers that are waiting, those with
+the same options as one batch. So a lone caller never waits, and there is no background thread. A query gets
+the same bits in any batch, so results do not change.
+
+Python runs several times slower on a core that it has just moved to, and holds the GIL meanwhile. So a caller
+that waits does as little as it can: the leader even checks its queries. And a thread that is running may lead
+before one that is still waking.
 """
 
 from __future__ import annotations
 
-import threading
-import time
+from collections import deque
+from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .._util.arrays import as_array
 from .._util.locks import ForkSafeLock
-from ..engines.keys import Keys
-from ..engines.protocol import Searcher, SearchRequest
-from ..errors import OutOfMemoryError
+from .._util.progress import Progress
+from ..errors import GpuError, GpuTimeoutError
+from .neighbors import Neighbors
+from .search import top_k
+from .table import Effort, Table
 
 # A larger search gains little from company, and would hold up the small ones.
-MAX_SHARED_QUERIES, MAX_SHARED_K, MAX_BATCH = 32, 512, 256
-# Up to this k a search costs about the same, so a batch can find the most that any of its callers wants.
-MAX_MIXED_K = 128
-# A waiting caller looks this often for a leader that an interrupt has ended, and lets Windows see Ctrl-C.
+MAX_SHARED_QUERIES, MAX_SHARED_K, MAX_CALLS = 32, 128, 256
+WHOLE_NUMBERS = frozenset((int, np.int64, np.int32))
+# Filters that run none of the caller's code when they are read
+PLAIN_FILTERS = frozenset((type(None), np.ndarray, list, tuple, set, frozenset, range))
+# A waiting caller looks up this often, in case an interrupt has lost its wake-up, and for Ctrl-C on Windows.
 POLL_SECONDS = 0.05
-# After this long it searches alone: in a signal handler, it may hold a lock that the leader needs.
-MAX_WAIT_SECONDS = 2.0
+# After so many times it searches alone. In a progress callback, it may hold a lock that the leader needs.
+MAX_POLLS = 40
 
 
 class _Call:
-    """``wake`` is released when it has its hits, is to lead, or is to search alone."""
+    found: Neighbors | None = None
+    leader: _Call | None = None  # The call that has taken this one
+    has_failed = False  # In the leader's hands
+    is_over = False  # Its caller has stopped waiting, or leading.
+    asleep: Any  # A lock that its caller waits for
 
-    found: Keys | None = None
-    is_over = False  # Its caller has left, or will take no hits.
-    wake: Any = None
-    batch: list[_Call] | tuple[()] = ()  # The others that it answers, as the leader
+    def __init__(self, queries: Any, k: int, effort: Effort, allow: Any, similarity: bool) -> None:
+        self.queries, self.k, self.effort, self.allow, self.similarity = queries, k, effort, allow, similarity
 
-    def __init__(self, queries: NDArray[Any], request: SearchRequest) -> None:
-        self.queries, self.request = queries, request
+    def kind(self) -> tuple[object, ...]:
+        """Equal for calls that can be one batch. With lists, k decides which rows a query visits."""
+        k, allow = self.k if self.effort.nprobe else 0, self.allow
+        same_filter = allow if allow is None or type(allow) is range else id(allow)
+        return k, self.effort, same_filter, self.similarity, self.queries.dtype, self.queries.shape[-1]
+
+    def wake(self) -> None:
+        if self.asleep.locked():
+            with suppress(RuntimeError):  # Another thread has just done so.
+                self.asleep.release()
 
 
 class Batcher(ForkSafeLock):
-    """For the readers of one table. ``mixes_k`` says that the top k are the first of any longer top k."""
-
-    def __init__(self, mixes_k: bool) -> None:
-        self._max_mixed_k = MAX_MIXED_K * mixes_k
-        super().__init__()
+    """For one index."""
 
     def renew(self) -> None:
         super().renew()
         self._leader: _Call | None = None
-        self._waiting: list[_Call] = []
+        self._waiting: deque[_Call] = deque()
+        # Each wakes the next. Woken all at once, they would go back to sleep on the GIL, ahead of the leader.
+        self._answered: deque[_Call] = deque()
 
-    def search(self, searcher: Searcher, queries: Any, request: SearchRequest) -> Keys:
-        if (
-            len(queries) > MAX_SHARED_QUERIES
-            or request.k > MAX_SHARED_K
-            or not isinstance(queries, np.ndarray)
+    def search(
+        self,
+        table: Table,
+        effort: Effort,
+        queries: Any,
+        k: int,
+        allow: Any,
+        similarity: bool,
+        progress: Progress,
+    ) -> Neighbors:
+        """After an interrupt or a long wait, a leader may still read ``queries`` and ``allow``."""
+        queries = as_array("queries", queries) if type(queries) is list else queries
+        if not (
+            type(queries) is np.ndarray
+            and (queries.ndim == 1 or (queries.ndim == 2 and len(queries) <= MAX_SHARED_QUERIES))
+            and type(k) in WHOLE_NUMBERS
+            and 0 < k <= MAX_SHARED_K
+            and progress is None
+            and type(allow) in PLAIN_FILTERS
+            and table.shares_batches()
         ):
-            return searcher.search(queries, request)
-        call = _Call(queries, request)
+            return table.read(top_k, table, effort, queries, k, allow, similarity, progress)
+        call = _Call(queries, k, effort, allow, bool(similarity))
+        others: list[_Call] = []
         try:
-            with self.lock:
-                if self._leader is None:
-                    self._leader = call
-                else:
-                    call.wake = threading.Lock()
-                    call.wake.acquire()
-                    self._waiting.append(call)
-            if call.wake:
-                self._wait(call)
-            if self._waiting and self._leader is call and not call.is_over:
-                self._answer_together(searcher, call)
-            return searcher.search(queries, request) if call.found is None else call.found
+            if self._leader or not self._lead(call, others):
+                self._wait(call, others)
+            if others:
+                self._answer(table, [*others, call])
+            return call.found or table.read(top_k, table, effort, queries, k, allow, similarity, None)
         finally:
             call.is_over = True
             if self._leader is call:
-                self._pass_on()
+                self._leader = None
+            if others or (self._waiting and not self._leader):
+                self._wake_rest(others)
 
-    def _wait(self, call: _Call) -> None:
-        deadline = time.monotonic() + MAX_WAIT_SECONDS
-        while True:
-            self._pass_on()
-            if call.wake.acquire(timeout=POLL_SECONDS):
-                return
-            if time.monotonic() > deadline:
-                call.is_over = True
-                return
-
-    def _answer_together(self, searcher: Searcher, leader: _Call) -> None:
-        """A caller that is left without hits searches alone, and so gets its own error."""
+    def _lead(self, call: _Call, others: list[_Call]) -> bool:
+        """Unless there is a leader, or one has taken ``call``. ``others`` gets those that it is to answer."""
         with self.lock:
-            kind, size, others, rest = self._kind(leader), len(leader.queries), [], []
-            for call in self._waiting:
-                if size + len(call.queries) <= MAX_BATCH and not call.is_over and self._kind(call) == kind:
-                    others.append(call)
-                    size += len(call.queries)
-                else:
-                    rest.append(call)
-            leader.batch, self._waiting = others, rest
-        if not others:
-            return
-        calls, start = [leader, *others], 0
-        request = leader.request._replace(k=max(call.request.k for call in calls))
-        try:
-            found = searcher.search(np.concatenate([call.queries for call in calls]), request)
-        except (OutOfMemoryError, MemoryError):  # Each alone may fit.
-            return
+            if call.leader or self._leader:
+                return False
+            self._leader = call
+            while self._waiting and len(others) < MAX_CALLS:
+                if (other := self._waiting[0]) is not call and not other.is_over:
+                    other.leader = call
+                    others.append(other)
+                self._waiting.popleft()
+            return True
+
+    def _wait(self, call: _Call, others: list[_Call]) -> None:
+        """Until it has its hits, leads, or is to search alone."""
+        call.asleep = asleep = Lock()
+        asleep.acquire()
+        self._waiting.append(call)
+        for _ in range(MAX_POLLS):
+            if not self._leader and self._lead(call, others):
+                return
+            asleep.acquire(True, POLL_SECONDS)
+            if call.found or call.has_failed or (call.leader and call.leader.is_over):
+                break
+        call.is_over = True
+        self._wake_answered()
+
+    def _answer(self, table: Table, calls: list[_Call]) -> None:
+        """The last call is the leader's own."""
+        kinds: dict[object, list[_Call]] = {}
         for call in calls:
-            call.found = found[start : (start := start + len(call.queries)), : call.request.k]
+            kinds.setdefault(call.kind(), []).append(call)
+        for alike in kinds.values():
+            _answer_alike(table, alike)
+            self._answered.extend(alike[:-1] if alike[-1] is calls[-1] else alike)
+            self._wake_answered()
 
-    def _kind(self, call: _Call) -> tuple[object, ...]:
-        metric, k, *rest = call.request
-        return metric, k if k > self._max_mixed_k else 0, call.queries.dtype, *rest
-
-    def _pass_on(self) -> None:
-        """If the leader has left, wake the next, and then the old one's batch. Any thread may call it."""
+    def _wake_answered(self) -> None:
         with self.lock:
-            if not ((last := self._leader) and last.is_over):
-                return
-            following = None
-            if self._waiting:
-                self._waiting = [call for call in self._waiting if not call.is_over]
-                following = next(iter(self._waiting), None)
-            woken = [call.wake for call in (following, *last.batch) if call]
-            rest = self._waiting[1:]
-            # No bytecode that an interrupt can follow lies between the change and the last release.
-            releases = map(_release, woken)
-            self._leader, self._waiting = following, rest
-            any(releases)
+            while self._answered:
+                if not (call := self._answered.popleft()).is_over:
+                    return call.wake()
+
+    def _wake_rest(self, others: list[_Call]) -> None:
+        """The oldest of the waiting, to lead, and those that a leader has left without an answer."""
+        following = next((each for each in self._waiting.copy() if not each.is_over), None)
+        for call in (following, *others):
+            if call and not (call.found or call.has_failed):
+                call.wake()
 
 
-_release = type(threading.Lock()).release
+def _answer_alike(table: Table, calls: list[_Call]) -> None:
+    """Halving finds the calls that fail. They search alone, and so each raises an error of its own."""
+    first, rows = calls[0], [call.queries[None] if call.queries.ndim == 1 else call.queries for call in calls]
+    options = max(call.k for call in calls), first.allow, first.similarity, None
+    try:
+        scores, ids = table.read(top_k, table, first.effort, np.concatenate(rows), *options)
+    except GpuTimeoutError:  # Trying again would only wait again.
+        raise
+    except (GpuError, KeyError, MemoryError):
+        if len(calls) == 1:
+            first.has_failed = True
+        else:
+            _answer_alike(table, calls[: len(calls) // 2])
+            _answer_alike(table, calls[len(calls) // 2 :])
+        return
+    start = 0
+    for call, own in zip(calls, rows, strict=True):
+        hits = start if call.queries.ndim == 1 else slice(start, start + len(own)), slice(call.k)
+        call.found, start = Neighbors(scores[hits].copy(), ids[hits].copy()), start + len(own)

@@ -12,7 +12,7 @@ from ..engines.choice import DeviceChoice
 from .base import Index, float_table
 from .io.contents import Saved
 from .neighbors import Neighbors
-from .search import knn_graph, range_search, top_k
+from .search import knn_graph, range_search
 from .table import EVERY_ROW
 
 
@@ -32,7 +32,7 @@ class ExactIndex(Index):
 
         With ``similarity``, a distance d is reported as 1 / (1 + d).
         """
-        return self._table.read(top_k, self._table, EVERY_ROW, queries, k, allow, similarity, progress)
+        return self._batcher.search(self._table, EVERY_ROW, queries, k, allow, similarity, progress)
 
     def search_radius(
         self, queries: ArrayLike, radius: float, *, allow: Any = None, progress: Progress = None

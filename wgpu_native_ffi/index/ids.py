@@ -54,7 +54,10 @@ class IdTable:
         """Each id's row, or MISSING."""
         if not self.size or ids.dtype != self.of_row.dtype:
             return np.full(len(ids), MISSING)
-        rows = self._lookup.last_rows(self.of_row[: self.size], ids)
+        if self._is_numbered:
+            rows = np.where((ids >= 0) & (ids < self.size), ids, MISSING)
+        else:
+            rows = self._lookup.last_rows(self.of_row[: self.size], ids)
         if self.count < self.size:
             rows[~self._present[rows]] = MISSING
         return rows
@@ -136,9 +139,14 @@ class IdTable:
             of_row[: self.size], present[: self.size] = self.of_row[: self.size], self._present[: self.size]
         of_row[self.size : size], present[self.size : size] = new, True
         strings, count = bool(new.dtype == object), self.count + len(new) - len(replaced)
-        next_number = 0 if strings else max(self.next_number, int(new.max()) + 1)
-        peak = max(self.peak, count)
-        is_numbered = self._is_numbered and not strings and bool((new == np.arange(self.size, size)).all())
+        next_number, peak, is_numbered = 0, max(self.peak, count), False
+        if not strings:  # For one row, NumPy's reductions would be a good part of the addition's time.
+            largest = new.item() if len(new) == 1 else int(new.max())
+            next_number, is_numbered = (
+                max(self.next_number, largest + 1),
+                self._is_numbered and largest == size - 1,
+            )
+            is_numbered = is_numbered and (len(new) == 1 or bool((new == np.arange(self.size, size)).all()))
         mask = self._mask
         store()
         present[replaced] = False

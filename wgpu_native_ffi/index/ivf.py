@@ -13,7 +13,7 @@ from .base import float_table
 from .inverted import InvertedIndex
 from .io.contents import Saved
 from .neighbors import Neighbors
-from .search import knn_graph, range_search, top_k
+from .search import knn_graph, range_search
 from .table import Effort
 from .training import Training
 from .tuning import RecallTest, Tuning
@@ -67,8 +67,8 @@ class IvfIndex(InvertedIndex):
         progress: Progress = None,
     ) -> Neighbors:
         """Like `FlatIndex.search`. The fewer rows ``allow`` leaves, the more lists it probes."""
-        table, effort = self._table, Effort(self._probes(nprobe))
-        return table.read(top_k, table, effort, queries, k, allow, similarity, progress)
+        table, effort = self._table, self._effort(nprobe)
+        return self._batcher.search(table, effort, queries, k, allow, similarity, progress)
 
     def search_radius(
         self,
@@ -80,12 +80,12 @@ class IvfIndex(InvertedIndex):
         progress: Progress = None,
     ) -> list[Neighbors]:
         """Like `FlatIndex.search_radius`, within the lists that it probes."""
-        table, effort = self._table, Effort(self._probes(nprobe))
+        table, effort = self._table, self._effort(nprobe)
         return table.read(range_search, table, effort, queries, radius, allow, progress)
 
     def knn_graph(self, k: int, *, nprobe: int | None = None, progress: Progress = None) -> Neighbors:
         """Like `FlatIndex.knn_graph`."""
-        return self._table.read(knn_graph, self._table, Effort(self._probes(nprobe)), k, progress)
+        return self._table.read(knn_graph, self._table, self._effort(nprobe), k, progress)
 
     def tune(self, recall: float = 0.95, *, queries: ArrayLike | None = None, k: int = 10) -> Tuning:
         """Set `nprobe` to the least that finds this share of the exact best ``k``, until the next `build`.
@@ -100,6 +100,9 @@ class IvfIndex(InvertedIndex):
             return found
 
         return self._table.read(tune)
+
+    def _effort(self, nprobe: int | None = None) -> Effort:
+        return Effort(self._probes(nprobe))
 
     @classmethod
     def _load(cls, saved: Saved, device: DeviceChoice, progress: Progress) -> Self:

@@ -28,7 +28,7 @@ from .io.container import Writer
 from .io.contents import IN_MEMORY, Saved
 from .neighbors import Neighbors
 from .quantized_table import QuantizedTable
-from .search import knn_graph, range_search, top_k
+from .search import knn_graph, range_search
 from .table import Effort
 from .training import Training
 from .tuning import QuantizedTuning, RecallTest
@@ -121,7 +121,7 @@ class QuantizedIndex(InvertedIndex):
     ) -> Neighbors:
         """Like `IvfIndex.search`: the best ``k`` of the ``rescore`` x ``k`` rows with the best estimates."""
         table, effort = self._table, self._effort(nprobe, rescore)
-        return table.read(top_k, table, effort, queries, k, allow, similarity, progress)
+        return self._batcher.search(table, effort, queries, k, allow, similarity, progress)
 
     def search_radius(
         self,
@@ -162,7 +162,7 @@ class QuantizedIndex(InvertedIndex):
             )
         return number
 
-    def _effort(self, nprobe: int | None, rescore: int | None) -> Effort:
+    def _effort(self, nprobe: int | None = None, rescore: int | None = None) -> Effort:
         return Effort(
             self._probes(nprobe), self.rescore if rescore is None else self._checked_rescore(rescore)
         )

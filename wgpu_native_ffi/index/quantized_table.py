@@ -19,15 +19,13 @@ from ..engines.queries import prepared
 from ..errors import OutOfMemoryError
 from ..vectors import StreamedRows
 from .streamed import streamed_top_k
-from .table import Table
+from .table import Effort, Table
 
 MIN_STREAMED_ROWS = 1024
 
 
 class QuantizedTable(Table):
     """Without a ``codec`` it has no lists and no rows, and waits to be swapped with one that has."""
-
-    MIXES_K = False  # The number of candidates follows k.
 
     def __init__(
         self,
@@ -52,6 +50,10 @@ class QuantizedTable(Table):
     def quantized(self) -> QuantizedVectors:
         """The store, once there are lists."""
         return cast("QuantizedVectors", self.store)
+
+    def warm_up(self, effort: Effort) -> None:
+        self.change(lambda: self.quantized.encode([np.ones((1, self.dim), self.dtype)]))
+        super().warm_up(effort)
 
     def brute_force(self, queries: Matrix, request: SearchRequest) -> Keys:
         """The originals stream through the engine. The hits are then rescored, as a search's are."""

@@ -22,7 +22,6 @@ from ..engines.metrics import Metric
 from ..engines.protocol import Engine, Matrix, RowStore, Searcher, SearchRequest, Vectors
 from ..errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
 from ..vectors import BLOCK_VALUES, checked_vectors, shaped_vectors, stored_blocks
-from .batching import Batcher
 from .id_input import Ids, existing_ids, new_ids
 from .ids import IdTable
 
@@ -30,6 +29,7 @@ T = TypeVar("T")
 
 # Removed rows are only masked until they are this fraction of all, so a removal pays for moving a few rows.
 MAX_REMOVED = 1 / 4
+WARM_K = 32  # `warm_up` plans searches for up to so many hits.
 
 
 class Effort(NamedTuple):
@@ -49,8 +49,6 @@ class Reader(Protocol):
 class Table(Closing):
     """Readers run side by side. A change waits for those that have started."""
 
-    MIXES_K = True  # See `Batcher`.
-
     def __init__(
         self,
         engine: Engine,
@@ -67,8 +65,6 @@ class Table(Closing):
         self.int8: bool | None = None
         self._retry_at = 0.0  # So many removed rows make a compaction worth another try.
         self._guard = SharedLock()
-        # With NumPy, each thread has a core to search on.
-        self._batcher = None if isinstance(engine.device, str) else Batcher(self.MIXES_K)
 
     def _opened(self) -> tuple[RowStore, Searcher]:
         store = self.engine.store(self.dim, self.dtype, len(self.lists.centroids) if self.lists else 0)
@@ -89,6 +85,11 @@ class Table(Closing):
     def read(self) -> Reader:
         """``read(work, *arguments)`` calls ``work`` while the rows are ready and nothing changes."""
         return partial(self._guard.read, self._prepare)
+
+    def shares_batches(self) -> bool:
+        """May another thread search for this one? With NumPy, each has a core of its own."""
+        guard, thread = self._guard, threading.get_ident()
+        return self.engine.device != "cpu" and thread != guard.writer and thread not in guard.readers
 
     def read_ids(self, work: Callable[[IdTable], T]) -> T:
         """The same for work that needs no rows."""
@@ -114,14 +115,18 @@ class Table(Closing):
         nprobe = ceil_div(effort.nprobe * self.ids.count, count) if count else 0
         return SearchRequest(self.metric, min(k, count), mask, NO_KEY, nprobe, effort.rescore)
 
+    def _normalized(self, request: SearchRequest) -> SearchRequest:
+        probes_all = not self.lists or request.nprobe >= len(self.lists.centroids)
+        return request._replace(nprobe=0) if probes_all else request
+
+    def warm_up(self, effort: Effort) -> None:
+        self.read(lambda: self.searcher.warm_up(self._normalized(self.request(WARM_K, None, effort))))
+
     def search(self, queries: Matrix, request: SearchRequest) -> Keys:
         """For a reader. Where a query's lists have fewer than k rows, it probes twice as many."""
-        if request.nprobe and (not self.lists or request.nprobe >= len(self.lists.centroids)):
-            request = request._replace(nprobe=0)
-        if self._batcher:
-            found = self._batcher.search(self.searcher, queries, request)
-        else:
-            found = self.searcher.search(queries, request)
+        if request.nprobe:
+            request = self._normalized(request)
+        found = self.searcher.search(queries, request)
         needs_k = request.nprobe and request.cutoff == NO_KEY
         if needs_k and len(short := (found[:, -1] >= MIN_EMPTY_KEY).nonzero()[0]):
             found[short] = self.search(queries[short], request._replace(nprobe=2 * request.nprobe))

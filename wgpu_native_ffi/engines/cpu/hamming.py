@@ -24,6 +24,8 @@ class HammingSearcher:
 
     def set_int8(self, choice: bool | None) -> None: ...
 
+    def warm_up(self, request: SearchRequest) -> None: ...
+
     def is_ready(self, metric: Metric) -> bool:
         return True
 

@@ -39,6 +39,8 @@ class NumpyRabitqSearcher:
     def set_int8(self, choice: bool | None) -> None:
         """NumPy has no fast product of integers."""
 
+    def warm_up(self, request: SearchRequest) -> None: ...
+
     def is_ready(self, metric: Metric) -> bool:
         return self._listed == (self._store.epoch, len(self._store)) and self._coarse.is_ready(metric)
 

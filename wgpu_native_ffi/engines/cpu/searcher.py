@@ -49,6 +49,9 @@ class NumpySearcher:
     def set_int8(self, choice: bool | None) -> None:
         """NumPy has no fast product of integers."""
 
+    def warm_up(self, request: SearchRequest) -> None:
+        """It has nothing to compile or plan."""
+
     def is_ready(self, metric: Metric) -> bool:
         return self._ready == (self._store.epoch, len(self._store), metric.is_distance)
 

@@ -37,13 +37,21 @@ class RescoringSearcher:
         self._lists.extend(self._store.labels[self._lists.count : len(self._store)])
         self._codes.prepare(self._codec.list_metric)
 
+    def warm_up(self, request: SearchRequest) -> None:
+        self._codes.warm_up(self._by_codes(request))
+
+    def _by_codes(self, request: SearchRequest) -> SearchRequest:
+        _, k, mask, _, nprobe, factor = request
+        wanted = min(k * max(factor, 1), mask.count if mask else len(self._store))
+        return SearchRequest(
+            self._codec.list_metric, wanted, mask, NO_KEY, nprobe or len(self._lists.centroids)
+        )
+
     def search(self, queries: Matrix, request: SearchRequest) -> Keys:
         """The cutoff plays no part: an estimate beyond it may belong to a row within it."""
-        (metric, k, mask, _, nprobe, factor), n_list = request, len(self._lists.centroids)
-        originals = self._store.require_originals() if factor else None
-        wanted = min(k * max(factor, 1), mask.count if mask else len(self._store))
-        by_codes = SearchRequest(self._codec.list_metric, wanted, mask, NO_KEY, nprobe or n_list)
-        found, running = np.empty((len(queries), k), np.int64), None
+        metric, by_codes, n_list = request.metric, self._by_codes(request), len(self._lists.centroids)
+        originals = self._store.require_originals() if request.rescore else None
+        found, running = np.empty((len(queries), request.k), np.int64), None
 
         def finish(own: Vectors, candidates: Keys, out: Keys) -> None:
             if originals:
@@ -52,7 +60,7 @@ class RescoringSearcher:
                 out[:] = self._estimated(own, candidates)
 
         batch = min(max(QUERIES_PER_LIST * n_list // by_codes.nprobe, self._min_batch), MAX_BATCH)
-        batch = min(batch if originals else MAX_BATCH, MAX_CANDIDATES // wanted or 1)
+        batch = min(batch if originals else MAX_BATCH, MAX_CANDIDATES // by_codes.k or 1)
         try:
             for part in slices(len(queries), ceil_div(len(queries), ceil_div(len(queries), batch))):
                 own = prepared(np.asarray(queries[part]), Metric.DOT)

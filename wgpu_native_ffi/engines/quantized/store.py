@@ -63,8 +63,7 @@ class QuantizedVectors(Closing):
             try:
                 if writing and len(arrays) > 1:
                     writing.start()
-                rows = arrays if self.codec.keeps_rows else list(in_threads(self.codec.rows, arrays))
-                labels, codes = self.searcher.encode(rows)
+                labels, codes = self.encode(arrays)
                 if writing:
                     writing.result()
             finally:
@@ -72,6 +71,11 @@ class QuantizedVectors(Closing):
                     writing.cancel()
             self.labels[first : (first := first + len(labels))] = labels
             yield codes
+
+    def encode(self, arrays: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:
+        return self.searcher.encode(
+            arrays if self.codec.keeps_rows else [*in_threads(self.codec.rows, arrays)]
+        )
 
     def compact(self, rows: Numbers) -> None:
         originals, labels = self.originals and self.originals.keeping(rows), self.labels[rows]

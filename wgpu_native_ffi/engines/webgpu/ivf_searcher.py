@@ -8,11 +8,14 @@ from ..inverted_lists import InvertedLists
 from ..keys import rows_of
 from ..metrics import Metric
 from ..protocol import SearchRequest
-from .kmeans.assignment import labels_from
-from .search.planner import Retry
+from .kernels.steps import ShaderList
+from .kmeans.assignment import can_tile, labels_from, list_assignment
+from .search.planner import Pass
+from .search.variants import list_scan
 from .searcher import WebGpuSearcher, centroid_searcher
 from .storage.inverted_lists import sort_by_list
 from .storage.vectors import DeviceVectors
+from .storage.window import Window
 
 
 class WebGpuIvfSearcher(WebGpuSearcher):
@@ -23,19 +26,33 @@ class WebGpuIvfSearcher(WebGpuSearcher):
             self._held = undo.pop_all()
 
     def _prepare_rows(self, metric: Metric) -> None:
-        store, lists, coarse = self.store, self._lists, self._coarse
+        store, lists, pool = self.store, self._lists, self.store.gpu.pool
         self.norms.update(metric)
-        if store.count - lists.count > len(store.newest):
-            labels = store.gpu.pool.run_job(labels_from, self.norms, lists.count, coarse, metric.for_lists)
-            lists.extend(labels)
-        if not coarse.is_ready(metric):
-            coarse.prepare(metric)
-        if new := store.count - lists.count:
-            # For so few, a scan beats a tile. Unscreened, it needs no norms but those that cosine has.
-            found = coarse.search(store.newest[-new:], SearchRequest(metric.for_lists, 1), Retry(None))
-            lists.extend(rows_of(found[:, 0]))
-        if sort_by_list(store, lists.labels):
-            self.norms.update(metric)
+        if lists.count < store.count:
+            lists.extend(pool.run_job(labels_from, self.norms, lists.count, self._coarse, metric.for_lists))
+        sort_by_list(store, lists.labels)
+        self.norms.update(metric)
+        self._coarse.planner.executors.clear()  # They are bound to a window that has ended.
+        self._coarse.prepare(metric)
+
+    def _encode_appended(self, window: Window, metric: Metric) -> bool:
+        """For a few rows, a scan of the centroids beats a tile. It shares the encoding's submission."""
+        store, rows = self.store, window.new_rows()
+        if not 0 < len(rows) <= len(store.newest):
+            return False
+        # Unscreened, it needs no norms but those that the centroids have for cosine.
+        request, scan = SearchRequest(metric.for_lists, 1), Pass(None, window=window)
+        found = self._coarse.search(store.newest[-len(rows) :], request, scan)
+        window.note_encoded()
+        self._lists.extend(rows_of(found[:, 0]))
+        sort_by_list(store, self._lists.labels)
+        return True
+
+    def list_variants(self, steps: ShaderList, metric: Metric) -> None:
+        super().list_variants(steps, metric)
+        list_scan(steps, self._coarse.norms, metric.for_lists)
+        if can_tile(self.store):
+            list_assignment(steps, self.norms, self._coarse, metric.for_lists)
 
     def close(self) -> None:
         super().close()

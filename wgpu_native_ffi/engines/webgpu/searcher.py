@@ -4,16 +4,24 @@ from __future__ import annotations
 
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import product
 
 from ..inverted_lists import InvertedLists
 from ..metrics import Metric
-from ..protocol import Vectors
+from ..protocol import SearchRequest, Vectors
 from .hardware import Gpu
+from .kernels.steps import ShaderList
 from .search.planner import Planner
+from .search.size_classes import MAX_ROUNDED_K, k_class
+from .search.variants import list_encoding, list_searches
 from .storage.code_cache import CodeCache
 from .storage.codes import Codes, Norms
 from .storage.stored_codes import StoredCodes
 from .storage.vectors import DeviceVectors
+from .storage.window import Window
+
+# One of each size class that a server's usual calls, and the batches that they share, fall into
+WARM_BATCHES = 1, 2, 4, 8, 16, 32, 64
 
 
 class CodesSearcher:
@@ -23,6 +31,8 @@ class CodesSearcher:
         self, rows: Codes, cache: CodeCache | StoredCodes, coarse: tuple[InvertedLists, Codes] | None = None
     ) -> None:
         self.store, self.rows, self.cache = rows.store, rows, cache
+        self._window: Window | None = None
+        self._centroids = coarse[1] if coarse else None
         self.planner = Planner(rows, cache, coarse)
         self.search = partial(self.store.gpu.pool.run_job, self.planner.search)
         self._chunks: object = None  # The store's, at the last `prepare`
@@ -32,6 +42,7 @@ class CodesSearcher:
         self._ready_for, self.cache.choice, self.cache.is_forced = None, choice, bool(choice)
         self.planner.executors.clear()
         self.planner.backoff = self.planner.skips_left = 0
+        self._window = None
         self.cache.drop()
 
     def mark_stale(self) -> None:
@@ -43,14 +54,41 @@ class CodesSearcher:
         return is_current and not self.cache.needs_update()
 
     def prepare(self, metric: Metric) -> None:
+        is_in_place = self._ready_for is metric.is_distance and self.planner.covers_store()
         self._ready_for = None
-        self._prepare_rows(metric)
-        self.store.gpu.pool.run_job(self.cache.update, self.rows.centre)
-        self.planner.follow_store()
+        if not (is_in_place and self.store.chunks[-1].spare and self._prepare_appended(metric)):
+            self._window = None
+            self._prepare_rows(metric)
+            self.store.gpu.pool.run_job(self.cache.update, self.rows.centre)
+            self.planner.follow_store()
         self._chunks, self._ready_for = self.store.chunks, metric.is_distance
 
     def _prepare_rows(self, metric: Metric) -> None:
         self.store.settle()
+
+    def _prepare_appended(self, metric: Metric) -> bool:
+        """The short way, where rows have only gone into spare slots. False if it has not sufficed."""
+        self._prepare_rows(metric)
+        return True
+
+    def warm_up(self, request: SearchRequest) -> None:
+        gpu, steps = self.store.gpu, ShaderList(self.store.gpu)
+        self.list_variants(steps, request.metric)
+        steps.compile()
+        ks = {k_class(k, 1, request.k) for k in range(1, min(request.k, MAX_ROUNDED_K) + 1)}
+        for queries, k in product(WARM_BATCHES, ks):
+            gpu.pool.run_job(self.planner.warm_up, queries, request._replace(k=k))
+
+    def list_variants(self, steps: ShaderList, metric: Metric) -> None:
+        """Those of its searches, and of catching up with small changes."""
+        screens = [self.rows]
+        for quantizer in self.cache.possible():
+            screens.append(StoredCodes(self.store, quantizer))
+            screens[-1].centre = self.rows.centre
+        list_searches(steps, screens, metric, self._centroids)
+        for codes in screens if self.store.dtype.kind == "f" else ():
+            list_encoding(steps, codes)
+        steps.add("ops/gather", {})
 
     def close(self) -> None:
         self.set_int8(False)
@@ -66,6 +104,21 @@ class WebGpuSearcher(CodesSearcher):
 
     def _prepare_rows(self, metric: Metric) -> None:
         self.norms.update(metric)
+
+    def _prepare_appended(self, metric: Metric) -> bool:
+        try:
+            kinds: list[Codes] = [self.norms, self.cache] if self.cache.pin() else [self.norms]
+            if self.cache.needs_update():
+                return False
+            if not ((window := self._window) and window.holds_new_rows()):
+                self._window = window = Window(kinds)
+            return window.holds_new_rows() and self._encode_appended(window, metric)
+        finally:
+            self.cache.unpin()
+
+    def _encode_appended(self, window: Window, metric: Metric) -> bool:
+        window.encode()
+        return True
 
 
 def centroid_searcher(gpu: Gpu, centroids: Vectors, held: ExitStack) -> WebGpuSearcher:

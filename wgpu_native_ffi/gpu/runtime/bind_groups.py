@@ -9,7 +9,7 @@ from .context import Context
 from .pipelines import Pipeline, create_bind_group
 from .pool import Pool
 from .queue import Queue
-from .resources import Block, Resource, Span
+from .resources import VALUES, Block, Resource, Span
 
 
 class Step(Protocol):
@@ -50,7 +50,7 @@ class BindGroups:
                         contents += value + bytes(-len(value) % alignment)
                     places.append((step, position, offset, len(value)))
         if contents:
-            self.values = block = self._pool.acquire(len(contents))
+            self.values = block = self._pool.acquire(len(contents), VALUES)
             self._pool.release(block, shared=False)
             queue.write(block, 0, contents)
             for step, position, offset, nbytes in places:

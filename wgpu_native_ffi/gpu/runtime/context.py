@@ -252,12 +252,12 @@ class Context:
             if time.monotonic() > spin_until:
                 self.pause(start)
 
-    def drain(self) -> None:
+    def drain(self, with_compiles: bool = True) -> None:
         """Wait until nothing runs, whatever state the device is in."""
         start = time.monotonic()
         while True:
             with self.lock:
-                finished = not self._owned or (self.poll() and not self._unlocked)
+                finished = not self._owned or (self.poll() and not (with_compiles and self._unlocked))
             callbacks.deliver()
             if finished:
                 return

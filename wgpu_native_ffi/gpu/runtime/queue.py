@@ -84,7 +84,7 @@ class Queue:
                 context.enter()
                 if self._is_hardware or context.poll():
                     return action(*arguments)
-            context.drain()
+            context.drain(with_compiles=False)
 
     def submit(
         self,

@@ -10,6 +10,8 @@ from .context import Context
 
 _COPIES = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
 GENERAL = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPIES
+# For a command list's small values. It keeps their block, which must not be one that was another's scratch.
+VALUES = GENERAL & ~lib.WGPUBufferUsage_CopySrc
 STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
 # A staging buffer starts with its receipt, which counts in neither its size nor the budget.
 RECEIPT_BYTES = 16

@@ -63,6 +63,11 @@ class Tiles(NamedTuple):
     usual: dict[Tile, float]
     for_fxc: dict[Tile, float]
 
+    def usable(self, gpu: Gpu) -> list[Tile]:
+        return [
+            tile.fitted(gpu.workgroup_bytes) for tile in (self.for_fxc if gpu.may_use_fxc else self.usual)
+        ]
+
     def best(self, gpu: Gpu, queries: float, varies: bool = False) -> Tile:
         """Where the count of queries ``varies`` around that, the last tile is half empty on average."""
         costs = self.for_fxc if gpu.may_use_fxc else self.usual

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...._util.blocks import cut
+from ...._util.threads import in_threads
 from ....gpu.internal import (
     Argument,
     CommandList,
@@ -123,3 +124,23 @@ class Steps:
         for commands in self.lists[:-1]:
             self._queue.submit(commands.record)
             self._queue.throttle()
+
+
+class ShaderList(Steps):
+    """It only notes which shader variants its dispatches would need."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(gpu)
+        self._variants: dict[str, tuple[str, Settings]] = {}
+
+    def add(self, shader: str, settings: Settings, /, *_: Any, **bindings: Argument) -> None:
+        self._variants[shaders.label(shader, settings)] = shader, settings
+
+    def clear(self, span: Span) -> None: ...
+
+    def copy(self, source: Span, target: Span) -> None: ...
+
+    def compile(self) -> None:
+        """Side by side, where the device allows."""
+        apply: Any = in_threads if self._queue.context.compiles_unlocked else map
+        list(apply(lambda variant: shaders.kernel(self.gpu, *variant), [*self._variants.values()]))

@@ -12,10 +12,11 @@ from ...inverted_lists import Labels
 from ...keys import rows_of
 from ...metrics import MAX_SCREENED_DIM, Metric
 from ...protocol import SearchRequest
-from ..kernels import kmeans
+from ..kernels import kmeans, ops
 from ..kernels.kmeans import Piece
 from ..kernels.shapes import FLOAT32_TILES, Teams
-from ..kernels.steps import Steps
+from ..kernels.steps import ShaderList, Steps
+from ..search.variants import MEMORY
 from ..searcher import WebGpuSearcher
 from ..storage.codes import Norms
 from ..storage.vectors import DeviceVectors
@@ -73,6 +74,15 @@ def labels_from(rows: Norms, start: int, centroids: WebGpuSearcher, metric: Metr
             steps.run_and_read(out).copy_into(labels[piece.start - start :][: len(piece.slots)])
             steps = Steps(store.gpu)
     return labels
+
+
+def list_assignment(steps: ShaderList, rows: Norms, centroids: WebGpuSearcher, metric: Metric) -> None:
+    """The shader variants of `labels_from`."""
+    store, lists = rows.store, whole_chunks(centroids.store)
+    with store.gpu.device.zeros((1, store.pitch), store.dtype) as row:
+        piece = Piece(row, row, range(1), 0, store.dim)
+        ops.norms(steps, MEMORY, store.pitch, MEMORY, centre=rows.centre)
+        kmeans.assign(steps, piece, lists, metric, rows.centre, MEMORY, MEMORY)
 
 
 def searched_labels(store: DeviceVectors, piece: Piece, centroids: WebGpuSearcher, metric: Metric) -> Labels:

@@ -15,6 +15,7 @@ from ..kernels.search import STATE, Candidates
 from ..kernels.steps import Steps
 from ..storage.chunk import padded
 from ..storage.resident import BufferRows
+from ..storage.window import Window
 from .masks import MaskUploads
 from .plan import Buffers
 from .size_classes import batch_class
@@ -25,9 +26,14 @@ MIN_REPEATS = 8
 
 
 class Executor:
-    """If it ``is_primed``, the host writes the queries' states: for a radius, or a later page of hits."""
+    """If it ``is_primed``, the host writes the queries' states: for a radius, or a later page of hits.
 
-    def __init__(self, strategy: Strategy, is_primed: bool, mask_bytes: int, masks: MaskUploads) -> None:
+    With a ``window``, each run first encodes its new rows.
+    """
+
+    def __init__(
+        self, strategy: Strategy, is_primed: bool, mask_bytes: int, masks: MaskUploads, window: Window | None
+    ) -> None:
         problem, batch = strategy.problem, strategy.batch
         self.strategy, self._is_primed, self._store = strategy, is_primed, problem.store
         self.plans: dict[tuple[int, bool], Candidates] = {}  # By batch size and direction
@@ -43,7 +49,7 @@ class Executor:
             sizes["rotated"] = sizes["queries"] = 4 * rotation.dim * (batch + 1)
         self._names = [name for name, size in sizes.items() if size]
         self._scratch = Scratch(self._gpu.pool, tuple(sizes[name] for name in self._names))
-        self._masks, self._is_growing = masks, problem.count > self._store.count
+        self._masks, self._window, self._is_growing = masks, window, problem.is_growing
         self._spans: tuple[Span, ...] = ()
 
     def run(self, queries: Matrix, request: SearchRequest, after: Keys | None = None) -> Keys:
@@ -53,8 +59,7 @@ class Executor:
         try:
             with self._scratch as spans:
                 if spans is not self._spans:
-                    buffers = Buffers(**dict(zip(self._names, spans, strict=True)))
-                    self._spans, self._buffers, self.plans = spans, buffers, {}
+                    self._take(spans)
                 is_repeat = queue.submissions == self._submissions and isinstance(queries, np.ndarray)
                 is_repeat &= len(queries) <= batch and not self._is_primed
                 self._repeats = self._repeats + 1 if is_repeat else 0
@@ -73,19 +78,37 @@ class Executor:
                 readback.close()
         return found
 
+    def warm_up(self) -> None:
+        """Plan and record a full batch, without running it."""
+        with self._scratch as spans:
+            if spans is not self._spans:
+                self._take(spans)
+            for backwards in {False, self.strategy.ALTERNATES}:
+                plan = self.plans.get(shape := (self.strategy.batch, backwards)) or self._plan(*shape)
+                plan.steps.prerecord(plan.top_k, False)
+
+    def _take(self, spans: tuple[Span, ...]) -> None:
+        buffers = Buffers(**dict(zip(self._names, spans, strict=True)))
+        self._spans, self._buffers, self.plans = spans, buffers, {}
+
+    def _plan(self, count: int, backwards: bool) -> Candidates:
+        steps = self._window.new_steps() if self._window else Steps(self._gpu)
+        plan = self.strategy.plan(steps, count, self._buffers, self._is_primed, backwards)
+        self.plans[count, backwards] = plan.candidates
+        return plan.candidates
+
     def _load(self, queries: Matrix, request: SearchRequest, after: Keys | None, start: int) -> Candidates:
         """Upload one batch, and return its plan. Copies of the last query pad it to the plan's size."""
         given = count = len(queries)
         if given < self.strategy.batch and not isinstance(queries, BufferRows):
             count = min(batch_class(given), self.strategy.batch)
             queries = queries[np.minimum(np.arange(count), given - 1)] if count > given else queries
-        shape = count, backwards = count, self._backwards
-        self._backwards = self.strategy.ALTERNATES and not backwards
-        if (plan := self.plans.get(shape)) is None:
-            new = self.strategy.plan(Steps(self._gpu), count, self._buffers, self._is_primed, backwards)
-            plan = self.plans[shape] = new.candidates
+        plan = self.plans.get((count, self._backwards)) or self._plan(count, self._backwards)
+        self._backwards = self.strategy.ALTERNATES and not self._backwards
         if self._is_growing:
             plan.steps.update("used", self._store.chunks[-1].used)
+        if self._window:
+            plan.steps.update("encoded", self._window.new_rows())
         target = self._buffers.raw_queries or self._buffers.queries
         if isinstance(queries, BufferRows):
             queries.copy_to(target, 0, False)

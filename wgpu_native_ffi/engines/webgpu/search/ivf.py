@@ -29,6 +29,10 @@ class IvfScan(Scan):
     def choose(cls, problem: Problem) -> Self:
         return _with_coarse(super().choose(problem))
 
+    @classmethod
+    def examples(cls, problem: Problem) -> list[Self]:
+        return [*map(_with_coarse, super().examples(problem))]
+
     def record(self, plan: Plan) -> None:
         to, chunks, probes = plan.candidates, self.problem.chunks, _probe(self, plan)
         typical, maximum, runs = self.problem.coverage
@@ -54,6 +58,10 @@ class IvfScreened(Screened):
             return None
         chosen, probed = _with_coarse(fine), problem.coarse.k / problem.store.n_list
         return chosen if chosen.batch * probed >= MIN_QUERIES_PER_LIST else None
+
+    @classmethod
+    def examples(cls, problem: Problem) -> list[Self]:
+        return [*map(_with_coarse, super().examples(problem))]
 
     def workspace(self, queries: int) -> dict[str, int]:
         words = 1 + 2 * (self.codes.store.n_list + self.coarse.problem.k * queries) if self.coarse else 0

@@ -71,8 +71,8 @@ class Plan:
         kind = *shader, quantizer.width, quantizer.pitch, quantizer.error
         rows, mask = range(chunk.start, chunk.stop), self.buffers.mask
         lists, (own, info) = (chunk.list_offsets, store.n_list, chunk.slots is not None), codes[chunk]
-        whole = *kind, queries, own, info, rows, mask, *lists, chunk.stop > store.count
-        return Operands(*whole)
+        whole = *kind, queries, own, info, rows, mask, *lists
+        return Operands(*whole, self.problem.is_growing and chunk is self.problem.chunks[-1])
 
     def score_sample(
         self, sample: Round, codes: Codes | None = None, groups: int = SCAN_GROUPS

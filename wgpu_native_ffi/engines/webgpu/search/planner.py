@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..storage.chunk import Chunk
 from ..storage.code_cache import CodeCache
 from ..storage.codes import Codes
 from ..storage.stored_codes import StoredCodes
+from ..storage.window import Window
 from .executor import Executor
 from .ivf import IvfScan, IvfScreened
 from .masks import MaskUploads
@@ -38,12 +40,18 @@ CACHED_EXECUTORS = 64
 MAX_FAILED, MAX_BACKOFF = 1 / 8, 255
 RETRIED_BATCHES = 8  # Failed queries are copied so many batches at a time.
 
+_VECTORS = attrgetter("vectors")
 
-class Retry(NamedTuple):
-    """A further pass over the rows: for failed queries, or for the page of hits ``after`` these keys."""
+
+class Pass(NamedTuple):
+    """One pass over the rows: for failed queries, or for the page of hits ``after`` these keys.
+
+    With a ``window`` of another store, its new rows are encoded in the same submission.
+    """
 
     screen: Screen | None
     after: Keys | None = None
+    window: Window | None = None
 
 
 class Planner:
@@ -60,23 +68,29 @@ class Planner:
         self._chunks: tuple[Chunk, ...] = ()  # See `Problem`.
         self._epoch = -1
 
-    def follow_store(self) -> None:
-        """After a change. The executors stay if it has only filled slots that they were planned for."""
+    def covers_store(self) -> bool:
+        """Have changes only filled slots that the executors are planned for?"""
         store, old = self._rows.store, self._chunks
-        chunks, is_growing = store.chunks, self._epoch == store.epoch and bool(old and self.executors)
-        is_in_place = is_growing and [each.vectors for each in chunks] == [each.vectors for each in old]
-        if is_in_place and store.count <= old[-1].stop:
+        if not old or self._epoch != store.epoch or store.count > old[-1].stop:
+            return False
+        return [*map(_VECTORS, store.chunks)] == [*map(_VECTORS, old)]
+
+    def follow_store(self) -> None:
+        """After a change. A store that has grown between searches is expected to grow further."""
+        if self.covers_store():
             return
-        if is_growing and (spare := min(chunks[-1].spare, growth(store.count))):
+        store = self._rows.store
+        chunks, is_growing = store.chunks, self._epoch == store.epoch and bool(self.executors)
+        if is_growing and chunks and (spare := min(chunks[-1].spare, growth(store.count))):
             chunks = (*chunks[:-1], chunks[-1]._replace(used=chunks[-1].used + spare))
         self.executors.clear()
         self._chunks, self._epoch = chunks, store.epoch
 
-    def search(self, queries: Matrix, request: SearchRequest, retry: Retry | None = None) -> Keys:
+    def search(self, queries: Matrix, request: SearchRequest, given: Pass | None = None) -> Keys:
         """Call it in a job of the pool."""
         try:
-            screen, after = retry or (self._first_screen(), None)
-            key, executor = self._executor(len(queries), request, screen, after is not None)
+            screen, after, window = given or (self._first_screen(), None, None)
+            key, executor = self._executor(len(queries), request, screen, after is not None, window)
             found = executor.run(queries, request, after)
         finally:
             self._cache.unpin()
@@ -85,9 +99,18 @@ class Planner:
         if self._gpu.trace:
             self._gpu.trace(strategy.name, len(queries))
         found = found[:, : request.k]
-        if strategy.problem.screen:
+        if strategy.problem.screen and (len(found) > 1 or found.item(0) == OVERFLOWED or self.backoff):
             self._retry_failed(queries, request, strategy, found)
-        return found if retry or found.shape[1] == request.k else self._with_pages(queries, request, found)
+        return found if given or found.shape[1] == request.k else self._with_pages(queries, request, found)
+
+    def warm_up(self, queries: int, request: SearchRequest) -> None:
+        """Make the executor and the plans for such a search. Call it in a job of the pool."""
+        try:
+            key, executor = self._executor(queries, request, self._first_screen(), False, None)
+            executor.warm_up()
+        finally:
+            self._cache.unpin()
+        self.executors.put(key, executor)
 
     def _first_screen(self) -> Screen:
         cache = self._cache
@@ -108,18 +131,23 @@ class Planner:
         for part in slices(len(failed), RETRIED_BATCHES * strategy.batch) if len(failed) else ():
             # The fallback may have less workspace, and so need pages of its own.
             again, same_k = queries[failed[part]], request._replace(k=found.shape[1])
-            first = self.search(again, same_k, Retry(strategy.fallback))
+            first = self.search(again, same_k, Pass(strategy.fallback))
             found[failed[part]] = self._with_pages(again, same_k, first)
 
     def _with_pages(self, queries: Matrix, request: SearchRequest, first: Keys) -> Keys:
         """One pass finds at most ``max_k`` hits, so a larger k takes several."""
         pages = [first]
         while missing := request.k - sum(page.shape[1] for page in pages):
-            pages.append(self.search(queries, request._replace(k=missing), Retry(None, pages[-1][:, -1])))
+            pages.append(self.search(queries, request._replace(k=missing), Pass(None, pages[-1][:, -1])))
         return np.concatenate(pages, axis=1)
 
     def _executor(
-        self, queries: int, request: SearchRequest, screen: Screen | None, is_page: bool
+        self,
+        queries: int,
+        request: SearchRequest,
+        screen: Screen | None,
+        is_page: bool,
+        window: Window | None,
     ) -> tuple[Any, Executor]:
         """It is taken out of the cache, so another thread that wants it meanwhile makes its own."""
         metric, k, mask, cutoff, nprobe, _ = request
@@ -128,7 +156,7 @@ class Planner:
         k = k_class(k, queries, mask.count if mask else self._rows.store.count)
         # Memory counts in powers of two, so that an executor outlives small changes in what is free.
         memory = min(max(self._gpu.pool.available - 2 * for_mask, 0), 2 * MAX_WORKSPACE).bit_length()
-        key = queries, metric, k, nprobe, screen, is_primed, for_mask, memory, self._cache.blocks
+        key = queries, metric, k, nprobe, screen, is_primed, for_mask, memory, self._cache.blocks, window
         if executor := self.executors.take(key):
             return key, executor
         workspace = self._gpu.workspace(2**memory // 2)
@@ -137,7 +165,7 @@ class Planner:
         if screen and screen.codes is not self._rows:  # Codes may let more rows through than fit in memory.
             attempts.append(replace(problem, screen=screen._replace(codes=self._rows)))
         choices = (kind.choose(each) for kind in (IVF if problem.coarse else FLAT) for each in attempts)
-        return key, Executor(next(filter(None, choices)), is_primed, for_mask, self._masks)
+        return key, Executor(next(filter(None, choices)), is_primed, for_mask, self._masks, window)
 
     def _problem(
         self, queries: int, request: SearchRequest, screen: Screen | None, workspace: int, for_mask: int

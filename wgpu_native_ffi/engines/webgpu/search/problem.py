@@ -61,6 +61,11 @@ class Problem:
     def count(self) -> int:
         return self.chunks[-1].stop
 
+    @property
+    def is_growing(self) -> bool:
+        """Does it visit slots that have no row yet? Inverted lists name none."""
+        return self.count > self.store.count and not self.coarse
+
     @cached_property
     def coverage(self) -> Coverage:
         return self.probed or Coverage(self.count, self.count, len(self.chunks))

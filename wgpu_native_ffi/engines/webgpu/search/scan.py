@@ -59,6 +59,12 @@ class QuantizedScan(Strategy):
         applies = scan.buckets and (codes.is_forced or (is_long and is_tight))
         return cls(problem, scan.capacity, scan.buckets, scan.batch) if applies else None
 
+    @classmethod
+    def examples(cls, problem: Problem) -> list[Self]:
+        return (
+            super().examples(problem) if problem.screen and problem.screen.codes is not problem.rows else []
+        )
+
     @property
     def max_candidates(self) -> int:
         return min(self.capacity, self.problem.store.gpu.tuning.max_rescored)

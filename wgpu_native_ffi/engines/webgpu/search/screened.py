@@ -12,6 +12,7 @@ from ...._util.sizes import ceil_div
 from ...metrics import MAX_SCREENED_DIM
 from ..kernels import search
 from ..kernels.search import KEY_BYTES, Sample, Screening
+from ..kernels.shapes import Tile
 from ..storage.codes import Codes
 from .plan import Plan
 from .problem import Problem
@@ -42,8 +43,7 @@ class Screened(Strategy):
         typical, maximum, runs = problem.coverage
         work = queries * typical * problem.teams.work / gpu.submission_work
         is_small = queries <= MAX_SCANNED or work <= gpu.tuning.min_screened_work
-        is_too_wide = store.dim > MAX_SCREENED_DIM or 32 * store.width > gpu.binding_bytes
-        if not problem.screen or is_small or is_too_wide:
+        if not problem.screen or is_small or _is_too_wide(problem):
             return None
         (codes, estimates_thresholds), batch = problem.screen, min(queries, gpu.tuning.max_screened_batch)
         if problem.coarse or not may_fail:
@@ -59,16 +59,25 @@ class Screened(Strategy):
         affordable = min(problem.workspace // (2 * KEY_BYTES), problem.max_pairs) // fewest
         capacity = min(max(needed, min(wanted, problem.max_capacity, affordable)), maximum)
 
-        quantizer = codes.quantizer
         per_row = batch * (problem.coarse.k / store.n_list) if problem.coarse else queries
-        tile = quantizer.TILES.best(gpu, per_row, varies=bool(problem.coarse))
-        is_centred = codes.centre is not None and not quantizer.SUBTRACTS_CENTRE
-        screening = Screening(tile, int(tile.work(store.width) / quantizer.SPEEDUP), is_centred)
-        chosen = cls(problem, capacity, codes=codes, screening=screening, rounds=schedule, kept=kept)
+        tile = codes.quantizer.TILES.best(gpu, per_row, varies=bool(problem.coarse))
+        chosen = cls(
+            problem, capacity, codes=codes, screening=_screening(codes, tile), rounds=schedule, kept=kept
+        )
         chosen = chosen.fitted(min(batch, problem.max_pairs // capacity))
         if tile.queries < chosen.batch < batch:
             return replace(chosen, batch=chosen.batch // tile.queries * tile.queries)
         return chosen
+
+    @classmethod
+    def examples(cls, problem: Problem) -> list[Self]:
+        assert problem.screen
+        codes, two = problem.screen.codes, (Round(3, 0), Round(1, 2))
+        tiles = [] if _is_too_wide(problem) else codes.quantizer.TILES.usable(problem.store.gpu)
+        screenings = (_screening(codes, tile) for tile in tiles)
+        return [
+            cls(problem, 256, codes=codes, screening=each, rounds=two, kept=(1, 1)) for each in screenings
+        ]
 
     def record(self, plan: Plan) -> None:
         plan.normalize_queries()
@@ -84,6 +93,16 @@ class Screened(Strategy):
     def finish_round(self, plan: Plan, nth: int) -> None:
         rescore(plan, 2 * self.kept[nth - 1] * self.rounds[nth].run * self.codes.quantizer.inflation)
         search.top_k(plan.candidates, keep=self.kept[nth], is_last=nth == len(self.rounds) - 1)
+
+
+def _is_too_wide(problem: Problem) -> bool:
+    store = problem.store
+    return store.dim > MAX_SCREENED_DIM or 32 * store.width > store.gpu.binding_bytes
+
+
+def _screening(codes: Codes, tile: Tile) -> Screening:
+    is_centred = codes.centre is not None and not codes.quantizer.SUBTRACTS_CENTRE
+    return Screening(tile, int(tile.work(codes.store.width) / codes.quantizer.SPEEDUP), is_centred)
 
 
 def _schedule(

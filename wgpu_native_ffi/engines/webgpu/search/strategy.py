@@ -36,6 +36,11 @@ class Strategy(ABC):
     def choose(cls, problem: Problem) -> Self | None:
         """Itself, sized for the problem. None where it does not apply, or would not pay."""
 
+    @classmethod
+    def examples(cls, problem: Problem) -> list[Self]:
+        """Between them, their plans use every shader variant that it can with these codes. None is run."""
+        return [cls(problem, capacity=256, buckets=1)]
+
     @abstractmethod
     def record(self, plan: Plan) -> None:
         """Add the dispatches that take the queries in the plan's buffers to their top k."""

@@ -12,6 +12,7 @@ import numpy as np
 from ....errors import OutOfMemoryError
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Block, span_of
+from ...keys import MAX_ROWS
 from ...metrics import MAX_SCREENED_DIM
 from ..kernels.search import INFO_BYTES
 from ..quantizers import QUANTIZERS
@@ -71,7 +72,9 @@ class CodeCache(Codes):
         try:
             with self._context.lock:
                 self._pool.pin(self._all_blocks())
-            if quantizer := next(filter(self._is_wanted, self._quantizers), None):
+            if quantizer := next(
+                (each for each in self._quantizers if self._is_wanted(each, self.store.count)), None
+            ):
                 current = {chunk.vectors for chunk in self.store.chunks}
                 self.drop(current if quantizer is self.quantizer else ())
                 self.quantizer = quantizer
@@ -84,12 +87,16 @@ class CodeCache(Codes):
         if not self.blocks:
             self.drop()
 
-    def _is_wanted(self, quantizer: Quantizer) -> bool:
+    def possible(self) -> list[Quantizer]:
+        """Those that it has, or would have with more rows."""
+        return [each for each in self._quantizers if self._is_wanted(each, MAX_ROWS)]
+
+    def _is_wanted(self, quantizer: Quantizer, count: int) -> bool:
         store = self.store
         if store.dim > MAX_SCREENED_DIM or store.chunk_rows * 16 * quantizer.width > store.gpu.binding_bytes:
             return False
         if self.choice is None:
-            return quantizer.pays(store.gpu, store.count)
+            return quantizer.pays(store.gpu, count)
         return self.choice and store.gpu.tuning.forced_quantizer == quantizer.NAME
 
     def _make(self, centre: Buffer | None) -> None:

@@ -16,9 +16,6 @@ from ..quantizers.float32 import Float32
 from .chunk import Chunk, padded
 from .vectors import DeviceVectors
 
-# Small additions share one set of dispatches, which is bound to so many slots and narrowed to the new rows.
-WINDOW_ROWS = 4096
-
 
 class Codes(ABC):
     """``centre`` is what has been subtracted from the rows. None is the origin."""
@@ -31,7 +28,6 @@ class Codes(ABC):
         self.centre: Buffer | None = None
         self.encoded: dict[Buffer, int] = {}  # How many slots are up to date, by a chunk's vectors
         self._epoch = store.epoch
-        self._window: tuple[Buffer, range, Steps] | None = None  # Its chunk's codes, and its slots
 
     @abstractmethod
     def __getitem__(self, chunk: Chunk) -> tuple[Buffer, Buffer]:
@@ -42,33 +38,23 @@ class Codes(ABC):
 
     def encode(self, centre: Buffer | None) -> None:
         """The slots that are not up to date."""
-        store = self.store
+        store, steps = self.store, None
         if centre is not self.centre or self._epoch != store.epoch:
-            self.encoded, self.centre, self._epoch, self._window = {}, centre, store.epoch, None
+            self.encoded, self.centre, self._epoch = {}, centre, store.epoch
         for chunk in store.chunks:
             if rows := range(self.encoded.get(chunk.vectors, 0), chunk.used):
-                self._steps_for(chunk, rows).run()
+                self.add_encoding(steps := steps or Steps(store.gpu), chunk, rows, centre)
+        if steps:
+            steps.run()
         self.encoded = {chunk.vectors: chunk.used for chunk in store.chunks}
-
-    def _steps_for(self, chunk: Chunk, rows: range) -> Steps:
-        if not rows.start or len(rows) > WINDOW_ROWS:
-            self._add_encoding(steps := Steps(self.store.gpu), chunk, rows, self.centre)
-            return steps
-        window, codes = self._window, self[chunk][0]
-        if not (window and window[0] is codes and rows[0] in window[1] and rows[-1] in window[1]):
-            slots = range(rows.start, len(chunk.vectors))[:WINDOW_ROWS]
-            self._add_encoding(steps := Steps(self.store.gpu), chunk, slots, self.centre)
-            self._window = window = codes, slots, steps
-        window[2].update("encoded", rows)
-        return window[2]
 
     def encode_for(self, steps: Steps, centre: Buffer | None) -> None:
         """All the rows, for the centre of another store. The next `encode` undoes that."""
         self.encoded = {}
         for chunk in self.store.chunks:
-            self._add_encoding(steps, chunk, range(chunk.used), centre)
+            self.add_encoding(steps, chunk, range(chunk.used), centre)
 
-    def _add_encoding(self, steps: Steps, chunk: Chunk, rows: range, centre: Buffer | None) -> None:
+    def add_encoding(self, steps: Steps, chunk: Chunk, rows: range, centre: Buffer | None) -> None:
         codes, info = self[chunk]
         source = Source(span_of(chunk.vectors), 4 * self.store.width, self.store.half)
         out = Encoded(span_of(codes), span_of(info), info.nbytes // len(info))

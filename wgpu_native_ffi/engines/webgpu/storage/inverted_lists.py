@@ -23,8 +23,7 @@ from .vectors import TAIL_ROWS, DeviceVectors
 SMALL_CHUNK, MERGE_RATIO = 4096, 16
 
 
-def sort_by_list(store: DeviceVectors, labels: Labels) -> bool:
-    """Returns whether any rows have moved."""
+def sort_by_list(store: DeviceVectors, labels: Labels) -> None:
     before = store.chunks
     has_tail = bool(before and before[-1].spare and len(before[-1].vectors) <= TAIL_ROWS)
     while True:
@@ -46,11 +45,10 @@ def sort_by_list(store: DeviceVectors, labels: Labels) -> bool:
     if has_tail and (tail := before[-1]).list_offsets:
         offsets = _listed(labels[tail.start : tail.stop], store.n_list)[1]
         store.gpu.queue.write(span_of(tail.list_offsets).block, 0, offsets)
-    return store.chunks is not before
 
 
 def _listed(labels: Labels, n_list: int) -> tuple[Numbers, NDArray[np.uint32]]:
     """The rows in the order of their lists, and the list offsets."""
-    order = np.argsort(labels, kind="stable")
-    ends = np.cumsum(np.bincount(labels, minlength=n_list))
-    return order, np.concatenate(([0], ends, order), dtype=np.uint32, casting="unsafe")
+    order, offsets = labels.argsort(kind="stable"), np.zeros(n_list + 1 + len(labels), np.uint32)
+    offsets[1 : n_list + 1], offsets[n_list + 1 :] = np.bincount(labels, minlength=n_list).cumsum(), order
+    return order, offsets

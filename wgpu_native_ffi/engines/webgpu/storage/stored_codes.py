@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ....gpu.buffer import Buffer
+from ...keys import MAX_ROWS
 from ..kernels.quantize import Rotation
 from ..quantizers.base import Quantizer
 from .chunk import Chunk
@@ -24,8 +25,13 @@ class StoredCodes(Codes):
         return chunk.vectors, chunk.vectors
 
     def update(self, centre: Buffer | None) -> None:
-        store = self.store
-        self._is_wanted = self.quantizer.pays(store.gpu, store.count) if self.choice is None else self.choice
+        self._is_wanted = self._is_wanted_for(self.store.count)
+
+    def _is_wanted_for(self, count: int) -> bool:
+        return self.quantizer.pays(self.store.gpu, count) if self.choice is None else self.choice
+
+    def possible(self) -> list[Quantizer]:
+        return [self.quantizer] if self._is_wanted_for(MAX_ROWS) else []
 
     def needs_update(self) -> bool:
         return False

@@ -15,7 +15,7 @@ from ...._util.closing import Closing
 from ...._util.sizes import ceil_div
 from ....errors import InputError
 from ....gpu.buffer import Buffer
-from ....gpu.internal import SLICE_BYTES, pooled_buffer, span_of
+from ....gpu.internal import SLICE_BYTES, pooled_buffer, span_of, write
 from ...protocol import Matrix, Numbers
 from ..hardware import Gpu
 from .capacity import Capacity
@@ -108,15 +108,14 @@ class DeviceVectors(Closing):
         """New rows go beyond the used ones, so nothing shows until the last lines."""
         self.settle()
         old, newest = self.chunks, self._no_rows
-        with ExitStack() as undo:
-            fits = old and old[-1].spare >= count
-            chunks = [old[-1]] if fits else self._pool.run_job(self._grown, count, undo)
-            if self.n_list and count <= MAX_NEWEST:
-                blocks = list(blocks)
-                if all(isinstance(block, np.ndarray) for block in blocks):
-                    newest = np.concatenate((self.newest, *blocks))[-MAX_NEWEST:]
-            total = self._fill(chunks, blocks)
-            undo.pop_all()
+        if self.n_list and count <= MAX_NEWEST and isinstance((blocks := list(blocks))[0], np.ndarray):
+            newest = np.concatenate((self.newest, *blocks))[-MAX_NEWEST:]
+        if old and old[-1].spare >= count:
+            total = self._fill(chunks := [old[-1]], blocks)
+        else:
+            with ExitStack() as undo:
+                total = self._fill(chunks := self._pool.run_job(self._grown, count, undo), blocks)
+                undo.pop_all()
         self.chunks, self.count, self.newest = (*old[:-1], *chunks), total, newest
         if old and chunks[0].vectors is not old[-1].vectors:
             old[-1].close()
@@ -154,8 +153,8 @@ class DeviceVectors(Closing):
         for block in blocks:
             while len(block):
                 place += not chunks[place].spare
-                chunk = chunks[place]
-                part, block = block[: chunk.spare], block[chunk.spare :]
+                chunk, spare = chunks[place], chunks[place].spare
+                part, block = block[:spare], block[spare:]
                 self._write(chunk, part)
                 chunks[place] = chunk._replace(start=total - chunk.used, used=chunk.used + len(part))
                 total += len(part)
@@ -172,9 +171,11 @@ class DeviceVectors(Closing):
         if isinstance(vectors, BufferRows):
             self._pool.run_job(vectors.copy_to, span_of(chunk.vectors), chunk.used, self.half)
             return
-        for part in slices(len(vectors), SLICE_BYTES // self._vector_bytes or 1):
-            target = chunk.vectors.view(chunk.used + part.start, chunk.used + part.stop)
-            target.write(padded(vectors[part], self.pitch, self.dtype))
+        size, step = self._vector_bytes, SLICE_BYTES // self._vector_bytes or 1
+        for start in range(0, len(vectors), step):
+            rows = padded(vectors[start : start + step], self.pitch, self.dtype)
+            target = span_of(chunk.vectors).part(size * (chunk.used + start), rows.nbytes)
+            write(self.gpu.queue, target, rows, self.dtype)
 
     # Moving rows
 
