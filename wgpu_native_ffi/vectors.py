@@ -97,6 +97,8 @@ def _taken(name: str, value: Any, engine: Engine | None) -> tuple[Matrix, tuple[
 
 def shaped_vectors(name: str, value: Any, dim: int, engine: Engine | None = None) -> tuple[Matrix, bool]:
     """The vectors, and whether the value was a single one."""
+    if type(value) is np.ndarray and value.dtype is _FLOAT32 and value.shape in ((dim,), (1, dim)):
+        return (value[None], True) if value.ndim == 1 else (value, False)
     array, shape = _taken(name, value, engine)
     if 0 < len(shape) < 3 and shape[-1] == dim:
         return array, len(shape) == 1

@@ -61,6 +61,14 @@ def unpack_in_place(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], ND
     return scores.reshape(keys.shape), flat.reshape(keys.shape)
 
 
+def unpack_one(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """`unpack` for one query's sorted keys, where the number of NumPy calls is the whole cost."""
+    if not keys.size or (not metric.is_distance and keys.item(-1) >= 0):
+        return unpack(keys, metric)
+    costs = keys.view(np.int32)[..., 1::2]  # Little-endian. A positive similarity's bits are inverted.
+    return (costs.copy() if metric.is_distance else ~costs).view(np.float32), keys & _LOW_HALF
+
+
 def threshold_bits(cutoff: int) -> int:
     """The cutoff's score as the shaders' sortable bits, where larger is better."""
     return (cutoff >> 32 ^ 2**31 - 1) % 2**32

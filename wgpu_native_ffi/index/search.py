@@ -38,7 +38,9 @@ def top_k(
         for part in reported(cut(len(array), _step(table, progress)), len(array), progress):
             if request.k:
                 found[part.start : part.stop] = table.search(array[part.start : part.stop], request)
-    hits = _neighbors(table, found[0] if single else found)
+    unpack = keys.unpack_one if len(found) == 1 else keys.unpack_in_place
+    scores, rows = unpack(found[0] if single else found, table.metric)
+    hits = Neighbors(scores, table.ids.of_rows(rows))
     if similarity and table.metric.is_distance:
         with np.errstate(all="ignore"):
             return Neighbors(np.float32(1) / (hits.scores + np.float32(1)), hits.ids)
