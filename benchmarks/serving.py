@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 from common import gaussian, print_table
-from search import CHECKED_QUERIES, TorchPeer, Vectors, brute_force, check
+from search import CHECKED_QUERIES, Search, TorchPeer, Vectors, brute_force, check
 
 import wgpu_native_ffi as wn
 
@@ -45,20 +45,23 @@ def require_same(found: wn.Neighbors, scores: Any, ids: Any) -> None:
         raise AssertionError(f"A wrong answer: {found}, not {scores, ids}")
 
 
-def serve(search: Callable[[Vectors, int], Any], queries: Vectors, threads: int, seconds: float) -> list[Any]:
-    """Each thread asks one query after another. Returns each call's query, time and answer."""
-    barrier = threading.Barrier(threads)
+def serve(search: Search, queries: Vectors, threads: int, seconds: float) -> tuple[float, list[Any]]:
+    """Each thread asks one query after another. Returns the rate, and each call's query, time and answer."""
+    barrier = threading.Barrier(threads, lambda: times.append(time.perf_counter()))
+    times: list[float] = []
 
     def client(number: int) -> list[Any]:
         barrier.wait()
-        calls, end = [], time.perf_counter() + seconds
+        calls, end = [], times[0] + seconds
         while time.perf_counter() < end:
             calls.append((number, *timed(search, queries[number : number + 1], K)))
             number = (number + threads) % len(queries)
+        times.append(time.perf_counter())
         return calls
 
     with ThreadPoolExecutor(threads) as pool:
-        return [call for calls in pool.map(client, range(threads)) for call in calls]
+        calls = [call for calls in pool.map(client, range(threads)) for call in calls]
+    return len(calls) / (max(times) - times[0]), calls
 
 
 def concurrent(indexes: dict[str, Any], queries: Vectors, seconds: float) -> None:
@@ -68,10 +71,10 @@ def concurrent(indexes: dict[str, Any], queries: Vectors, seconds: float) -> Non
         search = index.search if is_ours else index
         expected = search(queries, K) if is_ours else search(queries[:1], K)
         for threads in (1, 4, 16, 64):
-            elapsed, calls = timed(serve, search, queries, threads, seconds)
+            rate, calls = serve(search, queries, threads, seconds)
             for number, _, found in calls if is_ours else ():
                 require_same(found, *(each[number : number + 1] for each in expected))
-            rates.append(len(calls) / elapsed)
+            rates.append(rate)
             figures = f"{rates[-1]:,.0f}", f"{rates[-1] / rates[0]:.2f}"
             table.append([name, str(threads), *figures, *percentiles([call[1] for call in calls])])
     print_table(

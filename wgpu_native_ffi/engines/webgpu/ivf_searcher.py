@@ -13,12 +13,14 @@ from .kmeans.assignment import can_tile, labels_from, list_assignment
 from .search.planner import Pass
 from .search.variants import list_scan
 from .searcher import WebGpuSearcher, centroid_searcher
-from .storage.inverted_lists import sort_by_list
+from .storage.inverted_lists import Tail, sort_by_list
 from .storage.vectors import DeviceVectors
 from .storage.window import Window
 
 
 class WebGpuIvfSearcher(WebGpuSearcher):
+    _tail: Tail | None = None
+
     def __init__(self, store: DeviceVectors, lists: InvertedLists) -> None:
         with ExitStack() as undo:
             self._lists, self._coarse = lists, centroid_searcher(store.gpu, lists.centroids, undo)
@@ -30,7 +32,7 @@ class WebGpuIvfSearcher(WebGpuSearcher):
         self.norms.update(metric)
         if lists.count < store.count:
             lists.extend(pool.run_job(labels_from, self.norms, lists.count, self._coarse, metric.for_lists))
-        sort_by_list(store, lists.labels)
+        self._tail = sort_by_list(store, lists.labels)
         self.norms.update(metric)
         self._coarse.planner.executors.clear()  # They are bound to a window that has ended.
         self._coarse.prepare(metric)
@@ -38,14 +40,14 @@ class WebGpuIvfSearcher(WebGpuSearcher):
     def _encode_appended(self, window: Window, metric: Metric) -> bool:
         """For a few rows, a scan of the centroids beats a tile. It shares the encoding's submission."""
         store, rows = self.store, window.new_rows()
-        if not 0 < len(rows) <= len(store.newest):
+        if not (self._tail and 0 < len(rows) <= len(store.newest)):
             return False
         # Unscreened, it needs no norms but those that the centroids have for cosine.
         request, scan = SearchRequest(metric.for_lists, 1), Pass(None, window=window)
         found = self._coarse.search(store.newest[-len(rows) :], request, scan)
         window.note_encoded()
-        self._lists.extend(rows_of(found[:, 0]))
-        sort_by_list(store, self._lists.labels)
+        self._lists.extend(labels := rows_of(found[:, 0]))
+        self._tail.extend(labels.tolist())
         return True
 
     def list_variants(self, steps: ShaderList, metric: Metric) -> None:

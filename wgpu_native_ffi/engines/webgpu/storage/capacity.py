@@ -51,6 +51,10 @@ class Capacity:
         """How many rows there is memory for, in new buffers. It is negative while some are overdrawn."""
         return max(int((self._pool.available - self.headroom) // self._with_list_offsets), -self.overdraft)
 
+    @property
+    def is_overdrawn(self) -> bool:
+        return self._pool.available < self.headroom
+
     def refusal(self, rows: int, short: int) -> OutOfMemoryError:
         """Of ``rows``, of which ``short`` do not fit."""
         available, budget = max(self.affordable, 0) * self.row_bytes, self._pool.budget

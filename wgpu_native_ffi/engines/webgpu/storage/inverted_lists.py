@@ -21,11 +21,11 @@ from .vectors import TAIL_ROWS, DeviceVectors
 # New rows are sorted together with the chunk before them, unless that is large and this many times larger.
 # So there are few small chunks, and a row is moved a few dozen times at most.
 SMALL_CHUNK, MERGE_RATIO = 4096, 16
+_ONE = np.array(1, np.uint32)
 
 
-def sort_by_list(store: DeviceVectors, labels: Labels) -> None:
-    before = store.chunks
-    has_tail = bool(before and before[-1].spare and len(before[-1].vectors) <= TAIL_ROWS)
+def sort_by_list(store: DeviceVectors, labels: Labels) -> Tail | None:
+    has_tail = any(last.spare and len(last.vectors) <= TAIL_ROWS for last in store.chunks[-1:])
     while True:
         chunks = store.chunks[:-1] if has_tail else store.chunks
         if (place := next((i for i, chunk in enumerate(chunks) if chunk.slots is None), None)) is None:
@@ -42,9 +42,30 @@ def sort_by_list(store: DeviceVectors, labels: Labels) -> None:
         order, offsets = _listed(labels[chunks[place].start : stop], store.n_list)
         order += chunks[place].start
         store.reorder(place, end, order, offsets)
-    if has_tail and (tail := before[-1]).list_offsets:
-        offsets = _listed(labels[tail.start : tail.stop], store.n_list)[1]
-        store.gpu.queue.write(span_of(tail.list_offsets).block, 0, offsets)
+    return Tail(store, labels) if has_tail else None
+
+
+class Tail:
+    """The list offsets of a last chunk that is in order, with a copy on the host."""
+
+    def __init__(self, store: DeviceVectors, labels: Labels) -> None:
+        chunk, self._queue, self._first_member = store.chunks[-1], store.gpu.queue, store.n_list + 1
+        assert chunk.list_offsets
+        self._block, self._used = span_of(chunk.list_offsets).block, chunk.used
+        listed = _listed(labels[chunk.start : chunk.stop], store.n_list)[1]
+        self._offsets = np.resize(listed, len(chunk.list_offsets))
+        self._queue.write(self._block, 0, listed)
+
+    def extend(self, labels: list[int]) -> None:
+        """For the chunk's next rows. After a failure, it takes a new `Tail`."""
+        offsets, first = self._offsets, self._first_member
+        for label in labels:
+            place, end = first + offsets.item(label + 1), first + self._used
+            offsets[place + 1 : end + 1] = offsets[place:end]
+            offsets[place] = self._used
+            offsets[label + 1 : first] += _ONE
+            self._used += 1
+        self._queue.write(self._block, 0, offsets[: first + self._used])
 
 
 def _listed(labels: Labels, n_list: int) -> tuple[Numbers, NDArray[np.uint32]]:

@@ -79,7 +79,7 @@ class DeviceVectors(Closing):
 
     def admit(self, count: int, removed: int = 0, replaced: int = 0, is_peak: bool = True) -> bool:
         """Removed and replaced rows count as free. Below its peak count, an index may use the overdraft."""
-        if not count or (self.chunks and count <= self.chunks[-1].spare and self.capacity.affordable >= 0):
+        if not count or (self.chunks and count <= self.chunks[-1].spare and not self.capacity.is_overdrawn):
             return False
         overdraft = self.capacity.overdraft
         freed = removed + (min(replaced, overdraft) if is_peak else overdraft)
