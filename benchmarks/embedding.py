@@ -1,6 +1,7 @@
 """What a search from C costs beyond one from Python: python benchmarks/embedding.py
 
-Both search the same index in the same process, a query at a time. It needs what `build-c` needs.
+Both search the same index in the same process, a query at a time; then C does from several threads. It needs
+what `build-c` needs.
 """
 
 from __future__ import annotations
@@ -8,6 +9,8 @@ from __future__ import annotations
 import argparse
 import subprocess
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cffi
@@ -74,6 +77,22 @@ def main() -> None:
     times["Difference"] = times["C"] - times["Python"]
     print(f"{options.rows:,} x 128, k = {K}, in µs: {index.device.info}. All answers were right.")
     print_table([*times], [[f"{seconds / REPEATS * 1e6:.1f}" for seconds in times.values()]])
+
+    def from_c(end: float) -> int:
+        own, calls = (ffi.new("float[]", K), ffi.new("int64_t[]", K)), 0
+        while not calls or time.perf_counter() < end:
+            assert not lib.searches(handle[0], asked, *own)
+            calls += REPEATS
+        assert [*map(list, own)] == [list(scores), list(ids)]
+        return calls
+
+    def rate(threads: int) -> str:
+        with ThreadPoolExecutor(threads) as pool:
+            start = time.perf_counter()
+            calls = sum(pool.map(from_c, [start + options.seconds] * threads))
+            return f"{calls / (time.perf_counter() - start):,.0f}"
+
+    print_table(["Threads", "Queries a second"], [[str(threads), rate(threads)] for threads in (1, 4, 16)])
 
 
 if __name__ == "__main__":

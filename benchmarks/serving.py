@@ -2,7 +2,7 @@
 
 Threads, changing shapes, live updates, and a GPU that has other work. The metric is cosine, and the file's
 first rows are the queries. Without a file the rows are Gaussian. Every answer is compared, bit for bit, with
-that of one large batch, which is checked against a float64 brute force on some queries.
+that of a large batch, and one such batch is checked against a float64 brute force.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from search import CHECKED_QUERIES, Search, TorchPeer, Vectors, brute_force, che
 import wgpu_native_ffi as wn
 
 K, MAX_SHAPE, QUERIES, UPDATES = 10, 32, 10_000, 1000
+TURNS = 21  # Between random and repeated shapes
 HAS_TORCH = bool(importlib.util.find_spec("torch"))
 NOTHING = "@compute @workgroup_size(1) fn main() {}"
 
@@ -53,7 +54,7 @@ def serve(search: Search, queries: Vectors, threads: int, seconds: float) -> tup
     def client(number: int) -> list[Any]:
         barrier.wait()
         calls, end = [], times[0] + seconds
-        while time.perf_counter() < end:
+        while not calls or time.perf_counter() < end:
             calls.append((number, *timed(search, queries[number : number + 1], K)))
             number = (number + threads) % len(queries)
         times.append(time.perf_counter())
@@ -87,15 +88,15 @@ def changing_shapes(name: str, index: Index, queries: Vectors, calls: int) -> li
     warming, _ = timed(index.warm_up)
     random, times, answers = np.random.default_rng(0), {"Random": [], "Repeated": []}, []
     for turn in range(calls):
-        is_random = turn // 100 % 2 == 0
+        is_random = turn * TURNS // calls % 2 == 0
         size, k = random.integers(1, MAX_SHAPE + 1, 2).tolist() if is_random else (MAX_SHAPE, K)
         some = slice(first := int(random.integers(len(queries) - size)), first + size)
         seconds, found = timed(index.search, queries[some], k)
         times["Random" if is_random else "Repeated"].append(seconds)
         answers.append((some, k, found))
-    expected = index.search(queries, MAX_SHAPE)
-    for some, k, found in answers:
-        require_same(found, *(each[some, :k] for each in expected))
+    for k in {k for _, k, _ in answers}:
+        asked, hits = zip(*((queries[some], found) for some, own, found in answers if own == k), strict=True)
+        require_same(index.search(np.concatenate(asked), k), *map(np.concatenate, zip(*hits, strict=True)))
     ratio = np.median(times["Random"]) / np.median(times["Repeated"])
     return [
         [name, f"Random batch size and k up to {MAX_SHAPE}", *percentiles(times["Random"]), f"{ratio:.2f}"],

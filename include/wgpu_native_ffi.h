@@ -9,8 +9,8 @@
  *          returns only when its work on the GPU is done. Pointers must not be null unless that is stated,
  *          or they point to nothing.
  * Handles  They are never reused, so a freed or wrong one gives WN_ERROR_HANDLE.
- * Threads  Any thread may make any call, on any handle, at any time; give it 512 KiB of stack. Searches run
- *          side by side, and a change waits for them. While a call runs on an adopted device, the host must
+ * Threads  Any thread may make any call, on any handle, at any time; give it 512 KiB of stack. Small searches
+ *          share batches, and a change waits for them. While a call runs on an adopted device, the host must
  *          not use that device from another thread. A forked child gets WN_ERROR_STATE.
  */
 #ifndef WGPU_NATIVE_FFI_H

@@ -68,6 +68,8 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
         pytest.param("soak.py --operations 400 --rows 500", marks=pytest.mark.linux),
         pytest.param("embedding.py --rows 300", marks=pytest.mark.linux),
         "mechanisms.py --rows 300 --dispatches 4",
+        "serving.py --rows 100 --calls 4",
+        "numpy_engine.py --shapes 900x8 --metrics cosine --iterations 1",
         "features.py --rows 2000 --dim 8 --batches 3",
         "ivf.py --rows 2000 --dim 16 --lists 8 --nprobe 2 --queries 20 --iterations 2 --profile",
     ],

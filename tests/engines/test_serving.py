@@ -124,8 +124,8 @@ def test_slots_that_a_failed_addition_has_written_are_not_found(dev, random):
     ("kind", "metric", "options", "most"),
     [
         (wn.FlatIndex, "euclidean", {"dtype": "float16"}, 20),
-        (wn.IvfIndex, "dot", {}, 32),
-        (wn.QuantizedIndex, "cosine", {}, 32),
+        (wn.IvfIndex, "dot", {}, 40),
+        (wn.QuantizedIndex, "cosine", {}, 40),
         (wn.BinaryIndex, None, {}, 8),
     ],
 )

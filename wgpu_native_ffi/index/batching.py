@@ -112,12 +112,16 @@ class Batcher(ForkSafeLock):
             if call.leader or self._leader:
                 return False
             self._leader = call
-            while self._waiting and len(others) < MAX_CALLS:
-                if (other := self._waiting[0]) is not call and not other.is_over:
-                    other.leader = call
-                    others.append(other)
-                self._waiting.popleft()
-            return True
+        if self._waiting:
+            self._take_waiting(call, others)
+        return True
+
+    def _take_waiting(self, leader: _Call, others: list[_Call]) -> None:
+        while self._waiting and len(others) < MAX_CALLS:
+            if (call := self._waiting[0]) is not leader and not call.is_over:
+                call.leader = leader
+                others.append(call)
+            self._waiting.popleft()
 
     def _wait(self, call: _Call, others: list[_Call]) -> None:
         """Until it has its hits, leads, or is to search alone."""
@@ -144,10 +148,11 @@ class Batcher(ForkSafeLock):
             self._wake_answered()
 
     def _wake_answered(self) -> None:
-        with self.lock:
-            while self._answered:
-                if not (call := self._answered.popleft()).is_over:
-                    return call.wake()
+        while self._answered:
+            with self.lock:
+                call = self._answered.popleft() if self._answered else None
+            if call and not call.is_over:
+                return call.wake()
 
     def _wake_rest(self, others: list[_Call]) -> None:
         """The oldest of the waiting, to lead, and those that a leader has left without an answer."""

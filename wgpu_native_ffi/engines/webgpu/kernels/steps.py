@@ -76,12 +76,15 @@ class Steps:
             return
         self._values.pop(name, None)
         with self._queue.context.lock:
-            for (own, fields), editor in self._variables:
-                if own == name:
-                    editor.set(fields(value))
-            for commands in self.lists:  # Now, as commands that were finished early would not look.
-                commands.prepared()
+            self._set(name, value)
         self._values[name] = value
+
+    def _set(self, name: str, value: object) -> None:
+        for (own, fields), editor in self._variables:
+            if own == name:
+                editor.set(fields(value))
+        for commands in self.lists:  # This writes the values now, as commands that are finished would not.
+            commands.prepared()
 
     def clear(self, span: Span) -> None:
         self.lists[-1].add_clear(span)
