@@ -48,6 +48,9 @@ fn screen_lists_main(
     for (var step = 1u << firstLeadingBit(n_list); step > 0u; step /= 2u) {
         own += select(0u, step, first_tile_of(min(own + step, n_list)) <= tile);
     }
+    if own >= n_list { // The grid also covers the slots that a growing chunk is still to fill.
+        return;
+    }
     let first_row = (tile - first_tile_of(own)) * TILE_ROWS;
     let sampled = sampled_count(params.sample, list_offsets[own + 1u] - list_offsets[own]);
     if first_row >= sampled {

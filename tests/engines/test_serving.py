@@ -100,12 +100,25 @@ def test_an_index_that_is_searched_between_changes_answers_as_a_copy_does(
 def test_rows_added_one_at_a_time_get_the_lists_that_they_get_together(dev, random, metric):
     x = random.standard_normal((2040, 8), np.float32) * random.uniform(0.2, 5, (2040, 1)) + 3
     singly, together = (made(wn.IvfIndex, x[:2000], metric, dev) for _ in range(2))
+    ends = singly.centroids / (np.linalg.norm(singly.centroids, axis=1)[:, None] if metric == "cosine" else 1)
+    x[2020:] = ends[random.integers(12, size=(20, 2))].mean(axis=1)  # Ties, but for rounding
     together.add(x[2000:])
     for row in x[2000:]:
         singly.add(row)
         singly.search(row, 1)
     assert singly.list_sizes.tolist() == together.list_sizes.tolist()
     assert_same(*(index.search(x[2000:], 4, nprobe=1) for index in (singly, together)))
+
+
+@pytest.mark.parametrize("kind", [wn.IvfIndex, wn.QuantizedIndex])
+def test_a_batch_visits_no_list_in_the_slots_that_are_still_to_be_filled(dev, kind):
+    x = np.random.default_rng(0).standard_normal((16_064, 32), np.float32)
+    index = kind(32, n_list=7, nprobe=2, kmeans_iters=1, device=dev)
+    index.build(x[:16_000])
+    index.search(x[0], 10)
+    index.add(x[16_000])
+    with index.__copy__() as new:
+        assert_same(index.search(x[16_000:], 10), new.search(x[16_000:], 10))
 
 
 def test_slots_that_a_failed_addition_has_written_are_not_found(dev, random):

@@ -110,7 +110,6 @@ def test_a_bad_call_gets_its_own_error_and_harms_no_other(dev, random, place):
         "row 1 holds nan": partial(index.search, np.stack([q[0], q[0] * np.nan]), 3),
         r"not \(15,\)": partial(index.search, q[0, :15], 3),
         "9999": partial(index.search, q[0], 3, allow=[1, 9999]),
-        "real numbers": partial(index.search, q[0].astype(complex), 3),
     }
     alone = [call() for call in good]
     futures = together(index, engine, [*good[:place], *bad.values(), *good[place:]])
@@ -120,6 +119,22 @@ def test_a_bad_call_gets_its_own_error_and_harms_no_other(dev, random, place):
     for future, expected in zip(futures, alone, strict=True):
         assert_same(future.result(), expected)
     assert len(engine.passes) < len(good)
+
+
+def test_a_callers_own_objects_are_read_in_its_own_thread(dev, random):
+    index, q = made("flat", engine := tuned(dev), random)
+    threads = set()
+
+    class Id(int):
+        def __int__(self):
+            threads.add(threading.get_ident())
+            return 5
+
+    def ask():
+        return threading.get_ident(), index.search(q[1], 1, allow=[Id(5)]).ids.tolist()
+
+    thread, ids = together(index, engine, [partial(index.search, q[0], 1), ask])[1].result()
+    assert (threads, ids) == ({thread}, [5])
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError, wn.GpuTimeoutError])

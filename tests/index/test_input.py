@@ -1,8 +1,11 @@
 """Any ordinary array works, and a call that fails changes nothing."""
 
+import copy
 import doctest
 import pickle
+import sys
 import typing
+from contextlib import suppress
 from fractions import Fraction
 
 import numpy as np
@@ -197,3 +200,35 @@ def test_a_subclass_may_be_generic_and_loads_as_its_base():
         pass
 
     assert type(pickle.loads(pickle.dumps(Tagged[str](2, device="cpu")))) is wn.FlatIndex
+
+
+@pytest.mark.parametrize("kind", [wn.FlatIndex, wn.QuantizedIndex])
+def test_an_addition_that_is_interrupted_at_any_call_is_whole_or_absent(dev, random, kind):
+    x, lengths = random.standard_normal((42, 4), np.float32), []
+    source = kind(4, device=dev)
+    getattr(source, "build", source.add)(x[:40])
+
+    def add_until(index, calls):
+        """Returns how many calls were left. They count from the moment that the store has the row."""
+
+        def trace(frame, event, argument):
+            nonlocal calls
+            if len(index._table.store) > 40 and (calls := calls - 1) == 0:
+                raise KeyboardInterrupt
+
+        with suppress(KeyboardInterrupt):
+            sys.settrace(trace)
+            try:
+                index.add(x[40], 100)
+            finally:
+                sys.settrace(None)
+        return calls
+
+    for calls in range(1, 100):
+        with copy.copy(source) as index:
+            if add_until(index, calls) > 0:
+                break
+            lengths.append(len(index))
+            index.add(x[41], 101)
+            assert (index.get(index.ids) == x[[*range(lengths[-1]), 41]]).all()
+    assert len(lengths) > 3

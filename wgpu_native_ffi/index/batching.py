@@ -22,6 +22,7 @@ from .._util.arrays import as_array
 from .._util.locks import ForkSafeLock
 from .._util.progress import Progress
 from ..errors import GpuError, GpuTimeoutError
+from .id_input import flags_or_ids
 from .neighbors import Neighbors
 from .search import top_k
 from .table import Effort, Table
@@ -29,8 +30,9 @@ from .table import Effort, Table
 # A larger search gains little from company, and would hold up the small ones.
 MAX_SHARED_QUERIES, MAX_SHARED_K, MAX_CALLS = 32, 128, 256
 WHOLE_NUMBERS = frozenset((int, np.int64, np.int32))
-# Filters that run none of the caller's code when they are read
+# Other filters may be lazy, and use the index as they are read.
 PLAIN_FILTERS = frozenset((type(None), np.ndarray, list, tuple, set, frozenset, range))
+NO_FILTER: tuple[Any, object] = None, None
 # A waiting caller looks up this often, in case an interrupt has lost its wake-up, and for Ctrl-C on Windows.
 POLL_SECONDS = 0.05
 # After so many times it searches alone. In a progress callback, it may hold a lock that the leader needs.
@@ -45,13 +47,13 @@ class _Call:
     asleep: Any  # A lock that its caller waits for
 
     def __init__(self, queries: Any, k: int, effort: Effort, allow: Any, similarity: bool) -> None:
-        self.queries, self.k, self.effort, self.allow, self.similarity = queries, k, effort, allow, similarity
+        self.queries, self.k, self.effort, self.similarity = queries, k, effort, similarity
+        self.allow, self._filter_key = _plain_filter(allow) if allow is not None else NO_FILTER
 
     def kind(self) -> tuple[object, ...]:
         """Equal for calls that can be one batch. With lists, k decides which rows a query visits."""
-        k, allow = self.k if self.effort.nprobe else 0, self.allow
-        same_filter = allow if allow is None or type(allow) is range else id(allow)
-        return k, self.effort, same_filter, self.similarity, self.queries.dtype, self.queries.shape[-1]
+        k = self.k if self.effort.nprobe else 0
+        return k, self.effort, self._filter_key, self.similarity, self.queries.dtype, self.queries.shape[-1]
 
     def wake(self) -> None:
         if self.asleep.locked():
@@ -83,6 +85,7 @@ class Batcher(ForkSafeLock):
         queries = as_array("queries", queries) if type(queries) is list else queries
         if not (
             type(queries) is np.ndarray
+            and not queries.dtype.hasobject
             and (queries.ndim == 1 or (queries.ndim == 2 and len(queries) <= MAX_SHARED_QUERIES))
             and type(k) in WHOLE_NUMBERS
             and 0 < k <= MAX_SHARED_K
@@ -142,7 +145,7 @@ class Batcher(ForkSafeLock):
         kinds: dict[object, list[_Call]] = {}
         for call in calls:
             kinds.setdefault(call.kind(), []).append(call)
-        for alike in kinds.values():
+        for alike in sorted(kinds.values(), key=lambda each: each[0].allow is not None):  # Filters are slow.
             _answer_alike(table, alike)
             self._answered.extend(alike[:-1] if alike[-1] is calls[-1] else alike)
             self._wake_answered()
@@ -160,6 +163,16 @@ class Batcher(ForkSafeLock):
         for call in (following, *others):
             if call and not (call.found or call.has_failed):
                 call.wake()
+
+
+def _plain_filter(allow: Any) -> tuple[Any, object]:
+    """The filter in a form that runs none of the caller's code, and a value that equal ones share."""
+    if type(allow) is range:
+        return allow, allow
+    if type(allow) is np.ndarray and not allow.dtype.hasobject:  # It may be too long to compare.
+        return allow, id(allow)
+    items = flags_or_ids(allow, 0, bool)
+    return items, (items.dtype, tuple(items) if items.dtype.hasobject else items.tobytes())
 
 
 def _answer_alike(table: Table, calls: list[_Call]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 import numpy as np
@@ -130,8 +130,8 @@ class IdTable:
             raise InputError(f"There are no {count:,} numbers left above the largest id. Pass ids.")
         return np.arange(count, dtype=np.int64) + self.next_number
 
-    def extend(self, new: Ids, replaced: Numbers, store: Callable[[], None]) -> None:
-        """Take what `admit` gave, provided that ``store``, which adds the rows themselves, succeeds."""
+    def extend(self, new: Ids, replaced: Numbers, store: Sized, append: Callable[[], None]) -> None:
+        """Take what `admit` gave, provided that ``append`` gets the rows themselves into the ``store``."""
         of_row, present, size = self.of_row, self._present, self.size + len(new)
         if size > len(of_row) or of_row.dtype != new.dtype:
             capacity = max(size, self.size * 3 // 2)
@@ -147,12 +147,16 @@ class IdTable:
                 self._is_numbered and largest == size - 1,
             )
             is_numbered = is_numbered and (len(new) == 1 or bool((new == np.arange(self.size, size)).all()))
-        mask = self._mask
-        store()
-        present[replaced] = False
-        self.of_row, self._present, self.size, self.count = of_row, present, size, count
-        self.strings, self.next_number, self._listed, self._mask = strings, next_number, None, None
-        self.peak, self._is_numbered = peak, is_numbered
+        mask, is_stored = self._mask, False
+        try:
+            append()
+            is_stored = True
+        finally:
+            if is_stored or len(store) == size:  # An interrupt may come while the store tidies up.
+                present[replaced] = False
+                self.of_row, self._present, self.size, self.count = of_row, present, size, count
+                self.strings, self.next_number, self._listed, self._mask = strings, next_number, None, None
+                self.peak, self._is_numbered = peak, is_numbered
         self._update_mask(mask, replaced)
 
     def remove(self, rows: Numbers) -> None:

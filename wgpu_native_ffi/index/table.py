@@ -185,7 +185,7 @@ class Table(Closing):
         with closing(self.blocks(array, ids)) as checked:
             blocks = reported(checked, count, progress)
             if count:
-                self.ids.extend(new, replaced, lambda: self.store.append(blocks, count))
+                self.ids.extend(new, replaced, self.store, lambda: self.store.append(blocks, count))
         self._compact_if_due()
         return new
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from ..inverted_lists import InvertedLists
-from ..keys import rows_of
-from ..metrics import Metric
+from ..keys import unpack, unpack_one
+from ..metrics import Metric, float32_error
 from ..protocol import SearchRequest
 from .kernels.steps import ShaderList
 from .kmeans.assignment import can_tile, labels_from, list_assignment
@@ -43,11 +43,18 @@ class WebGpuIvfSearcher(WebGpuSearcher):
         if not (self._tail and 0 < len(rows) <= len(store.newest)):
             return False
         # Unscreened, it needs no norms but those that the centroids have for cosine.
-        request, scan = SearchRequest(metric.for_lists, 1), Pass(None, window=window)
+        request, scan = SearchRequest(metric.for_lists, min(2, store.n_list)), Pass(None, window=window)
         found = self._coarse.search(store.newest[-len(rows) :], request, scan)
         window.note_encoded()
-        self._lists.extend(labels := rows_of(found[:, 0]))
-        self._tail.extend(labels.tolist())
+        scores, labels = (unpack_one if len(found) == 1 else unpack)(found, request.metric)
+        relative, absolute = float32_error(store.dim)
+        for own in scores.tolist():
+            if abs(own[-1] - own[0]) <= 2 * (
+                relative * (1 if metric is Metric.COSINE else own[-1]) + absolute
+            ):
+                return False  # `labels_from` may round a near tie the other way, so it decides them all.
+        self._lists.extend(labels[:, 0])
+        self._tail.extend(labels[:, 0].tolist())
         return True
 
     def list_variants(self, steps: ShaderList, metric: Metric) -> None:

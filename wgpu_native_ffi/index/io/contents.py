@@ -112,7 +112,7 @@ class Saved:
             new, replaced = table.ids.admit(self._ids(), self.count, False)
         store.admit(self.count)
         if self.count:
-            table.change(table.ids.extend, new, replaced, lambda: store.append(blocks, self.count))
+            table.change(table.ids.extend, new, replaced, store, lambda: store.append(blocks, self.count))
 
     def checked(self, name: str, dtype: DTypeLike, check: Check) -> Generator[NDArray[Any], None, None]:
         """An array of rows, through a ``check`` such as `Table.blocks`."""

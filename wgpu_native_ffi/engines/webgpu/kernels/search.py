@@ -68,7 +68,7 @@ class Operands(NamedTuple):
     queries: Span
     codes: Buffer
     info: Buffer
-    rows: range  # The chunk's row numbers
+    rows: range  # The chunk's row numbers, with those that a growing one is planned for
     mask: Span | None  # For all chunks
     list_offsets: Buffer | None
     n_list: int

@@ -9,9 +9,10 @@ WINDOW_ROWS = 4096
 
 
 class Window:
-    """Some of the last chunk's slots, from the first that has no codes. A new buffer or centre ends it.
+    """Some of the last chunk's slots, from the first that has no codes.
 
-    The ``kinds`` of codes are all up to date but for the same last rows.
+    The ``kinds`` of codes are all up to date but for the same last rows. Its owner drops it whenever a
+    buffer or the centre changes.
     """
 
     def __init__(self, kinds: list[Codes]) -> None:
