@@ -60,6 +60,18 @@ with pytest.raises(wn.DeviceLostError):
     index.search(x[0], 1)
 device.close()
 """,
+    "other work makes them run after the query has been written": """
+from wgpu_native_ffi.engines.webgpu.kernels.steps import Steps
+quantized, run = wn.QuantizedIndex(8, bits=4, n_list=2, device=device), Steps.run_and_read
+quantized.build(x)
+for each in (index, quantized):
+    for _ in range(11):
+        expected = each.search(x[0], 3)
+    assert context.before_change
+    Steps.run_and_read = lambda *arguments: device.zeros(1).close() or run(*arguments)
+    assert each.search(x[0], 3).ids.tolist() == expected.ids.tolist()
+    Steps.run_and_read = run
+""",
     "threads": """
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -46,7 +46,7 @@ class Executor:
         sizes["raw_queries"] = query_bytes * (problem.metric is Metric.COSINE)
         sizes["query_codes"] = 16 * codes.quantizer.width * batch * (codes is not problem.rows)
         if rotation := problem.rows.rotation:
-            sizes["rotated"] = sizes["queries"] = 4 * rotation.dim * (batch + 1)
+            sizes["rotated"] = sizes["rotating"] = 4 * rotation.dim * (batch + 1)
         self._names = [name for name, size in sizes.items() if size]
         self._scratch = Scratch(self._gpu.pool, tuple(sizes[name] for name in self._names))
         self._masks, self._window, self._is_growing = masks, window, problem.is_growing

@@ -19,7 +19,10 @@ from .rounds import Round
 
 
 class Buffers(NamedTuple):
-    """A search's scratch memory. It is several buffers, as one cannot be bound both to read and to write."""
+    """A search's scratch memory. It is several buffers, as one cannot be bound both to read and to write.
+
+    No plan may overwrite the queries where they arrive, as commands that were finished early may run twice.
+    """
 
     queries: Span
     work: Span  # See `Strategy.workspace`.
@@ -28,6 +31,7 @@ class Buffers(NamedTuple):
     raw_queries: Span | None = None  # Where queries for cosine arrive, before they are normalized
     query_codes: Span | None = None
     rotated: Span | None = None  # The queries, for rows that have a rotation
+    rotating: Span | None = None  # Between its rounds
 
 
 @dataclass
@@ -48,9 +52,9 @@ class Plan:
     def rotate_queries(self) -> None:
         """If the rows have a rotation. The rotated queries then replace the others."""
         to, buffers, rotation = self.candidates, self.buffers, self.problem.rows.rotation
-        if rotation and buffers.rotated:
+        if rotation and buffers.rotated and buffers.rotating:
             source = Source(buffers.queries, 4 * self.problem.store.width)
-            rotate(to.steps, rotation, source, to.queries, buffers.rotated, buffers.queries)
+            rotate(to.steps, rotation, source, to.queries, buffers.rotated, buffers.rotating)
             self.buffers = buffers._replace(queries=buffers.rotated)
 
     def encode_queries(self, codes: Codes) -> None:

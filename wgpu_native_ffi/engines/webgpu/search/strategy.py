@@ -81,6 +81,7 @@ class Strategy(ABC):
         each += [16 * problem.rows.quantizer.width] * 3  # The query, its raw or rotated form, and its codes
         if rotation := problem.rows.rotation:
             max_batch = min(max_batch, max_rotated(store.gpu, rotation))
+            each.append(4 * rotation.dim)
         staging, reserved = 2 * KEY_BYTES * problem.k, max(fixed.values())  # Two batches are read at once.
         by_binding = (store.gpu.binding_bytes - reserved) // max(each) - 1
         by_memory = (problem.workspace - reserved) // (sum(each) + staging)

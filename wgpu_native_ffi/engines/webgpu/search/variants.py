@@ -35,7 +35,7 @@ def list_searches(steps: ShaderList, screens: list[Codes], metric: Metric, centr
     """``screens`` are the rows' own codes, and then any others. With ``centroids``, the rows are in lists."""
     rows = screens[0]
     raw, rotated = (MEMORY if each else None for each in (metric is Metric.COSINE, rows.rotation))
-    buffers = Buffers(MEMORY, MEMORY, MEMORY, raw_queries=raw, rotated=rotated)
+    buffers = Buffers(MEMORY, MEMORY, MEMORY, raw_queries=raw, rotated=rotated, rotating=rotated)
     for codes in screens:
         flat = Problem(rows, CHUNKS, metric, 1, 1, MEMORY.nbytes, Screen(codes, True))
         # Rotated rows are searched only through their lists.
