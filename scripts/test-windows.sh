@@ -45,7 +45,7 @@ WGPU_NATIVE_FFI_BACKEND=vulkan windows -m wgpu_native_ffi selftest
 echo "== The tests of Direct3D 12, the command line, files and devices"
 WINE_DXC="Z:$compilers/dxcompiler.dll" WGPU_NATIVE_FFI_BACKEND=vulkan windows -m pytest -q -p no:cacheprovider \
     tests/wine tests/cli tests/gpu tests/index/test_files.py tests/index/test_quantized_files.py \
-    tests/safety/test_receipts.py
+    tests/index/test_batching.py tests/safety/test_receipts.py
 
 echo "== Every variant for FXC"
 cores=$(nproc) jobs=""
