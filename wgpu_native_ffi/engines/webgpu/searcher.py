@@ -12,7 +12,7 @@ from ..protocol import SearchRequest, Vectors
 from .hardware import Gpu
 from .kernels.steps import ShaderList
 from .search.planner import Planner
-from .search.size_classes import MAX_ROUNDED_K, k_class
+from .search.size_classes import MAX_ROUNDED_K, k_class, padded_batch
 from .search.variants import list_encoding, list_searches
 from .storage.code_cache import CodeCache
 from .storage.codes import Codes, Norms
@@ -20,8 +20,8 @@ from .storage.stored_codes import StoredCodes
 from .storage.vectors import DeviceVectors
 from .storage.window import Window
 
-# One of each size class that a server's usual calls, and the batches that they share, fall into
-WARM_BATCHES = 1, 2, 4, 8, 16, 32, 64
+# The sizes of a server's usual calls, and of the batches that they share
+WARM_BATCHES = sorted({padded_batch(queries) for queries in range(1, 65)})
 
 
 class CodesSearcher:

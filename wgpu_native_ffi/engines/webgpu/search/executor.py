@@ -18,7 +18,7 @@ from ..storage.resident import BufferRows
 from ..storage.window import Window
 from .masks import MaskUploads
 from .plan import Buffers
-from .size_classes import batch_class
+from .size_classes import padded_batch
 from .strategy import Strategy
 
 # After so many searches of one shape with nothing between them, the next one's commands are finished early.
@@ -38,7 +38,7 @@ class Executor:
         self.strategy, self._is_primed, self._store = strategy, is_primed, problem.store
         self.plans: dict[tuple[int, bool], Candidates] = {}  # By batch size and direction
         self._gpu, self._backwards = self._store.gpu, False
-        self._repeats, self._submissions = 0, -1
+        self._repeats, self._submissions, self._size = 0, -1, 0
         codes = problem.screen.codes if problem.screen else problem.rows
         query_bytes = 16 * self._store.width * (batch + bool(problem.screen))  # The centre may follow them.
         sizes = dict(queries=query_bytes, work=strategy.work_bytes, mask=mask_bytes)
@@ -62,6 +62,7 @@ class Executor:
                     self._take(spans)
                 is_repeat = queue.submissions == self._submissions and isinstance(queries, np.ndarray)
                 is_repeat &= len(queries) <= batch and not self._is_primed
+                is_repeat, self._size = is_repeat and len(queries) == self._size, len(queries)
                 self._repeats = self._repeats + 1 if is_repeat else 0
                 if request.mask and (span := self._buffers.mask) and self._masks.upload(request.mask, span):
                     self._repeats = 0
@@ -70,7 +71,9 @@ class Executor:
                     unread.append(plan.steps.run_and_read(plan.top_k))
                     self._collect_batch_before(start, unread, found)  # So the GPU is never idle.
                 self._submissions = queue.submissions
-                if following := self.plans.get((batch, self._backwards)):  # While this search runs
+                if following := self.plans.get(
+                    (plan.queries if start == 0 else batch, self._backwards)
+                ):  # While this search runs
                     following.steps.prerecord(following.top_k, self._repeats >= MIN_REPEATS)
             self._collect_batch_before(start + batch, unread, found)
         finally:
@@ -78,13 +81,14 @@ class Executor:
                 readback.close()
         return found
 
-    def warm_up(self) -> None:
-        """Plan and record a full batch, without running it."""
+    def warm_up(self, queries: int) -> None:
+        """Plan and record a search, without running it."""
+        count = min(padded_batch(queries), self.strategy.batch)
         with self._scratch as spans:
             if spans is not self._spans:
                 self._take(spans)
             for backwards in {False, self.strategy.ALTERNATES}:
-                plan = self.plans.get(shape := (self.strategy.batch, backwards)) or self._plan(*shape)
+                plan = self.plans.get((count, backwards)) or self._plan(count, backwards)
                 plan.steps.prerecord(plan.top_k, False)
 
     def _take(self, spans: tuple[Span, ...]) -> None:
@@ -101,7 +105,7 @@ class Executor:
         """Upload one batch, and return its plan. Copies of the last query pad it to the plan's size."""
         given = count = len(queries)
         if given < self.strategy.batch and not isinstance(queries, BufferRows):
-            count = min(batch_class(given), self.strategy.batch)
+            count = min(padded_batch(given), self.strategy.batch)
             queries = queries[np.minimum(np.arange(count), given - 1)] if count > given else queries
         plan = self.plans.get((count, self._backwards)) or self._plan(count, self._backwards)
         self._backwards = self.strategy.ALTERNATES and not self._backwards

@@ -107,7 +107,7 @@ class Planner:
         """Make the executor and the plans for such a search. Call it in a job of the pool."""
         try:
             key, executor = self._executor(queries, request, self._first_screen(), False, None)
-            executor.warm_up()
+            executor.warm_up(queries)
         finally:
             self._cache.unpin()
         self.executors.put(key, executor)
