@@ -37,7 +37,7 @@ ifneq ($(OS),Windows_NT)
 	@sh scripts/ensure-adapter.sh $(BIN)/python
 endif
 
-$(VENV)/.has-package: pyproject.toml build_ffi.py
+$(VENV)/.has-package: pyproject.toml $(wildcard build_ffi/*.py)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	@echo done > $@

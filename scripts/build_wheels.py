@@ -15,7 +15,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# All have a 64-bit size_t, whose limit build_ffi.py takes from the Python that runs it.
+# All have a 64-bit size_t, whose limit build_ffi takes from the Python that runs it.
 PLATFORMS = (
     "manylinux_2_28_x86_64",
     "manylinux_2_28_aarch64",

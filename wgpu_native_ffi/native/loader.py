@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .webgpu import Lib
+
 try:
     from . import _ffi
 except ImportError as error:
@@ -40,11 +42,11 @@ def _linked_by_host() -> Any:
     return process
 
 
-def _load() -> tuple[Any, str | None]:
+def _load() -> tuple[Lib, str | None]:
     """The library and its path, which is None for a copy that the host process brought."""
     path = os.environ.get("WGPU_NATIVE_FFI_LIBRARY") or None
     origin = f"{path} (from WGPU_NATIVE_FFI_LIBRARY)" if path else "The copy linked into this process"
-    library = None if path else _linked_by_host()
+    library: Any = None if path else _linked_by_host()
     if library is None and path is None:
         origin = path = os.path.join(_UPSTREAM, _FILE_NAMES.get(sys.platform, "libwgpu_native.so"))
     try:
@@ -64,6 +66,7 @@ def _load() -> tuple[Any, str | None]:
     return library, path
 
 
+lib: Lib
 lib, _path = _load()
 
 
