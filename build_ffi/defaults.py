@@ -40,7 +40,7 @@ def module(text: str, constants: Mapping[str, int]) -> str:
 
     lines = "".join(f"    {struct!r}: {value(bodies[macro])!r},\n" for macro, _, struct in macros)
     return (
-        '"""Generated from the INIT macros of webgpu.h and wgpu.h: each struct\'s members that are not 0."""\n'
+        '"""Generated from the INIT macros of webgpu.h and wgpu.h: the members that are not 0."""\n'
         "from math import nan\nfrom typing import Any\n\n"
         f"DEFAULTS: dict[str, dict[str, Any]] = {{\n{lines}}}\n"
     )

@@ -14,6 +14,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest_plugins = ["wgpu_native_ffi.testing"]
 collect_ignore = ["wine"]  # `make test-windows` names it.
 
 

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi import raw
 from wgpu_native_ffi.engines.cpu import NumpyEngine
 from wgpu_native_ffi.engines.tuning import EngineTuning
 from wgpu_native_ffi.engines.webgpu import WebGpuEngine
 from wgpu_native_ffi.gpu.internal import CommandList, queue_of, span_of
+from wgpu_native_ffi.testing import live_handles
 
 # The Vulkan loader finds no driver, which leaves no adapter only on Linux.
 NO_DRIVER = {"VK_ICD_FILENAMES": "/nonexistent.json", "VK_DRIVER_FILES": "/nonexistent.json"}
@@ -51,9 +53,18 @@ def native_counts(device):
     gc.collect()
     device.sequence().run()
     device.wait()
-    report = wn.ffi.new("WGPUGlobalReport *")
-    wn.lib.wgpuGenerateReport(device.handles.instance, report)
-    return {name: getattr(report.hub, name).numKeptFromUser for name in dir(report.hub)}
+    return live_handles(device.handles.instance)
+
+
+def filled_buffer(device, array, usage=None):
+    """A new WGPUBuffer on a WGPUDevice, as a host would make it."""
+    lib = wn.lib
+    usage = usage or lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
+    descriptor = raw.new("WGPUBufferDescriptor", size=array.nbytes, usage=usage, mappedAtCreation=True)
+    buffer = lib.wgpuDeviceCreateBuffer(device, descriptor)
+    wn.ffi.memmove(lib.wgpuBufferGetMappedRange(buffer, 0, array.nbytes), array, array.nbytes)
+    lib.wgpuBufferUnmap(buffer)
+    return buffer
 
 
 def invalid_commands(device):

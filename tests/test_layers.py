@@ -44,7 +44,13 @@ def test_no_layer_imports_from_one_above():
 
 
 def test_only_the_lowest_two_layers_have_the_native_library():
-    assert {module[0] for module, name in OWN if name[-1] == "lib"} == {"__init__", "gpu", "native"}
+    assert {module[0] for module, name in OWN if name[-1] == "lib"} == {
+        "__init__",
+        "gpu",
+        "native",
+        "raw",
+        "testing",
+    }
 
 
 def test_the_layers_above_use_only_the_stated_interface_of_gpu():
@@ -86,6 +92,7 @@ def test_the_parts_of_the_webgpu_engine_stack_up():
     assert all(order.index(used) <= order.index(part) for part, used in uses if {part, used} <= {*order})
 
 
-def test_all_but_the_integrations_need_only_cffi_and_numpy():
-    needed = {name[0] for module, name in IMPORTS if module[0] != "integrations"} - sys.stdlib_module_names
+def test_all_but_the_integrations_and_the_fixtures_need_only_cffi_and_numpy():
+    needed = {name[0] for module, name in IMPORTS if module[0] not in ("integrations", "testing")}
+    needed -= sys.stdlib_module_names
     assert needed == {wn.__name__, "cffi", "_cffi_backend", "numpy"}

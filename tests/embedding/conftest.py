@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from c_api import Api, ffi, native
 
 import wgpu_native_ffi as wn
 
@@ -39,6 +40,27 @@ def built(installed, tmp_path_factory):
     folder = tmp_path_factory.mktemp("built") / "with a space"
     succeed(installed, "-m", "wgpu_native_ffi", "build-c", folder, cwd=folder.parent)
     return folder
+
+
+@pytest.fixture
+def api(built, capfd):
+    api = Api(built / "libwgpu_native_ffi.so")
+    yield api
+    api("shutdown")
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.fixture
+def host(wgpu_instance, wgpu_adapter, wgpu_device):
+    """The members of a wn_host."""
+    version = ffi.cast("uint32_t (*)(void)", wn.lib.wgpuGetVersion)
+    return [*map(native, (wgpu_instance, wgpu_adapter, wgpu_device)), version]
+
+
+@pytest.fixture
+def adopted(api, host):
+    yield api.made("device_adopt", ffi.new("wn_host *", host), 2**20)
+    api("shutdown")  # Before the host's fixtures look for leaks
 
 
 @pytest.fixture(scope="session")

@@ -1,87 +1,21 @@
 """Every function of the C API, from a host that already runs Python."""
 
-from contextlib import ExitStack
-
-import cffi
 import numpy as np
 import pytest
-from helpers import filled
-from hosts import Host
+from c_api import NULL, ffi, given, into, native
+from helpers import filled, filled_buffer
 from oracle import METRICS, assert_exact
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi import raw
 from wgpu_native_ffi.capi import header
 
 pytestmark = pytest.mark.linux  # The C library builds only there.
-
-ffi = cffi.FFI()
-ffi.cdef(header.declarations())
-NULL = ffi.NULL
-
-
-class Api:
-    def __init__(self, path):
-        self.lib = ffi.dlopen(str(path))
-
-    def status(self, name, *arguments):
-        function = getattr(self.lib, f"wn_{name}")
-        kinds = ffi.typeof(function).args
-        return function(
-            *[
-                ffi.cast(kind, each.ctypes.data) if isinstance(each, np.ndarray) else each
-                for kind, each in zip(kinds, arguments, strict=True)
-            ]
-        )
-
-    def __call__(self, name, *arguments):
-        assert self.status(name, *arguments) == self.lib.WN_OK, self.error
-
-    def made(self, name, *arguments):
-        """What the call puts in its last argument."""
-        out = ffi.new(ffi.typeof(getattr(self.lib, f"wn_{name}")).args[-1])
-        self(name, *arguments, out)
-        return out[0]
-
-    def refuses(self, kind, message, name, *arguments):
-        assert self.status(name, *arguments) == getattr(self.lib, f"WN_ERROR_{kind}"), self.error
-        assert message in self.error
-
-    @property
-    def error(self):
-        return ffi.string(self.lib.wn_last_error()).decode()
-
-    def search(self, index, queries, k, **options):
-        scores, ids = np.full((queries.rows, k), -1, np.float32), np.full((queries.rows, k), -1)
-        found = self.made(
-            "index_search", index, queries, k, ffi.new("wn_search_options *", options), scores, ids
-        )
-        assert (ids[:, found:] == -1).all()
-        return wn.Neighbors(scores[:, :found], ids[:, :found])
-
-
-@pytest.fixture
-def api(built, capfd):
-    api = Api(built / "libwgpu_native_ffi.so")
-    yield api
-    api("shutdown")
-    assert capfd.readouterr() == ("", "")
 
 
 @pytest.fixture(params=["cpu", "webgpu"])
 def device(api, request):
     return api.made("device_open_cpu") if request.param == "cpu" else api.made("device_open", NULL, 2**24)
-
-
-def given(x, **fields):
-    place = {} if "buffer" in fields else {"data": ffi.cast("void *", x.ctypes.data)}
-    return ffi.new(
-        "wn_input *", {"rows": len(x), "dim": x.shape[1], "dtype": x.itemsize == 2} | place | fields
-    )
-
-
-def into(out, **fields):
-    place = {} if "buffer" in fields else {"data": ffi.cast("void *", out.ctypes.data)}
-    return ffi.new("wn_output *", {"size": out.nbytes} | place | fields)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -181,50 +115,39 @@ def test_clustering_and_operations(api, device):
     assert (halves == x).all() and (back == x).all()
 
 
-def test_a_hosts_buffers_as_input_and_output(api, capfd):
-    def handle(pointer, kind):
-        return ffi.cast(f"struct WGPU{kind}Impl *", pointer)
+def test_a_hosts_buffers_as_input_and_output(api, adopted, host, wgpu_device, wgpu_own):
+    device, (*handles, version) = adopted, host
+    x = np.float32([[9, 9], [3, 4], [0, 2], [0, 1]])
+    buffer = native(theirs := wgpu_own(filled_buffer(wgpu_device, x)))
+    rows = given(x[1:], buffer=buffer, offset=8)
+    index = api.made("ivf_create", device, 2, 0, 0, NULL)
+    api("ivf_build", index, rows, NULL)
+    assert api.search(index, rows, 1).ids.tolist() == [[0], [1], [2]]
+    api("norms", device, rows, into(out := np.empty(3, np.float32)))
+    api("to_float16", device, given(x[3:]), into(out, buffer=buffer, offset=2))
+    api("norms", device, rows, into(out, buffer=buffer, offset=20))
+    after = raw.read_buffer(wgpu_device, theirs)
+    assert after[2:6] == np.float16([0, 1]).tobytes() and after[20:] == out.tobytes()
+    assert out.tolist() == [5, 2, 1]
 
-    with ExitStack() as stack:
-        host = Host(stack)
-        capfd.readouterr()  # What the driver has said to the host
-        handles = [*map(handle, host.handles, ("Instance", "Adapter", "Device"))]
-        version = ffi.cast("uint32_t (*)(void)", wn.lib.wgpuGetVersion)
-        device = api.made("device_adopt", ffi.new("wn_host *", [*handles, version]), 2**20)
-        x = np.float32([[9, 9], [3, 4], [0, 2], [0, 1]])
-        buffer = handle(raw := host.buffer(x), "Buffer")
-        rows = given(x[1:], buffer=buffer, offset=8)
-        index = api.made("ivf_create", device, 2, 0, 0, NULL)
-        api("ivf_build", index, rows, NULL)
-        assert api.search(index, rows, 1).ids.tolist() == [[0], [1], [2]]
-        api("norms", device, rows, into(out := np.empty(3, np.float32)))
-        api("to_float16", device, given(x[3:]), into(out, buffer=buffer, offset=2))
-        api("norms", device, rows, into(out, buffer=buffer, offset=20))
-        assert host.read(raw)[2:6] == np.float16([0, 1]).tobytes() and host.read(raw)[20:] == out.tobytes()
-        assert out.tolist() == [5, 2, 1]
-
-        for message, fields in [
-            ("has 32 bytes", {"offset": 12}),
-            ("multiple of 4", {"offset": 2}),
-            ("both", {"data": buffer}),
-        ]:
-            api.refuses(
-                "INPUT", message, "index_add", index, given(x[1:], buffer=buffer, **fields), NULL, NULL
-            )
-        for other in (api.made("device_open_cpu"), api.made("device_open", NULL, 0)):
-            api.refuses("INPUT", "wn_device_adopt", "norms", other, rows, into(out))
-        bare = handle(host.buffer(x, wn.lib.WGPUBufferUsage_Storage), "Buffer")
-        api("index_add", index, given(x[:0], buffer=bare), NULL, NULL)
-        for message, fields in [
-            ("get_version is null", handles),
-            ("WGPUDevice is null", [*handles[:2], NULL, version]),
-        ]:
-            api.refuses(
-                "INPUT", message, "device_adopt", ffi.new("wn_host *", fields), 0, ffi.new("wn_device *")
-            )
-        info = api.made("device_get_info", device)
-        assert 0 < info.vram_in_use <= info.vram_peak <= info.vram_budget == 2**20
-        assert ffi.string(info.name).decode() in [each.name for each in wn.adapters()] and not host.errors
+    for message, fields in [
+        ("has 32 bytes", {"offset": 12}),
+        ("multiple of 4", {"offset": 2}),
+        ("both", {"data": buffer}),
+    ]:
+        api.refuses("INPUT", message, "index_add", index, given(x[1:], buffer=buffer, **fields), NULL, NULL)
+    for other in (api.made("device_open_cpu"), api.made("device_open", NULL, 0)):
+        api.refuses("INPUT", "wn_device_adopt", "norms", other, rows, into(out))
+    bare = native(wgpu_own(filled_buffer(wgpu_device, x, wn.lib.WGPUBufferUsage_Storage)))
+    api("index_add", index, given(x[:0], buffer=bare), NULL, NULL)
+    for message, fields in [
+        ("get_version is null", handles),
+        ("WGPUDevice is null", [*handles[:2], NULL, version]),
+    ]:
+        api.refuses("INPUT", message, "device_adopt", ffi.new("wn_host *", fields), 0, ffi.new("wn_device *"))
+    info = api.made("device_get_info", device)
+    assert 0 < info.vram_in_use <= info.vram_peak <= info.vram_budget == 2**20
+    assert ffi.string(info.name).decode() in [each.name for each in wn.adapters()]
 
 
 def test_every_null_pointer_and_bad_handle_is_refused(api, tmp_path):

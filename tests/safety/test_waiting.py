@@ -24,6 +24,22 @@ def test_a_wait_ends_at_the_timeout_and_the_work_goes_on():
     """)
 
 
+def test_a_raw_wait_or_read_ends_at_its_timeout():
+    run_script("""
+        from helpers import slow_work
+        from wgpu_native_ffi import raw
+        dev = wn.Device()
+        submit, out = slow_work(dev, 0.5)
+        out.clear()
+        submit()
+        with pytest.raises(wn.GpuTimeoutError, match="0.01 s"):
+            raw.wait(dev.handles.device, timeout=0.01)
+        with pytest.raises(wn.GpuTimeoutError, match="0.01 s"):
+            raw.read_buffer(dev.handles.device, out.handle, timeout=0.01)
+        assert np.frombuffer(raw.read_buffer(dev.handles.device, out.handle), np.uint32).all()
+    """)
+
+
 def test_a_timeout_loses_no_timing_and_leaves_no_buffer_half_written():
     run_script("""
         from helpers import SPIN, slow_work

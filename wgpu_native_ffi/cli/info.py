@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
         if options.all:
             print(f"  features: {', '.join(sorted(adapter.features))}")
     if not any(adapter.is_hardware for adapter in adapters):
-        from ..gpu.internal import DRIVER_ADVICE
+        from ..native.opening import DRIVER_ADVICE
 
         lack = "There is no GPU, only a software adapter" if adapters else "There is no WebGPU adapter"
         print(

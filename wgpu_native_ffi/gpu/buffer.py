@@ -14,11 +14,11 @@ from .._util.checks import whole_number
 from .._util.closing import Closing
 from .._util.sizes import round_up
 from ..errors import DimensionMismatchError, InputError
+from ..native.handles import checked_handle
 from .dtypes import arranged, check_cast, checked_out, checked_shape, storable_dtype
 from .pending import PendingRead
 from .runtime import readback, upload
 from .runtime.commands import CommandList
-from .runtime.host import checked_handle
 from .runtime.resources import GENERAL, Block, Span
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ from typing import Any
 
 from .._util.locks import ForkSafeLock
 from ..errors import NoAdapterError
+from ..native.opening import DRIVER_ADVICE
 from .device import Device
-from .runtime.adapter import DRIVER_ADVICE, chosen_adapter
+from .runtime.adapter import chosen_adapter
 
 _guard = ForkSafeLock()
 _device: Device | None = None

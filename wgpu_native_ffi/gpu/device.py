@@ -15,6 +15,7 @@ from .._util.checks import checked_budget, checked_timeout, one_of
 from .._util.closing import Closing, closed_on_failure
 from .._util.recent import Recent
 from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError
+from ..native.waiting import DEFAULT_TIMEOUT
 from .buffer import Buffer, new_buffer, wrapped_buffer
 from .dtypes import arranged, storable_dtype
 from .kernel import Kernel, Module
@@ -35,7 +36,6 @@ from .texture import Sampler, Texture, new_texture
 D = TypeVar("D", bound="Device")
 
 CACHED_MODULES = 256
-DEFAULT_TIMEOUT = 30.0
 
 
 class UnfitDeviceError(DeviceRequestError):

@@ -10,7 +10,7 @@ from .buffer import Buffer, pooled_buffer
 from .device import Device, adopt, cached_module
 from .kernel import Kernel, new_dispatch
 from .parameter import bindable_span
-from .runtime.adapter import DRIVER_ADVICE, PREFERENCE, chosen_adapter
+from .runtime.adapter import PREFERENCE, chosen_adapter
 from .runtime.commands import CommandList, Dispatch
 from .runtime.context import Context
 from .runtime.free_memory import free_bytes
@@ -25,7 +25,6 @@ from .runtime.upload import SLICE_BYTES, write
 from .wgsl.preprocessing import preprocess, shader_constant, shader_dtype
 
 __all__ = [
-    "DRIVER_ADVICE",
     "PREFERENCE",
     "SLICE_BYTES",
     "Argument",

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._util.blocks import pieces
 from .._util.checks import checked_budget, checked_timeout, whole_number
 from .._util.closing import Closing, closed_on_failure
+from .._util.extras import needing
 from .._util.files import Path, checked_path
 from .._util.sizes import ceil_div
 from ..engines.choice import NAMES
@@ -22,7 +23,6 @@ from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateE
 from ..index.ids import first_ids, require_distinct
 from ..index.neighbors import Neighbors
 from ..vectors import checked_vectors, stored_dtype
-from . import needing
 from .shard import Facts, Placement, Shard
 from .shard_call import ShardCall
 

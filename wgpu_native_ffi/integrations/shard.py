@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._util.extras import needing
 from .._util.locks import ForkSafeLock
 from ..engines.choice import DeviceChoice, resolved
 from ..errors import DeviceRequestError, InputError, StateError
@@ -19,7 +20,6 @@ from ..index.flat import FlatIndex
 from ..index.id_input import Ids
 from ..index.loading import from_bytes, load_index, to_bytes
 from ..index.neighbors import Neighbors
-from . import needing
 
 with needing("dask"):
     from distributed import get_worker

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.checks import whole_number
+from .._util.extras import needing
 from ..errors import InputError
 from ..index.flat import FlatIndex
 from ..index.ivf import IvfIndex
-from . import needing
 
 with needing("sklearn"):
     from scipy.sparse import csr_array, csr_matrix

@@ -22,7 +22,7 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from . import ffi, lib
-from .strings import from_view
+from .structs import string
 
 log = logging.getLogger("wgpu_native_ffi")
 log.addHandler(logging.NullHandler())
@@ -92,31 +92,31 @@ def _callback(ctype: str, body: Callable[..., None]) -> Any:
 
 
 def _requested(status: int, handle: Any, message: Any, token: Any, _unused: Any) -> None:
-    _post(token, Event(status, from_view(message), handle))
+    _post(token, Event(status, string(message), handle))
 
 
 def _finished(status: int, message: Any, token: Any, _unused: Any) -> None:
-    _post(token, SUCCESS if status == _SUCCEEDED else Event(status, from_view(message)))
+    _post(token, SUCCESS if status == _SUCCEEDED else Event(status, string(message)))
 
 
 def _failed(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> None:
-    _post(token, Event(kind, from_view(message)))
+    _post(token, Event(kind, string(message)))
 
 
 def _uncaptured(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> None:
     if (own := diverted.get(threading.get_ident())) is None:
         _failed(_device, kind, message, token, _unused)
     else:
-        own.append(Event(kind, from_view(message)))
+        own.append(Event(kind, string(message)))
 
 
 def _popped(_status: int, kind: int, message: Any, token: Any, _unused: Any) -> None:
     if kind != _NO_ERROR:
-        _post(token, Event(kind, from_view(message)))
+        _post(token, Event(kind, string(message)))
 
 
 def _logged(level: int, message: Any, _unused: Any) -> None:
-    messages.append((_LEVELS.get(level, logging.ERROR), from_view(message)))
+    messages.append((_LEVELS.get(level, logging.ERROR), string(message)))
 
 
 on_adapter = _callback("WGPURequestAdapterCallback", _requested)

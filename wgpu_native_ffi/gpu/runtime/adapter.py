@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +10,8 @@ from typing import Any
 from ..._util.checks import whole_number
 from ...errors import NoAdapterError
 from ...native import callbacks, ffi, lib
-from ...native.strings import from_view
+from ...native.opening import DRIVER_ADVICE, request_adapter
+from ...native.structs import string
 from .capabilities import read_features, read_limits
 from .instance import instance
 
@@ -22,16 +22,6 @@ _DEVICE_TYPES = {
 }
 
 PREFERENCE = ("discrete-gpu", "integrated-gpu", "unknown", "cpu")
-
-DRIVER_ADVICE = {
-    "win32": "Install your GPU vendor's current driver, for Direct3D 12 or Vulkan.",
-    "darwin": "Metal is needed, which virtual machines and containers often lack.",
-}.get(
-    sys.platform,
-    "Install the Vulkan loader and your GPU's Vulkan driver. On Debian and Ubuntu: `apt install libvulkan1 "
-    "mesa-vulkan-drivers` covers AMD and Intel, and adds a software adapter; NVIDIA's comes with its own "
-    "driver (in a container, set NVIDIA_DRIVER_CAPABILITIES=all).",
-)
 
 
 @dataclass(frozen=True)
@@ -64,10 +54,10 @@ def describe(handle: Any, position: int | None = None) -> AdapterInfo:
         raise NoAdapterError("wgpu-native could not describe an adapter.")
     try:
         return AdapterInfo(
-            name=from_view(native.device),
+            name=string(native.device),
             backend=ffi.string(ffi.cast("WGPUBackendType", native.backendType)).partition("_")[2].lower(),
             device_type=_DEVICE_TYPES.get(native.adapterType, "unknown"),
-            driver=f"{from_view(native.vendor)} {from_view(native.description)}".strip(),
+            driver=f"{string(native.vendor)} {string(native.description)}".strip(),
             limits=read_limits(lib.wgpuAdapterGetLimits, handle),
             features=read_features(lib.wgpuAdapterGetFeatures, handle),
             position=position,
@@ -132,16 +122,9 @@ def _enumerated(handle: Any) -> Iterator[list[Any]]:
 
 @contextmanager
 def _preferred(handle: Any) -> Iterator[list[Any]]:
-    options = ffi.new("WGPURequestAdapterOptions *")
-    options.powerPreference = lib.WGPUPowerPreference_HighPerformance
-    mailbox = callbacks.Mailbox()
-    lib.wgpuInstanceRequestAdapter(handle, options, mailbox.info(callbacks.on_adapter))
-    _, message, adapter = mailbox.reply()
+    adapter = request_adapter(handle)
     try:
         callbacks.deliver()
-        if not adapter:
-            raise NoAdapterError(f"No WebGPU adapter was found. {DRIVER_ADVICE} wgpu-native says: {message}")
         yield [adapter]
     finally:
-        if adapter:
-            lib.wgpuAdapterRelease(adapter)
+        lib.wgpuAdapterRelease(adapter)

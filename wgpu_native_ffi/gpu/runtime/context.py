@@ -22,29 +22,25 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from operator import call
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ...errors import (
     DeviceLostError,
     DeviceRequestError,
     GpuError,
-    GpuTimeoutError,
-    OutOfMemoryError,
     StateError,
     ValidationError,
 )
-from ...native import callbacks, ffi, lib
+from ...native import callbacks, ffi, lib, waiting
 from ...native.callbacks import Event, Mailbox
+from ...native.scopes import Scoped, exception_for, means_lost
 from . import capabilities, instance
 from .adapter import chosen_adapter, describe
-from .host import HostHandles, Scoped
+from .host import HostHandles
 from .request import Request
 
-# A sleep costs at least 60 microseconds, as much as a whole round trip, so short waits spin.
-SPIN_SECONDS = 0.005
-# Longer waits sleep for this fraction of the time waited so far, which bounds how late they notice the end.
-SLEEP_FRACTION = 0.02
-MAX_SLEEP = 0.005
+if TYPE_CHECKING:
+    from ...native.webgpu import Lib
 
 # OpenGL compiles under a lock of the library's, and another thread that waits long for that aborts.
 CONCURRENT_BACKENDS = ("vulkan", "d3d12", "metal")
@@ -103,7 +99,7 @@ class Context:
             getattr(lib, f"wgpu{name}AddRef")(handle)
             self.own(handle, getattr(lib, f"wgpu{name}Release"))
         self.info, self.device = describe(host.adapter), host.device
-        self.calls: Any = Scoped(host.device, self._errors)
+        self.calls = cast("Lib", Scoped(host.device, self._errors))
         return host.instance, host.adapter
 
     def _open(self, request: Request) -> tuple[Any, Any]:
@@ -146,17 +142,14 @@ class Context:
         try:
             events = self._take_errors()
             self.require_usable()
-            status, message, _ = events[0]
-            # The library reports a refused allocation as a validation error.
-            memory = status == lib.WGPUErrorType_OutOfMemory or "Not enough memory left" in message
-            raise OutOfMemoryError(message) if memory else kind(message)
+            raise exception_for(events[0], kind)
         finally:
             callbacks.deliver()  # An interrupt goes first, and carries the error as its context.
 
     def _take_errors(self) -> list[Event]:
         events = self.errors[:]
         self.errors.clear()
-        for event in self.losses + [e for e in events if "Parent device is lost" in e.message]:
+        for event in self.losses + [e for e in events if means_lost(e)]:
             self.mark_lost(event.message)
         return events
 
@@ -234,14 +227,12 @@ class Context:
     # Waiting
 
     def poll(self) -> bool:
-        """Run the callbacks that are due, and say whether the queue is idle."""
-        # Only the low byte of the result is valid.
-        return bool(lib.wgpuDevicePoll(self.device, 0, _NULL) & 0xFF)
+        return waiting.poll(self.device)
 
     def wait_for(self, mailbox: Mailbox) -> Event:
         """Poll until a callback has answered. Any thread's poll may be the one that runs it."""
         events, start = mailbox.events, time.monotonic()
-        spin_until = start + min(SPIN_SECONDS, self.timeout)
+        spin_until = start + min(waiting.SPIN_SECONDS, self.timeout)
         while True:
             with self.lock:
                 self.enter()
@@ -264,18 +255,13 @@ class Context:
             self.pause(start)
 
     def pause(self, start: float, timeout: float | None = None) -> None:
-        """Between two polls. A blocking poll has no timeout, ignores Ctrl-C and blocks other threads."""
+        """Between two polls."""
         if seconds := self.sleep_after(time.monotonic() - start, timeout):
             time.sleep(seconds)
 
     def sleep_after(self, waited: float, timeout: float | None = None) -> float:
         """How long to sleep before the next poll. Raises once the timeout, or the device's, has passed."""
-        if waited >= (timeout := self.timeout if timeout is None else timeout):
-            raise GpuTimeoutError(
-                f"The GPU has not finished after {timeout:g} s, and is still working. "
-                "Wait again, or open the device with a longer timeout."
-            )
-        return min(waited * SLEEP_FRACTION, MAX_SLEEP) if waited > SPIN_SECONDS else 0
+        return waiting.sleep_after(waited, self.timeout if timeout is None else timeout)
 
     # The end
 

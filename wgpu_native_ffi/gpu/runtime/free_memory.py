@@ -17,8 +17,8 @@ from functools import cache, partial
 from itertools import count
 from typing import Any, TypeAlias
 
+from ...native.opening import quiet_mesa
 from .adapter import AdapterInfo
-from .instance import quiet_mesa
 
 Reader: TypeAlias = "Callable[[], int | None]"
 

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 import os
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
-from ..._util.checks import whole_number
-from ...errors import InputError, LibraryError
-from ...native import callbacks, ffi, get_library, lib
-from ...native.callbacks import Mailbox
+from ...errors import LibraryError
+from ...native import ffi, get_library, lib
 from ...native.copies import loaded_copies
+from ...native.handles import checked_handle
 from . import instance
-
-# The filter for internal errors aborts the process, so those go to the host's own callback.
-_FILTERS = (lib.WGPUErrorFilter_Validation, lib.WGPUErrorFilter_OutOfMemory)
 
 
 class HostHandles(NamedTuple):
@@ -48,38 +41,3 @@ def require_same_copy(get_version: Any) -> None:
             "Link that one, export the host's symbols, or set WGPU_NATIVE_FFI_LIBRARY to the host's copy "
             "before the first call."
         )
-
-
-def checked_handle(name: str, value: Any) -> Any:
-    """From an address, or a pointer of any cffi module. ``name`` is the type's: "device" for a WGPUDevice."""
-    kind = ffi.typeof(f"WGPU{name.title()}")
-    if isinstance(value, ffi.CData):
-        if ffi.typeof(value).cname not in (kind.cname, "void *"):
-            raise InputError(f"{name} must be a WGPU{name.title()}, not {ffi.typeof(value).cname}.")
-        value = int(ffi.cast("uintptr_t", value))
-    if type(value) is int and not value:
-        raise InputError(f"The WGPU{name.title()} is null.")
-    return ffi.cast(kind, whole_number(f"{name}, unless a cffi pointer,", value, 1, 2**64 - 1))
-
-
-class Scoped:
-    """Stands in for ``lib``, and catches each call's errors in scopes, as the error callback is the host's.
-
-    No scope stays open between calls, where it would swallow the host's own errors.
-    """
-
-    def __init__(self, device: Any, errors: Mailbox) -> None:
-        info = ffi.new("WGPUPopErrorScopeCallbackInfo *", errors.info(callbacks.on_scope))[0]
-        self._pushes = [partial(lib.wgpuDevicePushErrorScope, device, each) for each in _FILTERS]
-        self._pops = [partial(lib.wgpuDevicePopErrorScope, device, info)] * len(_FILTERS)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = getattr(lib, name)
-
-        def scoped(*arguments: Any) -> Any:
-            # No bytecode runs between these calls, so Ctrl-C cannot leave a scope open.
-            calls = (*self._pushes, partial(function, *arguments), *self._pops)
-            return list(map(operator.call, calls))[len(_FILTERS)]
-
-        setattr(self, name, scoped)
-        return scoped

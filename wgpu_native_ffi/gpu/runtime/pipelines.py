@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...errors import ShaderError, ValidationError
+from ...errors import InputError, ShaderError, ValidationError
 from ...native import ffi, lib
-from ...native.strings import to_view
+from ...native.structs import new
 from .context import Context
 from .resources import Block, NativeSampler, Resource, Span, TextureView
 
@@ -56,13 +56,10 @@ class Pipeline:
 
 def create_module(context: Context, wgsl: str, trusted: bool = False) -> Any:
     """A ``WGPUShaderModule`` that the context owns."""
-    keep: list[Any] = []
-    chain = {"sType": lib.WGPUSType_ShaderSourceWGSL}
     try:
-        code = ffi.new("WGPUShaderSourceWGSL *", {"chain": chain, "code": to_view(wgsl, keep)})
-    except UnicodeEncodeError as error:
-        raise ShaderError(f"The WGSL is not valid Unicode: {error}") from None
-    descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(code.chain)})
+        descriptor = new("WGPUShaderModuleDescriptor", nextInChain=new("WGPUShaderSourceWGSL", code=wgsl))
+    except InputError as error:
+        raise ShaderError(str(error)) from None
     if trusted:
         checks = lib.WGPUShaderRuntimeChecks_None
         handle = context.calls.wgpuDeviceCreateShaderModuleTrusted(context.device, descriptor, checks)
@@ -81,13 +78,9 @@ def create_pipeline(
         context.require_usable()
         groups = tuple(_group(context, slots, group) for group in range(count))
         layout = _pipeline_layout(context, groups, 0 if immediate is None else slots[immediate].number)
-    keep: list[Any] = []
-    entries = [{"key": to_view(key, keep), "value": value} for key, value in constants.items()]
-    array = ffi.new("WGPUConstantEntry[]", entries)
-    descriptor = ffi.new("WGPUComputePipelineDescriptor *", {"layout": layout})
-    descriptor.label = descriptor.compute.entryPoint = to_view(name, keep)
-    descriptor.compute.module = module
-    descriptor.compute.constants, descriptor.compute.constantCount = array, len(array)
+    entries = [{"key": key, "value": value} for key, value in constants.items()]
+    compute = {"module": module, "entryPoint": name, "constants": entries}
+    descriptor = new("WGPUComputePipelineDescriptor", label=name, layout=layout, compute=compute)
     make = partial(context.calls.wgpuDeviceCreateComputePipeline, context.device, descriptor)
     handle = context.create_unlocked(make, lib.wgpuComputePipelineRelease, ShaderError)
     context.watch(pipeline := Pipeline(name, handle, groups, immediate), context.release, handle)
@@ -122,8 +115,7 @@ def _group(context: Context, slots: Sequence[Slot], group: int) -> Group:
             {"binding": number, "visibility": lib.WGPUShaderStage_Compute, member: (_NULL, *fields)}
             for _, number, member, fields in map(slots.__getitem__, positions)
         ]
-        array = ffi.new("WGPUBindGroupLayoutEntry[]", entries)
-        descriptor = ffi.new("WGPUBindGroupLayoutDescriptor *", {"entryCount": len(array), "entries": array})
+        descriptor = new("WGPUBindGroupLayoutDescriptor", entries=entries)
         layout = context.calls.wgpuDeviceCreateBindGroupLayout(context.device, descriptor)
         context.cache[key] = context.create(layout, lib.wgpuBindGroupLayoutRelease, ShaderError)
     return Group(context.cache[key], tuple(slots[i].number for i in positions), positions)
@@ -133,9 +125,9 @@ def _pipeline_layout(context: Context, groups: tuple[Group, ...], immediate_byte
     layouts = [each.layout for each in groups]
     key = "pipeline", immediate_bytes, *layouts
     if key not in context.cache:
-        array = ffi.new("WGPUBindGroupLayout[]", layouts)
-        descriptor = ffi.new("WGPUPipelineLayoutDescriptor *", {"immediateSize": immediate_bytes})
-        descriptor.bindGroupLayouts, descriptor.bindGroupLayoutCount = array, len(array)
+        descriptor = new(
+            "WGPUPipelineLayoutDescriptor", bindGroupLayouts=layouts, immediateSize=immediate_bytes
+        )
         layout = context.calls.wgpuDeviceCreatePipelineLayout(context.device, descriptor)
         context.cache[key] = context.create(layout, lib.wgpuPipelineLayoutRelease, ShaderError)
     return context.cache[key]

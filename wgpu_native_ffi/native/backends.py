@@ -7,9 +7,9 @@ import os
 import sys
 from typing import NamedTuple
 
-from ...errors import InputError, LibraryError
-from ...native import lib
-from ...native.callbacks import log
+from ..errors import InputError, LibraryError
+from . import lib
+from .callbacks import log
 
 BACKENDS = {
     "vulkan": lib.WGPUInstanceBackend_Vulkan,
