@@ -42,9 +42,9 @@ windows() {
 echo "== The self-test, through Vulkan"
 WGPU_NATIVE_FFI_BACKEND=vulkan windows -m wgpu_native_ffi selftest
 
-echo "== The tests of Direct3D 12, the command line, files and devices"
+echo "== The tests of Direct3D 12, the command line, the binding, files and devices"
 WINE_DXC="Z:$compilers/dxcompiler.dll" WGPU_NATIVE_FFI_BACKEND=vulkan windows -m pytest -q -p no:cacheprovider \
-    tests/wine tests/cli tests/gpu tests/index/test_files.py tests/index/test_quantized_files.py \
+    tests/wine tests/cli tests/ffi tests/gpu tests/index/test_files.py tests/index/test_quantized_files.py \
     tests/index/test_batching.py tests/safety/test_receipts.py
 
 echo "== Every variant for FXC"

@@ -1,5 +1,7 @@
 """The C API through cffi, for a host that already runs Python."""
 
+import weakref
+
 import cffi
 import numpy as np
 
@@ -9,6 +11,7 @@ from wgpu_native_ffi.capi import header
 ffi = cffi.FFI()
 ffi.cdef(header.declarations())
 NULL = ffi.NULL
+_kept = weakref.WeakKeyDictionary()  # What each array of structs points to
 
 
 class Api:
@@ -42,6 +45,14 @@ class Api:
     def error(self):
         return ffi.string(self.lib.wn_last_error()).decode()
 
+    def upload(self, device, array):
+        return self.made("buffer_create", device, array, array.nbytes, 0)
+
+    def read(self, buffer, dtype=np.float32):
+        out = np.empty(self.made("buffer_get_info", buffer).size, np.uint8)
+        self("buffer_read", buffer, 0, out, len(out))
+        return out.view(dtype).tolist()
+
     def search(self, index, queries, k, **options):
         scores, ids = np.full((queries.rows, k), -1, np.float32), np.full((queries.rows, k), -1)
         found = self.made(
@@ -61,6 +72,23 @@ def given(x, **fields):
 def into(out, **fields):
     place = {} if "buffer" in fields else {"data": ffi.cast("void *", out.ctypes.data)}
     return ffi.new("wn_output *", {"size": out.nbytes} | place | fields)
+
+
+def arguments(*by_position, **by_name):
+    """A wn_argument array and its count, from wn_buffers, NumPy values and dicts of members."""
+    entries, kept = [], []
+    for name, value in [*((None, each) for each in by_position), *by_name.items()]:
+        if isinstance(value, np.generic | np.ndarray):
+            kept.append(data := ffi.from_buffer(value.tobytes()))
+            value = {"data": data, "size": value.nbytes}
+        kept.append(text := ffi.new("char[]", name.encode()) if name else NULL)
+        entries.append({"name": text} | (value if isinstance(value, dict) else {"buffer": value}))
+    _kept[array := ffi.new("wn_argument[]", entries)] = kept
+    return array, len(entries)
+
+
+def grid(x=1, y=1, z=1, **fields):
+    return ffi.new("wn_grid *", {"counts": (x, y, z)} | fields)
 
 
 def native(handle):

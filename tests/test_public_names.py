@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi import raw
 
 
 def signature(thing):
@@ -38,9 +39,9 @@ def described(name):
 
 
 def interface():
-    return [
-        line for name in [*wn.__all__, "NeighborsTransformer", "ShardedIndex"] for line in described(name)
-    ]
+    names = [*wn.__all__, "NeighborsTransformer", "ShardedIndex"]
+    helpers = [f"raw.{name}{signature(getattr(raw, name))}" for name in raw.__all__]
+    return [line for name in names for line in described(name)] + helpers
 
 
 def test_the_interface_is_as_listed():

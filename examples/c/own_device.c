@@ -7,7 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "wgpu.h"
+#include <webgpu/webgpu.h>
+#include <webgpu/wgpu.h>
+
 #include "wgpu_native_ffi.h"
 
 enum { ROWS = 1000, DIM = 16, QUERIES = 2, K = 3 };

@@ -1,22 +1,14 @@
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from c_api import Api, ffi, native
+from c_programs import ROOT, succeed
 
 import wgpu_native_ffi as wn
-
-ROOT = Path(__file__).parents[2]
-
-
-def succeed(*command, **options):
-    result = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=280, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,8 @@
-"""Every function of the C API, from a host that already runs Python."""
+"""The C API's devices, indexes and operations, from a host that already runs Python."""
 
 import numpy as np
 import pytest
-from c_api import NULL, ffi, given, into, native
+from c_api import NULL, ffi, given, grid, into, native
 from helpers import filled, filled_buffer
 from oracle import METRICS, assert_exact
 
@@ -93,12 +93,79 @@ def test_a_binary_index(api, device):
     assert np.array_equal(api.search(index, given(x[2:], **bits), 3), [[[0, 3, 6]], [[2, 0, 1]]])
     info = api.made("index_get_info", index)
     assert (info.dim, info.metric, info.dtype) == (12, api.lib.WN_METRIC_HAMMING, api.lib.WN_BITS)
+    api("index_upsert", index, given(x[1:2], **bits), np.int64([0]))
+    api("index_get", index, np.int64([0, 2]), 2, into(out := np.empty((2, 2), np.uint8)))
+    assert out.tolist() == [[255, 16], [7, 0]]
+    api(
+        "index_search_radius",
+        index,
+        given(x[1:2], **bits),
+        0,
+        NULL,
+        2,
+        np.empty(2),
+        ids := np.empty(2, int),
+        np.empty(2),
+    )
+    assert ids.tolist() == [1, 0]
     api.refuses("INPUT", "WN_BITS of dim 12", "index_add", index, given(x), NULL, NULL)
     api.refuses("INPUT", "binary one", "ivf_train", index, given(x, **bits))
     api.refuses("INPUT", "not a quantized", "quantized_set_rescore", index, 1)
     api.refuses(
         "INPUT", "dtype", "index_add", api.made("flat_create", device, 12, 0, 0), given(x, **bits), NULL, NULL
     )
+
+
+def test_upsert_and_get(api, device):
+    index = api.made("flat_create", device, 2, 0, api.lib.WN_FLOAT16)
+    for x, ids in [([[1, 2], [3, 4]], [10, 20]), ([[5, 6], [7, 8]], [20, 30])]:
+        api("index_upsert", index, given(rows := np.float32(x)), np.int64(ids))
+    api("index_get", index, np.int64([30, 10, 20]), 3, into(out := np.zeros((3, 2), np.float32)))
+    assert out.tolist() == [[7, 8], [1, 2], [5, 6]]
+    api("index_get", index, NULL, 0, into(out))
+    api.refuses("NOT_FOUND", "no id 11", "index_get", index, np.int64([10, 11]), 2, into(out))
+    api.refuses("INPUT", "vectors.size is 12", "index_get", index, np.int64([10, 20]), 2, into(out, size=12))
+    api.refuses("INPUT", "cannot have", "index_get", index, np.int64([10]), 2**62, into(out))
+    api.refuses("INPUT", "cannot have", "index_upsert", index, given(rows, rows=2**62), np.int64([1, 2]))
+    api.refuses("INPUT", "1", "index_upsert", index, given(rows), np.int64([1, 1]))
+    assert out.tolist() == [[7, 8], [1, 2], [5, 6]] and api.made("index_get_info", index).count == 3
+
+
+def test_radius_search_reports_the_capacity_that_it_needs(api, device):
+    x, queries = np.arange(100, dtype=np.float32)[:, None], np.float32([[0.25], [-9], [50.25]])
+    index = api.made("ivf_create", device, 1, 0, 0, ffi.new("wn_ivf_options *", {"n_list": 4}))
+    api("ivf_build", index, given(x), NULL)
+    options, offsets = ffi.new("wn_search_options *", {"nprobe": 4}), np.full(4, -1)
+    scores, ids = np.full(6, -1, np.float32), np.full(6, -1)
+    asked = "index_search_radius", index, given(queries), 1.25, options
+    api.refuses("CAPACITY", "5 hits, but capacity is 0", *asked, 0, NULL, NULL, offsets)
+    api.refuses("CAPACITY", "5 hits", *asked, 4, scores, ids, offsets)
+    assert offsets.tolist() == [0, 2, 2, 5] and (ids == -1).all()
+    api(*asked, 5, scores, ids, offsets)
+    assert (ids.tolist(), scores.tolist()) == ([0, 1, 50, 51, 49, -1], [0.25, 0.75, 0.25, 0.75, 1.25, -1])
+    options.allow, options.allow_count = (allow := ffi.new("int64_t[]", [49])), 1
+    api(*asked, 5, scores, ids, offsets)
+    assert offsets.tolist() == [0, 0, 0, 1] and ids[0] == allow[0]
+    api("index_search_radius", index, given(queries[:0]), 1, NULL, 0, NULL, NULL, offsets)
+    api.refuses("INPUT", "cannot have", *asked, 2**62, scores, ids, offsets)
+    api.refuses("INPUT", "radius must be", *asked[:3], np.nan, NULL, 5, scores, ids, offsets)
+
+
+@pytest.mark.parametrize("kind", ["ivf", "quantized"])
+def test_tune_sets_what_python_would(api, kind, random):
+    x, q = random.standard_normal((2000, 8), np.float32), random.standard_normal((50, 8), np.float32)
+    index = api.made(f"{kind}_create", api.made("device_open_cpu"), 8, 0, 0, NULL)
+    api.refuses("STATE", "build", "ivf_tune", index, 0.9, NULL, 5, NULL)
+    api("ivf_build", index, given(x), NULL)
+    twin = (wn.IvfIndex if kind == "ivf" else wn.QuantizedIndex)(8, device="cpu")
+    twin.build(x)
+    for queries in (None, q):
+        found = api.made("ivf_tune", index, 0.9, NULL if queries is None else given(q), 5)
+        right = twin.tune(0.9, queries=queries, k=5)._asdict()
+        assert all(getattr(found, name) == right.get(name, 0) for name in dir(found)) and found.recall >= 0.9
+        assert api.made("index_get_info", index).nprobe == found.nprobe > 1
+    api.refuses("INPUT", "recall must be", "ivf_tune", index, 95, NULL, 5, NULL)
+    api.refuses("INPUT", "k must be", "ivf_tune", index, 0.9, NULL, 0, NULL)
 
 
 def test_clustering_and_operations(api, device):
@@ -152,19 +219,35 @@ def test_a_hosts_buffers_as_input_and_output(api, adopted, host, wgpu_device, wg
 
 def test_every_null_pointer_and_bad_handle_is_refused(api, tmp_path):
     x, room = np.eye(2, dtype=np.float32), np.zeros(1000, np.int64)
-    device, gone = api.made("device_open_cpu"), api.made("device_open_cpu")
-    index, freed = (api.made("ivf_create", device, 2, 0, 0, NULL) for _ in range(2))
-    api("ivf_build", index, given(x), NULL)
-    api("index_free", freed)
-    api("device_close", gone)
-    valid = {
+    device, wgsl = api.made("device_open", NULL, 0), b"@compute @workgroup_size(1) fn main() {}"
+    makers = {
+        "wn_device": ("device_close", "device_open_cpu"),
+        "wn_index": ("index_free", "ivf_create", device, 2, 0, 0, NULL),
+        "wn_buffer": ("buffer_free", "buffer_create", device, NULL, 8, 0),
+        "wn_kernel": ("kernel_free", "kernel_create", device, wgsl, NULL),
+        "wn_sequence": ("sequence_free", "sequence_create", device),
+    }
+    alive, freed = ({kind: api.made(*make) for kind, (_, *make) in makers.items()} for _ in range(2))
+    for kind, (free, *_) in makers.items():
+        api(free, freed[kind])
+    api("ivf_build", index := alive["wn_index"], given(x), NULL)
+    for _ in range(2):  # Every number below is 1.
+        api("sequence_add", alive["wn_sequence"], alive["wn_kernel"], NULL, 0, grid(), room[-1:])
+    valid = alive | {
         "wn_device": device,
-        "wn_index": index,
         "const wn_input *": given(x),
         "const wn_output *": into(room),
+        "const wn_grid *": grid(),
         "const char *": bytes(tmp_path / "index"),
     }
-    optional = {"adapter", "options", "ids_out", "labels", "inertia", "ivf_build ids", "index_add ids"}
+    optional = {"adapter", "options", "ids_out", "labels", "inertia", "step", "gpu_seconds", "tuning"}
+    optional |= {
+        "ivf_build ids",
+        "index_add ids",
+        "ivf_tune queries",
+        "buffer_create data",
+        "sequence_update grid",
+    }
     tried = set()
     for name, parameters in header.functions():
         declared = [
@@ -173,9 +256,9 @@ def test_every_null_pointer_and_bad_handle_is_refused(api, tmp_path):
         kinds = [(kind + star).strip() for kind, star, _ in declared]
         arguments = [valid.get(kind, room if "*" in kind else 1) for kind in kinds]
         for i, (kind, (_, _, parameter)) in enumerate(zip(kinds, declared, strict=True)):
-            if kind in ("wn_device", "wn_index"):
-                others = (gone, index) if kind == "wn_device" else (freed, device)
-                wrong = [("HANDLE", kind, ffi.cast(kind, each)) for each in (0, 8, *others)]
+            if kind in makers:
+                others = [each for other, each in alive.items() if other != kind]
+                wrong = [("HANDLE", kind, ffi.cast(kind, each)) for each in (0, 8, freed[kind], *others)]
             elif kind in ("wn_metric", "wn_dtype"):
                 wrong = [("INPUT", f"not a {kind}", each) for each in (-1, 4)]
             else:

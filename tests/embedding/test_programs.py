@@ -8,35 +8,17 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import cffi
 import numpy as np
 import pytest
+from c_programs import LIBRARY, ROOT, VALUES, assert_heat, assert_hits, cmake, run
 from helpers import NO_DRIVER, run_script
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import cli
+from wgpu_native_ffi.capi import header
 
 pytestmark = pytest.mark.linux  # The C library builds only there.
-
-LIBRARY = "libwgpu_native_ffi.so"
-# Only where the driver cannot be found without them
-DRIVER = {
-    name: value for name, value in os.environ.items() if name.startswith(("VK_", "__EGL_", "LD_LIBRARY"))
-}
-VALUES = (np.arange(1002 * 16) ** 2 % 10007).astype(np.float32).reshape(-1, 16) / np.float32(10007)
-
-
-def run(program, *arguments, **environment):
-    result = subprocess.run(
-        [program, *arguments], env=DRIVER | environment, cwd="/", capture_output=True, text=True, timeout=120
-    )
-    return result.returncode, result.stdout, result.stderr
-
-
-def assert_hits(output):
-    distances = np.linalg.norm(VALUES[1000:, None].astype(np.float64) - VALUES[:1000], axis=2)
-    hits = np.array(re.findall(r"query \d: row (\d+) at (\S+)", output), float).reshape(2, 3, 2)
-    assert (hits[..., 0] == np.argsort(distances)[:, :3]).all()
-    np.testing.assert_allclose(hits[..., 1], np.sort(distances)[:, :3], atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +57,63 @@ def test_the_example_with_its_own_device_shares_one_copy_of_wgpu_native(compiled
     assert status == 0 and len(copies) == 1, errors[-2000:]
     assert_hits(output)
     assert float(output.split()[-1]) == pytest.approx(np.linalg.norm(VALUES[1000]), abs=2e-6)
+
+
+def test_cmake_builds_the_examples(built, tmp_path):
+    cmake(
+        ROOT / "examples/c", tmp_path, f"-DCMAKE_PREFIX_PATH={built}", "-DCMAKE_C_FLAGS=-Wall -Wextra -Werror"
+    )
+    for name, check in [("heat", assert_heat), ("search", assert_hits), ("own_device", assert_hits)]:
+        status, output, errors = run(tmp_path / name)
+        assert status == 0, errors
+        check(output)
+
+
+def test_cmake_links_through_pkg_config_and_compares_versions(built, tmp_path):
+    now = wn.__version__
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.19)
+        project(host C)
+        find_package(PkgConfig REQUIRED)
+        pkg_check_modules(WN REQUIRED IMPORTED_TARGET wgpu-native-ffi wgpu-native)
+        add_executable(host "{ROOT}/examples/c/own_device.c")
+        target_link_libraries(host PkgConfig::WN)
+        foreach(version 0.0.1 {now} 99 0.0.1...{now} 0.0.1...<{now} 0.0.1...0.0.2)
+          find_package(wgpu-native-ffi ${{version}} QUIET PATHS "{built}")
+          file(APPEND found "${{wgpu-native-ffi_FOUND}}")
+        endforeach()
+    """)
+    status, output, errors = run(cmake(tmp_path, tmp_path / "build", PKG_CONFIG_PATH=str(built)) / "host")
+    assert status == 0, errors
+    assert_hits(output)
+    assert (tmp_path / "found").read_text() == "110100"
+
+
+def test_the_released_header_still_describes_the_library(compiled):
+    def described(declarations):
+        ffi = cffi.FFI()
+        ffi.cdef(declarations)
+        structs = {name: ffi.typeof(name) for name in re.findall(r"} (wn_\w+);", declarations)}
+        return {
+            *(
+                (name, *((key, each.offset, each.type.cname) for key, each in kind.fields))
+                for name, kind in structs.items()
+            ),
+            *re.findall(r"\bWN_\w+ (?:= )?\d+", declarations),
+            *(" ".join(each.split()) for each in re.findall(r"^\w[^;{]*\);", declarations, re.MULTILINE)),
+        }
+
+    released = ROOT / "tests/embedding/released"
+    before = described(header.declarations((released / header.NAME).read_text()))
+    assert len(before) > 50 and before <= described(header.declarations())
+    status, output, errors = run(compiled("examples/c/search.c", "wgpu-native-ffi", flags=[f"-I{released}"]))
+    assert (status, errors) == (0, "")
+    assert_hits(output)
+
+
+def test_exit_waits_for_a_dispatch(compiled):
+    """Otherwise a driver that is still compiling the pipeline crashes in some runs."""
+    assert run(compiled("tests/embedding/hasty.c", "wgpu-native-ffi", "wgpu-native"))[:2] == (0, "done\n")
 
 
 def test_dlopen_threads_signals_locale_and_fork(compiled, built):

@@ -1,15 +1,11 @@
-"""Compiling the shared library for the Python environment that this runs in."""
+"""Compiling the shared library, for the Python environment that this runs in or as a bundle."""
 
 from __future__ import annotations
 
 import importlib.util
 import io
 import os
-import shlex
-import shutil
-import subprocess
 import sys
-import sysconfig
 import tempfile
 from contextlib import redirect_stdout
 from importlib import resources
@@ -17,82 +13,117 @@ from pathlib import Path
 
 import cffi
 
-from .. import __version__
 from .._util.files import replace_file
-from ..errors import LibraryError
-from ..native import get_include, get_library, native_version
-from . import header
+from ..native import get_include, get_library
+from . import bundle, header, toolchain
+from .packages import package_files
 
 LIBRARY = "libwgpu_native_ffi.so"
 _MODULE = "_wgpu_native_ffi_c"
+_OWN_SOURCES = ("front.c", "interpreter.c")
+_WRAPPED = ("shutdown", "kernel_create")  # By front.c
+# Shows that a bundle starts: this call loads NumPy, the package and wgpu-native before it refuses its host.
+_TRIAL = b"""
+#include <stdio.h>
+#include "wgpu_native_ffi.h"
+int main(void) {
+    wn_device device;
+    if (wn_device_adopt(NULL, 0, &device) == WN_ERROR_INPUT) return 0;
+    fputs(wn_last_error(), stderr);
+    return 1;
+}
+"""
 
 
 def build(folder: Path) -> list[Path]:
-    """Write the library, the headers and pkg-config's files, and return their paths."""
-    compiler, python = _compiler(), _python_flags()
+    """Write the library, the headers and the files for pkg-config and CMake, and return their paths."""
+    compiler, (include, python) = toolchain.compiler(), toolchain.python_files()
     folder = Path(os.path.abspath(folder))
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as temporary:
-        sources = _sources()
-        for name, text in sources.items():
-            Path(temporary, name).write_text(text, encoding="utf-8")
-        command = [*compiler, "-O2", "-fPIC", "-shared", "-pthread", "front.c", "embedded.c", "-o", LIBRARY]
-        # Python cannot be unloaded, so neither can this.
-        command += [f"-Wl,-soname,{LIBRARY},--version-script=exports,-z,nodelete", *python, "-ldl"]
-        done = subprocess.run(command, cwd=temporary, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            raise LibraryError(f"{shlex.join(command)} failed: {done.stderr[-2000:]}")
-        files = {LIBRARY: Path(temporary, LIBRARY).read_bytes(), header.NAME: sources[header.NAME].encode()}
-    files |= {each.name: each.read_bytes() for each in sorted(Path(get_include()).glob("*.h"))}
-    files["wgpu-native-ffi.pc"] = _pkg_config("wgpu-native-ffi", __version__, folder, folder / LIBRARY)
-    files["wgpu-native.pc"] = _pkg_config("wgpu-native", native_version(), folder, Path(get_library()))
+    folders = "".join(f"{_literal(each)}, " for each in _package_folders())
+    environment = (
+        f"static const char EXECUTABLE[] = {_literal(sys.executable)};\n"
+        f"static const char *const PACKAGE_FOLDERS[] = {{{folders}NULL}};\n"
+    )
+    library = _compile(compiler, environment, f"-I{include}", python, *_rpath(python.parent))
+    packages = package_files(folder, folder / LIBRARY, Path(get_library()))
+    return _write(folder, {LIBRARY: library} | _headers() | packages)
+
+
+def build_bundle(folder: Path) -> list[Path]:
+    """Like `build`, with copies of Python, NumPy, this package and wgpu-native, so that it can be moved."""
+    compiler, (include, python) = toolchain.compiler(), toolchain.python_files()
+    folder = Path(os.path.abspath(folder))
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
+        staged = Path(temporary)
+        # The library loads all that any module needs, since a module's own rpath leads out of the bundle.
+        needed = bundle.fill(staged / bundle.RUNTIME, python)
+        flags = ["-Wl,--no-as-needed,--disable-new-dtags", *_rpath(f"$ORIGIN/{bundle.RUNTIME}")]
+        library = _compile(compiler, f'#define RUNTIME "{bundle.RUNTIME}"\n', f"-I{include}", *flags, *needed)
+        files = {LIBRARY: library, bundle.WGPU_NATIVE: Path(get_library()).read_bytes()} | _headers()
+        _write(staged, files | {"trial.c": _TRIAL})
+        toolchain.run(*compiler, "trial.c", LIBRARY, *_rpath("$ORIGIN"), "-o", "trial", folder=staged)
+        toolchain.run(staged / "trial")
+        written = _write(folder, files | package_files(Path(), Path(LIBRARY), Path(bundle.WGPU_NATIVE)))
+        if (runtime := folder / bundle.RUNTIME).exists():
+            runtime.rename(staged / "old")
+        (staged / bundle.RUNTIME).rename(runtime)
+    return [*written, runtime]
+
+
+def _rpath(folder: Path | str) -> list[str]:
+    return ["-Xlinker", "-rpath", "-Xlinker", str(folder)]
+
+
+def _headers() -> dict[str, bytes]:
+    upstream = Path(get_include())
+    found = {
+        each.relative_to(upstream).as_posix(): each.read_bytes() for each in sorted(upstream.rglob("*.h"))
+    }
+    return {header.NAME: header.text().encode()} | found
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> list[Path]:
     for name, data in files.items():  # Replaced, not overwritten: a running host may have the old one mapped.
+        (folder / name).parent.mkdir(exist_ok=True)
         replace_file(folder / name, lambda file, data=data: file.write(data))  # type: ignore[misc]
     return [folder / name for name in files]
 
 
-def _compiler() -> list[str]:
-    if sys.platform != "linux":
-        raise LibraryError(f"The C library can be built only on Linux, not on {sys.platform}.")
-    named = shlex.split(os.environ.get("CC", ""))
-    for command in [named] if named else [["cc"], ["gcc"], ["clang"]]:
-        if path := shutil.which(command[0]):
-            return [os.path.abspath(path), *command[1:]]
-    raise LibraryError(
-        f"There is no C compiler{f' {named[0]!r}, which CC names' if named else ''}. Install one "
-        "(`apt install gcc libc6-dev`), or set CC."
-    )
-
-
-def _python_flags() -> list[str]:
-    version = sysconfig.get_config_var("LDVERSION")
-    advice = f"On Debian and Ubuntu: `apt install libpython{version}-dev`."
-    include = Path(sysconfig.get_path("include"))
-    if not (include / "Python.h").exists():
-        raise LibraryError(f"Python's headers are missing: there is no {include / 'Python.h'}. {advice}")
-    # By the files, since some builds have the shared library although their own executable does not use it.
-    folders = [Path(sysconfig.get_config_var("LIBDIR") or sys.base_prefix), Path(sys.base_prefix, "lib")]
-    for path in (folder / f"libpython{version}.so{end}" for folder in folders for end in (".1.0", "")):
-        if path.exists():
-            return [f"-I{include}", str(path), "-Xlinker", "-rpath", "-Xlinker", str(path.parent)]
-    raise LibraryError(
-        f"This Python has no shared libpython{version}.so in {folders[0]}. {advice} Otherwise use a Python "
-        "that was built with --enable-shared."
-    )
-
-
-def _sources() -> dict[str, str]:
-    forwarded = [each for each in header.functions() if each.name != "shutdown"]
-    folders = "".join(f"{_literal(folder)}, " for folder in _package_folders())
-    return {
+def _compile(compiler: list[str], environment: str, *flags: str | Path) -> bytes:
+    sources = {name: resources.files(__package__).joinpath(name).read_text("utf-8") for name in _OWN_SOURCES}
+    sources |= {
         header.NAME: header.text(),
-        "front.c": resources.files(__package__).joinpath("front.c").read_text(encoding="utf-8"),
         "embedded.c": _embedded(),
-        "forwarded.h": "".join(f"FORWARD({f.name}, ({f.parameters}), ({f.arguments}))\n" for f in forwarded),
-        "environment.h": f"static const char EXECUTABLE[] = {_literal(sys.executable)};\n"
-        f"static const char *const PACKAGE_FOLDERS[] = {{{folders}NULL}};\n",
+        "forwarded.h": "".join(map(_forwarded, header.functions())),
+        "environment.h": environment,
         "exports": "{ global: wn_*; local: *; };\n",
     }
+    with tempfile.TemporaryDirectory() as temporary:
+        for name, text in sources.items():
+            Path(temporary, name).write_text(text, encoding="utf-8")
+        command = [
+            *compiler,
+            "-O2",
+            "-fPIC",
+            "-shared",
+            "-pthread",
+            *_OWN_SOURCES,
+            "embedded.c",
+            "-o",
+            LIBRARY,
+        ]
+        # Python cannot be unloaded, so neither can this.
+        linking = f"-Wl,-soname,{LIBRARY},--version-script=exports,-z,nodelete"
+        toolchain.run(*command, linking, *flags, "-ldl", folder=Path(temporary))
+        return Path(temporary, LIBRARY).read_bytes()
+
+
+def _forwarded(function: header.Function) -> str:
+    name = function.name
+    linkage, prefix = ("static", "forward") if name in _WRAPPED else ("extern", "wn")
+    return f"FORWARD({linkage}, {prefix}_{name}, {name}, ({function.parameters}), ({function.arguments}))\n"
 
 
 def _embedded() -> str:
@@ -117,14 +148,3 @@ def _package_folders() -> list[str]:
 
 def _literal(path: str) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(path)) + '"'
-
-
-def _pkg_config(name: str, version: str, include: Path, library: Path) -> bytes:
-    def escaped(path: Path) -> str:
-        return "".join(f"\\{each}" if each in " \t\\'\"#" else each for each in str(path))
-
-    folder = escaped(library.parent)
-    return os.fsencode(
-        f"Name: {name}\nDescription: GPU compute through WebGPU\nVersion: {version}\n"
-        f"Cflags: -I{escaped(include)}\nLibs: -L{folder} -Wl,-rpath,{folder} -l:{library.name}\n"
-    )

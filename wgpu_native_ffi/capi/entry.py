@@ -7,12 +7,14 @@ from typing import Any
 
 from .. import errors
 from . import calls, header
+from .calls.indexes import CapacityError
 from .handles import HandleError
 
 _STATUSES = header.constants("WN_ERROR_")
 # The first that fits counts.
 _KINDS: dict[type[BaseException] | tuple[type[BaseException], ...], str] = {
     HandleError: "HANDLE",
+    CapacityError: "CAPACITY",
     errors.InputError: "INPUT",
     errors.StateError: "STATE",
     KeyError: "NOT_FOUND",
@@ -33,6 +35,13 @@ def require_abi(version: int) -> None:
         raise errors.LibraryError(f"it has version {own} of the C API, and the library has {version}")
 
 
+def finish_work() -> None:
+    """Python's exit handlers do not run in a C host, so front.c has one that calls this."""
+    from ..gpu.internal import finish_work
+
+    finish_work()
+
+
 def attach(ffi: Any, lib: Any) -> None:
     """Implement the functions of a built library, which may be older than the package and have fewer."""
 
@@ -48,4 +57,4 @@ def attach(ffi: Any, lib: Any) -> None:
 
     for name in dir(lib):
         if name.startswith("wnpy_"):
-            ffi.def_extern(name, onerror=failed)(answering(getattr(calls, name.removeprefix("wnpy_"))))
+            ffi.def_extern(name, onerror=failed)(answering(calls.named(name.removeprefix("wnpy_"))))

@@ -1,27 +1,21 @@
-/* The C in front of the entry points that cffi generates. It starts Python and keeps each thread's message.
- *
- * cffi's own start-up would find the environment through PATH, change the host's locale, print its failures
- * and then return 0, which reads as success. build.py writes the two headers that are included here.
- */
+/* The C in front of the entry points that cffi generates. It has Python started, and keeps each thread's message. */
 #include <Python.h>
 
-#include <dlfcn.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "wgpu_native_ffi.h"
-#include "environment.h" /* EXECUTABLE, and PACKAGE_FOLDERS, which ends with NULL */
 
 #define MESSAGE_BYTES 2048
+#define ENTRY_MODULE "wgpu_native_ffi.capi.entry"
 
 static _Thread_local char message[MESSAGE_BYTES];
 static char start_failure[MESSAGE_BYTES];
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static atomic_bool imported, forked, ended;
+static atomic_bool imported, forked, ended, owns_python;
+static _Thread_local int open_calls;
 
 static wn_status fail(wn_status status, const char *format, ...) {
     va_list arguments;
@@ -48,51 +42,13 @@ static void note_end(void) { ended = 1; }
 
 int wnpy_start(void); /* cffi's own start-up; see build.py */
 
-static PyStatus initialize(void) {
-    PyPreConfig before;
-    PyPreConfig_InitIsolatedConfig(&before); /* It leaves the locale alone. */
-    before.utf8_mode = 1;
-    PyStatus status = Py_PreInitialize(&before);
-    if (PyStatus_Exception(status)) return status;
-
-    PyConfig config;
-    PyConfig_InitIsolatedConfig(&config); /* It ignores PYTHON* variables, and installs no signal handlers. */
-    status = PyConfig_SetBytesString(&config, &config.executable, EXECUTABLE);
-    if (!PyStatus_Exception(status)) status = PyWideStringList_Append(&config.warnoptions, L"ignore");
-    if (!PyStatus_Exception(status)) status = Py_InitializeFromConfig(&config);
-    PyConfig_Clear(&config);
-    return status;
-}
+void wnfront_start_python(char *failure, size_t size); /* interpreter.c */
 
 static void start_python(void) {
     if (Py_IsInitialized()) return;
-    if (access(EXECUTABLE, F_OK) != 0) {
-        snprintf(start_failure, sizeof start_failure, "%s is gone", EXECUTABLE);
-        return;
-    }
-    /* Extension modules look for Python's functions among the global symbols, even if we were opened locally. */
-    Dl_info python;
-    if (dladdr((void *)Py_IsInitialized, &python)) dlopen(python.dli_fname, RTLD_NOW | RTLD_GLOBAL | RTLD_NOLOAD);
-
-    struct sigaction on_interrupt;
-    sigaction(SIGINT, NULL, &on_interrupt);
-    PyStatus status = initialize();
-    if (PyStatus_Exception(status)) {
-        snprintf(start_failure, sizeof start_failure, "%s", status.err_msg ? status.err_msg : "it exited");
-        return;
-    }
-    /* The first import of this module takes over SIGINT, whatever the configuration says. */
-    Py_XDECREF(PyImport_ImportModule("signal"));
-    sigaction(SIGINT, &on_interrupt, NULL);
-
-    for (const char *const *folder = PACKAGE_FOLDERS; *folder; folder++) {
-        PyObject *name = PyUnicode_DecodeFSDefault(*folder);
-        if (name) PyList_Append(PySys_GetObject("path"), name);
-        Py_XDECREF(name);
-    }
-    PyErr_Clear();
+    wnfront_start_python(start_failure, sizeof start_failure);
     pthread_atfork(NULL, NULL, note_fork); /* Python hears only of its own forks. */
-    PyEval_SaveThread();
+    owns_python = 1;
 }
 
 static wn_status fail_with_exception(void) {
@@ -120,7 +76,7 @@ static wn_status import_package(void) {
                     major, minor, PY_MAJOR_VERSION, PY_MINOR_VERSION);
     }
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *module = PyImport_ImportModule("wgpu_native_ffi.capi.entry");
+    PyObject *module = PyImport_ImportModule(ENTRY_MODULE);
     PyObject *result = module ? PyObject_CallMethod(module, "require_abi", "i", WN_ABI_VERSION) : NULL;
     wn_status status = result ? WN_OK : fail_with_exception();
     Py_XDECREF(result);
@@ -149,22 +105,40 @@ static wn_status start(void) {
 
 /* Python returns the complement of a status, so that 0 means that it did not run. */
 static wn_status finish(int answer) {
+    open_calls--;
     return answer ? ~answer : fail(WN_ERROR_PYTHON, "The call did not reach Python.");
 }
 
-#define FORWARD(name, parameters, arguments)                        \
+/* A driver that is still starting a pipeline when the process exits can crash it. Python's own exit handlers do
+ * not run in a C host. An exit from within a call, as by a signal handler, may hold locks and cannot wait. */
+static void finish_work(void) {
+    if (open_calls || start() != WN_OK) return;
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *module = PyImport_ImportModule(ENTRY_MODULE);
+    Py_XDECREF(module ? PyObject_CallMethod(module, "finish_work", NULL) : NULL);
+    Py_XDECREF(module);
+    PyErr_Clear();
+    PyGILState_Release(state);
+}
+
+#define FORWARD(linkage, function, name, parameters, arguments)     \
     int wnpy_##name parameters;                                     \
-    wn_status wn_##name parameters {                                \
+    linkage wn_status function parameters {                         \
         wn_status started = start();                                \
-        return started ? started : finish(wnpy_##name arguments);   \
+        if (started) return started;                                \
+        open_calls++;                                               \
+        return finish(wnpy_##name arguments);                       \
     }
 
+/* From build.py. Each function of the header; those below are static, and named forward_ in place of wn_. */
 #include "forwarded.h"
 
-int wnpy_shutdown(void);
+wn_status wn_shutdown(void) { return imported ? forward_shutdown() : WN_OK; }
 
-wn_status wn_shutdown(void) {
-    if (!imported) return WN_OK;
-    wn_status started = start();
-    return started ? started : finish(wnpy_shutdown());
+/* Exit handlers run newest first, so ours is registered late: after those of the driver and its compiler. */
+wn_status wn_kernel_create(wn_device device, const char *wgsl, const wn_kernel_options *options, wn_kernel *kernel) {
+    static atomic_bool is_registered;
+    wn_status status = forward_kernel_create(device, wgsl, options, kernel);
+    if (status == WN_OK && owns_python && !atomic_exchange(&is_registered, 1)) atexit(finish_work);
+    return status;
 }

@@ -18,17 +18,17 @@ class Function(NamedTuple):
 
     @property
     def arguments(self) -> str:
-        return ", ".join(re.findall(r"(\w+)(?:,|$)", self.parameters))
+        return "" if self.parameters == "void" else ", ".join(re.findall(r"(\w+)(?:,|$)", self.parameters))
 
 
 def text() -> str:
     return resources.files("wgpu_native_ffi.include").joinpath(NAME).read_text(encoding="utf-8")
 
 
-def declarations() -> str:
-    """As cffi takes them."""
+def declarations(source: str | None = None) -> str:
+    """As cffi takes them. ``source`` is another release's header."""
     unwanted = r"/\*.*?\*/|^#ifdef __cplusplus.*?^#endif|^#(?!define \w+ \d)[^\n]*"
-    return re.sub(unwanted, "", text(), flags=re.DOTALL | re.MULTILINE)
+    return re.sub(unwanted, "", source or text(), flags=re.DOTALL | re.MULTILINE)
 
 
 def types() -> str:

@@ -1,4 +1,4 @@
-"""Compile the C library for this Python environment, with its headers and pkg-config files."""
+"""Compile the C library, with its headers and the files for CMake and pkg-config."""
 
 from __future__ import annotations
 
@@ -8,10 +8,15 @@ from pathlib import Path
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="where to put them; it is made if need be")
+    parser.add_argument(
+        "--bundle",
+        action="store_true",
+        help="add Python and all else that the library needs, so that DIR can be moved and shipped",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..capi.build import build
+    from ..capi.build import build, build_bundle
 
-    print(*build(options.folder), sep="\n")
+    print(*(build_bundle if options.bundle else build)(options.folder), sep="\n")
     return 0

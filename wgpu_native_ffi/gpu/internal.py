@@ -15,16 +15,20 @@ from .runtime.commands import CommandList, Dispatch
 from .runtime.context import Context
 from .runtime.free_memory import free_bytes
 from .runtime.host import HostHandles, require_same_copy
+from .runtime.lifetime import finish_work
 from .runtime.pool import Pool
 from .runtime.queue import Queue
 from .runtime.readback import Readback, start_readback
-from .runtime.resources import Block, Span
+from .runtime.resources import BUFFER_USAGES, Block, Span
 from .runtime.scratch import Scratch
 from .runtime.speculation import Speculation
 from .runtime.upload import SLICE_BYTES, write
+from .wgsl.packing import MAX_VALUE_BYTES
 from .wgsl.preprocessing import preprocess, shader_constant, shader_dtype
 
 __all__ = [
+    "BUFFER_USAGES",
+    "MAX_VALUE_BYTES",
     "PREFERENCE",
     "SLICE_BYTES",
     "Argument",
@@ -41,6 +45,7 @@ __all__ = [
     "adopt",
     "chosen_adapter",
     "dispatch_of",
+    "finish_work",
     "free_bytes",
     "pooled_buffer",
     "preprocess",

@@ -51,7 +51,7 @@ def sweep() -> None:
 
 
 @atexit.register
-def _finish_work() -> None:
+def finish_work() -> None:
     """A driver that is still starting a new pipeline when the process exits can crash it."""
     deadline = time.monotonic() + EXIT_WAIT_SECONDS
     for context in _open.copy():
