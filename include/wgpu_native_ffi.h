@@ -9,7 +9,8 @@
  *          a WGPUBuffer. Pointers must not be null unless that is stated, or they point to nothing.
  * Waiting  Writes, copies, clears, dispatches and runs return at once, and the GPU does them in order. Reads,
  *          wn_device_wait, and the calls of indexes and array operations return when their work is done.
- * Handles  They are never reused, so a freed or wrong one gives WN_ERROR_HANDLE.
+ * Handles  They are never reused, so a freed or wrong one gives WN_ERROR_HANDLE. WebGPU's own handles cannot be
+ *          checked: one that has been released, as a freed wn_buffer's WGPUBuffer is, can crash the process.
  * Threads  Any thread may make any call, on any handle, at any time; give it 512 KiB of stack. Small searches
  *          share batches, and a change waits for them. While a call runs on an adopted device, the host must
  *          not use that device from another thread. A forked child gets WN_ERROR_STATE.
@@ -160,8 +161,8 @@ typedef struct wn_buffer_info {
 wn_status wn_buffer_create(wn_device device, const void *data, uint64_t size, uint64_t usage, wn_buffer *buffer);
 
 /* The start of a host's buffer on an adopted device, with a reference of its own and outside the budget. It needs
- * the usage Storage, and CopySrc or CopyDst to be read or written. The host must not map or destroy it until
- * wn_buffer_free, which only releases it. */
+ * the usage Storage, and Uniform, CopySrc or CopyDst to be a uniform, read or written. The host must not map or
+ * destroy it until wn_buffer_free, which only releases it. */
 wn_status wn_buffer_wrap(wn_device device, struct WGPUBufferImpl *handle, uint64_t size, wn_buffer *buffer);
 
 /* These take any offset and size within the buffer. Multiples of 4 are fastest; others may wait for the GPU. */
@@ -169,7 +170,7 @@ wn_status wn_buffer_write(wn_buffer buffer, uint64_t offset, const void *data, u
 wn_status wn_buffer_read(wn_buffer buffer, uint64_t offset, void *data, uint64_t size);
 wn_status wn_buffer_clear(wn_buffer buffer, uint64_t offset, uint64_t size);
 
-/* Within one buffer too, where the two ranges may overlap. */
+/* Within one wn_buffer too, where the two ranges may overlap. */
 wn_status wn_buffer_copy(wn_buffer source, uint64_t source_offset, wn_buffer target, uint64_t target_offset,
                          uint64_t size);
 
@@ -202,7 +203,7 @@ typedef struct wn_kernel_info {
  *
  * `data` is a small value, which is copied during the call: up to 64 KiB, for a binding that the kernel only
  * reads. It has WGSL's layout, in which a vec3 is aligned to 16 bytes. For a uniform or immediate data, `size` is
- * that of the WGSL type, or that rounded up to a multiple of 16. */
+ * that of the WGSL type, or that rounded up to a multiple of 16. Immediate data must be given by name. */
 typedef struct wn_argument {
     const char *name;            /* the WGSL variable, in any group; if null, argument i is @group(0) @binding(i) */
     wn_buffer buffer;

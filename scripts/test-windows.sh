@@ -30,7 +30,7 @@ cp "$compilers/d3dcompiler_47.dll" "$WINEPREFIX/drive_c/windows/system32" # Micr
 "$python" scripts/build_wheels.py --platform win_amd64 --out "$work"
 # NumPy 2 crashes Wine 8. pip leaves out colorama, as it judges markers by the system that it runs on.
 "$python" -m pip install --quiet --disable-pip-version-check --only-binary=:all: --platform win_amd64 \
-    --python-version 3.11 --target "$home/Lib/site-packages" "$work"/*.whl numpy==1.26.4 pytest hypothesis colorama
+    --python-version 3.11 --target "$home/Lib/site-packages" "$work"/*.whl numpy==1.26.4 pytest hypothesis colorama jedi
 
 # Wine's Python needs pipes for its standard streams.
 windows() {

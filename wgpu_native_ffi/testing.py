@@ -35,9 +35,11 @@ def live_handles(instance: WGPUInstance) -> Counter[str]:
 
 @pytest.fixture
 def wgpu_instance() -> Iterator[WGPUInstance]:
-    """A new WGPUInstance. A handle that outlives the test and its fixtures is an error at teardown."""
+    """A new WGPUInstance. A leaked handle, or an unchecked error on a new device, fails its teardown."""
     with raw.releasing() as own:
+        before = raw._uncaptured.copy()
         yield (instance := own(raw.create_instance()))
+        _fail_on_new_devices(before)
         leaked = live_handles(instance)
         del leaked["commandBuffers"]  # Only a submission frees one, and an invalid one cannot be submitted.
         if leaked:
@@ -81,6 +83,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     yield
     if device := getattr(item, "funcargs", {}).get("wgpu_device"):
         _fail_on_errors(device)
+
+
+def _fail_on_new_devices(before: dict[Any, Any]) -> None:
+    """For those that a test has requested itself. They may have been released."""
+    for device, errors in raw._uncaptured.copy().items():
+        if errors is not before.get(device):
+            _fail_on_errors(device)
 
 
 def _fail_on_errors(device: WGPUDevice) -> None:

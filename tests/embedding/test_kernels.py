@@ -64,7 +64,7 @@ def test_buffers_act_like_bytes_at_any_offset(api, device, random):
 def test_buffers_count_in_the_budget_until_they_are_freed(api, device):
     first = api.made("buffer_create", device, NULL, 600_000, 0)
     for size in (600_000, 2**40):
-        api.refuses("OUT_OF_MEMORY", "", "buffer_create", device, NULL, size, 0, ffi.new("wn_buffer *"))
+        api.refuses("OUT_OF_MEMORY", "bytes", "buffer_create", device, NULL, size, 0, ffi.new("wn_buffer *"))
     api("buffer_free", first)
     api.made("buffer_create", device, NULL, 600_000, 0)
     assert 600_000 <= api.made("device_get_info", device).vram_in_use < 2**20
@@ -224,7 +224,7 @@ def test_bad_arguments_and_grids_are_refused_and_run_nothing(api, device):
         ("INPUT", "Each of groups", good, grid(2**32 - 1, kind=1)),
         ("INPUT", "grid.kind is 3, which is not a wn_grid_kind", good, grid(kind=3)),
         ("INPUT", "must be WN_GRID_INDIRECT", good, grid(buffer=data)),
-        ("HANDLE", "wn_buffer is null", good, grid(kind=2)),
+        ("INPUT", "grid.buffer is null", good, grid(kind=2)),
         ("INPUT", "too few for 12 bytes", good, grid(kind=2, buffer=data, offset=312)),
         ("INPUT", "grid.offset must be a multiple of 4", good, grid(kind=2, buffer=data, offset=2)),
     ]
@@ -301,8 +301,11 @@ def test_a_host_and_the_library_use_each_others_buffers(api, adopted, device, wg
     assert wn.lib.wgpuBufferGetUsage(lent) & wn.lib.WGPUBufferUsage_Vertex
     assert raw.read_buffer(wgpu_device, lent) == np.float32([2, 4]).tobytes()
     assert raw.read_buffer(wgpu_device, theirs) == np.float32([2, 4, 3]).tobytes()
-    for size in (16, 2**64 - 1):
-        api.refuses("INPUT", "", "buffer_wrap", adopted, native(theirs), size, out)
+    for size, message in [(16, "has 12 bytes"), (2**64 - 1, "size must be")]:
+        api.refuses("INPUT", message, "buffer_wrap", adopted, native(theirs), size, out)
+    mistaken, x = ffi.cast("struct WGPUBufferImpl *", own), np.zeros((1, 2), np.float32)
+    api.refuses("INPUT", "wn_buffer_get_info", "buffer_wrap", adopted, mistaken, 8, out)
+    api.refuses("INPUT", "wn_buffer_get_info", "norms", adopted, given(x, buffer=mistaken), into(x))
     api.refuses("INPUT", "wn_device_adopt", "buffer_wrap", device, native(theirs), 8, out)
     bare = native(wgpu_own(filled_buffer(wgpu_device, np.float32([1]), wn.lib.WGPUBufferUsage_Storage)))
     api.refuses("VALIDATION", "CopyDst", "buffer_clear", api.made("buffer_wrap", adopted, bare, 4), 0, 4)

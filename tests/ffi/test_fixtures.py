@@ -30,6 +30,9 @@ def test_errs(wgpu_device, wgpu_own):
 def test_errs_at_teardown(wgpu_device, request):
     request.addfinalizer(lambda: raw.release(buffer(wgpu_device, 0)))
 
+def test_errs_on_its_own_device(wgpu_adapter):
+    raw.release(buffer(device := raw.request_device(wgpu_adapter), 0), device)
+
 def test_expects_an_error(wgpu_device, held):
     with pytest.raises(ValidationError), raw.error_scope(wgpu_device):
         raw.release(buffer(wgpu_device, 0))
@@ -53,9 +56,10 @@ def test_a_leak_or_an_uncaptured_error_fails_its_own_test_and_no_other(tmp_path)
         "test_leaks": ("ERROR", "Failed: WebGPU handles were not released (buffers: 2, queues: 1)."),
         "test_leaks_an_adapter": ("ERROR", "Failed: WebGPU handles were not released (adapters: 1)."),
         "test_errs": ("FAILED", "Failed: Uncaptured WebGPU error: Validation Error"),
+        "test_errs_on_its_own_device": ("ERROR", "Failed: Uncaptured WebGPU error: Validation Error"),
         "test_errs_at_teardown": ("ERROR", "Failed: Uncaptured WebGPU error: Validation Error"),
     }
-    assert len({name for _, name, _ in found}) == 6
+    assert len({name for _, name, _ in found}) == 7
 
 
 def test_the_test_in_the_docs_passes(tmp_path, pytestconfig):

@@ -90,6 +90,7 @@ def test_members_live_as_long_as_the_struct_and_no_longer(by_value):
         ("WGPUTextureDescriptor", {"size": raw.new("WGPUColor")}, "size cannot be"),
         ("WGPUBindGroupDescriptor", {"entries": [{}, {"buffer": 7}]}, r"entries\[1\]\.buffer cannot be 7"),
         ("WGPUBindGroupDescriptor", {"entries": {}}, "takes a list"),
+        ("WGPUBindGroupDescriptor", {"entryCount": 2}, "there is no entries"),
         ("WGPUBindGroupDescriptor", {"entries": [{}], "entryCount": 2}, "entryCount must be .* 0 to 1"),
         ("WGPUBindGroupDescriptor", {"entries": raw.new("WGPUBindGroupEntry")}, "entryCount is needed"),
         ("WGPUBufferMapCallbackInfo", {"callback": print}, "callback cannot be"),

@@ -4,6 +4,7 @@ import ast
 import re
 from pathlib import Path
 
+import jedi
 import pytest
 from helpers import run
 
@@ -36,6 +37,16 @@ def test_they_have_every_name_and_every_count_of_arguments():
     }
     assert constants | counts.keys() == {*dir(lib)}
     assert counts == {name: len(ffi.typeof(getattr(lib, name)).args) for name in counts}
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("lib.wgpuBufferGetS", "wgpuBufferGetSize"), ("FlatI", "FlatIndex")]
+)
+def test_an_editor_completes_the_names(typed, offered):
+    project = jedi.Project(Path(wn.__file__).parents[1])
+    script = f"import wgpu_native_ffi as wn\nwn.{typed}"
+    found = jedi.Script(script, project=project, environment=jedi.InterpreterEnvironment()).complete()
+    assert [each.name for each in found] == [offered]
 
 
 @pytest.mark.linux  # For the symbolic link

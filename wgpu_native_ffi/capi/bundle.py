@@ -45,7 +45,19 @@ _UNUSED_STDLIB = {
 }
 _UNUSED_FOLDERS = {"__pycache__", "tests", "f2py", "distutils", "_pyinstaller", "_examples"}
 _UNUSED_SUFFIXES = {".pyi", ".pyc", ".pxd", ".a", ".c"}
-_UNUSED_EXTENSIONS = ("_test", "_ctypes_test", "_xx", "xx", "_codecs_")
+# Tests, and modules with code under licences of its own
+_UNUSED_EXTENSIONS = (
+    "_test",
+    "_ctypes_test",
+    "_xx",
+    "xx",
+    "_codecs_",
+    "pyexpat",
+    "_elementtree",
+    "_decimal",
+    "audioop",
+    "ossaudiodev",
+)
 # An editable installation keeps these two apart from the package.
 _PACKAGES = ("numpy", "wgpu_native_ffi", "wgpu_native_ffi.include", "wgpu_native_ffi.shaders")
 

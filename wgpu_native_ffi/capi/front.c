@@ -95,10 +95,7 @@ static wn_status import_package(void) {
 static wn_status start(void) {
     if (forked) return fail(WN_ERROR_STATE, "The library does not survive fork. Call exec in the child first.");
     pthread_once(&once, start_python);
-    if (start_failure[0]) {
-        return fail(WN_ERROR_PYTHON, "Python could not be started: %s. Run `wgpu-native-ffi build-c` again.",
-                    start_failure);
-    }
+    if (start_failure[0]) return fail(WN_ERROR_PYTHON, "Python could not be started: %s", start_failure);
     if (ended || !Py_IsInitialized()) return fail(WN_ERROR_PYTHON, "The host has shut Python down.");
     return imported ? WN_OK : import_package();
 }

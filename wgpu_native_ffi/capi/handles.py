@@ -30,6 +30,9 @@ class Handles(Generic[T]):
         thing = self._objects.get(handle)
         return self._known(handle, thing) if thing is None else thing
 
+    def __contains__(self, handle: Any) -> bool:
+        return handle in self._objects
+
     def pop(self, handle: Any) -> T:
         return self._known(handle, self._objects.pop(handle, None))
 

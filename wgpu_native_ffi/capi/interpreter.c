@@ -35,8 +35,10 @@ static PyStatus set_paths(PyConfig *config) {
 }
 
 static const char *const PACKAGE_FOLDERS[] = {NULL};
+#define REMEDY "That folder belongs beside the library, whole."
 #else
 static const char *const origin = EXECUTABLE;
+#define REMEDY "Run `wgpu-native-ffi build-c` again."
 
 static PyStatus set_paths(PyConfig *config) { return PyStatus_Ok(); } /* Python derives them from the executable. */
 #endif
@@ -61,7 +63,7 @@ static PyStatus initialize(void) {
 /* Leaves `failure` alone if it succeeds, and then does not hold the interpreter's lock. */
 void wnfront_start_python(char *failure, size_t size) {
     if (access(origin, F_OK) != 0) {
-        snprintf(failure, size, "%s is gone", origin);
+        snprintf(failure, size, "%s is gone. " REMEDY, origin);
         return;
     }
     /* Extension modules look for Python's functions among the global symbols, even if we were opened locally. */
@@ -72,7 +74,7 @@ void wnfront_start_python(char *failure, size_t size) {
     sigaction(SIGINT, NULL, &on_interrupt);
     PyStatus status = initialize();
     if (PyStatus_Exception(status)) {
-        snprintf(failure, size, "%s", status.err_msg ? status.err_msg : "it exited");
+        snprintf(failure, size, "%s, in %s. " REMEDY, status.err_msg ? status.err_msg : "it exited", origin);
         return;
     }
     /* The first import of this module takes over SIGINT, whatever the configuration says. */

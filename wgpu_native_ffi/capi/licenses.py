@@ -46,6 +46,6 @@ def _of_system_library(path: Path) -> list[Path]:
     """Where Debian and its derivatives keep it."""
     try:
         owners = toolchain.run("dpkg-query", "--search", f"*/{path.resolve().name}")
-    except (LibraryError, FileNotFoundError):
+    except LibraryError:
         return []
     return [*Path("/usr/share/doc", owners.partition(":")[0]).glob("copyright")]

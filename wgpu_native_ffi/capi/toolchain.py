@@ -16,6 +16,10 @@ from ..errors import LibraryError
 def run(*command: str | Path, folder: Path | None = None) -> str:
     """Its output, untranslated."""
     words = [*map(str, command)]
+    if not shutil.which(words[0]):
+        raise LibraryError(
+            f"{words[0]} cannot be run. On Debian and Ubuntu: `apt install binutils libc-bin`."
+        )
     done = subprocess.run(words, cwd=folder, env=os.environ | {"LC_ALL": "C"}, capture_output=True)
     if done.returncode:
         raise LibraryError(f"{shlex.join(words)} failed: {done.stderr[-2000:].decode(errors='replace')}")

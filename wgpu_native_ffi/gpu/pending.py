@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .._util.checks import checked_timeout
 from .._util.closing import Closing, closed_on_failure
 from ..errors import StateError
+from ..native.waiting import sleep_after
 from .runtime.queue import Queue
 from .runtime.readback import Piece
 
@@ -66,7 +67,7 @@ class PendingRead(Closing):
 
         start = time.monotonic()
         while not self.done():
-            yield from asyncio.sleep(self._context.sleep_after(time.monotonic() - start)).__await__()
+            yield from asyncio.sleep(sleep_after(time.monotonic() - start, self._context.timeout)).__await__()
         return self.result()
 
     def close(self) -> None:

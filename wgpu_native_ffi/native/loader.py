@@ -10,7 +10,7 @@ import sys
 
 from ..errors import LibraryError
 
-TYPE_CHECKING = False
+TYPE_CHECKING: bool = False  # Without the annotation, jedi would skip the block below.
 if TYPE_CHECKING:
     from typing import Any
 

@@ -72,7 +72,7 @@ def _fill(struct: Any, kind: Any, value: Any, kept: list[Any], path: str) -> Non
         try:
             if fields[name].kind == "struct":
                 _put(ffi.addressof(struct, name), 0, member, kept, f"{path}.{name}")
-            elif count := _count_of(kind, name):
+            elif count := _counts(kind).get(name):
                 kept.append(array := _array(fields[name].item, member, kept, f"{path}.{name}"))
                 setattr(struct, name, array)
                 setattr(struct, count, _checked_count(array, value.get(count), f"{path}.{count}"))
@@ -83,6 +83,11 @@ def _fill(struct: Any, kind: Any, value: Any, kept: list[Any], path: str) -> Non
                 setattr(struct, name, member)
         except (TypeError, OverflowError) as error:
             raise InputError(f"{path}.{name} cannot be {member!r:.80}: {error}") from None
+    for name, count in _counts(kind).items():
+        if count in value and getattr(struct, count) and not getattr(struct, name):
+            raise InputError(
+                f"{path}.{count} is {value[count]!r}, but there is no {name}. Give that as a list."
+            )
 
 
 def _pointer(kind: Any, value: Any, path: str) -> Any:
@@ -155,6 +160,10 @@ def _defaults(kind: Any) -> dict[str, Any]:
 
 
 @cache
+def _counts(kind: Any) -> dict[str, str]:
+    return {name: count for name in _fields(kind) if (count := _count_of(kind, name))}
+
+
 def _count_of(kind: Any, name: str) -> str | None:
     """The member that holds an array's length: ``entryCount`` for ``entries``, ``codeSize`` for ``code``."""
     names = f"{name.removesuffix('s')}Count", f"{name.removesuffix('ies')}yCount", f"{name}Size"

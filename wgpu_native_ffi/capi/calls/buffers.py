@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ..._util.checks import whole_number
 from ..._util.closing import closed_on_failure
 from ...errors import InputError
 from ..handles import Handles
-from ..pointers import BYTE, bytes_at, ffi, given
+from ..pointers import BYTE, MAX_BYTES, bytes_at, ffi, given
 from .devices import adopted, gpu
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ created: dict[tuple[Device | str, Any], ByteBuffer] = {}  # By device and WGPUBu
 
 def buffer_create(device: Any, data: Any, size: int, usage: int, out: Any) -> None:
     owner, contents = gpu(device), bytes_at("data", data, size) if data else None
-    given("buffer", out)
+    given("buffer", out), whole_number("size", size, 0, MAX_BYTES)
     with closed_on_failure(whole := owner.zeros(size, BYTE, usage=_usage_names(usage))):
         if contents is not None:
             whole.write(contents)
@@ -65,9 +66,16 @@ def _usage_names(usage: int) -> list[str]:
     return [name for name, flag in BUFFER_USAGES.items() if usage & flag]
 
 
+def require_native(name: str, pointer: Any) -> None:
+    """wgpu-native would crash on one of our own handles."""
+    if pointer in buffers:
+        raise InputError(f"{name} is a wn_buffer, but must be a WGPUBuffer. wn_buffer_get_info gives that.")
+
+
 def buffer_wrap(device: Any, handle: Any, size: int, out: Any) -> None:
     owner = gpu(device)
-    given("handle", handle), given("buffer", out)
+    given("buffer", out), whole_number("size", size, 0, MAX_BYTES)
+    require_native("handle", given("handle", handle))
     out[0] = buffers.add(ByteBuffer(adopted("handle", owner).wrap_buffer(handle, size, BYTE)))
 
 

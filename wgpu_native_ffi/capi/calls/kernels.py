@@ -89,6 +89,8 @@ def _grid(grid: Any) -> dict[str, Any]:
     if (kind := GRID_KINDS.get(grid.kind)) is None:
         raise InputError(f"grid.kind is {grid.kind}, which is not a wn_grid_kind.")
     if kind == "indirect":
+        if not grid.buffer:
+            raise InputError("grid.kind is WN_GRID_INDIRECT, but grid.buffer is null.")
         if grid.offset % 4:
             raise InputError(f"grid.offset must be a multiple of 4, not {grid.offset:,}.")
         return {"groups": buffers[grid.buffer].part("grid.buffer", grid.offset, INDIRECT_BYTES)}

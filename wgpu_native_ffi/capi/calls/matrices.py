@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...engines.protocol import Data
 from ...errors import InputError
 from ..pointers import BITS, BYTE, DTYPES, array_at, chosen, given
-from .buffers import created
+from .buffers import created, require_native
 from .devices import adopted
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class Borrowed(ExitStack):
 
     def _wrapped(self, name: str, pointer: Any, rows: int, columns: int, dtype: np.dtype[Any]) -> Data:
         skipped, rest = divmod(pointer.offset, dtype.itemsize)
+        require_native(f"{name}.buffer", pointer.buffer)
         own = created.get((self._device, pointer.buffer))
         device = own.whole.device if own else adopted(f"{name}.buffer", self._device)
         if pointer.data:

@@ -256,12 +256,9 @@ class Context:
 
     def pause(self, start: float, timeout: float | None = None) -> None:
         """Between two polls."""
-        if seconds := self.sleep_after(time.monotonic() - start, timeout):
+        timeout = self.timeout if timeout is None else timeout
+        if seconds := waiting.sleep_after(time.monotonic() - start, timeout):
             time.sleep(seconds)
-
-    def sleep_after(self, waited: float, timeout: float | None = None) -> float:
-        """How long to sleep before the next poll. Raises once the timeout, or the device's, has passed."""
-        return waiting.sleep_after(waited, self.timeout if timeout is None else timeout)
 
     # The end
 
