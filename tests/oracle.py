@@ -1,5 +1,7 @@
 """A float64 brute force, written without the package, and the comparison that the promises allow."""
 
+import operator
+
 import numpy as np
 
 METRICS = ("euclidean", "sqeuclidean", "cosine", "dot")
@@ -59,3 +61,38 @@ def assert_within(results, queries, vectors, radius, metric):
 def assert_same(first, second):
     np.testing.assert_array_equal(first.ids, second.ids)
     np.testing.assert_array_equal(first.scores.view(np.uint32), second.scores.view(np.uint32))
+
+
+_COMPARISONS = {
+    "$eq": operator.eq,
+    "$gt": operator.gt,
+    "$gte": operator.ge,
+    "$lt": operator.lt,
+    "$lte": operator.le,
+    "$in": lambda value, others: value in others,
+}
+
+
+def passes(row, where):
+    """Whether a dict of attributes, where None is a missing one, matches a filter."""
+
+    def holds(value, how, other):
+        if how in ("$ne", "$nin"):
+            return not holds(value, {"$ne": "$eq", "$nin": "$in"}[how], other)
+        return value is not None and _COMPARISONS[how](value, other)
+
+    def term(name, given):
+        if name in ("$and", "$or"):
+            return (all if name == "$and" else any)(passes(row, each) for each in given)
+        conditions = given if isinstance(given, dict) else {"$eq": given}
+        return all(holds(row.get(name), *each) for each in conditions.items())
+
+    return all(term(*each) for each in (where or {}).items())
+
+
+def unpadded(result, query):
+    """One query's hits from a search with a filter for each, as a batch of one."""
+    scores, ids = (each[query] for each in result)
+    count = np.isfinite(scores).sum()
+    assert np.isinf(scores[count:]).all() and all(each in (-1, None) for each in ids[count:])
+    return type(result)(scores[None, :count], ids[None, :count])

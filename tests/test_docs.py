@@ -70,6 +70,7 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
         "mechanisms.py --rows 300 --dispatches 4",
         "serving.py --rows 100 --calls 4",
         "numpy_engine.py --shapes 900x8 --metrics cosine --iterations 1",
+        "filters.py --rows 3000 --dim 8 --queries 20 --tenants 20 --attribute-rows 100",
         "features.py --rows 2000 --dim 8 --batches 3",
         "ivf.py --rows 2000 --dim 16 --lists 8 --nprobe 2 --queries 20 --iterations 2 --profile",
     ],

@@ -15,7 +15,7 @@ def signature(thing):
 # Its other members are scikit-learn's, which differ between versions.
 MEMBERS = {"NeighborsTransformer": "fit kneighbors kneighbors_graph transform"}
 # Only the package constructs these.
-RESULTS = ("Buffer", "Kernel", "Module", "PendingRead", "Sampler", "Sequence", "Step", "Texture")
+RESULTS = ("Buffer", "Filter", "Kernel", "Module", "PendingRead", "Sampler", "Sequence", "Step", "Texture")
 OPERATORS = {"__await__", "__call__", "__getitem__"}
 
 
@@ -39,7 +39,7 @@ def described(name):
 
 
 def interface():
-    names = [*wn.__all__, "NeighborsTransformer", "ShardedIndex"]
+    names = [*wn.__all__, "NeighborsTransformer", "ShardedIndex", "from_faiss"]
     helpers = [f"raw.{name}{signature(getattr(raw, name))}" for name in raw.__all__]
     return [line for name in names for line in described(name)] + helpers
 

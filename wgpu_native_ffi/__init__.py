@@ -42,10 +42,13 @@ _HOMES = {
     "index.binary": ("BinaryIndex",),
     "index.tuning": ("QuantizedTuning", "Tuning"),
     "index.loading": ("load_index",),
+    "index.filters": ("Filter",),
+    "index.radius": ("Pairs",),
     "index.neighbors": ("Neighbors",),
     "streaming": ("knn",),
     # These need an extra, so they are not in __all__.
     "integrations.dask": ("ShardedIndex",),
+    "integrations.faiss": ("from_faiss",),
     "integrations.sklearn": ("NeighborsTransformer",),
 }
 
@@ -59,6 +62,7 @@ __all__ = [
     "DeviceLostError",
     "DeviceRequestError",
     "DimensionMismatchError",
+    "Filter",
     "FlatIndex",
     "GpuAccelerator",
     "GpuError",
@@ -73,6 +77,7 @@ __all__ = [
     "Neighbors",
     "NoAdapterError",
     "OutOfMemoryError",
+    "Pairs",
     "PendingRead",
     "QuantizedIndex",
     "QuantizedTuning",
@@ -103,7 +108,7 @@ __all__ = [
     "to_float32",
 ]
 
-TYPE_CHECKING = False
+TYPE_CHECKING: bool = False  # Without the annotation, jedi would skip the block below.
 if TYPE_CHECKING:
     from .accelerator import GpuAccelerator
     from .clustering import Clusters, kmeans
@@ -117,13 +122,16 @@ if TYPE_CHECKING:
     from .gpu.sequence import Sequence, Step
     from .gpu.texture import Sampler, Texture
     from .index.binary import BinaryIndex
+    from .index.filters import Filter
     from .index.flat import FlatIndex
     from .index.ivf import IvfIndex
     from .index.loading import load_index
     from .index.neighbors import Neighbors
     from .index.quantized import QuantizedIndex
+    from .index.radius import Pairs
     from .index.tuning import QuantizedTuning, Tuning
     from .integrations.dask import ShardedIndex as ShardedIndex
+    from .integrations.faiss import from_faiss as from_faiss
     from .integrations.sklearn import NeighborsTransformer as NeighborsTransformer
     from .native import ffi, get_include, get_library, lib, native_version
     from .ops import matmul, norms, pairwise_scores, to_float16, to_float32

@@ -226,4 +226,4 @@ class GpuAccelerator(Closing):
 
 def _search(table: Table, queries: ArrayLike, k: int, metric: Metric) -> Neighbors:
     table.metric = metric
-    return table.read(top_k, table, EVERY_ROW, queries, k, None, False, None)
+    return table.read(top_k, table, EVERY_ROW, queries, k, None, None, False, None)

@@ -136,10 +136,10 @@ def test_slots_that_a_failed_addition_has_written_are_not_found(dev, random):
 @pytest.mark.parametrize(
     ("kind", "metric", "options", "most"),
     [
-        (wn.FlatIndex, "euclidean", {"dtype": "float16"}, 20),
+        (wn.FlatIndex, "euclidean", {"dtype": "float16"}, 32),
         (wn.IvfIndex, "dot", {}, 40),
         (wn.QuantizedIndex, "cosine", {}, 40),
-        (wn.BinaryIndex, None, {}, 8),
+        (wn.BinaryIndex, None, {}, 9),
     ],
 )
 def test_after_warm_up_nothing_is_compiled(dev, random, kind, metric, options, most):
@@ -151,10 +151,11 @@ def test_after_warm_up_nothing_is_compiled(dev, random, kind, metric, options, m
     index.warm_up()
     compiled = len(engine.gpu.kernels)
     for start, stop in [(60, 61), (61, 62), (62, 4000)]:
-        index.add(x[start:stop])
+        index.add(x[start:stop], attributes={"n": np.arange(start, stop) % 20})
         index.search(x[0], 1)
     for count, k in [(1, 5), (1, 700), (5, 5), (12, 5), (20, 5), (60, 50), (130, 5)]:
         index.search(x[:count], k)
+        index.search(x[:count], k, where=[{"n": i % 2} for i in range(count)])
     index.search_radius(x[1:9], np.median(index.search(x[1:9], 2).scores), allow=range(0, 4000, 2))
     index.remove(range(2000))
     index.search(x[:9], 5)

@@ -66,6 +66,32 @@ def together(index, engine, calls, on_pass=lambda: None):
     return futures
 
 
+def test_callers_with_filters_of_their_own_share_one_pass(dev, random):
+    index, q = made("flat", engine := tuned(dev), random)
+    index.set_attributes(index.ids, {"tenant": [*range(3), *np.arange(597) % 30 + 3]})
+    wheres = [
+        {"tenant": 0},
+        {"tenant": 5},
+        [{"tenant": 1}, {"tenant": 6}],
+        [{"tenant": 2}] * 2,
+        {"tenant": -1},
+    ]
+    calls = [partial(index.search, q[i : i + 2], 3 + i, where=each) for i, each in enumerate(wheres)]
+    alone = [call() for call in calls]
+    for future, expected in zip(together(index, engine, calls), alone, strict=True):
+        assert_same(future.result(), expected)
+    assert [count for _, count in engine.passes] == [8] and [each.ids.shape[1] for each in alone] == [
+        1,
+        4,
+        5,
+        1,
+        0,
+    ]
+    bad, good = together(index, engine, [partial(index.search, q[0], 1, where={"tenant": "x"}), calls[1]])
+    assert isinstance(bad.exception(), wn.InputError)
+    assert_same(good.result(), alone[1])
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_waiting_searches_share_one_pass_and_get_their_own_bits(dev, random, kind):
     index, q = made(kind, engine := tuned(dev), random)

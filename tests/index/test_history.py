@@ -17,19 +17,28 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from oracle import METRICS, assert_exact_among, assert_same, assert_within, true_scores
+from oracle import METRICS, assert_exact_among, assert_same, assert_within, passes, true_scores, unpadded
 
 import wgpu_native_ffi as wn
 
 DIM = 6
 seeds, shares = st.integers(0, 2**16), st.sampled_from([0.01, 0.1, 0.5, 1])
+WHERES = [
+    *({"tenant": f"t{i}"} for i in range(3)),
+    {"tenant": {"$nin": ["t0", "t1"]}},
+    {"year": {"$gte": 5, "$lt": 7.5}, "tenant": {"$lt": "t2"}},
+    {"$or": [{"year": {"$ne": 1}}, {"tenant": "t1"}]},
+]
+wheres = st.sampled_from(WHERES)
+named = st.sampled_from([(), ("tenant",), ("tenant", "year")])
 
 
 class History(RuleBasedStateMachine):
     def __init__(self, kind, devices, path):
         super().__init__()
         self.kind, self.devices, self.path = kind, devices, path
-        self.vectors, self.issued = {}, 0
+        self.vectors, self.attributes, self.issued = {}, {}, 0
+        self.chosen = None
 
     @initialize(
         metric=st.sampled_from(METRICS),
@@ -41,8 +50,27 @@ class History(RuleBasedStateMachine):
         options = {"originals": self.path.parent} if self.kind is all_rescored and naming == "strings" else {}
         self.index = self.kind(DIM, metric=metric, dtype=dtype, device=self.devices[0], **options)
         ids, vectors = self.new_ids(600), self.draw(600, 0)
-        getattr(self.index, "build", self.index.add)(vectors, None if naming == "numbered" else ids)
+        columns, add = self.columns(("tenant", "year"), ids, 0), getattr(self.index, "build", self.index.add)
+        add(vectors, None if naming == "numbered" else ids, attributes=columns)
         self.note(ids, vectors)
+
+    def columns(self, names, ids, seed):
+        """New values, which the model takes at once."""
+        random, choices = (
+            np.random.default_rng(seed),
+            {"tenant": [*(f"t{i}" for i in range(30)), None], "year": [*range(9), None]},
+        )
+        columns = {name: random.choice(np.array(choices[name]), len(ids)) for name in names}
+        for i, each in enumerate(ids):
+            self.attributes.setdefault(each, {}).update({name: own[i] for name, own in columns.items()})
+        return columns
+
+    def matching(self, where):
+        return {each: vector for each, vector in self.vectors.items() if passes(self.attributes[each], where)}
+
+    def forget(self, ids):
+        for each in ids:
+            del self.vectors[each], self.attributes[each]
 
     def draw(self, count, seed):
         """Coarse values, so that there are ties."""
@@ -70,24 +98,67 @@ class History(RuleBasedStateMachine):
             self.vectors.pop(each, None)
             self.vectors[each] = vector
 
-    @rule(count=st.sampled_from([0, 1, 3, 40, 900]), seed=seeds)
-    def add(self, count, seed):
+    @rule(count=st.sampled_from([0, 1, 3, 40, 900]), names=named, seed=seeds)
+    def add(self, count, names, seed):
         ids, vectors = self.new_ids(count), self.draw(count, seed)
-        assert self.index.add(vectors, None if self.naming == "numbered" else ids).tolist() == ids
+        columns = self.columns(names, ids, seed)
+        assert (
+            self.index.add(vectors, None if self.naming == "numbered" else ids, attributes=columns).tolist()
+            == ids
+        )
         self.note(ids, vectors)
 
-    @rule(share=shares, seed=seeds)
-    def upsert(self, share, seed):
+    @rule(share=shares, names=named, seed=seeds)
+    def upsert(self, share, names, seed):
         ids = self.some_ids(share, seed) + self.new_ids(2)
-        self.index.upsert(vectors := self.draw(len(ids), seed), ids)
+        self.index.upsert(
+            vectors := self.draw(len(ids), seed), ids, attributes=self.columns(names, ids, seed)
+        )
         self.note(ids, vectors)
 
     @rule(share=shares, seed=seeds)
     def remove(self, share, seed):
         self.index.remove(ids := self.some_ids(share, seed))
-        for each in ids:
-            del self.vectors[each]
+        self.forget(ids)
         assert not any(each in self.index for each in ids[:5])
+
+    @rule(where=st.sampled_from(WHERES[:3] + WHERES[4:5]))
+    def remove_where(self, where):
+        ids = self.matching(where)
+        assert self.index.remove(where=where) == len(ids)
+        self.forget(ids)
+
+    @rule(share=shares, names=named, seed=seeds)
+    def set_attributes(self, share, names, seed):
+        self.index.set_attributes(ids := self.some_ids(share, seed), self.columns(names, ids, seed))
+
+    @rule(share=shares, seed=seeds)
+    def choose(self, share, seed):
+        self.chosen = self.index.filter(ids := self.some_ids(share, seed)), set(ids)
+
+    @rule(each=st.lists(wheres, min_size=1, max_size=6), seed=seeds)
+    def search_with_a_filter_each(self, each, seed):
+        queries = self.draw(len(each), seed)
+        found = self.index.search(queries, 7, where=each)
+        for i, where in enumerate(each):
+            assert_exact_among(unpadded(found, i), queries[i : i + 1], self.matching(where), 7, self.metric)
+
+    @invariant()
+    def cached_filters_follow_every_change(self):
+        query, where = self.draw(1, self.issued), WHERES[self.issued % 2 * 3]
+        assert_exact_among(
+            self.index.search(query, 30, where=where), query, self.matching(where), 30, self.metric
+        )
+        if self.chosen:
+            allowed = {each: vector for each, vector in self.vectors.items() if each in self.chosen[1]}
+            assert_exact_among(
+                self.index.search(query, 30, allow=self.chosen[0]), query, allowed, 30, self.metric
+            )
+
+    @invariant()
+    def has_the_attributes(self):
+        for name, column in self.index.get_attributes(self.index.ids).items():
+            assert column.tolist() == [self.attributes[each].get(name) for each in self.vectors]
 
     @rule(share=shares, seed=seeds)
     def get(self, share, seed):
@@ -128,10 +199,14 @@ class History(RuleBasedStateMachine):
         with self.index:
             self.index.save(self.path)
         self.index = wn.load_index(self.path, device=self.devices[other], mmap=mmap and os.name == "posix")
+        self.chosen = None
 
     @rule()
     def pickle(self):
-        assert pickle.loads(pickle.dumps(self.index)).ids.tolist() == list(self.vectors)
+        other = pickle.loads(pickle.dumps(self.index))
+        assert (
+            other.ids.tolist() == list(self.vectors) and other.attribute_types == self.index.attribute_types
+        )
 
     @invariant()
     def has_the_ids_in_order(self):

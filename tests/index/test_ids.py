@@ -75,7 +75,7 @@ def test_no_array_that_is_passed_or_returned_can_change_the_index():
         (np.array([7.0, 8.0]), "an integer or a string"),
         ([7, None], "not None"),
         ([True, False], "not True"),
-        ([b"a", b"b"], "not b'a'"),
+        ([b"a", b"\xff"], "UTF-8"),
         ([7, 2**63], "fit int64"),
         (np.array([7, 2**63], np.uint64), "fit int64"),
         (np.array([[7], [8]]), "1-D"),

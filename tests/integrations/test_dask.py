@@ -56,6 +56,50 @@ def test_answers_are_a_flat_indexs_ties_included_and_the_shards_stay(client, met
         index.search(X[0], 1)
 
 
+@pytest.mark.parametrize("kind", ["flat", "ivf", "quantized"])
+def test_shards_of_any_kind_take_attributes_and_filters(client, kind):
+    attributes = {"tenant": [f"t{i % 7}" for i in range(300)] + ["last"], "n": da.arange(301, chunks=50)}
+    every = {"flat": {}, "ivf": {"nprobe": 999}, "quantized": {"nprobe": 999, "rescore": 999}}[kind]
+    options = {} if kind == "flat" else {"index_options": {"n_list": 5}, "recall": 0.9}
+    whole = wn.FlatIndex(4, device="cpu")
+    whole.add(X, attributes=attributes)
+    with wn.ShardedIndex.from_array(X, attributes=attributes, kind=kind, device="cpu", **options) as index:
+        key = index._shards[0].key  # A value that Dask could take for a task
+        for where in (
+            {"tenant": {"$in": ("t1", key)}, "n": {"$gte": 100}},
+            {"tenant": "last"},
+            [{"tenant": "last"}, {"n": {"$in": [0, 1, 299]}}, {"tenant": "none"}],
+        ):
+            assert_same(index.search(X[:3], 9, where=where, **every), whole.search(X[:3], 9, where=where))
+        assert index.get_attributes([[300, 8]])["tenant"].tolist() == [["last", "t1"]]
+        assert index.get_attributes(0) == {"tenant": "t0", "n": 0}
+        with pytest.raises(KeyError, match="301"):
+            index.get_attributes([0, 301])
+        with pytest.raises(wn.InputError, match="no attribute 'm'"):
+            index.search(X[0], 1, where={"m": 1})
+        if kind != "flat":
+            recall = np.mean(index.search(X, 10).scores <= whole.search(X, 10).scores[:, -1:] + 1e-4)
+            assert 0.85 < recall < 1
+        if kind != "quantized":
+            with pytest.raises(wn.InputError, match="No shard of this index takes rescore"):
+                index.search(X[0], 1, rescore=2)
+
+
+def test_files_may_differ_in_their_attributes_but_not_in_their_types(client, tmp_path):
+    for row, attributes in enumerate([{"a": 1}, {"a": 1.5, "b": "x"}, {"b": True}]):
+        with wn.FlatIndex(1, device="cpu") as shard:
+            shard.add([row], [row], attributes=attributes)
+            shard.save(tmp_path / str(row))
+    with wn.ShardedIndex.from_files([tmp_path / "0", tmp_path / "1"], device="cpu") as index:
+        assert index.attribute_types == {"a": "float", "b": "string"}
+        assert index.search([0], 5, where={"b": {"$ne": "x"}}).ids.tolist() == [0]
+    with pytest.raises(wn.InputError, match="'b' holds strings"):
+        wn.ShardedIndex.from_files(sorted(tmp_path.iterdir()), device="cpu")
+    for options, message in [({"kind": "graph"}, "kind must be"), ({"recall": 0.9}, "Flat shards are exact")]:
+        with pytest.raises(wn.InputError, match=message):
+            wn.ShardedIndex.from_array(X, **options)
+
+
 def test_saved_shards_and_string_ids(client, tmp_path):
     ids, paths = [f"row {i}" for i in range(301)], [tmp_path / name for name in "abc"]
     for path, part in zip(paths, (slice(0, 100), slice(0, 0), slice(100, None)), strict=True):

@@ -60,9 +60,13 @@ def test_a_missing_extra_gets_a_hint():
     script = r"""
         import sys
         sys.modules.update(sklearn=None, scipy=None, dask=None, distributed=None)
+        sys.modules.update(faiss=None, langchain_core=None)
         from wgpu_native_ffi import *
-        for name, extra in [("NeighborsTransformer", "sklearn"), ("ShardedIndex", "dask")]:
+        extras = dict(NeighborsTransformer="sklearn", ShardedIndex="dask", from_faiss="faiss")
+        for name, extra in extras.items():
             with pytest.raises(ImportError, match=rf"pip install 'wgpu-native-ffi\[{extra}\]'$"):
                 getattr(wn, name)
+        with pytest.raises(ImportError, match=r"pip install 'wgpu-native-ffi\[langchain\]'$"):
+            import wgpu_native_ffi.integrations.langchain
     """
     run_script(script)

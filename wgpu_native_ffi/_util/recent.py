@@ -31,6 +31,12 @@ class Recent(Generic[K, V]):
                 self._values.pop(oldest, None)
         return value
 
+    def trim(self, limit: int, size: Callable[[V], int]) -> None:
+        """Drop the oldest values, until the sizes of the rest add up to at most ``limit``."""
+        for key, value in reversed(self._values.copy().items()):
+            if (limit := limit - size(value)) < 0:
+                self._values.pop(key, None)
+
     def __len__(self) -> int:
         return len(self._values)
 

@@ -43,7 +43,7 @@ class Metric(IntEnum):
         return np.clip(sums, -1, 1) if self is Metric.COSINE else sums
 
 
-NAMES = {metric.name.lower(): metric for metric in Metric} | {"l2": Metric.EUCLIDEAN}
+NAMES = {metric.name.lower(): metric for metric in Metric} | {"l2": Metric.EUCLIDEAN, "ip": Metric.DOT}
 
 
 def divisors(norms: NDArray[Any]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .inverted_lists import InvertedLists, Labels
 from .keys import NO_KEY, Keys
-from .mask import Mask
+from .mask import FilterLists, Mask
 from .metrics import Metric
 from .tuning import EngineTuning
 
@@ -35,6 +35,7 @@ class SearchRequest(NamedTuple):
     For a range search, only the keys below ``cutoff`` mean anything. With ``nprobe``, only so many inverted
     lists are visited; if those have too few rows, the last keys are `keys.MIN_EMPTY_KEY` or more.
     Of quantized rows, ``rescore`` x k get exact scores. With 0, the scores are estimates.
+    ``lists`` replace the mask and ``nprobe``, and may have fewer than k rows too.
     """
 
     metric: Metric
@@ -43,6 +44,12 @@ class SearchRequest(NamedTuple):
     cutoff: int = NO_KEY
     nprobe: int = 0
     rescore: int = 0
+    lists: FilterLists | None = None
+
+    def for_queries(self, some: Numbers | slice) -> SearchRequest:
+        if self.lists is None or self.lists.of_query is None:
+            return self
+        return self._replace(lists=self.lists._replace(of_query=self.lists.of_query[some]))
 
 
 class RowStore(Protocol):
@@ -95,6 +102,9 @@ class Searcher(Protocol):
 
     def search(self, queries: Matrix, request: SearchRequest) -> Keys:
         """Each query's top k, best first. It must be ready for the request's metric."""
+
+    def max_listed_rows(self) -> int:
+        """In all the ``lists`` of one request. 0 if it takes none, as masks serve it as well."""
 
     def warm_up(self, request: SearchRequest) -> None:
         """Compile all that it can come to need, and plan small searches for up to k hits. k may be 0."""

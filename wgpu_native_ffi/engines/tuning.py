@@ -36,6 +36,7 @@ class EngineTuning(NamedTuple):
 
     # Indexes
     max_progress_step: int = 8192  # Queries between two reports
+    max_listed_share: float = 1 / 16  # A filter that allows at most this share is searched as a list.
     min_seeded_rows: int = 2**15  # See index/training.py.
 
 

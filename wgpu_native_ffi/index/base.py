@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
 
 import numpy as np
@@ -19,12 +19,17 @@ from ..engines.protocol import MAX_DIM
 from ..errors import InputError
 from ..vectors import stored_dtype
 from . import loading
+from .attributes.given import checked_columns
+from .attributes.where import parsed, parsed_each
 from .batching import Batcher
+from .filters import Filter
 from .id_input import Ids, new_ids
 from .ids import IdTable
 from .io import contents
 from .io.container import Writer
 from .lookup import MISSING
+from .neighbors import Neighbors
+from .radius import Pairs, pairs, range_search
 from .table import EVERY_ROW, Effort, Table
 
 if TYPE_CHECKING:
@@ -44,8 +49,10 @@ def float_table(
 class Index(Closing):
     """Vectors under ids, which are all integers or all strings. Threads may share it.
 
-    ``allow`` is a collection of ids, or a boolean mask aligned with `ids`. An id that is not there is a
-    `KeyError`. ``progress`` is called with how much is done and the total. A failed call changes nothing.
+    ``where`` is a filter over the rows' attributes, such as ``{"year": {"$gte": 2020}}``; a search also
+    takes a list of one for each query. ``allow`` is a `filter`, a collection of ids, or a boolean mask
+    aligned with `ids`. An id that is not there is a `KeyError`. ``progress`` is called with how much is done
+    and the total. A failed call changes nothing.
     """
 
     KIND: ClassVar[str]  # In files
@@ -105,30 +112,96 @@ class Index(Closing):
             return False
         return single and self._table.read_ids(lambda table: bool(table.find(ids)[0] != MISSING))
 
-    def add(self, vectors: ArrayLike, ids: Any = None, *, progress: Progress = None) -> Ids:
+    @property
+    def attribute_types(self) -> dict[str, str]:
+        """By name: "integer", "float", "boolean", "string", or "undecided" if it has had no value yet."""
+        return self._table.read_ids(lambda ids: {name: each.kind for name, each in ids.attributes.items()})
+
+    def add(
+        self, vectors: ArrayLike, ids: Any = None, *, attributes: Any = None, progress: Progress = None
+    ) -> Ids:
         """Copy one vector or a 2-D array of them into the index, and return their ids.
 
         Without ``ids`` they are numbered from 0, or from above the largest id that the index has ever had.
+        ``attributes`` is a dict of columns, each with a value or None for every row, or one value for all.
         """
-        return self._table.add(vectors, ids, False, progress)
+        return self._table.add(vectors, ids, False, progress, attributes)
 
-    def upsert(self, vectors: ArrayLike, ids: Any, *, progress: Progress = None) -> Ids:
-        """Like `add`, but a vector replaces the one that has its id, and counts as added last."""
+    def upsert(
+        self, vectors: ArrayLike, ids: Any, *, attributes: Any = None, progress: Progress = None
+    ) -> Ids:
+        """Like `add`, but a vector replaces the one that has its id, and counts as added last.
+
+        A replaced row keeps the attributes that are not given.
+        """
         if ids is None:
             raise InputError("upsert needs ids. To have the rows numbered, use add.")
-        return self._table.add(vectors, ids, True, progress)
+        return self._table.add(vectors, ids, True, progress, attributes)
 
-    def remove(self, ids: Any) -> None:
-        """Remove one id or a collection of them."""
-        self._table.remove(ids)
+    def remove(self, ids: Any = None, *, where: Any = None, missing_ok: bool = False) -> int:
+        """Remove the rows that have these ids and match ``where``, and count them. Give either or both."""
+        table, condition = self._table, parsed(where)
+        if ids is None and condition is None:
+            raise InputError(
+                "remove needs ids, or a where that is not empty. To remove every row, use clear."
+            )
+        wanted = None if ids is None else table.existing_ids(ids, missing_ok)[0]
+        return table.change(table.remove, wanted, condition, missing_ok)
+
+    def clear(self) -> None:
+        """Remove every row. Any lists, the numbering and the types of ids and attributes stay."""
+        self._table.change(self._table.remove, None, None)
 
     def get(self, ids: Any) -> NDArray[Any]:
-        """The vectors as they are stored, with float16 widened. A single id gives a single vector."""
-        table, (wanted, single) = self._table, self._table.existing_ids(ids)
+        """The vectors as they are stored, with float16 widened. The result has one more axis than ``ids``."""
+        table, (wanted, shape) = self._table, self._table.existing_ids(ids)
         vectors = table.read(lambda: table.store.gather(table.ids.rows_of(wanted)))
-        return np.asarray(
-            vectors[0] if single else vectors, np.float32 if table.dtype == np.float16 else None
-        )
+        dtype = np.float32 if table.dtype == np.float16 else None
+        return np.asarray(vectors.reshape(*shape, table.dim), dtype)
+
+    def get_attributes(self, ids: Any) -> dict[str, Any]:
+        """Every attribute, as an array with the shape of ``ids``, or as a plain value for a single id.
+
+        Where a row has no value it is None, and the array holds objects, as it does for strings.
+        """
+        wanted, shape = self._table.existing_ids(ids)
+
+        def columns(table: IdTable) -> dict[str, NDArray[Any]]:
+            rows = table.rows_of(wanted)
+            return {name: each.decoded(rows).reshape(shape) for name, each in table.attributes.items()}
+
+        return {name: each if shape else each.item() for name, each in self._table.read_ids(columns).items()}
+
+    def set_attributes(self, ids: Any, attributes: Any) -> None:
+        """Give rows these attributes, which are as for `add`. None takes a value away. The others stay."""
+        table, wanted = self._table, self._table.existing_ids(ids)[0]
+        table.change(table.set_attributes, wanted, checked_columns(attributes, len(wanted)))
+
+    def select(self, where: Any, *, allow: Any = None) -> Ids:
+        """The ids of the allowed rows that match ``where``, in the order of adding."""
+        table, condition = self._table, parsed(where)
+
+        def chosen(ids: IdTable) -> Ids:
+            mask = table.mask(allow, condition)
+            return ids.of_row[mask.rows] if mask else ids.listed().copy()
+
+        return table.read_ids(chosen)
+
+    def filter(self, ids: Any) -> Filter:
+        """These ids as a value for ``allow``: looked up once, and right through any later change."""
+        table, wanted = self._table, self._table.existing_ids(ids)[0]
+        return table.read_ids(lambda own: table.filters.of_ids(own, wanted))
+
+    def _range_search(
+        self, effort: Effort, queries: Any, radius: float, allow: Any, where: Any, progress: Progress
+    ) -> list[Neighbors]:
+        table = self._table
+        return table.read(range_search, table, effort, queries, radius, allow, parsed_each(where), progress)
+
+    def _pairs(
+        self, effort: Effort, radius: float, allow: Any, where: Any, limit: int, progress: Progress
+    ) -> Pairs:
+        return self._table.read(pairs, self._table, effort, radius, allow, parsed(where), limit, progress)
 
     def warm_up(self) -> None:
         """Do now what would otherwise delay the first searches, by up to seconds each.
@@ -146,11 +219,14 @@ class Index(Closing):
         """Write one file for `load_index`. Until it is whole, any old file at ``path`` stays as it was."""
         replace_file(path, lambda file: self._write(file, progress))
 
-    def _write(self, file: BinaryIO, progress: Progress) -> None:
+    def _write(self, file: BinaryIO, progress: Progress, append: Callable[[Writer], object] = bool) -> None:
+        """``append`` may add arrays of its own."""
+
         def write() -> None:
             with Writer(file) as writer:
                 contents.write(writer, self._table, self.VERSION, self.KIND, self._write_own(writer))
                 self._write_rows(writer, progress)
+                append(writer)
 
         self._table.read(write)
 

@@ -22,6 +22,8 @@ from .._util.arrays import as_array
 from .._util.locks import ForkSafeLock
 from .._util.progress import Progress
 from ..errors import GpuError, GpuTimeoutError
+from .attributes.where import Wheres, parsed_each
+from .filters import Filter
 from .id_input import flags_or_ids
 from .neighbors import Neighbors
 from .search import top_k
@@ -31,7 +33,7 @@ from .table import Effort, Table
 MAX_SHARED_QUERIES, MAX_SHARED_K, MAX_CALLS = 32, 128, 256
 WHOLE_NUMBERS = frozenset((int, np.int64, np.int32))
 # Other filters may be lazy, and use the index as they are read.
-PLAIN_FILTERS = frozenset((type(None), np.ndarray, list, tuple, set, frozenset, range))
+PLAIN_FILTERS = frozenset((type(None), np.ndarray, list, tuple, set, frozenset, range, Filter))
 NO_FILTER: tuple[Any, object] = None, None
 # A waiting caller looks up this often, in case an interrupt has lost its wake-up, and for Ctrl-C on Windows.
 POLL_SECONDS = 0.05
@@ -46,14 +48,17 @@ class _Call:
     is_over = False  # Its caller has stopped waiting, or leading.
     asleep: Any  # A lock that its caller waits for
 
-    def __init__(self, queries: Any, k: int, effort: Effort, allow: Any, similarity: bool) -> None:
+    def __init__(
+        self, queries: Any, k: int, effort: Effort, allow: Any, where: Wheres, similarity: bool
+    ) -> None:
         self.queries, self.k, self.effort, self.similarity = queries, k, effort, similarity
         self.allow, self._filter_key = _plain_filter(allow) if allow is not None else NO_FILTER
+        self.where = where
 
     def kind(self) -> tuple[object, ...]:
         """Equal for calls that can be one batch. With lists, k decides which rows a query visits."""
-        k = self.k if self.effort.nprobe else 0
-        return k, self.effort, self._filter_key, self.similarity, self.queries.dtype, self.queries.shape[-1]
+        k, filters = self.k if self.effort.nprobe else 0, (self._filter_key, self.where is None)
+        return k, self.effort, filters, self.similarity, self.queries.dtype, self.queries.shape[-1]
 
     def wake(self) -> None:
         if self.asleep.locked():
@@ -78,11 +83,13 @@ class Batcher(ForkSafeLock):
         queries: Any,
         k: int,
         allow: Any,
+        where: Any,
         similarity: bool,
         progress: Progress,
     ) -> Neighbors:
         """After an interrupt or a long wait, a leader may still read ``queries`` and ``allow``."""
         queries = as_array("queries", queries) if type(queries) is list else queries
+        where = None if where is None else parsed_each(where)
         if not (
             type(queries) is np.ndarray
             and not queries.dtype.hasobject
@@ -91,17 +98,18 @@ class Batcher(ForkSafeLock):
             and 0 < k <= MAX_SHARED_K
             and progress is None
             and type(allow) in PLAIN_FILTERS
+            and (where is None or _is_joinable(where, len(queries) if queries.ndim == 2 else 1))
             and table.shares_batches()
         ):
-            return table.read(top_k, table, effort, queries, k, allow, similarity, progress)
-        call = _Call(queries, k, effort, allow, bool(similarity))
+            return table.read(top_k, table, effort, queries, k, allow, where, similarity, progress)
+        call = _Call(queries, k, effort, allow, where, bool(similarity))
         others: list[_Call] = []
         try:
             if self._leader or not self._lead(call, others):
                 self._wait(call, others)
             if others:
                 self._answer(table, [*others, call])
-            return call.found or table.read(top_k, table, effort, queries, k, allow, similarity, None)
+            return call.found or table.read(top_k, table, effort, queries, k, allow, where, similarity, None)
         finally:
             call.is_over = True
             if self._leader is call:
@@ -145,7 +153,7 @@ class Batcher(ForkSafeLock):
         kinds: dict[object, list[_Call]] = {}
         for call in calls:
             kinds.setdefault(call.kind(), []).append(call)
-        for alike in sorted(kinds.values(), key=lambda each: each[0].allow is not None):  # Filters are slow.
+        for alike in sorted(kinds.values(), key=_is_filtered):  # Filters can be slow.
             _answer_alike(table, alike)
             self._answered.extend(alike[:-1] if alike[-1] is calls[-1] else alike)
             self._wake_answered()
@@ -165,9 +173,17 @@ class Batcher(ForkSafeLock):
                 call.wake()
 
 
+def _is_joinable(where: Wheres, queries: int) -> bool:
+    return queries > 0 and (type(where) is not list or len(where) == queries)
+
+
+def _is_filtered(calls: list[_Call]) -> bool:
+    return calls[0].allow is not None or calls[0].where is not None
+
+
 def _plain_filter(allow: Any) -> tuple[Any, object]:
     """The filter in a form that runs none of the caller's code, and a value that equal ones share."""
-    if type(allow) is range:
+    if type(allow) in (range, Filter):
         return allow, allow
     if type(allow) is np.ndarray and not allow.dtype.hasobject:  # It may be too long to compare.
         return allow, id(allow)
@@ -175,15 +191,25 @@ def _plain_filter(allow: Any) -> tuple[Any, object]:
     return items, (items.dtype, tuple(items) if items.dtype.hasobject else items.tobytes())
 
 
+def _joined_filters(calls: list[_Call], queries: list[Any]) -> Wheres:
+    first = calls[0].where
+    if first is None or (type(first) is not list and all(call.where == first for call in calls)):
+        return first
+    joined: list[Any] = []
+    for call, own in zip(calls, queries, strict=True):
+        joined += call.where if type(call.where) is list else [call.where] * len(own)
+    return joined
+
+
 def _answer_alike(table: Table, calls: list[_Call]) -> None:
     """Halving finds the calls that fail. They search alone, and so each raises an error of its own."""
     first, rows = calls[0], [call.queries[None] if call.queries.ndim == 1 else call.queries for call in calls]
-    options = max(call.k for call in calls), first.allow, first.similarity, None
+    options = max(call.k for call in calls), first.allow, _joined_filters(calls, rows), first.similarity, None
     try:
         scores, ids = table.read(top_k, table, first.effort, np.concatenate(rows), *options)
     except GpuTimeoutError:  # Trying again would only wait again.
         raise
-    except (GpuError, KeyError, MemoryError):
+    except (GpuError, KeyError, MemoryError, Warning):
         if len(calls) == 1:
             first.has_failed = True
         else:
@@ -192,5 +218,8 @@ def _answer_alike(table: Table, calls: list[_Call]) -> None:
         return
     start = 0
     for call, own in zip(calls, rows, strict=True):
-        hits = start if call.queries.ndim == 1 else slice(start, start + len(own)), slice(call.k)
+        width, place = call.k, slice(start, start + len(own))
+        if call.where is not None:  # Other calls' filters may have left more rows.
+            width = min(width, int(np.isfinite(scores[place]).any(axis=0).sum()))
+        hits = start if call.queries.ndim == 1 else place, slice(width)
         call.found, start = Neighbors(scores[hits].copy(), ids[hits].copy()), start + len(own)

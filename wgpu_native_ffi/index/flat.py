@@ -12,7 +12,8 @@ from ..engines.choice import DeviceChoice
 from .base import Index, float_table
 from .io.contents import Saved
 from .neighbors import Neighbors
-from .search import knn_graph, range_search
+from .radius import MAX_PAIRS, Pairs
+from .search import knn_graph
 from .table import EVERY_ROW
 
 
@@ -25,20 +26,42 @@ class ExactIndex(Index):
         k: int,
         *,
         allow: Any = None,
+        where: Any = None,
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
         """Each query's best ``k`` allowed rows, or all if there are fewer. Ties go to the row added first.
 
         With ``similarity``, a distance d is reported as 1 / (1 + d).
+
+        With a filter for each query, those that have fewer hits than others are padded: with infinite scores,
+        and with -1 or None as ids.
         """
-        return self._batcher.search(self._table, EVERY_ROW, queries, k, allow, similarity, progress)
+        return self._batcher.search(self._table, EVERY_ROW, queries, k, allow, where, similarity, progress)
 
     def search_radius(
-        self, queries: ArrayLike, radius: float, *, allow: Any = None, progress: Progress = None
+        self,
+        queries: ArrayLike,
+        radius: float,
+        *,
+        allow: Any = None,
+        where: Any = None,
+        progress: Progress = None,
     ) -> list[Neighbors]:
         """For each query, all rows at most ``radius`` away, or at least that similar, best first."""
-        return self._table.read(range_search, self._table, EVERY_ROW, queries, radius, allow, progress)
+        return self._range_search(EVERY_ROW, queries, radius, allow, where, progress)
+
+    def pairs(
+        self,
+        radius: float,
+        *,
+        allow: Any = None,
+        where: Any = None,
+        max_pairs: int = MAX_PAIRS,
+        progress: Progress = None,
+    ) -> Pairs:
+        """Each pair of allowed rows within ``radius``, once. More than ``max_pairs`` is an `InputError`."""
+        return self._pairs(EVERY_ROW, radius, allow, where, max_pairs, progress)
 
     def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
         """Each row's best ``k`` other rows. Row i of the result belongs to ``ids[i]``."""
@@ -56,7 +79,7 @@ class FlatIndex(ExactIndex):
     ([2.0, 3.0], [2, 0])
 
     :param metric: ``"euclidean"`` (or ``"l2"``) and ``"sqeuclidean"`` are distances, smallest first;
-        ``"cosine"`` and ``"dot"`` are similarities, largest first.
+        ``"cosine"`` and ``"dot"`` (or ``"ip"``) are similarities, largest first.
     :param dtype: ``"float16"`` halves the rows' memory. Queries and sums stay float32.
     :param device: a `Device`, ``"gpu"``, ``"webgpu"`` or ``"cpu"``. None takes a GPU if there is one.
     :param int8_screen: None keeps an int8 copy of the rows wherever that makes searches faster.

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, KeysView, Set
+from functools import partial
 from itertools import islice
 from typing import Any, NoReturn, TypeAlias
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,17 +45,21 @@ def count_mismatch(count: int, given: str) -> DimensionMismatchError:
     return DimensionMismatchError(f"{count:,} vectors need as many ids, not {given}.")
 
 
-def existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -> tuple[Ids, bool]:
-    """Like `new_ids`, for ids among an index's ``count`` rows. They may repeat, so any number is legal.
+def existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -> tuple[Ids, tuple[int, ...]]:
+    """Ids among an index's ``count`` rows, flattened, and their shape. They may repeat any number of times.
 
     Lazy input that outnumbers the rows goes to ``check`` in parts, which raises if an id is missing.
     """
+    if isinstance(value, list) and value and all(isinstance(each, list) for each in value):
+        value = np.array(value, object)
+    if isinstance(value, np.ndarray) and value.ndim > 1:
+        return existing_ids(value.reshape(-1), count, check)[0], value.shape
     items, single = _items("ids", value, max(count, MIN_UNCHECKED), lambda part: check(_as_ids("ids", part)))
-    return _as_ids("ids", items), single
+    return _as_ids("ids", items), () if single else (len(items),)
 
 
 def flags_or_ids(value: Any, count: int, check: Callable[[NDArray[Any]], object]) -> NDArray[Any]:
-    """Like `existing_ids`, for ``allow``: an array of booleans if that is what ``value`` holds."""
+    """Like `existing_ids`, for a 1-D ``allow``: an array of booleans if that is what ``value`` holds."""
     items, single = _items("allow", value, max(count, MIN_UNCHECKED), lambda part: check(_as_filter(part)))
     return _as_ids("allow", items) if single else _as_filter(items)
 
@@ -128,14 +134,27 @@ def _as_ids(name: str, items: Items) -> Ids:
         other = next(each for each in items if kinds[type(each)] is not kinds[type(items[0])])
         raise InputError(f"{name} must be all integers or all strings, but has {items[0]!r} and {other!r}.")
     if str in kinds.values():
-        return np.fromiter(items if set(kinds) == {str} else map(str.__str__, items), object, len(items))
+        return np.fromiter(
+            items if set(kinds) == {str} else map(partial(_text, name), items), object, len(items)
+        )
     try:
         return np.fromiter(map(int, items), np.int64, len(items))
     except OverflowError:
         raise InputError(f"{name}: an integer id must fit int64. Pass larger ones as strings.") from None
 
 
+def _text(name: str, an_id: str | bytes | UUID) -> str:
+    if not isinstance(an_id, bytes):
+        return str.__str__(an_id) if isinstance(an_id, str) else str(an_id)
+    try:
+        return an_id.decode()
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{name}: bytes are taken as UTF-8 text, which {an_id!r:.80} is not. Pass its hex()."
+        ) from None
+
+
 def _id_type(kind: type) -> type | None:
-    if issubclass(kind, str):
+    if issubclass(kind, str | bytes | UUID):
         return str
     return int if issubclass(kind, int | np.integer) and not issubclass(kind, bool | np.timedelta64) else None

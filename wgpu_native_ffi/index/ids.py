@@ -1,4 +1,4 @@
-"""Which id each row has, and which rows have been removed."""
+"""Which id and attributes each row has, and which rows have been removed."""
 
 from __future__ import annotations
 
@@ -10,15 +10,21 @@ from numpy.typing import NDArray
 
 from ..engines.mask import Mask
 from ..engines.protocol import Numbers
-from ..errors import DimensionMismatchError, InputError
-from .id_input import LARGEST_ID, Ids, count_mismatch, flags_or_ids, new_ids
+from ..errors import InputError
+from .attributes.columns import Columns, Write, with_rows, with_values
+from .id_input import LARGEST_ID, Ids, count_mismatch, new_ids
 from .lookup import MISSING, Lookup
+
+MAX_LISTED_CHANGES = 2**16
 
 
 class IdTable:
     """Rows are numbered in the order of adding. A removed one keeps its number until `compact`.
 
     Changes end in plain assignments, between which Python raises no interrupt.
+
+    ``changed`` lists the rows that may have been removed or given other attributes, for cached filters.
+    If that is too much to list, or the rows get other numbers, it becomes a new list.
     """
 
     def __init__(self, strings: bool | None = None, next_number: int = 0) -> None:
@@ -32,7 +38,18 @@ class IdTable:
         self._lookup = Lookup()
         self._listed: Ids | None = None
         self._mask: Mask | None = None
-        self._filter: Mask | None = None
+        self.attributes: Columns = {}
+        self.changed: list[int] = []
+
+    def emptied(self) -> IdTable:
+        """One with no rows, and with this one's numbering and kinds of id and attribute."""
+        other = IdTable(self.strings, self.next_number)
+        other.attributes = {name: column.take(slice(0)) for name, column in self.attributes.items()}
+        return other
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        return self._present[: self.size]
 
     def listed(self) -> Ids:
         """The ids that are present, in order, read-only."""
@@ -68,40 +85,11 @@ class IdTable:
             raise KeyError(ids.item(rows.argmin()))
         return rows
 
-    def mask(self, allow: Any) -> Mask | None:
-        """The rows that are present and allowed. None stands for all."""
-        if allow is None:
-            if self._mask is None and self.count < self.size:
-                self._mask = Mask(self._present[: self.size])
-            return self._mask
-        given = flags_or_ids(allow, self.count, self._check_part)
-        if given.dtype == np.bool_ and given.shape != (self.count,):
-            raise self._mask_mismatch(f"shape {given.shape}")
-        if given.dtype == np.bool_ and self.count == self.size:
-            return self._filter_for(given)
-        flags = np.zeros(self.size, np.bool_)
-        if given.dtype == np.bool_:
-            flags[self._present[: self.size]] = given
-        else:
-            flags[self.rows_of(given)] = True
-        return self._filter_for(flags)
-
-    def _check_part(self, part: NDArray[Any]) -> None:
-        """For part of an ``allow`` that has more items than there are rows."""
-        if part.dtype == np.bool_:
-            raise self._mask_mismatch(f"{len(part):,} or more")
-        self.rows_of(part)
-
-    def _mask_mismatch(self, given: str) -> DimensionMismatchError:
-        return DimensionMismatchError(
-            f"A mask for allow needs one flag for each of {self.count:,} ids, not {given}."
-        )
-
-    def _filter_for(self, flags: NDArray[np.bool_]) -> Mask:
-        """The last one again if it is alike, since an engine may still have that in place."""
-        new, last = Mask(flags), self._filter
-        self._filter = chosen = last if last and last.is_like(new) else new
-        return chosen
+    def mask(self) -> Mask | None:
+        """The rows that are present. None stands for all."""
+        if self._mask is None and self.count < self.size:
+            self._mask = Mask(self._present[: self.size])
+        return self._mask
 
     def admit(self, new: Ids | None, count: int, replace: bool) -> tuple[Ids, Numbers]:
         """The checked ids of ``count`` new rows, and the rows that they replace. Nothing changes."""
@@ -130,7 +118,9 @@ class IdTable:
             raise InputError(f"There are no {count:,} numbers left above the largest id. Pass ids.")
         return np.arange(count, dtype=np.int64) + self.next_number
 
-    def extend(self, new: Ids, replaced: Numbers, store: Sized, append: Callable[[], None]) -> None:
+    def extend(
+        self, new: Ids, replaced: Numbers, store: Sized, append: Callable[[], None], given: Columns
+    ) -> None:
         """Take what `admit` gave, provided that ``append`` gets the rows themselves into the ``store``."""
         of_row, present, size = self.of_row, self._present, self.size + len(new)
         if size > len(of_row) or of_row.dtype != new.dtype:
@@ -147,6 +137,12 @@ class IdTable:
                 self._is_numbered and largest == size - 1,
             )
             is_numbered = is_numbered and (len(new) == 1 or bool((new == np.arange(self.size, size)).all()))
+        attributes = self.attributes
+        if attributes or given:
+            old_rows = self.find(new) if len(replaced) else np.full(len(new), MISSING)
+            attributes = with_rows(attributes, self.size, len(of_row), given, old_rows)
+        if len(replaced):
+            self._note_changes(replaced)
         mask, is_stored = self._mask, False
         try:
             append()
@@ -156,14 +152,38 @@ class IdTable:
                 present[replaced] = False
                 self.of_row, self._present, self.size, self.count = of_row, present, size, count
                 self.strings, self.next_number, self._listed, self._mask = strings, next_number, None, None
-                self.peak, self._is_numbered = peak, is_numbered
+                self.peak, self._is_numbered, self.attributes = peak, is_numbered, attributes
         self._update_mask(mask, replaced)
 
     def remove(self, rows: Numbers) -> None:
-        count, mask = self.count - len(np.unique(rows)), self._mask
+        ordered = np.sort(rows)  # np.unique hashes, which takes far longer on millions of rows.
+        repeats = int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+        count, mask = self.count - len(rows) + repeats, self._mask
+        self._note_changes(rows)
         self._present[rows] = False
         self.count, self._listed, self._mask = count, None, None
         self._update_mask(mask, rows)
+
+    def set_attributes(self, rows: Numbers, given: Columns) -> None:
+        change = with_values(self.attributes, self.size, len(self.of_row), given, rows)
+        self._note_changes(rows)
+        try:
+            self._write(*change)
+        except BaseException:  # An interrupt between two columns must not leave half of the change.
+            self._write(*change)
+            raise
+
+    def _write(self, attributes: Columns, writes: list[Write]) -> None:
+        for column, *arguments in writes:
+            column.write(*arguments)
+        self.attributes = attributes
+
+    def _note_changes(self, rows: Numbers) -> None:
+        """Call it before they change."""
+        if len(self.changed) + len(rows) > MAX_LISTED_CHANGES:
+            self.changed = []
+        else:
+            self.changed += rows.tolist()
 
     def _update_mask(self, mask: Mask | None, removed: Numbers) -> None:
         """After an interrupt here, the next search makes a new one."""
@@ -174,8 +194,10 @@ class IdTable:
         """Number the rows anew without the removed ones, provided that ``keep`` does so too."""
         rows = self.present_rows()
         of_row, present, lookup = self.of_row[rows], np.ones(len(rows), np.bool_), Lookup()
+        attributes = {name: column.take(rows) for name, column in self.attributes.items()}
+        self.changed = []
         keep(rows)
-        self.of_row, self._present, self._lookup = of_row, present, lookup
+        self.of_row, self._present, self._lookup, self.attributes = of_row, present, lookup, attributes
         self.size, self._mask, self._is_numbered = self.count, None, False
 
 

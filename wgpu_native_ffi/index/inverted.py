@@ -17,9 +17,10 @@ from ..engines.metrics import Metric
 from ..engines.protocol import Matrix, Vectors
 from ..errors import DimensionMismatchError, InputError, StateError
 from ..vectors import checked_vectors, shaped_vectors, stored_blocks
+from .attributes.given import checked_columns
 from .base import Index
 from .id_input import Ids
-from .ids import IdTable, first_ids
+from .ids import first_ids
 from .io.container import Writer
 from .io.contents import Saved
 from .table import Table
@@ -66,7 +67,9 @@ class InvertedIndex(Index):
     def list_sizes(self) -> NDArray[np.intp]:
         return self._table.read(lambda: np.bincount(self._present_labels(), minlength=self.n_list or 0))
 
-    def build(self, vectors: ArrayLike, ids: Any = None, *, progress: Progress = None) -> Ids:
+    def build(
+        self, vectors: ArrayLike, ids: Any = None, *, attributes: Any = None, progress: Progress = None
+    ) -> Ids:
         """Train on a sample of the vectors, hold them all in place of any others, and return their ids.
 
         Until it has succeeded, the index answers as it did before.
@@ -76,12 +79,15 @@ class InvertedIndex(Index):
         array = table.shaped(vectors)
         self._admit(self._lists_for(array), len(array))
         named, count = None if ids is None else first_ids(ids, len(array)), len(array)
+        columns = checked_columns(attributes, count)
 
         def first_half(done: int, total: int) -> None:
             report(count * done // total, 2 * count)
 
         with self._trained_on(array, named, first_half, count) as other:
-            new = other.add(array, named, progress=lambda done, _: report(count + done, 2 * count))
+            new = other.change(
+                other.append, array, named, False, lambda done, _: report(count + done, 2 * count), columns
+            )
             other.read(table.swap, other)
         return new
 
@@ -110,7 +116,7 @@ class InvertedIndex(Index):
 
         def keep_numbering(other: Table) -> None:
             require_empty()
-            other.ids = IdTable(table.ids.strings, table.ids.next_number)
+            other.ids = table.ids.emptied()
 
         table.change(require_empty)
         if sample is None:
@@ -158,14 +164,18 @@ class InvertedIndex(Index):
         other.set_int8(table.int8)
         return other
 
-    def add(self, vectors: ArrayLike, ids: Any = None, *, progress: Progress = None) -> Ids:
+    def add(
+        self, vectors: ArrayLike, ids: Any = None, *, attributes: Any = None, progress: Progress = None
+    ) -> Ids:
         """Like `FlatIndex.add`, into the lists that `build` or `train` has made."""
         self._lists()
-        return super().add(vectors, ids, progress=progress)
+        return super().add(vectors, ids, attributes=attributes, progress=progress)
 
-    def upsert(self, vectors: ArrayLike, ids: Any, *, progress: Progress = None) -> Ids:
+    def upsert(
+        self, vectors: ArrayLike, ids: Any, *, attributes: Any = None, progress: Progress = None
+    ) -> Ids:
         self._lists()
-        return super().upsert(vectors, ids, progress=progress)
+        return super().upsert(vectors, ids, attributes=attributes, progress=progress)
 
     def _lists(self) -> InvertedLists:
         self._table.require_open()

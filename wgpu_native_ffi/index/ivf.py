@@ -9,11 +9,15 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._util.closing import closed_on_failure
 from .._util.progress import Progress
 from ..engines.choice import DeviceChoice
+from ..engines.inverted_lists import Labels
+from ..engines.protocol import Vectors
 from .base import float_table
+from .id_input import Ids
 from .inverted import InvertedIndex
 from .io.contents import Saved
 from .neighbors import Neighbors
-from .search import knn_graph, range_search
+from .radius import MAX_PAIRS, Pairs
+from .search import knn_graph
 from .table import Effort
 from .training import Training
 from .tuning import RecallTest, Tuning
@@ -63,12 +67,13 @@ class IvfIndex(InvertedIndex):
         *,
         nprobe: int | None = None,
         allow: Any = None,
+        where: Any = None,
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
-        """Like `FlatIndex.search`. The fewer rows ``allow`` leaves, the more lists it probes."""
+        """Like `FlatIndex.search`. The fewer rows a filter leaves, the more lists it probes."""
         table, effort = self._table, self._effort(nprobe)
-        return self._batcher.search(table, effort, queries, k, allow, similarity, progress)
+        return self._batcher.search(table, effort, queries, k, allow, where, similarity, progress)
 
     def search_radius(
         self,
@@ -77,11 +82,24 @@ class IvfIndex(InvertedIndex):
         *,
         nprobe: int | None = None,
         allow: Any = None,
+        where: Any = None,
         progress: Progress = None,
     ) -> list[Neighbors]:
         """Like `FlatIndex.search_radius`, within the lists that it probes."""
-        table, effort = self._table, self._effort(nprobe)
-        return table.read(range_search, table, effort, queries, radius, allow, progress)
+        return self._range_search(self._effort(nprobe), queries, radius, allow, where, progress)
+
+    def pairs(
+        self,
+        radius: float,
+        *,
+        nprobe: int | None = None,
+        allow: Any = None,
+        where: Any = None,
+        max_pairs: int = MAX_PAIRS,
+        progress: Progress = None,
+    ) -> Pairs:
+        """Like `FlatIndex.pairs`: those that `search_radius` finds from either row."""
+        return self._pairs(self._effort(nprobe), radius, allow, where, max_pairs, progress)
 
     def knn_graph(self, k: int, *, nprobe: int | None = None, progress: Progress = None) -> Neighbors:
         """Like `FlatIndex.knn_graph`."""
@@ -101,6 +119,11 @@ class IvfIndex(InvertedIndex):
 
         return self._table.read(tune)
 
+    def _add_to_lists(self, vectors: Vectors, ids: Ids, labels: Labels) -> None:
+        """For an index that is trained, empty and not yet shared: each row goes to the list that it names."""
+        self.add(vectors, ids)
+        self._lists().extend(labels)
+
     def _effort(self, nprobe: int | None = None) -> Effort:
         return Effort(self._probes(nprobe))
 
@@ -115,4 +138,6 @@ class IvfIndex(InvertedIndex):
                 saved.fill(index._table, progress)
                 index._lists().extend(labels)
                 index._tuned = index._lists(), nprobe
+            else:
+                index._table.ids = saved.no_rows()
         return index

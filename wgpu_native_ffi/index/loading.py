@@ -34,7 +34,7 @@ def load_index(
     if originals is None:
         raise InputError('originals must be "memory" or a folder. To leave them in the file, pass mmap=True.')
     with open_regular(name) as file:
-        return _load(Saved(Reader(file, name), bool(mmap), originals), device, progress)
+        return load_saved(Saved(Reader(file, name), bool(mmap), originals), device, progress)
 
 
 def to_bytes(index: Any) -> bytes:
@@ -44,8 +44,8 @@ def to_bytes(index: Any) -> bytes:
 
 def from_bytes(data: bytes, device: DeviceChoice) -> Any:
     """Pickles name this function, so it keeps its place and its arguments."""
-    return _load(Saved(Reader(io.BytesIO(data), "The pickled index")), device, None)
+    return load_saved(Saved(Reader(io.BytesIO(data), "The pickled index")), device, None)
 
 
-def _load(saved: Saved, device: DeviceChoice, progress: Progress) -> Any:
+def load_saved(saved: Saved, device: DeviceChoice, progress: Progress) -> Any:
     return KINDS[saved.choice("kind", *KINDS)](saved, device, progress)

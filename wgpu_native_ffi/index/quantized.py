@@ -28,7 +28,8 @@ from .io.container import Writer
 from .io.contents import IN_MEMORY, Saved
 from .neighbors import Neighbors
 from .quantized_table import QuantizedTable
-from .search import knn_graph, range_search
+from .radius import MAX_PAIRS, Pairs
+from .search import knn_graph
 from .table import Effort
 from .training import Training
 from .tuning import QuantizedTuning, RecallTest
@@ -116,12 +117,13 @@ class QuantizedIndex(InvertedIndex):
         nprobe: int | None = None,
         rescore: int | None = None,
         allow: Any = None,
+        where: Any = None,
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
         """Like `IvfIndex.search`: the best ``k`` of the ``rescore`` x ``k`` rows with the best estimates."""
         table, effort = self._table, self._effort(nprobe, rescore)
-        return self._batcher.search(table, effort, queries, k, allow, similarity, progress)
+        return self._batcher.search(table, effort, queries, k, allow, where, similarity, progress)
 
     def search_radius(
         self,
@@ -131,11 +133,25 @@ class QuantizedIndex(InvertedIndex):
         nprobe: int | None = None,
         rescore: int | None = None,
         allow: Any = None,
+        where: Any = None,
         progress: Progress = None,
     ) -> list[Neighbors]:
         """Like `IvfIndex.search_radius`. It rescores at least ``rescore`` times as many rows as it finds."""
-        table, effort = self._table, self._effort(nprobe, rescore)
-        return table.read(range_search, table, effort, queries, radius, allow, progress)
+        return self._range_search(self._effort(nprobe, rescore), queries, radius, allow, where, progress)
+
+    def pairs(
+        self,
+        radius: float,
+        *,
+        nprobe: int | None = None,
+        rescore: int | None = None,
+        allow: Any = None,
+        where: Any = None,
+        max_pairs: int = MAX_PAIRS,
+        progress: Progress = None,
+    ) -> Pairs:
+        """Like `IvfIndex.pairs`. It needs the originals."""
+        return self._pairs(self._effort(nprobe, rescore), radius, allow, where, max_pairs, progress)
 
     def knn_graph(
         self, k: int, *, nprobe: int | None = None, rescore: int | None = None, progress: Progress = None
@@ -233,6 +249,8 @@ class QuantizedIndex(InvertedIndex):
                     index._lists(),
                     saved.number("tuned_rescore", 0, MAX_ROWS * has_originals),
                 )
+            else:
+                index._table.ids = saved.no_rows()
         return index
 
     def _details(self) -> str:

@@ -1,82 +1,95 @@
-"""Top-k, range search and the kNN graph, all from one top-k search. They run as a table's readers."""
+"""Top-k search, with one filter or one for each query, and the kNN graph. They run as a table's readers."""
 
 from __future__ import annotations
 
-import math
-import numbers
 from typing import Any
 
 import numpy as np
 
-from .._util.blocks import cut, slices
+from .._util.blocks import cut
 from .._util.checks import whole_number
 from .._util.progress import Progress, reported
 from ..engines import keys
-from ..engines.keys import Keys
-from ..engines.protocol import Numbers
-from ..errors import InputError
+from ..engines.keys import MIN_EMPTY_KEY, NO_KEY, Keys
+from ..engines.protocol import Matrix, Numbers
+from .attributes.where import Wheres
 from .neighbors import Neighbors
+from .per_query import groups
 from .table import Effort, Table
 
 # The queries between two reports of progress take so many multiply-adds, but are at least so many.
 STEP_WORK, MIN_STEP = 2**36, 512
-# A range search asks for so many hits, and then for so many times more wherever all were within the radius.
-FIRST_HITS, MORE_HITS = 32, 8
-MAX_KEYS = 2**23  # At a time, which bounds the host memory that it takes beyond its result
 
 
 def top_k(
-    table: Table, effort: Effort, queries: Any, k: int, allow: Any, similarity: bool, progress: Progress
+    table: Table,
+    effort: Effort,
+    queries: Any,
+    k: int,
+    allow: Any,
+    where: Wheres,
+    similarity: bool,
+    progress: Progress,
 ) -> Neighbors:
     k = whole_number("k", k)
     array, single = table.queries(queries)
-    request = table.request(k, allow, effort)
+    if isinstance(where, list):
+        found = _top_k_each(table, effort, array, k, allow, where, progress)
+        return _padded(table, found[0] if single else found, similarity)
+    request = table.request(k, None if allow is None and where is None else table.mask(allow, where), effort)
     if progress is None and request.k and len(array):
         found = table.search(array, request)
     else:
         found = np.empty((len(array), request.k), np.int64)
-        for part in reported(cut(len(array), _step(table, progress)), len(array), progress):
+        for part in reported(cut(len(array), step_size(table, progress)), len(array), progress):
             if request.k:
                 found[part.start : part.stop] = table.search(array[part.start : part.stop], request)
     unpack = keys.unpack_one if len(found) == 1 else keys.unpack_in_place
     scores, rows = unpack(found[0] if single else found, table.metric)
     hits = Neighbors(scores, table.ids.of_rows(rows))
-    if similarity and table.metric.is_distance:
-        with np.errstate(all="ignore"):
-            return Neighbors(np.float32(1) / (hits.scores + np.float32(1)), hits.ids)
-    return hits
+    return _as_similarities(hits) if similarity and table.metric.is_distance else hits
 
 
-def range_search(
-    table: Table, effort: Effort, queries: Any, radius: float, allow: Any, progress: Progress
-) -> list[Neighbors]:
-    cutoff = keys.cutoff_at(_checked_radius(radius, table.metric.is_distance), table.metric)
-    array = table.queries(queries)[0]
-    every = table.request(keys.MAX_ROWS, allow, effort)._replace(cutoff=cutoff)
-    results = dict.fromkeys(range(len(array)), _neighbors(table, np.empty(0, np.int64)))
-    for part in reported(cut(len(array), _step(table, progress)), len(array), progress):
-        unfinished, k = np.arange(part.start, part.stop), min(FIRST_HITS, every.k)
-        while k and len(unfinished):
-            full = np.empty(len(unfinished), np.bool_)
-            for some in slices(len(unfinished), MAX_KEYS // k or 1):
-                found = table.search(array[unfinished[some]], every._replace(k=k))
-                full[some] = (found[:, -1] < cutoff) & (k < every.k)
-                done = ~full[some]
-                hits = _cut(table, found[done], cutoff)
-                results.update(zip(unfinished[some][done].tolist(), hits, strict=True))
-            unfinished, k = unfinished[full], min(k * MORE_HITS, every.k)
-    return list(results.values())
+def _as_similarities(hits: Neighbors) -> Neighbors:
+    with np.errstate(all="ignore"):
+        return Neighbors(np.float32(1) / (hits.scores + np.float32(1)), hits.ids)
+
+
+def _top_k_each(
+    table: Table, effort: Effort, queries: Matrix, k: int, allow: Any, where: Wheres, progress: Progress
+) -> Keys:
+    """Queries that have fewer hits than others end in empty keys."""
+    count, parts = len(queries), []
+    each = groups(table, effort, count, k, allow, where, step_size(table, progress), merges=True)
+    for group in reported(each, count, progress):
+        if group.request.k:
+            own = queries if len(group) == count else queries[group.queries]
+            parts.append((group.queries, table.search(own, group.request)))
+    found = np.full((count, max((hits.shape[1] for _, hits in parts), default=0)), NO_KEY)
+    for asked, hits in parts:
+        found[asked, : hits.shape[1]] = hits
+    return found
+
+
+def _padded(table: Table, found: Keys, similarity: bool) -> Neighbors:
+    """An empty key gets the worst score, which no hit has as it is infinite, and -1 or None as its id."""
+    is_empty, is_distance = found >= MIN_EMPTY_KEY, table.metric.is_distance
+    hits = neighbors(table, np.where(is_empty, 0, found))
+    scores, ids = _as_similarities(hits) if similarity and is_distance else hits
+    scores[is_empty] = np.inf if is_distance and not similarity else -np.inf
+    ids[is_empty] = None if ids.dtype == object else -1
+    return Neighbors(scores, ids)
 
 
 def knn_graph(table: Table, effort: Effort, k: int, progress: Progress) -> Neighbors:
     own = table.ids.present_rows()
     k = min(whole_number("k", k), max(len(own) - 1, 0))
     kept, done = np.empty((len(own), k), np.int64), 0
-    for block in reported(table.present_blocks(_step(table, progress)), len(own), progress):
+    for block in reported(table.present_blocks(step_size(table, progress)), len(own), progress):
         part = slice(done, done := done + len(block))
         if k:
             kept[part] = without_own(table.search(block, table.request(k + 1, None, effort)), own[part])
-    return _neighbors(table, kept)
+    return neighbors(table, kept)
 
 
 def without_own(found: Keys, rows: Numbers) -> Keys:
@@ -87,31 +100,12 @@ def without_own(found: Keys, rows: Numbers) -> Keys:
     return np.reshape(found[others], (len(rows), -1))
 
 
-def _step(table: Table, progress: Progress) -> int:
+def step_size(table: Table, progress: Progress) -> int:
     by_work = STEP_WORK // (table.ids.size * (table.dim + 64) or 1)
     limit = table.engine.tuning.max_progress_step
     return limit if progress is None else min(max(by_work, MIN_STEP), limit)
 
 
-def _neighbors(table: Table, found: Keys) -> Neighbors:
+def neighbors(table: Table, found: Keys) -> Neighbors:
     scores, rows = keys.unpack_in_place(found, table.metric)
     return Neighbors(scores, table.ids.of_rows(rows))
-
-
-def _cut(table: Table, found: Keys, cutoff: int) -> list[Neighbors]:
-    hits = found < cutoff
-    scores, ids = _neighbors(table, found[hits])
-    ends = np.cumsum(np.count_nonzero(hits, axis=1)).tolist()
-    return [Neighbors(scores[a:b], ids[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
-
-
-def _checked_radius(radius: Any, is_distance: bool) -> float:
-    value = radius.item() if isinstance(radius, np.ndarray) and not radius.ndim else radius
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        try:
-            number = float(value)
-        except OverflowError:
-            number = -math.inf if value < 0 else math.inf
-        if number >= (0 if is_distance else -math.inf):
-            return number
-    raise InputError(f"radius must be a number{', 0 or more' if is_distance else ''}, not {radius!r}.")

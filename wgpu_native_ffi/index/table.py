@@ -18,17 +18,24 @@ from .._util.progress import Progress, reported
 from .._util.sizes import ceil_div
 from ..engines.inverted_lists import InvertedLists
 from ..engines.keys import MAX_ROWS, MIN_EMPTY_KEY, NO_KEY, Keys
+from ..engines.mask import FilterLists, Mask
 from ..engines.metrics import Metric
 from ..engines.protocol import Engine, Matrix, RowStore, Searcher, SearchRequest, Vectors
 from ..errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
 from ..vectors import BLOCK_VALUES, checked_vectors, shaped_vectors, stored_blocks
+from .attributes.columns import Columns
+from .attributes.given import checked_columns
+from .attributes.where import Where
+from .filters import Filters
 from .id_input import Ids, existing_ids, new_ids
-from .ids import IdTable
+from .ids import IdTable, require_distinct
+from .lookup import MISSING
 
 T = TypeVar("T")
 
 # Removed rows are only masked until they are this fraction of all, so a removal pays for moving a few rows.
 MAX_REMOVED = 1 / 4
+MAX_MISSING_IDS = 2**22  # With missing_ok, only their count can show that lazy ids are endless.
 WARM_K = 32  # `warm_up` plans searches for up to so many hits.
 
 
@@ -60,7 +67,7 @@ class Table(Closing):
         self.engine, self.dim, self.metric, self.dtype = engine, dim, metric, dtype
         self.lists = None if centroids is None else InvertedLists(centroids)
         self.store, self.searcher = self._opened()
-        self.ids = IdTable()
+        self.ids, self.filters = IdTable(), Filters()
         self.closed = False
         self.int8: bool | None = None
         self._retry_at = 0.0  # So many removed rows make a compaction worth another try.
@@ -107,9 +114,21 @@ class Table(Closing):
         if not self.searcher.is_ready(self.metric):
             self.change(self.searcher.prepare, self.metric)
 
-    def request(self, k: int, allow: Any, effort: Effort) -> SearchRequest:
+    def mask(self, allow: Any, where: Where | None = None) -> Mask | None:
+        """For a reader: the rows that are present and pass both filters. None stands for all."""
+        allowed = None if allow is None else self.filters.allowed(self.ids, allow)
+        return self.filters.matching(self.ids, where, allowed) if where else allowed or self.ids.mask()
+
+    def max_selective(self, nprobe: int) -> int:
+        """A cached filter of up to so many rows is searched as a list of them, rather than as a mask."""
+        limit = min(int(self.engine.tuning.max_listed_share * self.ids.size), self.searcher.max_listed_rows())
+        if nprobe and self.lists and (others := len(self.lists.centroids) - 1):  # See `request`.
+            return min(limit, (nprobe * self.ids.count - 1) // others)
+        return limit
+
+    def request(self, k: int, mask: Mask | None, effort: Effort) -> SearchRequest:
         """For a reader. It visits at least nprobe lists, whatever other queries come with it."""
-        mask = self.ids.mask(allow)
+        mask = mask or self.ids.mask()
         count = mask.count if mask else self.ids.count
         # A filter that allows a third of the rows gets three times the lists, and so as many rows.
         nprobe = ceil_div(effort.nprobe * self.ids.count, count) if count else 0
@@ -126,6 +145,13 @@ class Table(Closing):
         """For a reader. Where a query's lists have fewer than k rows, it probes twice as many."""
         if request.nprobe:
             request = self._normalized(request)
+        if (
+            (mask := request.mask)
+            and mask.is_cached
+            and not request.nprobe
+            and mask.count <= self.max_selective(0)
+        ):
+            request = request._replace(mask=None, lists=FilterLists((mask.rows,)))
         found = self.searcher.search(queries, request)
         needs_k = request.nprobe and request.cutoff == NO_KEY
         if needs_k and len(short := (found[:, -1] >= MIN_EMPTY_KEY).nonzero()[0]):
@@ -164,13 +190,23 @@ class Table(Closing):
             raise StateError("The index is being read, so a progress callback cannot change or close it.")
 
     def add(
-        self, vectors: ArrayLike, ids: Any = None, replace: bool = False, progress: Progress = None
+        self,
+        vectors: ArrayLike,
+        ids: Any = None,
+        replace: bool = False,
+        progress: Progress = None,
+        attributes: Any = None,
     ) -> Ids:
         array = self.shaped(vectors)
         given = None if ids is None else new_ids(ids, len(array))[0]
-        return self.change(self._add, array, given, replace, progress)
+        return self.change(
+            self.append, array, given, replace, progress, checked_columns(attributes, len(array))
+        )
 
-    def _add(self, array: Matrix, ids: Ids | None, replace: bool, progress: Progress) -> Ids:
+    def append(
+        self, array: Matrix, ids: Ids | None, replace: bool, progress: Progress, attributes: Columns
+    ) -> Ids:
+        """For a writer: `add`, with its arguments checked."""
         count, removed = len(array), self.ids.size - self.ids.count
         if self.ids.count + count > MAX_ROWS:
             raise InputError(f"An index holds at most {MAX_ROWS:,} rows.")
@@ -185,7 +221,9 @@ class Table(Closing):
         with closing(self.blocks(array, ids)) as checked:
             blocks = reported(checked, count, progress)
             if count:
-                self.ids.extend(new, replaced, self.store, lambda: self.store.append(blocks, count))
+                self.ids.extend(
+                    new, replaced, self.store, lambda: self.store.append(blocks, count), attributes
+                )
         self._compact_if_due()
         return new
 
@@ -206,18 +244,36 @@ class Table(Closing):
 
         self.change(trade)
 
-    def existing_ids(self, ids: Any) -> tuple[Ids, bool]:
-        """Call it before taking the lock, since a generator of ids may use the index."""
-        return existing_ids(
-            ids, self.ids.count, lambda part: self.read_ids(lambda table: table.rows_of(part))
+    def existing_ids(self, ids: Any, missing_ok: bool = False) -> tuple[Ids, tuple[int, ...]]:
+        """With their shape. Call it before taking the lock, since a generator of ids may use the index."""
+
+        def check(part: Ids) -> None:
+            if not missing_ok:
+                self.read_ids(lambda table: table.rows_of(part))
+            elif len(part) > max(self.ids.count, MAX_MISSING_IDS):
+                raise InputError(
+                    f"ids has far more items than the index has rows, and over {MAX_MISSING_IDS:,}."
+                )
+
+        return existing_ids(ids, self.ids.count, check)
+
+    def remove(self, ids: Ids | None, where: Where | None, missing_ok: bool = False) -> int:
+        """For a writer. Without either filter, it removes every row. Returns how many rows have gone."""
+        rows = (
+            self.ids.present_rows()
+            if ids is None
+            else (self.ids.find if missing_ok else self.ids.rows_of)(ids)
         )
-
-    def remove(self, ids: Any) -> None:
-        self.change(self._remove, self.existing_ids(ids)[0])
-
-    def _remove(self, ids: Ids) -> None:
-        self.ids.remove(self.ids.rows_of(ids))
+        rows, count = rows[rows != MISSING] if missing_ok else rows, self.ids.count
+        self.ids.remove(rows[self.filters.matching(self.ids, where).flags[rows]] if where else rows)
+        removed = count - self.ids.count
         self._compact_if_due()
+        return removed
+
+    def set_attributes(self, ids: Ids, attributes: Columns) -> None:
+        """For a writer."""
+        require_distinct(ids)
+        self.ids.set_attributes(self.ids.rows_of(ids), attributes)
 
     def _compact_if_due(self) -> None:
         size, removed = self.ids.size, self.ids.size - self.ids.count
@@ -249,5 +305,6 @@ class Table(Closing):
 
     def _close(self) -> None:
         self.closed, self.ids = True, IdTable()
+        self.filters.clear()
         self.searcher.close()
         self.store.close()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import cycle, pairwise
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._util.blocks import pieces
-from .._util.checks import checked_budget, checked_timeout, whole_number
+from .._util.checks import checked_budget, checked_timeout, one_of, whole_number
 from .._util.closing import Closing, closed_on_failure
 from .._util.extras import needing
 from .._util.files import Path, checked_path
@@ -20,10 +21,14 @@ from .._util.sizes import ceil_div
 from ..engines.choice import NAMES
 from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
+from ..index.attributes.columns import common_kind
+from ..index.attributes.given import checked_columns
+from ..index.attributes.where import parsed_each
+from ..index.id_input import Ids, existing_ids
 from ..index.ids import first_ids, require_distinct
 from ..index.neighbors import Neighbors
 from ..vectors import checked_vectors, stored_dtype
-from .shard import Facts, Placement, Shard
+from .shard import KINDS, Facts, Placement, Recipe, Search, Shard
 from .shard_call import ShardCall
 
 with needing("dask"):
@@ -32,7 +37,7 @@ with needing("dask"):
 
 
 class ShardedIndex(Closing):
-    """Shards that stay on Dask's workers. Together they answer as one flat index would.
+    """Shards that stay on Dask's workers. Flat ones together answer as one flat index would.
 
     Make one with `from_array` or `from_files`. If a worker dies, Dask makes its shards again from their
     source, or the call raises: an answer is never partial.
@@ -77,10 +82,23 @@ class ShardedIndex(Closing):
         metric: str = "euclidean",
         dtype: DTypeLike = "float32",
         shards: int | None = None,
+        attributes: Any = None,
+        kind: str = "flat",
+        index_options: Mapping[str, Any] | None = None,
+        recall: float | None = None,
         **options: Any,
     ) -> Self:
-        """From a 2-D Dask array, cut into so many ``shards``: by default one for each worker."""
+        """From a 2-D Dask array, cut into so many ``shards``: by default one for each worker.
+
+        :param attributes: as for `FlatIndex.add`. They pass through the client.
+        :param kind: of each shard: ``"flat"``, ``"ivf"`` or ``"quantized"``. Each trains on its own rows.
+        :param index_options: for that class, such as ``n_list`` or ``bits``.
+        :param recall: if given, each shard is tuned to it.
+        """
         settings = {"metric": Metric.named(metric).name.lower(), "dtype": stored_dtype(dtype)}
+        recipe = Recipe(one_of("kind", kind, KINDS), settings | dict(index_options or {}), recall)
+        if kind == "flat" and recall is not None:
+            raise InputError('recall is for the kinds "ivf" and "quantized". Flat shards are exact.')
         index, array = cls(**options), dask.array.asarray(vectors)
         if array.ndim != 2 or not all(size > 0 for size in array.shape):
             raise DimensionMismatchError(
@@ -91,10 +109,23 @@ class ShardedIndex(Closing):
         every = range(len(array)) if ids is None else first_ids(ids, len(array))
         blocks = array.rechunk((tuple(size for _, size in parts), -1)).to_delayed().ravel()
         build = dask.delayed(Shard.built, pure=False)
-        others = dask.delayed(index._placement, traverse=False), settings
+        others, columns = (
+            [*map(_as_it_is, (index._placement, recipe))],
+            checked_columns(attributes, len(array)),
+        )
+
+        def own_columns(rows: slice) -> Any:
+            return _as_it_is({name: column.take(rows) for name, column in columns.items()})
+
         with closed_on_failure(index):
             index._hold(
-                build(block, every[first : first + size], first, *others)
+                build(
+                    block,
+                    every[first : first + size],
+                    own_columns(slice(first, first + size)),
+                    first,
+                    *others,
+                )
                 for block, (first, size) in zip(blocks, parts, strict=True)
             )
         return index
@@ -107,7 +138,7 @@ class ShardedIndex(Closing):
             raise InputError(f"paths must be a list of one or more files, not {paths!r}.")
         index = cls(**options)
         load = dask.delayed(Shard.loaded, pure=False)
-        placement = dask.delayed(index._placement, traverse=False)
+        placement = _as_it_is(index._placement)
         with closed_on_failure(index):
             index._require_distinct_ids(index._hold(load(name, placement) for name in names))
         return index
@@ -123,6 +154,10 @@ class ShardedIndex(Closing):
         for name in ("dim", "metric", "id_kind"):
             if len(values := {getattr(each, name) for each in facts} - {None}) > 1:
                 raise InputError(f"The shards differ in their {name.replace('_', ' ')}: {sorted(values)}.")
+        self.attribute_types: dict[str, str] = {}
+        for name, own in (pair for each in facts for pair in each.attribute_types.items()):
+            self.attribute_types[name] = common_kind(name, self.attribute_types.get(name, own), own)
+        self._options = {name for each in facts for name in each.options}
         self.dim, self.metric = facts[0].dim, facts[0].metric
         self._checksums, self._count = [each.checksums for each in facts], sum(each.rows for each in facts)
         return facts
@@ -169,19 +204,59 @@ class ShardedIndex(Closing):
         """Where each shard is now, in words."""
         return self._ask(Shard.device)
 
-    def search(self, queries: ArrayLike, k: int) -> Neighbors:
-        """Like `FlatIndex.search`."""
+    def search(
+        self,
+        queries: ArrayLike,
+        k: int,
+        *,
+        where: Any = None,
+        nprobe: int | None = None,
+        rescore: int | None = None,
+    ) -> Neighbors:
+        """Like `FlatIndex.search`. ``nprobe`` and ``rescore`` go to each shard that takes them."""
         metric, k = Metric.named(self.metric), whole_number("k", k)
         array, single = checked_vectors("queries", queries, self.dim, metric)
-        found = self._ask(Shard.search, np.asarray(array), k, each_own=self._checksums)
+        given = {"nprobe": nprobe, "rescore": rescore}
+        options = {name: whole_number(name, value) for name, value in given.items() if value is not None}
+        if unused := options.keys() - self._options:
+            raise InputError(f"No shard of this index takes {min(unused)}.")
+        parsed_each(where)  # It is refused here, rather than by every worker.
+        asked = Search(np.asarray(array), k, where, [*self.attribute_types], options)
+        found = self._ask(Shard.search, asked, each_own=self._checksums)
         found = [each for each in found if each.ids.shape[1]] or found  # An empty shard's ids have no kind.
         scores, ids = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
+        if isinstance(where, list | tuple):  # Padding sorts last.
+            k = min(k, int(np.isfinite(scores).sum(axis=1).max(initial=0)))
         order = np.argsort(scores if metric.is_distance else -scores, axis=1, kind="stable")[:, :k]
         scores, ids = np.take_along_axis(scores, order, 1), np.take_along_axis(ids, order, 1)
         return Neighbors(scores[0], ids[0]) if single else Neighbors(scores, ids)
+
+    def get_attributes(self, ids: Any) -> dict[str, Any]:
+        """Like `FlatIndex.get_attributes`, but the arrays always hold objects."""
+        wanted, shape = existing_ids(ids, len(self), partial(_refuse_endless, len(self)))
+        columns, is_found = (
+            {name: np.full(len(wanted), None) for name in self.attribute_types},
+            np.zeros(len(wanted), bool),
+        )
+        for places, own in self._ask(Shard.get_attributes, wanted, each_own=self._checksums):
+            is_found[places] = True
+            for name, values in own.items():
+                columns[name][places] = values
+        if not is_found.all():
+            raise KeyError(wanted.item(is_found.argmin()))
+        return {name: each.reshape(shape) if shape else each.item() for name, each in columns.items()}
 
     def close(self) -> None:
         """Let the workers drop the shards."""
         shards, self._shards = self._shards, None
         for shard in shards or ():
             shard.release()
+
+
+def _as_it_is(value: object) -> Any:
+    """Dask would otherwise look inside it for tasks, and for the names of tasks."""
+    return dask.delayed(value, traverse=False, pure=False)
+
+
+def _refuse_endless(count: int, _: Ids) -> None:
+    raise InputError(f"ids has more items than the index's {count:,} rows. Pass them as a list or an array.")

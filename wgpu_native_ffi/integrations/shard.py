@@ -15,14 +15,19 @@ from .._util.extras import needing
 from .._util.locks import ForkSafeLock
 from ..engines.choice import DeviceChoice, resolved
 from ..errors import DeviceRequestError, InputError, StateError
+from ..index.attributes.columns import Columns
 from ..index.base import Index
 from ..index.flat import FlatIndex
 from ..index.id_input import Ids
+from ..index.ivf import IvfIndex
 from ..index.loading import from_bytes, load_index, to_bytes
 from ..index.neighbors import Neighbors
+from ..index.quantized import QuantizedIndex
 
 with needing("dask"):
     from distributed import get_worker
+
+KINDS: dict[str, Any] = {"flat": FlatIndex, "ivf": IvfIndex, "quantized": QuantizedIndex}
 
 _guard = ForkSafeLock()
 
@@ -58,12 +63,40 @@ def _device(kind: DeviceChoice, vram_budget: int | None, rank: int) -> DeviceCho
     return kind  # For its usual warning or error
 
 
+class Recipe(NamedTuple):
+    """How a shard is made from its rows. ``recall`` is for ``tune``."""
+
+    kind: str
+    options: dict[str, Any]
+    recall: float | None
+
+
+class Search:
+    """One call's arguments. Dask looks into tuples and dicts, and takes their strings for names of tasks.
+
+    ``attributes`` are those of all shards. A shard that lacks one has no value for it on any row.
+    """
+
+    def __init__(
+        self, queries: Any, k: int, where: Any, attributes: list[str], options: dict[str, int]
+    ) -> None:
+        self.queries, self.k, self.where, self.attributes, self.options = (
+            queries,
+            k,
+            where,
+            attributes,
+            options,
+        )
+
+
 class Facts(NamedTuple):
     dim: int
     metric: str
     id_kind: str | None
     id_range: tuple[Any, Any] | None  # The least and the greatest
     rows: int
+    attribute_types: dict[str, str]
+    options: tuple[str, ...]  # Those that only some kinds of search take
     checksums: object  # Of its source
 
 
@@ -85,10 +118,15 @@ class Shard:
             return self._contents
 
     @staticmethod
-    def built(vectors: Any, ids: Any, first: int, placement: Placement, options: dict[str, Any]) -> Shard:
-        index = FlatIndex(vectors.shape[1], device=placement.here(), **options)
+    def built(
+        vectors: Any, ids: Any, attributes: Columns, first: int, placement: Placement, recipe: Recipe
+    ) -> Shard:
+        index = KINDS[recipe.kind](vectors.shape[1], device=placement.here(), **recipe.options)
+        columns = {name: column.decoded(slice(None)) for name, column in attributes.items()}
         try:
-            index.add(vectors, ids)
+            getattr(index, "build", index.add)(vectors, ids, attributes=columns)
+            if recipe.recall is not None:
+                index.tune(recipe.recall)
         except InputError as error:
             raise InputError(f"In the shard that starts at row {first:,}, {error}") from None
         return Shard(index, placement, zlib.crc32(np.ascontiguousarray(vectors).view(np.uint8).data))
@@ -104,7 +142,10 @@ class Shard:
         kind, ends = None, None
         if len(ids):
             kind, ends = "strings" if ids.dtype == object else "integers", (ids.min(), ids.max())
-        return Facts(index.dim, index.metric, kind, ends, len(ids), self._checksums)
+        options = tuple(name for name in ("nprobe", "rescore") if hasattr(index, name))
+        return Facts(
+            index.dim, index.metric, kind, ends, len(ids), index.attribute_types, options, self._checksums
+        )
 
     def ids(self) -> Ids:
         ids: Ids = self._index.ids
@@ -116,11 +157,27 @@ class Shard:
             return str(device)
         return f"{device}, adapter {device.info.position}"  # A host's cards often have one name.
 
-    def search(self, queries: Any, k: int, checksums: object) -> Neighbors:
+    def _checked(self, checksums: object) -> Any:
         if checksums != self._checksums:
             raise StateError("A lost shard was made again, but its source has changed. Make a new index.")
-        found: Neighbors = self._index.search(queries, k)
+        return self._index
+
+    def search(self, asked: Search, checksums: object) -> Neighbors:
+        index = self._checked(checksums)
+        types = index.attribute_types
+        if absent := [name for name in asked.attributes if name not in types]:
+            index.set_attributes([], dict.fromkeys(absent))
+        own = {name: value for name, value in asked.options.items() if hasattr(index, name)}
+        if "nprobe" in own:  # Shards differ in their count of lists.
+            own["nprobe"] = min(own["nprobe"], index.n_list)
+        found: Neighbors = index.search(asked.queries, asked.k, where=asked.where, **own)
         return found
+
+    def get_attributes(self, ids: Ids, checksums: object) -> tuple[list[int], dict[str, Any]]:
+        """Which of the ids it has, and their attributes."""
+        index = self._checked(checksums)
+        places = [i for i, each in enumerate(ids.tolist()) if each in index]
+        return places, index.get_attributes(ids[places])
 
     def __reduce__(self) -> Any:
         contents = self._contents

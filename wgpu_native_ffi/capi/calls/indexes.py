@@ -223,7 +223,9 @@ def _search_terms(index: AnyIndex, options: Any) -> dict[str, Any]:
     if options.allow_count:
         given("options.allow", options.allow)
     allow = ids_at("options.allow", options.allow, options.allow_count)
-    terms: dict[str, Any] = {"allow": None if allow is None else allow.copy()}
+    if allow is not None:  # As many zeros and ones as there are rows would be refused, as a mask of integers.
+        allow = np.unique(allow) if len(allow) == len(index) else allow.copy()
+    terms: dict[str, Any] = {"allow": allow}
     if options.nprobe:
         _ivf(index)
         terms["nprobe"] = options.nprobe

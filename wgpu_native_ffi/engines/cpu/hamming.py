@@ -24,6 +24,9 @@ class HammingSearcher:
 
     def set_int8(self, choice: bool | None) -> None: ...
 
+    def max_listed_rows(self) -> int:
+        return 0
+
     def warm_up(self, request: SearchRequest) -> None: ...
 
     def is_ready(self, metric: Metric) -> bool:
@@ -34,7 +37,7 @@ class HammingSearcher:
     def close(self) -> None: ...
 
     def search(self, queries: NDArray[np.uint8], request: SearchRequest) -> Keys:
-        rows = np.flatnonzero(request.mask.flags) if request.mask else np.arange(len(self._store))
+        rows = request.mask.rows.astype(np.intp) if request.mask else np.arange(len(self._store))
         parts = slices(len(queries), MAX_BATCH)
         return np.concatenate([self._search(_words(queries[part]), rows, request) for part in parts])
 

@@ -39,6 +39,9 @@ class NumpyRabitqSearcher:
     def set_int8(self, choice: bool | None) -> None:
         """NumPy has no fast product of integers."""
 
+    def max_listed_rows(self) -> int:
+        return 0
+
     def warm_up(self, request: SearchRequest) -> None: ...
 
     def is_ready(self, metric: Metric) -> bool:

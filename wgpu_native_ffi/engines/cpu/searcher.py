@@ -49,6 +49,9 @@ class NumpySearcher:
     def set_int8(self, choice: bool | None) -> None:
         """NumPy has no fast product of integers."""
 
+    def max_listed_rows(self) -> int:
+        return 0
+
     def warm_up(self, request: SearchRequest) -> None:
         """It has nothing to compile or plan."""
 
@@ -111,7 +114,7 @@ class NumpySearcher:
         """All the allowed rows: blocks of slots, and the flags to apply to them."""
         store = self._store
         if mask and mask.count < SPARSE * len(store):
-            return ((part, None) for part in split(store.slots_of(np.flatnonzero(mask.flags)), size))
+            return ((part, None) for part in split(store.slots_of(mask.rows.astype(np.intp)), size))
         return ((part, mask.flags if mask else None) for part in slices(len(store), size))
 
 

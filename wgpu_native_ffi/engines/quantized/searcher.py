@@ -37,11 +37,14 @@ class RescoringSearcher:
         self._lists.extend(self._store.labels[self._lists.count : len(self._store)])
         self._codes.prepare(self._codec.list_metric)
 
+    def max_listed_rows(self) -> int:
+        return 0
+
     def warm_up(self, request: SearchRequest) -> None:
         self._codes.warm_up(self._by_codes(request))
 
     def _by_codes(self, request: SearchRequest) -> SearchRequest:
-        _, k, mask, _, nprobe, factor = request
+        _, k, mask, _, nprobe, factor, _ = request
         wanted = min(k * max(factor, 1), mask.count if mask else len(self._store))
         return SearchRequest(
             self._codec.list_metric, wanted, mask, NO_KEY, nprobe or len(self._lists.centroids)

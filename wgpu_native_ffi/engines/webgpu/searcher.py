@@ -13,7 +13,7 @@ from .hardware import Gpu
 from .kernels.steps import ShaderList
 from .search.planner import Planner
 from .search.size_classes import MAX_ROUNDED_K, k_class, padded_batch
-from .search.variants import list_encoding, list_searches
+from .search.variants import list_encoding, list_filtered, list_searches
 from .storage.code_cache import CodeCache
 from .storage.codes import Codes, Norms
 from .storage.stored_codes import StoredCodes
@@ -22,6 +22,7 @@ from .storage.window import Window
 
 # The sizes of a server's usual calls, and of the batches that they share
 WARM_BATCHES = sorted({padded_batch(queries) for queries in range(1, 65)})
+MAX_LISTED_ROWS = 2**22
 
 
 class CodesSearcher:
@@ -71,6 +72,10 @@ class CodesSearcher:
         self._prepare_rows(metric)
         return True
 
+    def max_listed_rows(self) -> int:
+        gpu = self.store.gpu  # With their offsets and rounding, lists take up to 16 bytes a row.
+        return min(MAX_LISTED_ROWS, gpu.binding_bytes // 32, gpu.pool.available // 256)
+
     def warm_up(self, request: SearchRequest) -> None:
         gpu, steps = self.store.gpu, ShaderList(self.store.gpu)
         self.list_variants(steps, request.metric)
@@ -86,6 +91,7 @@ class CodesSearcher:
             screens.append(StoredCodes(self.store, quantizer))
             screens[-1].centre = self.rows.centre
         list_searches(steps, screens, metric, self._centroids)
+        list_filtered(steps, screens, metric)
         for codes in screens if self.store.dtype.kind == "f" else ():
             list_encoding(steps, codes)
         steps.add("ops/gather", {})

@@ -1,11 +1,11 @@
-"""What index files have in common: a header, ids and rows. docs/files.md has the format."""
+"""What index files have in common: a header, ids, attributes and rows. docs/files.md has the format."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from itertools import pairwise
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,22 +17,23 @@ from ...engines.keys import MAX_ROWS
 from ...engines.metrics import NAMES
 from ...engines.protocol import MAX_DIM, RowStore
 from ...errors import InputError
+from ..attributes.columns import Columns
 from ..id_input import LARGEST_ID, Ids
 from ..ids import IdTable
 from ..table import Table
+from .attributes import read_attributes, read_strings, write_attributes, write_strings
 from .container import Reader, Writer
 
-FORMAT, VERSION = "wgpu-native-ffi index", 2
+FORMAT, VERSION = "wgpu-native-ffi index", 3
+ATTRIBUTES_VERSION = 3  # An older release must refuse such a file, as it would drop them.
 MAX_HEADER_BYTES = 2**16
 IN_MEMORY = "memory"
 Check: TypeAlias = Callable[..., Iterable[NDArray[Any]]]
-# Python's strings may hold lone surrogates, as file names do, and an id comes back as it was given.
-_TEXT = ("utf-8", "surrogatepass")
 _ID_TYPES = {None: "undecided", False: "integer", True: "string"}
 
 
 def write(writer: Writer, table: Table, version: int, kind: str, options: dict[str, Any]) -> None:
-    """The header and the ids."""
+    """The header, the ids and the attributes."""
     ids = table.ids
     header = {
         "format": FORMAT,
@@ -45,13 +46,16 @@ def write(writer: Writer, table: Table, version: int, kind: str, options: dict[s
         "id_type": _ID_TYPES[ids.strings],
         "next_number": ids.next_number,
     }
+    if ids.attributes:
+        kinds = [column.kind for column in ids.attributes.values()]
+        header |= {"version": max(version, ATTRIBUTES_VERSION), "attribute_types": kinds}
     writer.array("header", np.frombuffer(json.dumps(header | options).encode(), np.uint8))
     if ids.strings:
-        texts = [each.encode(*_TEXT) for each in ids.listed()]
-        writer.array("id_ends", np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts))))
-        writer.array("id_text", np.frombuffer(b"".join(texts), np.uint8))
+        write_strings(writer, "id", ids.listed())
     else:
         writer.array("ids", ids.listed())
+    if ids.attributes:
+        write_attributes(writer, ids)
 
 
 class Saved:
@@ -99,6 +103,19 @@ class Saved:
         except (InputError, UnicodeDecodeError) as error:
             raise self.reader.damaged(str(error).rstrip(".")) from error
 
+    @cached_property
+    def attributes(self) -> Columns:
+        kinds = self.get("attribute_types")
+        with self.blamed():
+            has_none = self.number("version", 1) < ATTRIBUTES_VERSION
+            return {} if has_none else read_attributes(self.reader, kinds, self.count)
+
+    def no_rows(self) -> IdTable:
+        """With the file's numbering, and its kinds of id and attribute."""
+        ids = IdTable(None if self._id_type == "undecided" else self._id_type == "string", self._next_number)
+        ids.attributes = {name: column.take(slice(0)) for name, column in self.attributes.items()}
+        return ids
+
     def fill(self, table: Table, progress: Progress) -> None:
         """Put the ids and vectors in a table that is empty."""
         with closing(self.checked("vectors", table.dtype, table.blocks)) as blocks:
@@ -106,13 +123,14 @@ class Saved:
 
     def fill_from(self, table: Table, store: RowStore, blocks: Iterable[NDArray[Any]]) -> None:
         """The same, but these rows go to this part of the table's store."""
-        strings = None if self._id_type == "undecided" else self._id_type == "string"
-        table.ids = IdTable(strings, self._next_number)
+        table.ids = self.no_rows()
         with self.blamed():
             new, replaced = table.ids.admit(self._ids(), self.count, False)
         store.admit(self.count)
         if self.count:
-            table.change(table.ids.extend, new, replaced, store, lambda: store.append(blocks, self.count))
+            append = partial(store.append, blocks, self.count)
+            table.change(table.ids.extend, new, replaced, store, append, {})
+            table.ids.attributes = self.attributes
 
     def checked(self, name: str, dtype: DTypeLike, check: Check) -> Generator[NDArray[Any], None, None]:
         """An array of rows, through a ``check`` such as `Table.blocks`."""
@@ -128,11 +146,7 @@ class Saved:
         reader = self.reader
         if self._id_type != "string":
             return reader.array("ids", np.int64, (self.count,))
-        ends = np.append(0, reader.array("id_ends", np.int64, (self.count,)))
-        if (ends[1:] < ends[:-1]).any():
-            raise reader.damaged("its ids overlap")
-        text = reader.array("id_text", np.uint8, (int(ends[-1]),)).tobytes()
-        return np.fromiter((text[a:b].decode(*_TEXT) for a, b in pairwise(ends.tolist())), object, self.count)
+        return np.fromiter(read_strings(reader, "id", self.count), object, self.count)
 
 
 def _header(reader: Reader) -> dict[str, Any]:

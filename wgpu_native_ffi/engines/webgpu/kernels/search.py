@@ -70,8 +70,9 @@ class Operands(NamedTuple):
     info: Buffer
     rows: range  # The chunk's row numbers, with those that a growing one is planned for
     mask: Span | None  # For all chunks
-    list_offsets: Buffer | None
+    list_offsets: Buffer | Span | None
     n_list: int
+    members: int  # In all the lists, at most
     is_sorted: bool  # By list
     is_growing: bool  # Then only the slots before the `Steps` variable "used" have rows.
 
@@ -140,7 +141,7 @@ def screen_lists(
 ) -> None:
     """No query visits more tiles of rows than ``max_visited_tiles``."""
     gpu, tile, n_list = to.steps.gpu, how.tile, operands.n_list
-    row_tiles = len(operands.rows) // sample.stride // tile.rows + n_list
+    row_tiles = operands.members // sample.stride // tile.rows + n_list
     query_tiles = ceil_div(to.queries, tile.queries)
     # Two bounds on the work: every query visits a tile, or each visits the longest lists.
     each, whole = query_tiles * how.work, (query_tiles * max_visited_tiles + row_tiles) * how.work

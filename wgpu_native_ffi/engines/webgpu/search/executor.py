@@ -9,13 +9,14 @@ from ...._util.threads import in_threads
 from ....gpu.internal import Readback, Scratch, Span
 from ...keys import Keys, threshold_bits
 from ...metrics import Metric
-from ...protocol import Matrix, SearchRequest
+from ...protocol import Matrix, Numbers, SearchRequest
 from ...queries import prepared
-from ..kernels.search import STATE, Candidates
+from ..kernels.search import KEY_BYTES, STATE, Candidates
 from ..kernels.steps import Steps
 from ..storage.chunk import padded
 from ..storage.resident import BufferRows
 from ..storage.window import Window
+from .filter_lists import PackedLists
 from .masks import MaskUploads
 from .plan import Buffers
 from .size_classes import padded_batch
@@ -45,6 +46,8 @@ class Executor:
         sizes["coarse_work"] = strategy.coarse.work_bytes if strategy.coarse else 0
         sizes["raw_queries"] = query_bytes * (problem.metric is Metric.COSINE)
         sizes["query_codes"] = 16 * codes.quantizer.width * batch * (codes is not problem.rows)
+        if problem.listed:
+            sizes |= dict(lists=problem.listed.starts[-1], probes=KEY_BYTES * batch)
         if rotation := problem.rows.rotation:
             sizes["rotated"] = sizes["rotating"] = 4 * rotation.dim * (batch + 1)
         self._names = [name for name, size in sizes.items() if size]
@@ -52,7 +55,9 @@ class Executor:
         self._masks, self._window, self._is_growing = masks, window, problem.is_growing
         self._spans: tuple[Span, ...] = ()
 
-    def run(self, queries: Matrix, request: SearchRequest, after: Keys | None = None) -> Keys:
+    def run(
+        self, queries: Matrix, request: SearchRequest, after: Keys | None, lists: PackedLists | None
+    ) -> Keys:
         """Each query's top k, sorted. Given ``after``, only the keys that are worse than its key there."""
         batch, queue, unread = self.strategy.batch, self._gpu.queue, []
         found = np.empty((len(queries), self.strategy.problem.k), np.int64)
@@ -66,6 +71,9 @@ class Executor:
                 self._repeats = self._repeats + 1 if is_repeat else 0
                 if request.mask and (span := self._buffers.mask) and self._masks.upload(request.mask, span):
                     self._repeats = 0
+                if lists and (span := self._buffers.lists):
+                    is_new = self._masks.upload_lists(lists, span)
+                    self._repeats *= not is_new and lists.shape.n_list == 1
                 for start in range(0, len(queries), batch):
                     plan = self._load(queries[start : start + batch], request, after, start)
                     unread.append(plan.steps.run_and_read(plan.top_k))
@@ -121,6 +129,8 @@ class Executor:
         else:
             values = prepared(queries, Metric.DOT)
             plan.steps.write_input(target, padded(values, 4 * store.width) if store.dim % 4 else values)
+        if request.lists and len(request.lists.rows) > 1:
+            self._write_probes(request.lists.of_query, start + np.minimum(np.arange(count), given - 1))
         if self._is_primed:
             states, span = np.zeros(count, STATE), plan.states
             states["threshold"] = threshold_bits(request.cutoff)
@@ -129,6 +139,12 @@ class Executor:
                 states["has_after"][:given] = 1
             self._gpu.queue.write(span.block, span.offset, states)
         return plan
+
+    def _write_probes(self, of_query: Numbers | None, queries: Numbers) -> None:
+        """A probe is a packed key, whose low half is the list."""
+        span = self._buffers.probes
+        assert of_query is not None and span
+        self._gpu.queue.write(span.block, span.offset, of_query[queries].astype(np.int64))
 
     def _collect_batch_before(self, end: int, unread: list[Readback], found: Keys) -> None:
         if end:

@@ -1,4 +1,7 @@
-"""IVF: the coarse quantizer finds each query's best inverted lists, and only those are searched."""
+"""IVF: the coarse quantizer finds each query's best inverted lists, and only those are searched.
+
+Selective filters are searched in the same way: see filter_lists.py.
+"""
 
 from __future__ import annotations
 
@@ -37,12 +40,15 @@ class IvfScan(Scan):
         to, chunks, probes = plan.candidates, self.problem.chunks, _probe(self, plan)
         typical, maximum, runs = self.problem.coverage
         # All chunks at once if any query's rows fit its capacity, and otherwise so many members at a time
-        passes = [[(chunk, range(chunk.used)) for chunk in chunks]]
+        listed = [(chunk, plan.listed(nth)) for nth, chunk in enumerate(chunks)]
+        passes = [[(chunk, own, range(own.members)) for chunk, own in listed]]
         if is_cut := maximum > self.capacity:
-            passes = [[(chunk, some)] for chunk in chunks for some in cut(chunk.used, self.capacity)]
+            passes = [
+                [(chunk, own, some)] for chunk, own in listed for some in cut(own.members, self.capacity)
+            ]
         for pieces in passes:
-            for chunk, members in pieces:
-                search.expand_lists(to, probes, plan.operands(chunk), Sample(), members, typical // runs + 1)
+            for _, own, members in pieces:
+                search.expand_lists(to, probes, own, Sample(), members, typical // runs + 1)
             rescore(plan, typical + runs, bool(self.buckets), pieces[0][0] if is_cut else None)
             if self.buckets:
                 search.compact(to, 0)
@@ -54,40 +60,41 @@ class IvfScreened(Screened):
 
     @classmethod
     def choose(cls, problem: Problem, may_fail: bool = True) -> Self | None:
-        if not (problem.coarse and (fine := super().choose(problem))):
+        if problem.store.is_bits or not (fine := super().choose(problem)):
             return None
-        chosen, probed = _with_coarse(fine), problem.coarse.k / problem.store.n_list
+        chosen, probed = _with_coarse(fine), problem.nprobe / problem.n_list
         return chosen if chosen.batch * probed >= MIN_QUERIES_PER_LIST else None
 
     @classmethod
     def examples(cls, problem: Problem) -> list[Self]:
-        return [*map(_with_coarse, super().examples(problem))]
+        return [] if problem.store.is_bits else [*map(_with_coarse, super().examples(problem))]
 
     def workspace(self, queries: int) -> dict[str, int]:
-        words = 1 + 2 * (self.codes.store.n_list + self.coarse.problem.k * queries) if self.coarse else 0
+        is_probed = self.coarse or self.problem.listed
+        words = 1 + 2 * (self.problem.n_list + self.problem.nprobe * queries) if is_probed else 0
         return super().workspace(queries) | dict(list_queries=4 * words)
 
     def record(self, plan: Plan) -> None:
         to, chunks, probes = plan.candidates, self.problem.chunks, _probe(self, plan)
         (typical, maximum, runs), first, how = self.problem.coverage, Sample(*self.rounds[0]), self.screening
         expected = typical // first.stride + runs
-        search.group_by_list(probes, self.problem.store.n_list, to.list_queries)
+        search.group_by_list(probes, self.problem.n_list, to.list_queries)
         plan.encode_queries(self.codes)
-        for chunk in chunks:
-            search.expand_lists(to, probes, plan.operands(chunk), first, range(chunk.used), expected // runs)
+        for own in map(plan.listed, range(len(chunks))):
+            search.expand_lists(to, probes, own, first, range(own.members), expected // runs)
         rescore(plan, expected)
         search.top_k(to, keep=self.kept[0], is_last=False)
         for nth, each in enumerate(self.rounds[1:], 1):
             tiles = maximum // each.stride // how.tile.rows + runs
-            for chunk in chunks:
-                search.screen_lists(to, plan.operands(chunk, self.codes), Sample(*each), how, probes.k, tiles)
+            for i in range(len(chunks)):
+                search.screen_lists(to, plan.listed(i, self.codes), Sample(*each), how, probes.k, tiles)
             self.finish_round(plan, nth)
 
 
 def _with_coarse(fine: S) -> S:
     """With a search of the centroids that cannot fail, and a batch that suits both."""
-    centroids = fine.problem.coarse
-    assert centroids
+    if not (centroids := fine.problem.coarse):
+        return fine
     screen = fine.problem.screen and Screen(centroids.rows, estimates_thresholds=False)
     problem = replace(centroids, queries=fine.batch, screen=screen)
     coarse = Screened.choose(problem, may_fail=False) or Scan.choose(problem)
@@ -97,6 +104,11 @@ def _with_coarse(fine: S) -> S:
 
 def _probe(fine: Strategy, plan: Plan) -> Candidates:
     """Record the search of the centroids, and leave the queries normalized or rotated for the rows."""
+    if given := plan.buffers.probes:
+        plan.normalize_queries()
+        if fine.problem.n_list == 1:  # The executor writes them otherwise.
+            plan.candidates.steps.clear(given)
+        return plan.candidates._replace(k=1, top_k=given)
     assert fine.coarse and plan.buffers.coarse_work
     buffers = Buffers(plan.buffers.queries, plan.buffers.coarse_work, raw_queries=plan.buffers.raw_queries)
     probes = fine.coarse.plan(plan.candidates.steps, plan.candidates.queries, buffers).candidates

@@ -32,6 +32,8 @@ class Buffers(NamedTuple):
     query_codes: Span | None = None
     rotated: Span | None = None  # The queries, for rows that have a rotation
     rotating: Span | None = None  # Between its rounds
+    lists: Span | None = None  # See filter_lists.py.
+    probes: Span | None = None
 
 
 @dataclass
@@ -74,9 +76,22 @@ class Plan:
         shader = quantizer.settings(self.problem.metric, store.half), quantizer.SCORE, quantizer.SCREEN
         kind = *shader, quantizer.width, quantizer.pitch, quantizer.error
         rows, mask = range(chunk.start, chunk.stop), self.buffers.mask
-        lists, (own, info) = (chunk.list_offsets, store.n_list, chunk.slots is not None), codes[chunk]
+        lists, (own, info) = (
+            (chunk.list_offsets, store.n_list, chunk.used, chunk.slots is not None),
+            codes[chunk],
+        )
         whole = *kind, queries, own, info, rows, mask, *lists
         return Operands(*whole, self.problem.is_growing and chunk is self.problem.chunks[-1])
+
+    def listed(self, nth: int, codes: Codes | None = None) -> Operands:
+        """The `operands` of the nth chunk, for a kernel that walks the lists which the queries probe."""
+        operands, shape = self.operands(self.problem.chunks[nth], codes), self.problem.listed
+        if not (shape and self.buffers.lists):
+            return operands
+        own = self.buffers.lists.part(shape.starts[nth], shape.starts[nth + 1] - shape.starts[nth])
+        return operands._replace(
+            list_offsets=own, n_list=shape.n_list, members=shape.capacities[nth], is_sorted=False
+        )
 
     def score_sample(
         self, sample: Round, codes: Codes | None = None, groups: int = SCAN_GROUPS

@@ -13,7 +13,7 @@ from ...._util.recent import Recent
 from ...._util.sizes import power_of_two_above
 from ...inverted_lists import InvertedLists
 from ...keys import NO_KEY, OVERFLOWED, Keys
-from ...mask import mask_bytes
+from ...mask import FilterLists, mask_bytes
 from ...protocol import Matrix, SearchRequest
 from ..hardware import MAX_WORKSPACE
 from ..kernels.search import KEY_BYTES
@@ -23,6 +23,7 @@ from ..storage.codes import Codes
 from ..storage.stored_codes import StoredCodes
 from ..storage.window import Window
 from .executor import Executor
+from .filter_lists import ListShape, PackedLists
 from .ivf import IvfScan, IvfScreened
 from .masks import MaskUploads
 from .problem import MAX_CAPACITY, Coverage, Problem, Screen
@@ -67,6 +68,7 @@ class Planner:
         self._masks = MaskUploads(self._gpu)
         self._chunks: tuple[Chunk, ...] = ()  # See `Problem`.
         self._epoch = -1
+        self._packed: PackedLists | None = None  # The last search's
 
     def covers_store(self) -> bool:
         """Have changes only filled slots that the executors are planned for?"""
@@ -84,14 +86,16 @@ class Planner:
         if is_growing and chunks and (spare := min(chunks[-1].spare, growth(store.count))):
             chunks = (*chunks[:-1], chunks[-1]._replace(used=chunks[-1].used + spare))
         self.executors.clear()
-        self._chunks, self._epoch = chunks, store.epoch
+        self._chunks, self._epoch, self._packed = chunks, store.epoch, None
 
     def search(self, queries: Matrix, request: SearchRequest, given: Pass | None = None) -> Keys:
         """Call it in a job of the pool."""
         try:
             screen, after, window = given or (self._first_screen(), None, None)
-            key, executor = self._executor(len(queries), request, screen, after is not None, window)
-            found = executor.run(queries, request, after)
+            lists = self._packed_lists(request.lists) if request.lists else None
+            shape = lists.shape if lists else None
+            key, executor = self._executor(len(queries), request, screen, after is not None, window, shape)
+            found = executor.run(queries, request, after, lists)
         finally:
             self._cache.unpin()
         self.executors.put(key, executor)
@@ -112,6 +116,11 @@ class Planner:
             self._cache.unpin()
         self.executors.put(key, executor)
 
+    def _packed_lists(self, lists: FilterLists) -> PackedLists:
+        if not ((packed := self._packed) and packed.is_of(lists.rows, self._chunks)):
+            self._packed = packed = PackedLists(lists.rows, self._chunks, self._gpu.alignment)
+        return packed
+
     def _first_screen(self) -> Screen:
         cache = self._cache
         if cache.is_forced and cache.needed_bytes:
@@ -130,7 +139,10 @@ class Planner:
             self.skips_left = self.backoff = min(2 * self.backoff + 1, MAX_BACKOFF) if is_loose else 0
         for part in slices(len(failed), RETRIED_BATCHES * strategy.batch) if len(failed) else ():
             # The fallback may have less workspace, and so need pages of its own.
-            again, same_k = queries[failed[part]], request._replace(k=found.shape[1])
+            again, same_k = (
+                queries[failed[part]],
+                request.for_queries(failed[part])._replace(k=found.shape[1]),
+            )
             first = self.search(again, same_k, Pass(strategy.fallback))
             found[failed[part]] = self._with_pages(again, same_k, first)
 
@@ -148,34 +160,51 @@ class Planner:
         screen: Screen | None,
         is_page: bool,
         window: Window | None,
+        listed: ListShape | None = None,
     ) -> tuple[Any, Executor]:
         """It is taken out of the cache, so another thread that wants it meanwhile makes its own."""
-        metric, k, mask, cutoff, nprobe, _ = request
+        metric, k, mask, cutoff, nprobe, _, _ = request
         is_primed, for_mask = is_page or cutoff != NO_KEY, mask_bytes(self._chunks[-1].stop) if mask else 0
-        queries = batch_class(queries)
+        queries, for_filters = batch_class(queries), listed.starts[-1] if listed else for_mask
         k = k_class(k, queries, mask.count if mask else self._rows.store.count)
         # Memory counts in powers of two, so that an executor outlives small changes in what is free.
-        memory = min(max(self._gpu.pool.available - 2 * for_mask, 0), 2 * MAX_WORKSPACE).bit_length()
-        key = queries, metric, k, nprobe, screen, is_primed, for_mask, memory, self._cache.blocks, window
+        memory = min(max(self._gpu.pool.available - 2 * for_filters, 0), 2 * MAX_WORKSPACE).bit_length()
+        key = (
+            queries,
+            metric,
+            k,
+            nprobe,
+            screen,
+            is_primed,
+            for_mask,
+            memory,
+            self._cache.blocks,
+            window,
+            listed,
+        )
         if executor := self.executors.take(key):
             return key, executor
         workspace = self._gpu.workspace(2**memory // 2)
-        problem = self._problem(queries, request._replace(k=k), screen, workspace, for_mask)
+        problem = self._problem(queries, request._replace(k=k), screen, workspace, for_filters)
+        if listed:
+            problem = replace(
+                problem, probed=Coverage(listed.typical, listed.longest, len(self._chunks)), listed=listed
+            )
         attempts = [problem]
         if screen and screen.codes is not self._rows:  # Codes may let more rows through than fit in memory.
             attempts.append(replace(problem, screen=screen._replace(codes=self._rows)))
-        choices = (kind.choose(each) for kind in (IVF if problem.coarse else FLAT) for each in attempts)
+        choices = (kind.choose(each) for kind in (IVF if problem.probed else FLAT) for each in attempts)
         return key, Executor(next(filter(None, choices)), is_primed, for_mask, self._masks, window)
 
     def _problem(
-        self, queries: int, request: SearchRequest, screen: Screen | None, workspace: int, for_mask: int
+        self, queries: int, request: SearchRequest, screen: Screen | None, workspace: int, for_filters: int
     ) -> Problem:
-        store, gpu, (metric, k, _, _, nprobe, _) = self._rows.store, self._gpu, request
+        store, gpu, (metric, k, _, _, nprobe, _, _) = self._rows.store, self._gpu, request
         # A smaller workspace would need over 1,024 top-k dispatches a pass, or over 64 passes.
         capacity, page = min(store.count // 1024, MAX_CAPACITY), min(k // 64, gpu.tuning.max_k)
         if workspace < (needed := power_of_two_above(max(4 * KEY_BYTES * capacity, 64 * page, 256))):
             raise gpu.pool.refusal(
-                2 * (needed + for_mask), f"A search needs that as scratch memory. {gpu.pool.remedy}."
+                2 * (needed + for_filters), f"A search needs that as scratch memory. {gpu.pool.remedy}."
             )
         k = max(min(k, gpu.tuning.max_k, gpu.binding_bytes // KEY_BYTES, workspace // 64), 1)
         if not (self._coarse and 0 < nprobe <= gpu.tuning.max_k):

@@ -12,6 +12,7 @@ from ..kernels.shapes import Teams
 from ..storage.chunk import Chunk
 from ..storage.codes import Codes
 from ..storage.vectors import DeviceVectors
+from .filter_lists import ListShape
 
 # Radix select reads a query's candidates nine times, which must fit the loop budget.
 MAX_CAPACITY = 2**20
@@ -41,6 +42,7 @@ class Problem:
 
     ``chunks`` are the store's, but the last may count slots that are still to be filled.
     For IVF, ``coarse`` is the search of the centroids, whose k is nprobe, and ``probed`` is what that covers.
+    Selective filters are ``listed`` instead, and have ``probed`` too.
     """
 
     rows: Codes
@@ -52,6 +54,7 @@ class Problem:
     screen: Screen | None = None
     coarse: Problem | None = None
     probed: Coverage | None = None
+    listed: ListShape | None = None
 
     @property
     def store(self) -> DeviceVectors:
@@ -64,7 +67,15 @@ class Problem:
     @property
     def is_growing(self) -> bool:
         """Does it visit slots that have no row yet? Inverted lists name none."""
-        return self.count > self.store.count and not self.coarse
+        return self.count > self.store.count and not self.probed
+
+    @property
+    def n_list(self) -> int:
+        return self.listed.n_list if self.listed else self.store.n_list
+
+    @property
+    def nprobe(self) -> int:
+        return self.coarse.k if self.coarse else 1
 
     @cached_property
     def coverage(self) -> Coverage:

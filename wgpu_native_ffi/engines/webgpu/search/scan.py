@@ -29,7 +29,7 @@ class Scan(Strategy):
         buckets = problem.k if capacity > MIN_COMPACTED and problem.k <= capacity // 16 else 0
         # Consecutive rows can be cut anywhere, but one dispatch scores all the rows of probed lists.
         pairs = 256
-        if problem.coarse:
+        if problem.probed:
             pairs = capacity = min(capacity, problem.max_pairs)
         scan = cls(replace(problem, screen=None), capacity, buckets)
         return scan.fitted(min(problem.queries, problem.max_pairs // pairs))

@@ -39,14 +39,14 @@ class Screened(Strategy):
     @classmethod
     def choose(cls, problem: Problem, may_fail: bool = True) -> Self | None:
         """Unless it ``may_fail``, each query has capacity for all the rows."""
-        store, gpu, queries = problem.store, problem.store.gpu, problem.queries
+        gpu, queries = problem.store.gpu, problem.queries
         typical, maximum, runs = problem.coverage
         work = queries * typical * problem.teams.work / gpu.submission_work
         is_small = queries <= MAX_SCANNED or work <= gpu.tuning.min_screened_work
         if not problem.screen or is_small or _is_too_wide(problem):
             return None
         (codes, estimates_thresholds), batch = problem.screen, min(queries, gpu.tuning.max_screened_batch)
-        if problem.coarse or not may_fail:
+        if problem.probed or not may_fail:
             batch = ceil_div(queries, ceil_div(queries, MAX_IVF_BATCH))
 
         schedule, kept, passing = _schedule(problem, codes, estimates_thresholds, batch)
@@ -59,8 +59,8 @@ class Screened(Strategy):
         affordable = min(problem.workspace // (2 * KEY_BYTES), problem.max_pairs) // fewest
         capacity = min(max(needed, min(wanted, problem.max_capacity, affordable)), maximum)
 
-        per_row = batch * (problem.coarse.k / store.n_list) if problem.coarse else queries
-        tile = codes.quantizer.TILES.best(gpu, per_row, varies=bool(problem.coarse))
+        per_row = batch * (problem.nprobe / problem.n_list) if problem.probed else queries
+        tile = codes.quantizer.TILES.best(gpu, per_row, varies=bool(problem.probed))
         chosen = cls(
             problem, capacity, codes=codes, screening=_screening(codes, tile), rounds=schedule, kept=kept
         )
@@ -120,7 +120,7 @@ def _schedule(
     def passing(hits: int) -> int:
         return int((2 * hits + 32) * inflation)
 
-    affordable = (IVF_ROUND_VALUES if problem.coarse else ROUND_VALUES) // (batch * codes.store.dim)
+    affordable = (IVF_ROUND_VALUES if problem.probed else ROUND_VALUES) // (batch * codes.store.dim)
     hits = kept(MIN_GROWTH)
     growth = max(int(affordable / (hits * inflation)), MIN_GROWTH)
     growth = min(growth, PRIMES[-1], problem.max_capacity // passing(hits))

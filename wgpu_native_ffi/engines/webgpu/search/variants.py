@@ -12,6 +12,7 @@ from ..kernels.search import INFO_BYTES
 from ..kernels.steps import ShaderList
 from ..storage.chunk import Chunk
 from ..storage.codes import Codes
+from .filter_lists import ListShape
 from .plan import Buffers
 from .planner import FLAT, IVF
 from .problem import Coverage, Problem, Screen
@@ -29,6 +30,19 @@ def list_scan(steps: ShaderList, rows: Codes, metric: Metric) -> None:
 def list_encoding(steps: ShaderList, codes: Codes) -> None:
     source = Source(MEMORY, 4 * codes.store.width, codes.store.half)
     codes.quantizer.encode(steps, source, range(1), codes.centre, Encoded(MEMORY, MEMORY, INFO_BYTES))
+
+
+def list_filtered(steps: ShaderList, screens: list[Codes], metric: Metric) -> None:
+    """Those for selective filters. Rotated rows take none."""
+    raw, shape = MEMORY if metric is Metric.COSINE else None, ListShape(1, 1, 1, (1,), (0, MEMORY.nbytes))
+    buffers = Buffers(MEMORY, MEMORY, raw_queries=raw, lists=MEMORY, probes=MEMORY)
+    for codes in [] if screens[0].rotation else screens:
+        sizes = 1, 1, MEMORY.nbytes
+        problem = Problem(
+            screens[0], CHUNKS, metric, *sizes, Screen(codes, True), None, Coverage(1, 1, 1), shape
+        )
+        for strategy in (each for kind in IVF for each in kind.examples(problem)):
+            strategy.plan(steps, 1, buffers)
 
 
 def list_searches(steps: ShaderList, screens: list[Codes], metric: Metric, centroids: Codes | None) -> None:

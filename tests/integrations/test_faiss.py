@@ -1,0 +1,92 @@
+"""FAISS itself is the oracle."""
+
+import faiss
+import numpy as np
+import pytest
+
+import wgpu_native_ffi as wn
+
+X, Q = np.split(np.random.default_rng(0).standard_normal((1020, 8), np.float32), [1000])
+IDS = np.random.default_rng(1).permutation(1000) * 2**33 - 7
+
+
+def built(recipe, metric=faiss.METRIC_L2, ids=None):
+    index = faiss.index_factory(8, recipe, metric)
+    index.train(X)
+    index.add(X) if ids is None else index.add_with_ids(X, ids)
+    return index
+
+
+@pytest.mark.parametrize("metric", [faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT])
+@pytest.mark.parametrize(
+    ("recipe", "ids"),
+    [
+        ("Flat", None),
+        ("IDMap,Flat", IDS),
+        ("IDMap2,Flat", IDS),
+        ("IVF16,Flat", IDS),
+        ("IDMap,IVF16,Flat", IDS),
+    ],
+)
+def test_an_imported_index_answers_as_faiss_does(engine, tmp_path, recipe, ids, metric):
+    theirs = built(recipe, metric, ids)
+    if "IVF" in recipe:
+        faiss.extract_index_ivf(theirs).nprobe = 3
+    if recipe == "IVF16,Flat":
+        theirs.remove_ids(IDS[:100])
+    (path := tmp_path / "größe.index").write_bytes(faiss.serialize_index(theirs).tobytes())
+    for source in (path, theirs):
+        with wn.from_faiss(source, device=engine) as ours:
+            scores, hits = theirs.search(Q, 10)
+            assert len(ours) == theirs.ntotal and (ours.search(Q, 10).ids == hits).all()
+            np.testing.assert_allclose(ours.search(Q, 10).scores, scores, rtol=1e-4)
+            assert (ours.get(500 if ids is None else ids[500]) == X[500]).all()
+            if "IVF" in recipe:
+                centroids = faiss.extract_index_ivf(theirs).quantizer.reconstruct_n(0, 16)
+                assert ours.nprobe == 3 and (ours.centroids == centroids).all()
+
+
+def test_indexes_without_rows():
+    assert len(wn.from_faiss(faiss.IndexFlatIP(8), "cpu")) == 0
+    theirs = faiss.index_factory(8, "IVF4,Flat")
+    assert not wn.from_faiss(theirs, "cpu").is_trained
+    theirs.train(X)
+    assert wn.from_faiss(theirs, "cpu").add(X[:2]).tolist() == [0, 1]
+
+
+def test_a_coarse_quantizer_that_probes_other_lists_gets_a_warning():
+    theirs = faiss.IndexIVFFlat(coarse := faiss.IndexFlatL2(8), 8, 4, faiss.METRIC_INNER_PRODUCT)
+    theirs.train(X), theirs.add(X)
+    for source in (theirs, built("IVF16_HNSW8,Flat")):
+        with pytest.warns(RuntimeWarning, match="other lists than in FAISS"):
+            assert len(wn.from_faiss(source, "cpu")) == 1000 > coarse.ntotal
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: built("HNSW8"), "not IndexHNSWFlat"),
+        (lambda: built("IDMap,SQ8", ids=IDS), "not IndexScalarQuantizer"),
+        (lambda: built("IVF4,SQ8"), "not IndexIVFScalarQuantizer"),
+        (lambda: built("IVF4,FlatDedup"), "not IndexIVFFlatDedup"),
+        (lambda: built("L2norm,Flat"), "not IndexPreTransform"),
+        (lambda: faiss.IndexBinaryFlat(8), "not IndexBinaryFlat"),
+        (lambda: built("Flat", faiss.METRIC_L1), "not METRIC_L1"),
+        (lambda: built("IDMap,Flat", ids=np.arange(1000) // 2), "id 0 is given more than once"),
+    ],
+)
+def test_any_other_index_is_refused_by_name(tmp_path, make, message):
+    index = make()
+    serialize = (
+        faiss.serialize_index_binary if isinstance(index, faiss.IndexBinary) else faiss.serialize_index
+    )
+    (tmp_path / "index").write_bytes(serialize(index).tobytes())
+    with pytest.raises(wn.InputError, match=message):
+        wn.from_faiss(tmp_path / "index", "cpu")
+
+
+@pytest.mark.parametrize("size", [0, 3, 100, -1])
+def test_a_truncated_file_is_refused(tmp_path, size):
+    (tmp_path / "index").write_bytes(faiss.serialize_index(built("IVF4,Flat")).tobytes()[:size])
+    with pytest.raises(wn.IndexFileError, match="FAISS cannot read"):
+        wn.from_faiss(tmp_path / "index", "cpu")

@@ -1,0 +1,164 @@
+import asyncio
+import datetime
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import rewrite
+from langchain_core.documents import Document
+from langchain_core.embeddings import Embeddings
+from langchain_tests.integration_tests import VectorStoreIntegrationTests
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi.integrations.langchain import WgpuVectorStore
+
+
+@pytest.fixture(autouse=True)
+def _no_tracing(monkeypatch):
+    for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2"):
+        monkeypatch.setenv(name, "false")
+
+
+class TestLangChainsOwnSuite(VectorStoreIntegrationTests):
+    @pytest.fixture(params=["cpu", "webgpu"])
+    def vectorstore(self, request):
+        with WgpuVectorStore(self.get_embeddings(), device=request.param) as store:
+            yield store
+
+
+class Angles(Embeddings):
+    """A text starts with its direction, in degrees."""
+
+    def embed_query(self, text):
+        angle = np.radians(float(text.split()[0]))
+        return [np.cos(angle), np.sin(angle)]
+
+    def embed_documents(self, texts):
+        return [*map(self.embed_query, texts)]
+
+
+TEXTS = ["0", "1", "60 '); DROP TABLE documents; -- \0 \udcff", "180"]
+METADATA = [
+    {"year": 2020, "tags": ["a"]},
+    {"year": 2021, "by": "é"},
+    {"year": 2021.5, "$ref": {"a": None}},
+    {},
+]
+
+
+@pytest.fixture
+def store():
+    with WgpuVectorStore.from_texts(TEXTS, Angles(), METADATA, ids=[*"abcd"], device="cpu") as store:
+        yield store
+
+
+def ids(documents):
+    return "".join(each.id for each in documents)
+
+
+def test_filters_relevance_and_mmr(store):
+    recent = {"year": {"$gt": 2020}}
+    assert ids(store.similarity_search("0", filter=recent)) == "bc"
+    scored = store.similarity_search_with_relevance_scores("0")
+    assert [score for _, score in scored] == pytest.approx([1, np.cos(np.radians(1)), 0.5, 0], abs=1e-6)
+    assert store.similarity_search_with_score("0")[-1][1] == pytest.approx(-1)
+    assert ids(store.max_marginal_relevance_search("0", 2, fetch_k=3, lambda_mult=0.3)) == "ac"
+    retriever = store.as_retriever(search_type="mmr", search_kwargs={"k": 1, "filter": recent})
+    assert ids(retriever.invoke("0")) == ids(asyncio.run(retriever.ainvoke("0"))) == "b"
+    assert store.max_marginal_relevance_search("0", filter={"year": 1}) == []
+    with pytest.raises(wn.InputError, match="no attribute 'tags'"):
+        store.similarity_search("0", filter={"tags": "a"})
+
+
+def test_a_replaced_document_keeps_none_of_its_metadata(store):
+    assert store.add_texts(["2", "3"], [{"year": 1}, {"page": np.int64(4)}], ids=["b", "b"]) == ["b", "b"]
+    assert store.get_by_ids(["b"]) == [Document("3", id="b", metadata={"page": 4})]
+    assert store.similarity_search("0", filter={"$or": [{"by": "é"}, {"year": {"$in": [1, 2021]}}]}) == []
+
+
+def test_delete_by_filter(store):
+    with pytest.raises(wn.InputError, match="needs ids"):
+        store.delete()
+    store.delete([])
+    store.delete(["a", "b", "x"], filter={"year": {"$gt": 2020}})
+    assert ids(store.get_by_ids("abcd")) == "acd"
+    store.delete(filter={"year": {"$gt": 0}})
+    assert ids(store.get_by_ids("abcd")) == ids(store.similarity_search("0")) == "d"
+
+
+@pytest.mark.parametrize(
+    ("texts", "metadata", "message"),
+    [
+        (["5", "nan"], [{}, {}], "row 1"),
+        (["5", "6"], [{}, {"year": "old"}], "'year' holds floats.*filterable="),
+        (["5", "6"], [{}, {"day": datetime.date(2020, 1, 1)}], "JSON cannot hold"),
+        (["5", "6"], [{}], "as many metadatas"),
+    ],
+)
+def test_a_failed_addition_changes_nothing(store, texts, metadata, message):
+    before = store.similarity_search_with_score("0", 9)
+    with pytest.raises(wn.InputError, match=message):
+        store.add_texts(texts, metadata, ids=["a", "new"])
+    assert store.similarity_search_with_score("0", 9) == before and store.get_by_ids(["new"]) == []
+
+
+def test_an_index_of_ones_own_and_keys_that_change_type(tmp_path):
+    index = wn.IvfIndex(2, device="cpu", nprobe=1)
+    index.train(centroids=[[1, 0], [-1, 0]])
+    with WgpuVectorStore(Angles(), index=index, filterable=["year"]) as store:
+        store.add_texts(["89", "91"], [{"page": 1}, {"page": "iv"}], ids=[*"ab"])
+        store.save(tmp_path / "store")
+    with pytest.raises(wn.StateError, match="closed"):
+        store.similarity_search("0")
+    with WgpuVectorStore.load(tmp_path / "store", Angles(), device="cpu") as store:
+        store.add_texts(["0"], [{"page": True}], ids=["c"])
+        assert (
+            ids(store.similarity_search("88", 2)) == "ac"
+            and ids(store.similarity_search("88", 2, nprobe=2)) == "ab"
+        )
+        assert store.similarity_search_with_relevance_scores("0", 1)[0][1] == 1
+
+
+def test_saving_is_atomic_and_loses_nothing(store, tmp_path, monkeypatch):
+    store.save(path := tmp_path / "store")
+    store.delete(["a"])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(os, "fsync", lambda _: 1 / 0)
+        store.save(path)
+    assert os.listdir(tmp_path) == ["store"] and wn.load_index(path, device="cpu").ids.tolist() == [*"abcd"]
+    for saved in (path, Path(__file__).parents[1] / "index/released/3-langchain.npz"):
+        with WgpuVectorStore.load(saved, Angles(), device="cpu") as loaded:
+            found = loaded.similarity_search("0")
+            assert [(each.page_content, each.metadata) for each in found] == [
+                *zip(TEXTS, METADATA, strict=True)
+            ]
+            assert ids(loaded.similarity_search("0", filter={"by": "é"})) == "b"
+    for documents, message in [
+        (np.uint8([1] * 999), "documents cannot be read"),
+        (None, "without documents"),
+    ]:
+        rewrite(path, documents=documents)
+        with pytest.raises(wn.IndexFileError, match=message):
+            WgpuVectorStore.load(path, Angles(), device="cpu")
+
+
+def test_an_empty_store_is_saved_too(tmp_path):
+    with WgpuVectorStore(Angles(), metric="l2") as store:
+        store.save(tmp_path / "store")
+    with WgpuVectorStore.load(tmp_path / "store", Angles(), device="cpu") as store:
+        assert store.similarity_search("0", filter={"any": 1}) == [] and store.add_texts(["180"])
+        assert store.similarity_search_with_score("0")[0][1] == pytest.approx(2)
+
+
+def test_a_document_matches_its_filter_while_threads_move_it(store):
+    def work(turn):
+        store.add_texts(["0"], [{"year": turn % 2}], ids=["a"])
+        return [
+            each.metadata["year"] == turn % 2
+            for each in store.similarity_search("0", filter={"year": turn % 2})
+        ]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert {each for found in pool.map(work, range(300)) for each in found} == {True}
