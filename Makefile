@@ -9,8 +9,10 @@ demo: adapter
 	$(BIN)/wgpu-native-ffi demo
 
 # test_waiting.py runs alone: it keeps the adapter busy for a calibrated time, which other work would skew.
+# Hundreds of tests start a Python, which would compile the package anew where it may not write bytecode.
 test: $(VENV)/.has-test adapter
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/safety/test_waiting.py
+	$(BIN)/python -m compileall -q wgpu_native_ffi
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/safety/test_waiting.py
 	$(BIN)/pytest tests/safety/test_waiting.py
 
 # For a real GPU: adds the tests that are too large for a software adapter.

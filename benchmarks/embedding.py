@@ -1,7 +1,7 @@
 """What a call from C costs beyond one from Python: python benchmarks/embedding.py
 
 Both run the same kernel, and search the same index a query at a time, in the same process; then C searches
-from several threads. Last come a bundle's size and start-up time. It needs what `build-c` needs.
+from several threads. --bundle adds a bundle's size and start-up. It needs what `build-c` needs.
 """
 
 from __future__ import annotations
@@ -147,6 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--seconds", type=float, default=2, help="to spend on each contender")
+    parser.add_argument("--bundle", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         build.build(Path(folder))
@@ -154,7 +155,8 @@ def main() -> None:
     device = made(lib.wn_device_open, ffi.NULL, 0)
     dispatches(lib, device, options.seconds)
     searches(lib, device, options.rows, options.seconds)
-    bundle(options.seconds)
+    if options.bundle:
+        bundle(options.seconds)
 
 
 if __name__ == "__main__":

@@ -389,7 +389,7 @@ wn_status wn_index_free(wn_index index);
 
 /* ---- Clustering and array operations ---- */
 
-/* At most so many iterations from k-means++. `centroids` gets k * dim values, `labels` one for each row, and
+/* At most so many iterations from greedy k-means++. `centroids` gets k * dim values, `labels` one for each row, and
  * `inertia` the sum of squared distances. Those last two may be null. */
 wn_status wn_kmeans(wn_device device, const wn_input *vectors, uint32_t k, uint32_t iterations, uint64_t seed,
                     float *centroids, int64_t *labels, double *inertia);

@@ -53,11 +53,11 @@ def settings(fxc: Sequence[bool] = BOTH) -> dict[str, list[Settings]]:
     # A rotated vector is a whole number of any float32 tile's depth.
     rabitq = tiles(RabitqFloat32, fxc, ragged=OFF) + tiles(RabitqInt8, fxc)
     per_row = combined(METRIC=[Metric.EUCLIDEAN], LANES=LANES, HALF=BOTH)
-    plain = ["kmeans/update_centroids", "ops/gather", "ops/to_float16", "ops/to_float32"]
+    plain = ["ops/gather", "ops/to_float16", "ops/to_float32"]
     plain += ["search/compact", "search/expand_lists", "search/group_by_list", "search/top_k"]
     return {
         **{name: combined() for name in (*RUNTIME_KERNELS, *plain)},
-        "kmeans/accumulate": combined(HALF=BOTH),
+        "kmeans/accumulate": combined(HALF=BOTH, WEIGHTED=BOTH),
         "kmeans/assign": [
             *combined(floats, METRIC=[*squared, Metric.COSINE], CENTRED=OFF, DIFFERENCES=OFF, HALF=BOTH),
             *combined(floats, METRIC=squared, CENTRED=ON, DIFFERENCES=OFF, HALF=BOTH),
@@ -66,6 +66,7 @@ def settings(fxc: Sequence[bool] = BOTH) -> dict[str, list[Settings]]:
         "kmeans/cluster_stats": per_row,
         "kmeans/seed_choose": combined(HALF=BOTH),
         "kmeans/seed_distances": per_row,
+        "kmeans/update_centroids": combined(WEIGHTED=BOTH),
         "ops/gemm": combined(tiles(Float32, fxc, ragged=OFF), METRIC=METRICS, HALF=OFF),
         "ops/ingest": combined(LANES=LANES, HALF=BOTH, UNIT=BOTH, TO_HALF=BOTH),
         "ops/norms": combined(LANES=LANES, CENTRED=BOTH, HALF=BOTH),

@@ -45,7 +45,7 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch, capsys, rando
         np.insert(array.view(np.int32), 0, array.shape[1], axis=1).tofile(f"{name}.{array.dtype.kind}vecs")
     commands = re.findall(r"^wgpu-native-ffi (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
     assert len(commands) > 2
-    for command in commands:
+    for command in (each for each in commands if not each.startswith("selftest ")):  # It has its own tests.
         assert main(shlex.split(command, comments=True)) == 0
         shown = capsys.readouterr()
         assert shown.out and ("--truth" not in command or shown.err == "recall@10: 1.0000\n")

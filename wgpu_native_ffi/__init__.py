@@ -41,6 +41,7 @@ _HOMES = {
     "index.quantized": ("QuantizedIndex",),
     "index.binary": ("BinaryIndex",),
     "index.tuning": ("QuantizedTuning", "Tuning"),
+    "index.io.reading": ("VectorFile", "read_vectors"),
     "index.loading": ("load_index",),
     "index.filters": ("Filter",),
     "index.radius": ("Pairs",),
@@ -89,6 +90,7 @@ __all__ = [
     "Texture",
     "Tuning",
     "ValidationError",
+    "VectorFile",
     "adapters",
     "default_device",
     "ffi",
@@ -104,6 +106,7 @@ __all__ = [
     "native_version",
     "norms",
     "pairwise_scores",
+    "read_vectors",
     "to_float16",
     "to_float32",
 ]
@@ -124,6 +127,7 @@ if TYPE_CHECKING:
     from .index.binary import BinaryIndex
     from .index.filters import Filter
     from .index.flat import FlatIndex
+    from .index.io.reading import VectorFile, read_vectors
     from .index.ivf import IvfIndex
     from .index.loading import load_index
     from .index.neighbors import Neighbors

@@ -169,7 +169,7 @@ def stored_blocks(
             fault = _fault(given, rounded, min_square)
         if fault:
             row = rows.start + fault[0] if isinstance(rows, slice) else int(rows[fault[0]])
-            named = "" if ids is None else f" (id {ids.item(row)!r})"
+            named = "" if ids is None else f" (id {ids.item(row)!r:.80})"
             raise InputError(f"{name}: row {first + row}{named} {fault[1]}")
         return rounded
 

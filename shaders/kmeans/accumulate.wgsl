@@ -1,5 +1,7 @@
 // Adds each row's difference from its centroid to its cluster's sums, for one chunk of centroids.
 //
+// If WEIGHTED, each difference is first multiplied by the row's weight, which is at most 1.
+//
 // A thread takes a vec4, and the workgroups stride over the rows.
 
 // include kmeans/cluster
@@ -12,7 +14,9 @@
 @group(0) @binding(4) var<storage, read_write> clusters: array<Cluster>;
 @group(0) @binding(5) var<storage, read_write> low: array<atomic<i32>>;
 @group(0) @binding(6) var<storage, read_write> high: array<atomic<i32>>;
+@group(0) @binding(7) var<storage> weights: array<f32>;
 
+const WEIGHTED = false; // set by the host
 const THREADS = 256u;
 const COMPONENTS = 4u;
 
@@ -26,7 +30,11 @@ fn accumulate_main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgr
         }
         let row = widened(rows[params.first_row * params.width + nth]);
         let per_unit = bitcast<f32>((254u << 23u) - unit_bits(atomicLoad(&clusters[cluster].radius)));
-        let units = vec4i(round((row - centroids[cluster * params.width + column]) * per_unit));
+        var scaled = (row - centroids[cluster * params.width + column]) * per_unit;
+        if WEIGHTED {
+            scaled *= weights[nth / params.width];
+        }
+        let units = vec4i(round(scaled));
         var before: vec4i;
         for (var i = 0u; i < COMPONENTS; i++) { // unrolled
             before[i] = atomicAdd(&low[sum_index(cluster, i, column, params.width)], units[i]);

@@ -14,7 +14,9 @@ struct Params {
 @group(0) @binding(2) var<storage, read_write> clusters: array<Cluster>;
 @group(0) @binding(3) var<storage, read_write> low: array<i32>;
 @group(0) @binding(4) var<storage, read_write> high: array<i32>;
+@group(0) @binding(5) var<storage> totals: array<f32>; // of each cluster's weights; 1 if it is empty
 
+const WEIGHTED = false; // set by the host
 const THREADS = 256u;
 const COMPONENTS = 4u;
 
@@ -29,7 +31,11 @@ fn update_centroids_main(@builtin(global_invocation_id) id: vec3u, @builtin(num_
             low[at] = 0;
             high[at] = 0;
         }
-        let mean = units / f32(max(atomicLoad(&clusters[cluster].count), 1u));
+        var total = f32(max(atomicLoad(&clusters[cluster].count), 1u));
+        if WEIGHTED {
+            total = totals[cluster];
+        }
+        let mean = units / total;
         centroids[nth] += mean * bitcast<f32>(unit_bits(atomicLoad(&clusters[cluster].radius)));
     }
 }

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from functools import partial
 
+import h5py
 import numpy as np
 import pytest
 from helpers import NO_DRIVER, run
@@ -123,13 +124,48 @@ def test_ids_come_out_as_text_and_never_as_formulas(capsys, tmp_path):
         assert [row["id"] for row in rows] == ["'=1+1", "' @x", "'-2+3", "a;'=1", *ids[4:]]
 
 
+@pytest.mark.filterwarnings("default")
 def test_a_header_of_numbers_belongs_to_one_file(capsys, tmp_path):
     (tmp_path / "numbered.csv").write_text("0,1\n3,4\n1,0\n")
-    for option, lines in [("--header", 4), ("--query-header", 3)]:
-        assert (
-            output(capsys, "search", "numbered.csv", "numbered.csv", "-k", "1", option).out.count("\n")
-            == lines
+    for option, lines, other in [("--header", 4, "--query-header"), ("--query-header", 3, "--header")]:
+        out, error = output(capsys, "search", "numbered.csv", "numbered.csv", "-k", "1", option)
+        assert out.count("\n") == lines and f"Pass {other} or --no-{other[2:]}." in error
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "hamming"])
+def test_where_on_a_file_of_vectors_and_on_its_index(capsys, tmp_path, metric):
+    (tmp_path / "base.csv").write_text("x,key,year,y,note\n0,a,2019,0,u\n3,b,2021,4,v\n1,c,2020,0,w\n")
+    (tmp_path / "asked.jsonl").write_text('{"q": 7, "v": [0, 0], "w": [1]}')
+    columns = ["--id-from", "key", "--skip", "note", "--metric", metric]
+    asked = [
+        "asked.jsonl",
+        "--query-column",
+        "v",
+        "--query-id-from",
+        "q",
+        "--where",
+        '{"year": {"$gt": 2019}}',
+    ]
+    output(capsys, "build", "base.csv", "index", *columns, "--attributes", "year")
+    shown = output(capsys, "search", "index", *asked).out
+    assert [line.split("\t")[:3] for line in shown.splitlines()[1:]] == [["7", "1", "c"], ["7", "2", "b"]]
+    assert output(capsys, "search", "base.csv", *asked, *columns).out == shown
+    assert output(capsys, "search", "base.csv", *asked[:-1], '{"year": 1}', *columns).out.count("\n") == 1
+    with pytest.raises(SystemExit):
+        main(["search", "index", *asked[:-1], '{"year": {"gt": 1}}'])
+    assert "'gt' is not an operator" in capsys.readouterr().err
+
+
+def test_one_file_of_ann_benchmarks_has_the_rows_the_queries_and_the_truth(capsys):
+    with h5py.File("set.hdf5", "w") as file:
+        file.update(
+            train=np.load("base.npy"),
+            test=np.load("queries.npy"),
+            neighbors=[[2], [1]],
+            distances=[[2.0], [0.5]],
         )
+    out, error = output(capsys, "search", "set.hdf5", "set.hdf5", "-k", "1", "--truth", "set.hdf5")
+    assert out.count("\n") == 3 and error == "recall@1: 1.0000\n"
 
 
 def test_cluster_prints_labels_and_writes_centroids(capsys):
@@ -145,6 +181,9 @@ def test_cluster_prints_labels_and_writes_centroids(capsys):
         ("build base.npy queries.npy", "queries.npy is another kind of file"),
         ("cluster base.npy -k 1 --centroids index", "index is another kind of file"),
         ("cluster base.npy -k 1 --centroids new.csv", "written as .npy"),
+        ("build base.npy two.npz", "two.npz is another kind of file"),
+        ("search two.npz queries.npy", "vectors in 'a', 'b'. Choose with --column."),
+        ("search base.npy two.npz", "Choose with --query-column."),
         ("cluster index -k 1", "it is an index"),
         ("build base.npy new --ids queries.npy", "queries.npy: ids must be text"),
         ("build base.npy new --ids twice", "twice: line 4 has the id 'a', and so has line 1"),
@@ -160,6 +199,7 @@ def test_cluster_prints_labels_and_writes_centroids(capsys):
 )
 def test_commands_that_cannot_work_say_why_in_one_line(capsys, tmp_path, command, message):
     output(capsys, "build", "base.npy", "index")
+    np.savez("two.npz", a=np.eye(2), b=np.eye(2))
     (tmp_path / "twice").write_text("a\nb\n\na\n")
     for name in ("xy", "Yx"):
         (tmp_path / f"{name}.csv").write_text(f"{name[0]},{name[1]}\n1,2\n")

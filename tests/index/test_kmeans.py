@@ -5,6 +5,7 @@ import doctest
 import numpy as np
 import pytest
 from helpers import tuned
+from sklearn.cluster import KMeans
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import clustering
@@ -86,13 +87,95 @@ def test_separate_blobs_are_found_however_small_and_the_iterations_then_stop(eng
     assert found.iterations == 2
 
 
-def test_seeds_are_drawn_by_squared_distance(engine):
-    x = np.array([0] * 97 + [10, 20, -20])[:, None]
-    seeds = [wn.kmeans(x, 3, iterations=0, seed=i, device=engine).centroids[:, 0] for i in range(150)]
+def test_an_indexs_seeds_are_drawn_by_squared_distance(engine):
+    def seeds_of(seed):
+        with wn.IvfIndex(1, n_list=3, kmeans_iters=0, seed=seed, device=engine) as index:
+            index.train(np.array([0] * 97 + [10, 20, -20])[:, None])
+            return index.centroids[:, 0]
+
+    seeds = [*map(seeds_of, range(150))]
     assert all(len({*each}) == 3 for each in seeds)
     seconds = np.array([each[1] for each in seeds if each[0] == 0])
     # The chances are 1/9 and 4/9 twice. By distance, the first would be 1/5.
     assert len(seconds) > 135 and 0.03 < np.mean(seconds == 10) < 0.18 and 0.3 < np.mean(seconds == 20) < 0.6
+
+
+@pytest.mark.parametrize(("blobs", "least"), [(10, 9), (20, 8)])
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+def test_greedy_seeds_find_separate_blobs_as_scikit_learn_does(device, random, blobs, least):
+    truth = np.arange(1000) % blobs
+    x = random.uniform(-10, 10, (blobs, 32))[truth] + random.standard_normal((1000, 32))
+    ours = [wn.kmeans(x, blobs, seed=seed, device=device) for seed in range(10)]
+    assert (
+        sum(len({*zip(truth, each.labels, strict=True)}) == len({*each.labels}) == blobs for each in ours)
+        >= least
+    )
+    theirs = [KMeans(blobs, n_init=1, random_state=seed).fit(x).inertia_ for seed in range(10)]
+    assert np.mean([each.inertia for each in ours]) <= 1.005 * np.mean(theirs)
+
+
+def test_the_best_of_several_runs_is_kept(engine, random):
+    x, reports = random.standard_normal((300, 4)), []
+    found = [
+        wn.kmeans(x, 12, n_init=n, iterations=2, device=engine, progress=lambda *each: reports.append(each))
+        for n in (1, 2, 8)
+    ]
+    assert found[0].inertia >= found[1].inertia >= found[2].inertia < found[0].inertia
+    assert_consistent(found[2], x)
+    last = [each for each in reports if each[1] == 8 * 36]
+    assert last == sorted(last) and last[-1] == (288, 288)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_whole_weights_act_as_repeated_rows(engine, random, dtype):
+    x, weights = (random.standard_normal((700, 5)) + 50).astype(dtype), random.integers(4, size=700)
+    options = {"initial": x[:9], "iterations": 3, "device": engine}
+    found, repeated = (
+        wn.kmeans(x, 9, weights=weights, **options),
+        wn.kmeans(x.repeat(weights, 0), 9, **options),
+    )
+    np.testing.assert_allclose(found.centroids, repeated.centroids, rtol=3e-7)
+    assert found.inertia == pytest.approx(repeated.inertia, rel=1e-5)
+    assert (found.labels == squares(x, found.centroids).argmin(axis=1)).all()
+
+
+def test_weights_of_any_size_span_bindings(random):
+    x, weights = random.standard_normal((1500, 16), np.float32), 10.0 ** random.uniform(-30, 30, 1500)
+    with wn.Device(limits={"max_storage_buffer_binding_size": 8192}) as capped:
+        ours = wn.kmeans(
+            x,
+            140,
+            weights=weights,
+            initial=x[:140] + 1,
+            iterations=1,
+            device=tuned(capped, submission_work=400_000),
+        )
+    right = wn.kmeans(x, 140, weights=weights, initial=x[:140] + 1, iterations=1, device="cpu")
+    np.testing.assert_allclose(ours.centroids, right.centroids, atol=1e-5)
+
+
+def test_seeds_follow_the_weights(engine, random):
+    x = np.concatenate([random.standard_normal((200, 2)) + place for place in (0, 30, 1000)])
+    for light in (0, 1e-9):
+        found = wn.kmeans(x, 2, weights=np.repeat([1, 1, light], 200), device=engine)
+        assert sorted(found.centroids[:, 0].round()) == [0, 30] and found.labels[-1] == found.labels[200]
+
+
+def test_cosine_clusters_directions(engine, random):
+    x = random.standard_normal((600, 5)) * 10.0 ** random.uniform(-9, 9, (600, 1))
+    unit, weights = x / np.linalg.norm(x, axis=1, keepdims=True), random.random(601)
+    x = np.append(x, np.zeros((1, 5)), 0).astype(np.float32)
+    rows = x if engine == "cpu" else engine.device.upload(x)
+    before, after = (
+        wn.kmeans(rows, 7, metric="cosine", weights=weights, iterations=n, device=engine) for n in (2, 3)
+    )
+    sums = np.array([weights[:-1][own] @ unit[own] for own in before.labels[:-1] == np.arange(7)[:, None]])
+    np.testing.assert_allclose(after.centroids, sums / np.linalg.norm(sums, axis=1, keepdims=True), atol=1e-6)
+    cosines = unit @ after.centroids.T
+    assert (after.labels[:-1] == cosines.argmax(axis=1)).all() and 0 <= after.labels[-1] < 7
+    assert after.inertia == pytest.approx(weights[:-1] @ (2 - 2 * cosines.max(axis=1)), rel=1e-5)
+    opposite = wn.kmeans([[2, 0], [-3, 0]], 1, metric="cosine", initial=[[0, 5]], device=engine)
+    assert opposite.centroids.tolist() == [[0, 1]]
 
 
 def test_a_seed_decides_the_result(engine, random):
@@ -142,6 +225,13 @@ def test_an_iteration_moves_only_a_few_numbers_to_the_host(dev, random, monkeypa
         (np.eye(3), 2, {"initial": np.eye(3)}, "initial must have 2"),
         (np.eye(3), 1, {"initial": [[0, 0, np.inf]]}, "initial: row 0"),
         ([[0], [np.nan]], 1, {}, "x: row 1"),
+        ([[0], [np.nan]], 1, {"weights": [1, 0]}, "x: row 1"),
+        (np.eye(3), 1, {"weights": [1, 1]}, "one for each row"),
+        (np.eye(3), 1, {"weights": [1, -1, np.nan]}, "weights: row 1 has -1"),
+        (np.eye(3), 2, {"weights": [1, 0, 0]}, "not 1, without those that have no weight"),
+        (np.eye(3), 1, {"metric": "dot"}, "no mean"),
+        (np.eye(3), 1, {"metric": "cosine", "initial": [[0, 0, 0]]}, "no direction"),
+        (np.eye(3), 1, {"n_init": 2, "initial": [[0, 0, 0]]}, "n_init must be 1"),
     ],
 )
 def test_bad_input_is_refused(x, k, options, message):
@@ -153,7 +243,7 @@ def test_no_memory_stays_behind_after_success_refusal_or_cancelling(random):
     x, reports = random.standard_normal((2000, 8)), []
     with wn.Device(vram_budget=2**18) as device:
         wn.kmeans(x, 130, iterations=2, device=device, progress=lambda *report: reports.append(report))
-        assert reports == [(128, 390), (130, 390), (260, 390), (390, 390)]
+        assert reports == [(51, 390), (102, 390), (130, 390), (260, 390), (390, 390)]
         with pytest.raises(ZeroDivisionError):
             wn.kmeans(x, 130, device=device, progress=lambda *_: 1 / 0)
         with pytest.raises(wn.OutOfMemoryError, match="cluster a sample"):

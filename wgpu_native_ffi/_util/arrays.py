@@ -9,18 +9,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
+from .columns import from_column, require_unmasked, stacked
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
     if type(value) is np.ndarray:
         return value
-    if hasattr(value, "mask") and np.ma.is_masked(value):
-        raise InputError(f"{name} has masked values. Fill them or drop their rows first.")
+    if type(value) is not list:
+        require_unmasked(name, value)
+        if (column := from_column(name, value)) is not None:
+            return column
+        if hasattr(value, "toarray") or getattr(value, "is_sparse", None) is True:
+            raise InputError(
+                f"{name} is sparse, and only dense arrays are taken. Convert it, as with toarray()."
+            )
+        if str(getattr(value, "dtype", None)) == "torch.bfloat16":  # NumPy has no such type.
+            value = value.float()
+    elif value and isinstance(value[0], np.ndarray) and np.ma.MaskedArray in map(type, value):
+        stacked(name, value)  # np.asarray would drop the masks.
     try:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        if isinstance(value, list | tuple):
+            stacked(name, value)  # It names a ragged row.
         raise InputError(f"{name} cannot be read as an array: {error}") from error
 
 
@@ -35,12 +48,18 @@ def popcounts(words: NDArray[np.uint64]) -> NDArray[np.uint8]:
 def real_array(name: str, value: Any) -> NDArray[Any]:
     """An array that NumPy can cast to float32 without dropping anything but precision."""
     array = as_array(name, value)
+    if array.dtype.hasobject and array.ndim == 1 and (rows := stacked(name, array)) is not None:
+        array = rows
     kind = array.dtype.kind
     # Other libraries' float types, such as bfloat16, have the kind of records.
     if kind in "fiub" or (kind == "V" and np.can_cast(array.dtype, np.float32)):
         return array
-    if kind != "O" or not all(isinstance(each, numbers.Real) for each in array.flat):
+    if kind != "O":
         raise InputError(f"{name} must hold real numbers, not {array.dtype} values.")
+    for place, each in enumerate(array.flat):
+        if not isinstance(each, numbers.Real):
+            row = place // array[0].size if array.ndim > 1 else 0
+            raise InputError(f"{name} must hold real numbers, but row {row} has {each!r:.40}.")
     try:
         return array.astype(np.float64)
     except OverflowError as error:

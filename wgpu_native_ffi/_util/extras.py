@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 @contextmanager
@@ -13,3 +15,8 @@ def needing(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         hint = f"This needs {error.name}: pip install 'wgpu-native-ffi[{extra}]'"
         raise ModuleNotFoundError(hint, name=error.name) from None
+
+
+def optional(module: str, extra: str) -> Any:
+    with needing(extra):
+        return importlib.import_module(module)

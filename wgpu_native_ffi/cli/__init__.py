@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
     except KeyboardInterrupt:
         return 130
-    except (GpuError, OSError, MemoryError) as error:
+    except (GpuError, OSError, MemoryError, ModuleNotFoundError) as error:
         if _is_closed_pipe(error):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
             return 141

@@ -10,13 +10,15 @@ import wgpu_native_ffi as wn
 from ..index.base import Index
 from ..index.inverted import InvertedIndex
 from ..index.io.container import ZIP_START
+from ..index.io.reading.formats import blaming
+from ..index.io.reading.id_files import require_distinct_ids
+from . import inputs
 from . import options as shared
 from .output import bar
-from .reading import blaming, require_distinct_ids
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("vectors", metavar="VECTORS", help=shared.VECTOR_FILES)
+    parser.add_argument("vectors", metavar="VECTORS", help=inputs.VECTOR_FILES)
     parser.add_argument("index", metavar="INDEX", help="the file to write")
     shared.add_metric(parser, "euclidean", shared.HAMMING)
     parser.add_argument(
@@ -35,6 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--rescore", type=shared.natural, help="with --bits: times k rows get exact scores (default: 4)"
     )
     kept.add_argument("--no-originals", action="store_true", help="with --bits: keep only the codes")
+    parser.add_argument(
+        "--attributes", metavar="NAME", action="append", help="a column to keep for --where; repeat it"
+    )
     shared.add_training(parser)
     shared.add_input(parser)
 
@@ -47,17 +52,17 @@ def _share(text: str) -> float:
 
 def run(options: argparse.Namespace) -> int:
     _check_options(options)
-    vectors = shared.vectors(options)
+    vectors = inputs.vectors(options, options.attributes)
     with blaming(options.ids or options.vectors):
         require_distinct_ids(vectors)
-    shared.require_writable(options.index, ZIP_START, options)
+    inputs.require_writable(options.index, ZIP_START, options)
     with blaming(options.vectors):
         values = shared.as_bytes(vectors.values) if options.metric == shared.HAMMING else vectors.values
     with _empty_index(options, values.shape[1]) as index:
         details = index.KIND
         with blaming(options.vectors), bar("Building") as progress:
             (index.build if isinstance(index, InvertedIndex) else index.add)(
-                values, vectors.ids, progress=progress
+                values, vectors.ids, attributes=vectors.attributes, progress=progress
             )
             if isinstance(index, wn.IvfIndex | wn.QuantizedIndex):
                 recall = f", recall {index.tune(options.recall).recall:.3f}" if options.recall else ""

@@ -11,16 +11,21 @@ import wgpu_native_ffi as wn
 
 from .._util.files import replace_file
 from ..index.io.container import NPY_START
+from ..index.io.reading.binary import BINS, VECS
+from ..index.io.reading.formats import blaming
+from . import inputs
 from . import options as shared
 from .output import bar, write
-from .reading import blaming
-from .reading.binary import VECS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("vectors", metavar="VECTORS", help=shared.VECTOR_FILES)
+    parser.add_argument("vectors", metavar="VECTORS", help=inputs.VECTOR_FILES)
     parser.add_argument("-k", type=shared.positive, required=True, help="how many clusters")
     parser.add_argument("--centroids", metavar="FILE.npy", help="write the centroids there")
+    parser.add_argument(
+        "--metric", choices=["euclidean", "cosine"], default="euclidean", help="default: euclidean"
+    )
+    parser.add_argument("--n-init", type=shared.positive, default=1, help="runs, of which the best is kept")
     shared.add_training(parser)
     shared.add_format(parser)
     shared.add_input(parser)
@@ -28,14 +33,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    values, ids, *_ = shared.vectors(options)
+    values, ids, *_ = inputs.vectors(options)
     if options.centroids is not None:
-        if options.centroids.lower().endswith((".csv", ".tsv", ".txt", *VECS)):
+        if options.centroids.lower().endswith((".csv", ".tsv", ".txt", *VECS, *BINS)):
             raise wn.InputError(f"The centroids are written as .npy, which {options.centroids} would hide.")
-        shared.require_writable(options.centroids, NPY_START, options)
+        inputs.require_writable(options.centroids, NPY_START, options)
     training = {"iterations": options.iterations, "seed": options.seed, "device": options.device}
     with blaming(options.vectors), bar("Clustering") as progress:
-        found = wn.kmeans(values, options.k, progress=progress, **training)
+        found = wn.kmeans(
+            values, options.k, n_init=options.n_init, metric=options.metric, progress=progress, **training
+        )
     if options.centroids is not None:
         replace_file(options.centroids, lambda file: np.save(file, found.centroids))
     write(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 from typing import Any
 
@@ -12,15 +13,17 @@ from numpy.typing import NDArray
 import wgpu_native_ffi as wn
 
 from ..engines.metrics import NAMES, Metric
-from ..index.io.container import ZIP_START
-from ..vectors import checked_vectors
+from ..index.attributes.where import attribute_names, parsed
+from ..index.io.reading.formats import blaming, is_index
+from ..index.io.reading.layout import Vectors
+from ..vectors import StreamedRows, checked_vectors
+from . import inputs
 from . import options as shared
 from .output import bar, write
-from .reading import Vectors, blaming, read_vectors, starts_with
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("vectors", metavar="BASE", help=f"a saved index; or {shared.VECTOR_FILES}")
+    parser.add_argument("vectors", metavar="BASE", help=f"a saved index; or {inputs.VECTOR_FILES}")
     parser.add_argument("queries", metavar="QUERIES", help="a file of vectors")
     shared.add_k(parser)
     shared.add_metric(parser, None, shared.HAMMING)
@@ -32,20 +35,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--truth", metavar="FILE", help="each query's right rows, by number, best first: prints the recall"
     )
+    parser.add_argument(
+        "--where", metavar="JSON", type=_where, help='only rows that match, such as {"year": 2020}'
+    )
     shared.add_input(parser)
-    for name in ("id-column", "header"):
-        parser.add_argument(
-            f"--query-{name}", action=argparse.BooleanOptionalAction, help=f"--{name}, for queries"
-        )
+    inputs.add_columns(parser, "query-", " of the queries")
     parser.epilog = "Prints query, rank, id and score. Queries and rows without ids count from 0."
 
 
+def _where(text: str) -> Any:
+    try:
+        parsed(where := json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"{text!r:.80} is not a filter in JSON: {error}") from None
+    return where
+
+
 def run(options: argparse.Namespace) -> int:
-    queries = read_vectors(
-        options.queries, shared.layout(options, options.query_header, options.query_id_column)
-    )
+    queries = inputs.read(options.queries, options, "query-", usual="test")
     truth = None if options.truth is None else _truth(options, len(queries.values))
-    found, ids = (_in_index if starts_with(options.vectors, ZIP_START) else _in_vectors)(options, queries)
+    found, ids = (_in_index if is_index(options.vectors) else _in_vectors)(options, queries)
     if truth is not None and truth.size and not 0 <= truth.min() <= truth.max() < len(ids):
         raise wn.InputError(f"{options.truth} names rows outside 0 to {len(ids) - 1:,}.")
     hits = (
@@ -74,42 +83,61 @@ def _in_vectors(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neigh
         raise wn.InputError(
             f"--rescore needs a saved quantized index, and {options.vectors} is a file of vectors."
         )
-    base, metric = shared.vectors(options), options.metric or "euclidean"
+    base, metric = (
+        inputs.vectors(options, attribute_names(parsed(options.where))),
+        options.metric or "euclidean",
+    )
+    rows = _matching_rows(options, base)
     own, asked = ([name.casefold() for name in each.columns or ()] for each in (base, queries))
     if own != asked and sorted(own) == sorted(asked):
         raise wn.InputError(f"{options.queries} has the columns of {options.vectors} in another order.")
     if metric == shared.HAMMING:
         with blaming(options.vectors):
-            packed = shared.as_bytes(base.values)
+            packed = shared.as_bytes(base.values if rows is None else base.values[rows])
         with wn.BinaryIndex(8 * packed.shape[1], device=options.device) as index:
             with blaming(options.vectors):
                 index.add(packed)
-            found = _in_bits(options, queries, index)
+            found = _in_bits(options, queries, index, None)
     else:
         _check_queries(options, queries, base.values.shape[1], metric)
         with blaming(options.vectors), bar("Searching") as progress:
             found = wn.knn(
                 queries.values,
-                base.values,
+                base.values if rows is None else _some(base.values, rows),
                 options.k,
                 metric=metric,
                 device=options.device,
                 progress=progress,
             )
+    found = found if rows is None else wn.Neighbors(found.scores, rows[found.ids])
     if base.ids is None:
         return found, np.arange(len(base.values) if options.truth else 0)
     ids = np.array(base.ids, object)
     return wn.Neighbors(found.scores, ids[found.ids]), ids
 
 
-def _in_bits(options: argparse.Namespace, queries: Vectors, index: wn.BinaryIndex) -> wn.Neighbors:
+def _matching_rows(options: argparse.Namespace, base: Vectors) -> NDArray[Any] | None:
+    if not options.where:
+        return None
+    with wn.FlatIndex(1, device="cpu") as index, blaming(options.vectors):  # It holds only the attributes.
+        index.add(np.zeros((len(base.values), 1), np.float32), attributes=base.attributes)
+        return index.select(options.where)
+
+
+def _some(values: NDArray[Any], rows: NDArray[Any]) -> Any:
+    return StreamedRows(lambda part: values[rows[part]], range(len(rows)), values.shape[1], values.dtype)
+
+
+def _in_bits(
+    options: argparse.Namespace, queries: Vectors, index: wn.BinaryIndex, where: Any
+) -> wn.Neighbors:
     with blaming(options.queries), bar("Searching") as progress:
-        return index.search(shared.as_bytes(queries.values), options.k, progress=progress)
+        return index.search(shared.as_bytes(queries.values), options.k, where=where, progress=progress)
 
 
 def _in_index(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbors, NDArray[Any]]:
-    if options.ids or options.id_column:
-        raise wn.InputError(f"{options.vectors} is a saved index, which has its own ids.")
+    if options.ids or options.id_column or options.id_from or options.column or options.skip:
+        raise wn.InputError(f"{options.vectors} is a saved index, which has its own ids and no columns.")
     with bar("Loading") as progress:
         index = wn.load_index(options.vectors, device=options.device, progress=progress, mmap=True)
     with index:
@@ -126,14 +154,14 @@ def _in_index(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbo
                 raise wn.InputError(f"--rescore needs a quantized index, and {options.vectors} is not one.")
             index.rescore = options.rescore
         if isinstance(index, wn.BinaryIndex):
-            return _in_bits(options, queries, index), index.ids
+            return _in_bits(options, queries, index, options.where), index.ids
         _check_queries(options, queries, index.dim, index.metric)
         with bar("Searching") as progress:
-            return index.search(queries.values, options.k, progress=progress), index.ids
+            return index.search(queries.values, options.k, where=options.where, progress=progress), index.ids
 
 
 def _truth(options: argparse.Namespace, count: int) -> NDArray[np.int64]:
-    rows = read_vectors(options.truth, shared.layout(options, False, None)).values
+    rows = inputs.read(options.truth, options, None, header=False, usual="neighbors").values
     if len(rows) != count or rows.shape[1] < options.k:
         raise wn.InputError(
             f"{options.truth} must have at least {options.k:,} rows' numbers for each of {count:,} queries, "

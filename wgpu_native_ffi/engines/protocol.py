@@ -151,6 +151,16 @@ class Operations(Protocol):
         """Of each query and each row, all 2-D. ``by_columns`` takes the columns of ``rows``, for dot only."""
 
 
+class Objective(NamedTuple):
+    """Of k-means. ``weights`` are above 0. If it ``is_spherical``, rows and centroids have norm 1."""
+
+    weights: NDArray[np.float64] | None = None
+    is_spherical: bool = False
+
+
+PLAIN = Objective()
+
+
 class Assignment(NamedTuple):
     """After each row has been labelled with its nearest centroid. ``read`` gives the centroids and labels."""
 
@@ -191,5 +201,7 @@ class Engine(ABC):
         """The rows that k-means++ chooses, some at a time."""
 
     @abstractmethod
-    def lloyd(self, store: Any, centroids: Vectors) -> Generator[Assignment, None, None]:
+    def lloyd(
+        self, store: Any, centroids: Vectors, objective: Objective = PLAIN
+    ) -> Generator[Assignment, None, None]:
         """Lloyd's iterations, without end. A centroid with no rows moves to the row farthest from all."""

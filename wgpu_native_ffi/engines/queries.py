@@ -1,4 +1,4 @@
-"""Queries in the form that both engines score."""
+"""Queries and centroids in the form that both engines score."""
 
 from __future__ import annotations
 
@@ -23,6 +23,11 @@ def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
         return queries
     with np.errstate(all="ignore"):
         return _unit(queries)
+
+
+def unit_centroids(means: Vectors, before: Vectors) -> Vectors:
+    """Scaled to norm 1. A mean of 0 has no direction, so that centroid stays as it was ``before``."""
+    return np.where(means.any(axis=1, keepdims=True), prepared(means, Metric.COSINE), before)
 
 
 def _unit(queries: Vectors) -> Vectors:

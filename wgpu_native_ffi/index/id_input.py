@@ -129,10 +129,12 @@ def _as_ids(name: str, items: Items) -> Ids:
     kinds = {kind: _id_type(kind) for kind in set(map(type, items))}
     if None in kinds.values():
         bad = next(each for each in items if kinds[type(each)] is None)
-        raise InputError(f"{name}: an id is an integer or a string, not {bad!r}.")
+        raise InputError(f"{name}: an id is an integer or a string, not {bad!r:.80}.")
     if len(set(kinds.values())) > 1:
         other = next(each for each in items if kinds[type(each)] is not kinds[type(items[0])])
-        raise InputError(f"{name} must be all integers or all strings, but has {items[0]!r} and {other!r}.")
+        raise InputError(
+            f"{name} must be all integers or all strings, but has {items[0]!r:.80} and {other!r:.80}."
+        )
     if str in kinds.values():
         return np.fromiter(
             items if set(kinds) == {str} else map(partial(_text, name), items), object, len(items)

@@ -101,12 +101,14 @@ class IdTable:
             return self.of_row[:0].copy(), np.empty(0, np.intp)
         if self.strings is not None and self.strings != (new.dtype == object):
             kind = "strings" if self.strings else "integers"
-            raise InputError(f"This index's ids are {kind}, so it cannot take the id {new.item(0)!r}.")
+            raise InputError(f"This index's ids are {kind}, so it cannot take the id {new.item(0)!r:.80}.")
         require_distinct(new)
         rows = self.find(new)
         if not replace and rows.max() != MISSING:
             taken = new.item(np.argmax(rows != MISSING))
-            raise InputError(f"The id {taken!r} is in the index already. To replace its vector, use upsert.")
+            raise InputError(
+                f"The id {taken!r:.80} is in the index already. To replace its vector, use upsert."
+            )
         return new, rows[rows != MISSING]
 
     def _numbered(self, count: int) -> Ids:
@@ -214,4 +216,4 @@ def require_distinct(ids: NDArray[Any]) -> None:
         return
     ordered = np.sort(ids)
     if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
-        raise InputError(f"The id {twice.item(0)!r} is given more than once.")
+        raise InputError(f"The id {twice.item(0)!r:.80} is given more than once.")

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._util.checks import whole_number
 from .._util.progress import Report
-from ..clustering import holding, refined, seeds
+from ..clustering.iteration import directions, holding, refined
+from ..clustering.seeding import seeds
 from ..engines.keys import MAX_ROWS
 from ..engines.metrics import Metric
 from ..engines.protocol import Matrix, Numbers, Vectors, VectorStore
-from ..engines.queries import prepared
 from ..errors import InputError
 from ..vectors import stored_blocks
 from .id_input import Ids
@@ -80,15 +79,8 @@ def _holding(
 ) -> AbstractContextManager[VectorStore]:
     if table.metric is Metric.COSINE:
         blocks = stored_blocks(array, np.dtype(np.float32), table.metric, ids, chosen=chosen)
-        blocks = _directions(blocks, table.dtype)
+        blocks = directions(blocks, table.dtype)
     else:
         blocks = stored_blocks(array, table.dtype, table.metric, ids, chosen=chosen)
     advice = "Raise the device's vram_budget, or lower training_sample_size."
     return holding(table.engine.store(table.dim, table.dtype), blocks, len(chosen), advice)
-
-
-def _directions(blocks: Generator[Matrix, None, None], dtype: np.dtype[Any]) -> Generator[Matrix, None, None]:
-    with closing(blocks):
-        for block in blocks:
-            is_array = isinstance(block, np.ndarray)
-            yield prepared(block, Metric.COSINE).astype(dtype, copy=False) if is_array else block.normalized()

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._util.arrays import real_array
 from .._util.blocks import pieces
 from .._util.checks import checked_budget, checked_timeout, one_of, whole_number
 from .._util.closing import Closing, closed_on_failure
@@ -99,7 +100,11 @@ class ShardedIndex(Closing):
         recipe = Recipe(one_of("kind", kind, KINDS), settings | dict(index_options or {}), recall)
         if kind == "flat" and recall is not None:
             raise InputError('recall is for the kinds "ivf" and "quantized". Flat shards are exact.')
-        index, array = cls(**options), dask.array.asarray(vectors)
+        is_lazy = len(getattr(vectors, "shape", ())) == 2 and not hasattr(vectors, "columns")
+        index, array = (
+            cls(**options),
+            dask.array.asarray(vectors if is_lazy else real_array("vectors", vectors)),
+        )
         if array.ndim != 2 or not all(size > 0 for size in array.shape):
             raise DimensionMismatchError(
                 f"vectors must have a known shape (n, dim), with both above 0, not {array.shape}."

@@ -122,6 +122,10 @@ def _kmeans(device: Device, random: Generator) -> None:
     [rows] = _blobs(random, 2000)
     means = rows.reshape(-1, 8, DIM).mean(axis=0, dtype=np.float64)
     require_close("means", kmeans(rows, 8, initial=rows[:8], device=device).centroids, means, 1e-4)
+    weights = random.random(len(rows))
+    means = np.average(rows.reshape(-1, 8, DIM), 0, weights.reshape(-1, 8, 1).repeat(DIM, 2))
+    found = kmeans(rows, 8, weights=weights, initial=rows[:8], device=device)
+    require_close("weighted means", found.centroids, means, 1e-4)
     rows = _normal(random, 2000, DIM) + 100
     found = kmeans(rows, 8, iterations=2, device=device)
     squares = scores(rows, found.centroids, "sqeuclidean")[0]

@@ -12,7 +12,8 @@ from ..._util.blocks import slices
 from ..inverted_lists import grouped
 from ..keys import unpack
 from ..metrics import Metric
-from ..protocol import Assignment, Numbers, Vectors
+from ..protocol import PLAIN, Assignment, Numbers, Objective, Vectors
+from ..queries import unit_centroids
 from .exact import norms
 from .searcher import nearest, searcher_of
 from .vectors import HostVectors
@@ -37,19 +38,30 @@ def seeds(store: HostVectors, k: int, random: np.random.Generator) -> Generator[
     yield chosen
 
 
-def lloyd(store: HostVectors, centroids: Vectors) -> Generator[Assignment, None, None]:
-    vectors, centroids = store.parts()[0], centroids.copy()
+def lloyd(
+    store: HostVectors, centroids: Vectors, objective: Objective = PLAIN
+) -> Generator[Assignment, None, None]:
+    vectors, weights = store.parts()[0], objective.weights
     while True:
         squares, labels = _nearest(store, centroids)
         empty = np.flatnonzero(np.bincount(labels, minlength=len(centroids)) == 0)
-        yield Assignment(float(squares.sum()), len(empty), lambda: (centroids, labels))  # noqa: B023
+        inertia = float((squares if weights is None else weights * squares).sum())
+        yield Assignment(inertia, len(empty), lambda: (centroids, labels))  # noqa: B023
+        moved = centroids.copy()
         for label, rows in grouped(labels):
-            parts = slices(len(rows), store.tuning.block_pairs // store.dim or 1)
-            total = sum(vectors[rows[part]].sum(axis=0, dtype=np.float64) for part in parts)
-            centroids[label] = total / len(rows)
+            moved[label] = _mean(store, rows, weights)
         for label in empty.tolist():
-            centroids[label] = vectors[squares.argmax()]
-            np.minimum(squares, norms(vectors, centroids[label]) ** 2, out=squares)
+            moved[label] = vectors[squares.argmax()]
+            np.minimum(squares, norms(vectors, moved[label]) ** 2, out=squares)
+        centroids = unit_centroids(moved, centroids) if objective.is_spherical else moved
+
+
+def _mean(store: HostVectors, rows: Numbers, weights: NDArray[np.float64] | None) -> Any:
+    vectors, parts = store.parts()[0], slices(len(rows), store.tuning.block_pairs // store.dim or 1)
+    if weights is None:
+        return sum(vectors[rows[part]].sum(axis=0, dtype=np.float64) for part in parts) / len(rows)
+    own = weights[rows] / weights[rows].max()
+    return sum((vectors[rows[part]] * own[part, None]).sum(axis=0) for part in parts) / own.sum()
 
 
 def _nearest(store: HostVectors, centroids: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:

@@ -44,6 +44,12 @@ def parsed(where: Any) -> Where | None:
     return None if where is None or (isinstance(where, Mapping) and not where) else _node(where, 0, count(1))
 
 
+def attribute_names(where: Where | None) -> list[str]:
+    if where is None or where[0] not in ("$and", "$or"):
+        return [where[1]] if where else []
+    return [*dict.fromkeys(name for child in where[1] for name in attribute_names(child))]
+
+
 def _node(where: Any, depth: int, terms: Iterator[int]) -> Where:
     if not isinstance(where, Mapping):
         raise InputError(f'where: a filter is a dict, such as {{"year": 2020}}, not {reprlib.repr(where)}.')

@@ -141,12 +141,7 @@ class Reader:
         """A 2-D array, where it lies. Its checksum is not verified here."""
         with self._member(name, dtype) as (_, (count, dim)):
             info, row_bytes = self._archive.getinfo(f"{name}.npy"), dim * np.dtype(dtype).itemsize
-            self._file.seek(info.header_offset)
-            start = (
-                info.header_offset
-                + _LOCAL_HEADER.size
-                + sum(_LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size)))
-            )
+            start = data_offset(self._file, info)
         extent = Extent(start, (stop := start + info.file_size) - count * row_bytes, stop, info.CRC)
         if stop > self._size:
             raise self.damaged(f"{name!r} claims {info.file_size:,} bytes, which the file does not have")
@@ -168,6 +163,13 @@ class Reader:
             for part in cut(shape[0], BLOCK_BYTES // row_bytes or 1):
                 values = np.frombuffer(member.read(len(part) * row_bytes), stored)
                 yield values.reshape(len(part), *shape[1:]).astype(dtype, copy=False)
+
+
+def data_offset(file: BinaryIO, member: zipfile.ZipInfo) -> int:
+    """Where in an archive a member's bytes start."""
+    file.seek(member.header_offset)
+    lengths: tuple[int, int] = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+    return member.header_offset + _LOCAL_HEADER.size + sum(lengths)
 
 
 def _shape(header: bytes, dtype: np.dtype[Any]) -> tuple[int, ...]:

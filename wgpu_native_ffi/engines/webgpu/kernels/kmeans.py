@@ -93,14 +93,16 @@ def cluster_stats(
     steps.add(*launch, _labelled(rows, sums), rows=rows.vectors, labels=labels, filled=filled, **bindings)
 
 
-def accumulate(steps: Steps, rows: Piece, labels: Buffer, sums: Sums) -> None:
-    launch = "kmeans/accumulate", dict(HALF=rows.half), *_per_vec4(steps, rows)
-    steps.add(*launch, _labelled(rows, sums), rows=rows.vectors, labels=labels, **_summed(sums))
+def accumulate(steps: Steps, rows: Piece, labels: Buffer, sums: Sums, weights: Buffer | None) -> None:
+    launch = "kmeans/accumulate", dict(HALF=rows.half, WEIGHTED=weights is not None), *_per_vec4(steps, rows)
+    bindings = dict(rows=rows.vectors, labels=labels, weights=weights or UNUSED)
+    steps.add(*launch, _labelled(rows, sums), **bindings, **_summed(sums))
 
 
-def update_centroids(steps: Steps, sums: Sums) -> None:
+def update_centroids(steps: Steps, sums: Sums, totals: Buffer | None) -> None:
     params = dict(count=len(sums.centroids.slots), width=sums.centroids.width)
-    steps.add("kmeans/update_centroids", {}, *_per_vec4(steps, sums.centroids), params, **_summed(sums))
+    launch = "kmeans/update_centroids", dict(WEIGHTED=totals is not None), *_per_vec4(steps, sums.centroids)
+    steps.add(*launch, params, totals=totals or UNUSED, **_summed(sums))
 
 
 def seed_distances(steps: Steps, rows: Piece, seed: list[int], state: Seeding, distances: Buffer) -> None:

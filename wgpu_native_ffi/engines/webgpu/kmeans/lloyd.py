@@ -1,4 +1,7 @@
-"""Lloyd's iteration. All that comes back from one is a count, and a number for each chunk of the rows."""
+"""Lloyd's iteration. All that comes back from one is a count, and a number for each chunk of the rows.
+
+With weights, each row's label and distance come back too. For cosine, the host normalizes the centroids.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ from ...._util.sizes import ceil_div
 from ....gpu.buffer import Buffer
 from ....gpu.internal import shader_dtype, span_of
 from ...metrics import Metric
-from ...protocol import Assignment, Vectors
+from ...protocol import PLAIN, Assignment, Objective, Vectors
+from ...queries import unit_centroids
 from ..kernels import kmeans, ops
 from ..kernels.kmeans import Sums
 from ..kernels.steps import Steps
@@ -27,9 +31,11 @@ from .seeding import far_rows
 PART = 4096
 
 
-def lloyd(store: DeviceVectors, centroids: Vectors) -> Generator[Assignment, None, None]:
+def lloyd(
+    store: DeviceVectors, centroids: Vectors, objective: Objective = PLAIN
+) -> Generator[Assignment, None, None]:
     with ExitStack() as held:
-        state = Lloyd(store, centroids, held)
+        state = Lloyd(store, centroids, held, objective)
         while True:
             yield (found := state.assign())
             state.move(found.empty_clusters)
@@ -38,7 +44,10 @@ def lloyd(store: DeviceVectors, centroids: Vectors) -> Generator[Assignment, Non
 class Lloyd:
     """``held`` frees its memory."""
 
-    def __init__(self, store: DeviceVectors, centroids: Vectors, held: ExitStack) -> None:
+    def __init__(
+        self, store: DeviceVectors, centroids: Vectors, held: ExitStack, objective: Objective = PLAIN
+    ) -> None:
+        self._objective, self._unit_centroids = objective, centroids
         self._store, self._held, self._norms = store, held, held.enter_context(closing(Norms(store)))
         self._norms.update(Metric.SQEUCLIDEAN)
         self._centroids = centroid_searcher(store.gpu, centroids, held)
@@ -51,10 +60,14 @@ class Lloyd:
         ]
         self._summary = self._zeros(1 + len(self._distances))  # The count of clusters with rows, then norms
         self.assigning, self.moving = self._assignment_steps(), Steps(store.gpu)
+        weighted = (
+            [*self._pieces, *(sums.centroids for sums in self._sums)] if objective.weights is not None else []
+        )
+        self._weights = {each: zeros(len(each.slots)) for each in weighted}  # For centroids, their totals
         for sums in self._sums:
             for piece, labels in self._pieces.items():
-                kmeans.accumulate(self.moving, piece, labels, sums)
-            kmeans.update_centroids(self.moving, sums)
+                kmeans.accumulate(self.moving, piece, labels, sums, self._weights.get(piece))
+            kmeans.update_centroids(self.moving, sums, self._weights.get(sums.centroids))
 
     def _zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
         return self._held.enter_context(self._store.gpu.device.zeros(shape, dtype))
@@ -84,9 +97,24 @@ class Lloyd:
         summary = np.empty(len(self._summary), np.float32)
         self.assigning.run_and_read(span_of(self._summary)).copy_into(summary)
         empty = len(self._centroids.store) - int(summary.view(np.uint32)[0])
-        return Assignment(float(np.square(summary[1:], dtype=np.float64).sum()), empty, self._read)
+        inertia = np.square(summary[1:], dtype=np.float64).sum()
+        if (weights := self._objective.weights) is not None:
+            distances = np.concatenate([each.read() for each in self._distances.values()], dtype=np.float64)
+            inertia = (weights * distances * distances).sum()
+        return Assignment(float(inertia), empty, self._read)
+
+    def _write_weights(self, weights: NDArray[np.float64]) -> None:
+        """Each cluster's are scaled to a greatest of 1, so that its fixed-point sums keep their precision."""
+        labels, greatest = self._labels(), np.zeros(len(self._centroids.store))
+        np.maximum.at(greatest, labels, weights)
+        scaled = (weights / greatest[labels]).astype(np.float32)
+        totals = np.maximum(np.bincount(labels, scaled, len(greatest)), 1)
+        for piece, buffer in self._weights.items():
+            buffer.write((scaled if piece in self._pieces else totals)[piece.start :][: len(piece.slots)])
 
     def move(self, empty: int) -> None:
+        if self._objective.weights is not None:
+            self._write_weights(self._objective.weights)
         self.moving.run()
         if empty:
             far = self._store.gather(np.concatenate([*far_rows(self._store, self._distances, empty, None)]))
@@ -94,7 +122,18 @@ class Lloyd:
             for sums in self._sums:
                 for i in np.flatnonzero(sums.clusters.read()["count"] == 0).tolist():
                     sums.centroids.vectors.view(i, i + 1).write(next(vectors))
+        if self._objective.is_spherical:
+            self._unit_centroids = unit_centroids(self._read_centroids(), self._unit_centroids)
+            for own in (sums.centroids for sums in self._sums):
+                some = self._unit_centroids[own.start :][: len(own.slots)]
+                own.vectors.view(0, len(some)).write(padded(some, own.vectors.shape[1]))
+
+    def _labels(self) -> NDArray[np.int64]:
+        return np.concatenate([labels.read() for labels in self._pieces.values()], dtype=np.int64)
+
+    def _read_centroids(self) -> Vectors:
+        return self._centroids.store.gather(np.arange(len(self._centroids.store)))
 
     def _read(self) -> tuple[Vectors, NDArray[np.int64]]:
-        labels = np.concatenate([labels.read() for labels in self._pieces.values()], dtype=np.int64)
-        return self._centroids.store.gather(np.arange(len(self._centroids.store))), labels
+        labels = self._labels()
+        return self._read_centroids(), labels

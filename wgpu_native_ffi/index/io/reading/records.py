@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
-from ...errors import InputError
+from ....errors import InputError
 from .numbers import is_number
 
-SAMPLE_LINES = 100
+SAMPLE_LINES, MAX_CELL_LINES, MAX_CELL = 100, 10_000, 2**31 - 1
+WHOLE_LINES = "\x1f"  # As a delimiter, it leaves a line in one cell.
 DELIMITERS = "\t;|, "  # Of those that fit equally well, the first wins: "1,5;2,5" has two values.
 _GROUPED_DIGITS = re.compile(r"[+-]?\d{1,3}([ ,.]\d{3})+([.,]\d+)?")
 
@@ -20,44 +22,89 @@ Record: TypeAlias = tuple[int, list[str]]  # A line's number and its cells
 
 
 class Records(NamedTuple):
-    """If ``is_packed``, each line had an id and then one cell with all its values, which has been cut too."""
+    """If ``is_packed``, each line had an id and then one cell with all its values, which has been cut too.
+
+    Otherwise a table that ``has_vector_cells`` is for named.py. ``gaps`` gets the lines that have only empty
+    cells, as they pass.
+    """
 
     sample: list[Record]
     rest: Iterator[Record]
     delimiter: str
     is_packed: bool
+    has_vector_cells: bool
+    gaps: list[int]
+
+    def require_no_gap(self, first: int, last: int) -> None:
+        """For rows that go by their numbers."""
+        if (line := next((each for each in self.gaps if first < each < last), None)) is not None:
+            raise InputError(
+                f"line {line:,} has only empty cells. Leaving it out would change the later rows' numbers, "
+                "so "
+                "fill or delete it."
+            )
 
 
-def read(lines: Iterator[str], delimiter: str | None, decimal: str | None) -> Records:
-    first = list(islice(lines, SAMPLE_LINES))
+@contextmanager
+def any_cell_size() -> Iterator[None]:
+    """One vector may exceed the csv module's limit, which is the whole process's."""
+    before = csv.field_size_limit(MAX_CELL)
+    try:
+        yield
+    finally:
+        if before != MAX_CELL:  # Otherwise another thread is reading, and will restore it.
+            csv.field_size_limit(before)
+
+
+def read(lines: Iterator[str], delimiter: str | None, decimal: str | None, is_named: bool) -> Records:
+    first = _first_lines(lines)
     if first and (said := re.fullmatch(r'"?sep=(.)"?', first[0].rstrip("\r\n"))):  # As Excel has it
         delimiter, first[0] = delimiter or said[1], "\n"
     # Only quotation marks let a comma be both.
     allowed = DELIMITERS.replace(",", "") if decimal == "," and '"' not in "".join(first) else DELIMITERS
-    packed = next((each for each in delimiter or allowed.strip(" ") if _is_packed(first, each)), None)
-    delimiter = packed or delimiter or max(allowed, key=lambda each: _fit(first, each))
-    records = _records(chain(first, lines), delimiter)
+    marks, gaps = delimiter or allowed.strip(" "), list[int]()
+    packed = None if is_named else next((each for each in marks if _is_packed(first, each)), None)
+    with_cells = (
+        None if packed else next((each for each in marks + WHOLE_LINES if _has_cells(first, each)), None)
+    )
+    fit = _evenness if is_named else _fit
+    delimiter = packed or with_cells or delimiter or max(allowed, key=lambda each: fit(first, each))
+    records = _records(chain(first, lines), delimiter, gaps)
     if packed:
         records = (
-            (line, [*cells[:-1], *_unpacked(cells[-1])] if cells[1:] else cells) for line, cells in records
+            (line, [*cells[:-1], *unpacked(cells[-1])] if cells[1:] else cells) for line, cells in records
         )
-    return Records(*_without_margin(records), delimiter, bool(packed))
+    return Records(*_without_margin(records), delimiter, bool(packed), bool(with_cells), gaps)
 
 
-def _records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+def _first_lines(lines: Iterator[str]) -> list[str]:
+    """NumPy prints a vector on many lines, so it goes on until one cell in quotation marks has ended."""
+    first = list(islice(lines, SAMPLE_LINES))
+    if "[" in (text := "".join(first)) and text.count('"') % 2:
+        for line in islice(lines, MAX_CELL_LINES):
+            first.append(line)
+            if line.count('"') % 2:
+                break
+    return first
+
+
+def _records(lines: Iterable[str], delimiter: str, gaps: list[int]) -> Iterator[Record]:
     """Less blank lines, and the empty cells at a line's end."""
     cut = _unquoted if delimiter in " \t" else _quoted
     for line, cells in cut(_with_plain_titles(iter(lines), delimiter), delimiter):
+        has_cells = len(cells) > 1 and delimiter != " "
         while cells and not cells[-1].strip(" \t\xa0\x1a"):
             cells.pop()
         if cells:
             yield line, cells
+        elif has_cells:
+            gaps.append(line)
 
 
 def _with_plain_titles(lines: Iterator[str], delimiter: str) -> Iterator[str]:
     """Above the table, quotation marks need not follow its rules."""
     for line in lines:
-        if delimiter in line or line.count('"') % 2:
+        if delimiter in line or line.count('"') % 2 or line.startswith('"['):
             yield line
             break
         yield line.replace('"', "")
@@ -88,7 +135,7 @@ def _unquoted(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
 def _cut(lines: list[str], delimiter: str) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(InputError):  # If this delimiter wins, reading will say what is wrong.
-        rows.extend(cells for _, cells in _records(lines, delimiter))
+        rows.extend(cells for _, cells in _records(lines, delimiter, []))
     return rows
 
 
@@ -100,6 +147,24 @@ def _fit(lines: list[str], delimiter: str) -> int:
     return 2 * fitting + (delimiter == "," and not fitting)
 
 
+def _evenness(lines: list[str], delimiter: str) -> int:
+    """How many lines it cuts into the same count of several cells, which need not be numbers."""
+    widths = Counter(len(cells) for cells in _cut(lines, delimiter) if cells[1:])
+    return 2 * max(widths.values(), default=0) * (1 + (delimiter != " ")) + (delimiter == "," and not widths)
+
+
+def is_bracketed(cell: str) -> bool:
+    text = cell.strip()
+    return text[:1] + text[-1:] == "[]" and is_number(re.split(r"[,\s\]]", text[1:].lstrip(), maxsplit=1)[0])
+
+
+def _has_cells(lines: list[str], delimiter: str) -> bool:
+    """Have most of the later lines a vector in brackets?"""
+    rows = _cut(lines, delimiter)
+    del rows[: len(rows) // 2]
+    return 2 * sum(any(map(is_bracketed, cells)) for cells in rows) > len(rows)
+
+
 def _is_packed(lines: list[str], delimiter: str) -> bool:
     rows = [cells for cells in _cut(lines, delimiter) if re.search(r"[\d\]]\s*$", cells[-1])]
     packed = sum(
@@ -109,7 +174,7 @@ def _is_packed(lines: list[str], delimiter: str) -> bool:
 
 
 def _are_id_and_vector(name: str, cell: str, delimiter: str) -> bool:
-    values = _unpacked(cell)
+    values = unpacked(cell)
     if not name or is_number(cell) or _GROUPED_DIGITS.fullmatch(cell) or not all(map(is_number, values)):
         return False
     if cell.startswith("[") or delimiter == "\t":
@@ -118,7 +183,7 @@ def _are_id_and_vector(name: str, cell: str, delimiter: str) -> bool:
     return "." in cell and not _GROUPED_DIGITS.fullmatch(re.split(r"\s", name)[-1] + delimiter + values[0])
 
 
-def _unpacked(cell: str) -> list[str]:
+def unpacked(cell: str) -> list[str]:
     """The values of ``[1, 2]``, ``1,2`` or ``1 2``."""
     text = cell.strip()
     text = text[1:-1].strip() if text.startswith("[") and text.endswith("]") else text

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
 
-from ...errors import InputError
+from ....errors import InputError
 from .numbers import is_number
 from .records import Record
 
@@ -38,6 +38,7 @@ class Heading:
             cause = f": line {line:,} has {word!r:.40}" if word else " below its header"
             raise InputError(f"it has no line of numbers{cause}.")
         self.header, self.rows = sample[start - 1][1] if start else [], sample[start:]
+        self.first_line = sample[start - (len(self.header) == self.width)][0]  # Of the table, without titles
         names = [cell.strip(" #") for cell in self.header]
         self._names = names[1:] if self.header[:1] == ["#"] and self._hash_is_mark() else names
         if len(self._names) > self.width > 1 and not self.header[0].startswith("#"):
@@ -115,13 +116,16 @@ class Heading:
         is_long = len(numbers) > 2
         if (
             (is_sure and later)
-            or (counts and is_long and not is_named)
+            or (counts and (is_long if not is_named else numbers[0] == 0 and bool(later)))
             or (stands_out and (len(later) >= TELLING_ROWS or counts or (is_long and is_named)))
         ):
             sign = "counts up" if ascends else f"starts with {cells[0]!r:.40}"
             raise InputError(
-                f"line {line:,} {sign}, so it may name the columns. Pass --header or --no-header; for "
-                "queries, --query-header or --no-query-header."
+                f"line {line:,} {sign}, so it may name the columns. Pass header=True or header=False."
+            )
+        if counts and later and not is_named:
+            self.doubts.append(
+                f"Line {line:,} is read as a row, but may name the columns. Pass header=True or header=False."
             )
         return False
 
@@ -129,15 +133,15 @@ class Heading:
         if self.width == 1:
             return False
         names, firsts = self._names if len(self._names) == self.width else [], self._firsts()
-        if misplaced := next((name for name in names[1:] if names_ids(name, surely=True)), None):
+        if misplaced := next((name for name in names[1:] if _is_no_value(name)), None):
             raise InputError(
-                f"its column {misplaced!r} would be read as values. Only the first can have ids: move it "
-                "there, or to accept this, pass --id-column or --no-id-column."
+                f"its column {misplaced!r:.60} would be read as values. Name it in id_column= or "
+                "skip_columns=, or to accept this, pass id_column=True or id_column=False."
             )
         if not (names or is_delimiter_given) and all(map(_ENDS_IN_VALUE.fullmatch, firsts)):
             raise InputError(
                 f"line {self.rows[0][0]:,} starts with {firsts[0]!r:.40}, which may be an id and a value. If "
-                "so, pass --delimiter space or tab; otherwise --id-column."
+                "so, pass delimiter= a space or a tab; otherwise id_column=True."
             )
         # R gives the ids' column no name, but a title may have one cell too few as well.
         lacks_a_name = len(self._names) == self.width - 1 > 1
@@ -150,13 +154,18 @@ class Heading:
         has_fractions = not all(_are_whole(cell.strip(" -") for cell in cells[1:]) for _, cells in self.rows)
         if lacks_a_name and (has_fractions or [*map(int, self._firsts())] == [*range(1, len(self.rows) + 1)]):
             return True
-        advice = "Pass --id-column or --no-id-column; for queries, --query-id-column or --no-query-id-column."
+        advice = "Pass id_column=True or id_column=False."
         for line, (first, *_) in self.rows if has_fractions else ():
             if re.fullmatch(r" *0\d+ *", first):
                 raise InputError(f"line {line:,} starts with {first!r}, which may be an id. {advice}")
         if lacks_a_name or (has_fractions and len(self.rows) >= TELLING_ROWS):
             self.doubts.append(f"The first column is read as values, but may be ids. {advice}")
         return False
+
+
+def _is_no_value(name: str) -> bool:
+    """pandas gives such names to the row numbers of a table that it has saved before."""
+    return names_ids(name, surely=True) or bool(re.fullmatch(r"Unnamed: 0(\.\d+)?|index|level_0", name))
 
 
 def _are_whole(cells: Iterable[str]) -> bool:

@@ -1,10 +1,16 @@
-"""Files as people really save them."""
+"""Tables as people really save them."""
+
+import csv
+import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.cli.reading import Layout, Vectors, read_ids, read_vectors
+from wgpu_native_ffi.index.io.reading import formats
+from wgpu_native_ffi.index.io.reading.id_files import read_ids
+from wgpu_native_ffi.index.io.reading.layout import Layout, Vectors
 
 VALUES = [[0.5, -1500.25, 3], [2, 0.125, 1e-5]]
 CLEAN = "0.5,-1500.25,3\n2,0.125,1e-5\n"
@@ -15,7 +21,7 @@ NAMED = "é 1,0.5,-1500.25,3\n007,2,0.125,1e-5\n"
 def read(tmp_path):
     def read(content, name="file.csv", **layout):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_vectors(str(tmp_path / name), Layout(**layout))
+        return formats.read(str(tmp_path / name), Layout(**layout))
 
     return read
 
@@ -25,7 +31,12 @@ def read(tmp_path):
     [
         CLEAN,
         *(CLEAN.encode(each) for each in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
-        *(CLEAN.replace("\n", each) for each in ("\r\n", "\r", "\n\n,,\n", ",,\n")),
+        *(CLEAN.replace("\n", each) for each in ("\r\n", "\r", "\n\n \n", ",,\n")),
+        "Title,,\n,,\nx,y,z\n" + CLEAN + ",,\n,,\n",
+        CLEAN.replace("0.5,", "[0.5, ").replace("3\n", "3]\n[").replace("e-5", "e-5]").replace(",", ", "),
+        'embedding\n"[0.5, -1500.25, 3]"\n"[2,0.125,1e-5]"\n',
+        'text,n,embedding\n"a, [b]",1,"[0.5, -1500.25, 3]"\n"c\nd",2,"[2,0.125,1e-5]"\n',
+        gzip.compress(CLEAN.encode("utf-16")),
         *(CLEAN.replace(",", each) for each in ("\t", ";", "|", ", ", "   ")),
         CLEAN.replace(",", ";").replace(".", ","),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
@@ -59,7 +70,15 @@ def test_any_usual_spelling_gives_the_same_numbers(read, content):
             for header in (",0,1,2", "id,1,2,3", "id,400,410,425", "x,y,z", "userId,x,y,z", "# id,x,y,z")
         ),
         ("Spectra,of,last,May\nid,400.5,410,420\n" + NAMED, {"header": True}),
-        ("2 3\n" + NAMED.replace("é 1", '"é 1"').replace(",", " "), {"id_column": True}),
+        (NAMED.replace("\n", "\n,,,\n", 1), {"id_column": True}),
+        ('text;id;v\n"a;b";é 1;[0.5, -1500.25, 3]\n;007;[2, 0.125, 1e-5]', {}),
+        (',text,n_tokens,embeddings\né 1,x,1,"[0.5, -1500.25, 3]"\n007,y,2,"[2, 0.125, 1e-5]"', {}),
+        (
+            "Title\nx,y,note,z,key\n0.5,-1500.25,a b,3,é 1\n2,0.125,,1e-5,007",
+            {"id_column": "key", "skip_columns": ["note"]},
+        ),
+        ("id,a,b\né 1,[1],0.5 -1500.25 3\n007,[2],2 0.125 1e-5", {"column": "b"}),
+        (",Unnamed: 0,x,y,z\né 1,0,0.5,-1500.25,3\n007,1,2,0.125,1e-5", {"skip_columns": ["Unnamed: 0"]}),
         *(
             (NAMED.replace("1,0", "1\t0").replace("7,2", "7\t2").replace(",", each), {})
             for each in (",", " ", ", ")
@@ -92,7 +111,7 @@ def test_what_is_guessed_is_said(read):
         assert read("a,high,low\nb,3,4", header=False).ids == ["b"]
     with pytest.warns(UserWarning, match="Line 1 is shorter than the rows"):
         assert read("Exported May 3, 2024\n" + CLEAN).values.tolist() == VALUES
-    with pytest.warns(UserWarning, match="may be ids.*--id-column"):
+    with pytest.warns(UserWarning, match="may be ids.*id_column=True"):
         assert read("sku,x\n712,0.1\n95,0.3\n4,1").values[:, 0].tolist() == [712, 95, 4]
 
 
@@ -126,26 +145,90 @@ def test_an_id_may_be_a_hash_or_a_delimiter(read):
         ("a 0.1,0.2\nb 0.3,0.4", "line 1 starts with 'a 0.1', which may be an id and a value"),
         ("0.5\t1,234.5\t6\n0.5\t2,000.5\t7", "line 1 has '1,234.5'"),
         ("a\t1,234.5\nb\t2,000.5", "line 1 "),
+        ("x,note\n1,fine\n2,too", "'fine' in the column 'note'.*skip_columns="),
         ("1,2,x\n4,5,6", "line 1 has 'x'"),
         ("1.5,2\n4,1_0", "line 2 has '1_0'"),
         ("1.5,2\n4,nan", "line 2 has 'nan'"),
         ("1,,3\n4,5,6", "line 1 has an empty value"),
-        ("1,2\nb,3\n4,5", "line 2 starts with 'b'. If those are ids, pass --id-column"),
+        ("1,2\nb,3\n4,5", "line 2 starts with 'b'. If those are ids, pass id_column=True"),
         ("1,5;2\n1.234;3", "line 2 has '1.234', but line 1 has a decimal comma"),
         ("1,234\t2\n5\t3", "line 1 has 1,234, whose mark may separate thousands"),
-        ("0,1,2\n4,5,6", "line 1 counts up.*--no-header"),
+        ("0,1,2\n4,5,6", "line 1 counts up.*header=False"),
         ("My export\n0 1 2\n.1 .2 1", "line 2 counts up"),
         ("gene,0,1,2\na,.1,.2,.3", "line 1 counts up"),
         ("x,y,id\n.1,.2,101", "column 'id' would be read as values"),
         ("a,NA,NA\nb,1,2\nc,3,4", "line 1 has 'NA'"),
         ('"a" b,1,2', "line 1 cannot be read"),
-        (bytes(range(256)), "neither text"),
+        (bytes(range(1, 256)) + bytes(9), "neither text"),
+        ("image,0,1,2\ns0,5,0,3\ns1,2,2,7", "line 1 counts up.*header=True"),
+        (",Unnamed: 0,a,b\n0,0,.1,.2\n1,1,.3,.4", "'Unnamed: 0' would be read as values.*skip_columns="),
+        ("1,2,3\n,,\n4,5,6", "line 2 has only empty cells"),
+        ("x\ty\n\t\n4\t5", "line 2 has only empty cells"),
+        ('t,v,w\na,"[1,2]",x\n,,\nb,"[3,4]",y', "line 3 has only empty cells"),
+        ('t,v,w\na,"[1,2]",x\nb,"[3]",y', "line 3 has 1 values, but line 2 has 2"),
+        ('t,v,w\na,,x\nb,"[3,4]",y\nc,"[3,4]",y', "line 2 has an empty value"),
+        ('t,v,w\na,"[1 2 ... 9]",x', r"line 2 has '\.\.\.'"),
+        ('t,v,w\na,"[1,2]",[3]', "vectors in 'v', 'w'. Choose with column="),
+        (gzip.compress(CLEAN.encode())[:-9], "gzip stream is truncated"),
         (b"PK\x03\x04....", "workbook"),
     ],
 )
 def test_ragged_or_ambiguous_text_is_refused_by_line(read, content, message):
     with pytest.raises(wn.InputError, match=f"file.csv: .*{message}"):
         read(content)
+
+
+def test_a_column_that_counts_the_rows_and_a_short_header_of_numbers_are_pointed_out(read):
+    with pytest.warns(UserWarning, match="column 'n' counts the rows.*skip_columns="):
+        assert read("x,n\n.5,1\n.2,2\n.7,3\n.1,4").values.shape == (4, 2)
+    with pytest.warns(UserWarning, match="Line 1 is read as a row.*header=True"):
+        assert len(read("0,1\n5,3\n2,2").values) == 3
+
+
+@pytest.mark.parametrize("cell", [list, np.array])
+def test_long_vectors_in_one_cell_as_pandas_saves_them(read, cell, random):
+    x, limit = random.integers(-999, 999, (3, 8192 * 4 if cell is list else 900)) / 8, csv.field_size_limit()
+    frame = pd.DataFrame({"text": ['a "b"', "c,\nd", ""], "v": [*map(cell, x.tolist())], "n": [3, 1, 2]})
+    found = read(frame.to_csv())
+    assert (found.values == x).all() and found.ids == ["0", "1", "2"] and csv.field_size_limit() == limit
+
+
+def test_attributes_from_text_are_typed_only_where_that_is_plain(read):
+    names = ["year", "price", "open", "zip", "note"]
+    found = read(f"x,{','.join(names)}\n1,2020,1.5,True,01234,nan\n2,,2,false,99999,\n", attributes=names)
+    assert found.values.tolist() == [[1], [2]] and [*map(repr, found.attributes.values())] == [
+        "[2020, None]",
+        "[1.5, 2.0]",
+        "[True, False]",
+        "['01234', '99999']",
+        "['nan', None]",
+    ]
+    for content, kept in [('x,p\n0.5,"1,200.5"', "1,200.5"), ("x;p\n0,5;1.200", "1.200")]:
+        with pytest.warns(UserWarning, match="'p' is kept as text"):
+            assert read(content, attributes=["p"]).attributes == {"p": [kept]}
+    assert read("x, p\n1, a b", attributes=["p"]).attributes == {"p": ["a b"]}
+    assert read("x;p\n0,5;1,5", attributes=["p"]).attributes == {"p": [1.5]}
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"),
+    [
+        ({"column": "c"}, "no column 'c'. It has 'x', 'tag', 'y', 'y'"),
+        ({"skip_columns": ["x"]}, "'a' in the column 'tag'.*skip_columns="),
+        ({"attributes": ["y"]}, "more than one column 'y'"),
+    ],
+)
+def test_names_that_do_not_fit_are_refused(read, layout, message):
+    with pytest.raises(wn.InputError, match=message):
+        read("x,tag,y,y\n1,a,2,3", **layout)
+
+
+def test_huge_ids_get_a_short_message(read):
+    """A pattern that backtracks would not finish."""
+    found = read(f"{'1' * 300_000}x,1,2\n" * 2)
+    with pytest.raises(wn.InputError, match="more than once") as caught:
+        wn.FlatIndex(2, device="cpu").add(found.values, found.ids)
+    assert len(str(caught.value)) < 200
 
 
 def test_options_settle_what_is_ambiguous(read):
@@ -182,6 +265,8 @@ def test_a_file_of_ids(tmp_path):
         read_ids(str(path), Vectors(np.eye(5)), None)
     with pytest.warns(UserWarning, match="'id' is taken as the first id"):
         assert read_ids(str(path), Vectors(np.eye(3)), None).ids[0] == "id"
+    path.write_text("\xa0\n \t\n\u3000\n", "utf-8")
+    assert read_ids(str(path), Vectors(np.eye(2)), None).ids == ["\xa0", "\u3000"]
     path.write_text("a\tnoun\nb\tverb\n")
     with pytest.warns(UserWarning, match="whole line"):
         assert read_ids(str(path), Vectors(np.eye(2)), None).ids == ["a\tnoun", "b\tverb"]

@@ -1,0 +1,145 @@
+"""Files of named arrays: .npz, HDF5 and safetensors. A 2-D array holds vectors, and a 1-D one is a column."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._util.blocks import slices
+from ...._util.extras import optional
+from ....errors import InputError
+from ....vectors import BLOCK_VALUES
+from ...id_input import new_ids
+from ..container import BLOCK_BYTES, data_offset
+from .binary import NpyHeader, as_rows
+from .layout import Layout, Vectors, listed
+from .spool import Spool
+
+HDF5_START = b"\x89HDF\r\n\x1a\n"
+
+
+def _chosen(
+    shapes: Mapping[str, tuple[int, ...]], read: Callable[[str], NDArray[Any]], layout: Layout
+) -> Vectors:
+    layout.require_names(shapes)
+    if (name := layout.vector_column([each for each, shape in shapes.items() if len(shape) == 2])) is None:
+        raise InputError(f"it has no 2-D array among {listed(shapes)}.")
+    values = as_rows(read(name))
+    # Ids that nobody has named may well belong to another of its 2-D arrays.
+    fitting = [each for each, shape in shapes.items() if shape == (len(values),)]
+    id_name = layout.ids_among(fitting) if fitting or isinstance(layout.id_column, str) else None
+    for each in (id_name, *layout.attributes):
+        if each is not None and each not in fitting:
+            raise InputError(
+                f"its {each!r:.60} has the shape {shapes[each]}, but there are {len(values):,} vectors."
+            )
+    ids = None if id_name is None else new_ids(read(id_name), len(values))[0].tolist()
+    return Vectors(values, ids, attributes={each: _texts(np.array(read(each))) for each in layout.attributes})
+
+
+def _texts(column: NDArray[Any]) -> NDArray[Any]:
+    """HDF5 gives its strings as bytes."""
+    return new_ids(column, len(column))[0] if column.dtype.kind in "SO" else column
+
+
+def npz(path: str, layout: Layout) -> Vectors:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = _npy_members(archive)
+            if not members:
+                raise InputError("it is an archive or a workbook. Pass vectors, as .npy or CSV.")
+            shapes = {name: _npz_shape(archive, each) for name, each in members.items()}
+            return _chosen(shapes, lambda name: _npz_array(path, archive, members[name]), layout)
+    except (zipfile.BadZipFile, EOFError, zlib.error, NotImplementedError, RuntimeError) as error:
+        raise InputError(f"it is a damaged archive or workbook: {error}.") from error
+
+
+def _npy_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    return {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
+
+
+def _npz_shape(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[int, ...]:
+    """An array of objects is no fault until it is asked for."""
+    with archive.open(member) as file:
+        return NpyHeader.read(file, member.file_size, allows_objects=True).shape
+
+
+def _npz_array(path: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    with archive.open(member) as file, Spool(np.uint8) as spool:
+        header, is_stored = NpyHeader.read(file, member.file_size), member.compress_type == zipfile.ZIP_STORED
+        _pass_through(file, None if is_stored else spool)
+        if not is_stored and header.start < member.file_size:
+            return header.array(spool.rows(1))
+    with open(path, "rb") as whole:
+        start = data_offset(whole, member) + header.start
+    return header.array(np.memmap(path, np.uint8, "r")[start:])
+
+
+def _pass_through(file: Any, spool: Spool | None) -> None:
+    """Reading a member to its end verifies its checksum."""
+    for block in iter(partial(file.read, BLOCK_BYTES), b""):
+        if spool:
+            spool.append(block)
+
+
+def hdf5(path: str, layout: Layout) -> Vectors:
+    h5py, shapes = optional("h5py", "hdf5"), {}
+
+    def note(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            shapes[name] = item.shape or ()
+
+    def read(name: str) -> NDArray[Any]:
+        dataset = file[name]
+        if dataset.ndim != 2 or dataset.dtype.kind not in "fiub" or not dataset.size:
+            return np.asarray(dataset[()])
+        offset = dataset.id.get_offset()  # Only a contiguous one has one.
+        if offset is None or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype):
+            return _spooled(dataset, dataset.shape, dataset.dtype)
+        return np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
+
+    try:
+        with h5py.File(path, "r") as file:
+            file.visititems(note)
+            return _chosen(shapes, read, layout._replace(column=layout.column and layout.column.lstrip("/")))
+    except (OSError, RuntimeError, KeyError) as error:
+        raise InputError(f"it cannot be read as HDF5: {error}") from error
+
+
+def safetensors(path: str, layout: Layout) -> Vectors:
+    library, bfloat16 = optional("safetensors", "safetensors"), optional("ml_dtypes", "safetensors").bfloat16
+
+    def read(name: str) -> NDArray[Any]:
+        if len(shape := shapes[name]) != 2 or not all(shape):
+            whole = file.get_tensor(name)
+            return np.asarray(whole, np.float32 if whole.dtype == bfloat16 else None)
+        dtype = (tensor := file.get_slice(name))[:1].dtype
+        return _spooled(tensor, shape, np.dtype(np.float32) if dtype == bfloat16 else dtype)
+
+    try:
+        with library.safe_open(path, framework="numpy") as file:
+            shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+            return _chosen(shapes, read, layout)
+    except (
+        library.SafetensorError,
+        TypeError,
+        AttributeError,
+    ) as error:  # Those two for a dtype that NumPy lacks
+        raise InputError(f"it cannot be read as safetensors: {error}") from error
+
+
+def _spooled(source: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    with Spool(dtype) as spool:
+        _copy_rows(source, shape, spool)
+        return spool.rows(shape[1])
+
+
+def _copy_rows(source: Any, shape: tuple[int, ...], spool: Spool) -> None:
+    for part in slices(shape[0], BLOCK_VALUES // shape[1] or 1):
+        spool.append(source[part])

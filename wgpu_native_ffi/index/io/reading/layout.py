@@ -1,0 +1,88 @@
+"""What the user has said of a file, what is read from it, and choosing among named columns."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from ....errors import InputError
+
+ID_NAMES = ("id", "ids", "_id")
+
+
+class Layout(NamedTuple):
+    """The options of `read_vectors`. None is to be found out.
+
+    ``usual`` is the column that is meant where there are several, as in the files of ann-benchmarks.
+    """
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    id_column: bool | str | None = None
+    column: str | None = None
+    skip_columns: Sequence[str] = ()
+    attributes: Sequence[str] = ()
+    usual: str = "train"
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that it names."""
+        single = (each for each in (self.column, self.id_column) if isinstance(each, str))
+        return [*single, *self.skip_columns, *self.attributes]
+
+    def require_names(self, names: Collection[str]) -> None:
+        if missing := [each for each in self.named if each not in names]:
+            raise InputError(f"it has no column {missing[0]!r:.60}. It has {listed(names)}.")
+
+    def require_unnamed(self, has_ids: bool = False) -> None:
+        """For a format that has no names."""
+        if self.named:
+            raise InputError(f"its format has no named columns, so it has no {self.named[0]!r:.60}.")
+        if self.id_column and not has_ids:
+            raise InputError("its format has no column of ids.")
+
+    def vector_column(self, candidates: Sequence[str]) -> str | None:
+        """Among those that hold vectors. None if there is none."""
+        if self.column is not None and self.column not in candidates:
+            raise InputError(
+                f"its column {self.column!r:.60} does not hold vectors. These do: {listed(candidates)}."
+            )
+        left = [each for each in candidates if each not in self.named]
+        if self.column is None and len(left) > 1 and self.usual not in left:
+            raise InputError(f"it has vectors in {listed(left)}. Choose with column=.")
+        return (
+            self.column
+            if self.column is not None
+            else self.usual
+            if len(left) > 1
+            else next(iter(left), None)
+        )
+
+    def ids_among(self, names: Sequence[str]) -> str | None:
+        if isinstance(self.id_column, str):
+            return self.id_column
+        if self.id_column is not None:
+            return names[0] if self.id_column else None
+        found = (each for each in names if each.casefold() in ID_NAMES)
+        return next((each for each in found if each not in (self.column, *self.skip_columns)), None)
+
+
+class Vectors(NamedTuple):
+    """``values`` is 2-D. ``id_lines`` has each id's line in a text file, and ``columns`` the names."""
+
+    values: NDArray[Any]
+    ids: list[Any] | None = None
+    id_lines: Sequence[int] = ()
+    columns: list[str] | None = None
+    attributes: Mapping[str, Any] | None = None
+
+
+def listed(names: Collection[str]) -> str:
+    short = reprlib.Repr()
+    short.maxlist, short.maxstring = 12, 60
+    return short.repr(list(names))[1:-1] or "none"
