@@ -5,6 +5,7 @@ import shlex
 from contextlib import ExitStack
 from pathlib import Path
 
+import api_reference
 import dispatch
 import numpy as np
 import pytest
@@ -19,6 +20,23 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```python" in page.read_text("utf-8")
 ]
+
+
+def test_the_api_reference_is_current():
+    """To bring it up to date: python scripts/api_reference.py"""
+    assert api_reference.page() == api_reference.PAGE.read_text("utf-8")
+
+
+def test_every_link_within_the_docs_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (
+                page.name,
+                path,
+            )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -45,7 +63,8 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch, capsys, rando
         np.insert(array.view(np.int32), 0, array.shape[1], axis=1).tofile(f"{name}.{array.dtype.kind}vecs")
     commands = re.findall(r"^wgpu-native-ffi (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
     assert len(commands) > 2
-    for command in (each for each in commands if not each.startswith("selftest ")):  # It has its own tests.
+    tested_elsewhere = ("selftest ", "build-c ")
+    for command in (each for each in commands if not each.startswith(tested_elsewhere)):
         assert main(shlex.split(command, comments=True)) == 0
         shown = capsys.readouterr()
         assert shown.out and ("--truth" not in command or shown.err == "recall@10: 1.0000\n")
@@ -57,6 +76,11 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch, capsys, rando
 def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
     dispatch.main(["--steps", "2", "--repeats", "1", *options.split()])
     assert "agree with NumPy" in capsys.readouterr().out
+
+
+def test_the_kmeans_benchmark_runs():
+    result = run(ROOT / "benchmarks/kmeans.py", "--seeds", "1", "--device", "cpu")
+    assert result.stdout.count("Blobs of") == 4, result.stderr
 
 
 @pytest.mark.parametrize(

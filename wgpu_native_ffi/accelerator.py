@@ -26,7 +26,11 @@ from .vectors import MAX_NORM, checked_vectors
 
 
 class GpuAccelerator(Closing):
-    """One set of vectors on a WebGPU device, a software one included. Threads take turns."""
+    """One set of vectors on a WebGPU device, a software one included. Threads take turns.
+
+    :param device: a `Device`, ``"gpu"`` or ``"webgpu"``. None is the last.
+    :raises NoAdapterError: if there is no adapter.
+    """
 
     def __init__(self, device: DeviceChoice = None) -> None:
         if device == "cpu":
@@ -44,10 +48,15 @@ class GpuAccelerator(Closing):
 
     @staticmethod
     def is_available() -> bool:
+        """Is there a WebGPU adapter?
+
+        :returns: True if there is one.
+        """
         return is_available()
 
     @property
     def vector_count(self) -> int:
+        """0 before an upload."""
         return len(table.store) if (table := self._table) else 0
 
     @property
@@ -68,12 +77,17 @@ class GpuAccelerator(Closing):
 
     @property
     def max_storage_buffer_binding_size(self) -> int:
+        """The device's limit, in bytes."""
         return int(self.device.limits["max_storage_buffer_binding_size"])
 
     def upload_vectors(self, x: ArrayLike, dim: int | None = None) -> None:
-        """Replace the vectors, and drop their norms. ``x`` is 2-D, or flat with ``dim``.
+        """Replace the vectors, and drop their norms.
 
-        The old vectors are kept until the new ones are in place. If both do not fit, `clear` first.
+        The old ones are kept until the new ones are in place.
+
+        :param x: 2-D, or flat.
+        :param dim: needed if it is flat.
+        :raises OutOfMemoryError: if both do not fit. Call `clear` first.
         """
         array = real_array("vectors", x)
         if dim is not None and array.ndim == 1 and len(array) % whole_number("dim", dim, 1) == 0:
@@ -99,6 +113,9 @@ class GpuAccelerator(Closing):
         """Set the norms that cosine searches divide by. Without this they use the vectors' own.
 
         Other norms than their own cost a second copy of the vectors on the GPU.
+
+        :param norms: one for each vector.
+        :raises StateError: before an upload.
         """
         with self._guard.lock, np.errstate(all="ignore"):
             table, given = self._uploaded(), real_array("norms", norms).astype(np.float32)
@@ -127,7 +144,13 @@ class GpuAccelerator(Closing):
                 old.close()
 
     def cosine_search(self, query: ArrayLike, k: int) -> Neighbors:
-        """The ``k`` most similar vectors. A 2-D ``query`` is a batch."""
+        """Find the most similar vectors.
+
+        :param query: one vector, or a 2-D batch.
+        :param k: how many, up to `vector_count`.
+        :returns: the scores, and row numbers as ids.
+        :raises StateError: before an upload.
+        """
         with self._guard.lock:
             table = self._searchable(k)
             if self._scaled is None:
@@ -139,15 +162,24 @@ class GpuAccelerator(Closing):
             return _search(self._scaled, unit[0] if single else unit, k, Metric.DOT)
 
     def batch_cosine_search(self, queries: ArrayLike, k: int) -> Neighbors:
+        """Like `GpuAccelerator.cosine_search`.
+
+        :param queries: a 2-D batch.
+        """
         return self.cosine_search(queries, k)
 
     def l2_search(self, query: ArrayLike, k: int) -> Neighbors:
-        """The ``k`` nearest vectors, with their distances, not squared. A 2-D ``query`` is a batch."""
+        """Like `GpuAccelerator.cosine_search`, for the nearest vectors and their distances, not squared."""
         with self._guard.lock:
             return _search(self._searchable(k), query, k, Metric.EUCLIDEAN)
 
     def batch_dot_product(self, queries: ArrayLike) -> Vectors:
-        """Each query's dot product with every vector: a row for each query."""
+        """Each query's dot product with every vector.
+
+        :param queries: one vector, or a 2-D batch.
+        :returns: a row for each query.
+        :raises StateError: before an upload.
+        """
         with self._guard.lock, np.errstate(all="ignore"):
             table = self._uploaded()
             array, single = checked_vectors("queries", queries, table.dim, Metric.DOT)
@@ -159,7 +191,11 @@ class GpuAccelerator(Closing):
         return out[0] if single else out
 
     def compute_norms(self, vectors: Any = None) -> Any:
-        """The length of each of ``vectors``, or of the uploaded ones."""
+        """Euclidean lengths.
+
+        :param vectors: None takes the uploaded ones.
+        :returns: one for each.
+        """
         self._require_open()
         if vectors is not None:
             return ops.norms(vectors, device=self.device)
@@ -171,12 +207,21 @@ class GpuAccelerator(Closing):
             return out
 
     def distance_matrix(self, queries: Any, vectors: Any) -> Any:
-        """Squared Euclidean distances: a row for each query."""
+        """Squared Euclidean distances.
+
+        :param queries: a 2-D array.
+        :param vectors: another, with as many dimensions.
+        :returns: a row for each query.
+        """
         self._require_open()
         return ops.pairwise_scores(queries, vectors, metric="sqeuclidean", device=self.device)
 
     def f16_to_f32_batch(self, bits: ArrayLike) -> Any:
-        """Float32 values from float16 values, or from their bit patterns as integers."""
+        """Widen float16.
+
+        :param bits: its values, or their bit patterns as integers.
+        :returns: float32 values.
+        """
         self._require_open()
         array = real_array("bits", bits)
         if array.dtype.kind in "iu" or not array.size:
@@ -186,7 +231,11 @@ class GpuAccelerator(Closing):
         return ops.to_float32(array, device=self.device)
 
     def f32_to_f16_batch(self, values: ArrayLike) -> Any:
-        """The bit patterns of the nearest float16 values, as uint16."""
+        """Round to float16.
+
+        :param values: an array.
+        :returns: the bit patterns, as uint16.
+        """
         self._require_open()
         return ops.to_float16(real_array("values", values), device=self.device).view(np.uint16)
 
@@ -198,6 +247,7 @@ class GpuAccelerator(Closing):
                 table.close()
 
     def close(self) -> None:
+        """Free the vectors, and refuse further calls."""
         with self._guard.lock:
             self._closed = True
             self.clear()

@@ -30,6 +30,10 @@ def norms(x: Any, *, device: DeviceChoice = None) -> Any:
 
     >>> norms([[3, 4], [0, 2]], device="cpu").tolist()
     [5.0, 2.0]
+
+    :param x: an array, or a float32 or float16 `Buffer`.
+    :param device: as for `FlatIndex`. A Buffer stays on its own.
+    :returns: float32 values: in a Buffer if ``x`` is one.
     """
     x = _operand("x", x)
     if not x.shape:
@@ -42,6 +46,12 @@ def matmul(a: Any, b: Any, *, device: DeviceChoice = None) -> Any:
 
     >>> matmul([[1, 2], [3, 4]], [10, 1], device="cpu").tolist()
     [12.0, 34.0]
+
+    :param a: of shape (m, k) or (k,); an array or a `Buffer`.
+    :param b: of shape (k, n) or (k,).
+    :param device: as for `norms`.
+    :returns: float32 values: in a Buffer if either operand is one.
+    :raises DimensionMismatchError: if the shapes do not fit.
     """
     a, b = _operand("a", a), _operand("b", b)
     if not (0 < len(a.shape) < 3 and 0 < len(b.shape) < 3 and a.shape[-1] == b.shape[0]):
@@ -58,6 +68,13 @@ def pairwise_scores(
 
     >>> pairwise_scores([[0, 0]], [[3, 4], [0, 1]], device="cpu").tolist()
     [[5.0, 1.0]]
+
+    :param queries: an array or a `Buffer`.
+    :param vectors: the same, with as many dimensions.
+    :param metric: as for `FlatIndex`.
+    :param device: as for `norms`.
+    :returns: float32 scores: in a Buffer if either operand is one.
+    :raises DimensionMismatchError: if the dimensions differ.
     """
     chosen, queries, vectors = (
         Metric.named(metric),
@@ -75,7 +92,12 @@ def pairwise_scores(
 
 
 def to_float16(x: Any, *, device: DeviceChoice = None) -> Any:
-    """Round to float16, exactly as NumPy does."""
+    """Round to float16, exactly as NumPy does.
+
+    :param x: an array, or a float32 `Buffer`.
+    :param device: as for `norms`.
+    :returns: float16 values: in a Buffer if ``x`` is one.
+    """
     x = _operand("x", x)
     if is_buffer(x) and x.dtype != np.float32:
         raise InputError(f"A Buffer to convert to float16 must hold float32, not {x.dtype}.")
@@ -91,6 +113,10 @@ def to_float32(halves: Any, *, device: DeviceChoice = None) -> Any:
 
     >>> to_float32(np.array([0x3C00, 0xC100], np.uint16), device="cpu").tolist()
     [1.0, -2.5]
+
+    :param halves: an array or a `Buffer`.
+    :param device: as for `norms`.
+    :returns: float32 values: in a Buffer if ``halves`` is one.
     """
     halves = halves if is_buffer(halves) else real_array("halves", halves)
     if halves.dtype.itemsize != 2 or halves.dtype.kind not in "fu":

@@ -50,6 +50,7 @@ def create_instance(**extras: Any) -> WGPUInstance:
     """A new instance, for the back ends that ``WGPU_NATIVE_FFI_BACKEND`` allows.
 
     :param extras: members of ``WGPUInstanceExtras``, as for `new`.
+    :returns: the handle, which the caller releases.
     """
     with opening.quiet_mesa():
         return cast("WGPUInstance", opening.create_instance(backends.from_environment(), **extras))
@@ -58,7 +59,9 @@ def create_instance(**extras: Any) -> WGPUInstance:
 def request_adapter(instance: WGPUInstance, **options: Any) -> WGPUAdapter:
     """An adapter: by default the high-performance one.
 
+    :param instance: the one to ask.
     :param options: members of ``WGPURequestAdapterOptions``, as for `new`.
+    :returns: the handle, which the caller releases.
     :raises NoAdapterError: if none matches.
     """
     with opening.quiet_mesa():
@@ -68,8 +71,10 @@ def request_adapter(instance: WGPUInstance, **options: Any) -> WGPUAdapter:
 def request_device(adapter: WGPUAdapter, **descriptor: Any) -> WGPUDevice:
     """A device whose uncaptured errors wait for `check`, where they would otherwise abort the process.
 
+    :param adapter: the one to ask.
     :param descriptor: members of ``WGPUDeviceDescriptor``, as for `new`. A callback that is given there
         replaces ours, and the caller keeps it alive for as long as the device.
+    :returns: the handle, which the caller releases.
     :raises DeviceRequestError: if the adapter lacks the limits or features.
     """
     errors = Mailbox()
@@ -81,14 +86,20 @@ def request_device(adapter: WGPUAdapter, **descriptor: Any) -> WGPUDevice:
 
 
 def release(*handles: object) -> None:
-    """Call each handle's own ``wgpu...Release``, in this order."""
+    """Call each handle's own ``wgpu...Release``.
+
+    :param handles: in this order.
+    """
     for function, handle in [(releaser(each), each) for each in handles]:
         function(handle)
 
 
 @contextmanager
 def releasing() -> Iterator[Callable[[H], H]]:
-    """Gives a function ``own(handle)``, which returns the handle. The end releases them, newest first."""
+    """A context that releases handles at its end, newest first.
+
+    :returns: a context manager, which gives a function ``own(handle)`` that returns the handle.
+    """
     with ExitStack() as stack:
 
         def own(handle: H) -> H:
@@ -101,6 +112,7 @@ def releasing() -> Iterator[Callable[[H], H]]:
 def check(device: WGPUDevice) -> None:
     """Raise the first error that no scope has caught since the last check, on a device of `request_device`.
 
+    :param device: the one to check.
     :raises ValidationError, OutOfMemoryError, DeviceLostError: with any later errors as notes.
     """
     if errors := _uncaptured.get(checked_handle("device", device)):
@@ -111,6 +123,8 @@ def check(device: WGPUDevice) -> None:
 def error_scope(device: WGPUDevice) -> Iterator[None]:
     """Catch the errors of the calls in the block, on any device, and raise the first at its end.
 
+    :param device: the one whose errors to catch.
+    :returns: a context manager.
     :raises ValidationError, OutOfMemoryError, DeviceLostError: unless the block raises something itself.
     """
     pushes, pops = scope_calls(checked_handle("device", device), errors := Mailbox())
@@ -128,6 +142,8 @@ def submit(device: WGPUDevice, encoder: WGPUCommandEncoder) -> None:
 
     The caller still releases the encoder. Commands that use a mapped or destroyed buffer still abort.
 
+    :param device: the encoder's.
+    :param encoder: a ``WGPUCommandEncoder``.
     :raises ValidationError: for invalid commands, and whatever `check` raises.
     """
     device, encoder = checked_handle("device", device), checked_handle("commandEncoder", encoder)
@@ -141,6 +157,8 @@ def submit(device: WGPUDevice, encoder: WGPUCommandEncoder) -> None:
 def wait(device: WGPUDevice, *, timeout: float = waiting.DEFAULT_TIMEOUT) -> None:
     """Run the device's callbacks until its submitted work is done. Ctrl-C interrupts this.
 
+    :param device: the one to wait for.
+    :param timeout: in seconds.
     :raises GpuTimeoutError: after so many seconds.
     """
     device, timeout = checked_handle("device", device), checked_timeout(timeout)
@@ -155,12 +173,16 @@ def read_buffer(
     *,
     timeout: float = waiting.DEFAULT_TIMEOUT,
 ) -> bytes:
-    """A buffer's bytes, once the work submitted so far is done. Without ``size``, up to its end.
+    """Read a buffer, once the work submitted so far is done.
 
-    The buffer needs the usage CopySrc or MapRead, and must not be mapped or destroyed.
-
+    :param device: the buffer's.
+    :param buffer: one with the usage CopySrc or MapRead, which is neither mapped nor destroyed.
+    :param offset: the first byte.
+    :param size: how many. None goes up to its end.
+    :param timeout: in seconds.
+    :returns: the bytes.
     :raises InputError: for bytes that are not within the buffer's whole 4-byte words.
-    :raises GpuTimeoutError: after ``timeout`` seconds. It also raises whatever `check` does.
+    :raises GpuTimeoutError: after ``timeout``. It also raises whatever `check` does.
     """
     device, buffer = checked_handle("device", device), checked_handle("buffer", buffer)
     whole, timeout = lib.wgpuBufferGetSize(buffer), checked_timeout(timeout)

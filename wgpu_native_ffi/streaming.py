@@ -28,6 +28,16 @@ def knn(
 
     >>> knn([3, 0], [[0, 0], [3, 4], [1, 0]], k=2, device="cpu").ids.tolist()
     [2, 0]
+
+    :param queries: one vector, or a 2-D array of them.
+    :param vectors: of any size, such as a memory map or an h5py dataset.
+    :param k: how many hits each query gets, at most.
+    :param metric: as for `FlatIndex`.
+    :param device: as for `FlatIndex`.
+    :param int8_screen: as for `FlatIndex`.
+    :param progress: called with how much is done and the total.
+    :returns: the hits, with row numbers as ids.
+    :raises InputError: for a row that is not finite, which it names.
     """
     chosen, engine = Metric.named(metric), engine_beside(device, vectors, queries)
     array = matrix("vectors", vectors, engine)

@@ -4,7 +4,11 @@ from ..errors import GpuError
 
 
 def is_available(*, hardware: bool = False) -> bool:
-    """Is there a WebGPU adapter? With ``hardware``, a software adapter does not count. Never raises."""
+    """Is there a WebGPU adapter? It never raises.
+
+    :param hardware: if set, a software adapter does not count.
+    :returns: True if there is one.
+    """
     try:
         from .runtime.adapter import adapters
 

@@ -44,10 +44,12 @@ class Buffer(Closing):
 
     @property
     def nbytes(self) -> int:
+        """Its size in bytes."""
         return self._span.nbytes
 
     @property
     def is_view(self) -> bool:
+        """Does it share another buffer's memory?"""
         return self._base is not None
 
     @property
@@ -62,7 +64,12 @@ class Buffer(Closing):
         return self.shape[0]
 
     def view(self, start: int = 0, stop: int | None = None) -> Buffer:
-        """The rows from ``start`` up to ``stop``, sharing this buffer's memory."""
+        """Some of its rows.
+
+        :param start: the first.
+        :param stop: the one after the last. None is the end.
+        :returns: a buffer that shares this one's memory.
+        """
         require_open(self)
         if not self.shape:
             raise InputError("A buffer of shape () has no rows.")
@@ -73,7 +80,11 @@ class Buffer(Closing):
         return self._sharing(span, (stop - start, *self.shape[1:]), self.dtype)
 
     def __getitem__(self, rows: slice | int) -> Buffer:
-        """A `view` of one row or a run of rows, counted as NumPy counts them."""
+        """A `view`, counted as NumPy counts.
+
+        :param rows: one row, or a slice without a step.
+        :returns: a buffer that shares this one's memory.
+        """
         count = len(self) if self.shape else 0
         if not isinstance(rows, slice):
             if not count:
@@ -91,7 +102,12 @@ class Buffer(Closing):
     __iter__ = None  # Otherwise `list(buffer)` would make a view of each row. Use `read`.
 
     def reshape(self, shape: int | Iterable[int]) -> Buffer:
-        """The same memory under another shape."""
+        """The same memory under another shape.
+
+        :param shape: with as many elements.
+        :returns: a view.
+        :raises DimensionMismatchError: if the count differs.
+        """
         require_open(self)
         shape = checked_shape(shape)
         if math.prod(shape) != math.prod(self.shape):
@@ -99,7 +115,12 @@ class Buffer(Closing):
         return self._sharing(self._span, shape, self.dtype)
 
     def reinterpret(self, dtype: DTypeLike) -> Buffer:
-        """The same bytes as another dtype. If its size differs, the last axis changes length to match."""
+        """The same bytes as another dtype. If its size differs, the last axis changes length to match.
+
+        :param dtype: any of a fixed size.
+        :returns: a view.
+        :raises DimensionMismatchError: if its size does not divide the last axis's.
+        """
         require_open(self)
         new, shape = storable_dtype(dtype), self.shape
         if new.itemsize != self.dtype.itemsize:
@@ -115,7 +136,11 @@ class Buffer(Closing):
         return Buffer(self.device, span, shape, dtype, self if self._base is None else self._base)
 
     def write(self, array: ArrayLike) -> None:
-        """Replace the contents. The array has this shape or is flat, and is cast within its kind."""
+        """Replace the contents.
+
+        :param array: of this shape, or flat. It is cast within its kind.
+        :raises DimensionMismatchError: for another shape.
+        """
         require_open(self)
         if type(array) is not np.ndarray or array.dtype != self.dtype:
             array = arranged(array, self.dtype)
@@ -131,13 +156,22 @@ class Buffer(Closing):
         )
 
     def read(self, *, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Wait for the work submitted so far, and return a copy of the contents, in ``out`` if given."""
+        """Wait for the work submitted so far, and copy the contents to the host.
+
+        :param out: an array of this shape and dtype to fill.
+        :returns: ``out``, or a new array.
+        """
         require_open(self)
         out = np.empty(self.shape, self.dtype) if out is None else checked_out(out, self.shape, self.dtype)
         return readback.read(self._queue, self._span, out)
 
     def read_async(self, *, out: NDArray[Any] | None = None) -> PendingRead:
-        """Submit a `read`, and return without waiting. Later work neither changes nor delays it."""
+        """Submit a `read`, and return without waiting. Later work neither changes nor delays it.
+
+        :param out: as for `read`.
+        :returns: the read, which is awaitable.
+        :raises OutOfMemoryError: if the budget has no room for a copy.
+        """
         require_open(self)
         out = np.empty(self.shape, self.dtype) if out is None else checked_out(out, self.shape, self.dtype)
         return PendingRead(self._queue, out, partial(readback.buffer_pieces, self._queue, self._span, out))
@@ -148,7 +182,11 @@ class Buffer(Closing):
         return np.asarray(self.read(), dtype)
 
     def copy_from(self, other: Buffer) -> None:
-        """Take the contents of a buffer with the same dtype and number of elements, on the GPU."""
+        """Take another buffer's contents, on the GPU.
+
+        :param other: one with the same dtype and count of elements.
+        :raises DimensionMismatchError: if either differs.
+        """
         if not isinstance(other, Buffer):
             raise InputError(f"copy_from takes a Buffer, not {type(other).__name__}. For arrays, use write.")
         check_copy(other, self)

@@ -17,7 +17,12 @@ _made_by_init = False
 
 
 def init(**device_options: Any) -> Device:
-    """Make the process-wide device, with the options of `Device`. If there is one, warn and keep it."""
+    """Make the process-wide device, with the options of `Device`. If there is one, warn and keep it.
+
+    :param device_options: as for `Device`.
+    :returns: the process-wide device.
+    :raises NoAdapterError: if no adapter matches.
+    """
     global _device, _made_by_init
     with _guard.lock:
         if (device := current()) is not None:
@@ -33,7 +38,11 @@ def init(**device_options: Any) -> Device:
 
 
 def default_device() -> Device:
-    """The process-wide device. It is made on first use, and again if it was closed."""
+    """The process-wide device. It is made on first use, and again if it was closed.
+
+    :returns: an open `Device`.
+    :raises NoAdapterError: if there is no adapter.
+    """
     global _device, _made_by_init
     with _guard.lock:
         if (device := current()) is not None:

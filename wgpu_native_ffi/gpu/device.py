@@ -52,6 +52,8 @@ class Device(Closing):
     :param timeout: the most seconds that any one wait may last.
     :param limits: limits to lower, by name. The others are the adapter's.
     :param features: the features to turn on. None means each one that the package can use.
+    :raises NoAdapterError: if no adapter matches.
+    :raises DeviceRequestError: if it lacks the limits or features, or fails a test kernel.
     """
 
     def __init__(
@@ -85,6 +87,12 @@ class Device(Closing):
 
         It takes references of its own, and `close` only releases them. The host must not use the device
         from another thread during a call.
+
+        :param instance: the host's ``WGPUInstance``.
+        :param adapter: its ``WGPUAdapter``.
+        :param device: its ``WGPUDevice``.
+        :returns: a device that computes on the host's.
+        :raises LibraryError: if the handles may come from another copy of wgpu-native.
         """
         handles = HostHandles.checked(instance, adapter, device)
         handles.require_one_copy()
@@ -127,18 +135,22 @@ class Device(Closing):
 
     @property
     def info(self) -> AdapterInfo:
+        """Its adapter."""
         return self._context.info
 
     @property
     def limits(self) -> Mapping[str, int]:
+        """WebGPU's limits, by names such as ``"max_buffer_size"``."""
         return MappingProxyType(self._context.limits)
 
     @property
     def features(self) -> frozenset[str]:
+        """The optional features that are on."""
         return self._context.features
 
     @property
     def timeout(self) -> float:
+        """The most seconds that any one wait may last."""
         return self._context.timeout
 
     @property
@@ -148,17 +160,26 @@ class Device(Closing):
 
     @property
     def handles(self) -> Handles:
+        """Its ``instance``, ``adapter``, ``device`` and ``queue``, borrowed: do not release them."""
         self._context.require_usable()
         return self._context.handles
 
     @property
     def closed(self) -> bool:
+        """Has `close` been called?"""
         return self._context.closed
 
     def zeros(
         self, shape: int | Iterable[int], dtype: DTypeLike = np.float32, *, usage: str | Iterable[str] = ()
     ) -> Buffer:
-        """A new buffer of zeros. ``usage`` adds "vertex", "index" or "indirect", for a host."""
+        """A new buffer of zeros.
+
+        :param shape: a length, or a tuple of them.
+        :param dtype: any of a fixed size, also a record.
+        :param usage: adds "vertex", "index" or "indirect", for a host.
+        :returns: the buffer.
+        :raises OutOfMemoryError: if it exceeds the budget.
+        """
         return new_buffer(self, shape, dtype, GENERAL | _flags(usage, BUFFER_USAGES))
 
     def upload(
@@ -168,10 +189,14 @@ class Device(Closing):
         *,
         usage: str | Iterable[str] = (),
     ) -> Buffer:
-        """A new buffer with the array's shape and contents, and its dtype unless one is given.
+        """A new buffer with an array's shape and contents.
 
-        For a record dtype, such as `Module.dtype` gives, the fields are repacked by name. They may also
-        come as a dict of columns, or a list of dicts or tuples. ``usage`` is as for `zeros`.
+        :param array: the data. For records, also a dict of columns, or a list of dicts or tuples.
+        :param dtype: None keeps the array's. A record's fields, such as `Module.dtype` gives, are repacked by
+            name.
+        :param usage: as for `zeros`.
+        :returns: the buffer.
+        :raises OutOfMemoryError: if it exceeds the budget.
         """
         if dtype is None:
             data = as_array("The array", array)
@@ -192,14 +217,16 @@ class Device(Closing):
         mip_levels: int = 1,
         usage: str | Iterable[str] = (),
     ) -> Texture:
-        """A new texture with an array's texels, or of zeros if given a shape as a tuple.
+        """A new texture.
 
-        The axes are NumPy's: ``([depth or layers,] [height,] width[, channels])``.
-
+        :param array_or_shape: its texels, or a tuple for zeros. The axes are ``([depth or layers,] [height,]
+            width[, channels])``.
         :param format: WebGPU's name, such as "r32float" or "rgba16float".
         :param dimension: "1d", "2d", "3d" or "2d-array". None goes by the axes, and never means an array.
         :param mip_levels: how many. `Texture.level` reaches those after the first, which start as zeros.
         :param usage: "render-attachment", for a host that draws into it.
+        :returns: the texture.
+        :raises OutOfMemoryError: if it exceeds the budget.
         """
         self._context.require_usable()
         return new_texture(
@@ -207,9 +234,11 @@ class Device(Closing):
         )
 
     def sampler(self, *, filter: str = "linear", address: str | Iterable[str] = "clamp-to-edge") -> Sampler:
-        """``filter`` is "linear" or "nearest".
+        """A way to interpolate and wrap textures.
 
-        ``address`` is "clamp-to-edge", "repeat" or "mirror-repeat", or a tuple of them for x, y and z.
+        :param filter: "linear" or "nearest".
+        :param address: "clamp-to-edge", "repeat" or "mirror-repeat", or a tuple of them for x, y and z.
+        :returns: the sampler.
         """
         return Sampler(self._queue, filter, address)
 
@@ -218,6 +247,12 @@ class Device(Closing):
 
         It needs the usage Storage, and CopySrc or CopyDst to be read or written. It is outside the budget,
         and the host must not map or destroy it until the result is closed.
+
+        :param handle: a cffi pointer or an integer.
+        :param shape: a length, or a tuple of them.
+        :param dtype: that of its values.
+        :returns: a buffer whose `close` only releases a reference.
+        :raises ValidationError: if it lacks the usage Storage.
         """
         buffer = wrapped_buffer(self, handle, shape, dtype)
         with closed_on_failure(buffer), self._context.lock:
@@ -228,8 +263,11 @@ class Device(Closing):
     def module(self, wgsl: str, *, trusted: bool = False) -> Module:
         """Compile WGSL, once for each text.
 
-        ``trusted`` drops the bounds checks and loop counters, and does not zero workgroup memory. That is
-        faster, but an access out of range can then corrupt memory or crash the process.
+        :param wgsl: the source.
+        :param trusted: drops the bounds checks and loop counters, and does not zero workgroup memory. That is
+            faster, but an access out of range can then corrupt memory or crash the process.
+        :returns: the module.
+        :raises ShaderError: with the line and an excerpt.
         """
         if not isinstance(wgsl, str):
             raise InputError(f"WGSL must be a str, not {type(wgsl).__name__}.")
@@ -238,16 +276,30 @@ class Device(Closing):
     def kernel(
         self, wgsl: str, entry_point: str | None = None, *, constants: Mapping[Any, float] | None = None
     ) -> Kernel:
-        """``module(wgsl).kernel(entry_point)`` in one step."""
+        """``module(wgsl).kernel(entry_point)`` in one step.
+
+        :param wgsl: the source.
+        :param entry_point: None takes the only one, or else ``main``.
+        :param constants: values for ``override`` declarations, by name or ``@id``.
+        :returns: the kernel.
+        :raises ShaderError: if it does not compile, or does not fit the device.
+        """
         return self.module(wgsl).kernel(entry_point, constants=constants)
 
     def sequence(self) -> Sequence:
-        """An empty list of steps to submit together."""
+        """Start a list of steps to submit together.
+
+        :returns: an empty sequence.
+        """
         self._context.require_usable()
         return Sequence(self._queue)
 
     def wait(self) -> None:
-        """Block until the work submitted so far is done. If any has not run, that is a `DeviceLostError`."""
+        """Block until the work submitted so far is done.
+
+        :raises DeviceLostError: if any of it has not run.
+        :raises GpuTimeoutError: after `timeout` seconds.
+        """
         readback.finish(self._queue)
 
     def close(self) -> None:

@@ -67,9 +67,12 @@ class Module(Unique):
         return tuple(name for name, each in self._declarations.items() if "compute" in each.attributes)
 
     def dtype(self, name: str, *, length: int | None = None) -> np.dtype[Any]:
-        """The NumPy dtype of a struct, an alias or any other WGSL type, with WGSL's offsets and padding.
+        """The NumPy dtype of a WGSL type, with WGSL's offsets and padding.
 
-        ``length`` is that of the runtime-sized array that it ends in, if it does.
+        :param name: a struct, an alias or any other type.
+        :param length: that of the runtime-sized array that it ends in, if it does.
+        :returns: the dtype.
+        :raises ShaderError: if the module has no such type.
         """
         try:
             kind = Types(self._declarations, self._constants).of(syntax.tokenize(name))
@@ -84,9 +87,12 @@ class Module(Unique):
         return dtype_of(kind, 0 if length is None else whole_number("length", length, 1))
 
     def kernel(self, name: str | None = None, *, constants: Mapping[Any, float] | None = None) -> Kernel:
-        """An entry point, with values for ``override`` constants by name or ``@id``. It is compiled once.
+        """One of its entry points. It is compiled once.
 
-        Without a name, it is the module's only entry point, or else ``main``.
+        :param name: None takes the only one, or else ``main``.
+        :param constants: values for ``override`` declarations, by name or ``@id``.
+        :returns: the kernel.
+        :raises ShaderError: if there is none of that name, or it does not fit the device.
         """
         self._queue.context.require_usable()
         if name is None:
@@ -141,10 +147,12 @@ class Kernel(Unique):
 
     @property
     def name(self) -> str:
+        """That of its entry point."""
         return self._entry.name
 
     @property
     def workgroup_size(self) -> tuple[int, int, int]:
+        """Its threads in x, y and z."""
         return self._entry.workgroup_size
 
     @property
@@ -167,10 +175,12 @@ class Kernel(Unique):
     ) -> None:
         """Submit one dispatch, and return without waiting.
 
-        Argument i goes to ``@group(0) @binding(i)``, and a keyword to the binding of that name in any group.
-
+        :param arguments: buffers, textures, samplers or small values. Argument i goes to ``@group(0)
+            @binding(i)``.
         :param groups: up to three workgroup counts, or a Buffer that holds three when the dispatch runs.
         :param threads: up to three thread counts instead, which are rounded up to whole workgroups.
+        :param named: arguments for the bindings of those names, in any group.
+        :raises ValidationError: if an argument cannot be bound as it is declared.
         """
         resources, grid, key = self._signature.resolve(arguments, named, groups, threads)
         commands, dispatch = self._calls.get(key) or self._new_call(key, resources, grid)

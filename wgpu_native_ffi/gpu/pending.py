@@ -31,7 +31,10 @@ class PendingRead(Closing):
             self._pieces.extend(start())
 
     def done(self) -> bool:
-        """Would `result` return without waiting?"""
+        """Look whether the read has finished.
+
+        :returns: True if `result` would not wait.
+        """
         if self._pieces:
             with self._context.lock:
                 self._context.enter()
@@ -40,9 +43,11 @@ class PendingRead(Closing):
         return all(piece.readback.has_arrived for piece in self._pieces[:])
 
     def result(self, timeout: float | None = None) -> NDArray[Any]:
-        """Wait for the work that was submitted before the read, and return the array, the same each time.
+        """Wait for the work that was submitted before the read.
 
-        After ``timeout`` seconds, or the device's, it raises `GpuTimeoutError` and can be called again.
+        :param timeout: in seconds. None takes the device's.
+        :returns: the array, the same each time.
+        :raises GpuTimeoutError: after which it can be called again.
         """
         seconds = (
             timeout if timeout is None or (np.isscalar(timeout) and not timeout) else checked_timeout(timeout)

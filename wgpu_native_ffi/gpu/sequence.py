@@ -44,9 +44,12 @@ class Sequence(Closing):
         threads: Counts | None = None,
         **named: Any,
     ) -> Step:
-        """Append a dispatch, with the arguments of `Kernel.__call__`.
+        """Like `Kernel.__call__`, but it appends the dispatch.
 
         Small values are copied now; buffers and textures are read when it runs.
+
+        :param kernel: one of this device.
+        :returns: the step, whose arguments can be updated.
         """
         self._commands.require_open()
         if kernel is None:  # Otherwise that keyword is free to name a binding.
@@ -62,7 +65,12 @@ class Sequence(Closing):
         return step
 
     def copy(self, source: Buffer, target: Buffer) -> None:
-        """Append ``target.copy_from(source)``."""
+        """Append a copy.
+
+        :param source: the buffer to read.
+        :param target: one with the same dtype and count of elements.
+        :raises ValidationError: unless both start and end at multiples of 4 bytes.
+        """
         spans = self._words(source), self._words(target)
         check_copy(source, target)
         kept: dict[int, object] = {0: source, 1: target}
@@ -74,7 +82,11 @@ class Sequence(Closing):
         self._kept.append(kept)
 
     def clear(self, buffer: Buffer) -> None:
-        """Append ``buffer.clear()``."""
+        """Append a step that sets bytes to zero.
+
+        :param buffer: which.
+        :raises ValidationError: unless it starts and ends at multiples of 4 bytes.
+        """
         self._commands.add_clear(self._words(buffer))
         self._kept.append({0: buffer})
 
@@ -88,16 +100,23 @@ class Sequence(Closing):
         return words
 
     def run(self, *, repeat: int = 1, timed: bool = False) -> Timing:
-        """Submit all the steps, ``repeat`` times over, and return without waiting.
+        """Submit all the steps, and return without waiting.
 
-        With ``timed``, the result also has the GPU's time, if the device has timestamp queries.
+        :param repeat: how many times over.
+        :param timed: whether to time them on the GPU, if the device has timestamp queries.
+        :returns: an object with ``record_seconds``, and with ``gpu_seconds`` or None there.
+        :raises StateError: if one of its buffers has been closed.
         """
         return self._commands.run(
             repeat if type(repeat) is int and repeat > 0 else whole_number("repeat", repeat), timed
         )
 
     def run_and_read(self, buffer: Buffer) -> NDArray[Any]:
-        """``run()`` and then ``buffer.read()``. A small result comes back in the same submission."""
+        """``run()`` and then ``buffer.read()``. A small result comes back in the same submission.
+
+        :param buffer: the one to read.
+        :returns: its contents.
+        """
         if not isinstance(buffer, Buffer):
             raise InputError(f"run_and_read takes a Buffer, not {type(buffer).__name__}.")
         require_open(buffer)
@@ -106,7 +125,11 @@ class Sequence(Closing):
         return readback.read(self._queue, buffer._span, out, self._commands.record)
 
     def profile(self) -> list[tuple[str, float]]:
-        """Run once, and return each dispatch's kernel name and seconds on the GPU."""
+        """Run once, and time each dispatch.
+
+        :returns: each one's kernel name and seconds on the GPU.
+        :raises StateError: if the device has no timestamp queries.
+        """
         return self._commands.profile()
 
     def close(self) -> None:
@@ -133,10 +156,10 @@ class Step(Unique):
         threads: Counts | None = None,
         **named: Any,
     ) -> None:
-        """Change the arguments that are given, for the runs from now on. A struct is given whole.
+        """Like `Kernel.__call__`, but it changes only the arguments that are given, for the runs from now on.
 
-        New values and workgroup counts rebuild nothing on the GPU. Another buffer, texture or sampler, or
-        an array of another length, has the sequence's next run bind again.
+        A struct is given whole. New values and workgroup counts rebuild nothing on the GPU. Another buffer,
+        texture or sampler, or an array of another length, has the sequence's next run bind again.
         """
         commands, dispatch, signature = self._commands, self._dispatch, self._kernel._signature
         context = commands.queue.context

@@ -50,6 +50,7 @@ class Texture(Closing):
 
     @property
     def format(self) -> str:
+        """WebGPU's name for it."""
         return self._format.name
 
     @property
@@ -69,10 +70,12 @@ class Texture(Closing):
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """That of the array that `read` returns."""
         return self._format.dtype
 
     @property
     def mip_levels(self) -> int:
+        """How many it has."""
         return len(self._levels)
 
     @property
@@ -82,7 +85,11 @@ class Texture(Closing):
         return self._queue.require(self._block)
 
     def level(self, number: int) -> Texture:
-        """A view of one mip level, to write, read or bind. The texture itself writes and reads its first."""
+        """A view of one mip level, to write, read or bind. The texture itself writes and reads its first.
+
+        :param number: from 0, the largest.
+        :returns: a view.
+        """
         level = self._levels[whole_number("The mip level", number, 0, self.mip_levels - 1)]
         base = self._base or self
         return Texture(
@@ -90,7 +97,11 @@ class Texture(Closing):
         )
 
     def write(self, array: ArrayLike) -> None:
-        """Replace the texels. The array has this `shape`, and is cast within its kind, never rescaled."""
+        """Replace the texels.
+
+        :param array: of this `shape`. It is cast within its kind, and never rescaled.
+        :raises DimensionMismatchError: for another shape.
+        """
         self._require_open()
         array = as_array("The array", array)
         if array.shape != self.shape and (self._format.channels > 1 or array.shape != (*self.shape, 1)):
@@ -99,13 +110,13 @@ class Texture(Closing):
         textures.write_texels(self._queue, self._block, self._levels[0], self._as_texels(array), self.dtype)
 
     def read(self, *, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Wait for the work submitted so far, and return a copy of the texels, in ``out`` if it is given."""
+        """Like `Buffer.read`, for the texels."""
         out = self._out(out)
         self._queue.pool.run_job(collect_in_turn, self._pieces, out)
         return out
 
     def read_async(self, *, out: NDArray[Any] | None = None) -> PendingRead:
-        """Submit a `read`, and return without waiting. Later work neither changes nor delays it."""
+        """Like `Buffer.read_async`, for the texels."""
         filled = self._out(out)
         return PendingRead(self._queue, filled, lambda: self._pieces(filled))
 

@@ -47,12 +47,17 @@ def float_table(
 
 
 class Index(Closing):
-    """Vectors under ids, which are all integers or all strings. Threads may share it.
+    """Vectors under ids, which are all integers or all strings.
 
-    ``where`` is a filter over the rows' attributes, such as ``{"year": {"$gte": 2020}}``; a search also
-    takes a list of one for each query. ``allow`` is a `filter`, a collection of ids, or a boolean mask
-    aligned with `ids`. An id that is not there is a `KeyError`. ``progress`` is called with how much is done
-    and the total. A failed call changes nothing.
+    Threads may share it. A failed call changes nothing.
+
+    :param queries: one vector, or a 2-D array or a column of them.
+    :param ids: one id, or a collection or an array of them.
+    :param attributes: a dict of columns, each with a value or None for every row, or with one value for all.
+    :param where: a filter over the rows' attributes, such as ``{"year": {"$gte": 2020}}``. A search also
+        takes a list of one for each query.
+    :param allow: a `filter`, a collection of ids, or booleans aligned with `ids`.
+    :param progress: called with how much is done and the total. If it raises, the call fails.
     """
 
     KIND: ClassVar[str]  # In files
@@ -70,14 +75,17 @@ class Index(Closing):
 
     @property
     def dim(self) -> int:
+        """The values in a vector."""
         return self._table.dim
 
     @property
     def metric(self) -> str:
+        """Its name."""
         return self._table.metric.name.lower()
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """That of the stored rows."""
         return self._table.dtype
 
     @property
@@ -120,10 +128,14 @@ class Index(Closing):
     def add(
         self, vectors: ArrayLike, ids: Any = None, *, attributes: Any = None, progress: Progress = None
     ) -> Ids:
-        """Copy one vector or a 2-D array of them into the index, and return their ids.
+        """Copy vectors into the index.
 
-        Without ``ids`` they are numbered from 0, or from above the largest id that the index has ever had.
-        ``attributes`` is a dict of columns, each with a value or None for every row, or one value for all.
+        :param vectors: one, or a 2-D array or a column of them.
+        :param ids: one for each. None numbers them from 0, or from above the largest id that the index has
+            ever had.
+        :returns: their ids.
+        :raises InputError: for an id that is present, or a row that is not finite, which it names.
+        :raises OutOfMemoryError: if they do not fit the device's budget.
         """
         return self._table.add(vectors, ids, False, progress, attributes)
 
@@ -133,13 +145,21 @@ class Index(Closing):
         """Like `add`, but a vector replaces the one that has its id, and counts as added last.
 
         A replaced row keeps the attributes that are not given.
+
+        :param ids: one for each.
+        :raises InputError: for an id that is given twice, or a row that is not finite, which it names.
         """
         if ids is None:
             raise InputError("upsert needs ids. To have the rows numbered, use add.")
         return self._table.add(vectors, ids, True, progress, attributes)
 
     def remove(self, ids: Any = None, *, where: Any = None, missing_ok: bool = False) -> int:
-        """Remove the rows that have these ids and match ``where``, and count them. Give either or both."""
+        """Remove the rows that have these ids and match ``where``. Give either or both.
+
+        :param missing_ok: whether to ignore ids that are not there.
+        :returns: how many rows have gone.
+        :raises KeyError: for an id that is not there.
+        """
         table, condition = self._table, parsed(where)
         if ids is None and condition is None:
             raise InputError(
@@ -153,16 +173,23 @@ class Index(Closing):
         self._table.change(self._table.remove, None, None)
 
     def get(self, ids: Any) -> NDArray[Any]:
-        """The vectors as they are stored, with float16 widened. The result has one more axis than ``ids``."""
+        """Look up vectors as they are stored, with float16 widened.
+
+        :returns: an array with one more axis than ``ids``.
+        :raises KeyError: for an id that is not there.
+        """
         table, (wanted, shape) = self._table, self._table.existing_ids(ids)
         vectors = table.read(lambda: table.store.gather(table.ids.rows_of(wanted)))
         dtype = np.float32 if table.dtype == np.float16 else None
         return np.asarray(vectors.reshape(*shape, table.dim), dtype)
 
     def get_attributes(self, ids: Any) -> dict[str, Any]:
-        """Every attribute, as an array with the shape of ``ids``, or as a plain value for a single id.
+        """Look up every attribute.
 
         Where a row has no value it is None, and the array holds objects, as it does for strings.
+
+        :returns: by name, an array with the shape of ``ids``, or a plain value for a single id.
+        :raises KeyError: for an id that is not there.
         """
         wanted, shape = self._table.existing_ids(ids)
 
@@ -173,12 +200,19 @@ class Index(Closing):
         return {name: each if shape else each.item() for name, each in self._table.read_ids(columns).items()}
 
     def set_attributes(self, ids: Any, attributes: Any) -> None:
-        """Give rows these attributes, which are as for `add`. None takes a value away. The others stay."""
+        """Change the attributes that are given. None takes a value away.
+
+        :raises KeyError: for an id that is not there.
+        :raises InputError: for a value of another type than its attribute's.
+        """
         table, wanted = self._table, self._table.existing_ids(ids)[0]
         table.change(table.set_attributes, wanted, checked_columns(attributes, len(wanted)))
 
     def select(self, where: Any, *, allow: Any = None) -> Ids:
-        """The ids of the allowed rows that match ``where``, in the order of adding."""
+        """Find the rows that pass the filters.
+
+        :returns: their ids, in the order of adding.
+        """
         table, condition = self._table, parsed(where)
 
         def chosen(ids: IdTable) -> Ids:
@@ -188,7 +222,11 @@ class Index(Closing):
         return table.read_ids(chosen)
 
     def filter(self, ids: Any) -> Filter:
-        """These ids as a value for ``allow``: looked up once, and right through any later change."""
+        """Look up some ids once, for many searches.
+
+        :returns: a value for ``allow`` that stays right through any later change.
+        :raises KeyError: for an id that is not there.
+        """
         table, wanted = self._table, self._table.existing_ids(ids)[0]
         return table.read_ids(lambda own: table.filters.of_ids(own, wanted))
 
@@ -216,7 +254,11 @@ class Index(Closing):
         return EVERY_ROW
 
     def save(self, path: Path, *, progress: Progress = None) -> None:
-        """Write one file for `load_index`. Until it is whole, any old file at ``path`` stays as it was."""
+        """Write one file for `load_index`. Until it is whole, any old file at ``path`` stays as it was.
+
+        :param path: the file.
+        :raises OSError: if it cannot be written.
+        """
         replace_file(path, lambda file: self._write(file, progress))
 
     def _write(self, file: BinaryIO, progress: Progress, append: Callable[[Writer], object] = bool) -> None:

@@ -81,6 +81,9 @@ class BinaryIndex(ExactIndex):
     >>> scores, ids = index.search([0b1000_0000], k=2)
     >>> scores.tolist(), ids.tolist()
     ([1.0, 1.0], [0, 2])
+
+    :param n_bits: those of a vector.
+    :param device: as for `FlatIndex`.
     """
 
     KIND, VERSION = "binary", 2
@@ -91,6 +94,7 @@ class BinaryIndex(ExactIndex):
 
     @property
     def n_bits(self) -> int:
+        """Those of a vector."""
         return self._table.n_bits
 
     @property
@@ -100,6 +104,7 @@ class BinaryIndex(ExactIndex):
 
     @property
     def metric(self) -> str:
+        """Always ``"hamming"``."""
         return "hamming"
 
     def _write_own(self, writer: Writer) -> dict[str, Any]:

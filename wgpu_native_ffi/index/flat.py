@@ -30,12 +30,15 @@ class ExactIndex(Index):
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
-        """Each query's best ``k`` allowed rows, or all if there are fewer. Ties go to the row added first.
+        """Find each query's best allowed rows.
 
-        With ``similarity``, a distance d is reported as 1 / (1 + d).
+        Ties go to the row added first. With a filter for each query, those that have fewer hits than others
+        are padded: with infinite scores, and with -1 or None as ids.
 
-        With a filter for each query, those that have fewer hits than others are padded: with infinite scores,
-        and with -1 or None as ids.
+        :param k: how many, or all if there are fewer.
+        :param similarity: whether to report a distance d as 1 / (1 + d).
+        :returns: the scores and ids, best first.
+        :raises KeyError: if ``allow`` has an id that is not there.
         """
         return self._batcher.search(self._table, EVERY_ROW, queries, k, allow, where, similarity, progress)
 
@@ -48,7 +51,11 @@ class ExactIndex(Index):
         where: Any = None,
         progress: Progress = None,
     ) -> list[Neighbors]:
-        """For each query, all rows at most ``radius`` away, or at least that similar, best first."""
+        """Find all allowed rows that are close to each query.
+
+        :param radius: the greatest distance, or the least similarity.
+        :returns: a `Neighbors` for each query, best first.
+        """
         return self._range_search(EVERY_ROW, queries, radius, allow, where, progress)
 
     def pairs(
@@ -60,11 +67,21 @@ class ExactIndex(Index):
         max_pairs: int = MAX_PAIRS,
         progress: Progress = None,
     ) -> Pairs:
-        """Each pair of allowed rows within ``radius``, once. More than ``max_pairs`` is an `InputError`."""
+        """Find each close pair of allowed rows, once.
+
+        :param radius: the greatest distance, or the least similarity.
+        :param max_pairs: the most that there may be.
+        :returns: the pairs, best first.
+        :raises InputError: as soon as there are more.
+        """
         return self._pairs(EVERY_ROW, radius, allow, where, max_pairs, progress)
 
     def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
-        """Each row's best ``k`` other rows. Row i of the result belongs to ``ids[i]``."""
+        """Find each row's best other rows.
+
+        :param k: how many.
+        :returns: the hits. Row i of them belongs to ``ids[i]``.
+        """
         return self._table.read(knn_graph, self._table, EVERY_ROW, k, progress)
 
 
@@ -78,6 +95,7 @@ class FlatIndex(ExactIndex):
     >>> scores.tolist(), ids.tolist()
     ([2.0, 3.0], [2, 0])
 
+    :param dim: the values in a vector.
     :param metric: ``"euclidean"`` (or ``"l2"``) and ``"sqeuclidean"`` are distances, smallest first;
         ``"cosine"`` and ``"dot"`` (or ``"ip"``) are similarities, largest first.
     :param dtype: ``"float16"`` halves the rows' memory. Queries and sums stay float32.

@@ -30,23 +30,29 @@ LISTS_PER_PROBE = 16
 
 
 class InvertedIndex(Index):
+    """An index that keeps its rows in inverted lists.
+
+    :param nprobe: how many lists this call probes. None takes the index's.
+    """
+
     def _set_options(self, training: Training, nprobe: int | None) -> None:
         self._training, self._nprobe = training, _checked_nprobe(nprobe, training.n_list)
         self._tuned: tuple[InvertedLists, int] | None = None  # It counts only for those lists.
 
     @property
     def is_trained(self) -> bool:
+        """Has `build` or `train` made its lists?"""
         return self._table.lists is not None
 
     @property
     def n_list(self) -> int | None:
-        """None until `build` or `train`, if it follows the data."""
+        """How many lists there are. None until `build` or `train`, if it follows the data."""
         lists = self._table.lists
         return self._training.n_list if lists is None else len(lists.centroids)
 
     @property
     def nprobe(self) -> int | None:
-        """Setting it to None restores the default."""
+        """How many lists a search probes. Setting it to None restores the default."""
         if (n_list := self.n_list) is None:
             return self._nprobe
         return min(self._tuned_nprobe() or self._nprobe or ceil_div(n_list, LISTS_PER_PROBE), n_list)
@@ -61,16 +67,18 @@ class InvertedIndex(Index):
 
     @property
     def centroids(self) -> Vectors:
+        """A copy of each list's."""
         return self._lists().centroids.copy()
 
     @property
     def list_sizes(self) -> NDArray[np.intp]:
+        """How many rows each list has."""
         return self._table.read(lambda: np.bincount(self._present_labels(), minlength=self.n_list or 0))
 
     def build(
         self, vectors: ArrayLike, ids: Any = None, *, attributes: Any = None, progress: Progress = None
     ) -> Ids:
-        """Train on a sample of the vectors, hold them all in place of any others, and return their ids.
+        """Like `FlatIndex.add`, but it first trains on a sample of the vectors, and they replace all others.
 
         Until it has succeeded, the index answers as it did before.
         """
@@ -98,10 +106,11 @@ class InvertedIndex(Index):
         centroids: ArrayLike | None = None,
         progress: Progress = None,
     ) -> None:
-        """Make the lists of an empty index, by k-means on a ``sample`` or from given ``centroids``.
+        """Make the lists of an empty index. It adds no rows, so `add` can then take them in batches.
 
-        It adds no rows, so `add` can then take them in batches. Without ``n_list``, the count of lists
-        follows the size of the sample.
+        :param sample: rows for k-means. Without ``n_list``, the count of lists follows its size.
+        :param centroids: the lists' own, instead.
+        :raises StateError: if the index has rows.
         """
         if (sample is None) == (centroids is None):
             raise InputError("train takes either a sample or centroids=.")
@@ -174,6 +183,7 @@ class InvertedIndex(Index):
     def upsert(
         self, vectors: ArrayLike, ids: Any, *, attributes: Any = None, progress: Progress = None
     ) -> Ids:
+        """Like `FlatIndex.upsert`, into the lists that `build` or `train` has made."""
         self._lists()
         return super().upsert(vectors, ids, attributes=attributes, progress=progress)
 

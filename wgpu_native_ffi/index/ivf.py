@@ -24,7 +24,7 @@ from .tuning import RecallTest, Tuning
 
 
 class IvfIndex(InvertedIndex):
-    """Keeps the rows in ``n_list`` lists, by k-means, and searches the ``nprobe`` best lists for each query.
+    """Like `FlatIndex`, but it sorts the rows into lists by k-means, and searches only the nearest.
 
     It may miss rows, but the scores of its hits are exact. Where those lists have too few, it probes further.
 
@@ -35,10 +35,10 @@ class IvfIndex(InvertedIndex):
     [2, 3, 1]
 
     :param n_list: by default, the square root of the count of rows at `build`.
-    :param nprobe: by default, a sixteenth of the lists.
+    :param nprobe: how many lists a search probes; by default a sixteenth.
     :param training_sample_size: how many random rows k-means sees; by default 256 for each list.
-
-    The other options are those of `FlatIndex` and `kmeans`.
+    :param kmeans_iters: the most iterations of k-means.
+    :param seed: that of the sample and of k-means.
     """
 
     KIND = "ivf"
@@ -106,9 +106,12 @@ class IvfIndex(InvertedIndex):
         return self._table.read(knn_graph, self._table, self._effort(nprobe), k, progress)
 
     def tune(self, recall: float = 0.95, *, queries: ArrayLike | None = None, k: int = 10) -> Tuning:
-        """Set `nprobe` to the least that finds this share of the exact best ``k``, until the next `build`.
+        """Set `nprobe` to the least that reaches a recall, until the next `build`.
 
-        Without ``queries``, it asks with a sample of the rows, each held out of its own answer.
+        :param recall: the share of the exact hits to find.
+        :param queries: None takes a sample of the rows, each held out of its own answer.
+        :param k: how many hits count.
+        :returns: what was set, and the recalls that were measured.
         """
 
         def tune() -> Tuning:

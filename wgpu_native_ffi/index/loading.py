@@ -25,10 +25,15 @@ def load_index(
     mmap: bool = False,
     originals: Path = IN_MEMORY,
 ) -> Any:
-    """The index that ``save`` wrote, on any device. Any other file is an `IndexFileError`.
+    """Open the index that ``save`` wrote, on any device.
 
-    With ``mmap``, the originals of a `QuantizedIndex` stay in the file. Those that do not, and those of new
-    rows, go to ``originals``: memory, or a folder. Other indexes ignore both.
+    :param path: the file.
+    :param device: as for `FlatIndex`.
+    :param progress: called with how much is done and the total.
+    :param mmap: whether a `QuantizedIndex` leaves its originals in the file.
+    :param originals: where its other originals go: ``"memory"`` or a folder.
+    :returns: an index of the kind that was saved.
+    :raises IndexFileError: for a file that is damaged, foreign or from a newer release.
     """
     name = checked_path(path)
     if originals is None:

@@ -42,7 +42,7 @@ EXAMPLE_ROWS = 64  # That the codec is shown, to see how large the values are
 
 
 class QuantizedIndex(InvertedIndex):
-    """An `IvfIndex` that keeps only RaBitQ codes on the GPU, and rescores the best rows from the host.
+    """Like `IvfIndex`, but it keeps only RaBitQ codes on the GPU, and rescores the best rows from the host.
 
     >>> index = QuantizedIndex(2, n_list=2, device="cpu")
     >>> index.build([[0, 0], [1, 0], [10, 0], [11, 0]]).tolist()
@@ -56,8 +56,6 @@ class QuantizedIndex(InvertedIndex):
     :param originals: where the full rows are kept: in ``"memory"``, in a temporary file in this folder, or
         with None nowhere.
     :param dtype: that of the originals.
-
-    The other options are those of `IvfIndex`.
     """
 
     KIND, VERSION = "quantized", 2
@@ -92,6 +90,7 @@ class QuantizedIndex(InvertedIndex):
 
     @property
     def bits(self) -> int:
+        """Those of a code, for each dimension."""
         return self._bits
 
     @property
@@ -101,7 +100,7 @@ class QuantizedIndex(InvertedIndex):
 
     @property
     def rescore(self) -> int:
-        """0 if there are no originals."""
+        """How many times k candidates get exact scores. 0 if there are no originals."""
         tuned = self._tuned_rescore
         return (tuned[1] if tuned and tuned[0] is self._table.lists else 0) or self._rescore
 

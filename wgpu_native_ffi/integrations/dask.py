@@ -91,10 +91,17 @@ class ShardedIndex(Closing):
     ) -> Self:
         """From a 2-D Dask array, cut into so many ``shards``: by default one for each worker.
 
+        :param vectors: a 2-D Dask array, or any other.
+        :param ids: one for each row. None numbers them.
+        :param metric: as for `FlatIndex`.
+        :param dtype: as for `FlatIndex`.
+        :param shards: how many.
         :param attributes: as for `FlatIndex.add`. They pass through the client.
         :param kind: of each shard: ``"flat"``, ``"ivf"`` or ``"quantized"``. Each trains on its own rows.
         :param index_options: for that class, such as ``n_list`` or ``bits``.
         :param recall: if given, each shard is tuned to it.
+        :param options: the constructor's.
+        :returns: the index, once every shard is built.
         """
         settings = {"metric": Metric.named(metric).name.lower(), "dtype": stored_dtype(dtype)}
         recipe = Recipe(one_of("kind", kind, KINDS), settings | dict(index_options or {}), recall)
@@ -137,7 +144,13 @@ class ShardedIndex(Closing):
 
     @classmethod
     def from_files(cls, paths: Iterable[Path], **options: Any) -> Self:
-        """From saved indexes that every worker can read, whose ids differ. Ties go to the earlier file."""
+        """From saved indexes that every worker can read, whose ids differ. Ties go to the earlier file.
+
+        :param paths: the files.
+        :param options: the constructor's.
+        :returns: the index, once every shard is loaded.
+        :raises InputError: if they share an id, or differ in dimension, metric or an attribute's type.
+        """
         is_list = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
         if not (names := [*map(checked_path, paths)] if is_list else []):
             raise InputError(f"paths must be a list of one or more files, not {paths!r}.")
@@ -218,7 +231,12 @@ class ShardedIndex(Closing):
         nprobe: int | None = None,
         rescore: int | None = None,
     ) -> Neighbors:
-        """Like `FlatIndex.search`. ``nprobe`` and ``rescore`` go to each shard that takes them."""
+        """Like `FlatIndex.search`. ``nprobe`` and ``rescore`` go to each shard that takes them.
+
+        :param nprobe: as for `IvfIndex`.
+        :param rescore: as for `QuantizedIndex`.
+        :raises GpuTimeoutError: if a worker does not answer in time.
+        """
         metric, k = Metric.named(self.metric), whole_number("k", k)
         array, single = checked_vectors("queries", queries, self.dim, metric)
         given = {"nprobe": nprobe, "rescore": rescore}

@@ -33,6 +33,7 @@ def from_faiss(path: Any, device: DeviceChoice = None) -> FlatIndex | IvfIndex:
 
     :param path: a file from ``faiss.write_index``, or the FAISS index itself.
     :param device: as for `FlatIndex`.
+    :returns: a `FlatIndex` or an `IvfIndex`.
     :raises InputError: for another kind of index or metric, which it names, or for an id that two rows have.
     :raises IndexFileError: if FAISS cannot read the file.
     """

@@ -40,6 +40,7 @@ class WgpuVectorStore(VectorStore, Closing):
     :param embedding: makes the vectors.
     :param index: an empty index of floats, trained if it has lists. None makes a `FlatIndex`.
     :param metric: for that `FlatIndex`, as is ``device``.
+    :param device: as for `FlatIndex`.
     :param filterable: the keys of the metadata that filters may name. None means all whose values are
         numbers, booleans or strings. A key must keep one type.
     """
@@ -132,7 +133,13 @@ class WgpuVectorStore(VectorStore, Closing):
         return columns
 
     def delete(self, ids: list[str] | None = None, *, filter: Any = None, **kwargs: Any) -> bool:
-        """Those with these ids that match ``filter``. Give either or both. Missing ids are ignored."""
+        """Remove the documents that have these ids and match ``filter``. Give either or both.
+
+        :param ids: missing ones are ignored.
+        :param filter: as for the searches.
+        :param kwargs: ignored.
+        :returns: True.
+        """
         if ids is None and not filter:
             raise InputError("delete needs ids, or a filter that is not empty.")
         self._guard.write(self._require_open, self._delete, ids, filter)
@@ -202,7 +209,10 @@ class WgpuVectorStore(VectorStore, Closing):
         ]
 
     def save(self, path: Path) -> None:
-        """Write one file for `load`. Until it is whole, any old file at ``path`` stays as it was."""
+        """Write one file for `load`. Until it is whole, any old file at ``path`` stays as it was.
+
+        :param path: the file.
+        """
 
         def append(writer: Writer) -> None:
             self._documents.write(writer)
@@ -219,7 +229,14 @@ class WgpuVectorStore(VectorStore, Closing):
 
     @classmethod
     def load(cls, path: Path, embedding: Embeddings, *, device: DeviceChoice = None) -> Self:
-        """The store that `save` wrote. It runs no code from the file, and has no use for it afterwards."""
+        """The store that `save` wrote. It runs no code from the file, and has no use for it afterwards.
+
+        :param path: the file.
+        :param embedding: the one that made its vectors.
+        :param device: as for `FlatIndex`.
+        :returns: the store.
+        :raises IndexFileError: for a file that is damaged or holds no store.
+        """
         with open_regular(name := checked_path(path)) as file:
             saved = Saved(reader := Reader(file, name))
             with saved.blamed():

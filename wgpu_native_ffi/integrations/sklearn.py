@@ -30,8 +30,16 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     As there, cosine is a distance, and ``mode="distance"`` gives one neighbour more, since a training
     sample is its own. Samples are rounded to float32.
 
+    :param mode: ``"distance"`` or ``"connectivity"``.
+    :param n_neighbors: how many each sample gets.
     :param algorithm: ``"ivf"`` is approximate, with ``n_list`` and ``nprobe``. The usual names are exact.
+    :param leaf_size: ignored.
+    :param metric: ``"minkowski"``, ``"euclidean"``, ``"l2"``, ``"sqeuclidean"`` or ``"cosine"``.
     :param p: must be 2 with ``"minkowski"``. ``leaf_size`` and ``n_jobs`` are ignored.
+    :param metric_params: must be None.
+    :param n_jobs: ignored.
+    :param n_list: as for `IvfIndex`.
+    :param nprobe: as for `IvfIndex`.
     :param device: ``"gpu"``, ``"webgpu"``, ``"cpu"`` or None. A `Device` cannot be cloned: use `init`.
     """
 
@@ -55,6 +63,12 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         self.n_list, self.nprobe, self.device = n_list, nprobe, device
 
     def fit(self, X: Any, y: object = None) -> Self:
+        """Put the training samples in an index.
+
+        :param X: dense samples.
+        :param y: ignored.
+        :returns: itself.
+        """
         whole_number("n_neighbors", self.n_neighbors, 1)
         _require_among("mode", self.mode, ("distance", "connectivity"))
         _require_among("algorithm", self.algorithm, (*_EXACT, "ivf"))
@@ -79,7 +93,13 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         return self
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """Without ``X``, each training sample's neighbours among the others."""
+        """Find samples' neighbours among the training samples.
+
+        :param X: None takes each training sample, among the others.
+        :param n_neighbors: None takes the constructor's.
+        :param return_distance: whether to return those too.
+        :returns: the distances and the indices, or only the indices.
+        """
         check_is_fitted(self)
         k = whole_number("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors, 1)
         if k > self.n_samples_fit_ - (X is None):
@@ -99,7 +119,10 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
-        """A CSR matrix whose rows are sorted by distance. Distances of 0 are stored."""
+        """Like `NeighborsTransformer.kneighbors`, as a graph.
+
+        :returns: a CSR matrix whose rows are sorted by distance. Distances of 0 are stored.
+        """
         _require_among("mode", mode, ("distance", "connectivity"))
         distances, ids = self.kneighbors(X, n_neighbors)
         values = distances.ravel() if mode == "distance" else np.ones(ids.size)
@@ -108,6 +131,11 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         return kind((values, ids.ravel(), starts), shape=(len(ids), self.n_samples_fit_))
 
     def transform(self, X: Any) -> Any:
+        """The graph of samples' neighbours.
+
+        :param X: dense samples.
+        :returns: a CSR matrix, as `kneighbors_graph` does.
+        """
         if X is None:
             raise InputError("transform needs samples, not None.")
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)

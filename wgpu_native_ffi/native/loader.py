@@ -71,17 +71,26 @@ lib, _path = _load()
 
 
 def native_version() -> str:
-    """The loaded library's version, such as ``"29.0.1.1"``."""
+    """The loaded library's version.
+
+    :returns: text such as ``"29.0.1.1"``.
+    """
     return _dotted(lib.wgpuGetVersion())
 
 
 def get_include() -> str:
-    """The folder that holds ``webgpu.h`` and ``wgpu.h``."""
+    """Where ``webgpu.h`` and ``wgpu.h`` are.
+
+    :returns: the folder's path.
+    """
     return os.path.join(_UPSTREAM, "include")
 
 
 def get_library() -> str:
-    """The path of the wgpu-native library in use."""
+    """Which wgpu-native library is in use.
+
+    :returns: its path.
+    """
     if _path is not None and os.path.exists(_path):
         return os.path.abspath(_path)
     if sys.platform == "win32":

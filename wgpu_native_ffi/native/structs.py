@@ -21,8 +21,10 @@ def new(struct: str, /, **members: Any) -> Any:
     The other members have the header's defaults. It keeps alive whatever the members point to, and so does
     ``pointer[0]``, which is the struct by value.
 
+    :param struct: its name in the headers.
     :param members: a ``WGPUStringView`` takes a str or None. A struct, or a pointer to one, takes a dict, a
         tuple of its first members, or a result of `new`. An array takes a list, which also sets its count.
+    :returns: the pointer.
     :raises InputError: for an unknown struct or member, or a value that does not fit.
     """
     try:
@@ -35,12 +37,20 @@ def new(struct: str, /, **members: Any) -> Any:
 
 
 def string_view(text: str | None) -> Any:
-    """A ``WGPUStringView`` to pass by value. None is the null string."""
+    """Text for a call of ``lib``.
+
+    :param text: None is the null string.
+    :returns: a ``WGPUStringView`` to pass by value.
+    """
     return _built(_STRING_VIEW, text, "text")[0]
 
 
 def string(view: Any) -> str:
-    """The text of a ``WGPUStringView``. The null string gives ""."""
+    """The text that ``lib`` has given.
+
+    :param view: a ``WGPUStringView``.
+    :returns: its text, or "" for the null string.
+    """
     if not view.data:
         return ""
     data = ffi.string(view.data) if view.length == lib.WGPU_STRLEN else ffi.unpack(view.data, view.length)

@@ -42,6 +42,7 @@ class AdapterInfo:
 
     @property
     def is_hardware(self) -> bool:
+        """False for a software renderer."""
         return self.device_type != "cpu"
 
     def __str__(self) -> str:
@@ -67,7 +68,10 @@ def describe(handle: Any, position: int | None = None) -> AdapterInfo:
 
 
 def adapters() -> list[AdapterInfo]:
-    """Every adapter of this machine; empty if there is no driver."""
+    """Every adapter of this machine; empty if there is no driver.
+
+    :returns: one `AdapterInfo` for each GPU or software renderer, on each back end.
+    """
     with instance() as handle, _enumerated(handle) as found:
         return [describe(adapter, position) for position, adapter in enumerate(found)]
 
