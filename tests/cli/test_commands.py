@@ -169,7 +169,7 @@ def test_one_file_of_ann_benchmarks_has_the_rows_the_queries_and_the_truth(capsy
 
 
 def test_cluster_prints_labels_and_writes_centroids(capsys):
-    out, error = output(capsys, "cluster", "base.npy", "-k", "2", "--centroids", "found")
+    out, error = output(capsys, "cluster", "base.npy", "-k", "2", "--c", "found", "--s", "1")
     labels = np.loadtxt(io.StringIO(out), int, skiprows=1)[:, 1]
     assert np.load("found")[labels].tolist() == [[0.5, 0], [3, 4], [0.5, 0]] and "inertia: 0.5," in error
 

@@ -76,6 +76,8 @@ def test_values_come_back_as_they_were_given_in_the_shape_of_the_ids():
         (pd.Series([True, None], dtype="boolean"), "boolean", [True, None]),
         (pd.array([2**62 + 1, None], dtype="Int64"), "integer", [2**62 + 1, None]),
         (pa.chunked_array([[2**62 + 1], [None]], pa.int64()), "integer", [2**62 + 1, None]),
+        (pa.chunked_array([pa.array([None, "x"]).dictionary_encode()]), "string", [None, "x"]),
+        (pd.Series(["x", None], dtype="category"), "string", ["x", None]),
         (pa.array(["x", None]), "string", ["x", None]),
         (pl.Series([2**62 + 1, None]), "integer", [2**62 + 1, None]),
     ],
@@ -223,7 +225,7 @@ def nested(depth, width=1):
     ("where", "message"),
     [
         ({"yaer": 1}, r"no attribute 'yaer'. It has \['tenant', 'year', 'price', 'public'\]"),
-        ({"$or": [{}, {"yaer": {"$in": []}}]}, "no attribute 'yaer'"),
+        ({"$or": [{"year": 1}, {"yaer": {"$in": []}}]}, "no attribute 'yaer'"),
         ({"year": {"$like": 1}}, r"'\$like' is not an operator"),
         ({"year": {"gte": 1}}, "'gte' is not an operator"),
         ({"$not": {"year": 1}}, r"not '\$not'"),
@@ -269,16 +271,26 @@ def test_numpy_values_in_a_filter():
     assert found(index, {np.str_("tenant"): np.str_("a"), "price": {"$gt": np.float32(0)}}) == [0]
 
 
+def test_other_collections_in_a_filter_and_null_ids():
+    index = line(4, **COLUMNS)
+    for years in (pa.array([2019, 2021]), {2019: 0, 2021: 0}.keys(), pl.Series([2019, 2021])):
+        assert found(index, {"year": {"$in": years}}) == [0, 2]
+    with pytest.raises(wn.InputError, match="ids: row 1 is null"):
+        index.add([[0], [1]], pa.chunked_array([pa.array([7, None]).dictionary_encode()]))
+
+
 def test_removal_by_filter_or_of_ids_that_may_be_missing():
     index = line(10, odd=np.arange(10) % 2 == 1)
     with pytest.raises(KeyError):
         index.remove([0, 99])
-    for nothing in ({}, {"where": {}}):
+    for nothing in ({}, {"where": {}}, {"where": {"$and": [{}]}}, {"where": {"$or": [{"odd": True}, {}]}}):
         with pytest.raises(wn.InputError, match="use clear"):
             index.remove(**nothing)
     with pytest.raises(wn.InputError, match="far more items"):
         index.remove(range(10**18), missing_ok=True)
-    assert index.remove([0, 0, 99], missing_ok=True) == 1 and index.remove("other", missing_ok=True) == 0
+    assert index.remove([0, 0, 99], missing_ok=True) == 1
+    with pytest.raises(wn.InputError, match="ids are integers"):
+        index.remove("1", missing_ok=True)
     assert index.select({"odd": True}, allow=[9, 2, 1]).tolist() == [1, 9] and len(index.select(None)) == 9
     assert index.remove([1, 2], where={"odd": True}) == 1
     assert index.remove(where={"odd": False}) == 4 and index.ids.tolist() == [3, 5, 7, 9]

@@ -164,6 +164,9 @@ def test_the_cache_of_filters_is_bounded(monkeypatch):
         *range(800)
     ]
     assert len(index._table.filters._cached) <= 11
+    for start in range(3):
+        assert index.search([0], 1, where={"n": {"$in": [*range(start, 99)]}}).ids == [start]
+    assert len(index._table.filters._cached) == 1  # Its values count too.
 
 
 @pytest.mark.parametrize("name", [int, str])

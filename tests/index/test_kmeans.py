@@ -161,6 +161,15 @@ def test_seeds_follow_the_weights(engine, random):
         assert sorted(found.centroids[:, 0].round()) == [0, 30] and found.labels[-1] == found.labels[200]
 
 
+def test_a_few_heavy_rows_each_get_a_centroid(engine, random):
+    x, weights = random.standard_normal((3000, 4)), np.repeat([1e6, 1], [20, 2980])
+    for seed in range(3):
+        assert (
+            len({*wn.kmeans(x, 20, weights=weights, seed=seed, iterations=1, device=engine).labels[:20]})
+            == 20
+        )
+
+
 def test_cosine_clusters_directions(engine, random):
     x = random.standard_normal((600, 5)) * 10.0 ** random.uniform(-9, 9, (600, 1))
     unit, weights = x / np.linalg.norm(x, axis=1, keepdims=True), random.random(601)

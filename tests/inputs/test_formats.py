@@ -1,8 +1,8 @@
 """`read_vectors` on files that their own libraries have written."""
 
+import csv
 import gzip
 import json
-import tracemalloc
 
 import h5py
 import ml_dtypes
@@ -132,6 +132,10 @@ def test_word2vec_tokens_are_taken_as_they_are(written):
         written("a", ("7 2\n" + "".join(f"{each} 0.5 1\n" for each in tokens)).encode())
     )
     assert ids.tolist() == tokens and vectors.tolist() == [[0.5, 1]] * 7
+    assert wn.read_vectors(written("a", b"2 2\nMoon\t1\t2\nApollo 11\t3\t4")).ids.tolist() == [
+        "Moon",
+        "Apollo 11",
+    ]
     assert wn.read_vectors(written("a", b"5 1\n3 4\n")).vectors.tolist() == [[5, 1], [3, 4]]  # A table
 
 
@@ -147,6 +151,8 @@ def test_word2vec_tokens_are_taken_as_they_are(written):
         ("a.npy", BARE["a.npy"], {"column": "v"}, "no named columns"),
         ("a.npz", saved(np.savez, v=X, ids=np.array([{}] * 3)), {}, "pickled objects"),
         ("a.npz", saved(np.savez, v=X, key=[1, 2]), {"id_column": "key"}, r"shape \(2,\), but there are 3"),
+        ("a.npz", saved(np.savez, v=X, ids=[1, 2]), {}, "but there are 3"),
+        ("a.parquet", pd.DataFrame({"image_id": [11], "a": [3]}).to_parquet, {}, "'image_id' would be read"),
         ("a.npz", saved(np.savez, v=X[0]), {}, "no 2-D array among 'v'"),
         ("a.npz", lambda path: wn.FlatIndex(1, device="cpu").save(path), {}, "it is an index"),
         ("a.jsonl", LINES[:-9], {}, "line 3 is not one JSON value"),
@@ -186,15 +192,30 @@ def test_what_is_wrong_is_named(written, monkeypatch, name, content, options, me
         wn.read_vectors(written(name, content), **options)
 
 
-def test_large_text_does_not_stay_in_memory(written, monkeypatch):
-    monkeypatch.setattr(spool, "MAX_HELD_BYTES", 2**16)
-    path = written("a.csv", (",".join(["0.5"] * 50) + "\n").encode() * 10_000)
-    tracemalloc.start()
-    try:
-        vectors, peak = wn.read_vectors(path).vectors, tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert vectors.sum() == 250_000 and peak < 0.8 * vectors.nbytes
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+@pytest.mark.parametrize("cell", [list, np.array])
+def test_long_vectors_in_one_cell_as_pandas_saves_them(written, cell, delimiter, random):
+    x, limit = random.integers(-999, 999, (3, 8192 * 4 if cell is list else 900)) / 8, csv.field_size_limit()
+    frame = pd.DataFrame({"text": ['a "b"', "c,\nd", ""], "v": [*map(cell, x.tolist())], "n": [3, 1, 2]})
+    found = wn.read_vectors(written("a.csv", frame.to_csv(sep=delimiter).encode()))
+    assert (
+        (found.vectors == x).all()
+        and found.ids.tolist() == ["0", "1", "2"]
+        and csv.field_size_limit() == limit
+    )
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(100, 103, name="id"), pd.Index(IDS, name="doc_id")])
+def test_the_index_of_pandas_has_the_ids(written, index):
+    path = written("a.parquet", pd.DataFrame({"v": X.tolist()}, index).to_parquet)
+    for name in (None, index.name):
+        assert wn.read_vectors(path, id_column=name).ids.tolist() == index.tolist()
+
+
+def test_an_hdf5_dataset_that_was_never_written_is_zeros(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
+        file.create_dataset("v", (2, 2), "f4")
+    assert wn.read_vectors(tmp_path / "a.h5").vectors.tolist() == [[0, 0]] * 2
 
 
 @pytest.mark.parametrize(

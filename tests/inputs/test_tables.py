@@ -1,14 +1,13 @@
 """Tables as people really save them."""
 
-import csv
 import gzip
+import tracemalloc
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.index.io.reading import formats
+from wgpu_native_ffi.index.io.reading import formats, spool
 from wgpu_native_ffi.index.io.reading.id_files import read_ids
 from wgpu_native_ffi.index.io.reading.layout import Layout, Vectors
 
@@ -168,6 +167,13 @@ def test_an_id_may_be_a_hash_or_a_delimiter(read):
         ('t,v,w\na,"[1,2]",x\nb,"[3]",y', "line 3 has 1 values, but line 2 has 2"),
         ('t,v,w\na,,x\nb,"[3,4]",y\nc,"[3,4]",y', "line 2 has an empty value"),
         ('t,v,w\na,"[1 2 ... 9]",x', r"line 2 has '\.\.\.'"),
+        ('e\n"[1, 2]"\n""\n"[3, 4]"', "line 3 has only empty cells"),
+        ('e\n""\n"[1, 2]"\n"[3, 4]"', "line 2 has only empty cells"),
+        *(
+            (f'{first}\nb,t,"[1, 2]"\nc,t,"[3, 4]"', "line 1 has no vector")
+            for first in ("a,t,[]", "a,t,", "a")
+        ),
+        ("id,tags,x,y\na,[7],0.5,1.5", "either its column 'tags' has the vectors"),
         ('t,v,w\na,"[1,2]",[3]', "vectors in 'v', 'w'. Choose with column="),
         (gzip.compress(CLEAN.encode())[:-9], "gzip stream is truncated"),
         (b"PK\x03\x04....", "workbook"),
@@ -185,12 +191,34 @@ def test_a_column_that_counts_the_rows_and_a_short_header_of_numbers_are_pointed
         assert len(read("0,1\n5,3\n2,2").values) == 3
 
 
-@pytest.mark.parametrize("cell", [list, np.array])
-def test_long_vectors_in_one_cell_as_pandas_saves_them(read, cell, random):
-    x, limit = random.integers(-999, 999, (3, 8192 * 4 if cell is list else 900)) / 8, csv.field_size_limit()
-    frame = pd.DataFrame({"text": ['a "b"', "c,\nd", ""], "v": [*map(cell, x.tolist())], "n": [3, 1, 2]})
-    found = read(frame.to_csv())
-    assert (found.values == x).all() and found.ids == ["0", "1", "2"] and csv.field_size_limit() == limit
+def test_large_text_does_not_stay_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "MAX_HELD_BYTES", 2**16)
+    (path := tmp_path / "a.csv").write_text((",".join(["0.5"] * 50) + "\n") * 10_000)
+    tracemalloc.start()
+    try:
+        vectors, peak = wn.read_vectors(path).vectors, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert vectors.sum() == 250_000 and peak < 0.8 * vectors.nbytes
+
+
+def test_ids_may_be_in_brackets_and_names_may_be_misleading(read):
+    assert read("[1],0.5,1.5\n[2],2.5,3.5").ids == ["[1]", "[2]"]
+    assert read('bin,x,y\n"[0, 10]",0.5,1.5').values.tolist() == [[0.5, 1.5]]
+    assert read("price,index\n0.5,1.5").values.tolist() == [[0.5, 1.5]]
+    assert read('{"a",0.5,1.5').values.tolist() == [[0.5, 1.5]]
+    with pytest.warns(UserWarning, match="may name the columns"):
+        assert read("cat,0,1\ndog,1,0").ids == ["cat", "dog"]
+
+
+def test_naming_a_column_leaves_the_checks_on(read):
+    assert read(",id,x,y\n0,a,.5,1\n1,b,1.5,2", id_column="id").values.tolist() == [[0.5, 1], [1.5, 2]]
+    with pytest.raises(wn.InputError, match="'doc_id' would be read as values"):
+        read("x,y,doc_id,year\n.5,1,7,2020", attributes=["year"])
+    with pytest.warns(UserWarning, match="Line 4 is left out"):
+        assert read("id,x,n\na,1,5\nb,3,6\nTotal,4,", attributes=["n"]).attributes == {"n": [5, 6]}
+    with pytest.warns(UserWarning, match="column 'n' counts the rows"):
+        read("x,key,n\n.5,a,1\n.2,b,2\n.7,c,3\n.1,d,4", id_column="key")
 
 
 def test_attributes_from_text_are_typed_only_where_that_is_plain(read):

@@ -83,9 +83,12 @@ def test_delete_by_filter(store):
         store.delete()
     store.delete([])
     store.delete(["a", "b", "x"], filter={"year": {"$gt": 2020}})
-    assert ids(store.get_by_ids("abcd")) == "acd"
+    assert ids(store.get_by_ids([*"abcd"])) == "acd"
     store.delete(filter={"year": {"$gt": 0}})
-    assert ids(store.get_by_ids("abcd")) == ids(store.similarity_search("0")) == "d"
+    assert ids(store.get_by_ids([*"abcd"])) == ids(store.similarity_search("0")) == "d"
+    assert store.add_texts(["1"], ids="xy") == ["xy"] and ids(store.get_by_ids("xy")) == "xy"
+    store.delete(store.index.ids)
+    assert store.similarity_search("0") == []
 
 
 @pytest.mark.parametrize(

@@ -42,11 +42,20 @@ def from_column(name: str, value: Any) -> NDArray[Any] | None:
     return from_arrow(name, value)
 
 
+def has_nulls(column: Any) -> bool:
+    if hasattr(column, "isna"):
+        return bool(column.isna().any())
+    count = getattr(column, "null_count", 0)
+    return bool(count() if callable(count) else count)
+
+
 def from_arrow(name: str, column: Any, first: int = 0) -> NDArray[Any] | None:
     """Errors count rows from ``first``."""
     kind = getattr(column, "type", None)
     kind = getattr(kind, "storage_type", kind)  # Such as a tensor's
-    if kind is None or not hasattr(kind, "value_field"):
+    if not hasattr(kind, "value_field"):
+        if kind is not None and has_nulls(column):  # NumPy would get NaN, or another row's category.
+            raise _null(name, first + column.to_pylist().index(None))
         return None
     parts: list[NDArray[Any]] = []
     for chunk in filter(len, getattr(column, "chunks", [column])):

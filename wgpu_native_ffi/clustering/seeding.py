@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from .._util.progress import Report
 from ..engines.protocol import Engine, Numbers, Vectors, VectorStore
 
 SPARE_CANDIDATES = 64  # Beyond 2 k
+WEIGHTED_ROUNDS = 4  # Engines draw without weights, so with those the host adds k / 2 this many times.
 # The host holds all the candidates' distances from each other. More clusters get plain k-means++.
 MAX_GREEDY_K = 2048
 
@@ -51,15 +53,32 @@ def greedy_seeds(
 ) -> Vectors:
     if k > MAX_GREEDY_K:
         return seeds(engine, store, k, iterations, random, report)
-    if (count := 2 * k + SPARE_CANDIDATES) >= len(store):
+    if 2 * k + SPARE_CANDIDATES >= len(store):
         candidates = np.asarray(store.gather(np.arange(len(store))), np.float32)
         shares = np.ones(len(store)) if weights is None else weights
     else:
-        total = k * (iterations + 1)
+        count, total = (2 * k if weights is None else k) + SPARE_CANDIDATES, k * (iterations + 1)
         candidates = seeds(engine, store, count, 0, random, lambda done, _: report(done * k // count, total))
+        for _ in range(0 if weights is None else WEIGHTED_ROUNDS):
+            rows = _heavy_rows(engine, store, candidates, weights, k // 2 + 1, random)
+            candidates = np.concatenate([candidates, store.gather(rows)], dtype=np.float32)
         with closing(engine.lloyd(store, candidates)) as assignments:
-            shares = np.bincount(next(assignments).read()[1], weights, count).astype(np.float64)
+            shares = np.bincount(next(assignments).read()[1], weights, len(candidates)).astype(np.float64)
     return candidates[_greedy(candidates, shares / shares.max(), k, random)]
+
+
+def _heavy_rows(
+    engine: Engine,
+    store: VectorStore,
+    candidates: Vectors,
+    weights: Any,
+    count: int,
+    random: np.random.Generator,
+) -> Numbers:
+    """Distinct rows, each drawn by its weight times its squared distance from the candidates."""
+    with closing(engine.lloyd(store, candidates)) as assignments:
+        chances = weights * next(assignments).read_squares()
+    return np.sort(np.argpartition(-chances / random.exponential(size=len(chances)), count)[:count])
 
 
 def _greedy(points: Vectors, weights: NDArray[np.float64], k: int, random: np.random.Generator) -> list[int]:

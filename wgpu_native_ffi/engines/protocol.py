@@ -167,6 +167,7 @@ class Assignment(NamedTuple):
     inertia: float
     empty_clusters: int
     read: Callable[[], tuple[Vectors, NDArray[np.int64]]]
+    read_squares: Callable[[], NDArray[np.float64]]  # Each row's squared distance
 
 
 class Engine(ABC):

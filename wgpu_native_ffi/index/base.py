@@ -20,7 +20,7 @@ from ..errors import InputError
 from ..vectors import stored_dtype
 from . import loading
 from .attributes.given import checked_columns
-from .attributes.where import parsed, parsed_each
+from .attributes.where import is_empty, parsed, parsed_each
 from .batching import Batcher
 from .filters import Filter
 from .id_input import Ids, new_ids
@@ -161,7 +161,7 @@ class Index(Closing):
         :raises KeyError: for an id that is not there.
         """
         table, condition = self._table, parsed(where)
-        if ids is None and condition is None:
+        if ids is None and is_empty(condition):
             raise InputError(
                 "remove needs ids, or a where that is not empty. To remove every row, use clear."
             )

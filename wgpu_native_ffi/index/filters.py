@@ -17,12 +17,13 @@ from ..engines.mask import MAX_CHANGES, Mask
 from ..errors import DimensionMismatchError, InputError
 from .attributes.columns import Rows
 from .attributes.matching import matches
-from .attributes.where import Where
+from .attributes.where import Where, value_count
 from .id_input import Ids, flags_or_ids
 from .ids import IdTable
 from .lookup import MISSING
 
 MAX_CACHED, MAX_CACHED_BYTES = 1024, 2**28
+VALUE_BYTES = 160  # For a value of $in in a key, with its share of the set
 # A cached mask is made anew if more than this share of the rows have changed, and at least so many.
 MAX_CHANGED, MIN_CHANGED = 1 / 64, 64
 REMEMBERED_MASKS = 8  # Of those that callers have passed
@@ -42,9 +43,13 @@ class _Version(NamedTuple):
 class _Cached:
     """A mask that catches up with the rows when it is asked for. ``test`` says which of some rows pass."""
 
-    def __init__(self, test: Callable[[IdTable, Rows, int], Flags]) -> None:
-        self._test = test
+    def __init__(self, test: Callable[[IdTable, Rows, int], Flags], key_bytes: int = 0) -> None:
+        self._test, self._key_bytes = test, key_bytes
         self.version: _Version | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self._key_bytes + (version.mask.nbytes if (version := self.version) else 0)
 
     def mask(self, ids: IdTable, guard: ForkSafeLock) -> Mask:
         version = self.version
@@ -161,10 +166,8 @@ class Filters(ForkSafeLock):
     def matching(self, ids: IdTable, where: Where, allowed: Mask | None = None) -> Mask:
         """The rows that are present, match, and are ``allowed``."""
         if (cached := self._cached.take(where)) is None:
-            cached = _Cached(partial(_matching, where))
-            self._cached.trim(
-                MAX_CACHED_BYTES, lambda each: version.mask.nbytes if (version := each.version) else 0
-            )
+            cached = _Cached(partial(_matching, where), VALUE_BYTES * value_count(where))
+            self._cached.trim(MAX_CACHED_BYTES - cached.nbytes, lambda each: each.nbytes)
         mask = self._cached.put(where, cached).mask(ids, self)
         return mask if allowed is None else self._reused(Mask(mask.unpacked() & allowed.flags))
 

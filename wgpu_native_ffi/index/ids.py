@@ -99,9 +99,7 @@ class IdTable:
             raise count_mismatch(count, f"{len(new):,}")
         if not count:
             return self.of_row[:0].copy(), np.empty(0, np.intp)
-        if self.strings is not None and self.strings != (new.dtype == object):
-            kind = "strings" if self.strings else "integers"
-            raise InputError(f"This index's ids are {kind}, so it cannot take the id {new.item(0)!r:.80}.")
+        self.require_kind(new)
         require_distinct(new)
         rows = self.find(new)
         if not replace and rows.max() != MISSING:
@@ -110,6 +108,11 @@ class IdTable:
                 f"The id {taken!r:.80} is in the index already. To replace its vector, use upsert."
             )
         return new, rows[rows != MISSING]
+
+    def require_kind(self, ids: Ids) -> None:
+        if len(ids) and self.strings is not None and self.strings != (ids.dtype == object):
+            kind = "strings" if self.strings else "integers"
+            raise InputError(f"This index's ids are {kind}, so it cannot take the id {ids.item(0)!r:.80}.")
 
     def _numbered(self, count: int) -> Ids:
         if not count:

@@ -259,6 +259,8 @@ class Table(Closing):
 
     def remove(self, ids: Ids | None, where: Where | None, missing_ok: bool = False) -> int:
         """For a writer. Without either filter, it removes every row. Returns how many rows have gone."""
+        if missing_ok and ids is not None:
+            self.ids.require_kind(ids)
         rows = (
             self.ids.present_rows()
             if ids is None

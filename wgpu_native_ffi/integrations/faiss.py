@@ -86,8 +86,7 @@ def _from_ivf(source: Any, id_map: Ids | None, metric: str, device: DeviceChoice
         if type(coarse).__name__ not in _FLAT or coarse.metric_type != source.metric_type:
             warnings.warn(
                 f"The coarse quantizer is an {type(coarse).__name__} that does not search exactly by the "
-                "index's "
-                "own metric, so searches may probe other lists than in FAISS. Call tune.",
+                "index's own metric, so searches may probe other lists than in FAISS. Call tune.",
                 RuntimeWarning,
                 stacklevel=3,
             )

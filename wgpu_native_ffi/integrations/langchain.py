@@ -17,6 +17,7 @@ from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, InputError, StateError
 from ..index.attributes.columns import common_kind
 from ..index.attributes.given import checked_columns, kind_of
+from ..index.attributes.where import is_empty, parsed
 from ..index.flat import FlatIndex
 from ..index.io.attributes import read_strings, write_strings
 from ..index.io.container import Reader, Writer
@@ -95,7 +96,7 @@ class WgpuVectorStore(VectorStore, Closing):
             raise InputError("texts is a list of strings, not one string.")
         texts = list(texts)
         metadatas = [each or {} for each in metadatas or [{}] * len(texts)]
-        given: Sequence[object] = [None] * len(texts) if ids is None else ids
+        given = [None] * len(texts) if ids is None else _listed(ids)
         names = [str(uuid.uuid4() if each is None else each) for each in given]
         if not len(texts) == len(metadatas) == len(names):
             raise DimensionMismatchError(
@@ -140,22 +141,21 @@ class WgpuVectorStore(VectorStore, Closing):
         :param kwargs: ignored.
         :returns: True.
         """
-        if ids is None and not filter:
+        if ids is None and is_empty(parsed(filter)):
             raise InputError("delete needs ids, or a filter that is not empty.")
         self._guard.write(self._require_open, self._delete, ids, filter)
         return True
 
     def _delete(self, ids: Any, where: Any) -> None:
         if self.index is not None and len(self.index):
-            names = [ids] if isinstance(ids, str) else ids
-            gone = [each for each in map(str, names or ()) if each in self.index]
+            gone = [each for each in map(str, () if ids is None else _listed(ids)) if each in self.index]
             if where:
                 gone = self.index.select(where, allow=None if ids is None else gone).tolist()
             self._documents.change({}, gone, lambda: self.index.remove(gone))
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """Missing ids are left out."""
-        return self._guard.read(self._require_open, self._get, ids)
+        return self._guard.read(self._require_open, self._get, _listed(ids))
 
     def _get(self, ids: Iterable[str]) -> list[Document]:
         return [Document(id=each, **found) for each in map(str, ids) if (found := self._documents.get(each))]
@@ -263,3 +263,7 @@ class WgpuVectorStore(VectorStore, Closing):
         self._documents.close()
         if self.index is not None:
             self.index.close()
+
+
+def _listed(ids: Any) -> list[Any]:
+    return [ids] if isinstance(ids, str) else list(ids)

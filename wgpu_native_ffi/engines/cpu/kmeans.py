@@ -46,7 +46,7 @@ def lloyd(
         squares, labels = _nearest(store, centroids)
         empty = np.flatnonzero(np.bincount(labels, minlength=len(centroids)) == 0)
         inertia = float((squares if weights is None else weights * squares).sum())
-        yield Assignment(inertia, len(empty), lambda: (centroids, labels))  # noqa: B023
+        yield Assignment(inertia, len(empty), lambda: (centroids, labels), squares.copy)  # noqa: B023
         moved = centroids.copy()
         for label, rows in grouped(labels):
             moved[label] = _mean(store, rows, weights)

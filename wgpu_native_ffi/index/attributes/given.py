@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._util.columns import has_nulls
 from ...errors import DimensionMismatchError, InputError
 from .columns import DTYPES, MAX_ATTRIBUTES, Column, Columns, Dictionary, require_exact
 
@@ -64,15 +65,16 @@ def _column(name: str, value: Any, count: int) -> Column:
         raise DimensionMismatchError(f"The attribute {name!r} needs {count:,} values, not the shape {shape}.")
     if is_sequence:
         return _from_objects(name, list(value))
+    if has_nulls(
+        value
+    ):  # As an array, integers would become floats, and Arrow's categories other categories.
+        return _from_objects(name, value.to_pylist() if hasattr(value, "to_pylist") else list(value))
     array = np.asarray(value)
     known = ~np.ma.getmaskarray(value) if isinstance(value, np.ma.MaskedArray) else np.ones(count, np.bool_)
     if array.dtype.kind in "mM":
         raise _wrong_type(name, 0, array.dtype)
     if array.dtype.kind == "f":
         known &= ~np.isnan(array)
-        lister = next((each for each in ("to_pylist", "to_list", "tolist") if hasattr(value, each)), None)
-        if lister and not (known.all() or isinstance(value, np.ndarray)):
-            return _from_objects(name, getattr(value, lister)())  # Integers with nulls have become floats.
     is_too_large = array.dtype.kind == "u" and array.max(initial=0) >= 2**63
     if (kind := _BY_DTYPE.get(array.dtype.kind)) and (known.any() or not count) and not is_too_large:
         values: NDArray[Any] = array.astype(DTYPES[kind])
@@ -125,8 +127,7 @@ def _mixture(name: str, items: list[Any], known: NDArray[np.bool_]) -> InputErro
     bad = next(i for i, kind in enumerate(kinds) if kind not in alike)
     return InputError(
         f"The attribute {name!r} mixes {kinds[0]}s and {kinds[bad]}s: row {rows[0]} has "
-        f"{reprlib.repr(items[0])}, "
-        f"and row {rows[bad]} has {reprlib.repr(items[bad])}."
+        f"{reprlib.repr(items[0])}, and row {rows[bad]} has {reprlib.repr(items[bad])}."
     )
 
 

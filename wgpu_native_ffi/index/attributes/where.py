@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -50,6 +50,20 @@ def attribute_names(where: Where | None) -> list[str]:
     return [*dict.fromkeys(name for child in where[1] for name in attribute_names(child))]
 
 
+def value_count(where: Where) -> int:
+    """In its $in and $nin."""
+    if where[0] in ("$and", "$or"):
+        return sum(map(value_count, where[1]))
+    return len(where[3]) if isinstance(where[3], frozenset) else 0
+
+
+def is_empty(where: Where | None) -> bool:
+    """Does it match every row because of a dict that has no condition?"""
+    if where is None or where[0] not in ("$and", "$or"):
+        return where is None
+    return (all if where[0] == "$and" else any)(map(is_empty, where[1]))
+
+
 def _node(where: Any, depth: int, terms: Iterator[int]) -> Where:
     if not isinstance(where, Mapping):
         raise InputError(f'where: a filter is a dict, such as {{"year": 2020}}, not {reprlib.repr(where)}.')
@@ -91,12 +105,10 @@ def _comparison(name: str, operator: Any, value: Any, terms: Iterator[int]) -> W
         if kind == "boolean" and operator in ORDERS:
             raise InputError(f"where: {operator} of {name!r} takes a number or a string, not {plain}.")
         return operator, name, kind, plain
-    if not (
-        isinstance(value, list | tuple | set | frozenset)
-        or (hasattr(value, "__array__") and np.ndim(value) == 1)
-    ):
+    if not (isinstance(value, list | tuple | Set) or (hasattr(value, "__array__") and np.ndim(value) == 1)):
         raise InputError(f"where: {operator} of {name!r} takes a list of values, not {reprlib.repr(value)}.")
-    values = [_value(name, operator, each) for each in value]
+    items = value.to_pylist() if hasattr(value, "to_pylist") else value
+    values = [_value(name, operator, each) for each in items]
     if len(kinds := {kind for kind, _ in values}) > 1:
         raise InputError(f"where: {operator} of {name!r} mixes {'s and '.join(sorted(kinds))}s.")
     return operator, name, min(kinds, default=None), frozenset(plain for _, plain in values)

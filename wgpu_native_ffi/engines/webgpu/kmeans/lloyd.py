@@ -99,9 +99,11 @@ class Lloyd:
         empty = len(self._centroids.store) - int(summary.view(np.uint32)[0])
         inertia = np.square(summary[1:], dtype=np.float64).sum()
         if (weights := self._objective.weights) is not None:
-            distances = np.concatenate([each.read() for each in self._distances.values()], dtype=np.float64)
-            inertia = (weights * distances * distances).sum()
-        return Assignment(float(inertia), empty, self._read)
+            inertia = (weights * self._squares()).sum()
+        return Assignment(float(inertia), empty, self._read, self._squares)
+
+    def _squares(self) -> NDArray[np.float64]:
+        return np.concatenate([each.read() for each in self._distances.values()], dtype=np.float64) ** 2
 
     def _write_weights(self, weights: NDArray[np.float64]) -> None:
         """Each cluster's are scaled to a greatest of 1, so that its fixed-point sums keep their precision."""

@@ -33,7 +33,9 @@ def _chosen(
     values = as_rows(read(name))
     # Ids that nobody has named may well belong to another of its 2-D arrays.
     fitting = [each for each, shape in shapes.items() if shape == (len(values),)]
-    id_name = layout.ids_among(fitting) if fitting or isinstance(layout.id_column, str) else None
+    has_others = sum(len(shape) == 2 for shape in shapes.values()) > 1
+    columns = fitting if has_others else [each for each, shape in shapes.items() if len(shape) == 1]
+    id_name = layout.ids_among(columns) if columns or isinstance(layout.id_column, str) else None
     for each in (id_name, *layout.attributes):
         if each is not None and each not in fitting:
             raise InputError(
@@ -100,7 +102,8 @@ def hdf5(path: str, layout: Layout) -> Vectors:
         if dataset.ndim != 2 or dataset.dtype.kind not in "fiub" or not dataset.size:
             return np.asarray(dataset[()])
         offset = dataset.id.get_offset()  # Only a contiguous one has one.
-        if offset is None or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype):
+        is_written = dataset.id.get_storage_size() == dataset.nbytes
+        if offset is None or not is_written or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype):
             return _spooled(dataset, dataset.shape, dataset.dtype)
         return np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
 

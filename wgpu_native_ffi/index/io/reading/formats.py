@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -86,7 +87,7 @@ def _from_text(path: str, suffix: str, text: Iterator[str], layout: Layout) -> V
         if len(filled) == 2:
             break
     text = chain(first, text)
-    if suffix in (".jsonl", ".ndjson") or "".join(filled[:1]).lstrip().startswith('{"'):
+    if suffix in (".jsonl", ".ndjson") or re.fullmatch(r'\s*\{".*\}\s*', "".join(filled[:1])):
         return jsonl.read(text, layout)
     if word2vec.is_text(filled, layout):
         return word2vec.read_text(text, layout)

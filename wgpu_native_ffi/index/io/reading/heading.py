@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from ....errors import InputError
@@ -116,14 +116,14 @@ class Heading:
         is_long = len(numbers) > 2
         if (
             (is_sure and later)
-            or (counts and (is_long if not is_named else numbers[0] == 0 and bool(later)))
+            or (counts and is_long and numbers[0] == 0)
             or (stands_out and (len(later) >= TELLING_ROWS or counts or (is_long and is_named)))
         ):
             sign = "counts up" if ascends else f"starts with {cells[0]!r:.40}"
             raise InputError(
                 f"line {line:,} {sign}, so it may name the columns. Pass header=True or header=False."
             )
-        if counts and later and not is_named:
+        if counts and later and numbers[0] == 0:
             self.doubts.append(
                 f"Line {line:,} is read as a row, but may name the columns. Pass header=True or header=False."
             )
@@ -133,11 +133,7 @@ class Heading:
         if self.width == 1:
             return False
         names, firsts = self._names if len(self._names) == self.width else [], self._firsts()
-        if misplaced := next((name for name in names[1:] if _is_no_value(name)), None):
-            raise InputError(
-                f"its column {misplaced!r:.60} would be read as values. Name it in id_column= or "
-                "skip_columns=, or to accept this, pass id_column=True or id_column=False."
-            )
+        require_only_values(names, range(1, len(names)), self.rows[0][1])
         if not (names or is_delimiter_given) and all(map(_ENDS_IN_VALUE.fullmatch, firsts)):
             raise InputError(
                 f"line {self.rows[0][0]:,} starts with {firsts[0]!r:.40}, which may be an id and a value. If "
@@ -163,9 +159,18 @@ class Heading:
         return False
 
 
-def _is_no_value(name: str) -> bool:
-    """pandas gives such names to the row numbers of a table that it has saved before."""
-    return names_ids(name, surely=True) or bool(re.fullmatch(r"Unnamed: 0(\.\d+)?|index|level_0", name))
+def require_only_values(names: Sequence[str], places: Iterable[int], row: Sequence[object]) -> None:
+    """Refuse a column at these places that is named like ids, or like the row numbers that pandas saves."""
+    for i in places:
+        is_counter = re.fullmatch(r"Unnamed: 0(\.\d+)?|index|level_0", names[i]) and _are_whole(
+            map(str, row[i : i + 1])
+        )
+        if is_counter or names_ids(names[i], surely=True):
+            raise InputError(
+                f"its column {names[i]!r:.60} would be read as values. Name it in id_column= or "
+                "skip_columns=, or "
+                "to accept this, pass id_column=True or id_column=False."
+            )
 
 
 def _are_whole(cells: Iterable[str]) -> bool:

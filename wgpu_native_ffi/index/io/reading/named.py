@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ....errors import InputError
-from .heading import names_ids
+from .heading import names_ids, require_only_values
 from .layout import Layout, Vectors
 from .numbers import Numbers, is_number
 from .records import SAMPLE_LINES, Record, Records, is_bracketed, unpacked
@@ -27,24 +27,10 @@ def read(table: Records, layout: Layout, doubts: list[str]) -> Vectors:
     """``doubts`` gets what the user should hear."""
     header, rows = _split(table.sample, layout)
     names = [cell.strip() for cell in header] or [f"column {i + 1}" for i in range(_usual_width(rows))]
-    layout.require_names(names)
-    if twice := [name for name in layout.named if names.count(name) > 1]:
-        raise InputError(f"it has more than one column {twice[0]!r:.60}.")
     cells = [own + [""] * (len(names) - len(own)) for _, own in rows]
-    packed = [
-        name for i, name in enumerate(names) if 2 * sum(is_bracketed(own[i]) for own in cells) > len(cells)
-    ]
-    column = layout.column if layout.column is not None else layout.vector_column(packed)
-    id_name = layout.ids_among(names)
-    is_first_free = layout.id_column is None and names[0] not in (column, *layout.named)
-    if id_name is None and is_first_free and (names_ids(names[0]) or not (column or is_number(cells[0][0]))):
-        id_name = names[0]
-    others = {id_name, *layout.named}
-    places = (
-        [names.index(column)]
-        if column is not None
-        else [i for i, name in enumerate(names) if name not in others]
-    )
+    column, id_name, places = _chosen(names, cells, layout)
+    if column is not None and not layout.named:
+        _require_no_lost_row(table.sample[: len(table.sample) - len(rows)], header, places[0])
     reader = _Rows(names, places, column is not None, Numbers(layout.decimal, table.delimiter))
     texts: dict[str, list[str]] = {name: [] for name in (*layout.attributes, id_name) if name is not None}
     with Spool(np.float64) as spool:
@@ -66,6 +52,46 @@ def read(table: Records, layout: Layout, doubts: list[str]) -> Vectors:
     )
 
 
+def _chosen(
+    names: list[str], rows: list[list[str]], layout: Layout
+) -> tuple[str | None, str | None, list[int]]:
+    """The column of whole vectors, that of the ids, and the places of the values."""
+    layout.require_names(names)
+    if twice := [name for name in layout.named if names.count(name) > 1]:
+        raise InputError(f"it has more than one column {twice[0]!r:.60}.")
+    id_name, column = layout.ids_among(names), layout.column
+    free = [i for i, name in enumerate(names) if name not in (id_name, *layout.named)]
+    if column is None:
+        packed = [i for i in free if 2 * sum(is_bracketed(row[i]) for row in rows) > len(rows)]
+        column = layout.vector_column([names[i] for i in packed])
+        fractions = sum(is_number(rows[0][i]) and "." in rows[0][i] for i in free)
+        if column is not None and fractions >= max(len(unpacked(row[names.index(column)])) for row in rows):
+            raise InputError(
+                f"either its column {column!r:.60} has the vectors, or its columns of numbers have. Name "
+                "that one in column= or in skip_columns=."
+            )
+    is_first_free = id_name is None and layout.id_column is None and 0 in free and names[0] != column
+    if is_first_free and (names_ids(names[0]) or not (column or is_number(rows[0][0]))):
+        id_name = names[free.pop(0)]
+    if column is not None:
+        return column, id_name, [names.index(column)]
+    places = [
+        i for i in free if i or names[i]
+    ]  # A first column without a name has the rows' names or numbers.
+    if not isinstance(layout.id_column, bool):
+        require_only_values(names, places, rows[0])
+    return None, id_name, places
+
+
+def _require_no_lost_row(above: list[Record], header: list[str], place: int) -> None:
+    """The last line above the rows may be one that lacks its vector."""
+    if above and "".join(header[place : place + 1]).strip() in ("", "[]"):
+        raise InputError(
+            f"line {above[-1][0]:,} has no vector, nor a name above the vectors. Fill or delete it, or if it "
+            "is a header, pass column=."
+        )
+
+
 def _split(sample: list[Record], layout: Layout) -> tuple[list[str], list[Record]]:
     """The header, if any, and the rows. Titles may come first."""
     if layout.named:
@@ -76,13 +102,13 @@ def _split(sample: list[Record], layout: Layout) -> tuple[list[str], list[Record
         )
     else:
         start = next(i for i, (_, cells) in enumerate(sample) if any(map(is_bracketed, cells)))
-        # A row above it that lacks its vector is no header, and is refused in its turn.
+        # The first line that is wide enough is the header, so that a later one without a vector is refused.
         width = len(sample[start][1])
         start = next((i + 1 for i in range(start) if len(sample[i][1]) >= width), start)
     if start == len(sample):
         raise InputError("it has no vectors below its header.")
     header, rows = sample[start - 1][1] if start else [], sample[start:]
-    if not layout.named and (layout.header is False or len(header) < _usual_width(rows) - 1):
+    if not layout.named and (layout.header is False or len(header) < _usual_width(rows)):
         return [], rows
     return [""] * (len(header) == _usual_width(rows) - 1) + header, rows  # R gives its row names no header.
 
@@ -129,8 +155,7 @@ class _Rows:
 def no_number(line: int, cell: str, name: str) -> InputError:
     return InputError(
         f"line {line:,} has {cell!r:.40} in the column {name!r:.40}, which is not a plain number. If that "
-        "column has no "
-        "values, name it in skip_columns= or attributes=."
+        "column has no values, name it in skip_columns= or attributes=."
     )
 
 

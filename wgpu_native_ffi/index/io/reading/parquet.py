@@ -11,6 +11,7 @@ from ...._util.columns import from_arrow
 from ...._util.extras import optional
 from ....errors import DimensionMismatchError, InputError
 from ...id_input import new_ids
+from .heading import names_ids, require_only_values
 from .layout import Layout, Vectors, listed
 from .spool import Spool
 
@@ -33,34 +34,54 @@ def _read(arrow: Any, file: Any, layout: Layout) -> Vectors:
         return bool(arrow.types.is_floating(kind) or arrow.types.is_integer(kind))
 
     types = {each.name: getattr(each.type, "storage_type", each.type) for each in file.schema_arrow}
-    layout.require_names(types)
+    # pandas stores its index as columns, or a range in the metadata alone.
+    of_pandas = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        each["name"]: each
+        for each in of_pandas
+        if isinstance(each, dict) and each["name"] not in (None, *types)
+    }
+    layout.require_names([*types, *ranges])
     lists = [
         name
         for name, kind in types.items()
         if hasattr(kind, "value_field") and is_number(kind.value_field.type)
     ]
-    column, id_name = layout.vector_column(lists), layout.ids_among([*types])
-    names = [column] if column is not None else _dimensions(file, types, layout, id_name)
+    column, id_name = layout.vector_column(lists), layout.ids_among([*types, *ranges])
+    if id_name is None and layout.id_column is None and len(of_pandas) == 1:
+        named = [
+            each for each in (*ranges, *of_pandas) if isinstance(each, str) and not each.startswith("__index")
+        ]
+        id_name = next((each for each in named if names_ids(each) and each not in layout.skip_columns), None)
+    names = (
+        [column]
+        if column is not None
+        else [each for each in types if each not in (id_name, *layout.named, *of_pandas)]
+    )
+    if column is None and not isinstance(layout.id_column, bool):
+        require_only_values(
+            names, range(len(names)), ["0" if arrow.types.is_integer(types[each]) else "" for each in names]
+        )
     if column is None and not (len(kinds := {types[each] for each in names}) == 1 and is_number(*kinds)):
         odd = {types[each]: each for each in reversed(names)}.values()
         raise InputError(
             "it has no column of lists, and its other columns are not all numbers of one type: see "
-            f"{listed(odd)}. "
-            "Name those that are no values in skip_columns= or attributes=."
+            f"{listed(odd)}. Name those that are no values in skip_columns= or attributes=."
         )
     kind = types[names[0]] if column is None else types[column].value_field.type
     with Spool(kind.to_pandas_dtype()) as spool:
         values = spool.rows(_copy_rows(file, names, column is not None, spool))
-    others = file.read([*dict.fromkeys(each for each in (id_name, *layout.attributes) if each is not None)])
-    ids = None if id_name is None else new_ids(others[id_name].to_pylist(), len(values))[0].tolist()
-    attributes = {each: others[each].to_pylist() for each in layout.attributes}
+
+    def whole(name: str) -> Any:
+        if own := ranges.get(name):
+            return range(own["start"], own["stop"], own["step"])
+        return file.read([name])[name].to_pylist()
+
+    ids = None if id_name is None else new_ids(whole(id_name), len(values))[0].tolist()
+    if ids is not None and len(ids) != len(values):
+        raise InputError(f"its index has {len(ids):,} ids for {len(values):,} rows. Pass id_column=False.")
+    attributes = {each: whole(each) for each in layout.attributes}
     return Vectors(values, ids, (), names if column is None else None, attributes)
-
-
-def _dimensions(file: Any, types: dict[str, Any], layout: Layout, id_name: str | None) -> list[str]:
-    """pandas stores its index as columns too."""
-    of_pandas = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
-    return [each for each in types if each not in (id_name, *layout.named, *of_pandas)]
 
 
 def _copy_rows(file: Any, names: list[str], is_lists: bool, spool: Spool) -> int:

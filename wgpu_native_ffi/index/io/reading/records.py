@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
@@ -40,8 +41,7 @@ class Records(NamedTuple):
         if (line := next((each for each in self.gaps if first < each < last), None)) is not None:
             raise InputError(
                 f"line {line:,} has only empty cells. Leaving it out would change the later rows' numbers, "
-                "so "
-                "fill or delete it."
+                "so fill or delete it."
             )
 
 
@@ -63,13 +63,15 @@ def read(lines: Iterator[str], delimiter: str | None, decimal: str | None, is_na
     # Only quotation marks let a comma be both.
     allowed = DELIMITERS.replace(",", "") if decimal == "," and '"' not in "".join(first) else DELIMITERS
     marks, gaps = delimiter or allowed.strip(" "), list[int]()
-    packed = None if is_named else next((each for each in marks if _is_packed(first, each)), None)
-    with_cells = (
-        None if packed else next((each for each in marks + WHOLE_LINES if _has_cells(first, each)), None)
+    # Where cells hold text, tabs are quoted as commas are, and a cell may have several lines.
+    may_span = "\t" in marks and _is_quoted_tsv(first) and (is_named or _has_cells(first, "\t", True, 3))
+    packed = None if is_named or may_span else next((each for each in marks if _is_packed(first, each)), None)
+    with_cells = next(
+        (each for each in marks + WHOLE_LINES if not packed and _has_cells(first, each, may_span)), None
     )
-    fit = _evenness if is_named else _fit
+    fit = partial(_evenness, may_span=may_span) if is_named else _fit
     delimiter = packed or with_cells or delimiter or max(allowed, key=lambda each: fit(first, each))
-    records = _records(chain(first, lines), delimiter, gaps)
+    records = _records(chain(first, lines), delimiter, gaps, may_span)
     if packed:
         records = (
             (line, [*cells[:-1], *unpacked(cells[-1])] if cells[1:] else cells) for line, cells in records
@@ -80,7 +82,7 @@ def read(lines: Iterator[str], delimiter: str | None, decimal: str | None, is_na
 def _first_lines(lines: Iterator[str]) -> list[str]:
     """NumPy prints a vector on many lines, so it goes on until one cell in quotation marks has ended."""
     first = list(islice(lines, SAMPLE_LINES))
-    if "[" in (text := "".join(first)) and text.count('"') % 2:
+    if "".join(first).count('"') % 2:
         for line in islice(lines, MAX_CELL_LINES):
             first.append(line)
             if line.count('"') % 2:
@@ -88,11 +90,11 @@ def _first_lines(lines: Iterator[str]) -> list[str]:
     return first
 
 
-def _records(lines: Iterable[str], delimiter: str, gaps: list[int]) -> Iterator[Record]:
+def _records(lines: Iterable[str], delimiter: str, gaps: list[int], may_span: bool) -> Iterator[Record]:
     """Less blank lines, and the empty cells at a line's end."""
-    cut = _unquoted if delimiter in " \t" else _quoted
+    cut = _unquoted if delimiter == " " or (delimiter == "\t" and not may_span) else _quoted
     for line, cells in cut(_with_plain_titles(iter(lines), delimiter), delimiter):
-        has_cells = len(cells) > 1 and delimiter != " "
+        has_cells = (len(cells) > 1 or cells == [""]) and delimiter != " "  # One empty cell is written "".
         while cells and not cells[-1].strip(" \t\xa0\x1a"):
             cells.pop()
         if cells:
@@ -104,7 +106,7 @@ def _records(lines: Iterable[str], delimiter: str, gaps: list[int]) -> Iterator[
 def _with_plain_titles(lines: Iterator[str], delimiter: str) -> Iterator[str]:
     """Above the table, quotation marks need not follow its rules."""
     for line in lines:
-        if delimiter in line or line.count('"') % 2 or line.startswith('"['):
+        if delimiter in line or line.count('"') % 2 or line.startswith('"[') or line.rstrip() == '""':
             yield line
             break
         yield line.replace('"', "")
@@ -132,10 +134,17 @@ def _unquoted(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
             yield number, [*filter(None, cells)] if delimiter == " " else cells
 
 
-def _cut(lines: list[str], delimiter: str) -> list[list[str]]:
+def _is_quoted_tsv(lines: list[str]) -> bool:
+    try:
+        return any([cells[1:] for _, cells in _quoted(lines, "\t")])
+    except InputError:
+        return False
+
+
+def _cut(lines: list[str], delimiter: str, may_span: bool = False) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(InputError):  # If this delimiter wins, reading will say what is wrong.
-        rows.extend(cells for _, cells in _records(lines, delimiter, []))
+        rows.extend(cells for _, cells in _records(lines, delimiter, [], may_span))
     return rows
 
 
@@ -147,9 +156,9 @@ def _fit(lines: list[str], delimiter: str) -> int:
     return 2 * fitting + (delimiter == "," and not fitting)
 
 
-def _evenness(lines: list[str], delimiter: str) -> int:
+def _evenness(lines: list[str], delimiter: str, may_span: bool) -> int:
     """How many lines it cuts into the same count of several cells, which need not be numbers."""
-    widths = Counter(len(cells) for cells in _cut(lines, delimiter) if cells[1:])
+    widths = Counter(len(cells) for cells in _cut(lines, delimiter, may_span) if cells[1:])
     return 2 * max(widths.values(), default=0) * (1 + (delimiter != " ")) + (delimiter == "," and not widths)
 
 
@@ -158,11 +167,17 @@ def is_bracketed(cell: str) -> bool:
     return text[:1] + text[-1:] == "[]" and is_number(re.split(r"[,\s\]]", text[1:].lstrip(), maxsplit=1)[0])
 
 
-def _has_cells(lines: list[str], delimiter: str) -> bool:
+def _has_cells(lines: list[str], delimiter: str, may_span: bool, min_width: int = 1) -> bool:
     """Have most of the later lines a vector in brackets?"""
-    rows = _cut(lines, delimiter)
+    rows = _cut(lines, delimiter, may_span)
     del rows[: len(rows) // 2]
-    return 2 * sum(any(map(is_bracketed, cells)) for cells in rows) > len(rows)
+    return 2 * sum(len(cells) >= min_width and _has_vector(cells) for cells in rows) > len(rows)
+
+
+def _has_vector(cells: list[str]) -> bool:
+    """Before a row of numbers, such as [1] or [0, 10] is an id."""
+    is_named_row = len(cells) > 1 and all(map(is_number, cells[1:])) and len(unpacked(cells[0])) <= 2
+    return not is_named_row and any(map(is_bracketed, cells))
 
 
 def _is_packed(lines: list[str], delimiter: str) -> bool:

@@ -35,11 +35,24 @@ def read(path: str, lines: Iterator[str], layout: Layout) -> Vectors:
                     heading, table, Numbers(layout.decimal, table.delimiter), bool(has_ids), spool
                 )
             doubts = heading.doubts
-    if layout.id_column is None and not any("may be ids" in each for each in doubts):
+    if _ends_in_totals(found):
+        doubts.append(f"Line {found.id_lines[-1]:,} is left out, as it holds the totals of the others.")
+        kept = {name: column[:-1] for name, column in (found.attributes or {}).items()}
+        found = Vectors(found.values[:-1], (found.ids or [])[:-1], found.id_lines[:-1], found.columns, kept)
+    if not isinstance(layout.id_column, bool) and not any("may be ids" in each for each in doubts):
         doubts += _counting_columns(found)
     for doubt in doubts:
         warnings.warn(f"{path}: {doubt}", stacklevel=1)
     return found
+
+
+def _ends_in_totals(found: Vectors) -> bool:
+    rows, ids = found.values, found.ids or ()
+    return (
+        len(ids) > 2
+        and bool(_TOTAL.fullmatch(ids[-1].strip()))
+        and np.allclose(rows[:-1].sum(0), rows[-1], 1e-3)
+    )
 
 
 def _counting_columns(found: Vectors) -> list[str]:
@@ -50,8 +63,7 @@ def _counting_columns(found: Vectors) -> list[str]:
     suspects = np.flatnonzero(np.isin(first[0], (0, 1)) & (np.diff(first, axis=0) == 1).all(axis=0))
     return [
         f"Its values' column {repr(found.columns[i])[:60] if found.columns else i + 1} counts the rows. If "
-        "it is no "
-        "coordinate, name it in id_column= or skip_columns=, or for the first pass id_column=True."
+        "it is no coordinate, name it in id_column= or skip_columns=, or for the first pass id_column=True."
         for i in suspects[:3].tolist()
         if (np.diff(found.values[:, i]) == 1).all()
     ]
@@ -86,7 +98,4 @@ def _vectors(
     rows = spool.rows(len(usual) - has_ids)
     if not has_ids:
         table.require_no_gap(heading.first_line, last)
-    if len(ids) > 2 and _TOTAL.fullmatch(ids[-1].strip()) and np.allclose(rows[:-1].sum(0), rows[-1], 1e-3):
-        heading.doubts.append(f"Line {id_lines.pop():,} is left out, as it holds the totals of the others.")
-        rows, ids = rows[:-1], ids[:-1]
     return Vectors(rows, ids if has_ids else None, id_lines, heading.columns(has_ids))

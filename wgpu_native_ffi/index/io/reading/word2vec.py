@@ -19,7 +19,10 @@ _SIZES = re.compile(r"[ \t]*([0-9]{1,18})[ \t]+([1-9][0-9]{0,6})\s*")
 
 def _fields(line: str) -> list[str]:
     """A token may hold any other white space, as fastText's do."""
-    return [*filter(None, line.rstrip("\r\n").replace("\t", " ").split(" "))]
+    token, tab, values = line.rstrip("\r\n").partition("\t")
+    if tab and token.strip() and values.strip():
+        return [token, *filter(None, values.replace("\t", " ").split(" "))]
+    return [*filter(None, line.rstrip("\r\n\t").split(" "))]
 
 
 def is_text(first: list[str], layout: Layout) -> bool:
@@ -33,7 +36,11 @@ def is_text(first: list[str], layout: Layout) -> bool:
     ):
         return False
     fields = _fields(first[1])
-    return len(fields) > int(sizes[2]) and (len(fields) > 2 or not is_number(fields[0]))
+    return (
+        len(fields) > int(sizes[2])
+        and is_number(fields[-1])
+        and (len(fields) > 2 or not is_number(fields[0]))
+    )
 
 
 def read_text(lines: Iterator[str], layout: Layout) -> Vectors:
