@@ -28,10 +28,10 @@ wineboot --init >/dev/null 2>&1
 cp "$compilers/d3dcompiler_47.dll" "$WINEPREFIX/drive_c/windows/system32" # Microsoft's FXC, in place of Wine's
 
 "$python" scripts/build_wheels.py --platform win_amd64 --out "$work"
-# NumPy 2 and pandas crash Wine 8. pip leaves out colorama, as it judges markers by the system that it runs on.
+# NumPy 2, pandas and h5py crash Wine 8. pip leaves out colorama, as it judges markers by the system that it runs on.
 "$python" -m pip install --quiet --disable-pip-version-check --only-binary=:all: --platform win_amd64 \
     --python-version 3.11 --target "$home/Lib/site-packages" "$work"/*.whl numpy==1.26.4 pytest hypothesis colorama \
-    jedi h5py
+    jedi
 
 # Wine's Python needs pipes for its standard streams.
 windows() {

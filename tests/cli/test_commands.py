@@ -7,7 +7,6 @@ import subprocess
 import sys
 from functools import partial
 
-import h5py
 import numpy as np
 import pytest
 from helpers import NO_DRIVER, run
@@ -154,18 +153,6 @@ def test_where_on_a_file_of_vectors_and_on_its_index(capsys, tmp_path, metric):
     with pytest.raises(SystemExit):
         main(["search", "index", *asked[:-1], '{"year": {"gt": 1}}'])
     assert "'gt' is not an operator" in capsys.readouterr().err
-
-
-def test_one_file_of_ann_benchmarks_has_the_rows_the_queries_and_the_truth(capsys):
-    with h5py.File("set.hdf5", "w") as file:
-        file.update(
-            train=np.load("base.npy"),
-            test=np.load("queries.npy"),
-            neighbors=[[2], [1]],
-            distances=[[2.0], [0.5]],
-        )
-    out, error = output(capsys, "search", "set.hdf5", "set.hdf5", "-k", "1", "--truth", "set.hdf5")
-    assert out.count("\n") == 3 and error == "recall@1: 1.0000\n"
 
 
 def test_cluster_prints_labels_and_writes_centroids(capsys):

@@ -15,6 +15,7 @@ from helpers import run
 from safetensors.numpy import save_file
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi.cli import main
 from wgpu_native_ffi.index.io.reading import parquet, spool
 
 X = np.float32([[0.5, -2, 3], [4, 0.125, 6], [7, 8, -9]])
@@ -210,6 +211,14 @@ def test_the_index_of_pandas_has_the_ids(written, index):
     path = written("a.parquet", pd.DataFrame({"v": X.tolist()}, index).to_parquet)
     for name in (None, index.name):
         assert wn.read_vectors(path, id_column=name).ids.tolist() == index.tolist()
+
+
+def test_one_file_of_ann_benchmarks_has_the_rows_the_queries_and_the_truth(tmp_path, capsys):
+    with h5py.File(path := str(tmp_path / "set.hdf5"), "w") as file:
+        file.update(train=X, test=X[[2, 1]] + 1, neighbors=[[2], [1]], distances=[[3**0.5]] * 2)
+    assert main(["search", path, path, "-k", "1", "--truth", path, "--device", "cpu"]) == 0
+    out, error = capsys.readouterr()
+    assert out.count("\n") == 3 and error == "recall@1: 1.0000\n"
 
 
 def test_an_hdf5_dataset_that_was_never_written_is_zeros(tmp_path):
