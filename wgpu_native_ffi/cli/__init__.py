@@ -16,6 +16,13 @@ from ..errors import GpuError
 
 PROGRAM = "wgpu-native-ffi"
 COMMANDS = ("info", "demo", "selftest", "build", "search", "cluster", "build-c")
+# Prefixes of flags that were unique in 0.1.0, and that newer flags share. Scripts may use them.
+_ABBREVIATIONS = {
+    "build": {"--id-": "--id-column", "--r": "--recall", "--re": "--recall", "--s": "--seed"},
+    "search": dict.fromkeys(["--query-i", "--query-id", "--query-id-"], "--query-id-column")
+    | {"--id-": "--id-column"},
+    "cluster": {"--id-": "--id-column", "--c": "--centroids", "--s": "--seed"},
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -30,9 +37,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _spelt_out(arguments: list[str]) -> list[str]:
+    full = _ABBREVIATIONS.get(arguments[0], {}) if arguments else {}
+    end = [*arguments, "--"].index("--")
+    parts = (each.partition("=") for each in arguments[:end])
+    return [full.get(flag, flag) + mark + value for flag, mark, value in parts] + arguments[end:]
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        options = _parser().parse_args(arguments)
+        options = _parser().parse_args(_spelt_out([*(sys.argv[1:] if arguments is None else arguments)]))
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _complain("warning", message)
             status = int(options.run(options))

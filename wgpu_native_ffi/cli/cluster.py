@@ -22,7 +22,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vectors", metavar="VECTORS", help=inputs.VECTOR_FILES)
     parser.add_argument("-k", type=shared.positive, required=True, help="how many clusters")
     parser.add_argument("--centroids", metavar="FILE.npy", help="write the centroids there")
-    parser.add_argument("--c", dest="centroids", help=argparse.SUPPRESS)  # --column made it ambiguous.
     parser.add_argument(
         "--metric", choices=["euclidean", "cosine"], default="euclidean", help="default: euclidean"
     )

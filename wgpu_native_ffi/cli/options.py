@@ -56,7 +56,6 @@ def add_format(parser: argparse.ArgumentParser) -> None:
 def add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--iterations", type=natural, default=20, help="of k-means, at most (default: 20)")
     parser.add_argument("--seed", type=natural, default=0, help="of k-means (default: 0)")
-    parser.add_argument("--s", dest="seed", type=natural, help=argparse.SUPPRESS)  # --skip made it ambiguous.
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
