@@ -18,13 +18,10 @@ def from_column(name: str, value: Any) -> NDArray[Any] | None:
     if library not in ("pyarrow", "pandas", "polars"):
         return None
     if hasattr(value, "columns") and len(value.columns) == 1:
-        value = (
-            value.iloc[:, 0]
-            if library == "pandas"
-            else value.to_series()
-            if library == "polars"
-            else value[0]
-        )
+        if library == "pandas":
+            value = value.iloc[:, 0]
+        else:
+            value = value.to_series() if library == "polars" else value[0]
     if library == "polars":
         return _from_polars(name, value)
     if library == "pandas":

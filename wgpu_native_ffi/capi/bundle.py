@@ -20,28 +20,24 @@ WGPU_NATIVE = "libwgpu_native.so"  # Beside the C library, where a host can link
 # Every distribution has these, and a GPU driver may need newer ones than the machine that builds has.
 _SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+|z))\.so\.\d+")
 _UNUSED_STDLIB = {
-    *(
-        "site-packages",
-        "dist-packages",
-        "lib-dynload",
-        "test",
-        "idlelib",
-        "tkinter",
-        "turtledemo",
-        "ensurepip",
-    ),
-    *(
-        "venv",
-        "lib2to3",
-        "distutils",
-        "pydoc_data",
-        "unittest",
-        "sqlite3",
-        "curses",
-        "dbm",
-        "xmlrpc",
-        "wsgiref",
-    ),
+    "site-packages",
+    "dist-packages",
+    "lib-dynload",
+    "test",
+    "idlelib",
+    "tkinter",
+    "turtledemo",
+    "ensurepip",
+    "venv",
+    "lib2to3",
+    "distutils",
+    "pydoc_data",
+    "unittest",
+    "sqlite3",
+    "curses",
+    "dbm",
+    "xmlrpc",
+    "wsgiref",
 }
 _UNUSED_FOLDERS = {"__pycache__", "tests", "f2py", "distutils", "_pyinstaller", "_examples"}
 _UNUSED_SUFFIXES = {".pyi", ".pyc", ".pxd", ".a", ".c"}

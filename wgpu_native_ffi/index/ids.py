@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..engines.mask import Mask
 from ..engines.protocol import Numbers
 from ..errors import InputError
-from .attributes.columns import Columns, Write, with_rows, with_values
+from .attributes.columns import Columns, Write, taken, with_rows, with_values
 from .id_input import LARGEST_ID, Ids, count_mismatch, new_ids
 from .lookup import MISSING, Lookup
 
@@ -44,7 +44,7 @@ class IdTable:
     def emptied(self) -> IdTable:
         """One with no rows, and with this one's numbering and kinds of id and attribute."""
         other = IdTable(self.strings, self.next_number)
-        other.attributes = {name: column.take(slice(0)) for name, column in self.attributes.items()}
+        other.attributes = taken(self.attributes, slice(0))
         return other
 
     @property
@@ -199,7 +199,7 @@ class IdTable:
         """Number the rows anew without the removed ones, provided that ``keep`` does so too."""
         rows = self.present_rows()
         of_row, present, lookup = self.of_row[rows], np.ones(len(rows), np.bool_), Lookup()
-        attributes = {name: column.take(rows) for name, column in self.attributes.items()}
+        attributes = taken(self.attributes, rows)
         self.changed = []
         keep(rows)
         self.of_row, self._present, self._lookup, self.attributes = of_row, present, lookup, attributes

@@ -22,7 +22,7 @@ from .._util.sizes import ceil_div
 from ..engines.choice import NAMES
 from ..engines.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
-from ..index.attributes.columns import common_kind
+from ..index.attributes.columns import common_kind, taken
 from ..index.attributes.given import checked_columns
 from ..index.attributes.where import parsed_each
 from ..index.id_input import Ids, existing_ids
@@ -127,7 +127,7 @@ class ShardedIndex(Closing):
         )
 
         def own_columns(rows: slice) -> Any:
-            return _as_it_is({name: column.take(rows) for name, column in columns.items()})
+            return _as_it_is(taken(columns, rows))
 
         with closed_on_failure(index):
             index._hold(

@@ -35,7 +35,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     :param algorithm: ``"ivf"`` is approximate, with ``n_list`` and ``nprobe``. The usual names are exact.
     :param leaf_size: ignored.
     :param metric: ``"minkowski"``, ``"euclidean"``, ``"l2"``, ``"sqeuclidean"`` or ``"cosine"``.
-    :param p: must be 2 with ``"minkowski"``. ``leaf_size`` and ``n_jobs`` are ignored.
+    :param p: must be 2 with ``"minkowski"``.
     :param metric_params: must be None.
     :param n_jobs: ignored.
     :param n_list: as for `IvfIndex`.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import count, islice
 from typing import Any, NamedTuple, TypeAlias
 
@@ -82,13 +82,17 @@ Columns: TypeAlias = Mapping[str, Column]
 Write: TypeAlias = tuple[Column, Rows, Any, Any]
 
 
+def taken(columns: Columns, rows: Rows) -> Columns:
+    return {name: column.take(rows) for name, column in columns.items()}
+
+
 def with_rows(columns: Columns, size: int, capacity: int, given: Columns, replaced: Numbers) -> Columns:
     """The columns with new rows after the first ``size``. Only spare capacity is written to.
 
     ``replaced`` has the row that each new one replaces, or -1. Attributes that are not ``given`` carry over.
     """
     result, new, inherits = {}, slice(size, size + len(replaced)), replaced >= 0
-    for name in _names(columns, given):
+    for name in within_limit({**columns, **given}):
         own = given.get(name)
         result[name] = column = _fitted(name, columns.get(name), own, size, capacity)
         if own:
@@ -107,7 +111,7 @@ def with_values(
     columns: Columns, size: int, capacity: int, given: Columns, rows: Numbers
 ) -> tuple[Columns, list[Write]]:
     """The columns, and the writes to them that would give some ``rows`` the ``given`` values."""
-    _names(columns, given)
+    within_limit({**columns, **given})
     fitted = {name: _fitted(name, columns.get(name), own, size, capacity) for name, own in given.items()}
     writes: list[Write] = [
         (fitted[name], rows, _encoded(fitted[name], own), own.known) for name, own in given.items()
@@ -115,8 +119,9 @@ def with_values(
     return {**columns, **fitted}, writes
 
 
-def _names(columns: Columns, given: Columns) -> list[str]:
-    if len(names := [*{**columns, **given}]) > MAX_ATTRIBUTES:
+def within_limit(attributes: Iterable[str]) -> list[str]:
+    """The names, unless there are too many."""
+    if len(names := list(attributes)) > MAX_ATTRIBUTES:
         raise InputError(f"An index has at most {MAX_ATTRIBUTES} attributes, not {len(names):,}.")
     return names
 

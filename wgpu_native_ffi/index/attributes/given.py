@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..._util.columns import has_nulls
 from ...errors import DimensionMismatchError, InputError
-from .columns import DTYPES, MAX_ATTRIBUTES, Column, Columns, Dictionary, require_exact
+from .columns import DTYPES, Column, Columns, Dictionary, require_exact, within_limit
 
 _BY_DTYPE = {"i": "integer", "u": "integer", "f": "float", "b": "boolean"}
 
@@ -32,8 +32,7 @@ def checked_columns(attributes: Any, count: int) -> Columns:
             f'attributes must be a dict of columns, such as {{"year": [2020, 2021]}}, not '
             f"{reprlib.repr(attributes)}."
         )
-    if len(names := list(names() if callable(names) else names)) > MAX_ATTRIBUTES:
-        raise InputError(f"An index has at most {MAX_ATTRIBUTES} attributes, not {len(names):,}.")
+    names = within_limit(names() if callable(names) else names)
     return {checked_name(name): _column(name, attributes[name], count) for name in names}
 
 
@@ -65,9 +64,8 @@ def _column(name: str, value: Any, count: int) -> Column:
         raise DimensionMismatchError(f"The attribute {name!r} needs {count:,} values, not the shape {shape}.")
     if is_sequence:
         return _from_objects(name, list(value))
-    if has_nulls(
-        value
-    ):  # As an array, integers would become floats, and Arrow's categories other categories.
+    # As an array, integers would become floats, and Arrow's categories other categories.
+    if has_nulls(value):
         return _from_objects(name, value.to_pylist() if hasattr(value, "to_pylist") else list(value))
     array = np.asarray(value)
     known = ~np.ma.getmaskarray(value) if isinstance(value, np.ma.MaskedArray) else np.ones(count, np.bool_)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import reprlib
 import sys
 from collections.abc import Iterable
@@ -14,9 +13,8 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from .columns import Column, Columns, Rows
-from .where import Where
+from .where import ORDERS, Where
 
-_ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _TAKES = {"integer": "number", "float": "number"}
 
 
@@ -46,7 +44,7 @@ def matches(where: Where, columns: Columns, rows: Rows, count: int) -> NDArray[n
         )
     else:
         values = column.values[rows]
-        if how in _ORDERS:
+        if how in ORDERS:
             flags = _ordered(column, values, how, value)
         else:
             flags = _among(column, values, value if isinstance(value, frozenset) else [value])
@@ -66,7 +64,7 @@ def _among(column: Column, values: NDArray[Any], wanted: Iterable[Any]) -> NDArr
 
 
 def _ordered(column: Column, values: NDArray[Any], how: str, bound: Any) -> NDArray[np.bool_]:
-    compare = _ORDERS[how]
+    compare = ORDERS[how]
     if column.kind == "string":
         strings = column.dictionary.strings
         if not strings:

@@ -6,6 +6,7 @@ import math
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Set
 from itertools import count
+from operator import ge, gt, le, lt
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ Where: TypeAlias = tuple[Any, ...]
 # None allows every row. A list has one filter for each query.
 Wheres: TypeAlias = Where | list[Where | None] | None
 
-ORDERS = ("$gt", "$gte", "$lt", "$lte")
+ORDERS = {"$gt": gt, "$gte": ge, "$lt": lt, "$lte": le}
 OPERATORS = ("$eq", "$ne", *ORDERS, "$in", "$nin")
 MAX_DEPTH, MAX_TERMS = 16, 1024
 _PLAIN: dict[str | None, tuple[str, Callable[[Any], Any]]] = {

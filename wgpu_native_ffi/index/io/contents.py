@@ -17,7 +17,7 @@ from ...engines.keys import MAX_ROWS
 from ...engines.metrics import NAMES
 from ...engines.protocol import MAX_DIM, RowStore
 from ...errors import InputError
-from ..attributes.columns import Columns
+from ..attributes.columns import Columns, taken
 from ..id_input import LARGEST_ID, Ids
 from ..ids import IdTable
 from ..table import Table
@@ -113,7 +113,7 @@ class Saved:
     def no_rows(self) -> IdTable:
         """With the file's numbering, and its kinds of id and attribute."""
         ids = IdTable(None if self._id_type == "undecided" else self._id_type == "string", self._next_number)
-        ids.attributes = {name: column.take(slice(0)) for name, column in self.attributes.items()}
+        ids.attributes = taken(self.attributes, slice(0))
         return ids
 
     def fill(self, table: Table, progress: Progress) -> None:

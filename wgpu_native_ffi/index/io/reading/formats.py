@@ -72,9 +72,10 @@ def read(path: str, layout: Layout) -> Vectors:
             return arrays.safetensors(path, layout)
         if suffix == ".parquet" or start.startswith(parquet.PARQUET_START + b"\x15"):
             return parquet.read(path, layout)
-        with lines.unpacked(path) as file:
-            if suffix == ".bin" and word2vec.is_binary(file.peek(64)[:64]):
-                return word2vec.read_binary(file, layout)
+        if suffix == ".bin":
+            with lines.unpacked(path) as file:
+                if word2vec.is_binary(file.peek(64)[:64]):
+                    return word2vec.read_binary(file, layout)
         with lines.opened(path, layout.encoding) as text:
             return _from_text(path, suffix, text, layout)
 

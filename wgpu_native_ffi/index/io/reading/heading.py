@@ -168,8 +168,7 @@ def require_only_values(names: Sequence[str], places: Iterable[int], row: Sequen
         if is_counter or names_ids(names[i], surely=True):
             raise InputError(
                 f"its column {names[i]!r:.60} would be read as values. Name it in id_column= or "
-                "skip_columns=, or "
-                "to accept this, pass id_column=True or id_column=False."
+                "skip_columns=, or to accept this, pass id_column=True or id_column=False."
             )
 
 

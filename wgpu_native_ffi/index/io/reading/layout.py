@@ -52,16 +52,14 @@ class Layout(NamedTuple):
             raise InputError(
                 f"its column {self.column!r:.60} does not hold vectors. These do: {listed(candidates)}."
             )
+        if self.column is not None:
+            return self.column
         left = [each for each in candidates if each not in self.named]
-        if self.column is None and len(left) > 1 and self.usual not in left:
+        if len(left) <= 1:
+            return next(iter(left), None)
+        if self.usual not in left:
             raise InputError(f"it has vectors in {listed(left)}. Choose with column=.")
-        return (
-            self.column
-            if self.column is not None
-            else self.usual
-            if len(left) > 1
-            else next(iter(left), None)
-        )
+        return self.usual
 
     def ids_among(self, names: Sequence[str]) -> str | None:
         if isinstance(self.id_column, str):

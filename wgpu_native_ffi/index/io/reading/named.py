@@ -75,9 +75,8 @@ def _chosen(
         id_name = names[free.pop(0)]
     if column is not None:
         return column, id_name, [names.index(column)]
-    places = [
-        i for i in free if i or names[i]
-    ]  # A first column without a name has the rows' names or numbers.
+    # A first column without a name has the rows' names or numbers.
+    places = [i for i in free if i or names[i]]
     if not isinstance(layout.id_column, bool):
         require_only_values(names, places, rows[0])
     return None, id_name, places
