@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,13 +26,13 @@ def gaussian(rows: int, dim: int, seed: int) -> NDArray[np.float32]:
     return out
 
 
-def race(
+def timed_turns(
     contenders: Mapping[str, Callable[[], object]],
     seconds: float,
     turns: int = 3,
     between: Callable[[], object] = bool,
-) -> dict[str, float]:
-    """Each contender's median time, over about ``seconds`` each and at least so many turns.
+) -> dict[str, list[float]]:
+    """The times of each contender's calls, over about ``seconds`` each and at least so many turns.
 
     They take short turns, so that a drift in clocks or a busy host hits all alike. ``between`` follows each
     call, and is not timed.
@@ -51,7 +52,17 @@ def race(
                 between()
                 if time.perf_counter() > end:
                     break
-    return {name: statistics.median(taken) for name, taken in times.items()}
+    return times
+
+
+def race(
+    contenders: Mapping[str, Callable[[], object]], seconds: float, *more: Any, **options: Any
+) -> dict[str, float]:
+    """The medians of `timed_turns`."""
+    return {
+        name: statistics.median(each)
+        for name, each in timed_turns(contenders, seconds, *more, **options).items()
+    }
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -102,6 +102,11 @@ def print_profile(index: wn.FlatIndex | wn.IvfIndex, queries: Vectors, k: int) -
     print_steps(next(iter(executor.plans.values())).steps)
 
 
+def code_bytes(index: wn.FlatIndex) -> int:
+    """Of its int8 screen. This reaches into the engine."""
+    return sum(block.size for cache in index._table.searcher.screens.caches for block in cache.blocks)
+
+
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.3f}" if seconds < 0.01 else f"{seconds * 1e3:,.1f}"
 
@@ -140,7 +145,7 @@ def run(dim: int, options: argparse.Namespace) -> list[list[str]]:
                 print(f"{batch} queries, k = {k}, {name}: ", end="")
                 print_profile(index, queries, k)
         memory = device.memory
-        codes = sum(block.size for each in indexes.values() for block in each._table.searcher.cache.blocks)
+        codes = sum(map(code_bytes, indexes.values()))
         print(f"Scratch memory at its peak: {(memory.peak - memory.in_use - codes) / 2**20:.0f} MiB\n")
     return [["dim", "queries", "k", *times, "PyTorch / dot"], *table]
 

@@ -72,6 +72,7 @@ def settings(fxc: Sequence[bool] = BOTH) -> dict[str, list[Settings]]:
         "ops/norms": combined(LANES=LANES, CENTRED=BOTH, HALF=BOTH),
         "ops/pack": combined(METRIC=[Metric.DOT, Metric.COSINE], TRANSPOSE=BOTH),
         "quantize/encode_int8": combined(LANES=LANES, CENTRED=BOTH, HALF=BOTH),
+        "quantize/encode_prefix": combined(CENTRED=BOTH, HALF=BOTH),
         "quantize/encode_rabitq": combined(BITS=BITS),
         "quantize/rotate": combined(HALF=BOTH),
         "quantize/throughput": combined(QUANTIZER=[Float32.NAME, *names], METRIC=[Metric.DOT], HALF=OFF),

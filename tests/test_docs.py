@@ -78,6 +78,12 @@ def test_the_dispatch_benchmarks_kernels_agree_with_numpy(capsys, options):
     assert "agree with NumPy" in capsys.readouterr().out
 
 
+def test_the_benchmark_of_real_embeddings_checks_its_answers(tmp_path, random):
+    np.save(file := tmp_path / "rows.npy", random.standard_normal((1003, 8), np.float32))
+    result = run(ROOT / "benchmarks/real.py", file, "--other", file, "--batches", 200, 3, "--seconds", 0)
+    assert result.returncode == 0 and "All answers were right" in result.stdout, result.stderr
+
+
 def test_the_kmeans_benchmark_runs():
     result = run(ROOT / "benchmarks/kmeans.py", "--seeds", "1", "--device", "cpu")
     assert result.stdout.count("Blobs of") == 4, result.stderr

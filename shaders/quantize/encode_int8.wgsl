@@ -4,6 +4,7 @@
 
 // include common/stored_f16 if HALF else common/stored_f32
 // include common/team_sum
+// include quantize/int8_info
 
 struct Params {
     first: u32,
@@ -55,10 +56,6 @@ fn terms(first_code: u32, row: u32, start: u32, width: u32) -> Sums {
     return sums;
 }
 
-fn top_half_above(value: f32) -> u32 {
-    return (bitcast<u32>(value) + 0xffffu) & 0xffff0000u;
-}
-
 @compute @workgroup_size(THREADS)
 fn encode_int8_main(
     @builtin(local_invocation_index) thread: u32,
@@ -81,15 +78,15 @@ fn encode_int8_main(
         workgroupBarrier();
         atomicMax(&peaks[team], bitcast<u32>(max(max(peak.x, peak.y), max(peak.z, peak.w))));
         workgroupBarrier();
-        scale = bitcast<f32>(top_half_above(max(bitcast<f32>(atomicLoad(&peaks[team])) / 127.0, MIN_SCALE)));
+        scale = top_half_above(max(bitcast<f32>(atomicLoad(&peaks[team])) / 127.0, MIN_SCALE));
         share_part(0u, thread, lane_sum(nth * words, nth * width, width, lane));
         if lane == 0u && width > 0u {
             for (var column = width; column < words; column++) {
                 codes[nth * words + column] = 0u;
             }
             let sums = team_sum(0u, team);
-            let halves = bitcast<u32>(scale) | (top_half_above(distance_from(sums.xy)) >> 16u);
-            info[params.first_info + nth * params.pitch] = vec2u(halves, bitcast<u32>(distance_from(sums.zw)));
+            let own = packed_info(scale, distance_from(sums.xy), distance_from(sums.zw));
+            info[params.first_info + nth * params.pitch] = own;
         }
     }
 }

@@ -1,8 +1,8 @@
-// Compacts by threshold: copies to `candidates` those keys of `staged` that can still be in a query's top k.
+// Compacts by threshold: moves to `candidates` those keys of `staged` that can still be in a query's top k.
 //
 // score.wgsl has dealt the rows into k buckets, and kept each bucket's best score. So k different rows reach the
 // least of those, and no hit is below it. About k ln k keys pass. `candidates` is as long as `staged`, so it cannot
-// overflow.
+// overflow. With no buckets, only the query's threshold counts.
 //
 // Grid y is the query, and a workgroup takes PER_GROUP keys.
 
@@ -31,14 +31,18 @@ fn compact_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup
     let query = group.y;
     let slots = query * params.capacity;
     let first = group.x * PER_GROUP + thread;
-    let count = params.count + atomicLoad(&states[query].staged);
+    var count = params.count + atomicLoad(&states[query].staged);
+    if count > params.capacity { // A screen has staged too many, which top_k.wgsl is to report.
+        atomicStore(&states[query].found, count);
+        count = 0u;
+    }
     var keys: array<Key, PER_THREAD>;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         keys[i] = staged[slots + min(first + i * THREADS, max(count, 1u) - 1u)];
     }
 
     if thread == 0u {
-        atomicStore(&least, 0xffffffffu);
+        atomicStore(&least, select(0xffffffffu, 0u, params.bucket_count == 0u));
     }
     workgroupBarrier();
     for (var bucket = thread; bucket < params.bucket_count; bucket += THREADS) {
@@ -50,6 +54,7 @@ fn compact_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         if keys[i].y >= threshold && first + i * THREADS < count {
             candidates[slots + atomicAdd(&states[query].found, 1u)] = keys[i];
+            staged[slots + first + i * THREADS].y = 0u;
         }
     }
 }

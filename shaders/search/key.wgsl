@@ -21,6 +21,7 @@ struct QueryState {
     kept: u32,           // keys in the top-k so far
     threshold: u32,      // the sortable bits that a candidate must reach
     has_after: u32,      // 1 if `after` applies
+    scored: u32,         // of the staged, how many score.wgsl has seen
     info: vec2u,         // from the quantizer: x is its own, and y is the bits of the query's norm
     after: Key,          // only worse keys count: it is the last hit of the page before, in the host's form
     estimate: Key,       // what the k-th best was estimated to reach; see top_k.wgsl

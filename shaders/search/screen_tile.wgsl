@@ -30,6 +30,7 @@ struct Params {
     relative_error: f32,
     absolute_error: f32,
     first_tile: u32,
+    is_staged: u32,      // 1 if `candidates` are the staged ones of compact.wgsl
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -116,7 +117,12 @@ fn screen_tile(thread: u32, first: vec2u) {
         passed &= passed - select(vec2u(0u, 1u), vec2u(1u, 0u), is_low);
         let nth = first.x + my_query(thread, bit / ROWS_EACH);
         let query = query_at(nth);
-        let place = atomicAdd(&states[query].found, 1u);
+        var place: u32;
+        if params.is_staged != 0u {
+            place = atomicAdd(&states[query].staged, 1u);
+        } else {
+            place = atomicAdd(&states[query].found, 1u);
+        }
         if place < params.capacity {
             let slot = slot_at(first.y + my_row(thread, bit % ROWS_EACH));
             candidates[query * params.capacity + place] = Key(~(params.chunk_start + slot), probe_at(nth));

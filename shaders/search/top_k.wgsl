@@ -16,6 +16,7 @@ struct Params {
     max_candidates: u32, // a query with more has overflowed
     keep: u32,           // k, or fewer for an estimate
     is_last: u32,
+    keeps_staged: u32,   // 1 if compact.wgsl is to see those keys again
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -103,7 +104,8 @@ fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_i
     let query = group.x;
     if thread == 0u {
         let found = params.count + atomicExchange(&states[query].found, 0u);
-        atomicStore(&states[query].staged, 0u);
+        states[query].scored = atomicLoad(&states[query].staged) * params.keeps_staged;
+        atomicStore(&states[query].staged, states[query].scored);
         let has_failed = found > params.max_candidates || states[query].threshold == OVERFLOWED;
         if has_failed {
             fail(query);

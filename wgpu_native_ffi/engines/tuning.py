@@ -17,6 +17,8 @@ class EngineTuning(NamedTuple):
     min_screened_work: float = 1 / 256
     min_quantized_scan_work: float = 1 / 400
     min_quantized_values: int = 2**24  # A smaller index is searched too quickly to gain from codes.
+    min_prefix_values: int = 2**27  # Nor does one below this gain from principal components.
+    forced_components: int = 0  # A multiple of 16: so many are kept, and used for every search.
     max_screened_batch: int = 2048  # The host prepares one batch while the GPU works on the one before.
     min_capacity: int = 8192  # Candidates a query, if memory allows, so that many duplicates fit
     max_rescored: int = 2**15  # A quantized scan that lets more rows through is no faster than an exact one.

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .. import ops
 from ..clustering import kmeans
 from ..engines.tuning import DEFAULT_TUNING
+from ..engines.webgpu import WebGpuEngine
 from ..engines.webgpu.hardware import Gpu
 from ..engines.webgpu.quantizers.int8 import dot_cost
 from ..gpu.device import Device
@@ -88,6 +89,20 @@ def _search(
                 # A radius that a hit lies on leaves a screen no room for error.
                 within = index.search_radius(queries[:batch], every.scores[0, -1])[0]
                 require_same(f"{what}, within a radius", within, Neighbors(*(a[0] for a in every)))
+
+
+def _prefix(device: Device, random: Generator, metric: str, scale: float = 1, offset: float = 0) -> None:
+    """A screen on principal components, which a large index would choose, gives the same bits."""
+    spreads = scale / np.arange(1, DIM + 1)
+    rows, queries = (_normal(random, count, DIM) * spreads + offset for count in (ROWS, 7))
+    engine: Any = WebGpuEngine(device, DEFAULT_TUNING._replace(forced_components=32, min_screened_work=0))
+    with FlatIndex(DIM, metric=metric, device=engine, int8_screen=False) as index:
+        index.add(rows)
+        every, index.int8_screen = index.search(queries, 10), True
+        for batch in (1, 7):
+            require_same(
+                f"{batch} queries", index.search(queries[:batch], 10), Neighbors(*(a[:batch] for a in every))
+            )
 
 
 def _changes(device: Device, random: Generator) -> None:
@@ -212,6 +227,9 @@ CHECKS: dict[str, Check] = {
     "search, far from the origin": partial(_search, offset=1000),
     "search, tiny values": partial(_search, scale=1e-25),
     "search, huge values": partial(_search, scale=1e17),
+    "principal components, tiny values": partial(_prefix, metric="cosine", scale=1e-25),
+    "principal components, huge values": partial(_prefix, metric="dot", scale=1e17),
+    "principal components, far from the origin": partial(_prefix, metric="euclidean", offset=1000),
     "large k, filters and removal": _changes,
     "rows and queries in buffers": _buffers,
     "k-means": _kmeans,

@@ -21,6 +21,7 @@ from .kmeans.seeding import seeds
 from .operations import WebGpuOperations
 from .quantizers.hamming import Hamming
 from .rabitq_searcher import RabitqSearcher
+from .search.screens import Screens
 from .searcher import CodesSearcher, WebGpuSearcher
 from .storage.resident import BufferRows
 from .storage.stored_codes import StoredCodes
@@ -51,7 +52,7 @@ class WebGpuEngine(Engine):
     def searcher(self, store: DeviceVectors, lists: InvertedLists | None = None) -> Searcher:
         if store.is_bits:
             bits = StoredCodes(store, Hamming(store.dim))
-            return CodesSearcher(bits, bits)
+            return CodesSearcher(Screens(bits, bits))
         return WebGpuSearcher(store) if lists is None else WebGpuIvfSearcher(store, lists)
 
     def code_searcher(self, store: DeviceVectors, lists: InvertedLists, codec: Codec) -> RabitqSearcher:

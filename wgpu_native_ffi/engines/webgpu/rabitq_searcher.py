@@ -20,6 +20,7 @@ from .kernels.quantize import RABITQ_SUMS, Rotation
 from .kernels.steps import Steps
 from .kmeans.assignment import max_piece_rows, progress_bytes, whole_chunks
 from .quantizers.rabitq import RabitqFloat32, RabitqInt8
+from .search.screens import Screens
 from .searcher import CodesSearcher, centroid_searcher
 from .storage.chunk import padded
 from .storage.inverted_lists import sort_by_list
@@ -46,7 +47,9 @@ class RabitqSearcher(CodesSearcher):
             *rotation, self._anchors = (undo.enter_context(gpu.device.upload(each)) for each in tables)
             self._rotation = Rotation(*rotation)
             rows = StoredCodes(store, RabitqFloat32(codec), self._rotation)
-            super().__init__(rows, StoredCodes(store, RabitqInt8(codec)), (lists, self._coarse.norms))
+            super().__init__(
+                Screens(rows, StoredCodes(store, RabitqInt8(codec))), (lists, self._coarse.norms)
+            )
             self._held = undo.pop_all()
 
     def _prepare_rows(self, metric: Metric) -> None:

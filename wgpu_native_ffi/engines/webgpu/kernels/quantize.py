@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ...._util.blocks import overlap, pieces
-from ...._util.sizes import ceil_div
+from ...._util.sizes import ceil_div, round_up
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Span, shader_constant, shader_dtype
 from ...metrics import Metric
@@ -17,6 +20,7 @@ from .steps import READ_COST, UNUSED, Steps
 
 TURNS = 256
 ENCODING_COST = 8 * READ_COST  # For each value of RaBitQ's residuals
+MAX_COMPONENTS = shader_constant("quantize/encode_prefix", "MAX_COMPONENTS")
 RABITQ_SUMS = shader_dtype("quantize/encode_rabitq", "Sums")
 
 
@@ -37,6 +41,30 @@ def encode_int8(steps: Steps, source: Source, rows: range, centre: Buffer | None
         launch = "quantize/encode_int8", settings, (teams.groups(steps.gpu, count),), count * teams.work
         bindings = dict(vectors=source.values, centre=centre or UNUSED, codes=out.codes, info=info)
         steps.add(*launch, params, ("encoded", partial(_narrowed, rows[first : first + count])), **bindings)
+
+
+def packed_basis(basis: NDArray[Any]) -> NDArray[np.float32]:
+    """A matrix of (components, dim), as `encode_prefix` reads it."""
+    components, dim = basis.shape
+    out = np.zeros((components, round_up(dim, shader_constant("quantize/encode_prefix", "4 * LOADS"))), "f4")
+    out[:, :dim] = basis
+    return np.ascontiguousarray(out.reshape(components, -1, 4).swapaxes(0, 1))
+
+
+def encode_prefix(
+    steps: Steps, source: Source, rows: range, centre: Buffer | None, basis: Buffer, m: int, out: Encoded
+) -> None:
+    """``basis`` is the `packed_basis` of ``m`` components."""
+    gpu, (info, skip) = steps.gpu, steps.gpu.window(out.info, 8)
+    per_group = shader_constant("quantize/encode_prefix", "VECTORS")
+    work = m * source.dim * READ_COST // per_group
+    settings = dict(CENTRED=centre is not None, HALF=source.half)
+    bindings = dict(vectors=source.values, centre=centre or UNUSED, basis=basis, codes=out.codes, info=info)
+    params = dict(width=source.dim // 4, components=m, first_info=skip, pitch=out.pitch // 8)
+    for first, count in pieces(len(rows), min(gpu.submission_work // work or 1, gpu.max_groups * per_group)):
+        launch = "quantize/encode_prefix", settings, (ceil_div(count, per_group),), count * work
+        variable = "encoded", partial(_narrowed, rows[first : first + count])
+        steps.add(*launch, dict(params, first=rows[first], count=count), variable, **bindings)
 
 
 def _narrowed(own: range, rows: range) -> dict[str, int]:

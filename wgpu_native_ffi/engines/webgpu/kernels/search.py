@@ -158,10 +158,13 @@ def _screen_tiles(
     name: str, to: Candidates, of: Operands, sample: Sample, how: Screening, first: int, grid: Grid, work: int
 ) -> None:
     params, bindings = _shared(to, of)
-    params |= dict(sample=sample._asdict(), batch=to.queries, first_tile=first)
+    params |= dict(
+        sample=sample._asdict(), batch=to.queries, first_tile=first, is_staged=bool(to.bucket_count)
+    )
     bindings |= dict(list_queries=to.list_queries) if name == "search/screen_lists" else {}
     settings = how.tile.settings(of.width) | dict(of.settings, SCREEN=of.screen, CENTRED=how.is_centred)
-    to.steps.add(name, settings, grid, work, params, _used(of), candidates=to.keys, **bindings)
+    candidates = to.staged if to.bucket_count else to.keys
+    to.steps.add(name, settings, grid, work, params, _used(of), candidates=candidates, **bindings)
 
 
 def compact(of: Candidates, count: int) -> None:
@@ -173,10 +176,12 @@ def compact(of: Candidates, count: int) -> None:
     of.steps.add("search/compact", {}, *launch, params, **bindings)
 
 
-def top_k(of: Candidates, count: int = 0, *, is_last: bool, keep: int = 0) -> None:
+def top_k(
+    of: Candidates, count: int = 0, *, is_last: bool, keep: int = 0, keeps_staged: bool = False
+) -> None:
     """``count`` is as for `compact`. To ``keep`` fewer than k makes the new threshold an estimate."""
     params = dict(k=of.k, capacity=of.capacity, count=count, max_candidates=of.max_count)
-    params |= dict(keep=keep or of.k, is_last=is_last)
+    params |= dict(keep=keep or of.k, is_last=is_last, keeps_staged=keeps_staged)
     launch = (of.queries,), (max(count or of.max_count, THREADS) + of.k) * of.queries * TOP_K_COST
     of.steps.add("search/top_k", {}, *launch, params, candidates=of.keys, states=of.states, top_k=of.top_k)
 

@@ -23,6 +23,8 @@ class Quantizer(ABC):
     SCREEN: ClassVar[str] = "norms"  # And which part screen_tile.wgsl does
     SPEEDUP: ClassVar[float] = 1  # Of its tile over float32's, at least. It sizes submissions.
     SUBTRACTS_CENTRE: ClassVar[bool] = True  # When it encodes. Otherwise the tile must.
+    # Are its upper bounds far above the scores? Then it has no lower bounds, and see `rescore_best_first`.
+    IS_LOOSE: ClassVar[bool] = False
 
     width: int  # vec4s of codes for one vector
     error: ErrorBound  # Of its arithmetic, beside the quantization error that its shader part adds
@@ -30,6 +32,9 @@ class Quantizer(ABC):
 
     @abstractmethod
     def __init__(self, dim: int) -> None: ...
+
+    def __str__(self) -> str:
+        return self.NAME
 
     @property
     def pitch(self) -> int:

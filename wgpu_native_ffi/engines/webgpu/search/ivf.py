@@ -81,7 +81,9 @@ class IvfScreened(Screened):
         search.group_by_list(probes, self.problem.n_list, to.list_queries)
         plan.encode_queries(self.codes)
         for own in map(plan.listed, range(len(chunks))):
-            search.expand_lists(to, probes, own, first, range(own.members), expected // runs)
+            search.expand_lists(
+                plan.unstaged().candidates, probes, own, first, range(own.members), expected // runs
+            )
         rescore(plan, expected)
         search.top_k(to, keep=self.kept[0], is_last=False)
         for nth, each in enumerate(self.rounds[1:], 1):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...._util.sizes import ceil_div
@@ -44,6 +44,10 @@ class Plan:
     buffers: Buffers
     candidates: Candidates
     query_codes: Span | None = None
+
+    def unstaged(self) -> Plan:
+        """One whose scores and candidates go straight to the keys."""
+        return replace(self, candidates=self.candidates._replace(bucket_count=0))
 
     def normalize_queries(self) -> None:
         if raw := self.buffers.raw_queries:

@@ -18,9 +18,7 @@ from ...protocol import Matrix, SearchRequest
 from ..hardware import MAX_WORKSPACE
 from ..kernels.search import KEY_BYTES
 from ..storage.chunk import Chunk
-from ..storage.code_cache import CodeCache
 from ..storage.codes import Codes
-from ..storage.stored_codes import StoredCodes
 from ..storage.window import Window
 from .executor import Executor
 from .filter_lists import ListShape, PackedLists
@@ -29,6 +27,7 @@ from .masks import MaskUploads
 from .problem import MAX_CAPACITY, Coverage, Problem, Screen
 from .scan import QuantizedScan, Scan
 from .screened import Screened
+from .screens import Screens
 from .size_classes import batch_class, growth, k_class
 from .strategy import Strategy
 
@@ -37,8 +36,6 @@ FLAT: tuple[type[Strategy], ...] = (Screened, QuantizedScan, Scan)
 IVF: tuple[type[Strategy], ...] = (IvfScreened, IvfScan)
 
 CACHED_EXECUTORS = 64
-# If estimated thresholds fail over this fraction of a search's queries, ever more searches do without them.
-MAX_FAILED, MAX_BACKOFF = 1 / 8, 255
 RETRIED_BATCHES = 8  # Failed queries are copied so many batches at a time.
 
 _VECTORS = attrgetter("vectors")
@@ -58,13 +55,10 @@ class Pass(NamedTuple):
 class Planner:
     """For IVF, ``coarse`` is the inverted lists and their centroids."""
 
-    def __init__(
-        self, rows: Codes, cache: CodeCache | StoredCodes, coarse: tuple[InvertedLists, Codes] | None
-    ) -> None:
-        self._rows, self._cache, self._coarse, self._gpu = rows, cache, coarse, rows.store.gpu
+    def __init__(self, screens: Screens, coarse: tuple[InvertedLists, Codes] | None) -> None:
+        self._rows, self._screens, self._coarse = screens.rows, screens, coarse
+        self._gpu = screens.rows.store.gpu
         self.executors: Recent[Any, Executor] = Recent(CACHED_EXECUTORS)
-        # In searches. Threads may race on these, as they decide only speed.
-        self.backoff = self.skips_left = 0
         self._masks = MaskUploads(self._gpu)
         self._chunks: tuple[Chunk, ...] = ()  # See `Problem`.
         self._epoch = -1
@@ -91,29 +85,31 @@ class Planner:
     def search(self, queries: Matrix, request: SearchRequest, given: Pass | None = None) -> Keys:
         """Call it in a job of the pool."""
         try:
-            screen, after, window = given or (self._first_screen(), None, None)
             lists = self._packed_lists(request.lists) if request.lists else None
             shape = lists.shape if lists else None
+            screen, after, window = given or (self._screens.first(request, queries, shape), None, None)
             key, executor = self._executor(len(queries), request, screen, after is not None, window, shape)
             found = executor.run(queries, request, after, lists)
         finally:
-            self._cache.unpin()
+            self._screens.unpin()
         self.executors.put(key, executor)
         strategy = executor.strategy
         if self._gpu.trace:
             self._gpu.trace(strategy.name, len(queries))
         found = found[:, : request.k]
-        if strategy.problem.screen and (len(found) > 1 or found.item(0) == OVERFLOWED or self.backoff):
+        if strategy.problem.screen and (
+            len(found) > 1 or found.item(0) == OVERFLOWED or self._screens.is_wary
+        ):
             self._retry_failed(queries, request, strategy, found)
         return found if given or found.shape[1] == request.k else self._with_pages(queries, request, found)
 
     def warm_up(self, queries: int, request: SearchRequest) -> None:
         """Make the executor and the plans for such a search. Call it in a job of the pool."""
         try:
-            key, executor = self._executor(queries, request, self._first_screen(), False, None)
+            key, executor = self._executor(queries, request, self._screens.first(request), False, None)
             executor.warm_up(queries)
         finally:
-            self._cache.unpin()
+            self._screens.unpin()
         self.executors.put(key, executor)
 
     def _packed_lists(self, lists: FilterLists) -> PackedLists:
@@ -121,29 +117,16 @@ class Planner:
             self._packed = packed = PackedLists(lists.rows, self._chunks, self._gpu.alignment)
         return packed
 
-    def _first_screen(self) -> Screen:
-        cache = self._cache
-        if cache.is_forced and cache.needed_bytes:
-            raise self._gpu.pool.refusal(
-                cache.needed_bytes, "The int8 screen needs that. Set int8_screen to None."
-            )
-        if self.skips_left > 0 and not cache.is_forced:
-            self.skips_left -= 1
-            return Screen(self._rows, False)
-        return Screen(cache if cache.pin() else self._rows, True)
-
     def _retry_failed(self, queries: Matrix, request: SearchRequest, strategy: Strategy, found: Keys) -> None:
         failed = (found[:, 0] == OVERFLOWED).nonzero()[0]
-        if (len(failed) or self.backoff) and strategy.fallback:
-            is_loose = len(failed) > MAX_FAILED * len(queries)
-            self.skips_left = self.backoff = min(2 * self.backoff + 1, MAX_BACKOFF) if is_loose else 0
+        self._screens.note(strategy, len(failed), len(queries))
         for part in slices(len(failed), RETRIED_BATCHES * strategy.batch) if len(failed) else ():
             # The fallback may have less workspace, and so need pages of its own.
             again, same_k = (
                 queries[failed[part]],
                 request.for_queries(failed[part])._replace(k=found.shape[1]),
             )
-            first = self.search(again, same_k, Pass(strategy.fallback))
+            first = self.search(again, same_k, Pass(self._screens.fallback(strategy)))
             found[failed[part]] = self._with_pages(again, same_k, first)
 
     def _with_pages(self, queries: Matrix, request: SearchRequest, first: Keys) -> Keys:
@@ -178,7 +161,7 @@ class Planner:
             is_primed,
             for_mask,
             memory,
-            self._cache.blocks,
+            screen and screen.codes.blocks,
             window,
             listed,
         )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from ...._util.sizes import ceil_div
-from ..kernels.search import FILLING_GROUPS, Sample, score
+from ..kernels.search import FILLING_GROUPS, Sample, compact, score, top_k
+from ..kernels.shapes import Teams
 from ..storage.chunk import Chunk
+from ..storage.codes import Codes
 from .plan import Plan
 
 
@@ -15,3 +17,31 @@ def rescore(plan: Plan, expected: float, is_staged: bool = False, only: Chunk | 
     for chunk in [only] if only else problem.chunks:
         pairs = to.max_count if only else to.max_count * chunk.used // problem.count + 1
         score(to, plan.operands(chunk), Sample(), groups, pairs, is_staged)
+
+
+def bound_staged(plan: Plan, codes: Codes, expected: float) -> None:
+    """Give the newly staged candidates their upper bounds, from the codes."""
+    problem, to = plan.problem, plan.candidates._replace(max_count=plan.candidates.capacity)
+    per_group = Teams.of(codes.quantizer.width).per_group
+    groups = min(ceil_div(FILLING_GROUPS, to.queries), ceil_div(int(expected), per_group))
+    for chunk in problem.chunks:
+        pairs = to.capacity * chunk.used // problem.count + 1
+        score(to, plan.operands(chunk, codes), Sample(), groups, pairs, is_staged=True)
+
+
+def rescore_best_first(plan: Plan, count: int, keep: int) -> None:
+    """Rescore the staged candidates with the best upper bounds. ``count`` is as for `compact`.
+
+    They nearly always hold the hits, so this raises the threshold, and few of the rest will need a score.
+    """
+    to = plan.candidates
+    compact(to, count)
+    rescore(plan, 16 * to.k)
+    top_k(to, keep=keep, is_last=False, keeps_staged=True)
+
+
+def rescore_rest(plan: Plan, count: int, expected: float, is_last: bool) -> None:
+    """Rescore the staged candidates that are left, and whose upper bounds reach the threshold."""
+    compact(plan.candidates._replace(bucket_count=0), count)
+    rescore(plan, expected)
+    top_k(plan.candidates, is_last=is_last)

@@ -9,7 +9,7 @@ from typing import Self
 from ..kernels import search
 from .plan import Plan
 from .problem import Problem
-from .rescore import rescore
+from .rescore import rescore, rescore_best_first, rescore_rest
 from .rounds import ALL_ROWS
 from .strategy import Strategy
 
@@ -55,7 +55,8 @@ class QuantizedScan(Strategy):
         work = problem.coverage.typical * problem.teams.work
         is_long = work >= gpu.tuning.min_quantized_scan_work * gpu.submission_work
         # The buckets give about the (k ln k)-th best lower bound, which upper bounds have to reach.
-        is_tight = k * (1 + math.log(k)) * codes.quantizer.inflation**2 <= gpu.tuning.max_rescored
+        passing = k * (1 + math.log(k)) * codes.quantizer.inflation**2
+        is_tight = codes.quantizer.IS_LOOSE or passing <= gpu.tuning.max_rescored
         applies = scan.buckets and (codes.is_forced or (is_long and is_tight))
         return cls(problem, scan.capacity, scan.buckets, scan.batch) if applies else None
 
@@ -71,10 +72,14 @@ class QuantizedScan(Strategy):
 
     def record(self, plan: Plan) -> None:
         assert self.problem.screen
-        codes = self.problem.screen.codes
+        codes, k = self.problem.screen.codes, self.problem.k
         plan.normalize_queries()
         plan.encode_queries(codes)
         for count, is_last in plan.score_sample(ALL_ROWS, codes, QUANTIZED_SCAN_GROUPS):
-            search.compact(plan.candidates, count)
-            rescore(plan, 8 * self.problem.k * codes.quantizer.inflation**2)
-            search.top_k(plan.candidates, is_last=is_last)
+            if codes.quantizer.IS_LOOSE:
+                rescore_best_first(plan, count, k)
+                rescore_rest(plan, count, 8 * k * codes.quantizer.inflation, is_last)
+            else:
+                search.compact(plan.candidates, count)
+                rescore(plan, 8 * k * codes.quantizer.inflation**2)
+                search.top_k(plan.candidates, is_last=is_last)

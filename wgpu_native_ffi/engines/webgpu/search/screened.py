@@ -16,7 +16,7 @@ from ..kernels.shapes import Tile
 from ..storage.codes import Codes
 from .plan import Plan
 from .problem import Problem
-from .rescore import rescore
+from .rescore import bound_staged, rescore, rescore_best_first, rescore_rest
 from .rounds import PRIMES, Round, max_sampled_hits, rounds
 from .strategy import Strategy
 
@@ -61,8 +61,15 @@ class Screened(Strategy):
 
         per_row = batch * (problem.nprobe / problem.n_list) if problem.probed else queries
         tile = codes.quantizer.TILES.best(gpu, per_row, varies=bool(problem.probed))
+        buckets = problem.k * codes.quantizer.IS_LOOSE
         chosen = cls(
-            problem, capacity, codes=codes, screening=_screening(codes, tile), rounds=schedule, kept=kept
+            problem,
+            capacity,
+            buckets,
+            codes=codes,
+            screening=_screening(codes, tile),
+            rounds=schedule,
+            kept=kept,
         )
         chosen = chosen.fitted(min(batch, problem.max_pairs // capacity))
         if tile.queries < chosen.batch < batch:
@@ -75,14 +82,16 @@ class Screened(Strategy):
         codes, two = problem.screen.codes, (Round(3, 0), Round(1, 2))
         tiles = [] if _is_too_wide(problem) else codes.quantizer.TILES.usable(problem.store.gpu)
         screenings = (_screening(codes, tile) for tile in tiles)
+        buckets = int(codes.quantizer.IS_LOOSE)
         return [
-            cls(problem, 256, codes=codes, screening=each, rounds=two, kept=(1, 1)) for each in screenings
+            cls(problem, 256, buckets, codes=codes, screening=each, rounds=two, kept=(1, 1))
+            for each in screenings
         ]
 
     def record(self, plan: Plan) -> None:
         plan.normalize_queries()
         plan.encode_queries(self.codes)
-        for count, _ in plan.score_sample(self.rounds[0]):
+        for count, _ in plan.unstaged().score_sample(self.rounds[0]):
             search.top_k(plan.candidates, count, keep=self.kept[0], is_last=False)
         for nth, each in enumerate(self.rounds[1:], 1):
             for chunk in self.problem.chunks:
@@ -91,8 +100,16 @@ class Screened(Strategy):
             self.finish_round(plan, nth)
 
     def finish_round(self, plan: Plan, nth: int) -> None:
-        rescore(plan, 2 * self.kept[nth - 1] * self.rounds[nth].run * self.codes.quantizer.inflation)
-        search.top_k(plan.candidates, keep=self.kept[nth], is_last=nth == len(self.rounds) - 1)
+        inflation, is_last = self.codes.quantizer.inflation, nth == len(self.rounds) - 1
+        expected = 2 * self.kept[nth - 1] * self.rounds[nth].run * inflation
+        if not self.buckets:
+            rescore(plan, expected)
+            search.top_k(plan.candidates, keep=self.kept[nth], is_last=is_last)
+            return
+        bound_staged(plan, self.codes, expected)
+        rescore_best_first(plan, 0, self.kept[nth])
+        if is_last:
+            rescore_rest(plan, 0, 8 * self.problem.k * inflation, is_last)
 
 
 def _is_too_wide(problem: Problem) -> bool:
@@ -102,7 +119,8 @@ def _is_too_wide(problem: Problem) -> bool:
 
 def _screening(codes: Codes, tile: Tile) -> Screening:
     is_centred = codes.centre is not None and not codes.quantizer.SUBTRACTS_CENTRE
-    return Screening(tile, int(tile.work(codes.store.width) / codes.quantizer.SPEEDUP), is_centred)
+    width = min(codes.store.width, 4 * codes.quantizer.width)  # A prefix has fewer columns than the rows.
+    return Screening(tile, int(tile.work(width) / codes.quantizer.SPEEDUP), is_centred)
 
 
 def _schedule(
@@ -122,10 +140,13 @@ def _schedule(
 
     affordable = (IVF_ROUND_VALUES if problem.probed else ROUND_VALUES) // (batch * codes.store.dim)
     hits = kept(MIN_GROWTH)
-    growth = max(int(affordable / (hits * inflation)), MIN_GROWTH)
-    growth = min(growth, PRIMES[-1], problem.max_capacity // passing(hits))
+    # A loose quantizer's candidates cost a reading of their codes, and stay staged until the last round.
+    is_loose = codes.quantizer.IS_LOOSE
+    cost = hits * inflation * (codes.quantizer.width / codes.store.width if is_loose else 1)
+    growth = max(int(affordable / cost), MIN_GROWTH)
+    growth = min(growth, PRIMES[-1], problem.max_capacity // (passing(hits) * (4 if is_loose else 1)))
     min_first = max(min(affordable // 4, 512), 48)
     schedule = rounds(rows, max(2 * kept(rows // min_first or 1), min_first), growth)
     keeps = [kept(each.stride) for each in schedule[:-1]]
     counts = (passing(hits) * (1 + each.run) for hits, each in zip(keeps, schedule[1:], strict=True))
-    return schedule, (*keeps, k), max(counts, default=0)
+    return schedule, (*keeps, k), sum(counts) if is_loose else max(counts, default=0)

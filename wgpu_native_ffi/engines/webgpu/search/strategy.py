@@ -50,7 +50,7 @@ class Strategy(ABC):
         if not (screen := self.problem.screen):
             return type(self).__name__
         thresholds = "" if screen.estimates_thresholds else ", exact thresholds"
-        return f"{type(self).__name__}({screen.codes.quantizer.NAME}{thresholds})"
+        return f"{type(self).__name__}({screen.codes.quantizer}{thresholds})"
 
     @property
     def fallback(self) -> Screen | None:

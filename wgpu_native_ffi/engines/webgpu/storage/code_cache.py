@@ -43,6 +43,11 @@ class CodeCache(Codes):
     def __getitem__(self, chunk: Chunk) -> tuple[Buffer, Buffer]:
         return self._buffers[chunk.vectors]
 
+    @property
+    def is_whole(self) -> bool:
+        """Are there codes, with none evicted?"""
+        return bool(blocks := self.blocks) and all(map(_HANDLE, blocks))
+
     def needs_update(self) -> bool:
         if self.needed_bytes:  # Forced codes are tried again for each search, which would otherwise fail.
             return self.is_forced or self._pool.available >= self.needed_bytes
@@ -55,7 +60,7 @@ class CodeCache(Codes):
         with self._context.lock:
             self._users.add(threading.get_ident())
             self._pool.pin(self.blocks)
-        return all(map(_HANDLE, self.blocks))
+            return self.is_whole
 
     def unpin(self) -> None:
         if self._users:
@@ -72,9 +77,7 @@ class CodeCache(Codes):
         try:
             with self._context.lock:
                 self._pool.pin(self._all_blocks())
-            if quantizer := next(
-                (each for each in self._quantizers if self._is_wanted(each, self.store.count)), None
-            ):
+            if quantizer := self._wanted():
                 current = {chunk.vectors for chunk in self.store.chunks}
                 self.drop(current if quantizer is self.quantizer else ())
                 self.quantizer = quantizer
@@ -83,9 +86,12 @@ class CodeCache(Codes):
             self.needed_bytes = 2 * self._pool.available + 1
         finally:
             with self._context.lock:
-                self._pool.unpin(self._all_blocks())
+                self._pool.unpin(() if self._users and self.blocks else self._all_blocks())
         if not self.blocks:
             self.drop()
+
+    def _wanted(self) -> Quantizer | None:
+        return next((each for each in self._quantizers if self._is_wanted(each, self.store.count)), None)
 
     def possible(self) -> list[Quantizer]:
         """Those that it has, or would have with more rows."""

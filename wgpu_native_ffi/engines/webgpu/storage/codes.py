@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from ....gpu.buffer import Buffer
-from ....gpu.internal import span_of
+from ....gpu.internal import Block, span_of
 from ...centre import centre_of
 from ...metrics import Metric
 from ..kernels.ops import Source
@@ -21,6 +21,7 @@ class Codes(ABC):
     """``centre`` is what has been subtracted from the rows. None is the origin."""
 
     is_forced = False  # Has the user asked for them, even where they do not pay?
+    blocks: tuple[Block, ...] = ()  # Those of a cache, which the pool may evict
     rotation: Rotation | None = None  # What queries go through before they meet these codes
 
     def __init__(self, store: DeviceVectors, quantizer: Quantizer) -> None:

@@ -14,7 +14,7 @@ from .vectors import DeviceVectors
 class StoredCodes(Codes):
     """The rows as one quantizer reads them. It can stand in for a `CodeCache` that takes no memory."""
 
-    blocks, needed_bytes = (), 0
+    needed_bytes = 0
 
     def __init__(self, store: DeviceVectors, quantizer: Quantizer, rotation: Rotation | None = None) -> None:
         super().__init__(store, quantizer)

@@ -12,13 +12,17 @@ class Window:
     """Some of the last chunk's slots, from the first that has no codes.
 
     The ``kinds`` of codes are all up to date but for the same last rows. Its owner drops it whenever a
-    buffer or the centre changes.
+    chunk or the centre changes.
     """
 
     def __init__(self, kinds: list[Codes]) -> None:
         self.kinds, self._store = kinds, kinds[0].store
         self._slots = range(self.new_rows().start, len(self._store.chunks[-1].vectors))[:WINDOW_ROWS]
         self._steps: Steps | None = None
+        self._blocks = [codes.blocks for codes in kinds]
+
+    def is_of(self, kinds: list[Codes]) -> bool:
+        return self._blocks == [codes.blocks for codes in kinds]
 
     def new_rows(self) -> range:
         chunk = self._store.chunks[-1]

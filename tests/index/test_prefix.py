@@ -1,0 +1,277 @@
+"""The screen on leading principal components changes no bit, is chosen where it pays, and falls back."""
+
+import threading
+
+import numpy as np
+import pytest
+from helpers import AUTOMATIC_INT8, tuned
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracle import METRICS, assert_same
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi.engines.webgpu.quantizers import prefix, prefix_fit
+
+KINDS = [
+    "decaying",
+    "differing in the tail",
+    "parallel tails",
+    "rank-deficient",
+    "far",
+    "spread norms",
+    "tiny",
+    "huge",
+    "gaussian",
+]
+
+
+def decaying(count, dim, random, power=1.0, axes=0):
+    """The i-th component's spread is i to the minus ``power``, along the axes that that seed gives."""
+    rotation = np.linalg.qr(np.random.default_rng(axes).standard_normal((dim, dim)))[0]
+    return random.standard_normal((count, dim)) / np.arange(1, dim + 1) ** power @ rotation
+
+
+def hostile(kind, count, dim, random):
+    """Rows and 12 queries, for a prefix of 16."""
+    x = decaying(count + 12, dim, random, power=0 if kind == "gaussian" else 1)
+    if kind == "differing in the tail":  # Groups of rows have one head, and so one upper bound.
+        heads, tails = random.standard_normal((60, 15)), random.standard_normal((len(x), dim - 15))
+        tails *= 0.5 / np.linalg.norm(tails, axis=1, keepdims=True)
+        x = np.hstack([heads[random.integers(60, size=len(x))], tails])
+    elif kind == "parallel tails":  # The bound is met.
+        x = np.hstack(
+            [10 * random.standard_normal((len(x), 15)), random.random((len(x), 1)).repeat(dim - 15, 1)]
+        )
+    elif kind == "rank-deficient":  # The tail's norm is all cancellation, and the queries lie along it.
+        x = x[:, :3] @ random.standard_normal((3, dim)) * (random.random((len(x), 1)) > 0.01)
+        x[count + 6 :] += 1000 * random.standard_normal((6, dim))
+        x[:20] += 1e-4 * random.standard_normal((20, dim))
+    elif kind == "far":
+        x += 3000
+    elif kind == "spread norms":
+        x *= 10 ** random.uniform(-12, 12, (len(x), 1))
+    elif kind in ("tiny", "huge"):
+        x *= 1e-26 if kind == "tiny" else 1e17
+    return x[:count], x[count:]
+
+
+def pair(x, engine, kind=wn.FlatIndex, choice=True, **options):
+    """With the screen and without."""
+    indexes = [kind(x.shape[1], device=engine, int8_screen=on, **options) for on in (choice, False)]
+    for index in indexes:
+        getattr(index, "build", index.add)(x)
+    return indexes
+
+
+def screens(engine):
+    """For each pass since this was last asked"""
+    names, engine.passes[:] = [name for name, _ in engine.passes], []
+    return [next(each for each in ("prefix", "int8", "") if each in name) or "float32" for name in names]
+
+
+def same_by(engine, both, queries, k=4, **options):
+    """The screens that the first index uses to get the second's bits"""
+    right = both[1].search(queries, k, **options)
+    engine.passes.clear()
+    assert_same(both[0].search(queries, k, **options), right)
+    return screens(engine)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_hostile_rows_give_the_same_bits(plain, random, metric, kind):
+    x, q = hostile(kind, 2500, 38, random)
+    both = pair(x, engine := tuned(plain, forced_components=16), metric=metric)
+    for queries in (q[-1:], q):
+        assert same_by(engine, both, queries, 6) == ["prefix"]
+
+
+@pytest.mark.parametrize(("dim", "components"), [(38, 16), (700, 512)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_codes_bound_every_dot_product_and_tightly(dev, random, kind, dim, components):
+    x = np.concatenate(hostile(kind, 301, dim, random)).astype(np.float32)
+    index = pair(x, tuned(dev, forced_components=components), metric="dot")[0]
+    index.search(x[0], 1)
+    cache = index._table.searcher.screens.prefix
+    codes, info = (each.read()[: len(x)] for each in cache[cache.store.chunks[0]])
+    scale, residual, norm = (
+        each.view(np.float32).astype(np.float64)
+        for each in (info[:, 0] & 0xFFFF0000, info[:, 0] << 16, info[:, 1].copy())
+    )
+    x, decoded = x.astype(np.float64), codes.view(np.int8) * scale[:, None]
+    np.testing.assert_allclose(norm, np.linalg.norm(x, axis=1), 55 * 2.0**-23)
+    upper = decoded @ decoded.T + np.outer(norm + residual, residual) + np.outer(residual, norm)
+    assert (upper >= x @ x.T).all()
+    if kind != "tiny":  # Its scales stop at 2^-100.
+        heads = x @ cache.fitted.axes.T
+        tails = np.linalg.norm(x - heads @ cache.fitted.axes, axis=1)
+        assert (upper <= heads @ heads.T + np.outer(tails, tails) + 0.08 * np.outer(norm, norm) + 1e-15).all()
+
+
+@settings(max_examples=25)
+@given(
+    kind=st.sampled_from(KINDS),
+    metric=st.sampled_from(["euclidean", "cosine"]),
+    k=st.sampled_from([1, 10, 100]),
+    share=st.sampled_from([1, 0.5, 0.02]),
+    seed=st.integers(0, 2**16),
+)
+def test_filters_and_radii_give_the_same_bits(dev, kind, metric, k, share, seed):
+    random = np.random.default_rng(seed)
+    (x, q), allow = hostile(kind, 2200, 33, random), random.random(2200) < share
+    on, off = pair(x, tuned(dev, forced_components=16), metric=metric)
+    for queries in (q[:1], q[:5]):
+        assert_same(found := on.search(queries, k, allow=allow), off.search(queries, k, allow=allow))
+        radius = found.scores[0, -1]
+        for both in zip(on.search_radius(queries, radius), off.search_radius(queries, radius), strict=True):
+            assert_same(*both)
+
+
+def test_codes_follow_changes_over_many_bindings(random, monkeypatch):
+    monkeypatch.setenv("WGPU_NATIVE_FFI_CHECKED", "1")
+    x, q = hostile("decaying", 2200, 20, random)
+    other = decaying(3800, 20, random, axes=1)
+    with wn.Device(limits={"max_storage_buffer_binding_size": 40_000}) as device:
+        both = pair(x, engine := tuned(device, forced_components=16), dtype="float16")
+        for change in (
+            lambda index: index.add(q[:2]),
+            lambda index: index.add(other[:3]),  # Too few for a new basis
+            lambda index: index.add(other[3:] + 100),  # The centre moves.
+            lambda index: index.remove(range(0, 6000, 7)),
+            lambda index: index.remove([i for i in range(3000) if i % 7]),
+        ):
+            for index in both:
+                index.search(q[0], 1)
+                change(index)
+            for queries in (other[:1], np.concatenate([q[:3], other[:3] + 100])):
+                assert same_by(engine, both, queries)[0] == "prefix"
+
+
+def test_the_graph_and_pairs(dev, random):
+    (x, _), engine = hostile("decaying", 1200, 20, random), tuned(dev, forced_components=16)
+    both = pair(x, engine)
+    assert_same(*(index.knn_graph(2) for index in both))
+    assert screens(engine) == ["prefix", "float32"]
+    found, right = (index.pairs(0.45) for index in both)
+    assert len(right[0]) and all(map(np.array_equal, found, right))
+
+
+@pytest.fixture
+def automatic(dev, monkeypatch):
+    """An engine that treats 6,000 rows of 128 as it does a million."""
+    monkeypatch.setattr(prefix, "CANDIDATE_COST", 10)
+    return tuned(dev, **AUTOMATIC_INT8, min_prefix_values=5000 * 128, min_capacity=0, max_rescored=1000)
+
+
+def fitted(index):
+    return index._table.searcher.screens.prefix.fitted
+
+
+def code_bytes(index):
+    return sum(block.size for cache in index._table.searcher.screens.caches for block in cache.blocks)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_it_is_chosen_by_the_pass_rate(automatic, random, metric):
+    for power, chosen in ((1, "prefix"), (0.3, "int8"), (0, "int8")):
+        x = decaying(6007, 128, random, power) * 50
+        both = pair(x[7:], automatic, choice=None, metric=metric)
+        both[0].search(x[0], 1)
+        assert [same_by(automatic, both, x[:count]) for count in (1, 7)] == [[chosen]] * 2
+        assert (code_bytes(both[0]) < 6000 * 80 + 2**16) == (chosen == "prefix")
+
+
+def test_more_components_are_kept_where_the_energy_is_spread(automatic, random):
+    kept = []
+    for rank in (50, 120, 180):
+        index = pair(random.standard_normal((3000, rank)) @ np.eye(rank, 256), automatic, choice=None)[0]
+        index.search(np.ones(256), 1)
+        kept.append(fitted(index).components)
+    assert kept == [64, 128, 192]
+
+
+def test_long_rows_get_nearly_the_same_axes(random, monkeypatch):
+    units = prefix_fit.Directions.of(decaying(2000, 200, random), None).units
+    exact = prefix.Prefix(prefix_fit.principal_axes(units)[:63], 1)
+    monkeypatch.setattr(prefix_fit, "MAX_EIGEN_DIM", 128)
+    monkeypatch.setattr(prefix_fit, "MAX_COMPONENTS", 64)
+    axes = prefix_fit.principal_axes(units)[:63]
+    np.testing.assert_allclose(axes @ axes.T, np.eye(63), atol=1e-12)
+    assert exact.tail_share(units) < prefix.Prefix(axes, 1).tail_share(units) < 1.1 * exact.tail_share(units)
+
+
+def unlike(count, random):
+    """Queries along the trailing axes of `decaying`"""
+    return decaying(count, 128, random, power=-0.4)
+
+
+def test_a_rare_failure_is_retried_without_more_codes(automatic, random):
+    x = decaying(6000, 128, random)
+    both = pair(x, automatic, choice=None, metric="dot")
+    both[0].search(x[0], 1)
+    size = code_bytes(both[0])
+    assert same_by(automatic, both, np.concatenate([x[:40], unlike(1, random)])) == ["prefix", "float32"]
+    assert same_by(automatic, both, x[:40]) == ["prefix"] and code_bytes(both[0]) == size
+
+
+def test_unlike_queries_get_plain_int8_until_the_prefix_works_again(automatic, random):
+    x, q = decaying(6000, 128, random), unlike(600, random)
+    both = pair(x, automatic, choice=None, metric="dot")
+    both[0].search(x[0], 1)
+    used = [same_by(automatic, both, each) for each in q[:7]]
+    assert used == [["prefix", "float32"]] * 3 + [["prefix", "int8"]] + [["int8"]] * 3
+    for index in both:
+        index.add(q[:2])  # Both kinds of codes follow.
+    used = [same_by(automatic, both, q[i % 2] if i < 2 else x[i])[0] for i in range(14)]
+    assert used == ["int8"] * 12 + ["prefix"] * 2
+    assert same_by(automatic, both, q[2:]) == ["int8"]  # A large batch is compared with the rows first.
+    assert same_by(automatic, both, x[:8], k=400)[0] == "int8"
+
+
+def test_threads_share_the_making_of_plain_codes(automatic, random):
+    x = decaying(6000, 128, random)
+    on, off = pair(x, automatic, choice=None, metric="dot")
+    on.search(x[0], 1)
+    right, found = off.search(x[:70], 300), []
+    threads = [threading.Thread(target=lambda: found.append(on.search(x[:70], 300))) for _ in range(3)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            action(thread)
+    assert len(found) == 3 and code_bytes(on) > 6000 * 200
+    for each in found:
+        assert_same(each, right)
+
+
+def test_rows_from_another_distribution_get_a_new_basis(automatic, random):
+    x, other = (random.standard_normal((6000, 50)) @ np.eye(50, 128, first) for first in (0, 50))
+    both = pair(x[:5000], automatic, choice=None)
+    both[0].search(x[0], 1)
+    first = fitted(both[0])
+    for index in both:
+        index.add(x[5000:])
+    assert same_by(automatic, both, x[:3]) == ["prefix"] and fitted(both[0]) is first
+    for index in both:
+        index.add(other[:2000])
+    assert same_by(automatic, both, other[:3])[-1] == "int8" and not fitted(both[0])
+    for index in both:
+        index.remove(range(5000))
+        index.remove(range(5000, 6000))
+        index.add(other[2000:])
+    assert same_by(automatic, both, other[:3])[-1] == "prefix"
+    assert fitted(both[0]).tail_share(prefix_fit.Directions.of(other, None).units) < 1e-4
+
+
+def test_its_codes_and_basis_give_way_and_come_back(random):
+    x = decaying(4000, 32, random)
+    with wn.Device(vram_budget=2**20) as device:
+        index = wn.FlatIndex(32, device=(engine := tuned(device, **AUTOMATIC_INT8, forced_components=16)))
+        index.add(x)
+        held = device.memory.in_use
+        for _ in range(2):
+            assert index.search(x[9], 1).ids == [9] and screens(engine) == ["prefix"]
+            assert device.memory.in_use == held
+            with device.zeros(2**20 - held - 1000, np.uint8):
+                assert device.memory.pooled <= 1000
+        assert device.memory.peak <= 2**20
+        index.close()
+        assert device.memory.in_use == 0 and code_bytes(index) == 0
