@@ -20,7 +20,7 @@ from .errors import (
     ValidationError,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "native": ("ffi", "lib", "get_include", "get_library", "native_version"),
