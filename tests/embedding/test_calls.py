@@ -289,6 +289,8 @@ def test_other_failures_have_their_statuses(api, tmp_path):
     api.refuses("INPUT", "cannot have", "index_search", index, given(bad), 2**62, NULL, out, out, out)
     api.refuses("INPUT", "norms.size is 4", "norms", device, given(x), into(out, size=4))
     api.refuses("INPUT", "dim must be", "flat_create", device, 0, 0, 0, out)
+    hamming = header.constants("WN_METRIC_")["HAMMING"]
+    api.refuses("INPUT", "not a wn_metric that this call takes", "flat_create", device, 2, hamming, 0, out)
     api.refuses("INPUT", "flat one", "ivf_build", index, given(x), NULL)
     api.refuses(
         "OUT_OF_MEMORY", "vram_budget", "index_add", index, given(many := np.tile(x, (999, 1))), NULL, NULL

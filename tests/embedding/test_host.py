@@ -147,6 +147,16 @@ def test_a_wrapped_buffer_is_checked(handles, buffer, wgpu_own):
         assert wn.knn(bare, bare, 1).ids.tolist() == [[0], [1]]
 
 
+def test_a_refused_copy_within_one_buffer_leaves_the_sequence_as_it_was(handles, buffer):
+    x = np.arange(4, dtype=np.float32)
+    with wn.Device.from_handles(*handles) as device:
+        wrapped = device.wrap_buffer(buffer(x, lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc), 4)
+        sequence = device.sequence()
+        with pytest.raises(wn.ValidationError, match="CopyDst"):
+            sequence.copy(wrapped[:2], wrapped[2:])
+        assert len(sequence) == 0 and sequence.run_and_read(wrapped).tolist() == x.tolist()
+
+
 def test_the_bytes_after_a_wrapped_array_stay_the_hosts(handles, buffer):
     handle = buffer(np.float16([1, 2, 3, 4]))
     with wn.Device.from_handles(*handles) as device:

@@ -222,7 +222,7 @@ def test_bad_arguments_and_grids_are_refused_and_run_nothing(api, device):
         ("HANDLE", "wn_buffer has been freed", arguments(freed, TWO), grid()),
         ("INPUT", "y and z must be at least 1", good, grid(80, 0, 0)),
         ("INPUT", "Each of groups", good, grid(2**32 - 1, kind=1)),
-        ("INPUT", "grid.kind is 3, which is not a wn_grid_kind", good, grid(kind=3)),
+        ("INPUT", "grid.kind is 3, which is not a wn_grid_kind that this call takes", good, grid(kind=3)),
         ("INPUT", "must be WN_GRID_INDIRECT", good, grid(buffer=data)),
         ("INPUT", "grid.buffer is null", good, grid(kind=2)),
         ("INPUT", "too few for 12 bytes", good, grid(kind=2, buffer=data, offset=312)),

@@ -364,3 +364,25 @@ def test_records_are_repacked_by_field_name(dev):
     ]:
         with pytest.raises(wn.InputError, match=message):
             dev.upload(data, dtype)
+
+
+@pytest.mark.parametrize("inner", ["f4", "f4,f4"])
+@pytest.mark.parametrize("count", range(4))
+def test_a_tuple_of_numpy_records_is_that_many_records(dev, inner, count):
+    dtype = np.dtype([("a", inner), ("b", inner)])
+    rows = np.arange(count * dtype.itemsize // 4, dtype="f4").view(dtype)
+    for data in (tuple(rows), (rows, rows), (tuple(rows), tuple(rows)), [tuple(rows)]):
+        assert dev.upload(data, dtype).read().tolist() == np.array(data).tolist()
+
+
+def test_a_tuple_of_a_structs_inner_records_is_one_record(dev):
+    inner = np.array([(1, 2), (3, 4)], "f4,f4")
+    dtype = np.dtype([("a", inner.dtype), ("b", inner.dtype)])
+    assert dev.upload(tuple(inner), dtype).read().tolist() == ((1, 2), (3, 4))
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (2, 0)])
+def test_an_empty_array_without_fields_is_no_records(dev, shape):
+    buffer = dev.upload(np.empty(shape), PACKED)
+    buffer.write(np.empty(shape))
+    assert (buffer.shape, buffer.dtype) == (shape, np.dtype(PACKED))

@@ -92,6 +92,16 @@ def test_a_read_fills_the_given_array(dev, count):
             buffer.read(out=bad)
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+@pytest.mark.parametrize("subclass", [np.asmatrix, lambda array: np.ma.array(array, mask=False)])
+def test_a_read_in_pieces_fills_an_array_of_a_subclass(dev, monkeypatch, subclass):
+    monkeypatch.setattr(readback, "MAX_UNSENT_BYTES", 2**15)
+    data = np.arange(40_000, dtype="f4").reshape(200, 200)
+    buffer, (first, second) = dev.upload(data), map(subclass, np.zeros((2, 200, 200), "f4"))
+    assert buffer.read(out=first) is first and buffer.read_async(out=second).result() is second
+    assert (first == data).all() and (second == data).all()
+
+
 def test_slices_count_as_numpys(dev):
     data = np.arange(18, dtype="i2").reshape(6, 3)
     buffer = dev.upload(data)

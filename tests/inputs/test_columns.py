@@ -100,6 +100,14 @@ def test_masked_rows_and_sparse_matrices_are_refused():
         wn.FlatIndex(3, device="cpu").add(sparse.csr_array(X))
 
 
+@pytest.mark.parametrize("label", ["columns", "toarray", "is_sparse", "dtype"])
+def test_a_label_is_not_mistaken_for_an_attribute(dev, label):
+    frame = pd.DataFrame(X, columns=[label, "b", "c"])
+    assert (real_array("x", frame) == X).all() and (real_array("x", frame.iloc[1]) == X[1]).all()
+    assert real_array("x", pd.Series({label: True, "b": 2.0})).tolist() == [1, 2]
+    assert dev.upload(np.rec.fromrecords([(1, 2)], names=[label, "b"])).read().tolist() == [(1, 2)]
+
+
 def test_contiguous_values_are_not_copied():
     fixed = pa.FixedSizeListArray.from_arrays(pa.array(X.ravel()), 3)
     for column in (fixed[1:], pa.ListArray.from_arrays(range(0, 13, 3), fixed.values), pl.from_arrow(fixed)):

@@ -19,7 +19,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         require_unmasked(name, value)
         if (column := from_column(name, value)) is not None:
             return column
-        if hasattr(value, "toarray") or getattr(value, "is_sparse", None) is True:
+        if _is_sparse(value):
             raise InputError(
                 f"{name} is sparse, and only dense arrays are taken. Convert it, as with toarray()."
             )
@@ -35,6 +35,12 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         if isinstance(value, list | tuple):
             stacked(name, value)  # It names a ragged row.
         raise InputError(f"{name} cannot be read as an array: {error}") from error
+
+
+def _is_sparse(value: Any) -> bool:
+    """As in SciPy or PyTorch. It asks the type, since a recarray or Series may have a field of any name."""
+    kind = type(value)
+    return hasattr(kind, "toarray") or (hasattr(kind, "is_sparse") and value.is_sparse is True)
 
 
 def popcounts(words: NDArray[np.uint64]) -> NDArray[np.uint8]:

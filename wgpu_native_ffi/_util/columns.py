@@ -17,7 +17,8 @@ def from_column(name: str, value: Any) -> NDArray[Any] | None:
     library = type(value).__module__.partition(".")[0]
     if library not in ("pyarrow", "pandas", "polars"):
         return None
-    if hasattr(value, "columns") and len(value.columns) == 1:
+    # Asked of the type, because pandas also answers to the labels of rows and columns.
+    if hasattr(type(value), "columns") and len(value.columns) == 1:
         if library == "pandas":
             value = value.iloc[:, 0]
         else:
@@ -25,6 +26,8 @@ def from_column(name: str, value: Any) -> NDArray[Any] | None:
     if library == "polars":
         return _from_polars(name, value)
     if library == "pandas":
+        if getattr(value, "ndim", 1) > 1:
+            return None
         if hasattr(getattr(value, "dtype", None), "pyarrow_dtype"):
             return from_arrow(name, sys.modules["pyarrow"].array(value))
         if getattr(value, "dtype", None) != np.dtype(object):

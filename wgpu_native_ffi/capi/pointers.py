@@ -46,9 +46,11 @@ def utf8(name: str, pointer: Any) -> str:
         ) from None
 
 
-def chosen(name: str, value: int, choices: dict[int, T]) -> T:
+def chosen(name: str, value: int, choices: dict[int, T], enum: str | None = None) -> T:
+    """``choices`` may be only part of the C ``enum``, which by default is named after the parameter."""
     if value not in choices:
-        raise InputError(f"{name} is {value}, which is not a wn_{name.rpartition('.')[2]}.")
+        enum = enum or f"wn_{name.rpartition('.')[2]}"
+        raise InputError(f"{name} is {value}, which is not a {enum} that this call takes.")
     return choices[value]
 
 

@@ -15,8 +15,9 @@ from .._util.closing import Closing
 from .._util.sizes import round_up
 from ..errors import DimensionMismatchError, InputError
 from ..native.handles import checked_handle
-from .dtypes import arranged, check_cast, checked_out, checked_shape, storable_dtype
+from .dtypes import check_cast, checked_out, checked_shape, storable_dtype
 from .pending import PendingRead
+from .records import arranged
 from .runtime import readback, upload
 from .runtime.commands import CommandList
 from .runtime.resources import GENERAL, Block, Span
@@ -162,7 +163,7 @@ class Buffer(Closing):
         :returns: ``out``, or a new array.
         """
         require_open(self)
-        out = np.empty(self.shape, self.dtype) if out is None else checked_out(out, self.shape, self.dtype)
+        out = checked_out(out, self.shape, self.dtype)
         return readback.read(self._queue, self._span, out)
 
     def read_async(self, *, out: NDArray[Any] | None = None) -> PendingRead:
@@ -173,7 +174,7 @@ class Buffer(Closing):
         :raises OutOfMemoryError: if the budget has no room for a copy.
         """
         require_open(self)
-        out = np.empty(self.shape, self.dtype) if out is None else checked_out(out, self.shape, self.dtype)
+        out = checked_out(out, self.shape, self.dtype)
         return PendingRead(self._queue, out, partial(readback.buffer_pieces, self._queue, self._span, out))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

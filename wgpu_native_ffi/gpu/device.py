@@ -17,8 +17,9 @@ from .._util.recent import Recent
 from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError
 from ..native.waiting import DEFAULT_TIMEOUT
 from .buffer import Buffer, new_buffer, wrapped_buffer
-from .dtypes import arranged, storable_dtype
+from .dtypes import storable_dtype
 from .kernel import Kernel, Module
+from .records import arranged
 from .runtime import lifetime, readback
 from .runtime.adapter import AdapterInfo, alternatives
 from .runtime.budget import default_budget

@@ -1,18 +1,15 @@
-"""The shapes and dtypes of buffers and textures, and turning a caller's data into them."""
+"""The shapes and dtypes of buffers and textures, and checks of a caller's arrays against them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._util.arrays import as_array
 from .._util.checks import whole_number
 from ..errors import DimensionMismatchError, InputError
-
-MAX_AXES = 32
 
 
 def checked_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
@@ -43,86 +40,11 @@ def check_cast(array: NDArray[Any], dtype: np.dtype[Any], target: str = "a buffe
 
 
 def checked_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The array that a read fills: the caller's ``out``, or a new one for None."""
+    if out is None:
+        return np.empty(shape, dtype)
     if not isinstance(out, np.ndarray) or not (out.flags.writeable and out.flags.c_contiguous):
         raise InputError("out must be a writable, C-contiguous NumPy array.")
     if (out.shape, out.dtype) != (shape, dtype):
         raise DimensionMismatchError(f"out must be {dtype} of shape {shape}, not {out.dtype} of {out.shape}.")
     return out
-
-
-def arranged(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """The data as an array that can be cast to ``dtype.base``, and ends in that dtype's own axes.
-
-    Records are repacked by field name. They may also come as a dict of columns, or a list of dicts or tuples.
-    """
-    if dtype.base.names is not None:
-        return _records(data, dtype.base, "The array")
-    array = as_array("The array", data)
-    return _padded(array, dtype.shape, "The array") if dtype.shape else array
-
-
-def _padded(array: NDArray[Any], shape: tuple[int, ...], name: str) -> NDArray[Any]:
-    """In an array or a matrix, a vec3 is padded to four values."""
-    ending = array.shape[max(array.ndim - len(shape), 0) :]
-    if shape[-1:] == (4,) and ending == (*shape[:-1], 3):
-        return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, 1)])
-    if ending != shape:
-        raise DimensionMismatchError(f"{name} has the shape {array.shape}, which does not end in {shape}.")
-    return array
-
-
-def _records(data: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
-    if isinstance(data, np.ndarray) and data.dtype == dtype:
-        return data
-    columns = _columns(data, dtype, name)
-    fields = {key: _field(column, dtype[key], f"The field {key}") for key, column in columns.items()}
-    shapes = {key: field.shape[: field.ndim - dtype[key].ndim] for key, field in fields.items()}
-    if len({*shapes.values()} - {()}) > 1:
-        raise DimensionMismatchError(f"The fields are for different numbers of records: {shapes}.")
-    if type(data) is tuple and max(shapes.values()):
-        raise InputError(
-            f"{name} is a tuple, which means one record. Pass a list of records, or a dict of columns."
-        )
-    records = np.zeros(max(shapes.values()), dtype)
-    for key, field in fields.items():
-        records[key] = field
-    return records
-
-
-def _field(column: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
-    array = _records(column, dtype.base, name) if dtype.base.names else as_array(name, column)
-    check_cast(array, dtype.base, name.replace("The", "the", 1))
-    if dtype.shape == (4,) and array.shape[-1:] == (3,):  # A vec4, not a vec3 with padding
-        raise DimensionMismatchError(f"{name} has the shape {array.shape}, which does not end in (4,).")
-    return _padded(array, dtype.shape, name)
-
-
-def _columns(data: Any, dtype: np.dtype[Any], name: str, depth: int = 0) -> Mapping[str, Any]:
-    names = dtype.names or ()
-    if isinstance(data, list) and not any(isinstance(row, np.generic | np.ndarray) for row in data[:1]):
-        if depth == MAX_AXES:
-            raise InputError(f"The records lie in lists that nest more than {MAX_AXES} deep.")
-        rows = [_columns(row, dtype, f"Record {i}", depth + 1) for i, row in enumerate(data)]
-        return {key: [row[key] for row in rows] or np.zeros(0, dtype[key]) for key in names}
-    if isinstance(data, tuple) and len(data) == len(names):
-        data = dict(zip(getattr(data, "_fields", names), data, strict=True))
-    if isinstance(data, Mapping):
-        if data.keys() != {*names}:
-            raise _wrong_fields(name, [*data], names)
-        return data
-    array = as_array(name, data)
-    given = array.dtype.names or ()
-    if {*names} <= {*given}:
-        return {key: array[key] for key in names}
-    if len(given) != len(names) or any(
-        a != b and (a in names or b in given) for a, b in zip(given, names, strict=True)
-    ):
-        raise _wrong_fields(name, given, names)
-    return {key: array[own] for key, own in zip(names, given, strict=True)}  # Other names go by position.
-
-
-def _wrong_fields(name: str, given: Iterable[object], names: Iterable[str]) -> InputError:
-    has = ", ".join(map(str, given))
-    return InputError(
-        f"{name} has {f'the fields {has}' if has else 'no fields'}, but needs {', '.join(names)}."
-    )

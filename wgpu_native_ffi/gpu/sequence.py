@@ -75,6 +75,7 @@ class Sequence(Closing):
         check_copy(source, target)
         kept: dict[int, object] = {0: source, 1: target}
         if spans[0].block is spans[1].block:  # WebGPU copies only between two buffers.
+            spans[1].block.require_usage("CopyDst")  # Checked first, so that a refusal appends neither copy.
             kept[2] = between = new_buffer(source.device, spans[0].nbytes, np.uint8)
             self._commands.add_copy(spans[0], between._span)
             spans = between._span, spans[1]

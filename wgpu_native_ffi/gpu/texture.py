@@ -81,8 +81,8 @@ class Texture(Closing):
     @property
     def handle(self) -> Any:
         """The ``WGPUTexture``, borrowed: do not release it."""
-        self._queue.context.require_usable()
-        return self._queue.require(self._block)
+        self._require_open()
+        return self._block.handle
 
     def level(self, number: int) -> Texture:
         """A view of one mip level, to write, read or bind. The texture itself writes and reads its first.
@@ -127,7 +127,7 @@ class Texture(Closing):
 
     def _out(self, out: NDArray[Any] | None) -> NDArray[Any]:
         self._require_open()
-        return np.empty(self.shape, self.dtype) if out is None else checked_out(out, self.shape, self.dtype)
+        return checked_out(out, self.shape, self.dtype)
 
     def _pieces(self, out: NDArray[Any]) -> Iterator[Piece]:
         return textures.texture_pieces(self._queue, self._block, self._levels[0], self._as_texels(out))

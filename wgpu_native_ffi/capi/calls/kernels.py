@@ -9,7 +9,7 @@ from ..._util.sizes import round_up
 from ...errors import InputError
 from .. import header
 from ..handles import Handles
-from ..pointers import MAX_BYTES, ffi, given, utf8
+from ..pointers import MAX_BYTES, chosen, ffi, given, utf8
 from .buffers import buffers
 from .devices import gpu
 
@@ -86,8 +86,7 @@ class Caller:
 
 
 def _grid(grid: Any) -> dict[str, Any]:
-    if (kind := GRID_KINDS.get(grid.kind)) is None:
-        raise InputError(f"grid.kind is {grid.kind}, which is not a wn_grid_kind.")
+    kind = chosen("grid.kind", grid.kind, GRID_KINDS, "wn_grid_kind")
     if kind == "indirect":
         if not grid.buffer:
             raise InputError("grid.kind is WN_GRID_INDIRECT, but grid.buffer is null.")

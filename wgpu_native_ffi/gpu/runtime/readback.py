@@ -138,7 +138,8 @@ def slice_bytes(queue: Queue, available: int) -> int:
 
 def buffer_pieces(queue: Queue, span: Span, out: NDArray[Any]) -> Iterator[Piece]:
     """Each is submitted when it is asked for. ``out`` is contiguous, and has the span's size."""
-    flat, step, done = out.reshape(-1).view(np.uint8), slice_bytes(queue, queue.pool.available), 0
+    flat = np.asarray(out).reshape(-1).view(np.uint8)  # A matrix or masked array has no flat view as bytes.
+    step, done = slice_bytes(queue, queue.pool.available), 0
     while done < span.nbytes:
         skip = (span.offset + done) % 4
         count = min(step - skip, span.nbytes - done)
