@@ -283,3 +283,19 @@ def test_options_for_another_kind_of_index_are_refused(capsys, arguments, messag
     wn.FlatIndex(2, device="cpu").save("flat.npz")
     assert main([*arguments.split(), "--device", "cpu"]) != 0
     assert message in capsys.readouterr().err and not os.path.exists("new.npz")
+
+
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [
+        ("build notes.csv index", "name it in --skip or --attributes."),
+        ("cluster notes.csv -k 1", "name it in --skip."),
+        ("search notes.csv queries.npy", "name it in --skip."),
+        ("search base.npy notes.csv", "name it in --query-skip."),
+        ("search base.npy queries.npy --truth notes.csv", "which is not a plain number."),
+    ],
+)
+def test_errors_name_only_the_flags_that_apply_to_the_file(capsys, tmp_path, command, ending):
+    (tmp_path / "notes.csv").write_text("x,note\n1,fine\n2,too\n")
+    assert main([*command.split(), "--device", "cpu"]) == 1
+    assert capsys.readouterr().err.endswith(f"{ending}\n")

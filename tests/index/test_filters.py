@@ -263,3 +263,12 @@ def test_no_search_leaves_its_filter_while_threads_change_the_index(device, kind
             stop.set()
             sys.setswitchinterval(interval)
     assert all(each.result() for each in changing)
+
+
+def test_selective_filters_survive_a_limit_that_shrinks_during_the_call(dev, random, monkeypatch):
+    x, tenant = random.standard_normal((4000, 8), np.float32), tenants(random, 4000)
+    index, wheres = made(wn.FlatIndex, x, tenant, dev), [{"tenant": 25}, {"tenant": 1}]
+    expected = index.search(x[:2], 3, where=wheres)
+    limits = iter([4000])  # It follows the free memory, which other threads change.
+    monkeypatch.setattr(type(index._table.searcher), "max_listed_rows", lambda _: next(limits, 2))
+    assert_same(index.search(x[:2], 3, where=wheres), expected)

@@ -148,6 +148,12 @@ def test_word2vec_tokens_are_taken_as_they_are(written):
         ("a.bin", binary_words().replace("é".encode(), b"\xe9"), {}, "row 0.*encoding="),
         ("a.bin", b"99999999999999 300\nab", {}, "row 0 is not a token and 300 floats"),
         ("a.fbin", np.uint32([2**32 - 1] * 2).tobytes(), {}, "declares 4,294,967,295 vectors"),
+        ("a.npy", saved(lambda file: [np.save(file, X) for _ in "ab"]), {}, "several arrays"),
+        *(
+            ("a.vec", b"2 2\na 1 2\nb 3 %s" % each, {}, f"line 3 has '{each.decode()}'")
+            for each in (b"nan", b"-inf", b"1e39")
+        ),
+        ("a.parquet", pd.DataFrame({"id": IDS}).to_parquet, {}, "no column left for the vectors.*'id'"),
         ("a.npy.gz", gzip.compress(b""), {}, "Unpack it"),
         ("a.npy", BARE["a.npy"], {"column": "v"}, "no named columns"),
         ("a.npz", saved(np.savez, v=X, ids=np.array([{}] * 3)), {}, "pickled objects"),

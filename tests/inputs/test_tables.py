@@ -1,5 +1,6 @@
 """Tables as people really save them."""
 
+import csv
 import gzip
 import tracemalloc
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.index.io.reading import formats, spool
+from wgpu_native_ffi.index.io.reading import formats, records, spool
 from wgpu_native_ffi.index.io.reading.id_files import read_ids
 from wgpu_native_ffi.index.io.reading.layout import Layout, Vectors
 
@@ -298,3 +299,59 @@ def test_a_file_of_ids(tmp_path):
     path.write_text("a\tnoun\nb\tverb\n")
     with pytest.warns(UserWarning, match="whole line"):
         assert read_ids(str(path), Vectors(np.eye(2)), None).ids == ["a\tnoun", "b\tverb"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("name", ["Жук", "一つ", "Āb"])
+def test_wide_text_without_a_bom_that_starts_beyond_latin_1_needs_its_encoding(
+    read, tmp_path, name, encoding
+):
+    content = f"{name},0.5,1.5\n".encode(encoding)
+    (path := tmp_path / "ids").write_bytes(f"{name}\n".encode(encoding))
+    assert read(content, encoding=encoding).ids == [name]
+    with pytest.raises(wn.InputError, match="pass encoding="):
+        read(content)
+    with pytest.raises(wn.InputError, match="pass encoding="):
+        read_ids(str(path), Vectors(np.eye(1)), None)
+
+
+def test_a_single_named_line_that_counts_up_is_a_row(read):
+    found = read("q,0,1,2\n")
+    assert (found.ids, found.values.tolist()) == (["q"], [[0, 1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("content", "layout", "values"),
+    [
+        ("[1 2 3],0.5,1.5,2", {}, [0.5, 1.5, 2]),
+        ("cell,x,y,z\n[1 2 3],0.5,1.5,2.5", {}, [0.5, 1.5, 2.5]),
+        ("[1 2 3],0.5,1.5", {"id_column": True}, [0.5, 1.5]),
+    ],
+)
+def test_integers_in_brackets_before_columns_of_numbers_are_ids(read, content, layout, values):
+    found = read(content, **layout)
+    assert (found.ids, found.values.tolist()) == (["[1 2 3]"], [values])
+
+
+@pytest.mark.parametrize("content", ["[1 2 3],0.5,1.5", "v,x,y\n[1 2 3],0.5,1.5"])
+def test_integers_in_brackets_that_may_be_ids_or_vectors_need_an_option(read, content):
+    with pytest.raises(wn.InputError, match=r"either its column.*id_column=False"):
+        read(content)
+    assert read(content, id_column=False).values.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("name", ["index", "level_0"])
+def test_a_column_named_index_is_refused_only_where_pandas_puts_it(read, name):
+    assert read(f"x,{name}\n0.5,7\n1.5,7").values.tolist() == [[0.5, 7], [1.5, 7]]
+    assert read(f"id,{name},x\na,7,0.5\nb,9,1.5").values.tolist() == [[7, 0.5], [9, 1.5]]
+    with pytest.raises(wn.InputError, match=f"'{name}' would be read as values"):
+        read(f",{name},x\n0,7,0.5\n1,9,1.5")
+
+
+def test_the_last_of_overlapping_readers_restores_the_csv_modules_limit():
+    usual, first, second = csv.field_size_limit(), records.any_cell_size(), records.any_cell_size()
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert csv.field_size_limit() == records.MAX_CELL
+    assert csv.field_size_limit() == usual

@@ -165,3 +165,9 @@ def test_a_document_matches_its_filter_while_threads_move_it(store):
 
     with ThreadPoolExecutor(4) as pool:
         assert {each for found in pool.map(work, range(300)) for each in found} == {True}
+
+
+def test_a_filtered_search_of_an_empty_index_has_no_hits():
+    with WgpuVectorStore(Angles(), index=wn.FlatIndex(2, device="cpu")) as store:
+        assert store.similarity_search("0", filter={"year": 2020}) == []
+        assert store.max_marginal_relevance_search("0", filter={"year": 2020}) == []

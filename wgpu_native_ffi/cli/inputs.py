@@ -83,7 +83,7 @@ def read(path: str, options: argparse.Namespace, prefix: str | None, **more: Any
         layout = layout._replace(
             header=own["header"], id_column=id_column, column=own["column"], skip_columns=own["skip"] or ()
         )
-    with _naming_flags(prefix or ""):
+    with _naming_flags(prefix, has_attributes=prefix == "" and "attributes" in options):
         return formats.read(path, layout)
 
 
@@ -98,9 +98,14 @@ def vectors(options: argparse.Namespace, attributes: list[str] | None = None) ->
 
 
 @contextmanager
-def _naming_flags(prefix: str) -> Iterator[None]:
+def _naming_flags(prefix: str | None, has_attributes: bool = False) -> Iterator[None]:
+    """Messages name the flags that this file has. With a ``prefix`` of None, it has none for its columns."""
+
     def translated(message: object) -> str:
-        return re.sub("|".join(_FLAGS), lambda found: _FLAGS[found[0]].format(prefix), str(message))
+        text = str(message) if has_attributes else str(message).replace(" or attributes=", "")
+        if prefix is None:
+            text = re.sub(r"(?<=\.) [A-Z][^.]*(columns?|header)=[^.]*\.", "", text)
+        return re.sub("|".join(_FLAGS), lambda found: _FLAGS[found[0]].format(prefix or ""), text)
 
     with warnings.catch_warnings():
         show = warnings.showwarning

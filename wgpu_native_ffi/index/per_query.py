@@ -74,7 +74,7 @@ def _whole_groups(
         if not (mask and mask.is_cached and 0 < (count := mask.count) <= max_each):
             yield Group((of_query == nth).nonzero()[0], table.request(k, mask, effort))
             continue
-        if rows + count > max_rows or len(listed) == MAX_LISTS:
+        if listed and (rows + count > max_rows or len(listed) == MAX_LISTS):
             yield _merged(table, k, listed, of_query)
             listed, rows = {}, 0
         listed[nth], rows = mask.rows, rows + count

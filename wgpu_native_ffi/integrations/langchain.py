@@ -166,7 +166,7 @@ class WgpuVectorStore(VectorStore, Closing):
         """One hold of the lock covers all three, so a document is the one that matched."""
 
         def search() -> tuple[list[Document], list[float], Any]:
-            if self.index is None:
+            if self.index is None or not len(self.index):  # It knows no attribute to filter by.
                 return [], [], []
             scores, ids = self.index.search(
                 np.asarray(vector), k, where=options.pop("filter", None), **options

@@ -42,9 +42,10 @@ class NpyHeader(NamedTuple):
             )
         needed = header.start + math.prod(header.shape) * header.dtype.itemsize
         if needed != size or min(header.shape, default=0) < 0:
+            more = " If several arrays were saved to it, read them with numpy.load." * (0 < needed < size)
             raise InputError(
                 f"it is not a whole .npy file of numbers: its shape {header.shape} takes {needed:,} bytes, "
-                f"but it has {size:,}."
+                f"but it has {size:,}.{more}"
             )
         return header
 

@@ -13,6 +13,7 @@ from .records import Record
 
 _SURE_ID_NAME = re.compile(r"(?i:(.*[ _-])?ids?)|.*[a-z]I[dD]")
 _ID_NAME = re.compile(rf"|{_SURE_ID_NAME.pattern}|(?i:key|name|label|word|index|unnamed: 0)")
+_PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|index|level_0")  # pandas puts the last two in front.
 _MISSING = re.compile(r" *(na|n/a|#n/a|null|none|\?|-|#[a-z/0]+[!?]) *", re.IGNORECASE)
 _WHOLE = re.compile(r" *[0-9]{1,30} *")
 _ENDS_IN_VALUE = re.compile(r".*\S(\t[+-]?\d+|\s+[+-]?\d*\.\d+(e[+-]?\d+)?)", re.IGNORECASE)
@@ -116,7 +117,7 @@ class Heading:
         is_long = len(numbers) > 2
         if (
             (is_sure and later)
-            or (counts and is_long and numbers[0] == 0)
+            or (counts and is_long and numbers[0] == 0 and (later or not is_named))
             or (stands_out and (len(later) >= TELLING_ROWS or counts or (is_long and is_named)))
         ):
             sign = "counts up" if ascends else f"starts with {cells[0]!r:.40}"
@@ -162,8 +163,11 @@ class Heading:
 def require_only_values(names: Sequence[str], places: Iterable[int], row: Sequence[object]) -> None:
     """Refuse a column at these places that is named like ids, or like the row numbers that pandas saves."""
     for i in places:
-        is_counter = re.fullmatch(r"Unnamed: 0(\.\d+)?|index|level_0", names[i]) and _are_whole(
-            map(str, row[i : i + 1])
+        is_saved_index = names[i].startswith("Unnamed") or all(
+            map(_PANDAS_INDEX.fullmatch, filter(None, names[:i]))
+        )
+        is_counter = (
+            is_saved_index and _PANDAS_INDEX.fullmatch(names[i]) and _are_whole(map(str, row[i : i + 1]))
         )
         if is_counter or names_ids(names[i], surely=True):
             raise InputError(

@@ -45,12 +45,16 @@ def opened(path: str, encoding: str | None) -> Iterator[Iterator[str]]:
 def _encoding(path: str, given: str | None) -> str:
     with unpacked(path) as file:
         found = json.detect_encoding(start := file.read(4096))
-        if found in _MARKED or given or found != "utf-8":
-            return found if found in _MARKED else given or found
-        if b"\0" in start:
-            raise InputError("it is neither text nor a format that its name gives, such as .npy or .fvecs.")
+        if found in _MARKED or given:
+            return found if found in _MARKED else str(given)
+        # Without a BOM, the first character decides. U+0A00 is a line feed in the other byte order.
+        if ("\0" if found == "utf-8" else "\u0a00") in start.decode(found, "ignore"):
+            raise InputError(
+                "it is neither text nor a format that its name gives, such as .npy or .fvecs. For UTF-16 or "
+                "UTF-32 without a BOM, pass encoding=."
+            )
         file.seek(0)
-        if _is_utf8(file):
+        if found != "utf-8" or _is_utf8(file):
             return found
     warnings.warn(f"{path} is not UTF-8, so it is read as Windows-1252; see encoding=.", stacklevel=1)
     return "cp1252"

@@ -64,12 +64,8 @@ def _chosen(
     if column is None:
         packed = [i for i in free if 2 * sum(is_bracketed(row[i]) for row in rows) > len(rows)]
         column = layout.vector_column([names[i] for i in packed])
-        fractions = sum(is_number(rows[0][i]) and "." in rows[0][i] for i in free)
-        if column is not None and fractions >= max(len(unpacked(row[names.index(column)])) for row in rows):
-            raise InputError(
-                f"either its column {column!r:.60} has the vectors, or its columns of numbers have. Name "
-                "that one in column= or in skip_columns=."
-            )
+        if column is not None:
+            _require_sure_column(column, names.index(column), free, rows, layout)
     is_first_free = id_name is None and layout.id_column is None and 0 in free and names[0] != column
     if is_first_free and (names_ids(names[0]) or not (column or is_number(rows[0][0]))):
         id_name = names[free.pop(0)]
@@ -80,6 +76,22 @@ def _chosen(
     if not isinstance(layout.id_column, bool):
         require_only_values(names, places, rows[0])
     return None, id_name, places
+
+
+def _require_sure_column(
+    name: str, place: int, free: list[int], rows: list[list[str]], layout: Layout
+) -> None:
+    """The values may be in the other columns: if they are as many, or if integers in brackets come first."""
+    fractions = sum(is_number(rows[0][i]) and "." in rows[0][i] for i in free)
+    if fractions >= max(len(unpacked(row[place])) for row in rows):
+        advice = "Name that one in column= or in skip_columns=."
+    elif fractions > 1 and place == 0 and layout.id_column is None and not any("." in row[0] for row in rows):
+        advice = "If it has ids, pass id_column=True, and otherwise id_column=False."
+    else:
+        return
+    raise InputError(
+        f"either its column {name!r:.60} has the vectors, or its columns of numbers have. {advice}"
+    )
 
 
 def _require_no_lost_row(above: list[Record], header: list[str], place: int) -> None:

@@ -58,6 +58,8 @@ def _read(arrow: Any, file: Any, layout: Layout) -> Vectors:
         if column is not None
         else [each for each in types if each not in (id_name, *layout.named, *of_pandas)]
     )
+    if not names:
+        raise InputError(f"it has no column left for the vectors. It has {listed(types)}.")
     if column is None and not isinstance(layout.id_column, bool):
         require_only_values(
             names, range(len(names)), ["0" if arrow.types.is_integer(types[each]) else "" for each in names]

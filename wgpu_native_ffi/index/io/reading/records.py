@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -45,15 +46,19 @@ class Records(NamedTuple):
             )
 
 
+_limits_lock, _limits = threading.Lock(), list[int]()  # The csv limit that each running reader replaced
+
+
 @contextmanager
 def any_cell_size() -> Iterator[None]:
-    """One vector may exceed the csv module's limit, which is the whole process's."""
-    before = csv.field_size_limit(MAX_CELL)
+    """One vector may exceed the csv module's limit, which is the process's. The last reader restores it."""
+    with _limits_lock:
+        _limits.append(csv.field_size_limit(MAX_CELL))
     try:
         yield
     finally:
-        if before != MAX_CELL:  # Otherwise another thread is reading, and will restore it.
-            csv.field_size_limit(before)
+        with _limits_lock:
+            csv.field_size_limit(_limits.pop())
 
 
 def read(lines: Iterator[str], delimiter: str | None, decimal: str | None, is_named: bool) -> Records:
@@ -175,8 +180,9 @@ def _has_cells(lines: list[str], delimiter: str, may_span: bool, min_width: int 
 
 
 def _has_vector(cells: list[str]) -> bool:
-    """Before a row of numbers, such as [1] or [0, 10] is an id."""
-    is_named_row = len(cells) > 1 and all(map(is_number, cells[1:])) and len(unpacked(cells[0])) <= 2
+    """Before a row of numbers, such as [1] or [0, 10] is an id. So is a list of as many integers, or fewer."""
+    longest_id = max(len(cells) - 1, 2) if "." not in cells[0] else 2
+    is_named_row = len(cells) > 1 and all(map(is_number, cells[1:])) and len(unpacked(cells[0])) <= longest_id
     return not is_named_row and any(map(is_bracketed, cells))
 
 

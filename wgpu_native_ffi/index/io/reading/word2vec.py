@@ -57,7 +57,11 @@ def read_text(lines: Iterator[str], layout: Layout) -> Vectors:
                 f"line {number:,} has {len(fields) - 1:,} values, but the first line says {dim:,}."
             )
         with np.errstate(over="ignore"):
-            spool.append(numbers.row(number, fields[-dim:]))
+            values = np.array(numbers.row(number, fields[-dim:]), np.float32)
+        if not (is_finite := np.isfinite(values)).all():
+            cell = fields[is_finite.argmin() - dim]
+            raise InputError(f"line {number:,} has {cell!r:.40}, which is too large for float32.")
+        spool.append(values)
         ids.append(fields[0] if len(fields) == dim + 1 else line.strip(" \t\r\n").rsplit(None, dim)[0])
         id_lines.append(number)
 
