@@ -32,6 +32,7 @@ const CENTRED = false; // set by the host
 const THREADS = 256u;
 const VECTORS = 4u;
 const LANES = THREADS / VECTORS;
+const RUN = 8u;    // A team is summed in RUN runs of RUN lanes.
 const LOADS = 16u; // of P in flight per thread. Zeros pad its columns to a multiple of this.
 const MAX_COMPONENTS = 512u;
 
@@ -46,17 +47,24 @@ var<workgroup> columns: array<vec4f, THREADS>; // LANES of each vector at a time
 var<workgroup> heads: array<f32, VECTORS * MAX_COMPONENTS>; // Px
 var<workgroup> parts: array<vec4f, THREADS>;
 
+fn joined(first: u32, stride: u32) -> vec4f {
+    var total = vec4f();
+    for (var i = 0u; i < RUN; i++) { // unrolled
+        total = vec4f(total.xy + parts[first + i * stride].xy, max(total.zw, parts[first + i * stride].zw));
+    }
+    return total;
+}
+
 // Over a team: the sums of x and of y, and the largest z and w. Every thread calls it.
 fn over_team(thread: u32, part: vec4f) -> vec4f {
     workgroupBarrier();
     parts[thread] = part;
     workgroupBarrier();
-    var total = vec4f();
-    for (var lane = 0u; lane < LANES; lane++) {
-        let other = parts[thread / LANES * LANES + lane];
-        total = vec4f(total.xy + other.xy, max(total.zw, other.zw));
+    if thread % RUN == 0u {
+        parts[thread] = joined(thread, 1u);
     }
-    return total;
+    workgroupBarrier();
+    return joined(thread / LANES * LANES, RUN);
 }
 
 fn largest(v: vec4f) -> f32 {
@@ -85,10 +93,13 @@ fn project(thread: u32, first: u32) {
             sums[v] = vec4f();
         }
         for (var start = 0u; start < min(LANES, params.width - first); start += LOADS) {
+            var axes: array<vec4f, LOADS>;
             for (var i = 0u; i < LOADS; i++) { // unrolled
-                let axis = basis[(first + start + i) * params.components + component];
+                axes[i] = basis[(first + start + i) * params.components + component];
+            }
+            for (var i = 0u; i < LOADS; i++) { // unrolled
                 for (var v = 0u; v < VECTORS; v++) { // unrolled
-                    sums[v] = fma(axis, columns[v * LANES + start + i], sums[v]);
+                    sums[v] = fma(axes[i], columns[v * LANES + start + i], sums[v]);
                 }
             }
         }

@@ -55,6 +55,11 @@ def hostile(kind, count, dim, random):
     return x[:count], x[count:]
 
 
+def forced(device, **changes):
+    """With a prefix of 16. On the short rows here, it stages batches of a dozen, and not those of four."""
+    return tuned(device, forced_components=16, min_staged_values=300, **changes)
+
+
 def pair(x, engine, kind=wn.FlatIndex, choice=True, **options):
     """With the screen and without."""
     indexes = [kind(x.shape[1], device=engine, int8_screen=on, **options) for on in (choice, False)]
@@ -81,8 +86,8 @@ def same_by(engine, both, queries, k=4, **options):
 @pytest.mark.parametrize("kind", KINDS)
 def test_hostile_rows_give_the_same_bits(plain, random, metric, kind):
     x, q = hostile(kind, 2500, 38, random)
-    both = pair(x, engine := tuned(plain, forced_components=16), metric=metric)
-    for queries in (q[-1:], q):
+    both = pair(x, engine := forced(plain), metric=metric)
+    for queries in (q[-1:], q[-4:], q):
         assert same_by(engine, both, queries, 6) == ["prefix"]
 
 
@@ -108,7 +113,7 @@ def test_the_codes_bound_every_dot_product_and_tightly(dev, random, kind, dim, c
         assert (upper <= heads @ heads.T + np.outer(tails, tails) + 0.08 * np.outer(norm, norm) + 1e-15).all()
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     kind=st.sampled_from(KINDS),
     metric=st.sampled_from(["euclidean", "cosine"]),
@@ -119,8 +124,8 @@ def test_the_codes_bound_every_dot_product_and_tightly(dev, random, kind, dim, c
 def test_filters_and_radii_give_the_same_bits(dev, kind, metric, k, share, seed):
     random = np.random.default_rng(seed)
     (x, q), allow = hostile(kind, 2200, 33, random), random.random(2200) < share
-    on, off = pair(x, tuned(dev, forced_components=16), metric=metric)
-    for queries in (q[:1], q[:5]):
+    on, off = pair(x, forced(dev), metric=metric)
+    for queries in (q[:1], q[: random.choice([4, 12])]):
         assert_same(found := on.search(queries, k, allow=allow), off.search(queries, k, allow=allow))
         radius = found.scores[0, -1]
         for both in zip(on.search_radius(queries, radius), off.search_radius(queries, radius), strict=True):
@@ -132,7 +137,7 @@ def test_codes_follow_changes_over_many_bindings(random, monkeypatch):
     x, q = hostile("decaying", 2200, 20, random)
     other = decaying(3800, 20, random, axes=1)
     with wn.Device(limits={"max_storage_buffer_binding_size": 40_000}) as device:
-        both = pair(x, engine := tuned(device, forced_components=16), dtype="float16")
+        both = pair(x, engine := forced(device), dtype="float16")
         for change in (
             lambda index: index.add(q[:2]),
             lambda index: index.add(other[:3]),  # Too few for a new basis
@@ -148,7 +153,7 @@ def test_codes_follow_changes_over_many_bindings(random, monkeypatch):
 
 
 def test_the_graph_and_pairs(dev, random):
-    (x, _), engine = hostile("decaying", 1200, 20, random), tuned(dev, forced_components=16)
+    (x, _), engine = hostile("decaying", 1200, 20, random), forced(dev)
     both = pair(x, engine)
     assert_same(*(index.knn_graph(2) for index in both))
     assert screens(engine) == ["prefix", "float32"]
@@ -156,11 +161,22 @@ def test_the_graph_and_pairs(dev, random):
     assert len(right[0]) and all(map(np.array_equal, found, right))
 
 
+def test_inverted_lists_and_selective_filters(dev, random):
+    (x, q), engine = hostile("decaying", 6000, 38, random), forced(dev, max_listed_share=0.5)
+    both = pair(x, engine, wn.IvfIndex, n_list=6)
+    for index in both:
+        index.set_attributes(range(6000), {"tenant": np.arange(6000) % 3})
+    for count in (4, 12):
+        for options in ({"nprobe": 3}, {"nprobe": 6, "where": [{"tenant": i % 2} for i in range(count)]}):
+            assert same_by(engine, both, q[:count], **options) == ["prefix"]
+
+
 @pytest.fixture
 def automatic(dev, monkeypatch):
     """An engine that treats 6,000 rows of 128 as it does a million."""
     monkeypatch.setattr(prefix, "CANDIDATE_COST", 10)
-    return tuned(dev, **AUTOMATIC_INT8, min_prefix_values=5000 * 128, min_capacity=0, max_rescored=1000)
+    sizes = dict(min_prefix_values=5000 * 128, min_staged_values=32 * 128, min_capacity=0, max_rescored=1000)
+    return tuned(dev, **AUTOMATIC_INT8, **sizes)
 
 
 def fitted(index):

@@ -9,11 +9,20 @@ from ..storage.chunk import Chunk
 from ..storage.codes import Codes
 from .plan import Plan
 
+# Queries differ widely in how many rows a loose quantizer lets through. More workgroups even that out.
+LOOSE_GROUPS = 4096
+
+
+def _groups(plan: Plan, expected: float, teams: Teams) -> int:
+    """Workgroups for each query, which has about so many ``expected`` candidates."""
+    screen = plan.problem.screen
+    total = LOOSE_GROUPS if screen and screen.codes.quantizer.IS_LOOSE else FILLING_GROUPS
+    return min(ceil_div(total, plan.candidates.queries), ceil_div(int(expected), teams.per_group))
+
 
 def rescore(plan: Plan, expected: float, is_staged: bool = False, only: Chunk | None = None) -> None:
     """Turn each query's candidates, which name slots, into keys. They lie in any chunk, or ``only`` one."""
-    problem, to, teams = plan.problem, plan.candidates, plan.problem.teams
-    groups = min(ceil_div(FILLING_GROUPS, to.queries), ceil_div(int(expected), teams.per_group))
+    problem, to, groups = plan.problem, plan.candidates, _groups(plan, expected, plan.problem.teams)
     for chunk in [only] if only else problem.chunks:
         pairs = to.max_count if only else to.max_count * chunk.used // problem.count + 1
         score(to, plan.operands(chunk), Sample(), groups, pairs, is_staged)
@@ -22,8 +31,7 @@ def rescore(plan: Plan, expected: float, is_staged: bool = False, only: Chunk | 
 def bound_staged(plan: Plan, codes: Codes, expected: float) -> None:
     """Give the newly staged candidates their upper bounds, from the codes."""
     problem, to = plan.problem, plan.candidates._replace(max_count=plan.candidates.capacity)
-    per_group = Teams.of(codes.quantizer.width).per_group
-    groups = min(ceil_div(FILLING_GROUPS, to.queries), ceil_div(int(expected), per_group))
+    groups = _groups(plan, expected, Teams.of(codes.quantizer.width))
     for chunk in problem.chunks:
         pairs = to.capacity * chunk.used // problem.count + 1
         score(to, plan.operands(chunk, codes), Sample(), groups, pairs, is_staged=True)

@@ -27,10 +27,14 @@ RETRY_CAPACITY, MIN_RETRY_BATCH = 8, 128
 # Rescoring this many values takes about as long as starting another round. IVF's costs a tile for each list.
 ROUND_VALUES, IVF_ROUND_VALUES = 25_000_000, 200_000_000
 MIN_GROWTH = 7
+# Measured: a loose quantizer's small batches do best if a candidate counts as this share of its values.
+LOOSE_DISCOUNT = 0.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Screened(Strategy):
+    """With ``buckets``, candidates are staged: ordered by their upper bounds, and rescored best first."""
+
     codes: Codes
     screening: Screening
     rounds: tuple[Round, ...]
@@ -49,7 +53,8 @@ class Screened(Strategy):
         if problem.probed or not may_fail:
             batch = ceil_div(queries, ceil_div(queries, MAX_IVF_BATCH))
 
-        schedule, kept, passing = _schedule(problem, codes, estimates_thresholds, batch)
+        is_staged = codes.quantizer.IS_LOOSE and batch * codes.store.dim >= gpu.tuning.min_staged_values
+        schedule, kept, passing = _schedule(problem, batch, is_staged)
         needed = max(maximum // schedule[0].stride + runs, passing) if may_fail else maximum
         if len(schedule) == 1 or needed > problem.max_capacity:
             return None
@@ -61,11 +66,10 @@ class Screened(Strategy):
 
         per_row = batch * (problem.nprobe / problem.n_list) if problem.probed else queries
         tile = codes.quantizer.TILES.best(gpu, per_row, varies=bool(problem.probed))
-        buckets = problem.k * codes.quantizer.IS_LOOSE
         chosen = cls(
             problem,
             capacity,
-            buckets,
+            problem.k * is_staged,
             codes=codes,
             screening=_screening(codes, tile),
             rounds=schedule,
@@ -82,10 +86,10 @@ class Screened(Strategy):
         codes, two = problem.screen.codes, (Round(3, 0), Round(1, 2))
         tiles = [] if _is_too_wide(problem) else codes.quantizer.TILES.usable(problem.store.gpu)
         screenings = (_screening(codes, tile) for tile in tiles)
-        buckets = int(codes.quantizer.IS_LOOSE)
         return [
             cls(problem, 256, buckets, codes=codes, screening=each, rounds=two, kept=(1, 1))
             for each in screenings
+            for buckets in range(1 + codes.quantizer.IS_LOOSE)
         ]
 
     def record(self, plan: Plan) -> None:
@@ -124,9 +128,11 @@ def _screening(codes: Codes, tile: Tile) -> Screening:
 
 
 def _schedule(
-    problem: Problem, codes: Codes, estimates_thresholds: bool, batch: int
+    problem: Problem, batch: int, is_staged: bool
 ) -> tuple[tuple[Round, ...], tuple[int, ...], int]:
     """The rounds, the hits that each keeps, and the most candidates that any is likely to let through."""
+    assert problem.screen
+    codes, estimates_thresholds = problem.screen
     (rows, _, runs), k, inflation = problem.coverage, problem.k, codes.quantizer.inflation
 
     def kept(stride: int) -> int:
@@ -140,13 +146,15 @@ def _schedule(
 
     affordable = (IVF_ROUND_VALUES if problem.probed else ROUND_VALUES) // (batch * codes.store.dim)
     hits = kept(MIN_GROWTH)
-    # A loose quantizer's candidates cost a reading of their codes, and stay staged until the last round.
-    is_loose = codes.quantizer.IS_LOOSE
-    cost = hits * inflation * (codes.quantizer.width / codes.store.width if is_loose else 1)
+    cost = hits * inflation
+    if is_staged:  # Candidates cost a reading of their codes, and stay until the last round.
+        cost *= codes.quantizer.width / codes.store.width
+    elif codes.quantizer.IS_LOOSE:
+        cost *= LOOSE_DISCOUNT
     growth = max(int(affordable / cost), MIN_GROWTH)
-    growth = min(growth, PRIMES[-1], problem.max_capacity // (passing(hits) * (4 if is_loose else 1)))
+    growth = min(growth, PRIMES[-1], problem.max_capacity // (passing(hits) * (4 if is_staged else 1)))
     min_first = max(min(affordable // 4, 512), 48)
     schedule = rounds(rows, max(2 * kept(rows // min_first or 1), min_first), growth)
     keeps = [kept(each.stride) for each in schedule[:-1]]
     counts = (passing(hits) * (1 + each.run) for hits, each in zip(keeps, schedule[1:], strict=True))
-    return schedule, (*keeps, k), sum(counts) if is_loose else max(counts, default=0)
+    return schedule, (*keeps, k), sum(counts) if is_staged else max(counts, default=0)
