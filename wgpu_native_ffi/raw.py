@@ -43,7 +43,7 @@ H = TypeVar("H")
 
 MAX_NOTES = 10
 
-_uncaptured: dict[Any, Mailbox] = {}  # By device
+_uncaptured: dict[Any, Mailbox] = {}  # The errors that no scope has caught, by device
 
 
 def create_instance(**extras: Any) -> WGPUInstance:

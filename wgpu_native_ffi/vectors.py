@@ -126,20 +126,9 @@ def checked_vectors(
     if type(array) is StreamedRows:
         array = np.asarray(array)
     if not _is_plainly_safe(array, _SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0):
-        check_rows(array, _FLOAT32, metric, name=name)
+        for _ in stored_blocks(array, _FLOAT32, metric, name=name):  # For its checks
+            pass
     return array, single
-
-
-def check_rows(
-    array: Matrix,
-    dtype: np.dtype[Any],
-    metric: Metric,
-    ids: NDArray[Any] | None = None,
-    name: str = "vectors",
-) -> None:
-    """The checks of `stored_blocks` alone."""
-    for _ in stored_blocks(array, dtype, metric, ids, name=name):
-        pass
 
 
 def stored_blocks(

@@ -112,6 +112,5 @@ def _empty_index(options: argparse.Namespace, dim: int) -> Index:
         return wn.IvfIndex(dim, **chosen)
     # The originals wait beside the index's file, as they may not fit the host's memory.
     chosen["originals"] = None if options.no_originals else os.path.dirname(os.path.abspath(options.index))
-    return wn.QuantizedIndex(
-        dim, bits=options.bits, rescore=4 if options.rescore is None else options.rescore, **chosen
-    )
+    chosen |= {} if options.rescore is None else {"rescore": options.rescore}
+    return wn.QuantizedIndex(dim, bits=options.bits, **chosen)

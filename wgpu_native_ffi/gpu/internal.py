@@ -12,7 +12,6 @@ from .kernel import Kernel, new_dispatch
 from .parameter import bindable_span
 from .runtime.adapter import PREFERENCE, chosen_adapter
 from .runtime.commands import CommandList, Dispatch
-from .runtime.context import Context
 from .runtime.free_memory import free_bytes
 from .runtime.host import HostHandles, require_same_copy
 from .runtime.lifetime import finish_work
@@ -34,7 +33,6 @@ __all__ = [
     "Argument",
     "Block",
     "CommandList",
-    "Context",
     "HostHandles",
     "Pool",
     "Readback",

@@ -54,16 +54,15 @@ class Index(Closing):
     :param queries: one vector, or a 2-D array or a column of them.
     :param ids: one id, or a collection or an array of them.
     :param attributes: a dict of columns, each with a value or None for every row, or with one value for all.
-    :param where: a filter over the rows' attributes, such as ``{"year": {"$gte": 2020}}``. A search also
-        takes a list of one for each query.
+    :param where: a filter over the rows' attributes, such as ``{"year": {"$gte": 2020}}``. With
+        several queries, it may be a list with a filter for each.
     :param allow: a `filter`, a collection of ids, or booleans aligned with `ids`.
     :param progress: called with how much is done and the total. If it raises, the call fails.
     """
 
     KIND: ClassVar[str]  # In files
-    VERSION: ClassVar[int] = (
-        1  # Of the format: the first that has this kind, so that older releases open what they can
-    )
+    # Of the file format: the first that has this kind, so that older releases open what they can
+    VERSION: ClassVar[int] = 1
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -156,6 +155,7 @@ class Index(Closing):
     def remove(self, ids: Any = None, *, where: Any = None, missing_ok: bool = False) -> int:
         """Remove the rows that have these ids and match ``where``. Give either or both.
 
+        :param where: a filter over the rows' attributes.
         :param missing_ok: whether to ignore ids that are not there.
         :returns: how many rows have gone.
         :raises KeyError: for an id that is not there.
@@ -211,6 +211,7 @@ class Index(Closing):
     def select(self, where: Any, *, allow: Any = None) -> Ids:
         """Find the rows that pass the filters.
 
+        :param where: a filter over the rows' attributes.
         :returns: their ids, in the order of adding.
         """
         table, condition = self._table, parsed(where)

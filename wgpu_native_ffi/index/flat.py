@@ -70,6 +70,7 @@ class ExactIndex(Index):
         """Find each close pair of allowed rows, once.
 
         :param radius: the greatest distance, or the least similarity.
+        :param where: a filter over the rows' attributes.
         :param max_pairs: the most that there may be.
         :returns: the pairs, best first.
         :raises InputError: as soon as there are more.
@@ -100,7 +101,8 @@ class FlatIndex(ExactIndex):
         ``"cosine"`` and ``"dot"`` (or ``"ip"``) are similarities, largest first.
     :param dtype: ``"float16"`` halves the rows' memory. Queries and sums stay float32.
     :param device: a `Device`, ``"gpu"``, ``"webgpu"`` or ``"cpu"``. None takes a GPU if there is one.
-    :param int8_screen: None keeps an int8 copy of the rows wherever that makes searches faster.
+    :param int8_screen: whether to keep int8 codes that rule rows out. None keeps them where they make
+        searches faster. Results are the same either way.
     """
 
     KIND = "flat"

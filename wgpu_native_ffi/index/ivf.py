@@ -106,7 +106,7 @@ class IvfIndex(InvertedIndex):
         return self._table.read(knn_graph, self._table, self._effort(nprobe), k, progress)
 
     def tune(self, recall: float = 0.95, *, queries: ArrayLike | None = None, k: int = 10) -> Tuning:
-        """Set `nprobe` to the least that reaches a recall, until the next `build`.
+        """Set `nprobe` to the least that reaches a recall, until the next `build` or `train`.
 
         :param recall: the share of the exact hits to find.
         :param queries: None takes a sample of the rows, each held out of its own answer.

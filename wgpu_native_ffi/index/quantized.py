@@ -56,6 +56,7 @@ class QuantizedIndex(InvertedIndex):
     :param originals: where the full rows are kept: in ``"memory"``, in a temporary file in this folder, or
         with None nowhere.
     :param dtype: that of the originals.
+    :param int8_screen: whether batches multiply the codes by int8 queries. None does where that is faster.
     """
 
     KIND, VERSION = "quantized", 2

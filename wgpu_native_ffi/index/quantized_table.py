@@ -1,4 +1,4 @@
-"""The table of a `QuantizedIndex` that has been trained."""
+"""The table of a `QuantizedIndex`: codes on the engine, and originals on the host."""
 
 from __future__ import annotations
 

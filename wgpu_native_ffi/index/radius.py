@@ -49,14 +49,14 @@ def range_search(
     )
     for group in reported(each, len(array), progress):
         every = group.request._replace(cutoff=cutoff)
-        for asked, counts, found in _within(table, array, group.queries, every):
+        for asked, counts, found in _range_search(table, array, group.queries, every):
             (scores, ids), ends = neighbors(table, found), counts.cumsum().tolist()
             for query, start, stop in zip(asked.tolist(), [0, *ends], ends, strict=False):
                 results[query] = Neighbors(scores[start:stop], ids[start:stop])
     return results
 
 
-def _within(
+def _range_search(
     table: Table,
     queries: Matrix,
     asked: Numbers,
@@ -106,14 +106,12 @@ def pairs(
         def expect(hits: int, own_hits: int = len(own)) -> None:
             require_at_most((total + hits - own_hits) // 2)
 
-        for asked, counts, found in _within(
+        for asked, counts, found in _range_search(
             table, table.store.gather(own), np.arange(len(own)), every, expect
         ):
-            asking, hit = own[asked].repeat(counts), keys.rows_of(found)
+            query, hit = own[asked].repeat(counts), keys.rows_of(found)
             # The score with the earlier row, which is a packed key, and the later row
-            pair = np.array([found - hit + np.minimum(asking, hit), np.maximum(asking, hit)])[
-                :, asking != hit
-            ]
+            pair = np.array([found - hit + np.minimum(query, hit), np.maximum(query, hit)])[:, query != hit]
             parts.append(pair)
             require_at_most((total := total + pair.shape[1]) // 2)
     best, later = np.concatenate(parts, axis=1)

@@ -49,10 +49,8 @@ class RecallTest:
         self._n_list = len(table.lists.centroids) if table.lists else 0
         self._k = min(whole_number("k", k, 1), table.ids.count - (queries is None))
         if queries is None:
-            present, random = (
-                table.ids.present_rows(),
-                np.random.default_rng([seed, 1]),
-            )  # Not training's stream
+            present = table.ids.present_rows()
+            random = np.random.default_rng([seed, 1])  # Another stream than training's
             self._rows = random.choice(present, min(HELD_OUT_ROWS, len(present)), replace=False)
             self._vectors = table.store.gather(self._rows)
         else:

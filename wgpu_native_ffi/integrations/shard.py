@@ -54,9 +54,8 @@ def _device(kind: DeviceChoice, vram_budget: int | None, rank: int) -> DeviceCho
 
     found = [each for each in adapters() if each.is_hardware or kind == "webgpu"]
     found.sort(key=lambda each: PREFERENCE.index(each.device_type))
-    for _, alike in groupby(
-        found, lambda each: (each.device_type, each.backend)
-    ):  # Each backend lists a card.
+    # Every back end lists the same cards again.
+    for _, alike in groupby(found, lambda each: (each.device_type, each.backend)):
         cards = list(alike)
         with suppress(DeviceRequestError):
             return Device(cards[rank % len(cards)], vram_budget=vram_budget)

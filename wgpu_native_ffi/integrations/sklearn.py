@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.checks import whole_number
+from .._util.checks import one_of, whole_number
 from .._util.extras import needing
 from ..errors import InputError
 from ..index.flat import FlatIndex
@@ -70,9 +70,9 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         :returns: itself.
         """
         whole_number("n_neighbors", self.n_neighbors, 1)
-        _require_among("mode", self.mode, ("distance", "connectivity"))
-        _require_among("algorithm", self.algorithm, (*_EXACT, "ivf"))
-        _require_among("metric", self.metric, tuple(_METRICS))
+        one_of("mode", self.mode, ("distance", "connectivity"))
+        one_of("algorithm", self.algorithm, (*_EXACT, "ivf"))
+        one_of("metric", self.metric, tuple(_METRICS))
         if self.metric == "minkowski" and self.p != 2:
             raise InputError(f"With metric 'minkowski', p must be 2, not {self.p!r}.")
         if self.metric_params:
@@ -123,7 +123,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
         :returns: a CSR matrix whose rows are sorted by distance. Distances of 0 are stored.
         """
-        _require_among("mode", mode, ("distance", "connectivity"))
+        one_of("mode", mode, ("distance", "connectivity"))
         distances, ids = self.kneighbors(X, n_neighbors)
         values = distances.ravel() if mode == "distance" else np.ones(ids.size)
         starts = np.arange(0, ids.size + 1, ids.shape[1])
@@ -139,8 +139,3 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         if X is None:
             raise InputError("transform needs samples, not None.")
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
-
-
-def _require_among(name: str, value: object, allowed: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in allowed:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")

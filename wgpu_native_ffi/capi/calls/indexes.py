@@ -176,7 +176,7 @@ def index_get(handle: Any, ids: Any, count: int, vectors: Any) -> None:
 
 
 def index_search(handle: Any, queries: Any, k: int, options: Any, scores: Any, ids: Any, found: Any) -> None:
-    """One query takes little longer than these lines, so the usual case makes no array that it can avoid."""
+    """These checks are a large part of one query's time, so valid pointers are not wrapped in arrays."""
     index, count = indexes[handle], given("queries", queries).rows
     if not (scores and ids and found and 0 < count * k * 8 < MAX_BYTES):
         array_at("scores", scores, count, k, FLOAT), array_at("ids", ids, count, k, ID), given("found", found)

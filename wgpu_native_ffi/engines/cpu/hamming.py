@@ -11,23 +11,17 @@ from ..keys import NO_KEY, Keys, pack, unpack
 from ..metrics import Metric
 from ..protocol import Numbers, SearchRequest
 from .screen import merged
+from .searcher import HostSearcher
 from .vectors import HostVectors
 
 MAX_BATCH, CACHED_WORDS = 64, 2**16
 
 
-class HammingSearcher:
+class HammingSearcher(HostSearcher):
     """It derives nothing from the rows, and so is always ready."""
 
     def __init__(self, store: HostVectors) -> None:
         self._store = store
-
-    def set_int8(self, choice: bool | None) -> None: ...
-
-    def max_listed_rows(self) -> int:
-        return 0
-
-    def warm_up(self, request: SearchRequest) -> None: ...
 
     def is_ready(self, metric: Metric) -> bool:
         return True

@@ -14,7 +14,7 @@ from ..keys import NO_KEY, Keys, pack, rows_of, unpack
 from ..metrics import Metric, divisors
 from ..protocol import Numbers, SearchRequest, Vectors
 from ..quantized.codec import Codec, Sums, factors
-from .searcher import nearest, searcher_of
+from .searcher import HostSearcher, nearest, searcher_of
 from .vectors import HostVectors
 
 # The best step for Gaussian values, by bits, in units of their RMS value; and the multiples of it to try
@@ -25,7 +25,7 @@ CACHED_VALUES = 2**17
 QUERY_PEAK = 2**30
 
 
-class NumpyRabitqSearcher:
+class NumpyRabitqSearcher(HostSearcher):
     def __init__(self, store: HostVectors, lists: InvertedLists, codec: Codec) -> None:
         self._store, self._lists, self._codec = store, lists, codec
         self._coarse = searcher_of(store.tuning, codec.centroids)
@@ -35,14 +35,6 @@ class NumpyRabitqSearcher:
     def close(self) -> None:
         self._members: dict[int, Numbers] = {}
         self._listed = -1, 0  # The store's epoch and count
-
-    def set_int8(self, choice: bool | None) -> None:
-        """NumPy has no fast product of integers."""
-
-    def max_listed_rows(self) -> int:
-        return 0
-
-    def warm_up(self, request: SearchRequest) -> None: ...
 
     def is_ready(self, metric: Metric) -> bool:
         return self._listed == (self._store.epoch, len(self._store)) and self._coarse.is_ready(metric)
@@ -122,8 +114,8 @@ def _best_steps(unit: Vectors, bits: int) -> Vectors:
     """For rows whose RMS value is 1: the step whose levels have the greatest cosine with the row."""
     if bits == 1:
         return np.ones((1, 1), np.float32)
-    sizes, steps, merits = np.abs(unit), (GAUSSIAN_STEPS[bits] * TRIED).astype(np.float32), []
+    sizes, steps, scores = np.abs(unit), (GAUSSIAN_STEPS[bits] * TRIED).astype(np.float32), []
     for step in steps:
         y = np.minimum(np.floor(sizes / step), 2 ** (bits - 1) - 1) + 0.5
-        merits.append(_dots(y, sizes) ** 2 / _dots(y, y))
-    return np.asarray(steps[np.argmax(merits, axis=0), None])
+        scores.append(_dots(y, sizes) ** 2 / _dots(y, y))
+    return np.asarray(steps[np.argmax(scores, axis=0), None])

@@ -33,7 +33,20 @@ SCANNED_ROWS, MIN_ROWS_PER_HIT = 2**16, 16
 MAX_UNSORTED = 1 / 8
 
 
-class NumpySearcher:
+class HostSearcher:
+    """The part of `Searcher` that only a GPU needs."""
+
+    def set_int8(self, choice: bool | None) -> None:
+        """NumPy has no fast product of integers."""
+
+    def max_listed_rows(self) -> int:
+        return 0
+
+    def warm_up(self, request: SearchRequest) -> None:
+        """It has nothing to compile or plan."""
+
+
+class NumpySearcher(HostSearcher):
     def __init__(self, store: HostVectors) -> None:
         self._store, self._pairs = store, store.tuning.block_pairs
         self.close()
@@ -45,15 +58,6 @@ class NumpySearcher:
         self._centred_at = 0
         self._rows = Rows(self._store, self._norms, None)
         self._ready: object = None
-
-    def set_int8(self, choice: bool | None) -> None:
-        """NumPy has no fast product of integers."""
-
-    def max_listed_rows(self) -> int:
-        return 0
-
-    def warm_up(self, request: SearchRequest) -> None:
-        """It has nothing to compile or plan."""
 
     def is_ready(self, metric: Metric) -> bool:
         return self._ready == (self._store.epoch, len(self._store), metric.is_distance)

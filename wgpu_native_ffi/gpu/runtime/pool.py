@@ -172,7 +172,7 @@ class Pool:
                 raise InputError(
                     "The handle is that of one of this device's own Buffers. Use that, or a view."
                 )
-            size, needed = lib.wgpuBufferGetSize(handle), max(round_up(nbytes, 4), 4)
+            size, needed = lib.wgpuBufferGetSize(handle), _whole_words(nbytes, GENERAL)
             if size < needed:
                 raise InputError(f"The buffer has {size:,} bytes, but that shape and dtype need {needed:,}.")
             block = self._block(handle, size, lib.wgpuBufferGetUsage(handle))

@@ -190,7 +190,7 @@ class Queue:
     def _check_writes(self) -> None:
         try:
             self.context.check()
-        except OutOfMemoryError as error:  # Unannounced, this loses the device.
+        except OutOfMemoryError as error:  # wgpu loses the device on this, but calls no callback.
             self.context.mark_lost(str(error))
             self.context.require_usable()
 

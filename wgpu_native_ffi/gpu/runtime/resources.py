@@ -10,7 +10,7 @@ from .context import Context
 
 _COPIES = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
 GENERAL = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPIES
-# For a command list's small values. It keeps their block, which must not be one that was another's scratch.
+# For a command list's small values. It differs from GENERAL, so the pool never hands it idle scratch.
 VALUES = GENERAL & ~lib.WGPUBufferUsage_CopySrc
 STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
 # A staging buffer starts with its receipt, which counts in neither its size nor the budget.

@@ -1,1 +1,1 @@
-"""Index files."""
+"""Files: those of indexes, and in reading/, those of vectors."""

@@ -25,7 +25,7 @@ from ..storage.chunk import padded
 from ..storage.codes import Norms
 from ..storage.vectors import DeviceVectors
 from .assignment import can_tile, pieces_from, progress_bytes, searched_labels, whole_chunks
-from .seeding import far_rows
+from .seeding import sample_by_distance
 
 # The inertia is the squared norm of the vector of all distances, which is taken in parts of this size.
 PART = 4096
@@ -119,7 +119,9 @@ class Lloyd:
             self._write_weights(self._objective.weights)
         self.moving.run()
         if empty:
-            far = self._store.gather(np.concatenate([*far_rows(self._store, self._distances, empty, None)]))
+            far = self._store.gather(
+                np.concatenate([*sample_by_distance(self._store, self._distances, empty, None)])
+            )
             vectors = iter(padded(far, self._store.pitch))
             for sums in self._sums:
                 for i in np.flatnonzero(sums.clusters.read()["count"] == 0).tolist():

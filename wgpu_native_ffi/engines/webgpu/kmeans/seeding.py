@@ -21,15 +21,15 @@ def seeds(store: DeviceVectors, k: int, random: np.random.Generator) -> Generato
     with ExitStack() as held:
         zeros = store.gpu.device.zeros
         distances = {each.vectors: held.enter_context(zeros(each.used)) for each in store.chunks}
-        yield from far_rows(store, distances, k, random)
+        yield from sample_by_distance(store, distances, k, random)
 
 
-def far_rows(
+def sample_by_distance(
     store: DeviceVectors, distances: dict[Buffer, Buffer], count: int, random: np.random.Generator | None
 ) -> Generator[Numbers, None, None]:
-    """With ``random``, those of k-means++. Without, each is the farthest, going on from ``distances``.
+    """Rows by k-means++ sampling; or without ``random``, by farthest-first traversal from ``distances``.
 
-    Those are a buffer for each chunk, by its vectors.
+    ``distances`` has a buffer for each chunk, under the chunk's vectors.
     """
     device, steps, pieces = store.gpu.device, Steps(store.gpu), pieces_from(store)
     seed = [0, 0] if random is None else random.integers(1, 2**32, 2).tolist()

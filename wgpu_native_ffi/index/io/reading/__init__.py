@@ -50,8 +50,7 @@ def read_vectors(
     :param delimiter: a text table's. None finds out.
     :param decimal: ``"."`` or ``","``. None finds out.
     :param encoding: that of text. None finds UTF-8, UTF-16 and UTF-32, and otherwise takes Windows-1252.
-    :returns: a 2-D array, and the ids or None. The array is a read-only map unless it is small and had
-        to be decoded.
+    :returns: a 2-D array, and the ids or None. The array may be a read-only memory map.
     :raises InputError: for a file that is damaged, ragged or ambiguous. It names the line, or the
         option that decides.
     :raises ModuleNotFoundError: if the format needs an extra, which it names.

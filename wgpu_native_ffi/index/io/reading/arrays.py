@@ -129,11 +129,8 @@ def safetensors(path: str, layout: Layout) -> Vectors:
         with library.safe_open(path, framework="numpy") as file:
             shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
             return _chosen(shapes, read, layout)
-    except (
-        library.SafetensorError,
-        TypeError,
-        AttributeError,
-    ) as error:  # Those two for a dtype that NumPy lacks
+    # The last two come from a dtype that NumPy lacks.
+    except (library.SafetensorError, TypeError, AttributeError) as error:
         raise InputError(f"it cannot be read as safetensors: {error}") from error
 
 

@@ -180,7 +180,7 @@ def _has_cells(lines: list[str], delimiter: str, may_span: bool, min_width: int 
 
 
 def _has_vector(cells: list[str]) -> bool:
-    """Before a row of numbers, such as [1] or [0, 10] is an id. So is a list of as many integers, or fewer."""
+    """Before a row of numbers, such as [1] or [0, 10] is an id. So are integers up to the row's length."""
     longest_id = max(len(cells) - 1, 2) if "." not in cells[0] else 2
     is_named_row = len(cells) > 1 and all(map(is_number, cells[1:])) and len(unpacked(cells[0])) <= longest_id
     return not is_named_row and any(map(is_bracketed, cells))
