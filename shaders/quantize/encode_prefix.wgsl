@@ -36,7 +36,7 @@ const RUN = 8u;    // A team is summed in RUN runs of RUN lanes.
 const LOADS = 16u; // of P in flight per thread. Zeros pad its columns to a multiple of this.
 const MAX_COMPONENTS = 512u;
 
-// A component goes through under 128 roundings, each of at most 2^-23 |x|.
+// Up to 4,096 dimensions, a component goes through under 128 roundings, each of at most 2^-23 |x|.
 const COMPONENT_ERROR = 0x1p-16f;
 // Vectors are scaled by a power of two, so that no square overflows or underflows. These keep a scale at 2^-100 or more.
 const MIN_PEAK = 0x1p-88f;

@@ -171,6 +171,11 @@ def test_inverted_lists_and_selective_filters(dev, random):
             assert same_by(engine, both, q[:count], **options) == ["prefix"]
 
 
+def test_rows_too_long_for_the_bound_get_no_prefix(dev, random):
+    index = pair(x := random.standard_normal((20, 4097)), forced(dev))[0]
+    assert index.search(x[3], 1).ids == [3] and not fitted(index)
+
+
 @pytest.fixture
 def automatic(dev, monkeypatch):
     """An engine that treats 6,000 rows of 128 as it does a million."""
@@ -242,6 +247,20 @@ def test_unlike_queries_get_plain_int8_until_the_prefix_works_again(automatic, r
     assert used == ["int8"] * 12 + ["prefix"] * 2
     assert same_by(automatic, both, q[2:]) == ["int8"]  # A large batch is compared with the rows first.
     assert same_by(automatic, both, x[:8], k=400)[0] == "int8"
+
+
+def test_warm_up_compiles_for_the_prefix_and_its_fallbacks(automatic, random):
+    x = decaying(6000, 128, random)
+    index = wn.FlatIndex(128, metric="dot", device=automatic)
+    index.add(x)
+    automatic.gpu.kernels.clear()
+    index.warm_up()
+    compiled = len(automatic.gpu.kernels)
+    automatic.passes.clear()
+    for queries in (x[:1], x[:7], x[:40], *unlike(5, random), unlike(5, random)):
+        index.search(queries, 4)
+    assert {"prefix", "int8"} <= {*screens(automatic)}
+    assert len(automatic.gpu.kernels) == compiled <= 40
 
 
 def test_threads_share_the_making_of_plain_codes(automatic, random):

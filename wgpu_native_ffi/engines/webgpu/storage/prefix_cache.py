@@ -14,6 +14,7 @@ from ....gpu.internal import Block, span_of
 from ...metrics import Metric
 from ...protocol import Vectors
 from ..quantizers.base import Quantizer
+from ..quantizers.int8 import DIMS
 from ..quantizers.prefix import Prefix
 from ..quantizers.prefix_fit import PROBES, Directions, Thresholds, fit, principal_axes, sampled
 from .code_cache import CodeCache
@@ -51,7 +52,8 @@ class PrefixCache(CodeCache):
     def _may_pay(self) -> bool:
         store, tuning = self.store, self.store.gpu.tuning
         is_large = tuning.forced_components or store.count * store.dim >= tuning.min_prefix_values
-        return bool(is_large and super()._wanted())
+        # Longer rows would take more roundings than encode_prefix.wgsl allows for.
+        return bool(is_large and store.dim in DIMS and super()._wanted())
 
     def _is_current(self, is_compacted: bool) -> bool:
         """The pass rate follows the count of rows. After a compaction, they may all be other rows."""
