@@ -122,8 +122,9 @@ fn encode_prefix_main(@builtin(local_invocation_index) thread: u32, @builtin(wor
     let words = params.components / 4u;
 
     var peak = MIN_PEAK;
-    for (var column = lane; column < params.width; column += LANES) {
-        peak = max(peak, largest(abs(value_at(nth, column))));
+    // The loop is the same for all lanes. Otherwise FXC refuses the barriers in the next one.
+    for (var first = 0u; first < params.width; first += LANES) {
+        peak = max(peak, largest(abs(value_at(nth, first + lane))));
     }
     let exponent = bitcast<u32>(over_team(thread, vec4f(peak)).z) & 0x7f800000u;
     let unit = bitcast<f32>(exponent);
