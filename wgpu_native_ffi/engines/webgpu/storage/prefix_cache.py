@@ -53,7 +53,7 @@ class PrefixCache(CodeCache):
         store, tuning = self.store, self.store.gpu.tuning
         is_large = tuning.forced_components or store.count * store.dim >= tuning.min_prefix_values
         # Longer rows would take more roundings than encode_prefix.wgsl allows for.
-        return bool(is_large and store.dim in DIMS and super()._wanted())
+        return bool(is_large and store.dim <= DIMS[-1] and super()._wanted())
 
     def _is_current(self, is_compacted: bool) -> bool:
         """The pass rate follows the count of rows. After a compaction, they may all be other rows."""
