@@ -54,7 +54,7 @@ WITH_ATTRIBUTES = {
     "packed.npz": saved(np.savez_compressed, v=np.asfortranarray(X), id=IDS, year=YEARS),
     "a.jsonl": LINES,
     "unnamed": b"\xef\xbb\xbf\r\n" + LINES.replace(b"\n", b"\r\n\r\n"),
-    "a.ndjson.gz": gzip.compress(LINES),
+    "a.ndjson.gz": gzip.compress(LINES, mtime=0),
     "a.parquet": lambda path: lists(path, pa.list_(pa.float64()), row_group_size=2),
     "fixed": lambda path: lists(path, pa.list_(pa.float32(), 3)),
     "wide.parquet": pd.DataFrame(
@@ -66,9 +66,9 @@ WITH_ATTRIBUTES = {
 }
 WITH_IDS = {
     "a.vec": WORDS,
-    "a.txt.gz": gzip.compress(WORDS.replace(b"\n", b"\r\n")),
+    "a.txt.gz": gzip.compress(WORDS.replace(b"\n", b"\r\n"), mtime=0),
     "a.bin": binary_words(),
-    "gensim.bin.gz": gzip.compress(binary_words(b"")),
+    "gensim.bin.gz": gzip.compress(binary_words(b""), mtime=0),
 }
 BARE = {
     "a.npy": saved(np.save, arr=X),
@@ -154,7 +154,7 @@ def test_word2vec_tokens_are_taken_as_they_are(written):
             for each in (b"nan", b"-inf", b"1e39")
         ),
         ("a.parquet", pd.DataFrame({"id": IDS}).to_parquet, {}, "no column left for the vectors.*'id'"),
-        ("a.npy.gz", gzip.compress(b""), {}, "Unpack it"),
+        ("a.npy.gz", gzip.compress(b"", mtime=0), {}, "Unpack it"),
         ("a.npy", BARE["a.npy"], {"column": "v"}, "no named columns"),
         ("a.npz", saved(np.savez, v=X, ids=np.array([{}] * 3)), {}, "pickled objects"),
         ("a.npz", saved(np.savez, v=X, key=[1, 2]), {"id_column": "key"}, r"shape \(2,\), but there are 3"),

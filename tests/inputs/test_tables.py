@@ -36,7 +36,7 @@ def read(tmp_path):
         CLEAN.replace("0.5,", "[0.5, ").replace("3\n", "3]\n[").replace("e-5", "e-5]").replace(",", ", "),
         'embedding\n"[0.5, -1500.25, 3]"\n"[2,0.125,1e-5]"\n',
         'text,n,embedding\n"a, [b]",1,"[0.5, -1500.25, 3]"\n"c\nd",2,"[2,0.125,1e-5]"\n',
-        gzip.compress(CLEAN.encode("utf-16")),
+        gzip.compress(CLEAN.encode("utf-16"), mtime=0),
         *(CLEAN.replace(",", each) for each in ("\t", ";", "|", ", ", "   ")),
         CLEAN.replace(",", ";").replace(".", ","),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
@@ -176,7 +176,7 @@ def test_an_id_may_be_a_hash_or_a_delimiter(read):
         ),
         ("id,tags,x,y\na,[7],0.5,1.5", "either its column 'tags' has the vectors"),
         ('t,v,w\na,"[1,2]",[3]', "vectors in 'v', 'w'. Choose with column="),
-        (gzip.compress(CLEAN.encode())[:-9], "gzip stream is truncated"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "gzip stream is truncated"),
         (b"PK\x03\x04....", "workbook"),
     ],
 )
