@@ -249,6 +249,16 @@ def test_unlike_queries_get_plain_int8_until_the_prefix_works_again(automatic, r
     assert same_by(automatic, both, x[:8], k=400)[0] == "int8"
 
 
+def test_the_prefix_is_tried_ever_less_while_some_of_the_queries_fail_it(automatic, random):
+    x = decaying(6000, 128, random)
+    index, queries = wn.FlatIndex(128, metric="dot", device=automatic), x[:150].copy()
+    index.add(x)
+    queries[::3] = unlike(50, random)
+    for query in queries:
+        index.search(query, 4)
+    assert screens(automatic)[-100:].count("prefix") <= 6
+
+
 def test_warm_up_compiles_for_the_prefix_and_its_fallbacks(automatic, random):
     x = decaying(6000, 128, random)
     index = wn.FlatIndex(128, metric="dot", device=automatic)

@@ -27,8 +27,6 @@ RETRY_CAPACITY, MIN_RETRY_BATCH = 8, 128
 # Rescoring this many values takes about as long as starting another round. IVF's costs a tile for each list.
 ROUND_VALUES, IVF_ROUND_VALUES = 25_000_000, 200_000_000
 MIN_GROWTH = 7
-# Measured: a loose quantizer's small batches do best if a candidate counts as this share of its values.
-LOOSE_DISCOUNT = 0.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -149,8 +147,6 @@ def _schedule(
     cost = hits * inflation
     if is_staged:  # Candidates cost a reading of their codes, and stay until the last round.
         cost *= codes.quantizer.width / codes.store.width
-    elif codes.quantizer.IS_LOOSE:
-        cost *= LOOSE_DISCOUNT
     growth = max(int(affordable / cost), MIN_GROWTH)
     growth = min(growth, PRIMES[-1], problem.max_capacity // (passing(hits) * (4 if is_staged else 1)))
     min_first = max(min(affordable // 4, 512), 48)

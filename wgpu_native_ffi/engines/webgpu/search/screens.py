@@ -142,7 +142,10 @@ class Screens:
             share = (failed + PASS_QUERIES) / (queries + PASS_QUERIES) if failed else 0
             weight = min((queries + PASS_QUERIES) / AVERAGED_QUERIES, 1)
             self._failed_share += weight * (share - self._failed_share)
-            self._prefix_backoff.note(bool(failed) and self._failed_share > MAX_FAILED)
+            # With hysteresis: a few successes among the failures do not reset the backoff.
+            is_failing = self._failed_share > MAX_FAILED / (2 if self._prefix_backoff.length else 1)
+            if failed or not is_failing:
+                self._prefix_backoff.note(is_failing)
         elif strategy.fallback:
             self._backoff.note(failed > MAX_FAILED * queries)
         self.is_wary = bool(self._backoff.length) or self._failed_share > MAX_FAILED / 8
