@@ -28,7 +28,8 @@ def bundle(installed, tmp_path_factory):
         for each in (
             each for name in ("numpy*", "*cffi*", "pycparser", "wgpu_n*") for each in folder.glob(name)
         ):
-            (shutil.copytree if each.is_dir() else shutil.copy)(each, site / each.name)
+            if not (site / each.name).exists():  # PYTHONPATH may hold a second copy.
+                (shutil.copytree if each.is_dir() else shutil.copy)(each, site / each.name)
     (stale := place / "first" / RUNTIME / "stale.pyc").parent.mkdir(parents=True)
     stale.touch()
     succeed(place / "venv/bin/python", "-m", "wgpu_native_ffi", "build-c", "first", "--bundle", cwd=place)
