@@ -121,7 +121,7 @@ class Screens:
         cache = self.cache
         if self._backoff.length and not cache.is_forced and self._backoff.skips():
             return Screen(self.rows, False)
-        if not cache.pin() and self._has_prefix and may_encode:
+        if self._has_prefix and may_encode and not cache.pin():
             self._encode()
         return Screen(cache if cache.pin() else self.rows, True)
 
