@@ -121,6 +121,28 @@ def test_a_batch_visits_no_list_in_the_slots_that_are_still_to_be_filled(dev, ki
         assert_same(index.search(x[16_000:], 10), new.search(x[16_000:], 10))
 
 
+@pytest.mark.parametrize(("first", "later"), [(0, 30), (30, 0)])
+@pytest.mark.parametrize("int8", [False, True])
+def test_plans_do_not_outlive_the_centre(dev, random, first, later, int8):
+    """The last addition fills slots that the plans already cover, and moves the rows' median."""
+    x = 0.1 * random.standard_normal((6000, 32), np.float32)
+    x[:2000] += first
+    x[2000:] += later
+    index, q = wn.FlatIndex(32, device=tuned(dev), int8_screen=int8), x[1850:2150]
+    index.add(x[:2000])
+    index.search(q, 5)
+    index.add(x[2000:2900])
+    index.add(x[2900:3600])
+    for queries in (q, q[:1]):
+        index.search(queries, 5)
+    searcher = index._table.searcher
+    was_centred = searcher.rows.centre is not None
+    index.add(x[3600 : 3600 + searcher.store.chunks[-1].spare])
+    for queries in (q, q[:1]):
+        assert_exact(index.search(queries, 5), queries, x[: len(index)], 5, "euclidean")
+    assert (searcher.rows.centre is not None) != was_centred
+
+
 def test_slots_that_a_failed_addition_has_written_are_not_found(dev, random):
     x = random.standard_normal((1002, 8), np.float32)
     index = made(wn.FlatIndex, x[:1000], "euclidean", tuned(dev))

@@ -162,6 +162,7 @@ class Planner:
             for_mask,
             memory,
             screen and screen.codes.blocks,
+            self._rows.centre,  # Plans subtract it from the queries.
             window,
             listed,
         )
