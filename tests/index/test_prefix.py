@@ -320,3 +320,39 @@ def test_its_codes_and_basis_give_way_and_come_back(random):
         assert device.memory.peak <= 2**20
         index.close()
         assert device.memory.in_use == 0 and code_bytes(index) == 0
+
+
+def with_free(device, nbytes):
+    return device.zeros(device.memory.budget - device.memory.in_use - nbytes, np.uint8)
+
+
+def test_plain_codes_do_not_evict_the_prefix(automatic, random):
+    x = decaying(6000, 128, random)
+    with wn.Device(vram_budget=2**23) as device:
+        index = wn.FlatIndex(
+            128, device=(engine := tuned(device, **automatic.tuning._asdict())), int8_screen=True
+        )
+        index.add(x)
+        index.search(x[0], 1)
+        with with_free(device, 1_100_000):  # For either kind of codes, but not both
+            for k in (1, 300):
+                index.search(x[0], k)
+            engine.passes.clear()
+            assert index.search(x[9], 1).ids == [9] and screens(engine) == ["prefix"]
+
+
+def test_the_fit_waits_until_its_codes_have_memory(automatic, random):
+    x = decaying(6000, 128, random)
+    with wn.Device(vram_budget=2**23) as device:
+        index = wn.FlatIndex(128, device=(engine := tuned(device, **automatic.tuning._asdict())))
+        index.add(x)
+        with with_free(device, 200_000):
+            assert index.search(x[9], 1).ids == [9] and screens(engine) == ["float32"]
+        assert index.search(x[9], 1).ids == [9] and screens(engine)[-1] == "prefix"
+
+
+def test_an_index_with_a_prefix_can_be_cleared(dev, random):
+    index = pair(x := decaying(100, 32, random), forced(dev))[0]
+    index.search(x[0], 1)
+    index.clear()
+    assert not len(index) and not fitted(index)

@@ -78,7 +78,17 @@ class Screens:
                 self._forget_failures()
             self._has_prefix = bool(prefix.blocks)
         if self.cache.blocks or not self._has_prefix:
+            self._update_plain()
+
+    def _update_plain(self) -> None:
+        """The prefix is pinned meanwhile. Otherwise, where only one fits, each would evict the other."""
+        try:
+            if self.prefix:
+                self.prefix.pin()
             self.cache.update(self.rows.centre)
+        finally:
+            if self.prefix:
+                self.prefix.unpin()
 
     def possible(self) -> list[Quantizer]:
         return [quantizer for cache in self.caches for quantizer in cache.possible()]
@@ -131,7 +141,7 @@ class Screens:
             try:
                 if not self.cache.pin() and (not self.cache.needed_bytes or self.cache.needs_update()):
                     self.cache.unpin()
-                    self.cache.update(self.rows.centre)
+                    self._update_plain()
             finally:
                 self._encoding.release()
 

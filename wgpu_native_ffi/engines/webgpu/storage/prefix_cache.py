@@ -16,7 +16,7 @@ from ...protocol import Vectors
 from ..quantizers.base import Quantizer
 from ..quantizers.int8 import DIMS
 from ..quantizers.prefix import Prefix
-from ..quantizers.prefix_fit import PROBES, Directions, Thresholds, fit, principal_axes, sampled
+from ..quantizers.prefix_fit import PROBES, STEP, Directions, Thresholds, fit, principal_axes, sampled
 from .code_cache import CodeCache
 from .vectors import DeviceVectors
 
@@ -33,27 +33,36 @@ class PrefixCache(CodeCache):
         self._tail_share = 0.0  # Of the rows that it was fitted to
         self._fitted_count = 0
         self._checked_at = -1, 0  # The store's epoch and count
+        self._awaited_bytes = 0  # If memory was too short for a fit, how much must be free; otherwise 0
+
+    def needs_update(self) -> bool:
+        return 0 < self._awaited_bytes <= self._pool.available or super().needs_update()
 
     def refit(self, metric: Metric, centre: Buffer | None, thresholds: Thresholds) -> None:
         """If that is due. `update` must follow."""
         store, (epoch, count) = self.store, self._checked_at
+        self._awaited_bytes, smallest = 0, store.count * (store.gpu.tuning.forced_components or STEP)
         if not self._may_pay():
             self.fitted, self._fitted_count, self._checked_at = None, 0, (-1, 0)
-        elif epoch != store.epoch or store.count >= CHECKED_GROWTH * count:
+        elif epoch == store.epoch and store.count < CHECKED_GROWTH * count:
+            return
+        elif self._pool.available < smallest:  # No codes would fit, and the fit's search would be slow.
+            self._awaited_bytes = smallest
+        else:
             try:
                 self._origin = None if centre is None else centre.read()[: store.dim]
                 with np.errstate(under="ignore"):
                     if not self._is_current(epoch != store.epoch):
                         self._fit(metric, thresholds)
-            except OutOfMemoryError:  # The rows fill the budget, so there would be no codes.
-                self.fitted, self._fitted_count = None, 0
-            self._checked_at = store.epoch, store.count
+                self._checked_at = store.epoch, store.count
+            except OutOfMemoryError:
+                self._awaited_bytes = 2 * self._pool.available + 1
 
     def _may_pay(self) -> bool:
         store, tuning = self.store, self.store.gpu.tuning
         is_large = tuning.forced_components or store.count * store.dim >= tuning.min_prefix_values
         # Longer rows would take more roundings than encode_prefix.wgsl allows for.
-        return bool(is_large and store.dim <= DIMS[-1] and super()._wanted())
+        return bool(is_large and store.count and store.dim <= DIMS[-1] and super()._wanted())
 
     def _is_current(self, is_compacted: bool) -> bool:
         """The pass rate follows the count of rows. After a compaction, they may all be other rows."""
