@@ -49,14 +49,14 @@ def range_search(
     )
     for group in reported(each, len(array), progress):
         every = group.request._replace(cutoff=cutoff)
-        for asked, counts, found in _range_search(table, array, group.queries, every):
+        for asked, counts, found in _range_hits(table, array, group.queries, every):
             (scores, ids), ends = neighbors(table, found), counts.cumsum().tolist()
             for query, start, stop in zip(asked.tolist(), [0, *ends], ends, strict=False):
                 results[query] = Neighbors(scores[start:stop], ids[start:stop])
     return results
 
 
-def _range_search(
+def _range_hits(
     table: Table,
     queries: Matrix,
     asked: Numbers,
@@ -106,7 +106,7 @@ def pairs(
         def expect(hits: int, own_hits: int = len(own)) -> None:
             require_at_most((total + hits - own_hits) // 2)
 
-        for asked, counts, found in _range_search(
+        for asked, counts, found in _range_hits(
             table, table.store.gather(own), np.arange(len(own)), every, expect
         ):
             query, hit = own[asked].repeat(counts), keys.rows_of(found)

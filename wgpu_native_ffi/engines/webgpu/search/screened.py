@@ -84,10 +84,10 @@ class Screened(Strategy):
         codes, two = problem.screen.codes, (Round(3, 0), Round(1, 2))
         tiles = [] if _is_too_wide(problem) else codes.quantizer.TILES.usable(problem.store.gpu)
         screenings = (_screening(codes, tile) for tile in tiles)
+        buckets = int(codes.quantizer.IS_LOOSE)  # A staged plan has all of an unstaged one's variants.
         return [
             cls(problem, 256, buckets, codes=codes, screening=each, rounds=two, kept=(1, 1))
             for each in screenings
-            for buckets in range(1 + codes.quantizer.IS_LOOSE)
         ]
 
     def record(self, plan: Plan) -> None:
