@@ -184,7 +184,7 @@ def main() -> None:
         truth = brute_force(queries[:CHECKED_QUERIES], rows)["cosine"]
         check(indexes["Flat"].search(queries, K), truth, "cosine")
         scores, ids = (each[:CHECKED_QUERIES] for each in indexes["IVF"].search(queries, K))
-        np.testing.assert_allclose(scores, np.take_along_axis(truth, ids, 1), atol=1e-5)
+        np.testing.assert_allclose(scores, np.take_along_axis(truth, ids, 1), rtol=1e-5, atol=1e-7)
 
         concurrent(
             indexes | ({"PyTorch float32": TorchPeer(rows)} if HAS_TORCH else {}), queries, options.seconds

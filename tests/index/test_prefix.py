@@ -113,7 +113,7 @@ def test_the_codes_bound_every_dot_product_and_tightly(dev, random, kind, dim, c
         assert (upper <= heads @ heads.T + np.outer(tails, tails) + 0.08 * np.outer(norm, norm) + 1e-15).all()
 
 
-@settings(max_examples=15)
+@settings(max_examples=25)
 @given(
     kind=st.sampled_from(KINDS),
     metric=st.sampled_from(["euclidean", "cosine"]),
