@@ -333,10 +333,30 @@ def test_integers_in_brackets_before_columns_of_numbers_are_ids(read, content, l
     assert (found.ids, found.values.tolist()) == (["[1 2 3]"], [values])
 
 
-@pytest.mark.parametrize("content", ["[1 2 3],0.5,1.5", "v,x,y\n[1 2 3],0.5,1.5"])
-def test_integers_in_brackets_that_may_be_ids_or_vectors_need_an_option(read, content):
+@pytest.mark.parametrize("header", ["", "name,"])
+@pytest.mark.parametrize(
+    ("first", "rest"),
+    [([1, 2, 3], [4, 5]), ([1, 2, 3], [0.5, 1.5]), ([-1, 2, 3, 4], [0.5]), ([0.5, 1, 2], [0.5, 1.5, 2.5])],
+)
+def test_brackets_that_may_be_ids_or_vectors_are_ids_with_a_warning(read, header, first, rest):
+    name = str(first).replace(",", "")
+    content = f"{header}{','.join('xyz'[: len(rest)])}\n" * bool(header) + f"{name},{str(rest)[1:-1]}"
+    with pytest.warns(UserWarning, match=r"read as ids.*id_column=False"):
+        warned = read(content)
+    for found in (warned, read(content, id_column=True)):
+        assert (found.ids, found.values.tolist()) == ([name], [rest])
+    assert read(content, id_column=False).values.tolist() == [first]
+
+
+def test_fractions_in_brackets_that_outnumber_the_other_columns_are_the_vector(read):
+    content = "[1e-3 2 3],7\n[0.5 1 2],8"
+    assert read(content).values.tolist() == [[1e-3, 2, 3], [0.5, 1, 2]]
+    assert read(content, id_column=True).values.tolist() == [[7], [8]]
+
+
+def test_integers_in_brackets_before_other_columns_need_an_option(read):
     with pytest.raises(wn.InputError, match=r"either its column.*id_column=False"):
-        read(content)
+        read(content := "v,t,x,y\n[1 2 3],a,0.5,1.5")
     assert read(content, id_column=False).values.tolist() == [[1, 2, 3]]
 
 

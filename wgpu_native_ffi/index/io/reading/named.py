@@ -64,7 +64,7 @@ def _chosen(
     if column is None:
         packed = [i for i in free if 2 * sum(is_bracketed(row[i]) for row in rows) > len(rows)]
         column = layout.vector_column([names[i] for i in packed])
-        if column is not None:
+        if column is not None and not (column == names[0] and layout.id_column is False):
             _require_sure_column(column, names.index(column), free, rows, layout)
     is_first_free = id_name is None and layout.id_column is None and 0 in free and names[0] != column
     if is_first_free and (names_ids(names[0]) or not (column or is_number(rows[0][0]))):

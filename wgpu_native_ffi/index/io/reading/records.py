@@ -13,6 +13,7 @@ from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
 from ....errors import InputError
+from .layout import Layout
 from .numbers import is_number
 
 SAMPLE_LINES, MAX_CELL_LINES, MAX_CELL = 100, 10_000, 2**31 - 1
@@ -61,18 +62,19 @@ def any_cell_size() -> Iterator[None]:
             csv.field_size_limit(_limits.pop())
 
 
-def read(lines: Iterator[str], delimiter: str | None, decimal: str | None, is_named: bool) -> Records:
-    first = _first_lines(lines)
+def read(lines: Iterator[str], layout: Layout) -> Records:
+    first, delimiter, decimal = _first_lines(lines), layout.delimiter, layout.decimal
+    is_named, has_cells = bool(layout.named), partial(_has_cells, first, layout.id_column is not False)
     if first and (said := re.fullmatch(r'"?sep=(.)"?', first[0].rstrip("\r\n"))):  # As Excel has it
         delimiter, first[0] = delimiter or said[1], "\n"
     # Only quotation marks let a comma be both.
     allowed = DELIMITERS.replace(",", "") if decimal == "," and '"' not in "".join(first) else DELIMITERS
     marks, gaps = delimiter or allowed.strip(" "), list[int]()
     # Where cells hold text, tabs are quoted as commas are, and a cell may have several lines.
-    may_span = "\t" in marks and _is_quoted_tsv(first) and (is_named or _has_cells(first, "\t", True, 3))
+    may_span = "\t" in marks and _is_quoted_tsv(first) and (is_named or has_cells("\t", True, 3))
     packed = None if is_named or may_span else next((each for each in marks if _is_packed(first, each)), None)
     with_cells = next(
-        (each for each in marks + WHOLE_LINES if not packed and _has_cells(first, each, may_span)), None
+        (each for each in marks + WHOLE_LINES if not packed and has_cells(each, may_span)), None
     )
     fit = partial(_evenness, may_span=may_span) if is_named else _fit
     delimiter = packed or with_cells or delimiter or max(allowed, key=lambda each: fit(first, each))
@@ -172,18 +174,32 @@ def is_bracketed(cell: str) -> bool:
     return text[:1] + text[-1:] == "[]" and is_number(re.split(r"[,\s\]]", text[1:].lstrip(), maxsplit=1)[0])
 
 
-def _has_cells(lines: list[str], delimiter: str, may_span: bool, min_width: int = 1) -> bool:
+def _has_cells(lines: list[str], may_be_id: bool, delimiter: str, may_span: bool, min_width: int = 1) -> bool:
     """Have most of the later lines a vector in brackets?"""
     rows = _cut(lines, delimiter, may_span)
     del rows[: len(rows) // 2]
-    return 2 * sum(len(cells) >= min_width and _has_vector(cells) for cells in rows) > len(rows)
+    return 2 * sum(len(cells) >= min_width and _has_vector(cells, may_be_id) for cells in rows) > len(rows)
 
 
-def _has_vector(cells: list[str]) -> bool:
-    """Before a row of numbers, such as [1] or [0, 10] is an id. So are integers up to the row's length."""
-    longest_id = max(len(cells) - 1, 2) if "." not in cells[0] else 2
-    is_named_row = len(cells) > 1 and all(map(is_number, cells[1:])) and len(unpacked(cells[0])) <= longest_id
-    return not is_named_row and any(map(is_bracketed, cells))
+def _has_vector(cells: list[str], may_be_id: bool) -> bool:
+    """Before a row of numbers, brackets hold an id, unless it would be more fractions than the row has."""
+    if may_be_id and len(cells) > 1 and all(map(is_number, cells[1:])):
+        return is_bracketed(cells[0]) and _are_fractions(cells[0]) and _is_longer_than_row(cells)
+    return any(map(is_bracketed, cells))
+
+
+def is_doubtful_id(cells: list[str]) -> bool:
+    """Could the first cell be the vector instead? One or two numbers, such as [0, 10], hardly are."""
+    is_long = is_bracketed(cells[0]) and len(unpacked(cells[0])) > 2
+    return is_long and (_are_fractions(cells[0]) or _is_longer_than_row(cells))
+
+
+def _are_fractions(cell: str) -> bool:
+    return bool(re.search("[.eE]", cell))
+
+
+def _is_longer_than_row(cells: list[str]) -> bool:
+    return len(unpacked(cells[0])) > max(len(cells) - 1, 2)
 
 
 def _is_packed(lines: list[str], delimiter: str) -> bool:

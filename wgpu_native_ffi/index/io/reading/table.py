@@ -23,7 +23,7 @@ MIN_COUNTING_ROWS = 4  # Fewer may count up by chance.
 
 def read(path: str, lines: Iterator[str], layout: Layout) -> Vectors:
     with records.any_cell_size():
-        table = records.read(lines, layout.delimiter, layout.decimal, bool(layout.named))
+        table = records.read(lines, layout)
         if layout.named or table.has_vector_cells:
             found = named.read(table, layout, doubts := list[str]())
         else:
@@ -35,6 +35,15 @@ def read(path: str, lines: Iterator[str], layout: Layout) -> Vectors:
                     heading, table, Numbers(layout.decimal, table.delimiter), bool(has_ids), spool
                 )
             doubts = heading.doubts
+            if (
+                layout.id_column is None
+                and not table.is_packed
+                and records.is_doubtful_id(table.sample[-1][1])
+            ):
+                doubts.append(
+                    "The numbers in brackets are read as ids. If they are the vectors, pass id_column=False, "
+                    "and otherwise id_column=True."
+                )
     if _ends_in_totals(found):
         doubts.append(f"Line {found.id_lines[-1]:,} is left out, as it holds the totals of the others.")
         kept = {name: column[:-1] for name, column in (found.attributes or {}).items()}
