@@ -19,6 +19,7 @@ from wgpu_native_ffi.engines.webgpu.quantizers import QUANTIZERS
 from wgpu_native_ffi.engines.webgpu.quantizers.base import Quantizer
 from wgpu_native_ffi.engines.webgpu.quantizers.float32 import Float32
 from wgpu_native_ffi.engines.webgpu.quantizers.hamming import Hamming
+from wgpu_native_ffi.engines.webgpu.quantizers.prefix import Prefix
 from wgpu_native_ffi.engines.webgpu.quantizers.rabitq import RabitqFloat32, RabitqInt8
 
 Settings = dict[str, int | str]
@@ -50,8 +51,11 @@ def settings(fxc: Sequence[bool] = BOTH) -> dict[str, list[Settings]]:
         *combined(floats + compressed, METRIC=METRICS, SCREEN=["norms"], CENTRED=OFF, HALF=BOTH),
         *combined(floats, METRIC=DISTANCES, SCREEN=["norms"], CENTRED=ON, HALF=BOTH),
     ]
+    staged = combined(tiles(Prefix, fxc), METRIC=METRICS, SCREEN=["norms"], CENTRED=OFF, HALF=BOTH, STAGED=ON)
+    hamming = combined(tiles(Hamming, fxc), SCREEN=["hamming"], CENTRED=OFF)
     # A rotated vector is a whole number of any float32 tile's depth.
     rabitq = tiles(RabitqFloat32, fxc, ragged=OFF) + tiles(RabitqInt8, fxc)
+    rabitq = combined(rabitq, BITS=BITS, SCREEN=["rabitq"], CENTRED=OFF)
     per_row = combined(METRIC=[Metric.EUCLIDEAN], LANES=LANES, HALF=BOTH)
     plain = ["ops/gather", "ops/to_float16", "ops/to_float32"]
     plain += ["search/compact", "search/expand_lists", "search/group_by_list", "search/top_k"]
@@ -82,8 +86,8 @@ def settings(fxc: Sequence[bool] = BOTH) -> dict[str, list[Settings]]:
             *combined(BITS=BITS, LANES=LANES, QUANTIZER=[RabitqFloat32.NAME], SCORE=["rabitq"]),
             *combined(LANES=LANES, QUANTIZER=[Hamming.NAME], SCORE=["hamming"]),
         ],
-        "search/screen": screens + combined(tiles(Hamming, fxc), SCREEN=["hamming"], CENTRED=OFF),
-        "search/screen_lists": screens + combined(rabitq, BITS=BITS, SCREEN=["rabitq"], CENTRED=OFF),
+        "search/screen": staged + combined(screens + hamming, STAGED=OFF),
+        "search/screen_lists": staged + combined(screens + rabitq, STAGED=OFF),
     }
 
 

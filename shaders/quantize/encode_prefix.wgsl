@@ -88,24 +88,28 @@ fn head_at(team: u32, word: u32) -> vec4f {
 // Adds to `heads` the terms of `columns`, which start at column `first`.
 fn project(thread: u32, first: u32) {
     for (var component = thread; component < params.components; component += THREADS) {
-        var sums: array<vec4f, VECTORS>;
+        var sums: array<f32, VECTORS>;
         for (var v = 0u; v < VECTORS; v++) { // unrolled
-            sums[v] = vec4f();
+            sums[v] = 0.0;
         }
         for (var start = 0u; start < min(LANES, params.width - first); start += LOADS) {
             var axes: array<vec4f, LOADS>;
             for (var i = 0u; i < LOADS; i++) { // unrolled
                 axes[i] = basis[(first + start + i) * params.components + component];
             }
-            for (var i = 0u; i < LOADS; i++) { // unrolled
-                for (var v = 0u; v < VECTORS; v++) { // unrolled
-                    sums[v] = fma(axes[i], columns[v * LANES + start + i], sums[v]);
+            for (var v = 0u; v < VECTORS; v++) { // unrolled
+                if v < params.count { // A lone query saves three quarters of the arithmetic.
+                    var block = vec4f();
+                    for (var i = 0u; i < LOADS; i++) { // unrolled
+                        block = fma(axes[i], columns[v * LANES + start + i], block);
+                    }
+                    sums[v] += dot(block, vec4f(1.0));
                 }
             }
         }
         for (var v = 0u; v < VECTORS; v++) { // unrolled
             heads[v * MAX_COMPONENTS + component] =
-                select(0.0, heads[v * MAX_COMPONENTS + component], first > 0u) + dot(sums[v], vec4f(1.0));
+                select(0.0, heads[v * MAX_COMPONENTS + component], first > 0u) + sums[v];
         }
     }
 }

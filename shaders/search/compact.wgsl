@@ -4,6 +4,9 @@
 // least of those, and no hit is below it. About k ln k keys pass. `candidates` is as long as `staged`, so it cannot
 // overflow. With no buckets, only the query's threshold counts.
 //
+// With `best`, it instead picks the keys to be rescored first. Each thread offers its best, and the workgroup moves the
+// best of those. A moved key is left empty in `staged`, so a later dispatch can move the rest.
+//
 // Grid y is the query, and a workgroup takes PER_GROUP keys.
 
 // include search/key
@@ -12,6 +15,7 @@ struct Params {
     count: u32, // keys for every query; 0 if each state has its own count
     capacity: u32,
     bucket_count: u32,
+    best: u32,  // unless 0, the most that a workgroup moves
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -23,38 +27,87 @@ struct Params {
 const THREADS = 256u;
 const PER_THREAD = 8u;
 const PER_GROUP = THREADS * PER_THREAD;
+const RUN = 16u;
 
+var<workgroup> key_count: u32;
 var<workgroup> least: atomic<u32>;
+var<workgroup> maxima: array<u32, THREADS>;
+var<workgroup> moved: atomic<u32>;
+var<workgroup> first_place: u32;
+
+// How many threads have a larger value. Every thread calls it, and those from `active_threads` on give 0.
+fn rank_of(thread: u32, value: u32, active_threads: u32) -> u32 {
+    maxima[thread] = value;
+    workgroupBarrier();
+    var rank = 0u;
+    for (var start = 0u; start < active_threads; start += RUN) {
+        for (var i = 0u; i < RUN; i++) { // unrolled
+            rank += u32(maxima[start + i] > value);
+        }
+    }
+    return rank;
+}
 
 @compute @workgroup_size(THREADS)
 fn compact_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let query = group.y;
-    let slots = query * params.capacity;
-    let first = group.x * PER_GROUP + thread;
-    var count = params.count + atomicLoad(&states[query].staged);
-    if count > params.capacity { // A screen has staged too many, which top_k.wgsl is to report.
-        atomicStore(&states[query].found, count);
-        count = 0u;
+    let start = group.x * PER_GROUP;
+    if thread == 0u {
+        var count = params.count;
+        if count == 0u {
+            count = atomicLoad(&states[query].staged);
+        }
+        if count > params.capacity { // A screen has staged too many, which top_k.wgsl is to report.
+            atomicStore(&states[query].found, count);
+            count = 0u;
+        }
+        key_count = max(count, start) - start;
+        atomicStore(&least, select(0xffffffffu, 0u, params.bucket_count == 0u));
+        atomicStore(&moved, 0u);
     }
+    let count = workgroupUniformLoad(&key_count);
+    if count == 0u {
+        return;
+    }
+    let first = query * params.capacity + start;
     var keys: array<Key, PER_THREAD>;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-        keys[i] = staged[slots + min(first + i * THREADS, max(count, 1u) - 1u)];
+        keys[i] = staged[first + min(thread + i * THREADS, count - 1u)];
     }
-
-    if thread == 0u {
-        atomicStore(&least, select(0xffffffffu, 0u, params.bucket_count == 0u));
-    }
-    workgroupBarrier();
+    let reached = max(states[query].threshold, 1u);
     for (var bucket = thread; bucket < params.bucket_count; bucket += THREADS) {
         atomicMin(&least, buckets[query * params.bucket_count + bucket]);
     }
     workgroupBarrier();
 
-    let threshold = max(max(atomicLoad(&least), states[query].threshold), 1u);
+    let threshold = max(atomicLoad(&least), reached);
+    var passed = 0u; // A bit for each key
+    var best = 0u;   // The best one's high bits, and its position, so that no two are equal
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-        if keys[i].y >= threshold && first + i * THREADS < count {
-            candidates[slots + atomicAdd(&states[query].found, 1u)] = keys[i];
-            staged[slots + first + i * THREADS].y = 0u;
+        let passes = keys[i].y >= threshold && thread + i * THREADS < count;
+        passed |= select(0u, 1u << i, passes);
+        best = max(best, select(0u, (keys[i].y & ~(PER_GROUP - 1u)) | (thread + i * THREADS), passes));
+    }
+    if params.best > 0u {
+        let is_among_best = rank_of(thread, best, min(count, THREADS)) < params.best;
+        passed &= select(0u, 1u << (best % PER_GROUP / THREADS), is_among_best && best > 0u);
+    }
+
+    // One addition to the query's count serves the workgroup.
+    var place = 0u;
+    if passed != 0u {
+        place = atomicAdd(&moved, countOneBits(passed));
+    }
+    workgroupBarrier();
+    if passed != 0u && place == 0u {
+        first_place = atomicAdd(&states[query].found, atomicLoad(&moved));
+    }
+    workgroupBarrier();
+    for (var i = 0u; i < PER_THREAD; i++) { // unrolled
+        if (passed & (1u << i)) != 0u {
+            candidates[query * params.capacity + first_place + place] = keys[i];
+            staged[first + thread + i * THREADS].y = 0u;
+            place++;
         }
     }
 }

@@ -5,7 +5,7 @@
 // and of two equal scores the earlier row. No score has the sortable bits 0, so those mark an empty key.
 //
 // Until it is scored, a candidate is (~slot, probe). In an IVF search, `probe` is the high half of the key that the
-// row's centroid got from the coarse quantizer, in the host's form.
+// row's centroid got from the coarse quantizer, in the host's form. A staged candidate has an upper bound there instead.
 
 alias Key = vec2u;
 
@@ -21,7 +21,6 @@ struct QueryState {
     kept: u32,           // keys in the top-k so far
     threshold: u32,      // the sortable bits that a candidate must reach
     has_after: u32,      // 1 if `after` applies
-    scored: u32,         // of the staged, how many score.wgsl has seen
     info: vec2u,         // from the quantizer: x is its own, and y is the bits of the query's norm
     after: Key,          // only worse keys count: it is the last hit of the page before, in the host's form
     estimate: Key,       // what the k-th best was estimated to reach; see top_k.wgsl

@@ -44,7 +44,7 @@ struct Params {
 @group(0) @binding(7) var<storage> mask: array<u32>;
 @group(0) @binding(8) var<storage> list_offsets: array<u32>;
 
-var<workgroup> unscored: vec2u; // the first and the end
+var<workgroup> unscored: u32;
 
 // The slot of the chunk for one pair. It is chunk_rows or more if the pair is not this dispatch's.
 fn slot_at(first: u32, position: u32, count: u32) -> u32 {
@@ -65,20 +65,17 @@ fn score_main(
 ) {
     let query = group.x;
     let place = select(group.y, groups.y - 1u - group.y, params.backwards != 0u);
-    var first = query * params.capacity + params.first_key;
+    let first = query * params.capacity + params.first_key;
     let is_staged = params.bucket_count > 0u;
     var count = params.sample.size;
     if count == 0u {
         if thread == 0u {
-            let staged = vec2u(states[query].scored, atomicLoad(&states[query].staged));
-            unscored = select(vec2u(0u, atomicLoad(&states[query].found)), staged, is_staged);
+            unscored = select(atomicLoad(&states[query].found), atomicLoad(&states[query].staged), is_staged);
         }
-        let ends = workgroupUniformLoad(&unscored);
-        if ends.y > params.max_candidates {
+        count = workgroupUniformLoad(&unscored);
+        if count > params.max_candidates {
             return;
         }
-        first += ends.x;
-        count = ends.y - ends.x;
     }
 
     let after = select(~Key(), flipped(states[query].after), states[query].has_after != 0u);

@@ -8,9 +8,11 @@
 //   row_count(), slot_at(i)      the same for rows
 //   probe_at(i)                  see key.wgsl
 //
-// The part that SCREEN names turns a threshold and a row into the terms of the comparison.
+// The part that SCREEN names turns a threshold and a row into the terms of the comparison. The part that STAGED
+// chooses says where a candidate goes, and what the high half of its key is.
 
 // include search/screen_$SCREEN
+// include search/append_staged if STAGED else search/append_found
 // include search/key
 // include search/sample
 // include search/slots
@@ -30,7 +32,6 @@ struct Params {
     relative_error: f32,
     absolute_error: f32,
     first_tile: u32,
-    is_staged: u32,      // 1 if `candidates` are the staged ones of compact.wgsl
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -43,6 +44,8 @@ struct Params {
 @group(0) @binding(7) var<storage> list_offsets: array<u32>;
 
 const CENTRED = false; // set by the host
+const STAGED = false;  // set by the host
+const STAGED_QUERIES = QUERIES_EACH * u32(STAGED); // Only then does a candidate need its sum.
 
 // A pair passes if upper_bound(sum, query, row) >= query.w. The x, y and z of each are the quantizer's factors,
 // where query.z multiplies the row's norm. query.w is the threshold, and row.w is what the row alone adds.
@@ -117,15 +120,19 @@ fn screen_tile(thread: u32, first: vec2u) {
         passed &= passed - select(vec2u(0u, 1u), vec2u(1u, 0u), is_low);
         let nth = first.x + my_query(thread, bit / ROWS_EACH);
         let query = query_at(nth);
-        var place: u32;
-        if params.is_staged != 0u {
-            place = atomicAdd(&states[query].staged, 1u);
-        } else {
-            place = atomicAdd(&states[query].found, 1u);
+        let place = next_place(query);
+        var sum = Sum();
+        for (var i = 0u; i < STAGED_QUERIES; i++) { // unrolled
+            var of_query = Sum(); // Indexing by a variable would move all the sums out of registers.
+            for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
+                of_query = select(of_query, sums[i][j], bit % ROWS_EACH == j);
+            }
+            sum = select(sum, of_query, bit / ROWS_EACH == i);
         }
+        let slot = slot_at(first.y + my_row(thread, bit % ROWS_EACH));
+        let key = Key(~(params.chunk_start + slot), high_half(sum, query, slot, probe_at(nth)));
         if place < params.capacity {
-            let slot = slot_at(first.y + my_row(thread, bit % ROWS_EACH));
-            candidates[query * params.capacity + place] = Key(~(params.chunk_start + slot), probe_at(nth));
+            candidates[query * params.capacity + place] = key;
         }
     }
 }

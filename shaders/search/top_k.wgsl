@@ -104,8 +104,9 @@ fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_i
     let query = group.x;
     if thread == 0u {
         let found = params.count + atomicExchange(&states[query].found, 0u);
-        states[query].scored = atomicLoad(&states[query].staged) * params.keeps_staged;
-        atomicStore(&states[query].staged, states[query].scored);
+        if params.keeps_staged == 0u {
+            atomicStore(&states[query].staged, 0u);
+        }
         let has_failed = found > params.max_candidates || states[query].threshold == OVERFLOWED;
         if has_failed {
             fail(query);

@@ -56,8 +56,7 @@ def hostile(kind, count, dim, random):
 
 
 def forced(device, **changes):
-    """With a prefix of 16. On the short rows here, it stages batches of a dozen, and not those of four."""
-    return tuned(device, forced_components=16, min_staged_values=300, **changes)
+    return tuned(device, forced_components=16, **changes)
 
 
 def pair(x, engine, kind=wn.FlatIndex, choice=True, **options):
@@ -89,6 +88,15 @@ def test_hostile_rows_give_the_same_bits(plain, random, metric, kind):
     both = pair(x, engine := forced(plain), metric=metric)
     for queries in (q[-1:], q[-4:], q):
         assert same_by(engine, both, queries, 6) == ["prefix"]
+
+
+@pytest.mark.parametrize("k", [4, 300])
+def test_thousands_of_candidates_with_one_upper_bound(plain, random, k):
+    x = np.hstack([np.ones((9004, 1)), np.zeros((9004, 37))])
+    x[::2, :15] = 3 * random.standard_normal((4502, 15))
+    x[1::2, 15:] = random.choice([-0.1, 0.1], (4502, 23))
+    both = pair(x[4:], engine := forced(plain))
+    assert same_by(engine, both, x[:4], k) == ["prefix"]
 
 
 @pytest.mark.parametrize(("dim", "components"), [(38, 16), (700, 512)])
@@ -180,7 +188,7 @@ def test_rows_too_long_for_the_bound_get_no_prefix(dev, random):
 def automatic(dev, monkeypatch):
     """An engine that treats 6,000 rows of 128 as it does a million."""
     monkeypatch.setattr(prefix, "CANDIDATE_COST", 10)
-    sizes = dict(min_prefix_values=5000 * 128, min_staged_values=32 * 128, min_capacity=0, max_rescored=1000)
+    sizes = dict(min_prefix_values=5000 * 128, min_capacity=0, max_rescored=1000)
     return tuned(dev, **AUTOMATIC_INT8, **sizes)
 
 

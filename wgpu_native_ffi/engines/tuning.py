@@ -18,8 +18,6 @@ class EngineTuning(NamedTuple):
     min_quantized_scan_work: float = 1 / 400
     min_quantized_values: int = 2**24  # A smaller index is searched too quickly to gain from codes.
     min_prefix_values: int = 2**27  # Nor does one below this gain from principal components.
-    # Queries x dim. A smaller batch rescores all that a prefix lets through, as that takes fewer dispatches.
-    min_staged_values: int = 2**13
     forced_components: int = 0  # A multiple of 16: so many are kept, and used for every search.
     max_screened_batch: int = 2048  # The host prepares one batch while the GPU works on the one before.
     min_capacity: int = 8192  # Candidates a query, if memory allows, so that many duplicates fit

@@ -106,7 +106,9 @@ def score(
     first_key: int = 0,
 ) -> None:
     """About so many ``groups`` go through each query's sample. At most ``pairs`` of it are in this chunk."""
-    (params, bindings), teams = _shared(to, operands), Teams.of(operands.width)
+    # Four threads read 9 to 15 vec4s of codes faster than two do, and integer sums are exact in any order.
+    width = 16 if operands.score == "bounds" and 8 < operands.width < 16 else operands.width
+    (params, bindings), teams = _shared(to, operands), Teams.of(width)
     buckets = to.bucket_count * is_staged
     groups = max(groups, ceil_div(2 * buckets, teams.per_group))  # Each team fills only one bucket.
     settings = dict(operands.settings, SCORE=operands.score, LANES=teams.lanes)
@@ -158,22 +160,26 @@ def _screen_tiles(
     name: str, to: Candidates, of: Operands, sample: Sample, how: Screening, first: int, grid: Grid, work: int
 ) -> None:
     params, bindings = _shared(to, of)
-    params |= dict(
-        sample=sample._asdict(), batch=to.queries, first_tile=first, is_staged=bool(to.bucket_count)
-    )
+    params |= dict(sample=sample._asdict(), batch=to.queries, first_tile=first)
     bindings |= dict(list_queries=to.list_queries) if name == "search/screen_lists" else {}
     settings = how.tile.settings(of.width) | dict(of.settings, SCREEN=of.screen, CENTRED=how.is_centred)
+    settings |= dict(STAGED=bool(to.bucket_count))
     candidates = to.staged if to.bucket_count else to.keys
     to.steps.add(name, settings, grid, work, params, _used(of), candidates=candidates, **bindings)
 
 
-def compact(of: Candidates, count: int) -> None:
-    """``count`` keys are staged for every query. 0 means that each has its own count."""
+def compact(of: Candidates, count: int, best: int = 0) -> int:
+    """``count`` keys are staged for every query. 0 means that each has its own count.
+
+    It moves those that reach the threshold and the buckets. Or with ``best``, each workgroup moves so many
+    of its best. It returns how many a query can get.
+    """
     groups = ceil_div(size := count or of.capacity, shader_constant("search/compact", "PER_GROUP"))
-    params = dict(count=count, capacity=of.capacity, bucket_count=of.bucket_count)
+    params = dict(count=count, capacity=of.capacity, bucket_count=0 if best else of.bucket_count, best=best)
     launch = (groups, of.queries), (size + groups * of.bucket_count) * of.queries * READ_COST
     bindings = dict(staged=of.staged, buckets=of.buckets, states=of.states, candidates=of.keys)
     of.steps.add("search/compact", {}, *launch, params, **bindings)
+    return min(groups * best or size, size)
 
 
 def top_k(

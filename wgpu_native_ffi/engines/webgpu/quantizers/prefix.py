@@ -12,11 +12,12 @@ from ....gpu.buffer import Buffer
 from ..kernels import quantize
 from ..kernels.ops import Source
 from ..kernels.quantize import Encoded
+from ..kernels.shapes import Tiles
 from ..kernels.steps import Steps
 from .int8 import Int8
 
 # A candidate costs as much as this many rows of a tile at full width: in all rounds, and with the retries.
-CANDIDATE_COST = 300
+CANDIDATE_COST = 150
 MAX_COST = 0.85  # Of a search with codes of every column. A smaller gain is not worth the risk of retries.
 
 
@@ -33,6 +34,11 @@ class Prefix(Int8):
     """
 
     IS_LOOSE = True
+    # Shallow tiles suit short codes, and leave no width ragged.
+    TILES = Tiles(
+        {tile._replace(depth=2): cost for tile, cost in Int8.TILES.usual.items()},
+        Int8.TILES.for_fxc,
+    )
 
     def __init__(self, axes: NDArray[np.float64], inflation: float) -> None:
         super().__init__(axes.shape[1])

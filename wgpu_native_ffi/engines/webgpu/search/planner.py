@@ -97,10 +97,10 @@ class Planner:
         if self._gpu.trace:
             self._gpu.trace(strategy.name, len(queries))
         found = found[:, : request.k]
-        if strategy.problem.screen and (
-            len(found) > 1 or found.item(0) == OVERFLOWED or self._screens.is_wary
-        ):
+        if strategy.problem.screen and (len(found) > 1 or found.item(0) == OVERFLOWED):
             self._retry_failed(queries, request, strategy, found)
+        elif self._screens.is_wary:
+            self._screens.note(strategy, 0, 1)
         return found if given or found.shape[1] == request.k else self._with_pages(queries, request, found)
 
     def warm_up(self, queries: int, request: SearchRequest) -> None:

@@ -15,7 +15,7 @@ from .strategy import Strategy
 
 MIN_COMPACTED = 2048  # Fewer candidates go straight to the top-k.
 # A scan of codes is short, so the cost of starting workgroups counts.
-QUANTIZED_SCAN_GROUPS = 1536
+QUANTIZED_SCAN_GROUPS = 1024
 
 
 class Scan(Strategy):

@@ -16,7 +16,7 @@ from ..kernels.shapes import Tile
 from ..storage.codes import Codes
 from .plan import Plan
 from .problem import Problem
-from .rescore import bound_staged, rescore, rescore_best_first, rescore_rest
+from .rescore import rescore, rescore_best_first, rescore_rest
 from .rounds import PRIMES, Round, max_sampled_hits, rounds
 from .strategy import Strategy
 
@@ -27,11 +27,12 @@ RETRY_CAPACITY, MIN_RETRY_BATCH = 8, 128
 # Rescoring this many values takes about as long as starting another round. IVF's costs a tile for each list.
 ROUND_VALUES, IVF_ROUND_VALUES = 25_000_000, 200_000_000
 MIN_GROWTH = 7
+STAGED_COST = 1 / 32  # Of a candidate, over that of rescoring it
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Screened(Strategy):
-    """With ``buckets``, candidates are staged: ordered by their upper bounds, and rescored best first."""
+    """A loose quantizer's candidates are staged with their upper bounds, and rescored best first."""
 
     codes: Codes
     screening: Screening
@@ -51,15 +52,18 @@ class Screened(Strategy):
         if problem.probed or not may_fail:
             batch = ceil_div(queries, ceil_div(queries, MAX_IVF_BATCH))
 
-        is_staged = codes.quantizer.IS_LOOSE and batch * codes.store.dim >= gpu.tuning.min_staged_values
-        schedule, kept, passing = _schedule(problem, batch, is_staged)
+        is_staged, (schedule, kept, passing) = codes.quantizer.IS_LOOSE, _schedule(problem, batch)
+        wanted, fewest = gpu.tuning.min_capacity, batch
+        if is_staged:
+            # The counts have a long tail, so it takes more where memory allows. A large batch makes do with
+            # less, as it retries all its failures in one pass.
+            wanted, passing = max(RETRY_CAPACITY * wanted, 2 * passing), passing // 2
         needed = max(maximum // schedule[0].stride + runs, passing) if may_fail else maximum
         if len(schedule) == 1 or needed > problem.max_capacity:
             return None
-        wanted, fewest = gpu.tuning.min_capacity, batch
         if may_fail and not estimates_thresholds:
             wanted, fewest = RETRY_CAPACITY * wanted, min(batch, MIN_RETRY_BATCH)
-        affordable = min(problem.workspace // (2 * KEY_BYTES), problem.max_pairs) // fewest
+        affordable = min(problem.workspace // ((2 + is_staged) * KEY_BYTES), problem.max_pairs) // fewest
         capacity = min(max(needed, min(wanted, problem.max_capacity, affordable)), maximum)
 
         per_row = batch * (problem.nprobe / problem.n_list) if problem.probed else queries
@@ -67,13 +71,13 @@ class Screened(Strategy):
         chosen = cls(
             problem,
             capacity,
-            problem.k * is_staged,
+            int(is_staged),  # A bucket makes the plan staged, although screens fill none.
             codes=codes,
             screening=_screening(codes, tile),
             rounds=schedule,
             kept=kept,
         )
-        chosen = chosen.fitted(min(batch, problem.max_pairs // capacity))
+        chosen = chosen.fitted(min(batch, problem.max_pairs // chosen.max_candidates))
         if tile.queries < chosen.batch < batch:
             return replace(chosen, batch=chosen.batch // tile.queries * tile.queries)
         return chosen
@@ -84,11 +88,18 @@ class Screened(Strategy):
         codes, two = problem.screen.codes, (Round(3, 0), Round(1, 2))
         tiles = [] if _is_too_wide(problem) else codes.quantizer.TILES.usable(problem.store.gpu)
         screenings = (_screening(codes, tile) for tile in tiles)
-        buckets = int(codes.quantizer.IS_LOOSE)  # A staged plan has all of an unstaged one's variants.
+        buckets = int(codes.quantizer.IS_LOOSE)
         return [
             cls(problem, 256, buckets, codes=codes, screening=each, rounds=two, kept=(1, 1))
             for each in screenings
         ]
+
+    @property
+    def max_candidates(self) -> int:
+        """Few of the staged ones are rescored, but all of the first sample is."""
+        (_, maximum, runs), tuning = self.problem.coverage, self.problem.store.gpu.tuning
+        rescored = max(tuning.max_rescored, maximum // self.rounds[0].stride + runs)
+        return min(self.capacity, rescored) if self.buckets else self.capacity
 
     def record(self, plan: Plan) -> None:
         plan.normalize_queries()
@@ -103,12 +114,10 @@ class Screened(Strategy):
 
     def finish_round(self, plan: Plan, nth: int) -> None:
         inflation, is_last = self.codes.quantizer.inflation, nth == len(self.rounds) - 1
-        expected = 2 * self.kept[nth - 1] * self.rounds[nth].run * inflation
         if not self.buckets:
-            rescore(plan, expected)
+            rescore(plan, 2 * self.kept[nth - 1] * self.rounds[nth].run * inflation)
             search.top_k(plan.candidates, keep=self.kept[nth], is_last=is_last)
             return
-        bound_staged(plan, self.codes, expected)
         rescore_best_first(plan, 0, self.kept[nth])
         if is_last:
             rescore_rest(plan, 0, 8 * self.problem.k * inflation, is_last)
@@ -125,13 +134,12 @@ def _screening(codes: Codes, tile: Tile) -> Screening:
     return Screening(tile, int(tile.work(width) / codes.quantizer.SPEEDUP), is_centred)
 
 
-def _schedule(
-    problem: Problem, batch: int, is_staged: bool
-) -> tuple[tuple[Round, ...], tuple[int, ...], int]:
+def _schedule(problem: Problem, batch: int) -> tuple[tuple[Round, ...], tuple[int, ...], int]:
     """The rounds, the hits that each keeps, and the most candidates that any is likely to let through."""
     assert problem.screen
     codes, estimates_thresholds = problem.screen
-    (rows, _, runs), k, inflation = problem.coverage, problem.k, codes.quantizer.inflation
+    (rows, _, runs), k = problem.coverage, problem.k
+    inflation, is_staged = codes.quantizer.inflation, codes.quantizer.IS_LOOSE
 
     def kept(stride: int) -> int:
         safety = codes.store.gpu.tuning.estimate_safety
@@ -145,8 +153,8 @@ def _schedule(
     affordable = (IVF_ROUND_VALUES if problem.probed else ROUND_VALUES) // (batch * codes.store.dim)
     hits = kept(MIN_GROWTH)
     cost = hits * inflation
-    if is_staged:  # Candidates cost a reading of their codes, and stay until the last round.
-        cost *= codes.quantizer.width / codes.store.width
+    if is_staged:  # Few are rescored, but all stay until the last round.
+        cost *= STAGED_COST
     growth = max(int(affordable / cost), MIN_GROWTH)
     growth = min(growth, PRIMES[-1], problem.max_capacity // (passing(hits) * (4 if is_staged else 1)))
     min_first = max(min(affordable // 4, 512), 48)

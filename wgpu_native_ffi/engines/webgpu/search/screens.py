@@ -131,9 +131,10 @@ class Screens:
         cache = self.cache
         if self._backoff.length and not cache.is_forced and self._backoff.skips():
             return Screen(self.rows, False)
-        if self._has_prefix and may_encode and not cache.pin():
+        if not (has_codes := cache.pin()) and self._has_prefix and may_encode:
             self._encode()
-        return Screen(cache if cache.pin() else self.rows, True)
+            has_codes = cache.pin()
+        return Screen(cache if has_codes else self.rows, True)
 
     def _encode(self) -> None:
         """Other threads' searches do without the codes meanwhile, as they may hold up this one's job."""
