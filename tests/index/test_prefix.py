@@ -219,6 +219,18 @@ def test_more_components_are_kept_where_the_energy_is_spread(automatic, random):
     assert kept == [64, 128, 192]
 
 
+def test_inverted_lists_keep_more_components_as_a_query_visits_fewer_rows(dev, random, monkeypatch):
+    monkeypatch.setattr(prefix, "CANDIDATE_COST", 0.3)
+    monkeypatch.setattr(prefix_fit, "PROBES", 16)
+    x, kept = random.standard_normal((800, 100)) @ np.eye(100, 192), []
+    for kind, options in ((wn.FlatIndex, {}), (wn.IvfIndex, {"n_list": 2})):
+        index = kind(192, device=tuned(dev, **AUTOMATIC_INT8, min_prefix_values=0), **options)
+        getattr(index, "build", index.add)(x)
+        index.search(x[0], 1)
+        kept.append(fitted(index).components)
+    assert kept == [64, 128]
+
+
 def test_long_rows_get_nearly_the_same_axes(random, monkeypatch):
     units = prefix_fit.Directions.of(decaying(2000, 200, random), None).units
     exact = prefix.Prefix(prefix_fit.principal_axes(units)[:63], 1)

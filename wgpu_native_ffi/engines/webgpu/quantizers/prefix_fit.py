@@ -53,8 +53,10 @@ def principal_axes(units: Vectors) -> NDArray[np.float64]:
     return np.asarray(principal_axes(units @ space.astype(np.float32)) @ space.T, np.float64)
 
 
-def fit(store: VectorStore, metric: Metric, centre: Vectors | None, thresholds: Thresholds) -> Prefix | None:
-    """The prefix with the least `search_cost`, or None if plain int8 is about as good."""
+def fit(
+    store: VectorStore, metric: Metric, centre: Vectors | None, thresholds: Thresholds, visited: int
+) -> Prefix | None:
+    """The prefix of least `search_cost` for so many ``visited`` rows. None if plain int8 is as good."""
     count, probes = len(store), sampled(store, PROBES)
     queries, dim = Directions.of(probes, centre), probes.shape[1]
     cosines = (queries.units @ queries.units.T)[np.triu_indices(len(probes), 1)]
@@ -69,7 +71,7 @@ def fit(store: VectorStore, metric: Metric, centre: Vectors | None, thresholds: 
         m: max(np.mean(bounds >= needed) * count / MEASURED_K, 1)
         for m, bounds in _upper_bounds(axes, queries.units, rows.units)
     }
-    cost, m = min((search_cost(m, dim, TYPICAL_K * each, count), m) for m, each in inflations.items())
+    cost, m = min((search_cost(m, dim, TYPICAL_K * each, visited), m) for m, each in inflations.items())
     return Prefix(axes[: m - 1].copy(), float(inflations[m])) if cost <= MAX_COST else None
 
 

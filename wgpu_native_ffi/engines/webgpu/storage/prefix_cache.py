@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container
 from typing import Any, cast
 
@@ -23,6 +24,7 @@ from .vectors import DeviceVectors
 CHECKED_GROWTH = 9 / 8  # Drift is looked for after a compaction, and whenever the rows have grown by this.
 # How much the tails' share of the energy may grow, in the rows and in a batch of queries
 MAX_DRIFT, MAX_QUERY_DRIFT = 0.02, 0.15
+PROBED_SHARE = 1 / 16  # Of the rows, that an IVF search with the default nprobe visits
 
 
 class PrefixCache(CodeCache):
@@ -77,7 +79,8 @@ class PrefixCache(CodeCache):
         if m:
             fitted: Prefix | None = Prefix(principal_axes(self._units(sampled(store, PROBES)))[: m - 1], 1)
         else:
-            fitted = fit(store, metric, self._origin, thresholds)
+            visited = math.ceil(store.count * (PROBED_SHARE if store.n_list else 1))
+            fitted = fit(store, metric, self._origin, thresholds, visited)
         if fitted and fitted.packed_basis().nbytes > store.gpu.binding_bytes:
             fitted = None
         self.drop()
