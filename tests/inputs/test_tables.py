@@ -336,7 +336,13 @@ def test_integers_in_brackets_before_columns_of_numbers_are_ids(read, content, l
 @pytest.mark.parametrize("header", ["", "name,"])
 @pytest.mark.parametrize(
     ("first", "rest"),
-    [([1, 2, 3], [4, 5]), ([1, 2, 3], [0.5, 1.5]), ([-1, 2, 3, 4], [0.5]), ([0.5, 1, 2], [0.5, 1.5, 2.5])],
+    [
+        ([1, 2, 3], [4, 5]),
+        ([1, 2, 3], [0.5, 1.5]),
+        ([-1, 2, 3, 4], [0.5]),
+        ([0.5, 1, 2], [0.5, 1.5, 2.5]),
+        ([0.5, 1, 2], [4, 5]),
+    ],
 )
 def test_brackets_that_may_be_ids_or_vectors_are_ids_with_a_warning(read, header, first, rest):
     name = str(first).replace(",", "")
@@ -348,16 +354,44 @@ def test_brackets_that_may_be_ids_or_vectors_are_ids_with_a_warning(read, header
     assert read(content, id_column=False).values.tolist() == [first]
 
 
-def test_fractions_in_brackets_that_outnumber_the_other_columns_are_the_vector(read):
-    content = "[1e-3 2 3],7\n[0.5 1 2],8"
-    assert read(content).values.tolist() == [[1e-3, 2, 3], [0.5, 1, 2]]
+@pytest.mark.parametrize(
+    "content", ["[1e-3 2 3 4 5],7\n[0.5 1 2 3 4],8", "[0,001 2 3 4 5];7\n[0,5 1 2 3 4];8"]
+)
+def test_a_longer_list_with_fractions_is_the_vector(read, content):
+    assert read(content).values.tolist() == [[1e-3, 2, 3, 4, 5], [0.5, 1, 2, 3, 4]]
     assert read(content, id_column=True).values.tolist() == [[7], [8]]
 
 
-def test_integers_in_brackets_before_other_columns_need_an_option(read):
+def test_brackets_before_a_column_of_ids_are_the_vectors(read):
+    found = read('embedding,id\n"[1, 0, 1]",7\n"[0, 1, 1]",9')
+    assert (found.ids, found.values.tolist()) == (["7", "9"], [[1, 0, 1], [0, 1, 1]])
+
+
+@pytest.mark.parametrize("name", ["[12 Dec 2020]", "[1 Peter 3 verse 2]", "[7]"])
+def test_other_ids_in_brackets_get_no_warning(read, name):
+    content = f"{name},0.5\n{name},1.5"
+    assert read(content).ids == [name, name]
+    with pytest.raises(wn.InputError, match="id_column=True"):
+        read(content, id_column=False)
+
+
+def test_the_warning_about_brackets_survives_an_odd_row_and_its_advice_works(read):
+    with pytest.warns(UserWarning, match="read as ids"):
+        read("[1 0 1],7\n[0 1 1],9\n[0 1 0],9\n[],4")
+    with pytest.warns(UserWarning, match='id_column=False and delimiter=" "'):
+        read(content := '"[1 2 3]" 0.5 1.5')
+    assert read(content, id_column=False, delimiter=" ").values.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("content", "layout"),
+    [("v,t,x,y\n[1 2 3],a,0.5,1.5", {}), ("name,x,y,t\n[1 2 3],4,5,a", {"attributes": ["t"]})],
+)
+def test_brackets_that_may_be_ids_among_other_columns_need_an_option(read, content, layout):
     with pytest.raises(wn.InputError, match=r"either its column.*id_column=False"):
-        read(content := "v,t,x,y\n[1 2 3],a,0.5,1.5")
-    assert read(content, id_column=False).values.tolist() == [[1, 2, 3]]
+        read(content, **layout)
+    assert read(content, id_column=False, **layout).values.tolist() == [[1, 2, 3]]
+    assert read(content, id_column=True, attributes=["t"]).ids == ["[1 2 3]"]
 
 
 @pytest.mark.parametrize("name", ["index", "level_0"])

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ....errors import InputError
+from .brackets import Role, is_bracketed, role_before, unpacked
 from .heading import names_ids, require_only_values
 from .layout import Layout, Vectors
 from .numbers import Numbers, is_number
-from .records import SAMPLE_LINES, Record, Records, is_bracketed, unpacked
+from .records import SAMPLE_LINES, Record, Records
 from .spool import Spool
 
 # No leading zeros or plus signs, which a postcode or a phone number has
@@ -64,8 +65,8 @@ def _chosen(
     if column is None:
         packed = [i for i in free if 2 * sum(is_bracketed(row[i]) for row in rows) > len(rows)]
         column = layout.vector_column([names[i] for i in packed])
-        if column is not None and not (column == names[0] and layout.id_column is False):
-            _require_sure_column(column, names.index(column), free, rows, layout)
+        if column is not None:
+            _require_sure_column(column, names.index(column), free, rows, layout, id_name)
     is_first_free = id_name is None and layout.id_column is None and 0 in free and names[0] != column
     if is_first_free and (names_ids(names[0]) or not (column or is_number(rows[0][0]))):
         id_name = names[free.pop(0)]
@@ -79,13 +80,18 @@ def _chosen(
 
 
 def _require_sure_column(
-    name: str, place: int, free: list[int], rows: list[list[str]], layout: Layout
+    name: str, place: int, free: list[int], rows: list[list[str]], layout: Layout, id_name: str | None
 ) -> None:
-    """The values may be in the other columns: if they are as many, or if integers in brackets come first."""
-    fractions = sum(is_number(rows[0][i]) and "." in rows[0][i] for i in free)
+    """The values may be in the other columns: if they are as many, or if it comes first and may hold ids."""
+    numbers = [rows[0][i] for i in free if is_number(rows[0][i])]
+    fractions, role = sum("." in each for each in numbers), role_before(rows[0][place], len(numbers))
+    if place == 0 and layout.id_column is False and role is not Role.ID:
+        return
+    is_before_values = fractions > 1 or 0 < len(numbers) == len(free) - 1
+    may_be_ids = place == 0 and layout.id_column is None and id_name is None and role is not Role.VECTOR
     if fractions >= max(len(unpacked(row[place])) for row in rows):
         advice = "Name that one in column= or in skip_columns=."
-    elif fractions > 1 and place == 0 and layout.id_column is None and not any("." in row[0] for row in rows):
+    elif may_be_ids and is_before_values:
         advice = "If it has ids, pass id_column=True, and otherwise id_column=False."
     else:
         return

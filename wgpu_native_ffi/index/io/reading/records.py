@@ -13,6 +13,7 @@ from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
 from ....errors import InputError
+from .brackets import Role, is_bracketed, role_before, unpacked
 from .layout import Layout
 from .numbers import is_number
 
@@ -64,7 +65,7 @@ def any_cell_size() -> Iterator[None]:
 
 def read(lines: Iterator[str], layout: Layout) -> Records:
     first, delimiter, decimal = _first_lines(lines), layout.delimiter, layout.decimal
-    is_named, has_cells = bool(layout.named), partial(_has_cells, first, layout.id_column is not False)
+    is_named, has_cells = bool(layout.named), partial(_has_cells, first, layout)
     if first and (said := re.fullmatch(r'"?sep=(.)"?', first[0].rstrip("\r\n"))):  # As Excel has it
         delimiter, first[0] = delimiter or said[1], "\n"
     # Only quotation marks let a comma be both.
@@ -169,37 +170,20 @@ def _evenness(lines: list[str], delimiter: str, may_span: bool) -> int:
     return 2 * max(widths.values(), default=0) * (1 + (delimiter != " ")) + (delimiter == "," and not widths)
 
 
-def is_bracketed(cell: str) -> bool:
-    text = cell.strip()
-    return text[:1] + text[-1:] == "[]" and is_number(re.split(r"[,\s\]]", text[1:].lstrip(), maxsplit=1)[0])
-
-
-def _has_cells(lines: list[str], may_be_id: bool, delimiter: str, may_span: bool, min_width: int = 1) -> bool:
+def _has_cells(lines: list[str], layout: Layout, delimiter: str, may_span: bool, min_width: int = 1) -> bool:
     """Have most of the later lines a vector in brackets?"""
     rows = _cut(lines, delimiter, may_span)
+    is_id_elsewhere = layout.id_column is None and any(layout.ids_among(cells[1:]) for cells in rows)
+    roles = (Role.VECTOR, Role.EITHER) if is_id_elsewhere or layout.id_column is False else (Role.VECTOR,)
     del rows[: len(rows) // 2]
-    return 2 * sum(len(cells) >= min_width and _has_vector(cells, may_be_id) for cells in rows) > len(rows)
+    return 2 * sum(len(cells) >= min_width and _has_vector(cells, roles) for cells in rows) > len(rows)
 
 
-def _has_vector(cells: list[str], may_be_id: bool) -> bool:
-    """Before a row of numbers, brackets hold an id, unless it would be more fractions than the row has."""
-    if may_be_id and len(cells) > 1 and all(map(is_number, cells[1:])):
-        return is_bracketed(cells[0]) and _are_fractions(cells[0]) and _is_longer_than_row(cells)
+def _has_vector(cells: list[str], roles: tuple[Role, ...]) -> bool:
+    """Before columns of numbers, the first cell counts only in one of these ``roles``."""
+    if len(cells) > 1 and all(map(is_number, cells[1:])):
+        return role_before(cells[0], len(cells) - 1) in roles
     return any(map(is_bracketed, cells))
-
-
-def is_doubtful_id(cells: list[str]) -> bool:
-    """Could the first cell be the vector instead? One or two numbers, such as [0, 10], hardly are."""
-    is_long = is_bracketed(cells[0]) and len(unpacked(cells[0])) > 2
-    return is_long and (_are_fractions(cells[0]) or _is_longer_than_row(cells))
-
-
-def _are_fractions(cell: str) -> bool:
-    return bool(re.search("[.eE]", cell))
-
-
-def _is_longer_than_row(cells: list[str]) -> bool:
-    return len(unpacked(cells[0])) > max(len(cells) - 1, 2)
 
 
 def _is_packed(lines: list[str], delimiter: str) -> bool:
@@ -218,13 +202,6 @@ def _are_id_and_vector(name: str, cell: str, delimiter: str) -> bool:
         return True
     # A comma may be a decimal mark or stand between thousands, as in "1,5 2 3" and "0.5 1,234.5 6".
     return "." in cell and not _GROUPED_DIGITS.fullmatch(re.split(r"\s", name)[-1] + delimiter + values[0])
-
-
-def unpacked(cell: str) -> list[str]:
-    """The values of ``[1, 2]``, ``1,2`` or ``1 2``."""
-    text = cell.strip()
-    text = text[1:-1].strip() if text.startswith("[") and text.endswith("]") else text
-    return re.split(r",?\s+" if re.search(r"\s", text) else ",", text)
 
 
 def _without_margin(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ....errors import InputError
 from . import named, records
+from .brackets import Role, role_before
 from .heading import Heading
 from .layout import Layout, Vectors
 from .numbers import Numbers, is_number
@@ -34,16 +35,7 @@ def read(path: str, lines: Iterator[str], layout: Layout) -> Vectors:
                 found = _vectors(
                     heading, table, Numbers(layout.decimal, table.delimiter), bool(has_ids), spool
                 )
-            doubts = heading.doubts
-            if (
-                layout.id_column is None
-                and not table.is_packed
-                and records.is_doubtful_id(table.sample[-1][1])
-            ):
-                doubts.append(
-                    "The numbers in brackets are read as ids. If they are the vectors, pass id_column=False, "
-                    "and otherwise id_column=True."
-                )
+            doubts = heading.doubts + _bracketed_ids(table, layout)
     if _ends_in_totals(found):
         doubts.append(f"Line {found.id_lines[-1]:,} is left out, as it holds the totals of the others.")
         kept = {name: column[:-1] for name, column in (found.attributes or {}).items()}
@@ -53,6 +45,17 @@ def read(path: str, lines: Iterator[str], layout: Layout) -> Vectors:
     for doubt in doubts:
         warnings.warn(f"{path}: {doubt}", stacklevel=1)
     return found
+
+
+def _bracketed_ids(table: records.Records, layout: Layout) -> list[str]:
+    roles = (role_before(cells[0], len(cells) - 1) for _, cells in table.sample if cells[1:])
+    if layout.id_column is not None or table.is_packed or all(each is Role.ID for each in roles):
+        return []
+    options = "id_column=False" + ' and delimiter=" "' * (table.delimiter == " " and not layout.delimiter)
+    return [
+        f"The numbers in brackets are read as ids. Pass {options} if they are the vectors, and otherwise "
+        "id_column=True."
+    ]
 
 
 def _ends_in_totals(found: Vectors) -> bool:
