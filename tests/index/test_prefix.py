@@ -231,6 +231,12 @@ def test_inverted_lists_keep_more_components_as_a_query_visits_fewer_rows(dev, r
     assert kept == [64, 128]
 
 
+def test_it_is_not_used_for_a_k_whose_candidates_would_overflow():
+    loose = prefix.Prefix(np.eye(255, 1536), inflation=60)
+    assert [loose.suits(k, 20_000_000, 2**15) for k in (10, 1000)] == [True, False]
+    assert loose.suits(1000, 20_000_000, 2**20)
+
+
 def test_long_rows_get_nearly_the_same_axes(random, monkeypatch):
     units = prefix_fit.Directions.of(decaying(2000, 200, random), None).units
     exact = prefix.Prefix(prefix_fit.principal_axes(units)[:63], 1)

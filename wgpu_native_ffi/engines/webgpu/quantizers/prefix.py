@@ -19,6 +19,7 @@ from .int8 import Int8
 # A candidate costs as much as this many rows of a tile at full width: in all rounds, and with the retries.
 CANDIDATE_COST = 150
 MAX_COST = 0.85  # Of a search with codes of every column. A smaller gain is not worth the risk of retries.
+TAIL_RATIO = 8  # About one query in a hundred lets this many times the mean count of rows through.
 
 
 def search_cost(components: int, dim: int, passing: float, rows: int) -> float:
@@ -58,9 +59,11 @@ class Prefix(Int8):
         angles = np.outer(np.arange(m) + 0.5, np.arange(1, m)) * (math.pi / m)
         return quantize.packed_basis(math.sqrt(2 / m) * np.cos(angles) @ self.axes)
 
-    def suits(self, k: int, rows: int) -> bool:
-        """Should it beat plain int8 for the top ``k`` of so many ``rows``?"""
-        return search_cost(self.components, self._dim, k * self.inflation, rows) <= MAX_COST
+    def suits(self, k: int, rows: int, max_rescored: int) -> bool:
+        """Should it beat plain int8 for the top ``k`` of so many ``rows``, and seldom overflow?"""
+        passing = k * self.inflation
+        is_cheaper = search_cost(self.components, self._dim, passing, rows) <= MAX_COST
+        return is_cheaper and TAIL_RATIO * passing <= max_rescored
 
     def tail_share(self, units: NDArray[Any]) -> float:
         """The mean squared norm of what it drops from these vectors of norm 1 or 0."""

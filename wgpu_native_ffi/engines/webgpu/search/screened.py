@@ -27,7 +27,7 @@ RETRY_CAPACITY, MIN_RETRY_BATCH = 8, 128
 # Rescoring this many values takes about as long as starting another round. IVF's costs a tile for each list.
 ROUND_VALUES, IVF_ROUND_VALUES = 25_000_000, 200_000_000
 MIN_GROWTH = 7
-STAGED_COST = 1 / 32  # Of a candidate, over that of rescoring it
+STAGED_COST = 1 / 32  # Staging a candidate takes this share of the time of rescoring it.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,8 +55,8 @@ class Screened(Strategy):
         is_staged, (schedule, kept, passing) = codes.quantizer.IS_LOOSE, _schedule(problem, batch)
         wanted, fewest = gpu.tuning.min_capacity, batch
         if is_staged:
-            # The counts have a long tail, so it takes more where memory allows. A large batch makes do with
-            # less, as it retries all its failures in one pass.
+            # Some queries stage far more than the rest, so spare memory goes to capacity. Half the usual
+            # capacity is the minimum, since a large batch retries all its failed queries in one pass.
             wanted, passing = max(RETRY_CAPACITY * wanted, 2 * passing), passing // 2
         needed = max(maximum // schedule[0].stride + runs, passing) if may_fail else maximum
         if len(schedule) == 1 or needed > problem.max_capacity:

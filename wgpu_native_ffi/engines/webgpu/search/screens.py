@@ -115,11 +115,12 @@ class Screens:
     def _prefix_suits(
         self, prefix: PrefixCache, request: SearchRequest, queries: Matrix | None, listed: ListShape | None
     ) -> bool:
-        store = prefix.store
-        if store.gpu.tuning.forced_components:
+        store, tuning = prefix.store, prefix.store.gpu.tuning
+        if tuning.forced_components:
             return True
         rows = store.count * request.nprobe // store.n_list if request.nprobe else store.count
-        if not (prefix.fitted and prefix.fitted.suits(request.k, (listed.typical if listed else rows) or 1)):
+        visited = (listed.typical if listed else rows) or 1
+        if not (prefix.fitted and prefix.fitted.suits(request.k, visited, tuning.max_rescored)):
             return False
         if self._prefix_backoff.length and self._prefix_backoff.skips():
             return False
