@@ -275,6 +275,14 @@ def test_unlike_queries_get_plain_int8_until_the_prefix_works_again(automatic, r
     assert same_by(automatic, both, x[:8], k=400)[0] == "int8"
 
 
+def test_it_is_not_tried_again_while_the_queries_stay_unlike_the_rows(automatic, random):
+    index = wn.FlatIndex(128, metric="dot", device=automatic)
+    index.add(decaying(6000, 128, random))
+    for query in unlike(25, random):
+        index.search(query, 4)
+    assert "prefix" not in screens(automatic)[-20:]
+
+
 def test_the_prefix_is_tried_ever_less_while_some_of_the_queries_fail_it(automatic, random):
     x = decaying(6000, 128, random)
     index, queries = wn.FlatIndex(128, metric="dot", device=automatic), x[:150].copy()

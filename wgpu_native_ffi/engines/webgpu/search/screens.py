@@ -20,7 +20,8 @@ from .strategy import Strategy
 MAX_FAILED, MAX_BACKOFF = 1 / 8, 255
 # A pass over the rows costs as much as so many more queries. The prefix's failures are averaged over so many.
 PASS_QUERIES, AVERAGED_QUERIES = 16, 512
-# From a batch of this size on, the host first compares a few of the queries with the rows.
+# A failure costs several searches. So from a batch of this size on, and after a backoff, the host first
+# compares a few of the queries with the rows.
 MIN_COMPARED_BATCH, COMPARED = 512, 16
 
 
@@ -122,11 +123,15 @@ class Screens:
         visited = (listed.typical if listed else rows) or 1
         if not (prefix.fitted and prefix.fitted.suits(request.k, visited, tuning.max_rescored)):
             return False
-        if self._prefix_backoff.length and self._prefix_backoff.skips():
+        if (backoff := self._prefix_backoff).length and backoff.skips():
             return False
-        if isinstance(queries, np.ndarray) and len(queries) >= MIN_COMPARED_BATCH:
-            return prefix.is_like(queries[:: len(queries) // COMPARED])
-        return True
+        is_risky = backoff.length or (queries is not None and len(queries) >= MIN_COMPARED_BATCH)
+        if not (is_risky and isinstance(queries, np.ndarray)):
+            return True
+        is_like = prefix.is_like(queries[:: len(queries) // COMPARED or 1])
+        if backoff.length and not is_like:
+            backoff.note(is_failing=True)
+        return is_like
 
     def _plain(self, may_encode: bool) -> Screen:
         cache = self.cache
