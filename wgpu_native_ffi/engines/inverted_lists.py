@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Labels: TypeAlias = NDArray[np.integer[Any]]
 
+LISTS_PER_PROBE = 16  # The default nprobe is the count of lists over this.
+
 
 class InvertedLists:
     """The first ``count`` rows have a label: their nearest centroid, by `Metric.for_lists`."""

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._util.checks import whole_number
 from .._util.progress import Progress, Report, checked_progress
 from .._util.sizes import ceil_div
-from ..engines.inverted_lists import InvertedLists
+from ..engines.inverted_lists import LISTS_PER_PROBE, InvertedLists
 from ..engines.keys import MAX_ROWS
 from ..engines.metrics import Metric
 from ..engines.protocol import Matrix, Vectors
@@ -25,8 +25,6 @@ from .io.container import Writer
 from .io.contents import Saved
 from .table import Table
 from .training import Training
-
-LISTS_PER_PROBE = 16
 
 
 class InvertedIndex(Index):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...._util.sizes import ceil_div
 from ....errors import OutOfMemoryError
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Block, span_of
+from ...inverted_lists import LISTS_PER_PROBE
 from ...metrics import Metric
 from ...protocol import Vectors
 from ..quantizers.base import Quantizer
@@ -24,7 +25,6 @@ from .vectors import DeviceVectors
 CHECKED_GROWTH = 9 / 8  # Drift is looked for after a compaction, and whenever the rows have grown by this.
 # How much the tails' share of the energy may grow, in the rows and in a batch of queries
 MAX_DRIFT, MAX_QUERY_DRIFT = 0.02, 0.15
-PROBED_SHARE = 1 / 16  # Of the rows, that an IVF search with the default nprobe visits
 
 
 class PrefixCache(CodeCache):
@@ -79,7 +79,7 @@ class PrefixCache(CodeCache):
         if m:
             fitted: Prefix | None = Prefix(principal_axes(self._units(sampled(store, PROBES)))[: m - 1], 1)
         else:
-            visited = math.ceil(store.count * (PROBED_SHARE if store.n_list else 1))
+            visited = ceil_div(store.count, LISTS_PER_PROBE) if store.n_list else store.count
             fitted = fit(store, metric, self._origin, thresholds, visited)
         if fitted and fitted.packed_basis().nbytes > store.gpu.binding_bytes:
             fitted = None
