@@ -86,7 +86,7 @@ def run(device: wn.Device, options: argparse.Namespace) -> None:
     *unseen, uncached = np.array_split(timed, len(nprobes) + 1)  # Each query is asked once.
     for nprobe, some in zip(nprobes, unseen, strict=True):
         found = recall(index.search(measured, K, nprobe=nprobe), exact)
-        times = (latency(index, some[:200], nprobe=nprobe, rescore=rescore) for rescore in (4, 0))
+        times = (latency(index, some[:200], nprobe=nprobe, rescore=rescore) for rescore in (None, 0))
         table.append([f"{nprobe:,}", f"{found:.3f}", *(f"{each:.2f}" for each in times)])
         enough = enough or (nprobe if found >= options.recall else None)
     print(

@@ -278,11 +278,14 @@ typedef struct wn_ivf_options {
     uint64_t seed;
 } wn_ivf_options;
 
+/* As `rescore`: each query gets exact scores for as many candidates as it needs. */
+#define WN_RESCORE_ADAPTIVE 4294967295u
+
 /* Zeros give the defaults. */
 typedef struct wn_quantized_options {
     wn_ivf_options lists;
     uint32_t bits;                  /* 1, 2 or 4 for each dimension; 2 */
-    uint32_t rescore;               /* 4. A search gives exact scores to this many times k candidates. */
+    uint32_t rescore;               /* WN_RESCORE_ADAPTIVE. Or a search rescores this many times k candidates. */
     int32_t no_originals;           /* if set, only codes are kept, and searches report estimates */
     const char *originals_folder;   /* for a temporary file of the originals; null keeps them in memory */
 } wn_quantized_options;

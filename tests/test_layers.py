@@ -15,7 +15,7 @@ LAYERS = {
     "engines": 3,
     "gpu": 2,
 }
-GPU_INTERFACE = {"adapter", "availability", "buffer", "default", "device", "internal", "kernel", "sequence"}
+GPU_INTERFACE = {"availability", "buffer", "default", "device", "internal", "kernel", "sequence"}
 
 
 def imports():

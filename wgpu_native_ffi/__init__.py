@@ -20,11 +20,11 @@ from .errors import (
     ValidationError,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "native": ("ffi", "lib", "get_include", "get_library", "native_version"),
-    "gpu.adapter": ("AdapterInfo", "adapters"),
+    "gpu.runtime.adapter": ("AdapterInfo", "adapters"),
     "gpu.availability": ("is_available",),
     "gpu.buffer": ("Buffer",),
     "gpu.default": ("default_device", "init"),
@@ -115,13 +115,13 @@ TYPE_CHECKING: bool = False  # Without the annotation, jedi would skip the block
 if TYPE_CHECKING:
     from .accelerator import GpuAccelerator
     from .clustering import Clusters, kmeans
-    from .gpu.adapter import AdapterInfo, adapters
     from .gpu.availability import is_available
     from .gpu.buffer import Buffer
     from .gpu.default import default_device, init
     from .gpu.device import Device
     from .gpu.kernel import Binding, Kernel, Module
     from .gpu.pending import PendingRead
+    from .gpu.runtime.adapter import AdapterInfo, adapters
     from .gpu.sequence import Sequence, Step
     from .gpu.texture import Sampler, Texture
     from .index.binary import BinaryIndex

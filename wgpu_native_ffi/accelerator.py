@@ -12,6 +12,7 @@ from . import ops
 from ._util.arrays import real_array
 from ._util.checks import whole_number
 from ._util.closing import Closing, closed_on_failure
+from ._util.labels import column_names
 from ._util.locks import ForkSafeLock
 from .engines.choice import DeviceChoice, engine_for
 from .engines.metrics import Metric
@@ -106,6 +107,7 @@ class GpuAccelerator(Closing):
                     table.metric = Metric.DOT
                     table.add(array)
                     refusal = str(error)
+            table.ids.column_names = column_names(x)
             self.clear()
             self._table, self._cosine_refusal = table, refusal
 
@@ -157,6 +159,7 @@ class GpuAccelerator(Closing):
                 if self._cosine_refusal:
                     raise InputError(self._cosine_refusal)
                 return _search(table, query, k, Metric.COSINE)
+            table.require_own_columns("queries", query)
             array, single = checked_vectors("queries", query, table.dim, Metric.COSINE)
             unit = prepared(array, Metric.COSINE)
             return _search(self._scaled, unit[0] if single else unit, k, Metric.DOT)
@@ -182,6 +185,7 @@ class GpuAccelerator(Closing):
         """
         with self._guard.lock, np.errstate(all="ignore"):
             table = self._uploaded()
+            table.require_own_columns("queries", queries)
             array, single = checked_vectors("queries", queries, table.dim, Metric.DOT)
             out = np.empty((len(array), len(table.store)), np.float32)
             for rows, part in self._parts() if len(array) else ():

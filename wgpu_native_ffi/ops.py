@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from ._util.arrays import real_array
 from ._util.closing import closed_on_failure
+from ._util.labels import column_names, require_same_columns
 from .engines.choice import DeviceChoice, engine_beside, engine_for, is_buffer
 from .engines.metrics import Metric
 from .engines.protocol import Data, Engine, Operations
@@ -76,6 +77,7 @@ def pairwise_scores(
     :returns: float32 scores: in a Buffer if either operand is one.
     :raises DimensionMismatchError: if the dimensions differ.
     """
+    require_same_columns("queries", column_names(queries), column_names(vectors))
     chosen, queries, vectors = (
         Metric.named(metric),
         _operand("queries", queries),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from numpy.typing import ArrayLike
 
 from ._util.checks import on_off_or_none, whole_number
+from ._util.labels import column_names, require_same_columns
 from ._util.progress import Progress
 from .engines import keys
 from .engines.choice import DeviceChoice, engine_beside
@@ -41,6 +42,7 @@ def knn(
     """
     chosen, engine = Metric.named(metric), engine_beside(device, vectors, queries)
     array = matrix("vectors", vectors, engine)
+    require_same_columns("queries", column_names(queries), column_names(vectors))
     k = min(whole_number("k", k), len(array))
     asked, single = checked_vectors("queries", queries, array.shape[1], chosen, engine)
     int8 = on_off_or_none("int8_screen", int8_screen)

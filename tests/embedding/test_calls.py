@@ -71,6 +71,10 @@ def test_a_quantized_index_is_trained_filled_and_mapped(api, device, tmp_path, r
     own, info = api.made("quantized_get_info", index), api.made("index_get_info", index)
     assert (own.bits, own.rescore, own.has_originals, info.is_ivf, info.n_list) == (4, 9, 1, 1, 4)
     assert_exact(api.search(index, given(x[:5]), 3), x[:5], x, 3, "euclidean")
+    api("quantized_set_rescore", index, 2**32 - 1)  # WN_RESCORE_ADAPTIVE
+    api("index_save", index, adaptive := bytes(tmp_path / "adaptive"))
+    assert api.made("quantized_get_info", index).rescore == 2**32 - 1
+    assert wn.load_index(adaptive, device="cpu").rescore is None
     api("quantized_set_rescore", index, 0)
     right = wn.load_index(path, device="cpu").search(queries := x[:5] + 1, 3, rescore=0).scores
     assert api.search(index, given(queries), 3).scores == pytest.approx(right, 1e-4)

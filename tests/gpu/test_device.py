@@ -115,8 +115,9 @@ def test_nothing_is_printed_and_the_environment_is_left_as_it_was():
 def test_init_makes_the_process_wide_device_once():
     run_script("""
         first = wn.init(vram_budget=2**20)
-        with pytest.warns(RuntimeWarning, match="exists already"):
-            assert wn.init(vram_budget=2**21) is first
+        with pytest.raises(wn.StateError, match="exists already, with other options"):
+            wn.init(vram_budget=2**21)
+        assert wn.init(vram_budget=2**20) is wn.init() is first
         assert wn.default_device() is first and first.memory.budget == 2**20
         first.close()
         assert wn.default_device() is wn.default_device() is not first

@@ -1,5 +1,6 @@
 """What attributes take, how they follow their rows, and what ``where`` means."""
 
+import copy
 import math
 import pickle
 import uuid
@@ -286,7 +287,7 @@ def test_removal_by_filter_or_of_ids_that_may_be_missing():
     for nothing in ({}, {"where": {}}, {"where": {"$and": [{}]}}, {"where": {"$or": [{"odd": True}, {}]}}):
         with pytest.raises(wn.InputError, match="use clear"):
             index.remove(**nothing)
-    with pytest.raises(wn.InputError, match="far more items"):
+    with pytest.raises(wn.InputError, match="may be endless"):
         index.remove(range(10**18), missing_ok=True)
     assert index.remove([0, 0, 99], missing_ok=True) == 1
     with pytest.raises(wn.InputError, match="ids are integers"):
@@ -294,6 +295,28 @@ def test_removal_by_filter_or_of_ids_that_may_be_missing():
     assert index.select({"odd": True}, allow=[9, 2, 1]).tolist() == [1, 9] and len(index.select(None)) == 9
     assert index.remove([1, 2], where={"odd": True}) == 1
     assert index.remove(where={"odd": False}) == 4 and index.ids.tolist() == [3, 5, 7, 9]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.float32([0.1, 0.7, np.nan]),
+        np.float16([0.1, 0.7, np.nan]),
+        [np.float32(0.1), np.float32(0.7), None],
+        pd.Series([0.1, 0.7, None], dtype="Float32"),
+        pa.array([0.1, 0.7, None], pa.float32()),
+        pl.Series([0.1, 0.7, None], dtype=pl.Float32),
+    ],
+)
+def test_a_narrow_float_is_compared_as_numpy_compares_it(column):
+    built = line(3, p=column)
+    built.add([[3], [4]], attributes={"p": [0.1, float(np.float32(0.1))]})  # These two are float64.
+    built.upsert([0], 0)
+    for index in (built, copy.copy(built)):
+        assert index.select({"p": {"$lte": 0.1}}).tolist() == index.select({"p": 0.1}).tolist() == [3, 0]
+        assert index.select({"p": {"$gt": 0.1, "$lt": 0.7}}).tolist() == [4]
+        assert index.select({"p": {"$nin": [0.1, 0.7]}}).tolist() == [2, 4]
+        assert index.select({"p": index.get_attributes(1)["p"]}).tolist() == [1]
 
 
 def test_uuids_and_bytes_are_taken_as_their_text():

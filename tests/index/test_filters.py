@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -40,7 +39,7 @@ def rows_for(kind, random, count, dim):
 
 
 @pytest.mark.parametrize("kind", [wn.FlatIndex, wn.IvfIndex, wn.QuantizedIndex, wn.BinaryIndex])
-def test_each_query_gets_what_a_mask_gives_it_alone(engine, random, kind):
+def test_each_query_gets_what_its_ids_give_it_alone(engine, random, kind):
     x, q, tenant = rows_for(kind, random, 4000, 8), rows_for(kind, random, 40, 8), tenants(random, 4000)
     index, asked = made(kind, x, tenant, engine), [*range(27), *[3] * 12, None]
     index.remove(gone := [0, 1, 2, 77])
@@ -49,7 +48,9 @@ def test_each_query_gets_what_a_mask_gives_it_alone(engine, random, kind):
     together = index.search(q, 5, where=wheres, progress=lambda *each: progress.append(each))
     assert together.ids.shape == (40, 5) and progress[-1] == (40, 40)
     for i in (0, 1, 3, 24, 25, 26, 30, 39):
-        alone = index.search(q[i : i + 1], 5, allow=None if asked[i] is None else tenant == asked[i])
+        alone = index.search(
+            q[i : i + 1], 5, allow=None if asked[i] is None else index.ids[tenant == asked[i]]
+        )
         assert_same(unpadded(together, i), alone)
         assert_same(index.search(q[i : i + 1], 5, where=wheres[i]), alone)
 
@@ -104,9 +105,9 @@ def test_lists_of_rows_under_any_limit(random, monkeypatch, kind, limits, tuning
         assert_exact_among(unpadded(found, i), q[i : i + 1], vectors, k, "euclidean")
 
 
-@pytest.mark.parametrize("ids", [[7, -1, 9], ["a", "b", "c"]])
+@pytest.mark.parametrize("ids", [[7, 8, 9], [7, -1, 9], ["a", "b", "c"]])
 def test_short_results_are_padded_with_the_worst_score(engine, ids):
-    empty = None if ids[0] == "a" else -1
+    empty = None if ids[0] == "a" else -(2**63) if -1 in ids else -1
     for metric, similarity, worst in [("l2", False, np.inf), ("l2", True, -np.inf), ("ip", False, -np.inf)]:
         index = wn.FlatIndex(1, metric=metric, device=engine)
         index.add([[1], [1], [1]], ids, attributes={"n": [0, 1, 1]})
@@ -196,26 +197,64 @@ def test_a_filter_of_ids_stays_right_through_any_change(engine, name):
         wn.FlatIndex(1, device="cpu").search([0], 1, allow=chosen)
 
 
-def test_a_mask_that_has_gone_stale_gets_a_warning(engine):
-    index = wn.FlatIndex(1, device=engine)
-    index.add([[0], [1], [2]], ["a", "b", "c"])
-    first, others = [True, False, False], [False, True, True]
-    assert [index.search([0], 1, allow=each).ids[0] for each in (first, others)] == ["a", "b"]
-    index.upsert([1], "b")
-    assert index.search([0], 1, allow=first).ids == ["a"]  # It still means the same.
-    index.upsert([0], "a")
-    with pytest.warns(RuntimeWarning, match="now allows other ids"):
-        assert index.search([0], 1, allow=first).ids == ["c"]
-    with warnings.catch_warnings(action="error"):
-        index.search([0], 1, allow=first)
+MOVES = {
+    "upsert": lambda index: index.upsert([0], "a1"),
+    "remove": lambda index: (index.remove("a1"), index.add([0], "a1")),
+    "clear": lambda index: (index.clear(), index.add([[3], [2], [1], [0]], ["b2", "b1", "a2", "a1"])),
+    "build": lambda index: index.build([[3], [2], [1], [0]], ["b2", "b1", "a2", "a1"]),
+}
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_a_mask_is_refused_once_rows_have_moved(engine, move):
+    index, mask = wn.IvfIndex(1, n_list=1, device=engine), np.array([True, True, False, False])
+    index.build([[0], [1], [2]], ["a1", "a2", "b1"])
+    index.upsert([3], "b2")  # A new id moves nothing.
+    assert index.search([0], 4, allow=mask).ids.tolist() == ["a1", "a2"]
+    chosen = index.filter(index.ids[mask])
+    MOVES[move](index)
+    for call in (
+        lambda: index.search([0], 4, allow=mask),
+        lambda: index.search([0], 4, allow=mask.tolist()),
+        lambda: index.search_radius([0], 9, allow=mask),
+        lambda: index.pairs(9, allow=mask),
+        lambda: index.select(None, allow=mask),
+    ):
+        with pytest.raises(wn.InputError, match=r"index\.filter"):
+            call()
+    assert index.search([0], 4, allow=chosen).ids.tolist() == ["a1", "a2"]
+
+
+@pytest.mark.parametrize("kind", [wn.IvfIndex, wn.QuantizedIndex])
+def test_a_filter_never_gets_the_rows_that_are_given_its_default_ids_again(kind):
+    index, x = kind(1, n_list=1, device="cpu"), np.arange(6)[:, None]
+    index.build(x)
+    chosen = index.filter([1, 5])
+    index.build(x[:2], ["a", "b"])
+    index.build(x[:2], [0, 1])
+    assert index.add(x).tolist() == [*range(6, 12)]
+    assert index.search([0], 9, allow=chosen).ids.tolist() == [1]
+    index.build(x[::-1])
+    with pytest.raises(wn.InputError, match="before build"):
+        index.search([0], 9, allow=chosen)
+    assert index.search([0], 9, allow=index.filter([1, 5])).ids.tolist() == [5, 1]
+
+
+def test_a_dict_of_flags_is_refused():
+    index = wn.FlatIndex(1, device="cpu")
+    index.add([[0], [1]], ["a", "b"])
+    for call in (index.filter, index.remove, lambda flags: index.search([0], 2, allow=flags)):
+        with pytest.raises(wn.InputError, match="is a dict"):
+            call({"a": True, "b": False})
 
 
 def test_integers_that_look_like_a_mask_are_refused():
     index = wn.FlatIndex(1, device="cpu")
     index.add(np.arange(5)[:, None])
     for flags in (np.uint8([0, 0, 0, 1, 1]), [1] * 5):
-        with pytest.raises(wn.InputError, match="pass booleans"):
-            index.search([0], 5, allow=flags)
+        for call in (index.filter, index.remove, lambda flags: index.search([0], 5, allow=flags)):
+            with pytest.raises(wn.InputError, match="may be a mask or ids"):
+                call(flags)
     index.remove([2, 3, 4])
     assert index.search([0], 5, allow=[1, 0]).ids.tolist() == [0, 1]
 

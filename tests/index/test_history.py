@@ -170,12 +170,10 @@ class History(RuleBasedStateMachine):
         queries = self.draw(count, seed)
         assert_exact_among(self.index.search(queries, k), queries, self.vectors, k, self.metric)
 
-    @rule(count=st.sampled_from([1, 5]), share=shares, as_mask=st.booleans(), seed=seeds)
-    def filter(self, count, share, as_mask, seed):
+    @rule(count=st.sampled_from([1, 5]), share=shares, as_filter=st.booleans(), seed=seeds)
+    def filter(self, count, share, as_filter, seed):
         queries, ids = self.draw(count, seed), set(self.some_ids(share, seed))
-        found = self.index.search(
-            queries, 7, allow=[each in ids for each in self.vectors] if as_mask else ids
-        )
+        found = self.index.search(queries, 7, allow=self.index.filter(ids) if as_filter else ids)
         allowed = {each: vector for each, vector in self.vectors.items() if each in ids}
         assert_exact_among(found, queries, allowed, 7, self.metric)
 

@@ -160,6 +160,23 @@ def test_far_too_many_ids_give_a_key_error_for_the_first_missing(engine, ids):
     assert len(index) == 3
 
 
+def test_an_iterator_that_repeats_existing_ids_forever_is_refused():
+    index = filled(np.eye(3), device="cpu")
+    for call in (index.remove, lambda ids: index.search([0, 0, 0], 1, allow=ids)):
+        with pytest.raises(wn.InputError, match="may be endless"):
+            call(itertools.cycle([0, 1]))
+    assert len(index) == 3
+
+
+def test_a_set_of_ids_is_refused_wherever_their_order_counts():
+    index = filled(np.eye(11), device="cpu")
+    for call in (index.get, index.get_attributes, lambda ids: index.set_attributes(ids, {"t": [*"abc"]})):
+        with pytest.raises(wn.InputError, match="definite order"):
+            call({10, 3, 8})
+    index.set_attributes({10, 3, 8}, {"t": "same"})
+    assert index.select({"t": "same"}).tolist() == [3, 8, 10]
+
+
 def test_an_endless_mask_is_refused(engine):
     with pytest.raises(wn.DimensionMismatchError, match="one flag for each of 2 ids"):
         filled(np.eye(2), device=engine).search([0, 0], 1, allow=endless(itertools.repeat(True)))

@@ -57,3 +57,22 @@ def test_too_many_pairs_are_refused_early():
             0, max_pairs=1000, progress=lambda *each: reports.append(each)
         )
     assert not reports
+
+
+@pytest.mark.parametrize("first_equal", [0, 15_000])
+def test_far_too_many_pairs_are_refused_after_a_few_rows(engine, random, first_equal):
+    x, reports = random.standard_normal((20_000, 4), np.float32), []
+    x[first_equal:] = 1
+    with wn.FlatIndex(4, device=engine) as index, pytest.raises(wn.InputError, match="max_pairs"):
+        index.add(x)
+        index.pairs(0.01, max_pairs=1000, progress=lambda done, total: reports.append(done))
+    assert reports == []
+
+
+@pytest.mark.parametrize("dim", [3, 384, 5000])
+def test_a_cosine_of_1_finds_every_copy(engine, random, dim):
+    x = random.standard_normal((40, dim), np.float32)
+    with wn.FlatIndex(dim, metric="cosine", device=engine) as index:
+        index.add(np.vstack((x, 3 * x)))
+        first, second, _ = index.pairs(1)
+    assert sorted(first) == [*range(40)] and (second == first + 40).all()

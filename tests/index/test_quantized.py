@@ -1,5 +1,6 @@
 """QuantizedIndex: its estimates, its recall, and what it adds to IvfIndex."""
 
+import copy
 import json
 import os
 import tracemalloc
@@ -11,6 +12,7 @@ from helpers import run_script, tuned
 from oracle import METRICS, assert_exact, assert_same, assert_within, true_scores
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi.engines.quantized.originals import MemoryOriginals
 
 ALL = 10**6  # As rescore: every row
 HADAMARD = np.array([[(-1) ** (i & j).bit_count() for j in range(32)] for i in range(32)]) / np.sqrt(32)
@@ -226,6 +228,50 @@ def test_radius_search_the_graph_and_buffers(engine, random):
                 assert_same(twin.search(there[:9], 5), index.search(x[:9], 5))
 
 
+def hard_cases(random):
+    """Unit rows, with queries and a drift for which the estimates' errors dwarf the gaps between scores."""
+    x, centres = topics(random, 1520, 70)
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    drift = np.float32(5 * np.eye(70)[0])
+    cases = {"ordinary": (x[20:], x[:20]), "short": (x[20:], 0.03 * x[:20])}
+    return cases | {"drifted": (x[20:] + drift, x[:20] + drift)}, centres / 12
+
+
+@pytest.mark.parametrize("case", ["ordinary", "short", "drifted"])
+def test_by_default_each_query_gets_the_rescoring_that_it_needs(engine, random, case):
+    cases, centres = hard_cases(random)
+    rows, queries = cases[case]
+    with holding(rows, centres, engine) as index:
+        assert index.rescore is None and recall(index.search(queries, 10), queries, rows) >= 0.98
+        assert case == "ordinary" or recall(index.search(queries, 10, rescore=4), queries, rows) < 0.8
+
+
+def test_adaptive_rescoring_survives_tuning_and_saving_and_a_factor_is_fixed(random):
+    cases, centres = hard_cases(random)
+    rows, queries = cases["short"]
+    index = holding(rows, centres, "cpu")
+    index.tune(0.9)
+    assert recall(copy.copy(index).search(queries, 10, nprobe=8), queries, rows) >= 0.98
+    index.rescore = 4
+    assert_same(copy.copy(index).search(queries, 10), index.search(queries, 10, rescore=4))
+    index.rescore = None
+    radius = np.sort(np.linalg.norm(rows - queries[0], axis=1))[4:6].mean()
+    assert len(index.search_radius(queries[0], radius)[0].ids) == 5
+
+
+def test_an_easy_query_rescores_few_rows_and_no_batch_changes_a_result(engine, random, monkeypatch):
+    cases, centres = hard_cases(random)
+    rows, counts, gather = cases["short"][0], [], MemoryOriginals.gather
+    monkeypatch.setattr(MemoryOriginals, "gather", lambda *each: (counts.append(len(each[1])), gather(*each)))
+    queries = rows[:6] * np.float32([1, 0.03, 0.2, 1, 0.1, 0.5])[:, None]
+    with holding(rows, centres, tuned(engine, rescored_values=3000), nprobe=4) as index:
+        alone = [index.search(query, 3) for query in queries]
+        assert_same(index.search(queries, 3), wn.Neighbors(*map(np.stack, zip(*alone, strict=True))))
+        counts.clear()
+        index.search(queries[0], 1)
+    assert sum(counts) < 20
+
+
 def test_tune_chooses_nprobe_and_rescore(engine, random):
     x = topics(random, 1540, 40)[0]
     with wn.QuantizedIndex(40, bits=1, n_list=16, kmeans_iters=2, device=engine) as index:
@@ -237,7 +283,7 @@ def test_tune_chooses_nprobe_and_rescore(engine, random):
         assert found.recall >= 0.9 > found.tried[found.nprobe - 1, found.rescore]
         assert found.tried[16, found.rescore] >= 0.975 > found.tried[16, found.rescore // 2]
         index.build(x[:100])
-        assert (index.nprobe, index.rescore) == (1, 4)
+        assert (index.nprobe, index.rescore) == (1, None)
         assert index.tune(1).recall == 1
 
 
@@ -254,7 +300,7 @@ def test_without_originals_it_reports_estimates_and_says_what_needs_them(engine,
             lambda: index.tune(queries=x),
             lambda: index.search(x, 1, rescore=2),
             lambda: setattr(index, "rescore", 2),
-            lambda: wn.QuantizedIndex(20, originals=None, rescore=8, device="cpu"),
+            lambda: wn.QuantizedIndex(20, originals=None, rescore=4, device="cpu"),
         ):
             with pytest.raises(wn.StateError, match="originals=None"):
                 call()

@@ -12,6 +12,7 @@ from helpers import rewrite, run, run_script
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi._util.labels import with_names
 from wgpu_native_ffi.engines.quantized import mapped
 
 RELEASED = Path(__file__).parent / "released"
@@ -196,3 +197,11 @@ def test_released_files_open(engine, mmap):
     with wn.load_index(RELEASED / "2-binary.npz", device=engine, mmap=mmap) as index:
         scores, ids = index.search([255, 0], 3)
         assert (index.n_bits, ids.tolist(), scores.tolist()) == (12, [-7, 5, 9], [1, 4, 12])
+
+
+def test_a_released_file_of_version_4(engine):
+    with wn.load_index(RELEASED / "4-quantized-named.npz", device=engine) as index:
+        assert index.rescore is None and index.search([9, 0], 3).ids.tolist() == [*"cdb"]
+        assert index.select({"p": 0.1}).tolist() == [*"abc"]
+        with pytest.raises(wn.InputError, match="'width' is where they have 'height'"):
+            index.search(with_names(np.eye(2), ["width", "height"]), 1)

@@ -27,8 +27,8 @@ def test_filters_of_any_pattern_give_k_hits(engine, random, count):
 
 def test_a_mask_of_the_wrong_length_is_refused():
     index = filled(np.eye(9), device="cpu")
-    index.remove(0)
-    with pytest.raises(wn.DimensionMismatchError, match="each of 8 ids"):
+    index.add(np.ones(9))
+    with pytest.raises(wn.DimensionMismatchError, match="each of 10 ids"):
         index.search(np.ones(9), 1, allow=np.ones(9, bool))
 
 

@@ -62,16 +62,30 @@ class Bfloat16Tensor:
         return X
 
 
+class TensorWithGradient:
+    """As PyTorch's behaves."""
+
+    requires_grad = True
+
+    def __init__(self, values):
+        self.detach = lambda: np.array(values)
+
+    def __array__(self, *_, **__):
+        raise RuntimeError("Can't call numpy() on Tensor that requires grad.")
+
+
 @pytest.mark.parametrize(
     "make",
     [
         *COLUMNS.values(),
+        TensorWithGradient,
+        lambda rows: [*map(TensorWithGradient, rows)],
         pd.DataFrame,
         lambda rows: pl.DataFrame(rows, orient="row"),
         lambda rows: np.array(rows, ml_dtypes.bfloat16),
         lambda _: Bfloat16Tensor(),
     ],
-    ids=[*COLUMNS, "pandas wide", "polars wide", "bfloat16", "torch"],
+    ids=[*COLUMNS, "gradient", "gradients", "pandas wide", "polars wide", "bfloat16", "torch"],
 )
 def test_every_call_takes_them(make):
     column, index = make(X.tolist()), wn.IvfIndex(3, n_list=1, device="cpu")

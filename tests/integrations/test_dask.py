@@ -10,10 +10,11 @@ from pathlib import Path
 import dask.array as da
 import distributed
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from clusters import two_workers
-from helpers import filled
+from helpers import filled, run_script
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
@@ -54,6 +55,27 @@ def test_answers_are_a_flat_indexs_ties_included_and_the_shards_stay(client, met
         assert all(("cpu" if device == "cpu" else "Device") in each for each in index.devices)
     with pytest.raises(wn.StateError, match="closed"):
         index.search(X[0], 1)
+
+
+def test_a_client_need_not_be_the_default_one(client):
+    run_script(f"""
+        from distributed import Client
+        with Client({client.scheduler.address!r}, set_as_default=False) as own:
+            with wn.ShardedIndex.from_array(np.eye(4), device="cpu", client=own) as index:
+                assert index.search([0, 0, 1, 0], 1).ids == [2]
+    """)
+
+
+def test_shards_keep_names_narrow_floats_and_padding_right(client):
+    frame, attributes = pd.DataFrame(np.eye(2), columns=["x", "y"]), {"p": np.float32([0.1, 0.5])}
+    with wn.ShardedIndex.from_array(
+        frame, [5, -1], attributes=attributes, device="cpu", client=client
+    ) as index:
+        assert index.search(frame, 2, where=[{"p": 0.1}, {"p": 9}]).ids.tolist() == [[5], [-(2**63)]]
+        with pytest.raises(wn.InputError, match="another order"):
+            index.search(frame[["y", "x"]], 1)
+        with pytest.raises(wn.InputError, match="definite order"):
+            index.get_attributes({5, -1})
 
 
 @pytest.mark.parametrize("kind", ["flat", "ivf", "quantized"])

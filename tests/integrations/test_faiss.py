@@ -54,12 +54,30 @@ def test_indexes_without_rows():
     assert wn.from_faiss(theirs, "cpu").add(X[:2]).tolist() == [0, 1]
 
 
-def test_a_coarse_quantizer_that_probes_other_lists_gets_a_warning():
-    theirs = faiss.IndexIVFFlat(coarse := faiss.IndexFlatL2(8), 8, 4, faiss.METRIC_INNER_PRODUCT)
-    theirs.train(X), theirs.add(X)
-    for source in (theirs, built("IVF16_HNSW8,Flat")):
-        with pytest.warns(RuntimeWarning, match="other lists than in FAISS"):
-            assert len(wn.from_faiss(source, "cpu")) == 1000 > coarse.ntotal
+def test_settings_that_make_faiss_probe_other_rows_are_refused():
+    mixed = faiss.IndexIVFFlat(coarse := faiss.IndexFlatL2(8), 8, 4, faiss.METRIC_INNER_PRODUCT)
+    mixed.train(X), mixed.add(X)
+    capped = built("IVF4,Flat")
+    capped.max_codes = 10
+    for source, message in [(mixed, "another metric"), (capped, "max_codes")]:
+        with pytest.raises(wn.InputError, match=message):
+            wn.from_faiss(source, "cpu")
+    mixed.nprobe = coarse.ntotal
+    assert (wn.from_faiss(mixed, "cpu").search(Q, 5).ids == mixed.search(Q, 5)[1]).all()
+
+
+@pytest.mark.parametrize("recipe", ["IVF4,Flat", "IVF16_HNSW8,Flat"])
+def test_an_index_may_come_as_its_base_class(recipe):
+    theirs = built(recipe)
+    ours = wn.from_faiss(faiss.extract_index_ivf(theirs), "cpu")
+    assert (ours.search(Q, 5).ids == theirs.search(Q, 5)[1]).all()
+
+
+def test_an_id_map_that_faiss_has_broken_is_refused():
+    theirs = built("IDMap,IVF4,Flat", ids=IDS)
+    theirs.remove_ids(IDS[:10])
+    with pytest.raises(wn.InputError, match="after remove_ids"):
+        wn.from_faiss(theirs, "cpu")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import asyncio
 import datetime
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 from helpers import rewrite
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
+from langchain_core.indexing import InMemoryRecordManager
+from langchain_core.indexing import index as synchronize
 from langchain_tests.integration_tests import VectorStoreIntegrationTests
 
 import wgpu_native_ffi as wn
@@ -68,7 +71,7 @@ def test_filters_relevance_and_mmr(store):
     retriever = store.as_retriever(search_type="mmr", search_kwargs={"k": 1, "filter": recent})
     assert ids(retriever.invoke("0")) == ids(asyncio.run(retriever.ainvoke("0"))) == "b"
     assert store.max_marginal_relevance_search("0", filter={"year": 1}) == []
-    with pytest.raises(wn.InputError, match="no attribute 'tags'"):
+    with pytest.raises(wn.InputError, match="'tags' holds a list"):
         store.similarity_search("0", filter={"tags": "a"})
 
 
@@ -97,6 +100,11 @@ def test_delete_by_filter(store):
         (["5", "nan"], [{}, {}], "row 1"),
         (["5", "6"], [{}, {"year": "old"}], "'year' holds floats.*filterable="),
         (["5", "6"], [{}, {"day": datetime.date(2020, 1, 1)}], "JSON cannot hold"),
+        (["5", "6"], [{}, {7: "a", "7": "b"}], "the key 7"),
+        (["5", "6"], [{}, {"pages": [{1: "a"}]}], "the key 1"),
+        (["5", "6"], [{}, {"at": np.datetime64("2020-01-01", "ns")}], "JSON cannot hold"),
+        (["5", float("nan")], [{}, {}], "must be a string"),
+        ({"5", "6"}, [{}, {}], "definite order"),
         (["5", "6"], [{}], "as many metadatas"),
     ],
 )
@@ -105,6 +113,71 @@ def test_a_failed_addition_changes_nothing(store, texts, metadata, message):
     with pytest.raises(wn.InputError, match=message):
         store.add_texts(texts, metadata, ids=["a", "new"])
     assert store.similarity_search_with_score("0", 9) == before and store.get_by_ids(["new"]) == []
+
+
+def test_no_keyword_is_ignored(store):
+    for call in (
+        lambda: store.delete(["a", "b"], where={"year": 2020}),
+        lambda: asyncio.run(store.adelete(["a"], namespace="north")),
+        lambda: store.add_texts(["5"], metadata=[{"year": 1}]),
+        lambda: store.add_documents([Document("5")], namespace="north"),
+        lambda: store.similarity_search("0", where={"year": 2020}),
+        lambda: store.similarity_search("0", nprobe=2),
+    ):
+        with pytest.raises(wn.InputError, match="has no option"):
+            call()
+    with pytest.raises(wn.InputError, match="a filter is a dict"):
+        store.delete(["a"], filter=[])
+    with pytest.raises(wn.InputError, match="made for 'euclidean'"):
+        WgpuVectorStore(Angles(), index=wn.FlatIndex(2, device="cpu"), metric="cosine")
+    assert ids(store.similarity_search("0", 9)) == "abcd"
+
+
+def test_langchains_indexing_api_and_its_batch_size(store, monkeypatch):
+    manager, sizes, embed = InMemoryRecordManager("test"), [], Angles.embed_documents
+    monkeypatch.setattr(
+        Angles, "embed_documents", lambda self, texts: sizes.append(len(texts)) or embed(self, texts)
+    )
+    assert synchronize([Document("7"), Document("8")], manager, store, key_encoder="sha256")["num_added"] == 2
+    store.add_texts([*"12345"], batch_size=2)
+    assert sizes == [2, 2, 2, 1] and len(store.index) == 11
+
+
+@pytest.mark.parametrize("nested", [["secret", "hr"], ("secret",), np.array(["secret"]), {"is": "secret"}])
+def test_a_filter_on_a_key_that_holds_a_list_is_refused(store, tmp_path, nested):
+    store.add_texts(["2", "3"], [{"tag": "open"}, {"tag": nested}], ids=["e", "f"])
+    store.save(tmp_path / "store")
+    public = {"$or": [{"tag": {"$nin": ["secret"]}}]}
+    with WgpuVectorStore.load(tmp_path / "store", Angles(), device="cpu") as loaded:
+        for each in (store, loaded):
+            for call in (partial(each.similarity_search, "0"), each.delete):
+                with pytest.raises(wn.InputError, match=r"'tag' holds a list.*'f'"):
+                    call(filter=public)
+            each.add_texts(["3"], [{"tag": np.array("secret")}], ids=["f"])
+            assert ids(each.similarity_search("0", 9, filter=public)) == "abecd"
+
+
+def test_empty_ids_get_new_ones_and_doubtful_ids_are_refused(store):
+    assert len({*store.add_texts(["5", "6", "7"], ids=["", "", None])} - {""}) == 3 == len(store.index) - 4
+    for bad in ({"x", "y"}, [1.0, float("nan")], [True, False], {"x": 1, "y": 2}):
+        with pytest.raises(wn.InputError):
+            store.add_texts(["5", "6"], ids=bad)
+    assert len(store.index) == 7
+
+
+def test_a_similarity_retriever_takes_fetch_k_and_a_threshold(store):
+    retriever = store.as_retriever(search_kwargs={"k": 4, "fetch_k": 2, "score_threshold": 0.4})
+    assert ids(retriever.invoke("0")) == "abc"
+    with WgpuVectorStore.from_texts(TEXTS, Angles(), ids=[*"abcd"], metric="l2", device="cpu") as distances:
+        assert ids(distances.similarity_search("0", score_threshold=0.4)) == "ab"
+
+
+def test_relevance_by_dot_product_needs_unit_embeddings(monkeypatch):
+    with WgpuVectorStore.from_texts(TEXTS, Angles(), metric="dot", device="cpu") as store:
+        assert store.similarity_search_with_relevance_scores("0")[2][1] == pytest.approx(0.5)
+        monkeypatch.setattr(Angles, "embed_query", lambda self, text: [9, 0])
+        with pytest.raises(wn.InputError, match="norm 1"):
+            store.similarity_search_with_relevance_scores("0")
 
 
 def test_an_index_of_ones_own_and_keys_that_change_type(tmp_path):

@@ -34,6 +34,20 @@ def test_it_gives_what_scikit_learns_own_does(device, metric):
             np.testing.assert_allclose(got.data, expected.data, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+@pytest.mark.parametrize("span", [3e3, 3e8])
+def test_unix_times_in_float64_keep_their_neighbours(device, span, random):
+    times = 1.7e9 + (random.uniform(0, span, (12, 1)) + random.normal(0, 0.5, (12, 20))).reshape(-1, 1)
+    ours = wn.NeighborsTransformer(n_neighbors=6, device=device).fit(times)
+    theirs = KNeighborsTransformer(n_neighbors=6, algorithm="kd_tree").fit(times)
+    for queries in (None, times[::7] + 0.1):
+        (distances, ids), (right, right_ids) = ours.kneighbors(queries), theirs.kneighbors(queries)
+        np.testing.assert_allclose(distances, right, rtol=2e-5)
+        assert (ids == right_ids).all()
+    cluster = DBSCAN(0.7, min_samples=4, metric="precomputed").fit_predict
+    assert (cluster(ours.transform(times)) == cluster(theirs.transform(times))).all()
+
+
 def test_it_follows_the_setting_for_sparse_arrays():
     with config_context(sparse_interface="sparray"):
         assert type(wn.NeighborsTransformer(device="cpu").fit_transform(X)).__name__ == "csr_array"

@@ -16,6 +16,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     if type(value) is np.ndarray:
         return value
     if type(value) is not list:
+        value = detached(value)
         require_unmasked(name, value)
         if (column := from_column(name, value)) is not None:
             return column
@@ -27,6 +28,8 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
             value = value.float()
     elif value and isinstance(value[0], np.ndarray) and np.ma.MaskedArray in map(type, value):
         stacked(name, value)  # np.asarray would drop the masks.
+    elif value and hasattr(value[0], "requires_grad"):
+        value = [as_array(name, tensor) for tensor in value]
     try:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
@@ -35,6 +38,11 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         if isinstance(value, list | tuple):
             stacked(name, value)  # It names a ragged row.
         raise InputError(f"{name} cannot be read as an array: {error}") from error
+
+
+def detached(value: Any) -> Any:
+    """Return a PyTorch tensor without its gradient, with which it would not give up its values."""
+    return value.detach() if getattr(value, "requires_grad", None) is True else value
 
 
 def _is_sparse(value: Any) -> bool:

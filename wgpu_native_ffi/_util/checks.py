@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, KeysView, Set
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +34,12 @@ def one_of(name: str, value: Any, allowed: Collection[str]) -> str:
     if isinstance(value, str) and value in allowed:
         return value
     raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}.")
+
+
+def require_ordered(name: str, value: Any) -> None:
+    """Refuse a set, where items are matched with others by position."""
+    if isinstance(value, Set) and not isinstance(value, KeysView):
+        raise InputError(f"{name} must be in a definite order, which a set is not. Pass a list.")
 
 
 def checked_budget(value: Any) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sized
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -60,18 +60,21 @@ class Task(Generic[R]):
 
 
 def in_threads(
-    work: Callable[[T], R], items: Sequence[T], threads: int = MAX_THREADS
+    work: Callable[[T], R], items: Iterable[T], threads: int = MAX_THREADS
 ) -> Generator[R, None, None]:
     """``map(work, items)``, a few items ahead of the caller. Closing it waits for the threads."""
-    if len(items) < 2:
+    if isinstance(items, Sized) and len(items) < 2:
         yield from map(work, items)
         return
     ahead: deque[Task[R]] = deque()
     try:
-        for i in range(len(items)):
-            for item in items[i + len(ahead) : i + 1 + min(threads, CORES)]:
-                ahead.append(Task(work, item))
-                ahead[-1].start()
+        for item in items:
+            ahead.append(Task(work, item))
+            ahead[-1].start()
+            if len(ahead) > min(threads, CORES):
+                yield ahead[0].result()
+                ahead.popleft()
+        while ahead:
             yield ahead[0].result()
             ahead.popleft()
     finally:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._util.arrays import real_array
 from .._util.blocks import slices
 from .._util.checks import whole_number
+from .._util.labels import column_names, require_same_columns, require_same_rows
 from .._util.progress import Progress, Report, checked_progress
 from ..engines.choice import DeviceChoice, engine_beside
 from ..engines.metrics import Metric
@@ -68,6 +69,8 @@ def kmeans(
         raise InputError('k-means needs a distance or "cosine" as its metric. Dot products have no mean.')
     if initial is not None and runs > 1:
         raise InputError("With initial centroids every run would be the same, so n_init must be 1.")
+    require_same_columns("initial", column_names(initial), column_names(x))
+    require_same_rows(None, None, x, weights)
     objective = Objective(_checked_weights(weights, len(array)), chosen is Metric.COSINE)
     counts = _counting_rows(array, objective)
     if k > (count := int(counts.sum())):

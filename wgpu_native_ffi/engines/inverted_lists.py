@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .._util.interrupts import change_both
 
 Labels: TypeAlias = NDArray[np.integer[Any]]
 
@@ -33,12 +35,15 @@ class InvertedLists:
         sizes = self.sizes + np.bincount(labels, minlength=len(self.sizes))
         self._array, self.count, self.sizes = array, count, sizes
 
-    def compact(self, rows: NDArray[np.intp], compact_store: Callable[[NDArray[np.intp]], None]) -> None:
-        """Keep only these rows, provided that ``compact_store`` does so too."""
+    def compact(self, store: Sized, keep: Callable[[NDArray[np.intp]], None], rows: NDArray[np.intp]) -> None:
+        """Keep only these rows, provided that ``keep`` does so in the ``store``."""
         labels = self._array[rows[: rows.searchsorted(self.count)]]
-        count, sizes = len(labels), np.bincount(labels, minlength=len(self.sizes))
-        compact_store(rows)
-        self._array, self.count, self.sizes = labels, count, sizes
+        sizes = np.bincount(labels, minlength=len(self.sizes))
+
+        def commit() -> None:
+            self._array, self.count, self.sizes = labels, len(labels), sizes
+
+        change_both(lambda: keep(rows), lambda: len(store) == len(rows), commit)
 
 
 def grouped(labels: Labels) -> Iterator[tuple[int, NDArray[np.intp]]]:

@@ -34,7 +34,8 @@ class SearchRequest(NamedTuple):
 
     For a range search, only the keys below ``cutoff`` mean anything. With ``nprobe``, only so many inverted
     lists are visited; if those have too few rows, the last keys are `keys.MIN_EMPTY_KEY` or more.
-    Of quantized rows, ``rescore`` x k get exact scores. With 0, the scores are estimates.
+    Of quantized rows, ``rescore`` x k get exact scores. With 0, the scores are estimates. If the request
+    ``is_adaptive``, so do as many more as each query needs.
     ``lists`` replace the mask and ``nprobe``, and may have fewer than k rows too.
     """
 
@@ -44,6 +45,7 @@ class SearchRequest(NamedTuple):
     cutoff: int = NO_KEY
     nprobe: int = 0
     rescore: int = 0
+    is_adaptive: bool = False
     lists: FilterLists | None = None
 
     def for_queries(self, some: Numbers | slice) -> SearchRequest:

@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from .._util.locks import ForkSafeLock
-from ..errors import NoAdapterError
+from ..errors import NoAdapterError, StateError
 from ..native.opening import DRIVER_ADVICE
 from .device import Device
 from .runtime.adapter import chosen_adapter
 
 _guard = ForkSafeLock()
 _device: Device | None = None
-_made_by_init = False
+_init_options: dict[str, Any] | None = None  # None unless `init` has made the device
 
 
 def init(**device_options: Any) -> Device:
-    """Make the process-wide device, with the options of `Device`. If there is one, warn and keep it.
+    """Make the process-wide device, with the options of `Device`. Repeating the call does no harm.
 
     :param device_options: as for `Device`.
     :returns: the process-wide device.
     :raises NoAdapterError: if no adapter matches.
+    :raises StateError: if the device exists already, and was made with other options.
     """
-    global _device, _made_by_init
+    global _device, _init_options
     with _guard.lock:
-        if (device := current()) is not None:
-            warnings.warn(
-                "The process-wide device exists already, and is kept. Call init() before anything uses "
-                "it, or close it first.",
-                RuntimeWarning,
-                stacklevel=2,
+        if (device := current()) is None:
+            _device, _init_options = Device(**device_options), device_options
+            return _device
+        if device_options and device_options != _init_options:
+            raise StateError(
+                "The process-wide device exists already, with other options. Call init() before anything "
+                "uses it, or call default_device().close() first."
             )
-            return device
-        _device, _made_by_init = Device(**device_options), True
-        return _device
+        return device
 
 
 def default_device() -> Device:
@@ -43,11 +42,11 @@ def default_device() -> Device:
     :returns: an open `Device`.
     :raises NoAdapterError: if there is no adapter.
     """
-    global _device, _made_by_init
+    global _device, _init_options
     with _guard.lock:
         if (device := current()) is not None:
             return device
-        _device, _made_by_init = Device(), False
+        _device, _init_options = Device(), None
         return _device
 
 
@@ -70,4 +69,4 @@ def current() -> Device | None:
 
 
 def made_by_init() -> bool:
-    return _made_by_init and current() is not None
+    return _init_options is not None and current() is not None

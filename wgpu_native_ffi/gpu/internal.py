@@ -10,7 +10,7 @@ from .buffer import Buffer, pooled_buffer
 from .device import Device, adopt, cached_module
 from .kernel import Kernel, new_dispatch
 from .parameter import bindable_span
-from .runtime.adapter import PREFERENCE, chosen_adapter
+from .runtime.adapter import PREFERENCE, adapters, chosen_adapter
 from .runtime.commands import CommandList, Dispatch
 from .runtime.free_memory import free_bytes
 from .runtime.host import HostHandles, require_same_copy
@@ -40,6 +40,7 @@ __all__ = [
     "Span",
     "Speculation",
     "ValueEditor",
+    "adapters",
     "adopt",
     "chosen_adapter",
     "dispatch_of",

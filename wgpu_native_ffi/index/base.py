@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._util.checks import on_off_or_none, whole_number
+from .._util.checks import on_off_or_none, require_ordered, whole_number
 from .._util.closing import Closing
 from .._util.files import Path, replace_file
+from .._util.labels import require_same_rows
 from .._util.progress import Progress, reported
 from ..engines.choice import DeviceChoice, engine_for, portable_choice
 from ..engines.metrics import Metric
@@ -19,7 +20,7 @@ from ..engines.protocol import MAX_DIM
 from ..errors import InputError
 from ..vectors import stored_dtype
 from . import loading
-from .attributes.given import checked_columns
+from .attributes.given import checked_columns, has_value_for_each_row
 from .attributes.where import is_empty, parsed, parsed_each
 from .batching import Batcher
 from .filters import Filter
@@ -56,13 +57,12 @@ class Index(Closing):
     :param attributes: a dict of columns, each with a value or None for every row, or with one value for all.
     :param where: a filter over the rows' attributes, such as ``{"year": {"$gte": 2020}}``. With
         several queries, it may be a list with a filter for each.
-    :param allow: a `filter`, a collection of ids, or booleans aligned with `ids`.
+    :param allow: a `filter` or a collection of ids; or booleans aligned with `ids`, until a row is removed
+        or replaced.
     :param progress: called with how much is done and the total. If it raises, the call fails.
     """
 
     KIND: ClassVar[str]  # In files
-    # Of the file format: the first that has this kind, so that older releases open what they can
-    VERSION: ClassVar[int] = 1
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -165,7 +165,7 @@ class Index(Closing):
             raise InputError(
                 "remove needs ids, or a where that is not empty. To remove every row, use clear."
             )
-        wanted = None if ids is None else table.existing_ids(ids, missing_ok)[0]
+        wanted = None if ids is None else table.selected_ids(ids, missing_ok)
         return table.change(table.remove, wanted, condition, missing_ok)
 
     def clear(self) -> None:
@@ -178,6 +178,7 @@ class Index(Closing):
         :returns: an array with one more axis than ``ids``.
         :raises KeyError: for an id that is not there.
         """
+        require_ordered("ids", ids)
         table, (wanted, shape) = self._table, self._table.existing_ids(ids)
         vectors = table.read(lambda: table.store.gather(table.ids.rows_of(wanted)))
         dtype = np.float32 if table.dtype == np.float16 else None
@@ -191,6 +192,7 @@ class Index(Closing):
         :returns: by name, an array with the shape of ``ids``, or a plain value for a single id.
         :raises KeyError: for an id that is not there.
         """
+        require_ordered("ids", ids)
         wanted, shape = self._table.existing_ids(ids)
 
         def columns(table: IdTable) -> dict[str, NDArray[Any]]:
@@ -206,7 +208,11 @@ class Index(Closing):
         :raises InputError: for a value of another type than its attribute's.
         """
         table, wanted = self._table, self._table.existing_ids(ids)[0]
-        table.change(table.set_attributes, wanted, checked_columns(attributes, len(wanted)))
+        columns = checked_columns(attributes, len(wanted))
+        if any(has_value_for_each_row(attributes[name]) for name in columns):
+            require_ordered("ids", ids)
+        require_same_rows(wanted, ids, None, attributes)
+        table.change(table.set_attributes, wanted, columns)
 
     def select(self, where: Any, *, allow: Any = None) -> Ids:
         """Find the rows that pass the filters.
@@ -225,10 +231,10 @@ class Index(Closing):
     def filter(self, ids: Any) -> Filter:
         """Look up some ids once, for many searches.
 
-        :returns: a value for ``allow`` that stays right through any later change.
+        :returns: a value for ``allow`` that follows later changes.
         :raises KeyError: for an id that is not there.
         """
-        table, wanted = self._table, self._table.existing_ids(ids)[0]
+        table, wanted = self._table, self._table.selected_ids(ids)
         return table.read_ids(lambda own: table.filters.of_ids(own, wanted))
 
     def _range_search(
@@ -267,11 +273,15 @@ class Index(Closing):
 
         def write() -> None:
             with Writer(file) as writer:
-                contents.write(writer, self._table, self.VERSION, self.KIND, self._write_own(writer))
+                contents.write(writer, self._table, self._file_version(), self.KIND, self._write_own(writer))
                 self._write_rows(writer, progress)
                 append(writer)
 
         self._table.read(write)
+
+    def _file_version(self) -> int:
+        """Return the oldest file format that has this kind of index and its options."""
+        return 1
 
     def _write_own(self, writer: Writer) -> dict[str, Any]:
         """Write the arrays that only this kind of index has, and return its options."""

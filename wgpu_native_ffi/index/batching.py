@@ -24,7 +24,7 @@ from .._util.progress import Progress
 from ..errors import GpuError, GpuTimeoutError
 from .attributes.where import Wheres, parsed_each
 from .filters import Filter
-from .id_input import flags_or_ids
+from .id_input import IdArray, flags_or_ids
 from .neighbors import Neighbors
 from .search import top_k
 from .table import Effort, Table
@@ -33,7 +33,7 @@ from .table import Effort, Table
 MAX_SHARED_QUERIES, MAX_SHARED_K, MAX_CALLS = 32, 128, 256
 WHOLE_NUMBERS = frozenset((int, np.int64, np.int32))
 # Other filters may be lazy, and use the index as they are read.
-PLAIN_FILTERS = frozenset((type(None), np.ndarray, list, tuple, set, frozenset, range, Filter))
+PLAIN_FILTERS = frozenset((type(None), np.ndarray, list, tuple, set, frozenset, range, Filter, IdArray))
 NO_FILTER: tuple[Any, object] = None, None
 # A waiting caller looks up this often, in case an interrupt has lost its wake-up, and for Ctrl-C on Windows.
 POLL_SECONDS = 0.05
@@ -185,7 +185,8 @@ def _plain_filter(allow: Any) -> tuple[Any, object]:
     """The filter in a form that runs none of the caller's code, and a value that equal ones share."""
     if type(allow) in (range, Filter):
         return allow, allow
-    if type(allow) is np.ndarray and not allow.dtype.hasobject:  # It may be too long to compare.
+    # An array may be too long to compare.
+    if type(allow) is IdArray or (type(allow) is np.ndarray and not allow.dtype.hasobject):
         return allow, id(allow)
     items = flags_or_ids(allow, 0, bool)
     return items, (items.dtype, tuple(items) if items.dtype.hasobject else items.tobytes())
@@ -209,7 +210,7 @@ def _answer_alike(table: Table, calls: list[_Call]) -> None:
         scores, ids = table.read(top_k, table, first.effort, np.concatenate(rows), *options)
     except GpuTimeoutError:  # Trying again would only wait again.
         raise
-    except (GpuError, KeyError, MemoryError, Warning):
+    except (GpuError, KeyError, MemoryError):
         if len(calls) == 1:
             first.has_failed = True
         else:

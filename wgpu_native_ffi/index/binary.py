@@ -51,6 +51,7 @@ class BitsTable(Table):
             yield self._checked("vectors", np.asarray(array[part]), first + part.start)
 
     def queries(self, queries: ArrayLike) -> tuple[Matrix, bool]:
+        self.require_own_columns("queries", queries)
         array, single = self._shaped("queries", queries)
         return self._checked("queries", np.asarray(array), 0), single
 
@@ -86,7 +87,7 @@ class BinaryIndex(ExactIndex):
     :param device: as for `FlatIndex`.
     """
 
-    KIND, VERSION = "binary", 2
+    KIND = "binary"
     _table: BitsTable
 
     def __init__(self, n_bits: int, *, device: DeviceChoice = None) -> None:
@@ -106,6 +107,9 @@ class BinaryIndex(ExactIndex):
     def metric(self) -> str:
         """Always ``"hamming"``."""
         return "hamming"
+
+    def _file_version(self) -> int:
+        return 2
 
     def _write_own(self, writer: Writer) -> dict[str, Any]:
         return {"dim": self.n_bits, "metric": self.metric}

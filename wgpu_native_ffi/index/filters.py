@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.closing import Unique
+from .._util.labels import require_mask_in_order
 from .._util.locks import ForkSafeLock
 from .._util.recent import Recent
 from ..engines.mask import MAX_CHANGES, Mask
@@ -18,7 +18,7 @@ from ..errors import DimensionMismatchError, InputError
 from .attributes.columns import Rows
 from .attributes.matching import matches
 from .attributes.where import Where, value_count
-from .id_input import Ids, flags_or_ids
+from .id_input import Ids, flags_or_ids, require_no_flags
 from .ids import IdTable
 from .lookup import MISSING
 
@@ -26,7 +26,6 @@ MAX_CACHED, MAX_CACHED_BYTES = 1024, 2**28
 VALUE_BYTES = 160  # For a value of $in in a key, with its share of the set
 # A cached mask is made anew if more than this share of the rows have changed, and at least so many.
 MAX_CHANGED, MIN_CHANGED = 1 / 64, 64
-REMEMBERED_MASKS = 8  # Of those that callers have passed
 
 Flags = NDArray[np.bool_]
 
@@ -82,13 +81,17 @@ class _Cached:
 
 
 class Filter(Unique):
-    """A set of ids for ``allow=``, from `FlatIndex.filter`. It is right whatever becomes of the index.
+    """A set of ids for ``allow=``, from `FlatIndex.filter`. It follows the index's changes.
 
-    An id that is removed is not found; if it is added again, it is.
+    An id that is removed is not found; if it is added again, it is. Once `IvfIndex.build` has given the
+    default ids to other rows, searches refuse the filter.
     """
 
-    def __init__(self, owner: Filters, ids: Ids) -> None:
-        self._owner, self._count, self._cached = owner, len(ids), _Cached(_IdSet(ids).test)
+    def __init__(self, owner: Filters, ids: Ids, restarts: int) -> None:
+        self._owner = owner
+        self._restarts = restarts
+        self._count = len(ids)
+        self._cached = _Cached(_IdSet(ids).test)
 
     def __repr__(self) -> str:
         return f"<Filter of {self._count:,} ids>"
@@ -134,11 +137,10 @@ class Filters(ForkSafeLock):
     def clear(self) -> None:
         self._cached: Recent[Where, _Cached] = Recent(MAX_CACHED)
         self._last: Mask | None = None
-        self._given: Recent[object, tuple[Mask, Ids]] = Recent(REMEMBERED_MASKS)
 
     def of_ids(self, ids: IdTable, wanted: Ids) -> Filter:
         """They must all be present."""
-        chosen, flags = Filter(self, wanted), np.zeros(ids.size, np.bool_)
+        chosen, flags = Filter(self, wanted, ids.restarts), np.zeros(ids.size, np.bool_)
         flags[ids.rows_of(wanted)] = True
         chosen._cached.start(ids, flags)
         return chosen
@@ -148,20 +150,27 @@ class Filters(ForkSafeLock):
         if isinstance(allow, Filter):
             if allow._owner is not self:
                 raise InputError("allow is another index's filter. Make one with this index's filter(ids).")
+            if allow._restarts != ids.restarts:
+                raise InputError(
+                    "allow is a filter from before build numbered the rows anew, so its ids now mean other "
+                    "rows. Make a new one with index.filter(ids)."
+                )
             return allow._cached.mask(ids, self)
         given = flags_or_ids(allow, ids.count, partial(_check_part, ids))
-        flags = np.zeros(ids.size, np.bool_)
         if given.dtype != np.bool_:
-            _require_no_flags(given, ids.count)
+            require_no_flags("allow", allow, given, ids.count)
+            flags = np.zeros(ids.size, np.bool_)
             flags[ids.rows_of(given)] = True
             return self._reused(Mask(flags))
+        if ids.has_moved:
+            raise InputError(
+                "allow is a boolean mask, but rows have been removed or replaced, so it may be from before "
+                "they moved. Use where=, or index.filter(index.ids[mask]), which follows such changes."
+            )
         if given.shape != (ids.count,):
             raise _mask_mismatch(ids, f"shape {given.shape}")
-        self._warn_if_stale(mask := Mask(given), ids.listed())
-        if ids.count < ids.size:
-            flags[ids.present] = given
-            mask = Mask(flags)
-        return self._reused(mask)
+        require_mask_in_order(allow, ids.listed())
+        return self._reused(Mask(given))
 
     def matching(self, ids: IdTable, where: Where, allowed: Mask | None = None) -> Mask:
         """The rows that are present, match, and are ``allowed``."""
@@ -176,32 +185,6 @@ class Filters(ForkSafeLock):
         last = self._last
         self._last = chosen = last if last and last.is_like(new) else new
         return chosen
-
-    def _warn_if_stale(self, mask: Mask, listed: Ids) -> None:
-        key = len(listed), mask.bits[:: len(mask.bits) // 64 + 1].tobytes()
-        old, before = self._given.take(key) or (mask, listed)
-        self._given.put(key, (old, before))
-        if (
-            before is not listed
-            and old.is_like(mask)
-            and not np.array_equal(before[mask.flags], listed[mask.flags])
-        ):
-            warnings.warn(
-                "allow is the same mask as before, but the index has changed, so it now allows other ids. "
-                "Use where= or index.filter(ids), which stay right.",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-        self._given.put(key, (mask, listed))
-
-
-def _require_no_flags(given: Ids, count: int) -> None:
-    is_like_flags = len(given) == count > 1 and given.dtype != object and 0 <= given.min() <= given.max() <= 1
-    if is_like_flags and (count > 2 or given[0] == given[1]):
-        raise InputError(
-            "allow has a 0 or a 1 for each row, but integers are ids. For a mask, pass booleans: "
-            "np.asarray(allow, bool)."
-        )
 
 
 def _check_part(ids: IdTable, part: NDArray[Any]) -> None:

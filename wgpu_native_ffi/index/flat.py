@@ -33,7 +33,7 @@ class ExactIndex(Index):
         """Find each query's best allowed rows.
 
         Ties go to the row added first. With a filter for each query, those that have fewer hits than others
-        are padded: with infinite scores, and with -1 or None as ids.
+        are padded: with infinite scores, and as ids with None or -1. If -1 is an id, they get -2**63.
 
         :param k: how many, or all if there are fewer.
         :param similarity: whether to report a distance d as 1 / (1 + d).

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, KeysView, Set
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import islice
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._util.arrays import as_array
+from .._util.checks import require_ordered
 from ..errors import DimensionMismatchError, InputError
 
 # int64, or str objects: NumPy's own strings drop trailing NULs, and are all as long as the longest.
@@ -21,6 +22,14 @@ Items: TypeAlias = "NDArray[Any] | list[Any]"
 LARGEST_ID = 2**63 - 1
 # Reading this many items takes milliseconds, so shorter input is checked only once, as a whole.
 MIN_UNCHECKED = 2**16
+# An iterator or a range may have this many more items than expected. Beyond that it is taken to be endless.
+MAX_LAZY_IDS = 2**22
+
+
+class IdArray(NamedTuple):
+    """An array that is known to hold ids, even if it looks like a mask. The C API passes these."""
+
+    ids: NDArray[np.int64]
 
 
 def new_ids(value: Any, count: int) -> tuple[Ids, bool]:
@@ -32,8 +41,7 @@ def new_ids(value: Any, count: int) -> tuple[Ids, bool]:
     def refuse(_: Items) -> NoReturn:
         raise count_mismatch(count, f"{count + 1:,} or more")
 
-    if isinstance(value, Set) and not isinstance(value, KeysView):
-        raise InputError("ids must be in a definite order, which a set is not. Pass a list.")
+    require_ordered("ids", value)
     shape = getattr(value, "shape", None)
     if isinstance(shape, tuple) and len(shape) == 1 and (shape[0] or 0) > count:  # It may be a lazy array.
         raise count_mismatch(count, f"{shape[0]:,}")
@@ -58,6 +66,22 @@ def existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -> tupl
     return _as_ids("ids", items), () if single else (len(items),)
 
 
+def listed_ids(value: Any) -> Items:
+    """Return the items of a user's ids, without checking their types."""
+    return _items("ids", value, 0, lambda part: None)[0]
+
+
+def require_no_flags(name: str, value: Any, ids: Ids, count: int) -> None:
+    """Refuse ``ids`` that look like a mask of zeros and ones over ``count`` rows. They came as ``value``."""
+    if isinstance(value, IdArray) or ids.dtype == object or len(ids) != count or count < 2:
+        return
+    if 0 <= ids.min() <= ids.max() <= 1 and (count > 2 or ids[0] == ids[1]):
+        raise InputError(
+            f"{name} has a 0 or a 1 for each row, which may be a mask or ids. For a mask, pass "
+            f"index.ids[np.asarray({name}, bool)]. For ids, pass a set."
+        )
+
+
 def flags_or_ids(value: Any, count: int, check: Callable[[NDArray[Any]], object]) -> NDArray[Any]:
     """Like `existing_ids`, for a 1-D ``allow``: an array of booleans if that is what ``value`` holds."""
     items, single = _items("allow", value, max(count, MIN_UNCHECKED), lambda part: check(_as_filter(part)))
@@ -80,11 +104,21 @@ def _items(name: str, value: Any, limit: int, check: Callable[[Items], object]) 
     """
     if isinstance(value, str | bytes | bytearray | np.generic):
         return [value], True
-    if isinstance(value, range):
-        return _read_range(value, limit, check), False
+    if isinstance(value, IdArray):
+        return value.ids, False
+    if isinstance(value, Mapping):
+        raise InputError(f"{name} is a dict, whose keys or values may be meant. Pass one or the other.")
+    if (
+        isinstance(value, range)
+        and not value[limit:]
+        and max(map(abs, (value.start, value.stop, value.step))) < 2**53
+    ):
+        return np.arange(value.start, value.stop, value.step), False
     if not (hasattr(value, "__array__") or hasattr(value, "__dlpack__")):
         return (
-            (_read_iterable(value, limit, check), False) if isinstance(value, Iterable) else ([value], True)
+            (_read_iterable(name, value, limit, check), False)
+            if isinstance(value, Iterable)
+            else ([value], True)
         )
     array = as_array(name, value)
     if array.ndim > 1:
@@ -93,28 +127,18 @@ def _items(name: str, value: Any, limit: int, check: Callable[[Items], object]) 
     return flat if array.dtype.kind in "iub" else list(flat), array.ndim == 0
 
 
-def _read_range(value: range, limit: int, check: Callable[[Items], object]) -> Items:
-    start, stop = 0, limit + 1
-    while value[stop - 1 :]:  # len() overflows for a huge range.
-        check(_range_items(value[start:stop]))
-        start, stop = stop, 2 * stop
-    return _range_items(value)
-
-
-def _range_items(value: range) -> Items:
-    if max(abs(value.start), abs(value.stop), abs(value.step)) < 2**53:
-        return np.arange(value.start, value.stop, value.step)
-    return list(value)
-
-
-def _read_iterable(value: Iterable[Any], limit: int, check: Callable[[Items], object]) -> Items:
-    if isinstance(value, list | tuple | set):
+def _read_iterable(name: str, value: Iterable[Any], limit: int, check: Callable[[Items], object]) -> Items:
+    if isinstance(value, list | tuple | set | frozenset):
         return list(value)
     source, start, stop = iter(value), 0, limit + 1
     items = list(islice(source, stop))
     while len(items) == stop:
+        if stop > limit + MAX_LAZY_IDS:
+            raise InputError(
+                f"{name} has over {stop - 1:,} items, and may be endless. Pass a list or an array."
+            )
         check(items[start:])
-        start, stop = stop, 2 * stop
+        start, stop = stop, min(2 * stop, limit + MAX_LAZY_IDS + 1)
         items += islice(source, stop - start)
     return items
 

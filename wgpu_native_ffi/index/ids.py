@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._util.interrupts import change_both
+from .._util.labels import Names
 from ..engines.mask import Mask
 from ..engines.protocol import Numbers
 from ..errors import InputError
-from .attributes.columns import Columns, Write, taken, with_rows, with_values
+from .attributes.columns import Columns, taken, with_rows, with_values
 from .id_input import LARGEST_ID, Ids, count_mismatch, new_ids
 from .lookup import MISSING, Lookup
 
@@ -21,7 +23,7 @@ MAX_LISTED_CHANGES = 2**16
 class IdTable:
     """Rows are numbered in the order of adding. A removed one keeps its number until `compact`.
 
-    Changes end in plain assignments, between which Python raises no interrupt.
+    A change is worked out first and then committed, so Ctrl-C leaves it whole or absent.
 
     ``changed`` lists the rows that may have been removed or given other attributes, for cached filters.
     If that is too much to list, or the rows get other numbers, it becomes a new list.
@@ -35,6 +37,12 @@ class IdTable:
         self.size = self.count = 0  # With the removed rows, and without
         self._is_numbered = not strings  # Each row's id is its number.
         self.peak = 0  # The greatest count so far
+        self.rows_added = 0  # Since the index was made or loaded. It never falls.
+        self.has_moved = False  # True once a row has been removed or replaced, so that old masks are stale.
+        self.restarts = (
+            0  # How often `build` has handed out default ids again, so that old filters are stale.
+        )
+        self.column_names: Names = None  # From the first vectors whose dimensions had names
         self._lookup = Lookup()
         self._listed: Ids | None = None
         self._mask: Mask | None = None
@@ -42,10 +50,22 @@ class IdTable:
         self.changed: list[int] = []
 
     def emptied(self) -> IdTable:
-        """One with no rows, and with this one's numbering and kinds of id and attribute."""
+        """Return a table with no rows, and with this one's history and kinds of id and attribute."""
         other = IdTable(self.strings, self.next_number)
         other.attributes = taken(self.attributes, slice(0))
+        other.column_names = self.column_names
+        other.succeed(self, has_default_ids=False)
         return other
+
+    def succeed(self, old: IdTable, has_default_ids: bool) -> None:
+        """Take over the history of the table that this one is about to replace."""
+        self.rows_added += old.rows_added
+        self.has_moved = old.has_moved or old.size > 0
+        self.restarts = old.restarts
+        if not has_default_ids:
+            self.next_number = max(self.next_number, old.next_number)
+        elif old.next_number > 0:
+            self.restarts += 1
 
     @property
     def present(self) -> NDArray[np.bool_]:
@@ -124,7 +144,13 @@ class IdTable:
         return np.arange(count, dtype=np.int64) + self.next_number
 
     def extend(
-        self, new: Ids, replaced: Numbers, store: Sized, append: Callable[[], None], given: Columns
+        self,
+        new: Ids,
+        replaced: Numbers,
+        store: Sized,
+        append: Callable[[], None],
+        given: Columns,
+        names: Names,
     ) -> None:
         """Take what `admit` gave, provided that ``append`` gets the rows themselves into the ``store``."""
         of_row, present, size = self.of_row, self._present, self.size + len(new)
@@ -134,7 +160,7 @@ class IdTable:
             of_row[: self.size], present[: self.size] = self.of_row[: self.size], self._present[: self.size]
         of_row[self.size : size], present[self.size : size] = new, True
         strings, count = bool(new.dtype == object), self.count + len(new) - len(replaced)
-        next_number, peak, is_numbered = 0, max(self.peak, count), False
+        next_number, peak, is_numbered = self.next_number, max(self.peak, count), False
         if not strings:  # For one row, NumPy's reductions would be a good part of the addition's time.
             largest = new.item() if len(new) == 1 else int(new.max())
             next_number, is_numbered = (
@@ -148,40 +174,51 @@ class IdTable:
             attributes = with_rows(attributes, self.size, len(of_row), given, old_rows)
         if len(replaced):
             self._note_changes(replaced)
-        mask, is_stored = self._mask, False
-        try:
-            append()
-            is_stored = True
-        finally:
-            if is_stored or len(store) == size:  # An interrupt may come while the store tidies up.
-                present[replaced] = False
-                self.of_row, self._present, self.size, self.count = of_row, present, size, count
-                self.strings, self.next_number, self._listed, self._mask = strings, next_number, None, None
-                self.peak, self._is_numbered, self.attributes = peak, is_numbered, attributes
+        mask = self._mask
+        rows_added = self.rows_added + len(new)
+        has_moved = self.has_moved or len(replaced) > 0
+
+        def commit() -> None:
+            present[replaced] = False
+            self.of_row, self._present, self.size, self.count = of_row, present, size, count
+            self.strings, self.next_number, self._listed, self._mask = strings, next_number, None, None
+            self.peak, self._is_numbered, self.attributes = peak, is_numbered, attributes
+            self.rows_added = rows_added
+            self.has_moved = has_moved
+            self.column_names = self.column_names or names
+
+        change_both(append, lambda: len(store) == size, commit)
         self._update_mask(mask, replaced)
 
     def remove(self, rows: Numbers) -> None:
         ordered = np.sort(rows)  # np.unique hashes, which takes far longer on millions of rows.
         repeats = int(np.count_nonzero(ordered[1:] == ordered[:-1]))
-        count, mask = self.count - len(rows) + repeats, self._mask
-        self._note_changes(rows)
-        self._present[rows] = False
-        self.count, self._listed, self._mask = count, None, None
+        count = self.count - len(rows) + repeats
+        mask = self._mask
+
+        def commit() -> None:
+            self._present[rows] = False
+            self.count = count
+            self.has_moved = self.has_moved or len(rows) > 0
+            self._listed = self._mask = None
+
+        change_both(lambda: self._note_changes(rows), lambda: not self._present[rows].all(), commit)
         self._update_mask(mask, rows)
 
     def set_attributes(self, rows: Numbers, given: Columns) -> None:
-        change = with_values(self.attributes, self.size, len(self.of_row), given, rows)
+        attributes, writes = with_values(self.attributes, self.size, len(self.of_row), given, rows)
         self._note_changes(rows)
-        try:
-            self._write(*change)
-        except BaseException:  # An interrupt between two columns must not leave half of the change.
-            self._write(*change)
-            raise
 
-    def _write(self, attributes: Columns, writes: list[Write]) -> None:
-        for column, *arguments in writes:
-            column.write(*arguments)
-        self.attributes = attributes
+        def commit() -> None:
+            for column, *arguments in writes:
+                column.write(*arguments)
+            self.attributes = attributes
+
+        try:
+            commit()
+        except BaseException:  # An interrupt between two columns must not leave half of the change.
+            commit()
+            raise
 
     def _note_changes(self, rows: Numbers) -> None:
         """Call it before they change."""
@@ -195,15 +232,18 @@ class IdTable:
         if mask and mask.update(self._present[: self.size], self.count, removed):
             self._mask = mask
 
-    def compact(self, keep: Callable[[Numbers], None]) -> None:
-        """Number the rows anew without the removed ones, provided that ``keep`` does so too."""
+    def compact(self, store: Sized, keep: Callable[[Numbers], None]) -> None:
+        """Number the rows anew without the removed ones, provided that ``keep`` does so in the ``store``."""
         rows = self.present_rows()
         of_row, present, lookup = self.of_row[rows], np.ones(len(rows), np.bool_), Lookup()
         attributes = taken(self.attributes, rows)
         self.changed = []
-        keep(rows)
-        self.of_row, self._present, self._lookup, self.attributes = of_row, present, lookup, attributes
-        self.size, self._mask, self._is_numbered = self.count, None, False
+
+        def commit() -> None:
+            self.of_row, self._present, self._lookup, self.attributes = of_row, present, lookup, attributes
+            self.size, self._mask, self._is_numbered = self.count, None, False
+
+        change_both(lambda: keep(rows), lambda: len(store) == len(rows), commit)
 
 
 def first_ids(ids: Any, count: int) -> Ids:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._util.checks import whole_number
+from .._util.labels import column_names, require_same_rows
 from .._util.progress import Progress, Report, checked_progress
 from .._util.sizes import ceil_div
 from ..engines.inverted_lists import LISTS_PER_PROBE, InvertedLists
@@ -86,15 +87,17 @@ class InvertedIndex(Index):
         self._admit(self._lists_for(array), len(array))
         named, count = None if ids is None else first_ids(ids, len(array)), len(array)
         columns = checked_columns(attributes, count)
+        require_same_rows(named, ids, vectors, attributes)
 
         def first_half(done: int, total: int) -> None:
             report(count * done // total, 2 * count)
 
+        def second_half(done: int, total: int) -> None:
+            report(count + done, 2 * count)
+
         with self._trained_on(array, named, first_half, count) as other:
-            new = other.change(
-                other.append, array, named, False, lambda done, _: report(count + done, 2 * count), columns
-            )
-            other.read(table.swap, other)
+            new = other.change(other.append, array, named, False, second_half, columns, column_names(vectors))
+            other.read(table.swap, other, lambda: other.ids.succeed(table.ids, has_default_ids=ids is None))
         return new
 
     def train(
@@ -124,6 +127,8 @@ class InvertedIndex(Index):
         def keep_numbering(other: Table) -> None:
             require_empty()
             other.ids = table.ids.emptied()
+            names = column_names(centroids if sample is None else sample)
+            other.ids.column_names = names or table.ids.column_names
 
         table.change(require_empty)
         if sample is None:

@@ -116,7 +116,7 @@ class IvfIndex(InvertedIndex):
 
         def tune() -> Tuning:
             lists = self._lists()
-            found = RecallTest(self._table, recall, queries, k, self._training.seed).min_nprobe(0, 1.0)
+            found = RecallTest(self._table, recall, queries, k, self._training.seed).min_nprobe(Effort(), 1.0)
             self._tuned = lists, found.nprobe
             return found
 

@@ -37,7 +37,6 @@ from .tuning import QuantizedTuning, RecallTest
 # The default training sample may take most of the memory that the codes will take after it. If those are
 # few, it may take a share of the budget instead, up to what any card has.
 SAMPLE_OF_CODES, SAMPLE_OF_BUDGET, ORDINARY_SAMPLE_BYTES = 0.8, 0.6, 2**30
-DEFAULT_RESCORE = 4
 EXAMPLE_ROWS = 64  # That the codec is shown, to see how large the values are
 
 
@@ -53,13 +52,14 @@ class QuantizedIndex(InvertedIndex):
 
     :param bits: 1, 2 or 4, for each dimension.
     :param rescore: a search gives exact scores to this many times k candidates. With 0 it reports estimates.
+        None rescores as many as each query needs.
     :param originals: where the full rows are kept: in ``"memory"``, in a temporary file in this folder, or
         with None nowhere.
     :param dtype: that of the originals.
     :param int8_screen: whether batches multiply the codes by int8 queries. None does where that is faster.
     """
 
-    KIND, VERSION = "quantized", 2
+    KIND = "quantized"
     _table: QuantizedTable
 
     def __init__(
@@ -70,7 +70,7 @@ class QuantizedIndex(InvertedIndex):
         bits: int = 2,
         n_list: int | None = None,
         nprobe: int | None = None,
-        rescore: int = DEFAULT_RESCORE,
+        rescore: int | None = None,
         originals: Path | None = IN_MEMORY,
         dtype: DTypeLike = "float32",
         training_sample_size: int | None = None,
@@ -80,10 +80,9 @@ class QuantizedIndex(InvertedIndex):
         int8_screen: bool | None = None,
     ) -> None:
         self._set_options(Training.checked(n_list, training_sample_size, kmeans_iters, seed), nprobe)
-        (self._bits, rescore), self._originals = _checked_options(bits, rescore), _checked_place(originals)
-        self._rescore = (
-            0 if not self._originals and rescore == DEFAULT_RESCORE else self._checked_rescore(rescore)
-        )
+        self._bits = _checked_bits(bits)
+        self._originals = _checked_place(originals)
+        self._rescore = self._checked_rescore(rescore)
         self._tuned_rescore: tuple[InvertedLists, int] | None = None  # It counts only for those lists.
         dim = whole_number("dim", dim, 1, MAX_SCREENED_DIM)
         with float_table(dim, metric, dtype, device, int8_screen) as options:
@@ -100,13 +99,13 @@ class QuantizedIndex(InvertedIndex):
         return self._originals
 
     @property
-    def rescore(self) -> int:
-        """How many times k candidates get exact scores. 0 if there are no originals."""
+    def rescore(self) -> int | None:
+        """How many times k candidates get exact scores. None is as many as each query needs."""
         tuned = self._tuned_rescore
         return (tuned[1] if tuned and tuned[0] is self._table.lists else 0) or self._rescore
 
     @rescore.setter
-    def rescore(self, value: int) -> None:
+    def rescore(self, value: int | None) -> None:
         self._rescore, self._tuned_rescore = self._checked_rescore(value), None
 
     def search(
@@ -121,7 +120,7 @@ class QuantizedIndex(InvertedIndex):
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
-        """Like `IvfIndex.search`: the best ``k`` of the ``rescore`` x ``k`` rows with the best estimates."""
+        """Like `IvfIndex.search`, among the rows with the best estimates."""
         table, effort = self._table, self._effort(nprobe, rescore)
         return self._batcher.search(table, effort, queries, k, allow, where, similarity, progress)
 
@@ -160,17 +159,24 @@ class QuantizedIndex(InvertedIndex):
         return self._table.read(knn_graph, self._table, self._effort(nprobe, rescore), k, progress)
 
     def tune(self, recall: float = 0.95, *, queries: ArrayLike | None = None, k: int = 10) -> QuantizedTuning:
-        """Like `IvfIndex.tune`, but it sets `rescore` too. It reads all the originals once."""
+        """Like `IvfIndex.tune`, but it sets `rescore` too. It reads all the originals once.
+
+        Unless `rescore` was given, a query that needs more candidates than that still gets them.
+        """
 
         def tune() -> QuantizedTuning:
             lists = self._lists()
-            found = RecallTest(self._table, recall, queries, k, self._training.seed).min_effort()
+            found = RecallTest(self._table, recall, queries, k, self._training.seed).min_effort(
+                self._rescore is None
+            )
             self._tuned, self._tuned_rescore = (lists, found.nprobe), (lists, found.rescore)
             return found
 
         return self._table.read(tune)
 
-    def _checked_rescore(self, rescore: Any) -> int:
+    def _checked_rescore(self, rescore: Any) -> int | None:
+        if rescore is None:
+            return None if self._originals else 0
         number = whole_number("rescore", rescore, 0, MAX_ROWS)
         if number and not self._originals:
             raise StateError(
@@ -179,9 +185,12 @@ class QuantizedIndex(InvertedIndex):
         return number
 
     def _effort(self, nprobe: int | None = None, rescore: int | None = None) -> Effort:
-        return Effort(
-            self._probes(nprobe), self.rescore if rescore is None else self._checked_rescore(rescore)
-        )
+        factor = self.rescore if rescore is None else self._checked_rescore(rescore)
+        is_adaptive = rescore is None and self._rescore is None
+        return Effort(self._probes(nprobe), 1 if factor is None else factor, is_adaptive)
+
+    def _file_version(self) -> int:
+        return 4 if self._rescore is None else 2
 
     def _max_sample(self, admitted: int) -> int:
         """It does not depend on what is free, so that a seed gives the same lists every time."""
@@ -229,12 +238,9 @@ class QuantizedIndex(InvertedIndex):
         options = cls._saved_options(saved, "bits", "rescore")
         with saved.blamed():
             whole_number("dim", saved.dim, 1, MAX_SCREENED_DIM)
-            whole_number(
-                "rescore",
-                _checked_options(options["bits"], options["rescore"])[1],
-                0,
-                MAX_ROWS * has_originals,
-            )
+            _checked_bits(options["bits"])
+            if options["rescore"] is not None or not has_originals:
+                whole_number("rescore", options["rescore"], 0, MAX_ROWS * has_originals)
         options |= saved.float_options(bool(has_originals and saved.get("trained_lists")))
         index = cls(**options, originals=saved.originals if has_originals else None, device=device)
         with closed_on_failure(index):
@@ -257,10 +263,10 @@ class QuantizedIndex(InvertedIndex):
         return f"bits={self._bits}, rescore={self.rescore}, {super()._details()}"
 
 
-def _checked_options(bits: Any, rescore: Any) -> tuple[int, int]:
+def _checked_bits(bits: Any) -> int:
     if isinstance(bits, bool) or not isinstance(bits, int | np.integer) or bits not in BITS:
         raise InputError(f"bits must be 1, 2 or 4, not {bits!r}.")
-    return int(bits), whole_number("rescore", rescore, 0, MAX_ROWS)
+    return int(bits)
 
 
 def _checked_place(originals: Any) -> str | None:

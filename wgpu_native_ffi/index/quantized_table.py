@@ -8,11 +8,11 @@ from typing import cast
 import numpy as np
 
 from ..engines.cpu import NumpyEngine
-from ..engines.keys import Keys, rows_of
+from ..engines.keys import Keys, pack, rows_of
 from ..engines.protocol import Matrix, RowStore, Searcher, SearchRequest, Vectors
 from ..engines.quantized.codec import Codec
 from ..engines.quantized.originals import Originals
-from ..engines.quantized.rescore import rescore
+from ..engines.quantized.rescore import Rescorer
 from ..engines.quantized.searcher import RescoringSearcher
 from ..engines.quantized.store import QuantizedVectors
 from ..engines.queries import prepared
@@ -64,16 +64,8 @@ class QuantizedTable(Table):
         engine = self.engine if self._can_stream(len(rows)) else NumpyEngine(self.engine.tuning)
         queries = np.asarray(queries)
         hits = present[rows_of(streamed_top_k(engine, rows, queries, metric, request.k, None, None))]
-        found = np.empty(hits.shape, np.int64)
-        rescore(
-            originals,
-            prepared(queries, metric),
-            hits,
-            metric,
-            found,
-            self.engine.tuning.rescored_values,
-        )
-        return found
+        rescorer = Rescorer(originals, metric, self.engine.tuning.rescored_values)
+        return np.sort(pack(rescorer.scores(prepared(queries, metric), hits), hits, metric))
 
     def _can_stream(self, count: int) -> bool:
         """Have the codes left the engine enough memory for blocks of a useful size?"""

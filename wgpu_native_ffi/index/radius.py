@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from .._util.blocks import slices
 from .._util.checks import whole_number
 from .._util.progress import Progress, reported
+from .._util.sizes import ceil_div
 from ..engines import keys
 from ..engines.keys import Keys
+from ..engines.metrics import Metric
 from ..engines.protocol import Matrix, Numbers, SearchRequest
 from ..errors import InputError
 from ..vectors import BLOCK_VALUES
@@ -29,6 +31,8 @@ from .table import Effort, Table
 FIRST_HITS, MORE_HITS = 32, 8
 MAX_KEYS = 2**23  # At a time, which bounds the host memory that it takes beyond its result
 MAX_PAIRS = 10_000_000  # By default
+FIRST_PAIRED_ROWS = 32  # `pairs` starts with this many rows, spread over the index.
+MAX_COSINE_RADIUS = 1 - 1e-6  # After rounding, a row's cosine with its copy is at least this.
 
 
 class Pairs(NamedTuple):
@@ -101,7 +105,7 @@ def pairs(
             )
 
     size = min(step_size(table, progress), BLOCK_VALUES // table.dim or 1)
-    for own in reported((rows[part] for part in slices(len(rows), size)), len(rows), progress):
+    for own in reported(_sample_first(rows, size), len(rows), progress):
 
         def expect(hits: int, own_hits: int = len(own)) -> None:
             require_at_most((total + hits - own_hits) // 2)
@@ -123,8 +127,21 @@ def pairs(
     return Pairs(first, table.ids.of_rows(later[order]), scores)
 
 
+def _sample_first(rows: Numbers, size: int) -> Iterator[Numbers]:
+    """Yield a small sample of the rows, and then the others. Too many pairs mostly show in the sample."""
+    if not len(rows):
+        return
+    step = ceil_div(len(rows), min(FIRST_PAIRED_ROWS, size))
+    yield rows[::step]
+    others = np.delete(rows, slice(None, None, step))
+    yield from (others[part] for part in slices(len(others), size))
+
+
 def _cutoff(table: Table, radius: Any) -> int:
-    return keys.cutoff_at(_checked_radius(radius, table.metric.is_distance), table.metric)
+    number = _checked_radius(radius, table.metric.is_distance)
+    if table.metric is Metric.COSINE and number <= 1:
+        number = min(number, MAX_COSINE_RADIUS)
+    return keys.cutoff_at(number, table.metric)
 
 
 def _checked_radius(radius: Any, is_distance: bool) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._util.blocks import cut
 from .._util.checks import whole_number
@@ -12,13 +13,16 @@ from .._util.progress import Progress, reported
 from ..engines import keys
 from ..engines.keys import MIN_EMPTY_KEY, NO_KEY, Keys
 from ..engines.protocol import Matrix, Numbers
+from ..errors import InputError
 from .attributes.where import Wheres
+from .lookup import MISSING
 from .neighbors import Neighbors
 from .per_query import groups
 from .table import Effort, Table
 
 # The queries between two reports of progress take so many multiply-adds, but are at least so many.
 STEP_WORK, MIN_STEP = 2**36, 512
+PADDING_IDS = np.array([-1, -(2**63)])
 
 
 def top_k(
@@ -72,13 +76,21 @@ def _top_k_each(
 
 
 def _padded(table: Table, found: Keys, similarity: bool) -> Neighbors:
-    """An empty key gets the worst score, which no hit has as it is infinite, and -1 or None as its id."""
+    """An empty key gets the worst score, which no hit has as it is infinite, and the `padding_id`."""
     is_empty, is_distance = found >= MIN_EMPTY_KEY, table.metric.is_distance
     hits = neighbors(table, np.where(is_empty, 0, found))
     scores, ids = _as_similarities(hits) if similarity and is_distance else hits
     scores[is_empty] = np.inf if is_distance and not similarity else -np.inf
-    ids[is_empty] = None if ids.dtype == object else -1
+    if is_empty.any():
+        ids[is_empty] = None if ids.dtype == object else padding_id(table.ids.find(PADDING_IDS) != MISSING)
     return Neighbors(scores, ids)
+
+
+def padding_id(is_taken: NDArray[np.bool_]) -> int:
+    """Return the first of `PADDING_IDS` that no row has, so that padding never names an excluded row."""
+    if is_taken.all():
+        raise InputError(f"Results cannot be padded, as {PADDING_IDS.tolist()} are both ids. Search singly.")
+    return int(PADDING_IDS[is_taken.argmin()])
 
 
 def knn_graph(table: Table, effort: Effort, k: int, progress: Progress) -> Neighbors:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._util.blocks import slices
 from .._util.closing import Closing
+from .._util.labels import Names, column_names, require_same_columns, require_same_rows
 from .._util.locks import SharedLock
 from .._util.progress import Progress, reported
 from .._util.sizes import ceil_div
@@ -27,7 +28,7 @@ from .attributes.columns import Columns
 from .attributes.given import checked_columns
 from .attributes.where import Where
 from .filters import Filters
-from .id_input import Ids, existing_ids, new_ids
+from .id_input import Ids, existing_ids, new_ids, require_no_flags
 from .ids import IdTable, require_distinct
 from .lookup import MISSING
 
@@ -35,7 +36,6 @@ T = TypeVar("T")
 
 # Removed rows are only masked until they are this fraction of all, so a removal pays for moving a few rows.
 MAX_REMOVED = 1 / 4
-MAX_MISSING_IDS = 2**22  # With missing_ok, only their count can show that lazy ids are endless.
 WARM_K = 32  # `warm_up` plans searches for up to so many hits.
 
 
@@ -44,6 +44,7 @@ class Effort(NamedTuple):
 
     nprobe: int = 0
     rescore: int = 0
+    is_adaptive: bool = False
 
 
 EVERY_ROW, FLOAT32 = Effort(), np.dtype(np.float32)
@@ -86,7 +87,12 @@ class Table(Closing):
 
     def queries(self, queries: ArrayLike) -> tuple[Matrix, bool]:
         """Checked; and whether it is a single one."""
+        self.require_own_columns("queries", queries)
         return checked_vectors("queries", queries, self.dim, self.metric, self.engine)
+
+    def require_own_columns(self, name: str, vectors: Any) -> None:
+        if self.ids.column_names:
+            require_same_columns(name, column_names(vectors), self.ids.column_names)
 
     @property
     def read(self) -> Reader:
@@ -132,7 +138,9 @@ class Table(Closing):
         count = mask.count if mask else self.ids.count
         # A filter that allows a third of the rows gets three times the lists, and so as many rows.
         nprobe = ceil_div(effort.nprobe * self.ids.count, count) if count else 0
-        return SearchRequest(self.metric, min(k, count), mask, NO_KEY, nprobe, effort.rescore)
+        return SearchRequest(
+            self.metric, min(k, count), mask, NO_KEY, nprobe, effort.rescore, effort.is_adaptive
+        )
 
     def _normalized(self, request: SearchRequest) -> SearchRequest:
         probes_all = not self.lists or request.nprobe >= len(self.lists.centroids)
@@ -199,14 +207,21 @@ class Table(Closing):
     ) -> Ids:
         array = self.shaped(vectors)
         given = None if ids is None else new_ids(ids, len(array))[0]
-        return self.change(
-            self.append, array, given, replace, progress, checked_columns(attributes, len(array))
-        )
+        columns = checked_columns(attributes, len(array))
+        require_same_rows(given, ids, vectors, attributes)
+        return self.change(self.append, array, given, replace, progress, columns, column_names(vectors))
 
     def append(
-        self, array: Matrix, ids: Ids | None, replace: bool, progress: Progress, attributes: Columns
+        self,
+        array: Matrix,
+        ids: Ids | None,
+        replace: bool,
+        progress: Progress,
+        attributes: Columns,
+        names: Names,
     ) -> Ids:
-        """For a writer: `add`, with its arguments checked."""
+        """For a writer: `add`, with its arguments checked. ``names`` are those of the array's columns."""
+        require_same_columns("vectors", names, self.ids.column_names)
         count, removed = len(array), self.ids.size - self.ids.count
         if self.ids.count + count > MAX_ROWS:
             raise InputError(f"An index holds at most {MAX_ROWS:,} rows.")
@@ -222,7 +237,7 @@ class Table(Closing):
             blocks = reported(checked, count, progress)
             if count:
                 self.ids.extend(
-                    new, replaced, self.store, lambda: self.store.append(blocks, count), attributes
+                    new, replaced, self.store, lambda: self.store.append(blocks, count), attributes, names
                 )
         self._compact_if_due()
         return new
@@ -250,12 +265,15 @@ class Table(Closing):
         def check(part: Ids) -> None:
             if not missing_ok:
                 self.read_ids(lambda table: table.rows_of(part))
-            elif len(part) > max(self.ids.count, MAX_MISSING_IDS):
-                raise InputError(
-                    f"ids has far more items than the index has rows, and over {MAX_MISSING_IDS:,}."
-                )
 
         return existing_ids(ids, self.ids.count, check)
+
+    def selected_ids(self, ids: Any, missing_ok: bool = False) -> Ids:
+        """Read ids that select rows, in any order. A mask may be mistaken for such ids."""
+        selected, shape = self.existing_ids(ids, missing_ok)
+        if len(shape) == 1:
+            require_no_flags("ids", ids, selected, self.ids.count)
+        return selected
 
     def remove(self, ids: Ids | None, where: Where | None, missing_ok: bool = False) -> int:
         """For a writer. Without either filter, it removes every row. Returns how many rows have gone."""
@@ -288,8 +306,9 @@ class Table(Closing):
                 self._retry_at = removed + MAX_REMOVED * size
 
     def _compact(self) -> None:
-        lists, compact = self.lists, self.store.compact
-        self.ids.compact((lambda rows: lists.compact(rows, compact)) if lists else compact)
+        store = self.store
+        keep = partial(self.lists.compact, store, store.compact) if self.lists else store.compact
+        self.ids.compact(store, keep)
         self._retry_at = 0
         self.searcher.prepare(self.metric)
 

@@ -69,16 +69,16 @@ class RecallTest:
     def _recall(self, effort: Effort) -> float:
         return float(np.mean(self._top_k(self._table.search, effort) <= self._worst_right))
 
-    def min_nprobe(self, rescore: int, ceiling: float) -> Tuning:
-        """``ceiling`` is the recall with all the lists, which is enough."""
+    def min_nprobe(self, effort: Effort, ceiling: float) -> Tuning:
+        """Find the least nprobe for this rescoring. ``ceiling`` is its recall with all the lists."""
         tried, too_few, enough = {self._n_list: ceiling}, 0, self._n_list
         while enough - too_few > 1:
             nprobe = min(2 * too_few or 1, (too_few + enough) // 2)
-            tried[nprobe] = self._recall(Effort(nprobe, rescore))
+            tried[nprobe] = self._recall(effort._replace(nprobe=nprobe))
             too_few, enough = (too_few, nprobe) if tried[nprobe] >= self._wanted else (nprobe, enough)
         return Tuning(enough, tried[enough], len(self._vectors), dict(sorted(tried.items())))
 
-    def min_effort(self) -> QuantizedTuning:
+    def min_effort(self, is_adaptive: bool) -> QuantizedTuning:
         """First the least power of two for rescore that loses little with all the lists; then nprobe."""
         rescore, tried, enough = 1, {}, 1 - QUANTIZATION_LOSS * (1 - self._wanted)
         while True:
@@ -86,7 +86,8 @@ class RecallTest:
             if ceiling >= enough or rescore * self._k >= self._table.ids.count:
                 break
             rescore *= 2
-        found = self.min_nprobe(rescore, ceiling)
+        effort = Effort(0, rescore, is_adaptive)
+        found = self.min_nprobe(effort, self._recall(effort) if is_adaptive else ceiling)
         tried |= {(nprobe, rescore): recall for nprobe, recall in found.tried.items()}
         return QuantizedTuning(
             found.nprobe, rescore, found.recall, found.queries, dict(sorted(tried.items()))

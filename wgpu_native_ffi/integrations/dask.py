@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import cycle, pairwise
 from typing import Any, Self
 
@@ -14,10 +13,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .._util.arrays import real_array
 from .._util.blocks import pieces
-from .._util.checks import checked_budget, checked_timeout, one_of, whole_number
+from .._util.checks import checked_budget, checked_timeout, one_of, require_ordered, whole_number
 from .._util.closing import Closing, closed_on_failure
 from .._util.extras import needing
 from .._util.files import Path, checked_path
+from .._util.labels import Names, column_names, require_same_columns, require_same_rows
 from .._util.sizes import ceil_div
 from ..engines.choice import NAMES
 from ..engines.metrics import Metric
@@ -25,9 +25,10 @@ from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateE
 from ..index.attributes.columns import common_kind, taken
 from ..index.attributes.given import checked_columns
 from ..index.attributes.where import parsed_each
-from ..index.id_input import Ids, existing_ids
+from ..index.id_input import existing_ids
 from ..index.ids import first_ids, require_distinct
 from ..index.neighbors import Neighbors
+from ..index.search import padding_id
 from ..vectors import checked_vectors, stored_dtype
 from .shard import KINDS, Facts, Placement, Recipe, Search, Shard
 from .shard_call import ShardCall
@@ -63,6 +64,7 @@ class ShardedIndex(Closing):
         budget = None if vram_budget is None else checked_budget(vram_budget)
         self._timeout, self._client = checked_timeout(timeout), client or distributed.default_client()
         self._shards: list[Any] | None = []
+        self._column_names: Names = None
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
         self._workers: list[str] = sorted(workers)
         if not self._workers:
@@ -119,6 +121,8 @@ class ShardedIndex(Closing):
         count = len(index._workers) if shards is None else whole_number("shards", shards, 1)
         parts = list(pieces(len(array), ceil_div(len(array), count)))
         every = range(len(array)) if ids is None else first_ids(ids, len(array))
+        require_same_rows(None if ids is None else np.asarray(every), ids, vectors, attributes)
+        index._column_names = column_names(vectors)
         blocks = array.rechunk((tuple(size for _, size in parts), -1)).to_delayed().ravel()
         build = dask.delayed(Shard.built, pure=False)
         others, columns = (
@@ -166,8 +170,9 @@ class ShardedIndex(Closing):
             self._client.compute(recipe, workers=[worker], allow_other_workers=True)
             for recipe, worker in zip(recipes, cycle(self._workers), strict=False)
         ]
-        with self._waiting():
-            distributed.wait(self._shards, timeout=self._timeout)
+        for shard in self._shards:
+            with self._waiting():
+                shard.exception(self._timeout)  # This waits. distributed.wait would need a default client.
         facts = self._ask(Shard.facts)
         for name in ("dim", "metric", "id_kind"):
             if len(values := {getattr(each, name) for each in facts} - {None}) > 1:
@@ -175,6 +180,10 @@ class ShardedIndex(Closing):
         self.attribute_types: dict[str, str] = {}
         for name, own in (pair for each in facts for pair in each.attribute_types.items()):
             self.attribute_types[name] = common_kind(name, self.attribute_types.get(name, own), own)
+        for shard in facts:
+            require_same_columns("A shard", shard.column_names, self._column_names)
+            self._column_names = self._column_names or shard.column_names
+        self._has_padding_ids = np.any([shard.has_padding_ids for shard in facts], axis=0)
         self._options = {name for each in facts for name in each.options}
         self.dim, self.metric = facts[0].dim, facts[0].metric
         self._checksums, self._count = [each.checksums for each in facts], sum(each.rows for each in facts)
@@ -238,6 +247,7 @@ class ShardedIndex(Closing):
         :raises GpuTimeoutError: if a worker does not answer in time.
         """
         metric, k = Metric.named(self.metric), whole_number("k", k)
+        require_same_columns("queries", column_names(queries), self._column_names)
         array, single = checked_vectors("queries", queries, self.dim, metric)
         given = {"nprobe": nprobe, "rescore": rescore}
         options = {name: whole_number(name, value) for name, value in given.items() if value is not None}
@@ -252,11 +262,14 @@ class ShardedIndex(Closing):
             k = min(k, int(np.isfinite(scores).sum(axis=1).max(initial=0)))
         order = np.argsort(scores if metric.is_distance else -scores, axis=1, kind="stable")[:, :k]
         scores, ids = np.take_along_axis(scores, order, 1), np.take_along_axis(ids, order, 1)
+        if ids.dtype != object and np.isinf(scores).any():  # A shard knows only its own ids.
+            ids[np.isinf(scores)] = padding_id(self._has_padding_ids)
         return Neighbors(scores[0], ids[0]) if single else Neighbors(scores, ids)
 
     def get_attributes(self, ids: Any) -> dict[str, Any]:
         """Like `FlatIndex.get_attributes`, but the arrays always hold objects."""
-        wanted, shape = existing_ids(ids, len(self), partial(_refuse_endless, len(self)))
+        require_ordered("ids", ids)
+        wanted, shape = existing_ids(ids, len(self), lambda part: None)
         columns, is_found = (
             {name: np.full(len(wanted), None) for name in self.attribute_types},
             np.zeros(len(wanted), bool),
@@ -279,7 +292,3 @@ class ShardedIndex(Closing):
 def _as_it_is(value: object) -> Any:
     """Dask would otherwise look inside it for tasks, and for the names of tasks."""
     return dask.delayed(value, traverse=False, pure=False)
-
-
-def _refuse_endless(count: int, _: Ids) -> None:
-    raise InputError(f"ids has more items than the index's {count:,} rows. Pass them as a list or an array.")

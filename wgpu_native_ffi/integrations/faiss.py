@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -34,13 +33,16 @@ def from_faiss(path: Any, device: DeviceChoice = None) -> FlatIndex | IvfIndex:
     :param path: a file from ``faiss.write_index``, or the FAISS index itself.
     :param device: as for `FlatIndex`.
     :returns: a `FlatIndex` or an `IvfIndex`.
-    :raises InputError: for another kind of index or metric, which it names, or for an id that two rows have.
+    :raises InputError: for another kind of index or metric, which it names, for an id that two rows have,
+        or for a setting under which FAISS would probe other rows.
     :raises IndexFileError: if FAISS cannot read the file.
     """
     outer = _read(checked_path(path)) if isinstance(path, str | bytes | os.PathLike) else path
-    source, ids = outer, None
+    source = faiss.downcast_index(outer) if isinstance(outer, faiss.Index) else outer
+    ids = None
     if type(source).__name__ in _ID_MAPS:
-        source, ids = faiss.downcast_index(outer.index), faiss.vector_to_array(outer.id_map)
+        ids = faiss.vector_to_array(source.id_map)
+        source = faiss.downcast_index(source.index)
     if (kind := type(source).__name__) not in (*_FLAT, "IndexIVFFlat"):
         raise InputError(
             f"from_faiss takes IndexFlat and IndexIVFFlat, also inside IndexIDMap, but not {kind}. Add the "
@@ -76,20 +78,20 @@ def _read(name: str) -> Any:
 
 
 def _from_ivf(source: Any, id_map: Ids | None, metric: str, device: DeviceChoice) -> IvfIndex:
+    coarse = faiss.downcast_index(source.quantizer)
+    if source.max_codes:
+        raise InputError("from_faiss cannot keep max_codes, as whole lists are searched. Set it to 0 first.")
+    if coarse.metric_type != source.metric_type and source.nprobe < source.nlist:
+        raise InputError(
+            "The coarse quantizer has another metric than the index, so FAISS probes other lists than an "
+            "IvfIndex would. Set nprobe to nlist before importing it, and call tune afterwards."
+        )
     index = IvfIndex(
         source.d, metric=metric, n_list=source.nlist, nprobe=min(source.nprobe, source.nlist), device=device
     )
     if not source.is_trained:
         return index
-    coarse = faiss.downcast_index(source.quantizer)
     with closed_on_failure(index):
-        if type(coarse).__name__ not in _FLAT or coarse.metric_type != source.metric_type:
-            warnings.warn(
-                f"The coarse quantizer is an {type(coarse).__name__} that does not search exactly by the "
-                "index's own metric, so searches may probe other lists than in FAISS. Call tune.",
-                RuntimeWarning,
-                stacklevel=3,
-            )
         index.train(centroids=coarse.reconstruct_n(0, source.nlist))
         lists = source.invlists
         sizes = [lists.list_size(i) for i in range(source.nlist)]
@@ -97,6 +99,11 @@ def _from_ivf(source: Any, id_map: Ids | None, metric: str, device: DeviceChoice
         starts = np.cumsum([0, *sizes]).tolist()
         for i in np.flatnonzero(sizes).tolist():
             ids[starts[i] : starts[i + 1]] = faiss.rev_swig_ptr(lists.get_ids(i), sizes[i])
+        if id_map is not None and not np.array_equal(np.sort(ids), np.arange(len(id_map))):
+            raise InputError(
+                "The IndexIDMap no longer matches the IndexIVFFlat inside it, as after remove_ids, so FAISS "
+                "itself gives wrong ids. Add the original vectors to a new index instead."
+            )
         # FAISS keeps no order of adding, and that of the ids is the likeliest.
         rows = (order := ids.argsort(kind="stable")).argsort()
         for i in np.flatnonzero(sizes).tolist():

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._util.extras import needing
+from .._util.labels import Names
 from .._util.locks import ForkSafeLock
 from ..engines.choice import DeviceChoice, resolved
 from ..errors import DeviceRequestError, InputError, StateError
@@ -23,6 +24,7 @@ from ..index.ivf import IvfIndex
 from ..index.loading import from_bytes, load_index, to_bytes
 from ..index.neighbors import Neighbors
 from ..index.quantized import QuantizedIndex
+from ..index.search import PADDING_IDS
 
 with needing("dask"):
     from distributed import get_worker
@@ -48,9 +50,8 @@ class Placement(NamedTuple):
 def _device(kind: DeviceChoice, vram_budget: int | None, rank: int) -> DeviceChoice:
     if kind == "cpu":
         return kind
-    from ..gpu.adapter import adapters
     from ..gpu.device import Device
-    from ..gpu.internal import PREFERENCE
+    from ..gpu.internal import PREFERENCE, adapters
 
     found = [each for each in adapters() if each.is_hardware or kind == "webgpu"]
     found.sort(key=lambda each: PREFERENCE.index(each.device_type))
@@ -97,6 +98,8 @@ class Facts(NamedTuple):
     attribute_types: dict[str, str]
     options: tuple[str, ...]  # Those that only some kinds of search take
     checksums: object  # Of its source
+    column_names: Names
+    has_padding_ids: list[bool]  # One for each of `PADDING_IDS`
 
 
 class Shard:
@@ -121,9 +124,8 @@ class Shard:
         vectors: Any, ids: Any, attributes: Columns, first: int, placement: Placement, recipe: Recipe
     ) -> Shard:
         index = KINDS[recipe.kind](vectors.shape[1], device=placement.here(), **recipe.options)
-        columns = {name: column.decoded(slice(None)) for name, column in attributes.items()}
         try:
-            getattr(index, "build", index.add)(vectors, ids, attributes=columns)
+            getattr(index, "build", index.add)(vectors, ids, attributes=attributes)
             if recipe.recall is not None:
                 index.tune(recipe.recall)
         except InputError as error:
@@ -143,7 +145,16 @@ class Shard:
             kind, ends = "strings" if ids.dtype == object else "integers", (ids.min(), ids.max())
         options = tuple(name for name in ("nprobe", "rescore") if hasattr(index, name))
         return Facts(
-            index.dim, index.metric, kind, ends, len(ids), index.attribute_types, options, self._checksums
+            index.dim,
+            index.metric,
+            kind,
+            ends,
+            len(ids),
+            index.attribute_types,
+            options,
+            self._checksums,
+            index._table.ids.column_names,
+            [an_id in index for an_id in PADDING_IDS],
         )
 
     def ids(self) -> Ids:

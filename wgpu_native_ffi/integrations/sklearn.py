@@ -7,11 +7,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .._util.blocks import slices
 from .._util.checks import one_of, whole_number
 from .._util.extras import needing
 from ..errors import InputError
 from ..index.flat import FlatIndex
 from ..index.ivf import IvfIndex
+from ..vectors import BLOCK_VALUES
 
 with needing("sklearn"):
     from scipy.sparse import csr_array, csr_matrix
@@ -22,13 +24,15 @@ with needing("sklearn"):
 _METRICS = {name: name for name in ("euclidean", "l2", "sqeuclidean", "cosine")} | {"minkowski": "euclidean"}
 _EXACT = ("auto", "brute", "kd_tree", "ball_tree")
 _DTYPES = [np.float64, np.float32, np.float16]
+ROUNDING = 2.0**-23  # Rounding two samples to float32 moves them by at most this share of their norm.
+TOLERANCE = 1e-5  # The relative error that a distance may have, as in an index
 
 
 class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns samples into the sparse graph of their neighbours, as ``KNeighborsTransformer`` does.
 
     As there, cosine is a distance, and ``mode="distance"`` gives one neighbour more, since a training
-    sample is its own. Samples are rounded to float32.
+    sample is its own. Distances between float64 samples are as accurate far from the origin as near it.
 
     :param mode: ``"distance"`` or ``"connectivity"``.
     :param n_neighbors: how many each sample gets.
@@ -42,6 +46,10 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     :param nprobe: as for `IvfIndex`.
     :param device: ``"gpu"``, ``"webgpu"``, ``"cpu"`` or None. A `Device` cannot be cloned: use `init`.
     """
+
+    # float64 samples are kept, and the index has them less their centre, so that rounding loses little.
+    _samples: NDArray[np.float64] | None = None
+    _centre: NDArray[np.float64]
 
     def __init__(
         self,
@@ -78,6 +86,11 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         if self.metric_params:
             raise InputError(f"metric_params must be None, not {self.metric_params!r}.")
         X, metric = validate_data(self, X, dtype=_DTYPES), _METRICS[self.metric]
+        self._samples = None
+        if X.dtype == np.float64 and metric != "cosine":
+            self._samples = X
+            self._centre = np.median(X[:: len(X) // 1000 + 1], axis=0)
+            X = X - self._centre
         index: FlatIndex | IvfIndex
         if self.algorithm == "ivf":
             index = IvfIndex(
@@ -107,14 +120,53 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
                 f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k}, "
                 f"n_samples_fit = {self.n_samples_fit_}."
             )
-        if X is None:
-            scores, ids = self.index_.knn_graph(k)
+        queries = None if X is None else validate_data(self, X, dtype=_DTYPES, reset=False)
+        if self._samples is not None:
+            distances, ids = self._float64_neighbors(self._samples, queries, k)
         else:
-            scores, ids = self.index_.search(validate_data(self, X, dtype=_DTYPES, reset=False), k)
-        distances: NDArray[np.float64] = scores.astype(np.float64)
+            scores, ids = self.index_.knn_graph(k) if queries is None else self.index_.search(queries, k)
+            distances = scores.astype(np.float64)
         if self.effective_metric_ == "cosine":
             distances = 1 - distances
         return (distances, ids) if return_distance else ids
+
+    def _float64_neighbors(self, samples: NDArray[Any], queries: Any, k: int) -> tuple[Any, Any]:
+        """Search the rounded samples, and take more candidates while rounding may have hidden a neighbour."""
+        is_graph = queries is None
+        queries = samples if is_graph else queries
+        power = 2 if self.effective_metric_ == "sqeuclidean" else 1
+        distances, ids = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
+        pending = np.arange(len(queries))
+        count = k + is_graph
+        while len(pending):
+            is_done = np.empty(len(pending), np.bool_)
+            for part in slices(len(pending), BLOCK_VALUES // max(count, samples.shape[1]) or 1):
+                asked = pending[part]
+                found, hits, nearest_other = self._candidates(samples, queries[asked], count, power)
+                if is_graph:
+                    found[hits == asked[:, None]] = np.inf
+                best = np.argsort(found, axis=1, kind="stable")[:, :k]
+                distances[asked] = np.take_along_axis(found, best, 1)
+                ids[asked] = np.take_along_axis(hits, best, 1)
+                is_done[part] = distances[asked, -1] * (1 - 2 * TOLERANCE) <= nearest_other
+            pending = pending[~is_done] if count < len(samples) else pending[:0]
+            count = min(4 * count, len(samples))
+        return distances**power, ids
+
+    def _candidates(
+        self, samples: NDArray[Any], queries: Any, count: int, power: int
+    ) -> tuple[Any, Any, Any]:
+        """Return the candidates' distances and rows, and the least distance that another row can have."""
+        centred = queries - self._centre
+        scores, hits = self.index_.search(centred, count)
+        distances = scores.astype(np.float64) ** (1 / power)
+        errors = ROUNDING * np.linalg.norm(centred, axis=1, keepdims=True)
+        nearest_other = np.maximum(distances[:, -1] - errors[:, 0], 0)
+        doubtful = np.argwhere(errors > TOLERANCE * distances)
+        for part in slices(len(doubtful), BLOCK_VALUES // samples.shape[1] or 1):
+            query, rank = doubtful[part].T
+            distances[query, rank] = np.linalg.norm(samples[hits[query, rank]] - queries[query], axis=1)
+        return distances, hits, nearest_other
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"

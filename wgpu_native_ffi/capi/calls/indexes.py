@@ -13,11 +13,13 @@ from ...errors import InputError
 from ...index.batching import MAX_SHARED_QUERIES
 from ...index.binary import BinaryIndex
 from ...index.flat import FlatIndex
+from ...index.id_input import IdArray
 from ...index.inverted import InvertedIndex
 from ...index.ivf import IvfIndex
 from ...index.loading import load_index
 from ...index.quantized import QuantizedIndex
 from ..handles import Handles
+from ..header import constants
 from ..pointers import (
     BYTE,
     DTYPES,
@@ -41,6 +43,7 @@ from .matrices import Borrowed, bits_input, fill, host_input
 AnyIndex: TypeAlias = FlatIndex | IvfIndex | QuantizedIndex | BinaryIndex
 
 indexes: Handles[AnyIndex] = Handles("wn_index")
+RESCORE_ADAPTIVE = constants("WN_RESCORE_")["ADAPTIVE"]
 
 
 class CapacityError(Exception):
@@ -70,6 +73,8 @@ def ivf_create(device: Any, dim: int, metric: int, dtype: int, options: Any, out
 def quantized_create(device: Any, dim: int, metric: int, dtype: int, options: Any, out: Any) -> None:
     values = _set_members(options)
     values |= _set_members(values.pop("lists", None))
+    if values.get("rescore") == RESCORE_ADAPTIVE:
+        del values["rescore"]
     if folder := values.pop("originals_folder", None):
         values["originals"] = Path(text("options.originals_folder", folder))
     if values.pop("no_originals", None):
@@ -82,15 +87,15 @@ def quantized_create(device: Any, dim: int, metric: int, dtype: int, options: An
 def quantized_set_rescore(handle: Any, rescore: int) -> None:
     if not isinstance(index := indexes[handle], QuantizedIndex):
         raise InputError("The index is not a quantized one, so all its scores are exact already.")
-    index.rescore = rescore
+    index.rescore = None if rescore == RESCORE_ADAPTIVE else rescore
 
 
 def quantized_get_info(handle: Any, out: Any) -> None:
     index = indexes[handle]
-    own = (
-        (index.bits, index.rescore, bool(index.originals)) if isinstance(index, QuantizedIndex) else (0, 0, 0)
-    )
-    given("info", out)[0] = own
+    info = 0, 0, False
+    if isinstance(index, QuantizedIndex):
+        info = index.bits, RESCORE_ADAPTIVE if index.rescore is None else index.rescore, bool(index.originals)
+    given("info", out)[0] = info
 
 
 def binary_create(device: Any, n_bits: int, out: Any) -> None:
@@ -162,7 +167,7 @@ def index_upsert(handle: Any, vectors: Any, ids: Any) -> None:
 
 def index_remove(handle: Any, ids: Any, count: int) -> None:
     index = indexes[handle]
-    index.remove(array_at("ids", ids, 1, count, ID)[0])
+    index.remove(IdArray(array_at("ids", ids, 1, count, ID)[0]))
     wait(index.device)
 
 
@@ -223,9 +228,7 @@ def _search_terms(index: AnyIndex, options: Any) -> dict[str, Any]:
     if options.allow_count:
         given("options.allow", options.allow)
     allow = ids_at("options.allow", options.allow, options.allow_count)
-    if allow is not None:  # As many zeros and ones as there are rows would be refused, as a mask of integers.
-        allow = np.unique(allow) if len(allow) == len(index) else allow.copy()
-    terms: dict[str, Any] = {"allow": allow}
+    terms: dict[str, Any] = {} if allow is None else {"allow": IdArray(allow.copy())}
     if options.nprobe:
         _ivf(index)
         terms["nprobe"] = options.nprobe

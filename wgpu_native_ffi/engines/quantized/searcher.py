@@ -1,23 +1,37 @@
-"""Searching quantized rows: the engine finds candidates by their estimates, and the host rescores them."""
+"""Searching quantized rows: the engine finds candidates by their estimates, and the host rescores them.
+
+Adaptive rescoring doubles a query's candidates for as long as a later one could still be a hit. Those
+rescored so far show how far its estimates are off. Only its own decide, so its batch changes no result.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._util.blocks import slices
 from ..._util.sizes import ceil_div
-from ..._util.threads import Task
+from ..._util.threads import in_threads
 from ..inverted_lists import InvertedLists
 from ..keys import MIN_EMPTY_KEY, NO_KEY, Keys, pack, unpack
 from ..metrics import Metric
 from ..protocol import Matrix, SearchRequest, Vectors
 from ..queries import prepared
-from .rescore import rescore
+from .rescore import Rescorer
 from .store import QuantizedVectors
 
 # A batch is made large enough that so many of its queries share an average list, which fills the tiles.
 QUERIES_PER_LIST, MAX_BATCH = 128, 8192
 MAX_CANDIDATES = 2**22  # Of one batch
+# Threads that rescore lose time waiting for the GIL. So a batch gets few, each with several blocks of rows.
+MIN_THREADS = 3
+MAX_THREADS = 12
+BLOCKS_PER_THREAD = 5
+MIN_ADAPTIVE_CANDIDATES = 8  # Fewer say too little about the estimates' error.
+MIN_ERROR_MARGIN = 2  # A row may be at least this many RMS errors better than its estimate.
 
 
 class RescoringSearcher:
@@ -41,44 +55,88 @@ class RescoringSearcher:
         return 0
 
     def warm_up(self, request: SearchRequest) -> None:
-        self._codes.warm_up(self._by_codes(request))
+        self._codes.warm_up(self._by_codes(request, _first_counts(request)[1]))
 
-    def _by_codes(self, request: SearchRequest) -> SearchRequest:
-        _, k, mask, _, nprobe, factor, _ = request
-        wanted = min(k * max(factor, 1), mask.count if mask else len(self._store))
-        return SearchRequest(
-            self._codec.list_metric, wanted, mask, NO_KEY, nprobe or len(self._lists.centroids)
-        )
+    def _by_codes(self, request: SearchRequest, fetched: int) -> SearchRequest:
+        wanted = min(fetched, request.mask.count if request.mask else len(self._store))
+        nprobe = request.nprobe or len(self._lists.centroids)
+        return SearchRequest(self._codec.list_metric, wanted, request.mask, NO_KEY, nprobe)
 
     def search(self, queries: Matrix, request: SearchRequest) -> Keys:
-        """The cutoff plays no part: an estimate beyond it may belong to a row within it."""
-        metric, by_codes, n_list = request.metric, self._by_codes(request), len(self._lists.centroids)
-        originals = self._store.require_originals() if request.rescore else None
-        found, running = np.empty((len(queries), request.k), np.int64), None
+        """The engine gets no cutoff: an estimate beyond it may belong to a row within it."""
+        rescorer = None
+        if request.rescore:
+            rescorer = Rescorer(self._store.require_originals(), request.metric, self._block_values)
+        return self._search(queries, request, rescorer, *_first_counts(request))
 
-        def finish(own: Vectors, candidates: Keys, out: Keys) -> None:
-            if originals:
-                rescore(originals, prepared(own, metric), candidates, metric, out, self._block_values)
-            else:
-                out[:] = self._estimated(own, candidates)
+    def _search(
+        self, queries: Matrix, request: SearchRequest, rescorer: Rescorer | None, rescored: int, fetched: int
+    ) -> Keys:
+        """Fetch candidates from the engine, and rescore at least the first ``rescored`` of each query's."""
+        by_codes = self._by_codes(request, fetched)
+        found = np.empty((len(queries), request.k), np.int64)
+        needs_more = np.zeros(len(queries), np.bool_)
+        batch = QUERIES_PER_LIST * len(self._lists.centroids) // by_codes.nprobe
+        batch = min(max(batch, self._min_batch), MAX_BATCH)
+        batch = min(batch if rescorer else MAX_BATCH, MAX_CANDIDATES // by_codes.k or 1)
+        batch = ceil_div(len(queries), ceil_div(len(queries), batch))
+        per_thread = batch
+        if rescorer:
+            per_block = self._block_values // (rescored * queries.shape[1]) or 1
+            threads = min(max(batch // (BLOCKS_PER_THREAD * per_block), MIN_THREADS), MAX_THREADS)
+            per_thread = max(ceil_div(batch, threads), per_block)
 
-        batch = min(max(QUERIES_PER_LIST * n_list // by_codes.nprobe, self._min_batch), MAX_BATCH)
-        batch = min(batch if originals else MAX_BATCH, MAX_CANDIDATES // by_codes.k or 1)
-        try:
-            for part in slices(len(queries), ceil_div(len(queries), ceil_div(len(queries), batch))):
+        def pieces() -> Iterator[tuple[int, Vectors, Keys]]:
+            """Yield each thread's first query, queries and candidates. The engine goes on meanwhile."""
+            for part in slices(len(queries), batch):
                 own = prepared(np.asarray(queries[part]), Metric.DOT)
                 candidates = self._codes.search(self._codec.queries(own), by_codes)
-                if running:
-                    running.result()
-                running = Task(finish, own, candidates, found[part])
-                if part.stop < len(queries):  # It runs beside the engine's next batch.
-                    running.start()
-                else:
-                    running.result()
-        finally:
-            if running:
-                running.cancel()
+                for some in slices(len(own), per_thread):
+                    yield part.start + some.start, own[some], candidates[some]
+
+        def finish(piece: tuple[int, Vectors, Keys]) -> None:
+            start, own, candidates = piece
+            part = slice(start, start + len(own))
+            if rescorer:
+                found[part], needs_more[part] = self._rescored(rescorer, own, candidates, request, rescored)
+            else:
+                found[part] = self._estimated(own, candidates)
+
+        is_single = len(queries) <= min(batch, per_thread)
+        list(in_threads(finish, list(pieces()) if is_single else pieces(), MAX_THREADS))
+        if by_codes.k == fetched and needs_more.any():
+            unfinished = needs_more.nonzero()[0]
+            found[unfinished] = self._search(queries[unfinished], request, rescorer, 2 * fetched, 8 * fetched)
         return found
+
+    def _rescored(
+        self, rescorer: Rescorer, queries: Vectors, candidates: Keys, request: SearchRequest, count: int
+    ) -> tuple[Keys, NDArray[np.bool_]]:
+        """Rescore ``count`` candidates or more. Return each query's hits, and whether it needs others."""
+        estimates, rows = unpack(candidates, Metric.DOT)
+        is_scored = candidates < MIN_EMPTY_KEY
+        rows[~is_scored] = 0
+        units = prepared(queries, request.metric)
+        scores = np.zeros(rows.shape, np.float32)
+        scores[:, :count] = rescorer.scores(units, rows[:, :count])
+        needs_more = np.zeros(len(queries), np.bool_)
+        if request.is_adaptive:
+            with np.errstate(all="ignore"):  # An empty key's estimate is NaN, which ends its query's growth.
+                estimates = self._codec.scores(estimates, queries)
+            needs_more = _may_hide_hits(estimates[:, :count], scores[:, :count], request)
+            while count < rows.shape[1]:
+                asked = needs_more.nonzero()[0]
+                is_scored[~needs_more, count:] = False
+                if not len(asked):
+                    break
+                scores[asked, count : 2 * count] = rescorer.scores(
+                    units[asked], rows[asked, count : 2 * count]
+                )
+                count *= 2
+                needs_more[asked] = _may_hide_hits(estimates[asked, :count], scores[asked, :count], request)
+        keys = np.where(is_scored, pack(scores, rows, request.metric), NO_KEY)
+        keys.sort()
+        return keys[:, : request.k], needs_more
 
     def _estimated(self, queries: Vectors, candidates: Keys) -> Keys:
         estimates, rows = unpack(candidates, Metric.DOT)
@@ -90,3 +148,27 @@ class RescoringSearcher:
 
     def close(self) -> None:
         self._codes.close()
+
+
+def _may_hide_hits(estimates: Vectors, scores: Vectors, request: SearchRequest) -> NDArray[np.bool_]:
+    """Tell for each query whether a row with its last candidate's estimate could still be a hit."""
+    count = scores.shape[1]
+    sign = 1 if request.metric.is_distance else -1  # It makes smaller better.
+    worst_hit = np.partition(sign * scores, request.k - 1)[:, request.k - 1]
+    if request.cutoff != NO_KEY:
+        worst_hit = np.minimum(worst_hit, sign * unpack(np.array([request.cutoff]), request.metric)[0])
+    # The more candidates there are for each hit, the further out the largest of their errors lies.
+    margin = max(math.sqrt(2 * math.log(count / request.k)), MIN_ERROR_MARGIN)
+    with np.errstate(all="ignore"):
+        squared_errors = np.square(np.subtract(estimates, scores, dtype=np.float64))
+        error = np.sqrt(np.add.reduce(squared_errors, axis=1) / count)
+        return np.asarray(sign * estimates[:, -1] - margin * error < worst_hit)
+
+
+def _first_counts(request: SearchRequest) -> tuple[int, int]:
+    """Return how many candidates every query rescores, and how many the engine fetches for it at first."""
+    rescored = request.k * max(request.rescore, 1)
+    if not request.is_adaptive:
+        return rescored, rescored
+    rescored = max(rescored, 2 * request.k, MIN_ADAPTIVE_CANDIDATES)
+    return rescored, 2 * rescored

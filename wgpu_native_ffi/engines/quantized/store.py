@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..._util.blocks import regrouped
 from ..._util.closing import Closing
+from ..._util.interrupts import change_both
 from ..._util.threads import Task, in_threads
 from ...errors import StateError
 from ..inverted_lists import InvertedLists, Labels
@@ -79,8 +80,11 @@ class QuantizedVectors(Closing):
 
     def compact(self, rows: Numbers) -> None:
         originals, labels = self.originals and self.originals.keeping(rows), self.labels[rows]
-        self.codes.compact(rows)
-        self.originals, self.labels = originals, labels
+
+        def commit() -> None:
+            self.originals, self.labels = originals, labels
+
+        change_both(lambda: self.codes.compact(rows), lambda: len(self) == len(rows), commit)
 
     def require_originals(self) -> Originals:
         if self.originals is None:

@@ -20,6 +20,7 @@ DTYPES = {
     "string": np.uint32,
     "undecided": np.bool_,
 }
+NARROW_FLOATS = {2: np.float16, 4: np.float32}  # By their size in bytes
 MAX_ATTRIBUTES = 256
 MAX_EXACT_INTEGER = 2**53  # As a float64
 MIN_PRUNED = 1024  # Unused strings are dropped once they outnumber the rows by this many.
@@ -44,38 +45,43 @@ class Dictionary:
 
 
 class Column(NamedTuple):
-    """Where a row has no value, it is not ``known`` and has a 0. The arrays may have spare capacity."""
+    """One attribute's values. The arrays may have spare capacity.
+
+    A row's ``widths`` entry is 0 if it has no value, which is then stored as 0. It is one of `NARROW_FLOATS`
+    if the value was given as such a float, and otherwise 1.
+    """
 
     kind: str
     values: NDArray[Any]
-    known: NDArray[np.bool_]
+    widths: NDArray[np.uint8]
     dictionary: Dictionary
 
     @staticmethod
     def empty(kind: str, size: int) -> Column:
-        return Column(kind, np.zeros(size, DTYPES[kind]), np.zeros(size, np.bool_), Dictionary([]))
+        return Column(kind, np.zeros(size, DTYPES[kind]), np.zeros(size, np.uint8), Dictionary([]))
 
     def take(self, rows: Rows) -> Column:
         """A copy of some rows, with only the strings that they use."""
-        values, known, dictionary = self.values[rows].copy(), self.known[rows].copy(), Dictionary([])
+        values, widths, dictionary = self.values[rows].copy(), self.widths[rows].copy(), Dictionary([])
         if self.kind == "string":
+            known = widths > 0
             is_used = np.zeros(len(self.dictionary.strings), np.bool_)
             is_used[codes := values[known]] = True
             values[known] = (is_used.cumsum() - 1)[codes]
             dictionary = Dictionary(self.dictionary.decode(is_used.nonzero()[0]))
-        return Column(self.kind, values, known, dictionary)
+        return Column(self.kind, values, widths, dictionary)
 
     def decoded(self, rows: Rows) -> NDArray[Any]:
         """Strings are objects. So are other values if any is missing, which is None."""
-        values, known = self.values[rows], self.known[rows]
+        values, known = self.values[rows], self.widths[rows] > 0
         if self.kind not in ("string", "undecided") and known.all():
             return values
         objects, own = np.full(len(values), None), values[known]
         objects[known] = np.fromiter(self.dictionary.decode(own), object) if self.kind == "string" else own
         return objects
 
-    def write(self, rows: Rows, values: Any, known: Any) -> None:
-        self.values[rows], self.known[rows] = values, known
+    def write(self, rows: Rows, values: Any, widths: Any) -> None:
+        self.values[rows], self.widths[rows] = values, widths
 
 
 Columns: TypeAlias = Mapping[str, Column]
@@ -96,13 +102,13 @@ def with_rows(columns: Columns, size: int, capacity: int, given: Columns, replac
         own = given.get(name)
         result[name] = column = _fitted(name, columns.get(name), own, size, capacity)
         if own:
-            column.write(new, _encoded(column, own), own.known)
+            column.write(new, _encoded(column, own), own.widths)
         else:
-            column.write(new, 0, False)
+            column.write(new, 0, 0)
             column.write(
                 size + inherits.nonzero()[0],
                 column.values[replaced[inherits]],
-                column.known[replaced[inherits]],
+                column.widths[replaced[inherits]],
             )
     return result
 
@@ -114,7 +120,7 @@ def with_values(
     within_limit({**columns, **given})
     fitted = {name: _fitted(name, columns.get(name), own, size, capacity) for name, own in given.items()}
     writes: list[Write] = [
-        (fitted[name], rows, _encoded(fitted[name], own), own.known) for name, own in given.items()
+        (fitted[name], rows, _encoded(fitted[name], own), own.widths) for name, own in given.items()
     ]
     return {**columns, **fitted}, writes
 
@@ -140,7 +146,7 @@ def _fitted(name: str, column: Column | None, given: Column | None, size: int, c
     fitted = Column.empty(kind, capacity)
     if column is None or old == "undecided":
         return fitted
-    fitted.write(slice(size), column.values[:size], column.known[:size])
+    fitted.write(slice(size), column.values[:size], column.widths[:size])
     return fitted._replace(dictionary=column.dictionary)
 
 
@@ -148,7 +154,7 @@ def _encoded(column: Column, given: Column) -> NDArray[Any]:
     """The ``given`` values as the column stores them."""
     if given.kind != "string" or not given.dictionary.strings:
         return given.values
-    return np.asarray(column.dictionary.encode(given.dictionary.strings)[given.values] * given.known)
+    return np.asarray(column.dictionary.encode(given.dictionary.strings)[given.values] * given.widths)
 
 
 def common_kind(name: str, old: str, new: str) -> str:

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._util.arrays import detached
 from ..._util.columns import has_nulls
 from ...errors import DimensionMismatchError, InputError
-from .columns import DTYPES, Column, Columns, Dictionary, require_exact, within_limit
+from .columns import DTYPES, NARROW_FLOATS, Column, Columns, Dictionary, require_exact, within_limit
 
 _BY_DTYPE = {"i": "integer", "u": "integer", "f": "float", "b": "boolean"}
+_WIDTHS = {kind: width for width, kind in NARROW_FLOATS.items()}
 
 
 def checked_columns(attributes: Any, count: int) -> Columns:
@@ -55,18 +57,30 @@ def kind_of(kind: type) -> str | None:
     return "float" if issubclass(kind, float | np.floating) else None
 
 
+def has_value_for_each_row(value: Any) -> bool:
+    """Tell a column from a single value for all the rows."""
+    if isinstance(value, Sequence):
+        return not isinstance(value, str | bytes)
+    return hasattr(value, "__array__") and np.ndim(value) > 0
+
+
 def _column(name: str, value: Any, count: int) -> Column:
-    is_sequence = isinstance(value, Sequence) and not isinstance(value, str | bytes)
-    if not is_sequence and (np.isscalar(value) or not hasattr(value, "__array__") or not np.ndim(value)):
-        one = _from_objects(name, [value.item() if isinstance(value, np.ndarray) else value])
-        return one._replace(values=one.values.repeat(count), known=one.known.repeat(count))
+    if isinstance(value, Column):  # A shard gets columns that are checked already.
+        return value
+    value = detached(value)
+    if not has_value_for_each_row(value):
+        one = _from_objects(name, [value[()] if isinstance(value, np.ndarray) else value])
+        return one._replace(values=one.values.repeat(count), widths=one.widths.repeat(count))
+    is_sequence = isinstance(value, Sequence)
     if (shape := (len(value),) if is_sequence else np.shape(value)) != (count,):
         raise DimensionMismatchError(f"The attribute {name!r} needs {count:,} values, not the shape {shape}.")
     if is_sequence:
         return _from_objects(name, list(value))
     # As an array, integers would become floats, and Arrow's categories other categories.
     if has_nulls(value):
-        return _from_objects(name, value.to_pylist() if hasattr(value, "to_pylist") else list(value))
+        column = _from_objects(name, value.to_pylist() if hasattr(value, "to_pylist") else list(value))
+        if column.kind != "float" or np.asarray(value).dtype.type not in _WIDTHS:
+            return column
     array = np.asarray(value)
     known = ~np.ma.getmaskarray(value) if isinstance(value, np.ma.MaskedArray) else np.ones(count, np.bool_)
     if array.dtype.kind in "mM":
@@ -77,7 +91,7 @@ def _column(name: str, value: Any, count: int) -> Column:
     if (kind := _BY_DTYPE.get(array.dtype.kind)) and (known.any() or not count) and not is_too_large:
         values: NDArray[Any] = array.astype(DTYPES[kind])
         values[~known] = 0
-        return Column(kind, values, known, Dictionary([]))
+        return Column(kind, values, known * np.uint8(_WIDTHS.get(array.dtype.type, 1)), Dictionary([]))
     return _from_objects(name, (value if isinstance(value, np.ma.MaskedArray) else array).tolist())
 
 
@@ -90,7 +104,8 @@ def _from_objects(name: str, items: list[Any]) -> Column:
     if None in kinds or (len(kinds) > 1 and kinds != {"integer", "float"}):
         raise _mixture(name, items, known)
     kind = min(filter(None, kinds), default="undecided")
-    column = Column.empty(kind, len(known))._replace(known=known)
+    column = Column.empty(kind, len(known))
+    column.widths[known] = [_WIDTHS.get(type(item), 1) for item in items] if types & _WIDTHS.keys() else 1
     if kind == "string":
         items = items if types == {str} else [*map(str.__str__, items)]
         column = column._replace(dictionary=Dictionary([*dict.fromkeys(items)]))

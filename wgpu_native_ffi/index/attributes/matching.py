@@ -1,4 +1,7 @@
-"""Which rows a parsed ``where=`` matches. Integers and floats are compared exactly, as in Python."""
+"""Which rows a parsed ``where=`` matches. Integers and floats are compared exactly, as in Python.
+
+As in NumPy, a float32 or float16 value is compared with a float that has been rounded to its type.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError
-from .columns import Column, Columns, Rows
+from .columns import NARROW_FLOATS, Column, Columns, Rows
 from .where import ORDERS, Where
 
 _TAKES = {"integer": "number", "float": "number"}
@@ -44,12 +47,23 @@ def matches(where: Where, columns: Columns, rows: Rows, count: int) -> NDArray[n
         )
     else:
         values = column.values[rows]
-        if how in ORDERS:
-            flags = _ordered(column, values, how, value)
-        else:
-            flags = _among(column, values, value if isinstance(value, frozenset) else [value])
-        flags &= column.known[rows]
+        widths = column.widths[rows]
+        operands = value if isinstance(value, frozenset) else [value]
+        flags = _compared(column, values, how, operands) & (widths > 0)
+        for width, dtype in NARROW_FLOATS.items() if column.kind == "float" else ():
+            is_narrow = widths == width
+            if is_narrow.any():
+                flags[is_narrow] = _compared(column, values[is_narrow], how, _rounded(operands, dtype))
     return ~flags if how in ("$ne", "$nin") else flags
+
+
+def _compared(column: Column, values: NDArray[Any], how: str, operands: Iterable[Any]) -> NDArray[np.bool_]:
+    return _ordered(column, values, how, *operands) if how in ORDERS else _among(column, values, operands)
+
+
+def _rounded(operands: Iterable[Any], dtype: Any) -> list[Any]:
+    with np.errstate(all="ignore"):
+        return [float(dtype(number)) if isinstance(number, float) else number for number in operands]
 
 
 def _among(column: Column, values: NDArray[Any], wanted: Iterable[Any]) -> NDArray[np.bool_]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..attributes.columns import DTYPES, MAX_ATTRIBUTES, Column, Columns, Dictionary
+from ..attributes.columns import DTYPES, MAX_ATTRIBUTES, NARROW_FLOATS, Column, Columns, Dictionary
 from ..attributes.given import checked_name
 from ..ids import IdTable
 from .container import Reader, Writer
@@ -38,7 +38,7 @@ def write_attributes(writer: Writer, ids: IdTable) -> None:
     for nth, whole in enumerate(ids.attributes.values()):
         column = whole.take(rows)
         writer.array(f"attribute_{nth}", column.values)
-        writer.array(f"attribute_{nth}_known", column.known.view(np.uint8))
+        writer.array(f"attribute_{nth}_known", column.widths)
         if column.kind == "string":
             write_strings(writer, f"attribute_{nth}_string", column.dictionary.strings)
 
@@ -62,7 +62,8 @@ def _column(reader: Reader, name: str, kind: str, count: int) -> Column:
     )
     dictionary = Dictionary(read_strings(reader, f"{name}_string") if kind == "string" else [])
     size = len(dictionary.strings)
-    is_sound = known.max(initial=0) <= (kind != "undecided") and not values[known == 0].any()
+    widths = {"undecided": [0], "float": [0, 1, *NARROW_FLOATS]}.get(kind, [0, 1])
+    is_sound = bool(np.isin(known, widths).all()) and not values[known == 0].any()
     if kind == "string":
         is_sound &= len(dictionary.codes) == size and (values[known != 0] < size).all()
     elif kind != "integer":
@@ -71,4 +72,4 @@ def _column(reader: Reader, name: str, kind: str, count: int) -> Column:
         )
     if not is_sound:
         raise reader.damaged(f"{name!r} has values that no {kind} attribute has")
-    return Column(kind, values, known.view(np.bool_), dictionary)
+    return Column(kind, values, known, dictionary)

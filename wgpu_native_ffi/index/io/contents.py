@@ -24,7 +24,7 @@ from ..table import Table
 from .attributes import read_attributes, read_strings, write_attributes, write_strings
 from .container import Reader, Writer
 
-FORMAT, VERSION = "wgpu-native-ffi index", 3
+FORMAT, VERSION = "wgpu-native-ffi index", 4
 ATTRIBUTES_VERSION = 3  # An older release must refuse such a file, as it would drop them.
 MAX_HEADER_BYTES = 2**16
 IN_MEMORY = "memory"
@@ -47,15 +47,20 @@ def write(writer: Writer, table: Table, version: int, kind: str, options: dict[s
         "next_number": ids.next_number,
     }
     if ids.attributes:
-        kinds = [column.kind for column in ids.attributes.values()]
-        header |= {"version": max(version, ATTRIBUTES_VERSION), "attribute_types": kinds}
+        version = max(version, ATTRIBUTES_VERSION)
+    if ids.column_names or any(column.widths.max(initial=0) > 1 for column in ids.attributes.values()):
+        version = VERSION
+    if version >= ATTRIBUTES_VERSION:
+        header |= {"version": version, "attribute_types": [column.kind for column in ids.attributes.values()]}
     writer.array("header", np.frombuffer(json.dumps(header | options).encode(), np.uint8))
     if ids.strings:
         write_strings(writer, "id", ids.listed())
     else:
         writer.array("ids", ids.listed())
-    if ids.attributes:
+    if version >= ATTRIBUTES_VERSION:
         write_attributes(writer, ids)
+    if ids.column_names:
+        write_strings(writer, "column_name", ids.column_names)
 
 
 class Saved:
@@ -114,6 +119,9 @@ class Saved:
         """With the file's numbering, and its kinds of id and attribute."""
         ids = IdTable(None if self._id_type == "undecided" else self._id_type == "string", self._next_number)
         ids.attributes = taken(self.attributes, slice(0))
+        if "column_name_ends" in self.reader:
+            with self.blamed():
+                ids.column_names = tuple(read_strings(self.reader, "column_name"))
         return ids
 
     def fill(self, table: Table, progress: Progress) -> None:
@@ -129,7 +137,7 @@ class Saved:
         store.admit(self.count)
         if self.count:
             append = partial(store.append, blocks, self.count)
-            table.change(table.ids.extend, new, replaced, store, append, {})
+            table.change(table.ids.extend, new, replaced, store, append, {}, None)
             table.ids.attributes = self.attributes
 
     def checked(self, name: str, dtype: DTypeLike, check: Check) -> Generator[NDArray[Any], None, None]:

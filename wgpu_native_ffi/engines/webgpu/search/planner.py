@@ -146,7 +146,7 @@ class Planner:
         listed: ListShape | None = None,
     ) -> tuple[Any, Executor]:
         """It is taken out of the cache, so another thread that wants it meanwhile makes its own."""
-        metric, k, mask, cutoff, nprobe, _, _ = request
+        metric, k, mask, cutoff, nprobe, *_ = request
         is_primed, for_mask = is_page or cutoff != NO_KEY, mask_bytes(self._chunks[-1].stop) if mask else 0
         queries, for_filters = batch_class(queries), listed.starts[-1] if listed else for_mask
         k = k_class(k, queries, mask.count if mask else self._rows.store.count)
@@ -183,7 +183,7 @@ class Planner:
     def _problem(
         self, queries: int, request: SearchRequest, screen: Screen | None, workspace: int, for_filters: int
     ) -> Problem:
-        store, gpu, (metric, k, _, _, nprobe, _, _) = self._rows.store, self._gpu, request
+        store, gpu, (metric, k, _, _, nprobe, *_) = self._rows.store, self._gpu, request
         # A smaller workspace would need over 1,024 top-k dispatches a pass, or over 64 passes.
         capacity, page = min(store.count // 1024, MAX_CAPACITY), min(k // 64, gpu.tuning.max_k)
         if workspace < (needed := power_of_two_above(max(4 * KEY_BYTES * capacity, 64 * page, 256))):
