@@ -123,12 +123,19 @@ def test_ids_come_out_as_text_and_never_as_formulas(capsys, tmp_path):
         assert [row["id"] for row in rows] == ["'=1+1", "' @x", "'-2+3", "a;'=1", *ids[4:]]
 
 
-@pytest.mark.filterwarnings("default")
 def test_a_header_of_numbers_belongs_to_one_file(capsys, tmp_path):
     (tmp_path / "numbered.csv").write_text("0,1\n3,4\n1,0\n")
-    for option, lines, other in [("--header", 4, "--query-header"), ("--query-header", 3, "--header")]:
-        out, error = output(capsys, "search", "numbered.csv", "numbered.csv", "-k", "1", option)
-        assert out.count("\n") == lines and f"Pass {other} or --no-{other[2:]}." in error
+    command = ["search", "numbered.csv", "numbered.csv", "-k", "1"]
+    for option, other in [("--header", "--query-header"), ("--query-header", "--header")]:
+        assert main([*command, option, "--device", "cpu"]) == 1
+        assert f"Pass {other} or --no-{other[2:]}." in capsys.readouterr().err
+    assert output(capsys, *command, "--header", "--no-query-header").out.count("\n") == 4
+
+
+def test_flags_are_not_abbreviated(capsys):
+    with pytest.raises(SystemExit):
+        main(["cluster", "base.npy", "-k", "1", "--iter", "3"])
+    assert "unrecognized arguments: --iter" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "hamming"])
@@ -156,7 +163,7 @@ def test_where_on_a_file_of_vectors_and_on_its_index(capsys, tmp_path, metric):
 
 
 def test_cluster_prints_labels_and_writes_centroids(capsys):
-    out, error = output(capsys, "cluster", "base.npy", "-k", "2", "--c", "found", "--s", "1")
+    out, error = output(capsys, "cluster", "base.npy", "-k", "2", "--centroids", "found", "--seed", "1")
     labels = np.loadtxt(io.StringIO(out), int, skiprows=1)[:, 1]
     assert np.load("found")[labels].tolist() == [[0.5, 0], [3, 4], [0.5, 0]] and "inertia: 0.5," in error
 
@@ -182,6 +189,7 @@ def test_cluster_prints_labels_and_writes_centroids(capsys):
         ("search base.npy queries.npy --truth queries.npy -k 2", "whole numbers"),
         ("search base.npy queries.npy --truth queries.npy -k 1", "outside 0 to 2"),
         ("search xy.csv Yx.csv", "in another order"),
+        ("search xy.npz Yx.csv", "in another order"),
     ],
 )
 def test_commands_that_cannot_work_say_why_in_one_line(capsys, tmp_path, command, message):
@@ -190,6 +198,7 @@ def test_commands_that_cannot_work_say_why_in_one_line(capsys, tmp_path, command
     (tmp_path / "twice").write_text("a\nb\n\na\n")
     for name in ("xy", "Yx"):
         (tmp_path / f"{name}.csv").write_text(f"{name[0]},{name[1]}\n1,2\n")
+    output(capsys, "build", "xy.csv", "xy.npz")
     assert main([*command.split(), "--device", "cpu"]) == 1
     out, error = capsys.readouterr()
     assert not out and error.count("\n") == 1 and message in error and np.load("base.npy").shape == (3, 2)
@@ -292,7 +301,7 @@ def test_options_for_another_kind_of_index_are_refused(capsys, arguments, messag
         ("cluster notes.csv -k 1", "name it in --skip."),
         ("search notes.csv queries.npy", "name it in --skip."),
         ("search base.npy notes.csv", "name it in --query-skip."),
-        ("search base.npy queries.npy --truth notes.csv", "which is not a plain number."),
+        ("search base.npy queries.npy --truth notes.csv", "Start a title with #."),
     ],
 )
 def test_errors_name_only_the_flags_that_apply_to_the_file(capsys, tmp_path, command, ending):

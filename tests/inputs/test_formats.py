@@ -23,6 +23,7 @@ IDS, YEARS = ["é", "007", '"q"'], [2020, 2019, 2021]
 RECORDS = [
     {"id": a, "tags": ["x"], "v": b, "year": c} for a, b, c in zip(IDS, X.tolist(), YEARS, strict=True)
 ]
+NESTED = {"span": [0, 9], "data": {"embedding": [0.5, 1.5, 2.5]}}
 LINES = "".join(f"{json.dumps(each)}\n" for each in RECORDS).encode()
 WORDS = b"3 3\n" + "".join(f"{a} {b[0]} {b[1]} {b[2]} \n" for a, b in zip(IDS, X, strict=True)).encode()
 
@@ -159,9 +160,24 @@ def test_word2vec_tokens_are_taken_as_they_are(written):
         ("a.npz", saved(np.savez, v=X, ids=np.array([{}] * 3)), {}, "pickled objects"),
         ("a.npz", saved(np.savez, v=X, key=[1, 2]), {"id_column": "key"}, r"shape \(2,\), but there are 3"),
         ("a.npz", saved(np.savez, v=X, ids=[1, 2]), {}, "but there are 3"),
-        ("a.parquet", pd.DataFrame({"image_id": [11], "a": [3]}).to_parquet, {}, "'image_id' would be read"),
+        ("a.parquet", pd.DataFrame({"image_id": [11], "a": [3]}).to_parquet, {}, "'image_id' may not be"),
         ("a.npz", saved(np.savez, v=X[0]), {}, "no 2-D array among 'v'"),
         ("a.npz", lambda path: wn.FlatIndex(1, device="cpu").save(path), {}, "it is an index"),
+        (
+            "a.parquet",
+            pd.DataFrame({"size": [0.5], "e0": 0.5, "e1": 0.5}).to_parquet,
+            {},
+            "'size' may not be",
+        ),
+        ("a.parquet", pd.DataFrame({"n": range(4), "x": 7}).to_parquet, {}, "'n' may hold ids"),
+        ("a.parquet", pd.DataFrame([NESTED]).to_parquet, {}, "vectors in 'span', 'data.embedding'"),
+        ("a.jsonl", json.dumps(NESTED).encode(), {}, "vectors in 'span', 'data.embedding'"),
+        ("a.jsonl", b'{"span": [0], "v": null}\n{"span": [1], "v": [2]}', {}, "vectors in 'span', 'v'"),
+        *(
+            (name, json.dumps(document, indent=indent).encode(), {}, "only as JSON Lines")
+            for document in (RECORDS, X.tolist(), dict(zip("abc", X.tolist(), strict=True)))
+            for name, indent in [("a.json", None), ("a.txt", None), ("a.txt", 2)]
+        ),
         ("a.jsonl", LINES[:-9], {}, "line 3 is not one JSON value"),
         ("a.jsonl", LINES + b'{"id": "x", "v": null}', {}, "line 4 has no vector"),
         ("a.jsonl", LINES + b'{"id": 4, "v": [1, 2, 3]}', {}, "line 4 has the id 4"),
@@ -225,6 +241,65 @@ def test_one_file_of_ann_benchmarks_has_the_rows_the_queries_and_the_truth(tmp_p
     assert main(["search", path, path, "-k", "1", "--truth", path, "--device", "cpu"]) == 0
     out, error = capsys.readouterr()
     assert out.count("\n") == 3 and error == "recall@1: 1.0000\n"
+
+
+def test_a_file_of_ann_benchmarks_for_another_metric_needs_one_to_be_chosen(tmp_path, capsys):
+    with h5py.File(path := str(tmp_path / "set.hdf5"), "w") as file:
+        file.update(train=X, test=X)
+        file.attrs["distance"] = "angular"
+    for command in (["search", path, path], ["build", path, str(tmp_path / "index")]):
+        assert main([*command, "--device", "cpu"]) == 1
+        assert "Pass --metric" in capsys.readouterr().err
+        assert main([*command, "--device", "cpu", "--metric", "cosine"]) == 0
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.fbin", "plain.npz", "a.h5"])
+def test_a_small_file_may_be_saved_again_once_it_is_read(written, name):
+    vectors = wn.read_vectors(path := written(name, FILES[name])).vectors
+    with open(path, "r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert vectors.tolist() == X.tolist()
+
+
+def test_nested_vectors_have_dotted_names(written):
+    literal = pd.DataFrame([{"doc.e": [1.0, 2.0], "doc": {"e": 7, "title": "x"}}])
+    assert wn.read_vectors(written("a.parquet", literal.to_parquet)).vectors.tolist() == [[1, 2]]
+    for name, content in [
+        ("a.jsonl", json.dumps(NESTED).encode()),
+        ("a.parquet", pd.DataFrame([NESTED]).to_parquet),
+    ]:
+        assert wn.read_vectors(written(name, content), "data.embedding").vectors.tolist() == [[0.5, 1.5, 2.5]]
+
+
+def test_a_float32_attribute_from_parquet_is_compared_as_one(written):
+    table = pa.table({"v": [[1.0], [2.0]], "p": pa.array([0.1, None], pa.float32())})
+    found = wn.read_vectors(written("a.parquet", lambda path: pq.write_table(table, path)), attributes=["p"])
+    index = wn.FlatIndex(1, device="cpu")
+    index.add(found.vectors, attributes=found.attributes)
+    assert index.select({"p": 0.1}).tolist() == [0]
+
+
+def test_parquet_is_read_without_pandas(written):
+    script = "import sys, wgpu_native_ffi as wn\n"
+    script += (
+        "class Absent:\n def find_spec(name, *_):\n  if name == 'pandas': raise ModuleNotFoundError(name)\n"
+    )
+    script += "sys.meta_path.insert(0, Absent)\n"
+    script += "for path in sys.argv[1:]: print(wn.read_vectors(path, attributes=['year']).vectors.tolist())"
+    result = run("-c", script, *(written(name, FILES[name]) for name in ("a.parquet", "wide.parquet")))
+    assert result.stdout == f"{X.tolist()}\n" * 2, result.stderr
+
+
+def test_hdf5_links_are_followed(tmp_path):
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file["v"] = X
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(outer=h5py.ExternalLink("rows.h5", "v"), alias=h5py.SoftLink("/outer"))
+        file.update({"loop": h5py.SoftLink("/"), "broken": h5py.SoftLink("/none"), "group/keys": IDS})
+        file["id"] = file["group/keys"]
+    for column in (None, "outer", "alias"):
+        vectors, ids = wn.read_vectors(tmp_path / "a.h5", column)
+        assert (vectors.tolist(), ids.tolist()) == (X.tolist(), IDS)
 
 
 def test_an_hdf5_dataset_that_was_never_written_is_zeros(tmp_path):

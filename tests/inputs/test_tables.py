@@ -30,13 +30,13 @@ def read(tmp_path):
     "content",
     [
         CLEAN,
-        *(CLEAN.encode(each) for each in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        CLEAN.encode("utf-8-sig"),
         *(CLEAN.replace("\n", each) for each in ("\r\n", "\r", "\n\n \n", ",,\n")),
         "Title,,\n,,\nx,y,z\n" + CLEAN + ",,\n,,\n",
         CLEAN.replace("0.5,", "[0.5, ").replace("3\n", "3]\n[").replace("e-5", "e-5]").replace(",", ", "),
         'embedding\n"[0.5, -1500.25, 3]"\n"[2,0.125,1e-5]"\n',
         'text,n,embedding\n"a, [b]",1,"[0.5, -1500.25, 3]"\n"c\nd",2,"[2,0.125,1e-5]"\n',
-        gzip.compress(CLEAN.encode("utf-16"), mtime=0),
+        gzip.compress(CLEAN.encode(), mtime=0),
         *(CLEAN.replace(",", each) for each in ("\t", ";", "|", ", ", "   ")),
         CLEAN.replace(",", ";").replace(".", ","),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
@@ -85,6 +85,12 @@ def test_any_usual_spelling_gives_the_same_numbers(read, content):
         ),
         ('id,embedding\né 1,"[0.5, -1500.25, 3]"\n007,"[ 2  0.125\n 1e-5]"', {}),
         ('"é 1" 0.5,-1500.25,3\n007 2,0.125,1e-5', {"delimiter": " "}),
+        (NAMED.replace(",", "|").replace("1|0", "1;0").replace("7|", "7;"), {}),
+        (
+            "id,size,emb_0,emb_1,emb_2\n" + NAMED.replace("1,0", "1,9,0").replace("7,", "7,8,"),
+            {"column": "emb_*"},
+        ),
+        (",400.5,401.0,401.5\n" + NAMED, {"header": True}),
         ("doc,0,1,2\n" + NAMED, {"header": True, "id_column": True}),
         (("id,x,y,z\n" + NAMED).encode("latin-1"), {"encoding": "latin-1"}),
     ],
@@ -99,26 +105,88 @@ def test_quotation_marks_that_do_not_quote_are_text(read):
     assert read('"Heroes" live\t1\t2\nb\t3\t4').ids == ['"Heroes" live', "b"]
 
 
-def test_what_is_guessed_is_said(read):
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert read("€,1,2\nb,3,4".encode("cp1252")).ids == ["€", "b"]
-    with pytest.warns(UserWarning, match="Line 3 is left out"):
-        assert read("a,1,2\nb,3,4\nTotal,4,6").ids == ["a", "b"]
+@pytest.mark.parametrize(
+    ("content", "message", "layout", "ids", "values"),
+    [
+        ("1;0.5|-1.25|2.75", "id_column=True", {"id_column": True}, ["1"], [[0.5, -1.25, 2.75]]),
+        ("a|0.5;1;2", "more than one kind of delimiter", {"delimiter": "|"}, ["a"], [[0.5, 1, 2]]),
+        ("gi|123,0.5,0.7", "more than one kind of delimiter", {"delimiter": ","}, ["gi|123"], [[0.5, 0.7]]),
+        ("a 0.1,0.2", "more than one kind of delimiter", {"delimiter": " "}, ["a"], [[0.1, 0.2]]),
+        (
+            "name,size,e_0,e_1\na,7,.5,1",
+            "'size' may not.*skip_columns=",
+            {"skip_columns": ["size"]},
+            ["a"],
+            [[0.5, 1]],
+        ),
+        ("name,size,e_0,e_1\na,7,.5,1", r"column='\*'", {"column": "*"}, ["a"], [[7, 0.5, 1]]),
+        (
+            "sku,x\n712,.1\n95,.3",
+            "'sku' may hold ids.*id_column=",
+            {"id_column": "sku"},
+            ["712", "95"],
+            [[0.1], [0.3]],
+        ),
+        ("sku,x\n7120,1\n9500,3", "'sku' may hold ids", {"id_column": False}, None, [[7120, 1], [9500, 3]]),
+        ("7,.5\n3,.5\n9,.5", "id_column=True", {"id_column": True}, ["7", "3", "9"], [[0.5]] * 3),
+        ("x,n\n5,1\n5,2\n5,3\n5,4", "'n' may hold ids", {"skip_columns": ["n"]}, None, [[5]] * 4),
+        (",sku,x\n0,712,.5\n1,95,.5", "'sku' may hold ids", {"id_column": "sku"}, ["712", "95"], [[0.5]] * 2),
+        (",400.5,401.0\ns0,1.5,2.5", "header=True", {"header": True}, ["s0"], [[1.5, 2.5]]),
+        ("400.5,401.0\n1.5,2.5", "header=True", {"header": True}, None, [[1.5, 2.5]]),
+        ("0,1\n5,3\n2,2", "header=False", {"header": False}, None, [[0, 1], [5, 3], [2, 2]]),
+        ("q,0,1,2", "header=False", {"header": False}, ["q"], [[0, 1, 2]]),
+        ('year,embedding\n2020,"[1, 2]"', "id_column=False", {"id_column": False}, None, [[1, 2]]),
+        ('sku,embedding\n712,"[1, 2]"', "id_column=True", {"id_column": True}, ["712"], [[1, 2]]),
+        (
+            "one,1,2\ntwo,2,1\nsum,3,3",
+            "line 3 may hold the totals.*id_column=True",
+            {"id_column": True},
+            ["one", "two", "sum"],
+            [[1, 2], [2, 1], [3, 3]],
+        ),
+        (
+            "1,2\n" * 4 + "4,8",
+            "line 5 may hold the totals",
+            {"id_column": False},
+            None,
+            [[1, 2]] * 4 + [[4, 8]],
+        ),
+        ("[1 2 3],0.5,1.5", "id_column=True", {"id_column": True}, ["[1 2 3]"], [[0.5, 1.5]]),
+        ("[1 2 3],0.5,1.5", "id_column=False", {"id_column": False}, None, [[1, 2, 3]]),
+        ("id,tags,x,y\na,[7],.5,1.5", "skip_columns=", {"skip_columns": ["tags"]}, ["a"], [[0.5, 1.5]]),
+        ('"x" "y"\n1 5 6\n2 7 8', "id_column=True", {"id_column": True}, ["1", "2"], [[5, 6], [7, 8]]),
+        ('By,me\nid,v\na,"[1, 2]"', "line 2 has no numbers.*column=", {"column": "v"}, ["a"], [[1, 2]]),
+        ("привет,1,2".encode("cp1251"), "encoding=", {"encoding": "cp1251"}, ["привет"], [[1, 2]]),
+        *(
+            ("Жук,1,2\n".encode(encoding), "encoding=", {"encoding": encoding}, ["Жук"], [[1, 2]])
+            for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
+        ),
+    ],
+)
+def test_two_readings_are_refused_with_the_option_that_settles_them(
+    read, content, message, layout, ids, values
+):
+    with pytest.raises(wn.InputError, match=message):
+        read(content)
+    found = read(content, **layout)
+    assert (found.ids, found.values.tolist()) == (ids, values)
+
+
+def test_with_every_option_no_row_is_dropped(read):
+    options = {"header": False, "id_column": True, "delimiter": ",", "decimal": ".", "encoding": "utf-8"}
+    assert read("one,1,2\ntwo,2,1\nsum,3,3", **options).ids == ["one", "two", "sum"]
+    for first in ("a,high,low", "a b", "a,1"):
+        with pytest.raises(wn.InputError, match="line 1 may be a title"):
+            read(f"{first}\nb,3,4\nc,5,6", **options)
+    assert read("7,5\n7,5\n1,2", header=True).values.tolist() == [[7, 5], [1, 2]]
+
+
+def test_the_given_encoding_wins_over_a_byte_order_mark(read):
+    assert read("ÿþa,1,2".encode("latin-1"), encoding="latin-1").ids == ["ÿþa"]
+
+
+def test_a_last_row_that_is_only_named_total_is_a_row(read):
     assert read("a,1,2\nb,3,4\ntotal,5,6").ids == ["a", "b", "total"]
-    with pytest.warns(UserWarning, match="Line 2 has no numbers"):
-        assert read("id,x,y\na,high,low\nb,3,4").ids == ["b"]
-    with pytest.warns(UserWarning, match="Line 1 has no numbers"):
-        assert read("a,high,low\nb,3,4", header=False).ids == ["b"]
-    with pytest.warns(UserWarning, match="Line 1 is shorter than the rows"):
-        assert read("Exported May 3, 2024\n" + CLEAN).values.tolist() == VALUES
-    with pytest.warns(UserWarning, match="may be ids.*id_column=True"):
-        assert read("sku,x\n712,0.1\n95,0.3\n4,1").values[:, 0].tolist() == [712, 95, 4]
-
-
-@pytest.mark.parametrize("header", ['"x" "y"', "# x y"])
-def test_rows_that_are_numbered_have_those_ids(read, header):
-    found = read(header + "\n1 5 6\n2 7 8")
-    assert (found.ids, found.columns, found.values.tolist()) == (["1", "2"], ["x", "y"], [[5, 6], [7, 8]])
 
 
 def test_an_id_may_be_a_hash_or_a_delimiter(read):
@@ -131,47 +199,50 @@ def test_an_id_may_be_a_hash_or_a_delimiter(read):
     [
         ("", "no vectors"),
         ("x,y\n", "no line of numbers"),
-        ("1,2,3\n\n4,5\n6,7,8", "line 3 has 2 columns, but line 1 has 3"),
-        ("id,x,y,z\na,,,\nb,1,2,3\nc,1,2,3", "line 2 has 1 columns, but line 3 has 4"),
-        ("a,0.5\nb,1.5,2\nc,1.5,2", "line 1 has 2 columns"),
+        ("1,2,3\n\n4,5\n6,7,8", "line 3 has 2 columns, but the table has 3"),
+        ("id,x,y,z\na,,,\nb,1,2,3\nc,1,2,3", "line 2 has 1 columns, but the table has 4"),
+        ("a,0.5\nb,1.5,2\nc,1.5,2", "line 1 may be a title, or a row that lacks values"),
         ("a,?,?\nb,1,2", r"line 1 has '\?'"),
         ("a sentence\nand another", "no line of numbers: line 2 has 'and another'"),
         ('id,x\n"a,1\nb,2\nc,3', "line 2 cannot be read: a quotation mark"),
-        ("country,2019,2020,2021\nFR,.1,.2,.3", "line 1 counts up"),
-        ("400,410\n.1,.2\n.3,.4\n.5,.6", "line 1 counts up"),
-        ("0,1\n.1,.2", "line 1 counts up"),
-        ("id,400.5,410\na,.1,.2", "line 1 starts with 'id', so it may name the columns"),
-        ("sku,x\n00712,.1\n00713,.3", "line 2 starts with '00712', which may be an id"),
-        ("a 0.1,0.2\nb 0.3,0.4", "line 1 starts with 'a 0.1', which may be an id and a value"),
+        ("country,2019,2020,2021\nFR,.1,.2,.3", "line 1 may name the columns"),
+        ("400,410\n.1,.2\n.3,.4\n.5,.6", "line 1 may name the columns"),
+        ("0,1\n.1,.2", "line 1 may name the columns"),
+        ("id,400.5,410\na,.1,.2", "line 1 may name the columns"),
+        ("sku,x\n00712,.1\n00713,.3", "'sku' may hold ids"),
+        ("id,x,y\na,high,low\nb,3,4", "line 2 has no numbers"),
+        ("id,x\na,1\n,2", "line 3 has no id"),
         ("0.5\t1,234.5\t6\n0.5\t2,000.5\t7", "line 1 has '1,234.5'"),
         ("a\t1,234.5\nb\t2,000.5", "line 1 "),
-        ("x,note\n1,fine\n2,too", "'fine' in the column 'note'.*skip_columns="),
+        ("x,note\n1,fine\n2,too", "'fine'.*'note'.*skip_columns="),
+        ("#DIV/0!,2\n4,5", "line 1 has '#DIV/0!'"),
         ("1,2,x\n4,5,6", "line 1 has 'x'"),
         ("1.5,2\n4,1_0", "line 2 has '1_0'"),
         ("1.5,2\n4,nan", "line 2 has 'nan'"),
         ("1,,3\n4,5,6", "line 1 has an empty value"),
-        ("1,2\nb,3\n4,5", "line 2 starts with 'b'. If those are ids, pass id_column=True"),
+        ("1,2\nb,3\n4,5", "line 2 has 'b'.* If those are ids, pass id_column=True"),
         ("1,5;2\n1.234;3", "line 2 has '1.234', but line 1 has a decimal comma"),
         ("1,234\t2\n5\t3", "line 1 has 1,234, whose mark may separate thousands"),
-        ("0,1,2\n4,5,6", "line 1 counts up.*header=False"),
-        ("My export\n0 1 2\n.1 .2 1", "line 2 counts up"),
-        ("gene,0,1,2\na,.1,.2,.3", "line 1 counts up"),
-        ("x,y,id\n.1,.2,101", "column 'id' would be read as values"),
+        ("0,1,2\n4,5,6", "line 1 may name the columns.*header=False"),
+        ("My export\n0 1 2\n.1 .2 1", "line 2 may name the columns"),
+        ("gene,0,1,2\na,.1,.2,.3", "line 1 may name the columns"),
+        ("x,y,doc_id\n.1,.2,101", "column 'doc_id' may not be one of the values"),
+        ("x,index\n.5,7", "column 'index' may not be"),
         ("a,NA,NA\nb,1,2\nc,3,4", "line 1 has 'NA'"),
-        ('"a" b,1,2', "line 1 cannot be read"),
-        (bytes(range(1, 256)) + bytes(9), "neither text"),
-        ("image,0,1,2\ns0,5,0,3\ns1,2,2,7", "line 1 counts up.*header=True"),
-        (",Unnamed: 0,a,b\n0,0,.1,.2\n1,1,.3,.4", "'Unnamed: 0' would be read as values.*skip_columns="),
+        ('id,x,y\n"a" b,1,2', "line 2 cannot be read"),
+        (bytes(range(1, 256)) + bytes(9), "not text"),
+        ("image,0,1,2\ns0,5,0,3\ns1,2,2,7", "line 1 may name the columns.*header=True"),
+        (",Unnamed: 0,a,b\n0,0,.1,.2\n1,1,.3,.4", "'Unnamed: 0' may not be.*skip_columns="),
         ("1,2,3\n,,\n4,5,6", "line 2 has only empty cells"),
         ("x\ty\n\t\n4\t5", "line 2 has only empty cells"),
         ('t,v,w\na,"[1,2]",x\n,,\nb,"[3,4]",y', "line 3 has only empty cells"),
         ('t,v,w\na,"[1,2]",x\nb,"[3]",y', "line 3 has 1 values, but line 2 has 2"),
-        ('t,v,w\na,,x\nb,"[3,4]",y\nc,"[3,4]",y', "line 2 has an empty value"),
+        ('t,v,w\na,,x\nb,"[3,4]",y\nc,"[3,4]",y', "line 2 has no numbers"),
         ('t,v,w\na,"[1 2 ... 9]",x', r"line 2 has '\.\.\.'"),
         ('e\n"[1, 2]"\n""\n"[3, 4]"', "line 3 has only empty cells"),
         ('e\n""\n"[1, 2]"\n"[3, 4]"', "line 2 has only empty cells"),
         *(
-            (f'{first}\nb,t,"[1, 2]"\nc,t,"[3, 4]"', "line 1 has no vector")
+            (f'{first}\nb,t,"[1, 2]"\nc,t,"[3, 4]"', "line 1 (has an empty value|may be a title)")
             for first in ("a,t,[]", "a,t,", "a")
         ),
         ("id,tags,x,y\na,[7],0.5,1.5", "either its column 'tags' has the vectors"),
@@ -185,11 +256,17 @@ def test_ragged_or_ambiguous_text_is_refused_by_line(read, content, message):
         read(content)
 
 
-def test_a_column_that_counts_the_rows_and_a_short_header_of_numbers_are_pointed_out(read):
-    with pytest.warns(UserWarning, match="column 'n' counts the rows.*skip_columns="):
-        assert read("x,n\n.5,1\n.2,2\n.7,3\n.1,4").values.shape == (4, 2)
-    with pytest.warns(UserWarning, match="Line 1 is read as a row.*header=True"):
-        assert len(read("0,1\n5,3\n2,2").values) == 3
+def test_the_columns_names_stay_with_the_rows_that_are_read(tmp_path):
+    (tmp_path / "rows.csv").write_text("height,width\n1.5,9\n9.5,1\n")
+    (tmp_path / "asked.csv").write_text("width,height\n9,1.5\n")
+    rows, asked = (wn.read_vectors(tmp_path / name).vectors for name in ("rows.csv", "asked.csv"))
+    index = wn.FlatIndex(2, device="cpu")
+    index.add(rows[:2])
+    for queries in (asked, asked[0]):
+        with pytest.raises(wn.InputError, match="another order"):
+            index.search(queries, 1)
+    assert index.search(asked[:, ::-1], 1).ids.tolist() == [[0]]
+    assert (type(rows.sum()), type(rows + 1)) == (np.float64, np.ndarray)
 
 
 def test_large_text_does_not_stay_in_memory(tmp_path, monkeypatch):
@@ -203,23 +280,41 @@ def test_large_text_does_not_stay_in_memory(tmp_path, monkeypatch):
     assert vectors.sum() == 250_000 and peak < 0.8 * vectors.nbytes
 
 
-def test_ids_may_be_in_brackets_and_names_may_be_misleading(read):
-    assert read("[1],0.5,1.5\n[2],2.5,3.5").ids == ["[1]", "[2]"]
-    assert read('bin,x,y\n"[0, 10]",0.5,1.5').values.tolist() == [[0.5, 1.5]]
-    assert read("price,index\n0.5,1.5").values.tolist() == [[0.5, 1.5]]
+def test_names_and_brackets_may_be_misleading(read):
+    assert read("[12 Dec 2020],0.5,1.5").ids == ["[12 Dec 2020]"]
+    assert read('bin,x,y\n"[0, 10]",0.5,1.5', id_column="bin").values.tolist() == [[0.5, 1.5]]
     assert read('{"a",0.5,1.5').values.tolist() == [[0.5, 1.5]]
-    with pytest.warns(UserWarning, match="may name the columns"):
-        assert read("cat,0,1\ndog,1,0").ids == ["cat", "dog"]
+    assert read("Mg,Na,K\n1,2,3").columns == ["Mg", "Na", "K"]
+    assert read("x,y,id\n.1,.2,101").ids == ["101"]
 
 
 def test_naming_a_column_leaves_the_checks_on(read):
     assert read(",id,x,y\n0,a,.5,1\n1,b,1.5,2", id_column="id").values.tolist() == [[0.5, 1], [1.5, 2]]
-    with pytest.raises(wn.InputError, match="'doc_id' would be read as values"):
-        read("x,y,doc_id,year\n.5,1,7,2020", attributes=["year"])
-    with pytest.warns(UserWarning, match="Line 4 is left out"):
-        assert read("id,x,n\na,1,5\nb,3,6\nTotal,4,", attributes=["n"]).attributes == {"n": [5, 6]}
-    with pytest.warns(UserWarning, match="column 'n' counts the rows"):
+    for content, message in [
+        ("x,y,doc_id,year\n.5,1,7,2020", "'doc_id' may not be"),
+        ("sku,year,a,b\n1001,2020,.5,1\n1007,2021,2.5,3", "'sku' may hold ids.*id_column="),
+        ("id,x,year\na,1,5\nb,3,6\nTotal,4,", "line 4 may hold the totals"),
+    ]:
+        with pytest.raises(wn.InputError, match=message):
+            read(content, attributes=["year"])
+    with pytest.raises(wn.InputError, match="'n' may hold ids"):
         read("x,key,n\n.5,a,1\n.2,b,2\n.7,c,3\n.1,d,4", id_column="key")
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ("0.5 1E-05 NaN", [0.5, 1e-5, None]),
+        (".5 -2e3 -inf", [0.5, -2000, -np.inf]),
+        ("3 NA #N/A", [3, None, None]),
+        ("true NaN FALSE", [True, None, False]),
+        ("NA none 1x", ["NA", "none", "1x"]),
+        ("+4912 +4913 7", ["+4912", "+4913", "7"]),
+    ],
+)
+def test_an_attribute_may_have_any_spelling_of_a_number_or_of_a_missing_one(read, cells, values):
+    content = "x,a\n" + "".join(f"0.5,{cell}\n" for cell in cells.split())
+    assert read(content, attributes=["a"]).attributes == {"a": values}
 
 
 def test_attributes_from_text_are_typed_only_where_that_is_plain(read):
@@ -227,14 +322,15 @@ def test_attributes_from_text_are_typed_only_where_that_is_plain(read):
     found = read(f"x,{','.join(names)}\n1,2020,1.5,True,01234,nan\n2,,2,false,99999,\n", attributes=names)
     assert found.values.tolist() == [[1], [2]] and [*map(repr, found.attributes.values())] == [
         "[2020, None]",
-        "[1.5, 2.0]",
+        "[1.5, 2]",
         "[True, False]",
         "['01234', '99999']",
         "['nan', None]",
     ]
     for content, kept in [('x,p\n0.5,"1,200.5"', "1,200.5"), ("x;p\n0,5;1.200", "1.200")]:
-        with pytest.warns(UserWarning, match="'p' is kept as text"):
-            assert read(content, attributes=["p"]).attributes == {"p": [kept]}
+        with pytest.raises(wn.InputError, match=f"'p' has '{kept}'.*text_attributes="):
+            read(content, attributes=["p"])
+        assert read(content, attributes=["p"], text_attributes=["p"]).attributes == {"p": [kept]}
     assert read("x, p\n1, a b", attributes=["p"]).attributes == {"p": ["a b"]}
     assert read("x;p\n0,5;1,5", attributes=["p"]).attributes == {"p": [1.5]}
 
@@ -243,7 +339,7 @@ def test_attributes_from_text_are_typed_only_where_that_is_plain(read):
     ("layout", "message"),
     [
         ({"column": "c"}, "no column 'c'. It has 'x', 'tag', 'y', 'y'"),
-        ({"skip_columns": ["x"]}, "'a' in the column 'tag'.*skip_columns="),
+        ({"skip_columns": ["x"]}, "'a'.*'tag'.*skip_columns="),
         ({"attributes": ["y"]}, "more than one column 'y'"),
     ],
 )
@@ -274,11 +370,11 @@ def test_lines_after_those_that_set_the_layout_are_checked_too(read):
 
 
 @pytest.mark.parametrize(("suffix", "dtype"), [("fvecs", "<f4"), ("ivecs", "<i4"), ("bvecs", "u1")])
-def test_texmex_files_are_mapped(read, suffix, dtype):
+def test_texmex_files(read, suffix, dtype):
     x = np.arange(6, dtype=dtype).reshape(2, 3)
     content = b"".join(b"\3\0\0\0" + row.tobytes() for row in x)
     found = read(content, f"a.{suffix}").values
-    assert (found == x).all() and isinstance(found.base, np.memmap)
+    assert (found == x).all()
     for bad, message in [
         (content[:-1], "truncated"),
         (content + bytes(len(content) // 2), "row 2 has the dimension 0"),
@@ -288,70 +384,20 @@ def test_texmex_files_are_mapped(read, suffix, dtype):
 
 
 def test_a_file_of_ids(tmp_path):
-    (path := tmp_path / "ids").write_bytes("id\r\n007\r\n\r\n a,b\u2028\r\n".encode("utf-16"))
+    (path := tmp_path / "ids").write_bytes("id\r\n007\r\n\r\n a,b\u2028\r\n".encode("utf-8-sig"))
     assert read_ids(str(path), Vectors(np.eye(2)), None)[1:3] == (["007", " a,b\u2028"], [2, 4])
     with pytest.raises(wn.InputError, match=r"3 ids.* 5 vectors"):
         read_ids(str(path), Vectors(np.eye(5)), None)
-    with pytest.warns(UserWarning, match="'id' is taken as the first id"):
-        assert read_ids(str(path), Vectors(np.eye(3)), None).ids[0] == "id"
+    with pytest.raises(wn.InputError, match="'id' may be a header"):
+        read_ids(str(path), Vectors(np.eye(3)), None)
+    path.write_text("Жук\n", "utf-16-le")
+    with pytest.raises(wn.InputError, match="encoding="):
+        read_ids(str(path), Vectors(np.eye(1)), None)
     path.write_text("\xa0\n \t\n\u3000\n", "utf-8")
     assert read_ids(str(path), Vectors(np.eye(2)), None).ids == ["\xa0", "\u3000"]
     path.write_text("a\tnoun\nb\tverb\n")
-    with pytest.warns(UserWarning, match="whole line"):
-        assert read_ids(str(path), Vectors(np.eye(2)), None).ids == ["a\tnoun", "b\tverb"]
-
-
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
-@pytest.mark.parametrize("name", ["Жук", "一つ", "Āb"])
-def test_wide_text_without_a_bom_that_starts_beyond_latin_1_needs_its_encoding(
-    read, tmp_path, name, encoding
-):
-    content = f"{name},0.5,1.5\n".encode(encoding)
-    (path := tmp_path / "ids").write_bytes(f"{name}\n".encode(encoding))
-    assert read(content, encoding=encoding).ids == [name]
-    with pytest.raises(wn.InputError, match="pass encoding="):
-        read(content)
-    with pytest.raises(wn.InputError, match="pass encoding="):
-        read_ids(str(path), Vectors(np.eye(1)), None)
-
-
-def test_a_single_named_line_that_counts_up_is_a_row(read):
-    found = read("q,0,1,2\n")
-    assert (found.ids, found.values.tolist()) == (["q"], [[0, 1, 2]])
-
-
-@pytest.mark.parametrize(
-    ("content", "layout", "values"),
-    [
-        ("[1 2 3],0.5,1.5,2", {}, [0.5, 1.5, 2]),
-        ("cell,x,y,z\n[1 2 3],0.5,1.5,2.5", {}, [0.5, 1.5, 2.5]),
-        ("[1 2 3],0.5,1.5", {"id_column": True}, [0.5, 1.5]),
-    ],
-)
-def test_integers_in_brackets_before_columns_of_numbers_are_ids(read, content, layout, values):
-    found = read(content, **layout)
-    assert (found.ids, found.values.tolist()) == (["[1 2 3]"], [values])
-
-
-@pytest.mark.parametrize("header", ["", "name,"])
-@pytest.mark.parametrize(
-    ("first", "rest"),
-    [
-        ([1, 2, 3], [4, 5]),
-        ([1, 2, 3], [0.5, 1.5]),
-        ([-1, 2, 3, 4], [0.5]),
-        ([0.5, 1, 2], [0.5, 1.5, 2.5]),
-        ([0.5, 1, 2], [4, 5]),
-    ],
-)
-def test_brackets_that_may_be_ids_or_vectors_are_ids_with_a_warning(read, header, first, rest):
-    name = str(first).replace(",", "")
-    content = f"{header}{','.join('xyz'[: len(rest)])}\n" * bool(header) + f"{name},{str(rest)[1:-1]}"
-    with pytest.warns(UserWarning, match=r"read as ids.*id_column=False"):
-        warned = read(content)
-    for found in (warned, read(content, id_column=True)):
-        assert (found.ids, found.values.tolist()) == ([name], [rest])
-    assert read(content, id_column=False).values.tolist() == [first]
+    with pytest.raises(wn.InputError, match="every line has a tab"):
+        read_ids(str(path), Vectors(np.eye(2)), None)
 
 
 @pytest.mark.parametrize(
@@ -365,41 +411,6 @@ def test_a_longer_list_with_fractions_is_the_vector(read, content):
 def test_brackets_before_a_column_of_ids_are_the_vectors(read):
     found = read('embedding,id\n"[1, 0, 1]",7\n"[0, 1, 1]",9')
     assert (found.ids, found.values.tolist()) == (["7", "9"], [[1, 0, 1], [0, 1, 1]])
-
-
-@pytest.mark.parametrize("name", ["[12 Dec 2020]", "[1 Peter 3 verse 2]", "[7]"])
-def test_other_ids_in_brackets_get_no_warning(read, name):
-    content = f"{name},0.5\n{name},1.5"
-    assert read(content).ids == [name, name]
-    with pytest.raises(wn.InputError, match="id_column=True"):
-        read(content, id_column=False)
-
-
-def test_the_warning_about_brackets_survives_an_odd_row_and_its_advice_works(read):
-    with pytest.warns(UserWarning, match="read as ids"):
-        read("[1 0 1],7\n[0 1 1],9\n[0 1 0],9\n[],4")
-    with pytest.warns(UserWarning, match='id_column=False and delimiter=" "'):
-        read(content := '"[1 2 3]" 0.5 1.5')
-    assert read(content, id_column=False, delimiter=" ").values.tolist() == [[1, 2, 3]]
-
-
-@pytest.mark.parametrize(
-    ("content", "layout"),
-    [("v,t,x,y\n[1 2 3],a,0.5,1.5", {}), ("name,x,y,t\n[1 2 3],4,5,a", {"attributes": ["t"]})],
-)
-def test_brackets_that_may_be_ids_among_other_columns_need_an_option(read, content, layout):
-    with pytest.raises(wn.InputError, match=r"either its column.*id_column=False"):
-        read(content, **layout)
-    assert read(content, id_column=False, **layout).values.tolist() == [[1, 2, 3]]
-    assert read(content, id_column=True, attributes=["t"]).ids == ["[1 2 3]"]
-
-
-@pytest.mark.parametrize("name", ["index", "level_0"])
-def test_a_column_named_index_is_refused_only_where_pandas_puts_it(read, name):
-    assert read(f"x,{name}\n0.5,7\n1.5,7").values.tolist() == [[0.5, 7], [1.5, 7]]
-    assert read(f"id,{name},x\na,7,0.5\nb,9,1.5").values.tolist() == [[7, 0.5], [9, 1.5]]
-    with pytest.raises(wn.InputError, match=f"'{name}' would be read as values"):
-        read(f",{name},x\n0,7,0.5\n1,9,1.5")
 
 
 def test_the_last_of_overlapping_readers_restores_the_csv_modules_limit():

@@ -16,37 +16,27 @@ from ..errors import GpuError
 
 PROGRAM = "wgpu-native-ffi"
 COMMANDS = ("info", "demo", "selftest", "build", "search", "cluster", "build-c")
-# Prefixes of flags that were unique in 0.1.0, and that newer flags share. Scripts may use them.
-_ABBREVIATIONS = {
-    "build": {"--id-": "--id-column", "--r": "--recall", "--re": "--recall", "--s": "--seed"},
-    "search": dict.fromkeys(["--query-i", "--query-id", "--query-id-"], "--query-id-column")
-    | {"--id-": "--id-column"},
-    "cluster": {"--id-": "--id-column", "--c": "--centroids", "--s": "--seed"},
-}
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=PROGRAM, description="GPU compute, vector search and k-means.")
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM, description="GPU compute, vector search and k-means.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:  # Imported only now, where Ctrl-C is caught
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
         command.set_defaults(run=module.run)
         module.configure(command)
     return parser
 
 
-def _spelt_out(arguments: list[str]) -> list[str]:
-    full = _ABBREVIATIONS.get(arguments[0], {}) if arguments else {}
-    end = [*arguments, "--"].index("--")
-    parts = (each.partition("=") for each in arguments[:end])
-    return [full.get(flag, flag) + mark + value for flag, mark, value in parts] + arguments[end:]
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        options = _parser().parse_args(_spelt_out([*(sys.argv[1:] if arguments is None else arguments)]))
+        options = _parser().parse_args(arguments)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _complain("warning", message)
             status = int(options.run(options))

@@ -7,6 +7,7 @@ import os
 
 import wgpu_native_ffi as wn
 
+from .._util.labels import with_names
 from ..index.base import Index
 from ..index.inverted import InvertedIndex
 from ..index.io.container import ZIP_START
@@ -20,7 +21,7 @@ from .output import bar
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vectors", metavar="VECTORS", help=inputs.VECTOR_FILES)
     parser.add_argument("index", metavar="INDEX", help="the file to write")
-    shared.add_metric(parser, "euclidean", shared.HAMMING)
+    shared.add_metric(parser, None, shared.HAMMING)
     parser.add_argument(
         "--dtype", choices=["float32", "float16"], default="float32", help="of the stored rows"
     )
@@ -34,7 +35,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bits", type=int, choices=[1, 2, 4], help="a dimension, for a quantized index")
     kept = parser.add_mutually_exclusive_group()
     kept.add_argument(
-        "--rescore", type=shared.natural, help="with --bits: times k rows get exact scores (default: 4)"
+        "--rescore",
+        type=shared.natural,
+        metavar="N",
+        help="compute exact scores for the best N x k candidates (needs --bits; default: as many as needed)",
     )
     kept.add_argument("--no-originals", action="store_true", help="with --bits: keep only the codes")
     parser.add_argument(
@@ -53,6 +57,7 @@ def _share(text: str) -> float:
 def run(options: argparse.Namespace) -> int:
     _check_options(options)
     vectors = inputs.vectors(options, options.attributes)
+    options.metric = inputs.metric(options, vectors)
     with blaming(options.ids or options.vectors):
         require_distinct_ids(vectors)
     inputs.require_writable(options.index, ZIP_START, options)
@@ -62,15 +67,17 @@ def run(options: argparse.Namespace) -> int:
         details = index.KIND
         with blaming(options.vectors), bar("Building") as progress:
             (index.build if isinstance(index, InvertedIndex) else index.add)(
-                values, vectors.ids, attributes=vectors.attributes, progress=progress
+                with_names(values, vectors.columns),
+                vectors.ids,
+                attributes=vectors.attributes,
+                progress=progress,
             )
             if isinstance(index, wn.IvfIndex | wn.QuantizedIndex):
                 recall = f", recall {index.tune(options.recall).recall:.3f}" if options.recall else ""
-                own = (
-                    f", {index.bits}-bit codes, rescore {index.rescore:,}"
-                    if isinstance(index, wn.QuantizedIndex)
-                    else ""
-                )
+                own = ""
+                if isinstance(index, wn.QuantizedIndex):
+                    rescore = "as needed" if index.rescore is None else f"{index.rescore:,}"
+                    own = f", {index.bits}-bit codes, rescore {rescore}"
                 details = f"{index.n_list:,} lists, nprobe {index.nprobe:,}{own}{recall}"
         with bar("Saving") as progress:
             index.save(options.index, progress=progress)
@@ -112,5 +119,4 @@ def _empty_index(options: argparse.Namespace, dim: int) -> Index:
         return wn.IvfIndex(dim, **chosen)
     # The originals wait beside the index's file, as they may not fit the host's memory.
     chosen["originals"] = None if options.no_originals else os.path.dirname(os.path.abspath(options.index))
-    chosen |= {} if options.rescore is None else {"rescore": options.rescore}
-    return wn.QuantizedIndex(dim, bits=options.bits, **chosen)
+    return wn.QuantizedIndex(dim, bits=options.bits, rescore=options.rescore, **chosen)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,7 +25,9 @@ _FLAGS = {
     "header=True": "--{}header",
     "header=False": "--no-{}header",
     "skip_columns=": "--{}skip",
+    "column='": "--{}column '",
     "column=": "--{}column",
+    "text_attributes=": "--text-attributes",
     "attributes=": "--attributes",
     "delimiter=": "--delimiter",
     "decimal='": "--decimal '",
@@ -48,7 +49,9 @@ def _checked(check: Callable[[Any], str | None], **spelled: str) -> Callable[[st
 def add_columns(parser: argparse.ArgumentParser, prefix: str = "", note: str = "") -> None:
     group, either = parser.add_argument_group(f"columns{note}"), argparse.BooleanOptionalAction
     group.add_argument(
-        f"--{prefix}column", metavar="NAME", help="the column, key or array that has the vectors"
+        f"--{prefix}column",
+        metavar="NAME",
+        help="the column, key or array that has the vectors, or a pattern such as emb_*",
     )
     ids = group.add_mutually_exclusive_group()
     ids.add_argument(f"--{prefix}id-from", metavar="NAME", help="the one that has the ids")
@@ -64,11 +67,20 @@ def add_columns(parser: argparse.ArgumentParser, prefix: str = "", note: str = "
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ids", metavar="FILE", help="the vectors' ids, one on each line")
     add_columns(parser)
-    text = parser.add_argument_group("text files", "Each of these is found out unless it is given.")
+    parser.add_argument(
+        "--text-attributes", metavar="NAME", action="append", help="an attribute that stays text"
+    )
+    text = parser.add_argument_group(
+        "text files", "The delimiter and the decimal mark are found out unless given."
+    )
     delimiter = _checked(reading.checked_delimiter, **{"tab": "\t", r"\t": "\t", "space": " "})
     text.add_argument("--delimiter", type=delimiter, help="a character, tab or space")
     text.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
-    text.add_argument("--encoding", type=_checked(reading.checked_encoding), help="such as utf-8 or cp1251")
+    text.add_argument(
+        "--encoding",
+        type=_checked(reading.checked_encoding),
+        help="such as utf-16 or cp1252 (default: utf-8)",
+    )
 
 
 def read(path: str, options: argparse.Namespace, prefix: str | None, **more: Any) -> Vectors:
@@ -87,8 +99,20 @@ def read(path: str, options: argparse.Namespace, prefix: str | None, **more: Any
         return formats.read(path, layout)
 
 
+def metric(options: argparse.Namespace, found: Vectors) -> str:
+    """Return the chosen metric. A file that names another than the default needs one to be chosen."""
+    if options.metric is None and found.metric not in (None, "euclidean"):
+        raise InputError(
+            f"{options.vectors} is for {found.metric} distance. Pass --metric, which is cosine for angular."
+        )
+    return str(options.metric or "euclidean")
+
+
 def vectors(options: argparse.Namespace, attributes: list[str] | None = None) -> Vectors:
-    found = read(options.vectors, options, "", attributes=attributes or ())
+    texts = options.text_attributes or []
+    found = read(
+        options.vectors, options, "", attributes=[*(attributes or ()), *texts], text_attributes=texts
+    )
     if options.ids is None:
         return found
     if found.ids is not None:
@@ -101,19 +125,14 @@ def vectors(options: argparse.Namespace, attributes: list[str] | None = None) ->
 def _naming_flags(prefix: str | None, has_attributes: bool = False) -> Iterator[None]:
     """Messages name the flags that this file has. With a ``prefix`` of None, it has none for its columns."""
 
-    def translated(message: object) -> str:
-        text = str(message) if has_attributes else str(message).replace(" or attributes=", "")
+    try:
+        yield
+    except InputError as error:
+        text = str(error) if has_attributes else str(error).replace(" or attributes=", "")
         if prefix is None:
             text = re.sub(r"(?<=\.) [A-Z][^.]*(columns?|header)=[^.]*\.", "", text)
-        return re.sub("|".join(_FLAGS), lambda found: _FLAGS[found[0]].format(prefix or ""), text)
-
-    with warnings.catch_warnings():
-        show = warnings.showwarning
-        warnings.showwarning = lambda message, *others, **named: show(translated(message), *others, **named)
-        try:
-            yield
-        except InputError as error:
-            raise InputError(translated(error)) from error
+        text = re.sub("|".join(_FLAGS), lambda found: _FLAGS[found[0]].format(prefix or ""), text)
+        raise InputError(text) from error
 
 
 def require_writable(path: str, start: bytes, options: argparse.Namespace) -> None:

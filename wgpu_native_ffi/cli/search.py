@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import wgpu_native_ffi as wn
 
+from .._util.labels import Names, require_same_columns
 from ..engines.metrics import NAMES, Metric
 from ..index.attributes.where import attribute_names, parsed
 from ..index.io.reading.formats import blaming, is_index
@@ -70,6 +71,10 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def _names(found: Vectors) -> Names:
+    return tuple(found.columns) if found.columns else None
+
+
 def _check_queries(options: argparse.Namespace, queries: Vectors, dim: int, metric: str) -> None:
     with blaming(options.queries):
         checked_vectors("queries", queries.values, dim, Metric.named(metric))
@@ -83,14 +88,10 @@ def _in_vectors(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neigh
         raise wn.InputError(
             f"--rescore needs a saved quantized index, and {options.vectors} is a file of vectors."
         )
-    base, metric = (
-        inputs.vectors(options, attribute_names(parsed(options.where))),
-        options.metric or "euclidean",
-    )
+    base = inputs.vectors(options, attribute_names(parsed(options.where)))
+    metric = inputs.metric(options, base)
     rows = _matching_rows(options, base)
-    own, asked = ([name.casefold() for name in each.columns or ()] for each in (base, queries))
-    if own != asked and sorted(own) == sorted(asked):
-        raise wn.InputError(f"{options.queries} has the columns of {options.vectors} in another order.")
+    require_same_columns(options.queries, _names(queries), _names(base))
     if metric == shared.HAMMING:
         with blaming(options.vectors):
             packed = shared.as_bytes(base.values if rows is None else base.values[rows])
@@ -153,6 +154,7 @@ def _in_index(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbo
             if not isinstance(index, wn.QuantizedIndex):
                 raise wn.InputError(f"--rescore needs a quantized index, and {options.vectors} is not one.")
             index.rescore = options.rescore
+        require_same_columns(options.queries, _names(queries), index._table.ids.column_names)
         if isinstance(index, wn.BinaryIndex):
             return _in_bits(options, queries, index, options.where), index.ids
         _check_queries(options, queries, index.dim, index.metric)
@@ -161,7 +163,7 @@ def _in_index(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbo
 
 
 def _truth(options: argparse.Namespace, count: int) -> NDArray[np.int64]:
-    rows = inputs.read(options.truth, options, None, header=False, usual="neighbors").values
+    rows = inputs.read(options.truth, options, None, header=False, id_column=False, usual="neighbors").values
     if len(rows) != count or rows.shape[1] < options.k:
         raise wn.InputError(
             f"{options.truth} must have at least {options.k:,} rows' numbers for each of {count:,} queries, "

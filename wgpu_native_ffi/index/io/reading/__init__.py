@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ...._util.checks import on_off_or_none
 from ...._util.files import Path, checked_path
+from ...._util.labels import with_names
 from ....errors import InputError
 from ...id_input import Ids, new_ids
 from . import formats
@@ -34,6 +35,7 @@ def read_vectors(
     *,
     skip_columns: Iterable[str] = (),
     attributes: Iterable[str] = (),
+    text_attributes: Iterable[str] = (),
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -42,15 +44,17 @@ def read_vectors(
     """Read .npy, .npz, .fvecs, .fbin and their kin, Parquet, HDF5, safetensors, word2vec, JSON Lines or CSV.
 
     :param path: the file. Text and word2vec may be gzipped.
-    :param column: the column, key or array that holds the vectors. None takes the only one.
+    :param column: the column, key or array that holds the vectors. None takes the only one. A pattern such
+        as ``"emb_*"`` takes a column for each dimension.
     :param id_column: the one that holds the ids. True is the first, and False none. None goes by the names.
     :param skip_columns: those of a table that are no values.
     :param attributes: those to return as attributes.
-    :param header: whether a text table's first line of numbers names its columns. None finds out.
+    :param text_attributes: more attributes, whose cells in a text table stay text even if they are numbers.
+    :param header: whether a text table has one. Only a header of numbers needs this.
     :param delimiter: a text table's. None finds out.
     :param decimal: ``"."`` or ``","``. None finds out.
-    :param encoding: that of text. None finds UTF-8, UTF-16 and UTF-32, and otherwise takes Windows-1252.
-    :returns: a 2-D array, and the ids or None. The array may be a read-only memory map.
+    :param encoding: that of text. None is UTF-8, with or without a byte order mark.
+    :returns: a 2-D array, and the ids or None. Above 256 MiB, the array is a read-only memory map.
     :raises InputError: for a file that is damaged, ragged or ambiguous. It names the line, or the
         option that decides.
     :raises ModuleNotFoundError: if the format needs an extra, which it names.
@@ -61,9 +65,11 @@ def read_vectors(
     if decimal not in (None, ".", ","):
         raise InputError(f'decimal must be "." or ",", not {decimal!r:.60}.')
     text = checked_encoding(encoding), checked_delimiter(delimiter), decimal, on_off_or_none("header", header)
-    names = _names("skip_columns", skip_columns), _names("attributes", attributes)
+    texts = _names("text_attributes", text_attributes)
+    names = _names("skip_columns", skip_columns), _names("attributes", attributes) + texts, texts
     found = formats.read(checked_path(path), Layout(*text, id_column, column, *names))
-    result = VectorFile(found.values, None if found.ids is None else new_ids(found.ids, len(found.ids))[0])
+    ids = None if found.ids is None else new_ids(found.ids, len(found.ids))[0]
+    result = VectorFile(with_names(found.values, found.columns), ids)
     result.attributes = dict(found.attributes or {})
     return result
 

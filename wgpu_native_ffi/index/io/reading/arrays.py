@@ -18,8 +18,8 @@ from ....vectors import BLOCK_VALUES
 from ...id_input import new_ids
 from ..container import BLOCK_BYTES, data_offset
 from .binary import NpyHeader, as_rows
-from .layout import Layout, Vectors, listed
-from .spool import Spool
+from .layout import ID_NAMES, Layout, Vectors, listed
+from .spool import Spool, file_bytes
 
 HDF5_START = b"\x89HDF\r\n\x1a\n"
 
@@ -80,7 +80,7 @@ def _npz_array(path: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> 
             return header.array(spool.rows(1))
     with open(path, "rb") as whole:
         start = data_offset(whole, member) + header.start
-    return header.array(np.memmap(path, np.uint8, "r")[start:])
+    return header.array(file_bytes(path, start, member.file_size - header.start))
 
 
 def _pass_through(file: Any, spool: Spool | None) -> None:
@@ -91,11 +91,7 @@ def _pass_through(file: Any, spool: Spool | None) -> None:
 
 
 def hdf5(path: str, layout: Layout) -> Vectors:
-    h5py, shapes = optional("h5py", "hdf5"), {}
-
-    def note(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset):
-            shapes[name] = item.shape or ()
+    h5py = optional("h5py", "hdf5")
 
     def read(name: str) -> NDArray[Any]:
         dataset = file[name]
@@ -105,14 +101,36 @@ def hdf5(path: str, layout: Layout) -> Vectors:
         is_written = dataset.id.get_storage_size() == dataset.nbytes
         if offset is None or not is_written or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype):
             return _spooled(dataset, dataset.shape, dataset.dtype)
-        return np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
+        data = file_bytes(dataset.file.filename, offset, dataset.nbytes)  # A link may lead to another file.
+        return np.ndarray(dataset.shape, dataset.dtype, data)
 
     try:
         with h5py.File(path, "r") as file:
-            file.visititems(note)
-            return _chosen(shapes, read, layout._replace(column=layout.column and layout.column.lstrip("/")))
+            layout = layout._replace(column=layout.column and layout.column.lstrip("/"))
+            # Of a dataset's several names, the one that the user may mean counts.
+            preferred = [name for name in (*layout.named, layout.usual) if name in file]
+            shapes = _dataset_shapes(
+                file, [*preferred, *sorted(file, key=lambda name: name not in ID_NAMES)], set()
+            )
+            metric = file.attrs.get("distance")  # As ann-benchmarks writes it
+            return _chosen(shapes, read, layout)._replace(metric=metric if isinstance(metric, str) else None)
     except (OSError, RuntimeError, KeyError) as error:
         raise InputError(f"it cannot be read as HDF5: {error}") from error
+
+
+def _dataset_shapes(file: Any, paths: list[str], seen: set[Any]) -> dict[str, tuple[int, ...]]:
+    """Find the datasets at or under some paths of an HDF5 file. It follows links, and visits each once."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for path in paths:
+        item = file.get(path)
+        if item is None or item.id in seen:
+            continue
+        seen.add(item.id)
+        if hasattr(item, "keys"):
+            shapes |= _dataset_shapes(file, [f"{path}/{name}" for name in item], seen)
+        elif hasattr(item, "shape"):
+            shapes[path] = item.shape or ()
+    return shapes
 
 
 def safetensors(path: str, layout: Layout) -> Vectors:

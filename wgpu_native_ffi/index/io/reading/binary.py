@@ -1,4 +1,4 @@
-"""Memory maps of .npy files, of the TEXMEX formats, and of those of big-ann-benchmarks."""
+"""Reading .npy files, the TEXMEX formats, and those of big-ann-benchmarks."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ...._util.arrays import real_array
 from ...._util.blocks import slices
 from ....errors import InputError
+from .spool import file_bytes
 
 VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 BINS = {".fbin": "<f4", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
@@ -57,7 +58,7 @@ class NpyHeader(NamedTuple):
 def npy(path: str) -> NDArray[Any]:
     with open(path, "rb") as file:
         header = NpyHeader.read(file, os.path.getsize(path))
-    return as_rows(header.array(np.memmap(path, np.uint8, "r")[header.start :]))
+    return as_rows(header.array(file_bytes(path, header.start)))
 
 
 def as_rows(array: NDArray[Any]) -> NDArray[Any]:
@@ -70,7 +71,7 @@ def bins(path: str, dtype: str) -> NDArray[Any]:
     """The count of vectors and their dimension, and then the values."""
     if (size := os.path.getsize(path)) < 8:
         raise InputError("it has no vectors.")
-    data = np.memmap(path, np.uint8, "r")
+    data = file_bytes(path)
     count, dim = data[:8].view("<u4").tolist()
     if not dim or size != (needed := 8 + count * dim * np.dtype(dtype).itemsize):
         raise InputError(
@@ -86,7 +87,7 @@ def vecs(path: str, dtype: str) -> NDArray[Any]:
     size = os.path.getsize(path)
     if size < 4:
         raise InputError("it has no vectors.")
-    data = np.memmap(path, np.uint8, "r")
+    data = file_bytes(path)
     dim, each = int(data[:4].view("<i4")[0]), np.dtype(dtype).itemsize
     record = 4 + dim * each
     if dim < 1 or size % record:

@@ -19,6 +19,8 @@ from . import arrays, binary, jsonl, lines, parquet, table, word2vec
 from .layout import Layout, Vectors
 
 MAPPED = {".npy", *binary.VECS, *binary.BINS}
+# An object, a list of objects or lists, or a bracket on a line of its own
+_JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[\s*[\[{]|[\[{]\s*$)')
 
 
 @contextmanager
@@ -52,9 +54,7 @@ def read(path: str, layout: Layout) -> Vectors:
     suffix = os.path.splitext(name.removesuffix(".gz"))[1]
     with blaming(path):
         if suffix in MAPPED and name.endswith(".gz"):
-            raise InputError(
-                "only text and word2vec files can be gzipped. Unpack it, so that it can be mapped."
-            )
+            raise InputError("only text and word2vec files can be gzipped. Unpack it first.")
         if suffix in MAPPED or start.startswith(NPY_START):
             layout.require_unnamed()
             if suffix in binary.VECS:
@@ -77,10 +77,10 @@ def read(path: str, layout: Layout) -> Vectors:
                 if word2vec.is_binary(file.peek(64)[:64]):
                     return word2vec.read_binary(file, layout)
         with lines.opened(path, layout.encoding) as text:
-            return _from_text(path, suffix, text, layout)
+            return _from_text(suffix, text, layout)
 
 
-def _from_text(path: str, suffix: str, text: Iterator[str], layout: Layout) -> Vectors:
+def _from_text(suffix: str, text: Iterator[str], layout: Layout) -> Vectors:
     first, filled = list[str](), list[str]()
     for line in text:
         first.append(line)
@@ -88,8 +88,8 @@ def _from_text(path: str, suffix: str, text: Iterator[str], layout: Layout) -> V
         if len(filled) == 2:
             break
     text = chain(first, text)
-    if suffix in (".jsonl", ".ndjson") or re.fullmatch(r'\s*\{".*\}\s*', "".join(filled[:1])):
+    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match("".join(filled[:1])):
         return jsonl.read(text, layout)
     if word2vec.is_text(filled, layout):
         return word2vec.read_text(text, layout)
-    return table.read(path, text, layout)
+    return table.read(text, layout)

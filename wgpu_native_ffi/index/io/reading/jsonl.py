@@ -15,6 +15,7 @@ from .layout import Layout, Vectors, listed
 from .spool import Spool
 
 _NUMBERS = frozenset((int, float))
+_ONLY_LINES = "JSON is read only as JSON Lines, with a line for each row."
 
 
 def read(lines: Iterator[str], layout: Layout) -> Vectors:
@@ -28,6 +29,8 @@ def read(lines: Iterator[str], layout: Layout) -> Vectors:
     keys: dict[str, Any] = {}
 
     def take(number: int, record: dict[str, Any]) -> None:
+        if layout.column is None:  # The first line may lack the list that is meant.
+            layout.vector_column(list(dict.fromkeys([column, *_lists(record)])))
         spool.append(_vector(number, record.get(column), dim))
         if id_name is not None:
             if type(an_id := record.get(id_name)) not in (int, str) or type(an_id) is not type(
@@ -55,18 +58,41 @@ def _parsed(number: int, line: str) -> tuple[int, dict[str, Any]]:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"line {number:,} is not one JSON value: {getattr(error, 'msg', error)}.") from None
-    return number, record if isinstance(record, dict) else {"": record}
+        cause = getattr(error, "msg", error)
+        raise InputError(f"line {number:,} is not one JSON value: {cause}. {_ONLY_LINES}") from None
+    if isinstance(record, dict):
+        return number, _flattened(record)
+    if isinstance(record, list) and record and isinstance(record[0], list | dict):
+        raise InputError(f"line {number:,} is a JSON document with many rows. {_ONLY_LINES}")
+    return number, {"": record}
 
 
-def _names(record: dict[str, Any], layout: Layout) -> tuple[str, str | None]:
-    layout._replace(skip_columns=(), attributes=()).require_names(record)
-    lists = [
+def _flattened(record: dict[str, Any]) -> dict[str, Any]:
+    """Add what lies in nested objects, under names such as ``data.embedding`` or ``data.0.embedding``."""
+    flat = dict(record)
+    for name, value in record.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = {str(place): item for place, item in enumerate(value)}
+        for inner, item in _flattened(value).items() if isinstance(value, dict) else ():
+            flat.setdefault(f"{name}.{inner}", item)
+    return flat
+
+
+def _lists(record: dict[str, Any]) -> list[str]:
+    return [
         name
         for name, value in record.items()
         if type(value) is list and not _NUMBERS.isdisjoint(map(type, value))
     ]
-    if (column := layout.vector_column(lists)) is None:
+
+
+def _names(record: dict[str, Any], layout: Layout) -> tuple[str, str | None]:
+    layout._replace(skip_columns=(), attributes=()).require_names(record)
+    try:
+        column = layout.vector_column(_lists(record))
+    except InputError as error:  # It may be a dict of all the vectors.
+        raise InputError(f"{error} {_ONLY_LINES}") from None
+    if column is None:
         raise InputError(f"its first line has no list of numbers, among {listed([*filter(None, record)])}.")
     return column, layout.ids_among([*record])
 

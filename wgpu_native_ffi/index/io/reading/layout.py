@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,14 @@ from numpy.typing import NDArray
 
 from ....errors import InputError
 
-ID_NAMES = ("id", "ids", "_id")
+ID_NAMES = ("id", "ids", "_id")  # A column with one of these names has the ids, wherever it is.
+_SURE_ID_NAME = re.compile(r"(?i:(.*[ _-])?ids?)|.*[a-z]I[dD]")
+_ID_NAME = re.compile(rf"|{_SURE_ID_NAME.pattern}|(?i:key|name|label|word|index|unnamed: 0)")
+
+
+def names_ids(name: str, surely: bool = False) -> bool:
+    """Tell whether a first column with this name has ids, or ``surely`` any column with it."""
+    return bool((_SURE_ID_NAME if surely else _ID_NAME).fullmatch(name.strip(' #"')))
 
 
 class Layout(NamedTuple):
@@ -27,13 +35,19 @@ class Layout(NamedTuple):
     column: str | None = None
     skip_columns: Sequence[str] = ()
     attributes: Sequence[str] = ()
+    text_attributes: Sequence[str] = ()
     usual: str = "train"
 
     @property
     def named(self) -> list[str]:
-        """The columns that it names."""
-        single = (each for each in (self.column, self.id_column) if isinstance(each, str))
-        return [*single, *self.skip_columns, *self.attributes]
+        """The columns that it names. A ``column`` with a star is a pattern, and no name."""
+        return self.set_aside if self.column is None or "*" in self.column else [self.column, *self.set_aside]
+
+    @property
+    def set_aside(self) -> list[str]:
+        """The columns that it names as something other than values."""
+        ids = [self.id_column] if isinstance(self.id_column, str) else []
+        return [*ids, *self.skip_columns, *self.attributes]
 
     def require_names(self, names: Collection[str]) -> None:
         if missing := [each for each in self.named if each not in names]:
@@ -49,6 +63,8 @@ class Layout(NamedTuple):
     def vector_column(self, candidates: Sequence[str]) -> str | None:
         """Among those that hold vectors. None if there is none."""
         if self.column is not None and self.column not in candidates:
+            if "*" in self.column:
+                return None
             raise InputError(
                 f"its column {self.column!r:.60} does not hold vectors. These do: {listed(candidates)}."
             )
@@ -71,13 +87,17 @@ class Layout(NamedTuple):
 
 
 class Vectors(NamedTuple):
-    """``values`` is 2-D. ``id_lines`` has each id's line in a text file, and ``columns`` the names."""
+    """``values`` is 2-D. ``lines`` has each row's line in a text file, and ``columns`` the names.
+
+    ``metric`` is the one that the file says its vectors are for.
+    """
 
     values: NDArray[Any]
     ids: list[Any] | None = None
-    id_lines: Sequence[int] = ()
+    lines: Sequence[int] = ()
     columns: list[str] | None = None
     attributes: Mapping[str, Any] | None = None
+    metric: str | None = None
 
 
 def listed(names: Collection[str]) -> str:

@@ -11,8 +11,8 @@ from ...._util.columns import from_arrow
 from ...._util.extras import optional
 from ....errors import DimensionMismatchError, InputError
 from ...id_input import new_ids
-from .heading import names_ids, require_only_values
-from .layout import Layout, Vectors, listed
+from .coordinates import chosen_coordinates, require_no_ids
+from .layout import Layout, Vectors, listed, names_ids
 from .spool import Spool
 
 PARQUET_START = b"PAR1"
@@ -33,7 +33,8 @@ def _read(arrow: Any, file: Any, layout: Layout) -> Vectors:
     def is_number(kind: Any) -> bool:
         return bool(arrow.types.is_floating(kind) or arrow.types.is_integer(kind))
 
-    types = {each.name: getattr(each.type, "storage_type", each.type) for each in file.schema_arrow}
+    fields = _flattened(file.schema_arrow.empty_table())
+    types = {name: getattr(column.type, "storage_type", column.type) for name, column in fields.items()}
     # pandas stores its index as columns, or a range in the metadata alone.
     of_pandas = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     ranges = {
@@ -53,17 +54,13 @@ def _read(arrow: Any, file: Any, layout: Layout) -> Vectors:
             each for each in (*ranges, *of_pandas) if isinstance(each, str) and not each.startswith("__index")
         ]
         id_name = next((each for each in named if names_ids(each) and each not in layout.skip_columns), None)
-    names = (
-        [column]
-        if column is not None
-        else [each for each in types if each not in (id_name, *layout.named, *of_pandas)]
-    )
-    if not names:
-        raise InputError(f"it has no column left for the vectors. It has {listed(types)}.")
-    if column is None and not isinstance(layout.id_column, bool):
-        require_only_values(
-            names, range(len(names)), ["0" if arrow.types.is_integer(types[each]) else "" for each in names]
-        )
+    names = [column] if column is not None else []
+    if column is None:
+        top = file.schema_arrow.names
+        free = [
+            place for place, name in enumerate(top) if name not in (id_name, *layout.set_aside, *of_pandas)
+        ]
+        names = [top[place] for place in chosen_coordinates(top, free, layout)]
     if column is None and not (len(kinds := {types[each] for each in names}) == 1 and is_number(*kinds)):
         odd = {types[each]: each for each in reversed(names)}.values()
         raise InputError(
@@ -71,26 +68,46 @@ def _read(arrow: Any, file: Any, layout: Layout) -> Vectors:
             f"{listed(odd)}. Name those that are no values in skip_columns= or attributes=."
         )
     kind = types[names[0]] if column is None else types[column].value_field.type
-    with Spool(kind.to_pandas_dtype()) as spool:
+    with Spool(arrow.nulls(0, kind).to_numpy().dtype) as spool:  # to_pandas_dtype would need pandas.
         values = spool.rows(_copy_rows(file, names, column is not None, spool))
 
     def whole(name: str) -> Any:
         if own := ranges.get(name):
             return range(own["start"], own["stop"], own["step"])
-        return file.read([name])[name].to_pylist()
+        column = _flattened(file.read([name]))[name]
+        # An index compares a float32 attribute as such, so it must not become a Python float.
+        return column.to_numpy() if column.type in (arrow.float32(), arrow.float16()) else column.to_pylist()
 
     ids = None if id_name is None else new_ids(whole(id_name), len(values))[0].tolist()
     if ids is not None and len(ids) != len(values):
         raise InputError(f"its index has {len(ids):,} ids for {len(values):,} rows. Pass id_column=False.")
     attributes = {each: whole(each) for each in layout.attributes}
-    return Vectors(values, ids, (), names if column is None else None, attributes)
+    found = Vectors(values, ids, (), names if column is None else None, attributes)
+    if column is None:
+        require_no_ids(found, ids is not None, layout)
+    return found
+
+
+def _flattened(table: Any) -> dict[str, Any]:
+    """Return the columns, and those in structs under names such as ``doc.embedding``."""
+    columns = {name: table.column(place) for place, name in enumerate(table.schema.names)}
+    pending = list(columns.items())
+    for name, column in pending:
+        if str(column.type).startswith("struct<"):
+            for field, inner in zip(column.type, column.flatten(), strict=True):
+                columns.setdefault(f"{name}.{field.name}", inner)
+                pending.append((f"{name}.{field.name}", inner))
+    return columns
 
 
 def _copy_rows(file: Any, names: list[str], is_lists: bool, spool: Spool) -> int:
     """Returns the dimension."""
     done = dim = 0
     for batch in filter(len, file.iter_batches(BATCH_ROWS, columns=names)):
-        rows = from_arrow(names[0], batch[0], done) if is_lists else _side_by_side(batch, done)
+        columns = _flattened(batch)
+        rows = (
+            from_arrow(names[0], columns[names[0]], done) if is_lists else _side_by_side(columns, names, done)
+        )
         assert rows is not None
         if done and rows.shape[1] != dim:
             raise DimensionMismatchError(
@@ -101,10 +118,9 @@ def _copy_rows(file: Any, names: list[str], is_lists: bool, spool: Spool) -> int
     return dim
 
 
-def _side_by_side(batch: Any, first: int) -> NDArray[Any]:
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        if column.null_count:
-            raise InputError(
-                f"row {first + column.to_pylist().index(None)} has a null in its column {name!r:.60}."
-            )
-    return np.stack([each.to_numpy() for each in batch.columns], axis=1)
+def _side_by_side(columns: dict[str, Any], names: list[str], first: int) -> NDArray[Any]:
+    for name in names:
+        if columns[name].null_count:
+            row = first + columns[name].to_pylist().index(None)
+            raise InputError(f"row {row} has a null in its column {name!r:.60}.")
+    return np.stack([columns[name].to_numpy() for name in names], axis=1)

@@ -1,7 +1,8 @@
-"""Collecting rows that cannot be mapped where they lie, without holding many in memory."""
+"""Holding rows in memory while they are few, and in a mapped file beyond that."""
 
 from __future__ import annotations
 
+import os
 import tempfile
 from typing import Any
 
@@ -12,6 +13,14 @@ from ...._util.closing import Closing
 from ....errors import InputError
 
 MAX_HELD_BYTES = 2**28
+
+
+def file_bytes(path: str, start: int = 0, size: int | None = None) -> NDArray[np.uint8]:
+    """Return part of a file. Only a large part is mapped, as a map follows later changes to its file."""
+    size = os.path.getsize(path) - start if size is None else size
+    if size > MAX_HELD_BYTES:
+        return np.memmap(path, np.uint8, "r", start, size)
+    return np.fromfile(path, np.uint8, size, offset=start)
 
 
 class Spool(Closing):

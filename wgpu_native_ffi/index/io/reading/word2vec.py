@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ....errors import InputError
+from .cells import Numbers, is_number
 from .layout import Layout, Vectors
-from .numbers import Numbers, is_number
 from .spool import Spool
 
 MAX_TOKEN_BYTES, READ_BYTES = 2**16, 2**20
