@@ -44,7 +44,7 @@ SECTIONS = {
 RESULTS = ("Buffer", "Filter", "Kernel", "Module", "PendingRead", "Sampler", "Sequence", "Step", "Texture")
 # Their other members are as LangChain and scikit-learn document them.
 MEMBERS = {
-    "WgpuVectorStore": "close delete load save",
+    "WgpuVectorStore": "add_texts close delete load save",
     "NeighborsTransformer": "fit kneighbors kneighbors_graph transform",
 }
 
