@@ -14,7 +14,7 @@ assert graph.indices.tolist() == [0, 2, 1, 2, 2, 0]
 """,
     "dask": """
 from distributed import Client, LocalCluster
-options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "n_workers": 2}
+options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 2, "threads_per_worker": 1}
 options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
     with wn.ShardedIndex.from_array(rows, device="cpu", client=client) as index:
@@ -38,7 +38,8 @@ assert (wn.read_vectors("rows.h5").vectors == rows).all()
     "parquet": """
 import pyarrow as pa, pyarrow.parquet as pq
 prices = pa.array([0.5, None, 1], pa.float32())
-for columns in ({"v": rows.tolist()}, {"doc": [{"v": row} for row in rows.tolist()]}, dict(zip("xy", rows.T))):
+nested = [{"v": row} for row in rows.tolist()]
+for columns in ({"v": rows.tolist()}, {"doc": nested}, dict(zip("xy", rows.T))):
     pq.write_table(pa.table({**columns, "id": [*"abc"], "price": prices}), "rows.parquet")
     found = wn.read_vectors("rows.parquet", attributes=["price"])
     assert (found.vectors == rows).all() and found.ids[2] == "c" and found.attributes["price"][2] == 1
