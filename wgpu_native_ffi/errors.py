@@ -1,4 +1,4 @@
-"""Every exception that the package raises on purpose, and its warning."""
+"""Every exception that the package raises on purpose."""
 
 
 class GpuError(Exception):
@@ -59,7 +59,3 @@ class InputError(GpuError, ValueError):
 
 class DimensionMismatchError(InputError):
     """An array's shape does not match what it is used with."""
-
-
-class LayoutWarning(UserWarning):
-    """A kernel's argument was bound as it is, though its dtype or strides are not those declared."""

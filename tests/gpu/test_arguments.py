@@ -68,6 +68,12 @@ NINE, TWELVE = np.arange(9).reshape(3, 3), np.arange(12).reshape(4, 3)
         (F32, float("inf"), [np.inf]),
         *[(U32, three, [3]) for three in (3, 3.0, np.int64(3), np.float64(3), np.uint16(3))],
         (U32, True, [1]),
+        (U32, np.float32(3), [3]),
+        (I32, np.int16(-1), [-1]),
+        (F32, np.uint8(200), [200]),
+        (F32, np.int32(9_000_000), [9e6]),
+        (TWO, np.int32([1, 9_000_000]), [1, 9e6]),
+        (WORDS, np.array([True, False, True]), [3, 1, 0]),
         (I32, -(2**31), [-(2**31)]),
         (("uniform", "Pair", "v.y"), range(-2, 0), [-1]),
         *[(("uniform", "Flag", "v.value"), flag, [2]) for flag in (2, (2,), {"value": 2}, np.int64(2))],
@@ -81,13 +87,11 @@ NINE, TWELVE = np.arange(9).reshape(3, 3), np.arange(12).reshape(4, 3)
                 make_dataclass("Motion", ["g", "n", "dt"])((1, 2, 3), 7, 0.5),
                 record(PACKED, 0.5, (1, 2, 3), 7),
                 record(PACKED[::-1], 7, (1, 2, 3), 0.5),
-                record("f4,3f4,u4", 0.5, (1, 2, 3), 7),
             )
         ],
         (MOTION, np.array([(0.5, (1, 2, 3), 7)], PACKED), [0.5, 1, 2, 3, 7]),
         (TWO, np.array([(1, 2.5)], [("a", "i4"), ("b", "f8")]), [1, 2.5]),
         ((*BODIES[:2], "v.bodies[0].speed.x"), np.ones(1, [("at", "f8", 3), ("speed", "f8", 3)]), [1]),
-        (TWO, record("f8,f8", 1.5, 2.5), [1.5, 2.5]),
         (MIXED, {"n": True, "a": 2}, [2, 1]),
         (MIXED, {"n": 3.0, "a": 0.5}, [0.5, 3]),
         (TWO, record([("b", "f4"), ("a", "f4")], 1.5, 2.5), [2.5, 1.5]),
@@ -117,20 +121,14 @@ def test_a_value_is_converted_to_the_declared_type(webgpu, declared, value, expe
     [
         (F32, np.float32([2, 0, 0, 0]), [2]),
         (F32, struct.pack("f", 2), [2]),
-        (F32, np.float32([2]).view("u1"), [2]),
-        (U32, np.float32(1), [0x3F800000]),
-        (I32, np.uint32(2**32 - 1), [-1]),
-        (WORDS, np.float16([1, 2, 3]), [2, 0x3C00, 0x4000]),
-        (WORDS, np.array([True, False, True]), [1, 1, 1]),
-        (WORDS, record("u2,u2", 4, 5), [1, 4, 5]),
+        (U32, np.float32(1).tobytes(), [0x3F800000]),
+        (I32, np.uint32([2**32 - 1]), [-1]),
+        (WORDS, np.float16([1, 2, 3]).tobytes(), [2, 0x3C00, 0x4000]),
         (TWO, struct.pack("f", 2), [2, 0]),
         (TWO, record([("x", "f4"), ("y", "f4")], 1, 2), [1, 2]),
         (TWO, np.complex64(1 + 2j), [1, 2]),
         (MIXED, record([("a", "f4"), ("n", "i4"), ("pad", "u4", 2)], 1, -256, 0), [1, 2**32 - 256]),
         (MOTION, record("f4,3u4,3f4,u4", 0.5, 0, (1, 2, 3), 7), [0.5, 1, 2, 3, 7]),
-        (("uniform", "Padded", "v.n"), np.uint32(6), [6]),
-        (("uniform", "Two", "v.a, vec4f(1).b"), np.float32(6), [6, 1]),
-        (("uniform", "vec4u", "v.x * v.g * v.zz.x"), np.uint32([2, 3, 4]), [24]),
         (("storage", "Two", "v.b"), record([("a", "f4"), ("b", "f4"), ("pad", "u8")], 1, 2, 0), [2]),
         (MATRIX, np.arange(12, dtype="f4"), [1, 4, 10]),
         (MATRIX, np.arange(12, dtype="f4").reshape(3, 4), [1, 4, 10]),
@@ -149,23 +147,35 @@ def test_bytes_that_are_laid_out_already_are_bound_as_they_are(webgpu, declared,
     ("declared", "value", "message"),
     [
         (VEC4, 1.0, "vec4<f32> takes a sequence"),
-        (VEC4, np.float32(1), "4 bytes, but vec4<f32> takes at least 16"),
+        (VEC4, np.float32(1), "vec4<f32> takes a sequence"),
+        (I32, np.uint32(2**32 - 1), "does not fit i32"),
+        (TWO, record("f8,f8", 1.5, 2.5), "no member 'f0'"),
+        (MIXED, np.uint32([0x40200000, 9]).view("f4"), "does not fit u32"),
+        *[
+            (declared, packed, "astype.*tobytes")
+            for declared, packed in [
+                (F32, np.float32([2]).view("u1")),
+                (WORDS, np.float16([1, 2])),
+                (WORDS, np.float32([1])),
+                (WORDS, np.int16([1, 2])),
+                (WORDS, record("u2,u2", 4, 5)),
+            ]
+        ],
         (VEC4, (1, 2, 3), "takes 4 values, not 3"),
-        (VEC4, np.zeros(3), "float64"),
-        (("uniform", "vec4u", "v.xw.x"), np.uint32([2, 3, 4]), "12 bytes"),
-        (("uniform", "vec4f", "length(v)"), np.float32([2, 3, 4]), "12 bytes"),
-        (("uniform", "mat3x2f", "v[0].x"), np.ones((2, 3)), "could not be converted"),
-        (("uniform", "mat2x2f", "v[0].x"), np.eye(3), "could not be converted"),
+        (VEC4, np.zeros(3), "takes 4 values, not 3"),
+        (("uniform", "vec4u", "v.xw.x"), np.uint32([2, 3, 4]), "takes 4 values, not 3"),
+        (("uniform", "vec4f", "length(v)"), np.float32([2, 3, 4]), "takes 4 values, not 3"),
+        (("uniform", "mat3x2f", "v[0].x"), np.ones((2, 3)), "takes 3 values, not 2"),
+        (("uniform", "mat2x2f", "v[0].x"), np.eye(3, dtype="f4"), "takes 2 values, not 3"),
         (("uniform", "vec2f", "v.x"), np.ones(3), "takes 2 values, not 3"),
         (("storage", "array<vec2f>", "v[0].x"), np.ones((2, 3)), "takes 2 values, not 3"),
-        (U32, np.int64([5, 6, 7]), "could not be converted"),
-        (POINTS, np.arange(12.0), "could not be converted"),
+        (U32, np.int64([5, 6, 7]), "takes a number"),
+        (POINTS, np.arange(12.0), "takes a sequence"),
         (MIXED, {"a": 1, "n": -1}, "at n, -1 does not fit"),
         (MIXED, {"a": bytes(4), "n": 1}, "takes a number"),
         (MIXED, {"a": 1, "m": 1}, "no member 'm'"),
         (MIXED, {"a": np.complex64(1), "n": 1}, "real numbers"),
-        (("uniform", "Padded", "v.n, v.pad1"), np.uint32(6), "4 bytes"),
-        (MATRIX, np.zeros(9, "f4"), "36 bytes"),
+        (("uniform", "Padded", "v.n"), np.uint32(6), "takes a dict or a sequence"),
         (MATRIX, bytes(32), "32 bytes"),
         *[(U32, bad, "does not fit u32") for bad in (-1, 2**32, 0.5, float("nan"), np.int64(-1), 10**5000)],
         *[(F32, bad, "does not fit f32") for bad in (1e39, np.float64(1e39), 10**400)],
@@ -191,32 +201,12 @@ def test_a_value_that_does_not_fit_is_refused(dev, declared, value, message):
         reader(dev, *declared)(value)
 
 
-FLOAT_BITS = np.float32([0, 2.5]).view("u4")
-
-
-@pytest.mark.parametrize(
-    ("declared", "value", "expected"),
-    [
-        (MIXED, np.uint32([FLOAT_BITS[1], 9]).view("f4"), [2.5, 9]),
-        (TWO, FLOAT_BITS, [0, 2.5]),
-        (TWO, record([("a", "u4"), ("b", "u4")], *FLOAT_BITS), [0, 2.5]),
-        (("uniform", "vec2f", "v.y"), FLOAT_BITS, [2.5]),
-        (("uniform", "Mixed", "bitcast<f32>(v.n)"), record([("a", "f4"), ("n", "f4")], 1, 3), [3]),
-        (("storage", "array<f32>", "unpack2x16float(bitcast<u32>(v[0])).y"), np.float16([1, 2.5]), [2.5]),
-        (("uniform", "mat2x2f", "v[1].y"), np.eye(3, dtype="f4"), [0]),
-    ],
-)
-def test_a_value_whose_meaning_is_unclear_is_bound_with_a_warning(dev, declared, value, expected):
-    with pytest.warns(wn.LayoutWarning, match=r"(holds|shape is) .*tobytes"):
-        assert reader(dev, *declared)(value) == expected
-
-
 @pytest.mark.parametrize(
     ("kind", "shape"),
     [("array<Body>", (64, 64, 6)), ("array<array<f32, 4>>", (100, 3)), ("mat3x2f", (2, 3))],
 )
 def test_a_buffers_rows_are_its_last_axis(dev, kind, shape):
-    with pytest.warns(wn.LayoutWarning, match="rows have|shape is"):
+    with pytest.raises(wn.InputError, match=r"rows have|shape is"):
         reader(dev, "storage", kind, "v[0].at.x" if "Body" in kind else "v[0][0]")(dev.zeros(shape))
 
 
@@ -241,23 +231,28 @@ BODY = [("at", "f4", 3), ("speed", "f4", 3)]
     ("declared", "data", "message"),
     [
         (FLOATS, np.int32([1, 2]), "holds int32, but the shader reads array<f32>"),
+        (FLOATS, np.uint8([1, 2, 3, 4, 5]), "holds uint8"),
+        (WORDS, np.uint16([1, 2, 3]), "holds uint16"),
         (FLOATS, np.float16([1, 2, 3, 4]), "holds float16"),
         (POINTS, np.ones((5, 3), "f4"), "rows have 12 bytes.*stride of 16"),
         (POINTS, np.ones((2, 4, 3), "f4"), "rows have 12 bytes"),
         (("storage", "array<vec3u>", "v[0].x"), np.ones((8, 3), "u4"), "rows have 12 bytes"),
-        (("storage", "array<Mixed>", "v[0].a"), np.zeros(2, "i4,i4"), "reads a as f32 at byte 0.*int32"),
+        (
+            ("storage", "array<Mixed>", "v[0].a"),
+            np.zeros(2, [("a", "i4"), ("n", "i4")]),
+            "field a, it holds int32",
+        ),
         (BODIES, np.zeros(4, BODY), "records have 24 bytes.*stride of 32"),
         (BODIES, np.zeros(4, [*BODY, ("pad", "f4", 2)]), "field speed is at byte 12, but Body has it at 16"),
         (BODIES, np.zeros(4, [("at", "f4", 4), ("speed", "i4", 4)]), r"in its field speed, it holds int32"),
     ],
 )
-def test_a_buffer_of_another_layout_gets_a_warning_whose_advice_works(dev, declared, data, message):
+def test_a_buffer_of_another_layout_is_refused_with_advice_that_works(dev, declared, data, message):
     read, buffer = reader(dev, *declared), dev.upload(data)
     for _ in range(2):
-        with pytest.warns(wn.LayoutWarning, match=rf'{message}.*kernel.bindings\["v"\].dtype') as caught:
-            found = read(buffer)
-        assert caught[0].filename == __file__
-    assert read(buffer.reinterpret(np.uint8)) == found
+        with pytest.raises(wn.InputError, match=rf'{message}.*kernel.bindings\["v"\].dtype.*reinterpret'):
+            read(buffer)
+    assert read(buffer.reinterpret(bytes)) == read(dev.upload(data.tobytes())) == read(data.tobytes())
     if declared is BODIES and data["at"].shape[1] == 4:
         data = {name: data[name][:, :3] for name in data.dtype.names}
     assert read(dev.upload(data, read.kernel.bindings["v"].dtype)) == read(
@@ -339,12 +334,22 @@ def test_a_module_gives_its_types_as_dtypes(dev):
             module.dtype(name, length=length)
 
 
+def test_bytes_are_uploaded_and_written_as_they_are(dev):
+    buffer = dev.upload(b"12345")
+    assert buffer.read().tolist() == [*b"12345"]
+    buffer.write(b"abcde")
+    assert buffer.read().tobytes() == b"abcde"
+    (floats := dev.zeros((2, 1))).write(np.float32([1, 2]).tobytes())
+    assert floats.read().tolist() == [[1], [2]]
+    with pytest.raises(wn.DimensionMismatchError, match="5 bytes"):
+        floats.write(b"12345")
+
+
 def test_records_are_repacked_by_field_name(dev):
     dtype, rows = dev.module(STRUCTS).dtype("Motion"), [(0.5, (1, 2, 3), 7), (1.5, (4, 5, 6), 7)]
     for data in (
         rows,
         np.array(rows, PACKED),
-        np.array(rows, "f8,3f8,i8"),
         np.array([row[::-1] for row in rows], PACKED[::-1]),
         {"n": 7, "dt": [0.5, 1.5], "g": np.arange(1, 7).reshape(2, 3)},
         [dict(zip(dtype.names, row, strict=True)) for row in rows],
@@ -356,6 +361,7 @@ def test_records_are_repacked_by_field_name(dev):
     for data, message in [
         (np.zeros(2, [*PACKED[:2]]), "has the fields dt, g, but needs dt, g, n"),
         (np.zeros((2, 8), "f4"), "no fields"),
+        (np.array(rows, "f8,3f8,i8"), "has the fields f0, f1, f2"),
         ({"n": -1, "dt": 0, "g": (1, 2, 3)}, "-1 do not fit the field n"),
         ({"n": [1, 2], "dt": [1, 2, 3], "g": (1, 2, 3)}, "different numbers of records"),
         ({"n": 1, "dt": 0, "g": (1, 2)}, r"does not end in \(3,\)"),

@@ -38,7 +38,7 @@ def test_values_and_buffers_bind_as_storage_or_uniform(webgpu):
         (np.array([1, 2, 3], "u4"), struct.pack("3I", 0, 0, 5), 15),
         (bytearray(struct.pack("I", 7)), np.array([0, 0, 2], ">u4"), 14),
         (webgpu.upload([4, 6], "u4"), webgpu.upload([0, 0, 3, 0], "u4"), 18),
-        (np.uint8(9), np.array((1, 2, 3), "u4,u4,u4"), 27),
+        (np.uint32(9), np.array((1, 2, 3), "u4,u4,u4"), 27),
     ]:
         kernel(out, values, options, groups=1)
         assert out.read() == [expected]
@@ -214,7 +214,7 @@ def test_bad_arguments_are_named(plain):
     for arguments, error, message in [
         ((a, b), wn.InputError, r"Argument 2 \(factor\) of main: it is missing"),
         ((a, b, np.complex64(1)), wn.InputError, "complex64"),
-        ((dev.upload([1.0, 2.0]), b, one), wn.InputError, "no 64-bit type"),
+        ((dev.upload([1.0, 2.0]), b, one), wn.InputError, "holds float64"),
         ((a, b, "1"), wn.InputError, "f32"),
         ((a, np.zeros(4, "f4"), one), wn.InputError, "must be a Buffer"),
         ((np.zeros(10**5, "f4"), b, one), wn.InputError, "Upload"),

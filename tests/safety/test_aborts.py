@@ -38,8 +38,8 @@ CASES = {
     "a binding that is smaller than its type": """
         large = dev.kernel(OUT + "@group(0) @binding(1) var<uniform> u: mat4x4f;"
                            "@compute @workgroup_size(1) fn main() { out[0] = i32(u[3].w); }")
-        for small in (one, dev.zeros(15)):
-            with pytest.raises(wn.ValidationError, match="64"):
+        for small in (one.tobytes(), dev.zeros(15)):
+            with pytest.raises(wn.InputError, match="64"):
                 large(dev.zeros(1, "i4"), small, groups=1)
     """,
     "an invalid pipeline": """
@@ -170,7 +170,7 @@ CASES = {
             wn.Device(features=[12345])
     """,
     "a shader that indexes out of range": """
-        dev.kernel(MAIN % "out[x + 100000000] = out[x - 100000000];")(b, groups=1)
+        dev.kernel(MAIN % "out[x + 100000000] = out[x - 100000000];")(b.reinterpret("i4"), groups=1)
         assert not b.read().any() and (a.read() == 1).all()
     """,
     "releasing twice, and in any order": """

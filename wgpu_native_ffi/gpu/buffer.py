@@ -118,7 +118,7 @@ class Buffer(Closing):
     def reinterpret(self, dtype: DTypeLike) -> Buffer:
         """The same bytes as another dtype. If its size differs, the last axis changes length to match.
 
-        :param dtype: any of a fixed size.
+        :param dtype: any of a fixed size, or ``bytes`` for an untyped view, which any binding takes.
         :returns: a view.
         :raises DimensionMismatchError: if its size does not divide the last axis's.
         """
@@ -139,7 +139,7 @@ class Buffer(Closing):
     def write(self, array: ArrayLike) -> None:
         """Replace the contents.
 
-        :param array: of this shape, or flat. It is cast within its kind.
+        :param array: of this shape, or flat, or ``bytes``. It is cast within its kind.
         :raises DimensionMismatchError: for another shape.
         """
         require_open(self)

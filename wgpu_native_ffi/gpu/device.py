@@ -192,18 +192,19 @@ class Device(Closing):
     ) -> Buffer:
         """A new buffer with an array's shape and contents.
 
-        :param array: the data. For records, also a dict of columns, or a list of dicts or tuples.
+        :param array: the data. ``bytes`` give an untyped buffer, which any binding takes. For records,
+            also a dict of columns, or a list of dicts or tuples.
         :param dtype: None keeps the array's. A record's fields, such as `Module.dtype` gives, are repacked by
             name.
         :param usage: as for `zeros`.
         :returns: the buffer.
         :raises OutOfMemoryError: if it exceeds the budget.
         """
-        if dtype is None:
+        if dtype is None and not isinstance(array, bytes | bytearray):
             data = as_array("The array", array)
             buffer = self.zeros(data.shape, data.dtype, usage=usage)
         else:
-            data = arranged(array, dtype := storable_dtype(dtype))
+            data = arranged(array, dtype := storable_dtype(bytes if dtype is None else dtype))
             buffer = self.zeros(data.shape, dtype.base, usage=usage)
         with closed_on_failure(buffer):
             buffer.write(data)

@@ -11,6 +11,9 @@ from numpy.typing import DTypeLike, NDArray
 from .._util.checks import whole_number
 from ..errors import DimensionMismatchError, InputError
 
+# The dtype of a Buffer of raw bytes, which any binding takes. It equals uint8, so compare it with `is`.
+UNTYPED = np.dtype(np.uint8, metadata={"is_untyped": True})
+
 
 def checked_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
     lengths: Any = shape if np.iterable(shape) else (shape,)
@@ -20,7 +23,7 @@ def checked_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
 def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """A dtype of numbers, or of records of them, in the GPU's byte order. It may have axes of its own."""
     try:
-        result = np.dtype(dtype)
+        result = UNTYPED if dtype is bytes else np.dtype(dtype)
     except (TypeError, ValueError) as error:
         raise InputError(f"{dtype!r} is not a dtype.") from error
     if result.hasobject or result.base.kind not in "biufcV" or not result.itemsize:

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._util.sizes import round_up
-from ..errors import InputError, LayoutWarning, StateError, ValidationError
+from ..errors import InputError, StateError, ValidationError
 from ..native import lib
 from .buffer import Buffer, words_of
+from .dtypes import UNTYPED
 from .runtime.pipelines import Slot
 from .runtime.queue import Queue
 from .runtime.resources import Resource, Span, TextureView
 from .runtime.texels import FORMATS
 from .runtime.textures import VIEW_DIMENSIONS
 from .texture import Sampler, Texture
-from .values import Packer, require_readable, too_few_bytes
+from .values import Packer, too_few_bytes
 from .wgsl import agreement
 from .wgsl.layout import Struct, Type, is_runtime_sized, unwrapped
 from .wgsl.reflection import EntryPoint, TextureType, Variable
@@ -56,20 +56,16 @@ class Parameter:
         """``is_filtered`` says whether a texture or sampler may be used to interpolate."""
         raise NotImplementedError
 
-    def _resolve(self, argument: Any) -> tuple[Resource, str | None]:
-        """What to bind, and what to warn of."""
+    def _resolve(self, argument: Any) -> Resource:
         raise NotImplementedError
 
     def resolve(self, argument: object) -> Resource:
         try:
             if argument is None:
                 raise InputError("it is missing.")
-            resource, warning = self._resolve(argument)
+            return self._resolve(argument)
         except (InputError, ValidationError, StateError) as error:
             raise type(error)(f"{self}: {error}") from None
-        if warning:
-            warnings.warn(f"{self}: {warning}", LayoutWarning, stacklevel=4)
-        return resource
 
     def _slot(self, member: str, *fields: int) -> Slot:
         return Slot(self.variable.group, self.variable.number or 0, member, fields)
@@ -85,8 +81,8 @@ class DataParameter(Parameter):
     def __init__(self, queue: Queue, entry: EntryPoint, variable: Variable, kind: Type) -> None:
         super().__init__(queue, entry, variable)
         self._type, self._space = kind, variable.kind.removeprefix("read-only-")
-        self._packer = Packer(entry, variable.name, kind, self._space)
-        self._differences: dict[tuple[np.dtype[Any], tuple[int, ...]], str | None] = {}
+        self._packer = Packer(kind, self._space)
+        self._matching_layouts: set[tuple[np.dtype[Any], tuple[int, ...]]] = set()
         self.quick = {} if variable.is_writable else self._packer.quick
 
     def slot(self, is_filtered: bool) -> Slot:
@@ -94,37 +90,31 @@ class DataParameter(Parameter):
             return Slot(None, round_up(self._type.size, 4))
         return self._slot("buffer", _BUFFER_TYPES[self.variable.kind])
 
-    def _resolve(self, argument: Any) -> tuple[Resource, str | None]:
+    def _resolve(self, argument: Any) -> Resource:
         if type(argument) is Span:
-            return self._checked(argument), None
+            return self._checked(argument)
         if type(argument) is Buffer:
             return self._buffer(argument)
         if self.variable.is_writable:
             raise InputError(f"it is read_write, so it must be a Buffer, not {type(argument).__name__}.")
-        data, difference = self._packer.pack(argument)
-        return data, difference and (
-            f"{difference}. Pass a dict or a sequence to have it packed or, if the bytes are meant as they "
-            "are, pass .tobytes()."
-        )
+        return self._packer.pack(argument)
 
-    def _buffer(self, buffer: Buffer) -> tuple[Resource, str | None]:
+    def _buffer(self, buffer: Buffer) -> Span:
         if self._space == "immediate":
             raise InputError("it is immediate data, so it must be a small value, not a Buffer.")
-        key = buffer.dtype, buffer.shape
-        if (difference := self._differences.get(key, "")) == "":
-            require_readable(self._type, buffer.dtype)
-            if len(self._differences) > MAX_REMEMBERED:
-                self._differences.clear()
-            difference = self._differences[key] = agreement.difference(self._type, *key)
-        span = self._checked(bindable_span(buffer))
-        if not difference:
-            if len(buffer._bound) > MAX_REMEMBERED:
-                buffer._bound.clear()
-            buffer._bound[self] = span
-        return span, difference and (
-            f"{difference}. Upload the data with dev.upload(data, {self._advised_dtype()}) or, if the bytes "
-            "are meant as they are, pass buffer.reinterpret(np.uint8)."
-        )
+        layout = buffer.dtype, buffer.shape
+        if buffer.dtype is not UNTYPED and layout not in self._matching_layouts:
+            if difference := agreement.difference(self._type, *layout):
+                raise InputError(
+                    f"{difference}. Upload the data with dev.upload(data, {self._advised_dtype()}) or, if "
+                    "the bytes are meant as they are, pass buffer.reinterpret(bytes)."
+                )
+            if len(self._matching_layouts) < MAX_REMEMBERED:
+                self._matching_layouts.add(layout)
+        if len(buffer._bound) > MAX_REMEMBERED:
+            buffer._bound.clear()
+        span = buffer._bound[self] = self._checked(bindable_span(buffer))
+        return span
 
     def _advised_dtype(self) -> str:
         if isinstance(unwrapped(self._type), Struct) and is_runtime_sized(self._type):
@@ -181,7 +171,7 @@ class TextureParameter(Parameter):
         )
         return self._slot("texture", sample_type, VIEW_DIMENSIONS[dimension])
 
-    def _resolve(self, argument: Any) -> tuple[Resource, str | None]:
+    def _resolve(self, argument: Any) -> Resource:
         if not isinstance(argument, Texture):
             raise InputError(f"it must be a Texture, from dev.texture, not {type(argument).__name__}.")
         self._queue.require(argument._block)
@@ -201,7 +191,7 @@ class TextureParameter(Parameter):
         )
         levels = 1 if self._is_storage else argument.mip_levels
         view = argument._block, VIEW_DIMENSIONS[dimension], argument._levels[0].level, levels, is_filterable
-        return TextureView(*view), None
+        return TextureView(*view)
 
 
 class SamplerParameter(Parameter):
@@ -209,12 +199,12 @@ class SamplerParameter(Parameter):
         kinds = lib.WGPUSamplerBindingType_NonFiltering, lib.WGPUSamplerBindingType_Filtering
         return self._slot("sampler", kinds[is_filtered])
 
-    def _resolve(self, argument: Any) -> tuple[Resource, str | None]:
+    def _resolve(self, argument: Any) -> Resource:
         if not isinstance(argument, Sampler):
             raise InputError(f"it must be a Sampler, from dev.sampler, not {type(argument).__name__}.")
         if argument._queue is not self._queue:
             raise InputError("The sampler belongs to another device.")
-        return argument._native, None
+        return argument._native
 
 
 def parameter_for(queue: Queue, entry: EntryPoint, variable: Variable) -> Parameter:

@@ -20,6 +20,10 @@ def arranged(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
     Records are repacked by field name. They may also come as a dict of columns, or a list of dicts or tuples.
     """
+    if isinstance(data, bytes | bytearray):
+        if len(data) % dtype.itemsize:
+            raise DimensionMismatchError(f"{len(data):,} bytes are no whole number of {dtype} values.")
+        return np.frombuffer(data, dtype)
     if dtype.base.names is not None:
         return _records(data, dtype.base, "The array")
     array = as_array("The array", data)
@@ -81,11 +85,16 @@ def _columns(data: Any, dtype: np.dtype[Any], name: str, depth: int = 0) -> Mapp
     given = array.dtype.names or ()
     if {*names} <= {*given}:
         return {key: array[key] for key in names}
-    if len(given) != len(names) or any(
-        a != b and (a in names or b in given) for a, b in zip(given, names, strict=True)
-    ):
+    is_renamed = len(given) == len(names) and all(
+        a == b or a not in names for a, b in zip(given, names, strict=True)
+    )
+    if not (is_renamed and _layout(array.dtype) == _layout(dtype)):
         raise _wrong_fields(name, given, names)
-    return {key: array[own] for key, own in zip(names, given, strict=True)}  # Other names go by position.
+    return {key: array[own] for key, own in zip(names, given, strict=True)}
+
+
+def _layout(dtype: np.dtype[Any]) -> list[Any]:
+    return [field[:2] for field in (dtype.fields or {}).values()]
 
 
 def _holds_records(data: tuple[Any, ...], dtype: np.dtype[Any]) -> bool:

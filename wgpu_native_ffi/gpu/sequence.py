@@ -37,7 +37,7 @@ class Sequence(Closing):
 
     def add(
         self,
-        kernel: Kernel | None = None,
+        kernel: Kernel,
         /,
         *arguments: Any,
         groups: Counts | Buffer | None = None,
@@ -52,8 +52,6 @@ class Sequence(Closing):
         :returns: the step, whose arguments can be updated.
         """
         self._commands.require_open()
-        if kernel is None:  # Otherwise that keyword is free to name a binding.
-            kernel = named.pop("kernel", None)
         if not isinstance(kernel, Kernel) or kernel._queue is not self._queue:
             raise InputError(f"{kernel!r} is not a kernel of this device.")
         resources, grid, key = kernel._signature.resolve(arguments, named, groups, threads)

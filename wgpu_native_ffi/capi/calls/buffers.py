@@ -8,7 +8,7 @@ from ..._util.checks import whole_number
 from ..._util.closing import closed_on_failure
 from ...errors import InputError
 from ..handles import Handles
-from ..pointers import BYTE, MAX_BYTES, bytes_at, ffi, given
+from ..pointers import MAX_BYTES, bytes_at, ffi, given
 from .devices import adopted, gpu
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ created: dict[tuple[Device | str, Any], ByteBuffer] = {}  # By device and WGPUBu
 def buffer_create(device: Any, data: Any, size: int, usage: int, out: Any) -> None:
     owner, contents = gpu(device), bytes_at("data", data, size) if data else None
     given("buffer", out), whole_number("size", size, 0, MAX_BYTES)
-    with closed_on_failure(whole := owner.zeros(size, BYTE, usage=_usage_names(usage))):
+    with closed_on_failure(whole := owner.zeros(size, bytes, usage=_usage_names(usage))):
         if contents is not None:
             whole.write(contents)
     buffer = ByteBuffer(whole)
@@ -76,7 +76,7 @@ def buffer_wrap(device: Any, handle: Any, size: int, out: Any) -> None:
     owner = gpu(device)
     given("buffer", out), whole_number("size", size, 0, MAX_BYTES)
     require_native("handle", given("handle", handle))
-    out[0] = buffers.add(ByteBuffer(adopted("handle", owner).wrap_buffer(handle, size, BYTE)))
+    out[0] = buffers.add(ByteBuffer(adopted("handle", owner).wrap_buffer(handle, size, bytes)))
 
 
 def buffer_write(handle: Any, offset: int, data: Any, size: int) -> None:

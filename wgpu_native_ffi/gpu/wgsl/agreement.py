@@ -14,38 +14,6 @@ from .layout import Array, Dtype, Scalar, Struct, Type, extent, is_runtime_sized
 # Of a declared type with more scalars than this, only the first are compared.
 MAX_COMPARED = 4096
 
-_WORDS = frozenset([np.dtype("i4"), np.dtype("u4")])
-
-
-def is_bytes(dtype: Dtype) -> bool:
-    return dtype == np.uint8 or (dtype.kind == "V" and dtype.names is None)
-
-
-def takes_bits(kind: Type) -> bool:
-    """Shaders unpack halves, bytes and floats from u32 and i32, so those take any data of up to 32 bits."""
-    return kind.scalars <= _WORDS
-
-
-def unreadable(kind: Type, dtype: Dtype) -> Dtype | None:
-    """A 64-bit or complex dtype in the data that no scalar of the type could read."""
-    if dtype.names is not None:
-        structs = (part.members.keys() for part in parts(kind) if isinstance(part, Struct))
-        # Beside all of a struct's members, further fields are padding.
-        names = max((each for each in structs if each <= {*dtype.names}), key=len, default=dtype.names)
-        found = (unreadable(kind, dtype[name].base) for name in names)
-        return next((each for each in found if each is not None), None)
-    if dtype.kind == "c":  # A pair of floats
-        is_read = kind.size >= dtype.itemsize or isinstance(unwrapped(kind), Array)
-        return None if is_read and _component(dtype) in kind.scalars else dtype
-    widest = max(4, *(each.itemsize for each in kind.scalars))
-    return dtype if dtype.kind in "fiu" and dtype.itemsize > widest else None
-
-
-def difference(kind: Type, dtype: Dtype, shape: tuple[int, ...], ignore_types: bool = False) -> str | None:
-    """How the data's layout differs from the type's, in words. The sizes are not compared."""
-    is_bits = ignore_types or (takes_bits(kind) and unreadable(kind, dtype) is None)
-    return _difference(kind, dtype, shape, is_bits)
-
 
 def is_filled_by(kind: Type, shape: tuple[int, ...]) -> bool:
     """Does this shape have a number for each scalar, of a type with one kind of scalar and no padding?"""
@@ -65,9 +33,8 @@ def _is_dense(kind: Type) -> bool:
     return isinstance(kind, Scalar) or kind.element.size == kind.stride
 
 
-def _difference(kind: Type, dtype: Dtype, shape: tuple[int, ...], is_bits: bool) -> str | None:
-    if is_bytes(dtype) or (takes_bits(kind) and dtype.itemsize < 4 and dtype.names is None):
-        return None
+def difference(kind: Type, dtype: Dtype, shape: tuple[int, ...]) -> str | None:
+    """Say in words how the data's layout differs from the type's. The sizes are not compared."""
     names = {*(dtype.names or ())}
     unit, stride = kind, 0  # What is repeated, and at what distance
     while not (isinstance(unit, Struct) and unit.members.keys() <= names):
@@ -78,10 +45,10 @@ def _difference(kind: Type, dtype: Dtype, shape: tuple[int, ...], is_bits: bool)
         else:
             break
     if names:
-        return _record_difference(unit, stride, dtype, is_bits)
+        return _record_difference(unit, stride, dtype)
     if dtype.kind == "c" and not isinstance(unit, Scalar):
         dtype, shape = _component(dtype), (*shape[:-1], 2 * math.prod(shape[-1:]))
-    if not is_bits and not all(_same(each, dtype) for each in kind.scalars):
+    if not all(_same(each, dtype) for each in kind.scalars):
         return f"it holds {dtype}, but the shader reads {kind.name}"
     if len(shape) > 1 and isinstance(outer := unwrapped(kind), Array):
         columns = shape[0], shape[1] * dtype.itemsize
@@ -125,7 +92,7 @@ def _stride(unit: Type, stride: int, subject: str, nbytes: int) -> str:
     return f"{subject} {nbytes:,} bytes, but the shader's array of {unit.name} has a stride of {stride:,}"
 
 
-def _record_difference(unit: Type, stride: int, dtype: Dtype, is_bits: bool) -> str | None:
+def _record_difference(unit: Type, stride: int, dtype: Dtype) -> str | None:
     """By name if the record has the struct's names, and otherwise scalar by scalar."""
     members = unit.members if isinstance(unit, Struct) else {}
     fields: Mapping[str, Any] = dtype.fields or {}
@@ -142,24 +109,18 @@ def _record_difference(unit: Type, stride: int, dtype: Dtype, is_bits: bool) -> 
             return f"its field {name} is at byte {offset:,}, but {unit.name} has it at {declared:,}"
         if is_named and field.itemsize < extent(member):
             return f"its field {name} has {field.itemsize:,} bytes, but {member.name} has {member.size:,}"
-        if is_named and (found := _difference(member, field.base, field.shape, is_bits)):
+        if is_named and (found := difference(member, field.base, field.shape)):
             return f"in its field {name}, {found}"
-    if is_named or is_bits:
+    if is_named:
         return None
     for path, scalar, offset in _scalars(unit):
         for start in range(0, min(dtype.itemsize, 16 * stride), stride) if stride else [0]:
             given = _scalar_at(dtype, (start + offset) % dtype.itemsize)
-            if not _can_read(scalar, given):
+            if given is None or not _same(scalar.dtype, given):
                 held = "no value" if given is None else given
                 where = f"{path.lstrip('.') or 'a value'} as {scalar.name} at byte {start + offset:,}"
                 return f"the shader reads {where}, where the record has {held}"
     return None
-
-
-def _can_read(scalar: Scalar, given: Dtype | None) -> bool:
-    if given is None:
-        return False
-    return is_bytes(given) or _same(scalar.dtype, given) or (scalar.dtype in _WORDS and given.itemsize < 4)
 
 
 def _scalars(kind: Type) -> list[tuple[str, Scalar, int]]:
@@ -182,7 +143,7 @@ def _scalar_at(dtype: Dtype, offset: int) -> Dtype | None:
     """The dtype of the value that starts at this byte of a record."""
     if dtype.fields is None:
         dtype = _component(dtype) if dtype.kind == "c" else dtype
-        return None if offset % dtype.itemsize and not is_bytes(dtype) else dtype
+        return None if offset % dtype.itemsize else dtype
     for field, start, *_ in dtype.fields.values():
         if start <= offset < start + field.itemsize:
             return _scalar_at(field.base, (offset - start) % field.base.itemsize)

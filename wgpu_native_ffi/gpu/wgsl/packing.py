@@ -37,14 +37,10 @@ class ShapeError(PackingError):
     """The shape or the names are wrong, whatever the numbers."""
 
 
-def pack(kind: Type, value: object, keep_bits: bool = False) -> bytes:
-    """With ``keep_bits``, 32-bit NumPy data for a 32-bit integer is not converted."""
+def pack(kind: Type, value: object) -> bytes:
     check_size(kind.size)
     out = bytearray(kind.size)
-    if keep_bits:
-        _scatter(kind, np.asarray(value), out, 0, (), keep_bits)
-    else:
-        _store(kind, value, out, 0)
+    _store(kind, value, out, 0)
     return bytes(out)
 
 
@@ -94,7 +90,7 @@ def _store(kind: Type, value: Any, out: _Out, offset: int) -> None:
     if isinstance(kind, Scalar) and type(value) in (float, int):
         _store_number(kind, value, out, offset)
     elif isinstance(value, np.generic | np.ndarray):
-        _scatter(kind, np.asarray(value), out, offset, (), False)
+        _scatter(kind, np.asarray(value), out, offset, ())
     elif isinstance(kind, Struct):
         _store_struct(kind, value, out, offset)
     elif isinstance(kind, Array):
@@ -195,9 +191,7 @@ def _wrong_names(kind: Struct, given: list[object]) -> ShapeError:
     return ShapeError(f"{kind.name} {faults[0]}. Its members are {', '.join(kind.members)}.")
 
 
-def _scatter(
-    kind: Type, array: NDArray[Any], out: _Out, offset: int, strides: tuple[int, ...], keep_bits: bool
-) -> None:
+def _scatter(kind: Type, array: NDArray[Any], out: _Out, offset: int, strides: tuple[int, ...]) -> None:
     """The array's first axes run over values of this type, which lie ``strides`` apart in ``out``."""
     outer, shape = array.shape[: len(strides)], array.shape[len(strides) :]
     if isinstance(kind, Struct):
@@ -205,14 +199,8 @@ def _scatter(
             array, shape = array.reshape(outer), ()
         for name, field in _fields(kind, array, bool(shape)).items():
             try:
-                _scatter(
-                    kind.members[name].type,
-                    field,
-                    out,
-                    offset + kind.members[name].offset,
-                    strides,
-                    keep_bits,
-                )
+                member = kind.members[name]
+                _scatter(member.type, field, out, offset + member.offset, strides)
             except PackingError as error:
                 error.path = f".{name}{error.path}"
                 raise
@@ -220,10 +208,9 @@ def _scatter(
         _fit(kind, shape[0], out, offset)
         if kind.element.size < kind.stride and shape[1:] == (4,):  # A vec3 with its padding
             array = array[..., :3]
-        _scatter(kind.element, array, out, offset, (*strides, kind.stride), keep_bits)
+        _scatter(kind.element, array, out, offset, (*strides, kind.stride))
     elif isinstance(kind, Scalar) and shape in ((), (1,)) and array.dtype.names is None:
-        is_bits = keep_bits and array.dtype.itemsize == kind.size == 4 and kind.dtype.kind != "f"
-        values = array.view(kind.dtype) if is_bits else converted(array, kind.dtype, kind.name)
+        values = converted(array, kind.dtype, kind.name)
         np.ndarray(outer, kind.dtype, out, offset, strides)[...] = values.reshape(outer)
     else:
         raise ShapeError(f"{kind.name} cannot be made from {array.dtype} of shape {shape}.")
@@ -236,7 +223,7 @@ def _is_record_for(kind: Struct, dtype: Dtype) -> bool:
 
 
 def _fields(kind: Struct, array: NDArray[Any], has_axes: bool) -> dict[str, NDArray[Any]]:
-    """By name or, if the record has none of the names, by position. Further fields are padding."""
+    """Return the record's field for each member, by name. Further fields are padding."""
     names = array.dtype.names or ()
     if names and not has_axes and kind.members.keys() <= {*names}:
         return {name: array[name] for name in kind.members}
@@ -244,9 +231,7 @@ def _fields(kind: Struct, array: NDArray[Any], has_axes: bool) -> dict[str, NDAr
         return dict.fromkeys(kind.members, array)
     if has_axes or not names:
         raise ShapeError(f"{kind.name} takes a dict or a record, not {array.dtype} of shape {array.shape}.")
-    if len(names) != len(kind.members) or kind.members.keys() & {*names}:
-        raise _wrong_names(kind, [*names])
-    return {member: array[name] for member, name in zip(kind.members, names, strict=True)}
+    raise _wrong_names(kind, [*names])
 
 
 def converted(array: NDArray[Any], dtype: Dtype, name: str) -> NDArray[Any]:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 from ..._util.sizes import round_up
@@ -47,33 +45,13 @@ class EntryPoint:
     def __init__(self, declarations: Declarations, name: str, constants: Constants) -> None:
         self.declarations, self.name = declarations, name
         self._constants, self._types = constants, Types(declarations, constants)
-        self._reachable = reachable(declarations, name)
-        used = [each for each in self._reachable if each.kind == "var" and "private" not in each.template]
+        reached = reachable(declarations, name)
+        used = [each for each in reached if each.kind == "var" and "private" not in each.template]
         self.shared = {each.name: self._type(each) for each in used if "workgroup" in each.template}
         bound = [self._variable(each) for each in used if each.name not in self.shared]
         self.variables = sorted(bound, key=lambda each: (each.group is None, each.group, each.number))
         x, y, z, *_ = *constants.integers(declarations[name].attributes["workgroup_size"]), 1, 1
         self.workgroup_size = x, y, z
-
-    @cached_property
-    def _code(self) -> list[str]:
-        """The tokens of the entry point and the functions that it calls."""
-        return [token for each in self._reachable if each.kind == "fn" for token in each.tokens]
-
-    @cached_property
-    def has_bitcast(self) -> bool:
-        return "bitcast" in self._code
-
-    def members_named(self, variable: str) -> tuple[frozenset[str], bool]:
-        """The members or swizzles that may be read of a variable, and whether it is also used as a whole.
-
-        If it is, any name after a dot may be one of its members.
-        """
-        code = self._code
-        uses = [code[i + 1 : i + 3] for i, token in enumerate(code) if token == variable]
-        if all(dot == "." for dot, *_ in uses):
-            return frozenset(name for _, name in uses), False
-        return frozenset(name for before, name in pairwise(code) if before == "."), True
 
     def _type(self, declared: Declaration) -> Type:
         try:
