@@ -1,5 +1,6 @@
 """Searches with ``where`` and ``index.filter``, on every kind of index."""
 
+import copy
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -219,6 +220,7 @@ def test_a_mask_is_refused_once_rows_have_moved(engine, move):
         lambda: index.search_radius([0], 9, allow=mask),
         lambda: index.pairs(9, allow=mask),
         lambda: index.select(None, allow=mask),
+        lambda: copy.copy(index).select(None, allow=mask),
     ):
         with pytest.raises(wn.InputError, match=r"index\.filter"):
             call()

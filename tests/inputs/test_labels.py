@@ -71,6 +71,7 @@ def test_calls_with_two_sets_of_vectors_compare_their_names(dev):
         (["a", "b", "c"], [2, 1, 0], False),
         ([0, 1, 2], [2, 1, 0], False),
         ([2, 1, 0], [0, 1, 2], False),
+        ([30, 10, 20], [10, 20, 50], False),
     ],
 )
 def test_a_pandas_mask_is_taken_only_if_its_labels_agree_with_its_order(engine, ids, labels, is_taken):
@@ -88,6 +89,7 @@ def test_rows_with_the_same_labels_in_another_order_are_refused():
     index.build(FRAME, [*"abc"], attributes=tenants.to_frame())
     for call in (
         lambda: index.set_attributes([*"cba"], {"tenant": tenants}),
+        lambda: index.set_attributes([*"ab"], {"tenant": tenants[["b", "c"]]}),
         lambda: index.upsert(FRAME, [*"cba"], attributes=tenants.to_frame()),
         lambda: index.build(FRAME.set_axis([*"abc"]), [*"cba"]),
         lambda: index.add(FRAME, pd.Series([*"def"]).iloc[::-1]),

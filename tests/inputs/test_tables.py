@@ -43,6 +43,7 @@ def read(tmp_path):
         '"0,5","-1500,25",3\n2,"0,125",1e-5',
         CLEAN.replace("-", "\N{MINUS SIGN}"),
         "x,y,z\n" + CLEAN,
+        "Our results for 2024\nx y z\n" + CLEAN.replace(",", " "),
         "# x y z\n" + CLEAN.replace(",", " "),
         "Export 2026\nRows:,2\n\nx,y,z\n" + CLEAN,
         "x,y,z\n" + CLEAN.replace("\n", "\nx,y,z\n", 1),
@@ -67,7 +68,15 @@ def test_any_usual_spelling_gives_the_same_numbers(read, content):
         ("id,x,y,z\n" + NAMED, {}),
         *(
             (f"{header}\n{NAMED}", {})
-            for header in (",0,1,2", "id,1,2,3", "id,400,410,425", "x,y,z", "userId,x,y,z", "# id,x,y,z")
+            for header in (
+                ",0,1,2",
+                "word,1,2,3",
+                "id,1,2,3",
+                "id,400,410,425",
+                "x,y,z",
+                "userId,x,y,z",
+                "# id,x,y,z",
+            )
         ),
         ("Spectra,of,last,May\nid,400.5,410,420\n" + NAMED, {"header": True}),
         (NAMED.replace("\n", "\n,,,\n", 1), {"id_column": True}),
@@ -122,15 +131,15 @@ def test_quotation_marks_that_do_not_quote_are_text(read):
         ("name,size,e_0,e_1\na,7,.5,1", r"column='\*'", {"column": "*"}, ["a"], [[7, 0.5, 1]]),
         (
             "sku,x\n712,.1\n95,.3",
-            "'sku' may hold ids.*id_column=",
+            "'sku' may.*id_column=",
             {"id_column": "sku"},
             ["712", "95"],
             [[0.1], [0.3]],
         ),
-        ("sku,x\n7120,1\n9500,3", "'sku' may hold ids", {"id_column": False}, None, [[7120, 1], [9500, 3]]),
+        ("sku,x\n7120,1\n9500,3", "'sku' may", {"id_column": False}, None, [[7120, 1], [9500, 3]]),
         ("7,.5\n3,.5\n9,.5", "id_column=True", {"id_column": True}, ["7", "3", "9"], [[0.5]] * 3),
         ("x,n\n5,1\n5,2\n5,3\n5,4", "'n' may hold ids", {"skip_columns": ["n"]}, None, [[5]] * 4),
-        (",sku,x\n0,712,.5\n1,95,.5", "'sku' may hold ids", {"id_column": "sku"}, ["712", "95"], [[0.5]] * 2),
+        (",sku,x\n0,712,.5\n1,95,.5", "'sku' may", {"id_column": "sku"}, ["712", "95"], [[0.5]] * 2),
         (",400.5,401.0\ns0,1.5,2.5", "header=True", {"header": True}, ["s0"], [[1.5, 2.5]]),
         ("400.5,401.0\n1.5,2.5", "header=True", {"header": True}, None, [[1.5, 2.5]]),
         ("0,1\n5,3\n2,2", "header=False", {"header": False}, None, [[0, 1], [5, 3], [2, 2]]),
@@ -178,6 +187,7 @@ def test_with_every_option_no_row_is_dropped(read):
     for first in ("a,high,low", "a b", "a,1"):
         with pytest.raises(wn.InputError, match="line 1 may be a title"):
             read(f"{first}\nb,3,4\nc,5,6", **options)
+    assert read("#7,1.5\n8,3.5\n9,1.5", **options).ids == ["#7", "8", "9"]
     assert read("7,5\n7,5\n1,2", header=True).values.tolist() == [[7, 5], [1, 2]]
 
 
@@ -209,12 +219,25 @@ def test_an_id_may_be_a_hash_or_a_delimiter(read):
         ("400,410\n.1,.2\n.3,.4\n.5,.6", "line 1 may name the columns"),
         ("0,1\n.1,.2", "line 1 may name the columns"),
         ("id,400.5,410\na,.1,.2", "line 1 may name the columns"),
-        ("sku,x\n00712,.1\n00713,.3", "'sku' may hold ids"),
+        ("sku,x\n00712,.1\n00713,.3", "leading zeros"),
         ("id,x,y\na,high,low\nb,3,4", "line 2 has no numbers"),
         ("id,x\na,1\n,2", "line 3 has no id"),
         ("0.5\t1,234.5\t6\n0.5\t2,000.5\t7", "line 1 has '1,234.5'"),
         ("a\t1,234.5\nb\t2,000.5", "line 1 "),
         ("x,note\n1,fine\n2,too", "'fine'.*'note'.*skip_columns="),
+        ("country,2019,2020\nDE,3500,3400", "line 1 may name the columns"),
+        ("name,0.5,1.0\ns0,1.5,2.5", "line 1 may name the columns"),
+        ("007,1.5\n008,1.5", "leading zeros.*id_column=True"),
+        ("item,a\n101,5\n101,1", "'item' may hold ids"),
+        *(
+            (f"name,{size},{stem % 0},{stem % 1},{stem % 2}\na,{values}", "'size1?' may not be")
+            for size, stem, values in [
+                ("size", "e[%d]", "7,1,2,3"),
+                ("size", "%d_e", "7,1,2,3"),
+                ("size1,size2", "e%d", "7,8,1,2,3"),
+            ]
+        ),
+        ('Exported May 5, 2024\nid,v\nu,"[1, 2]"', "line 2 has no numbers.*title"),
         ("#DIV/0!,2\n4,5", "line 1 has '#DIV/0!'"),
         ("1,2,x\n4,5,6", "line 1 has 'x'"),
         ("1.5,2\n4,1_0", "line 2 has '1_0'"),
@@ -262,7 +285,7 @@ def test_the_columns_names_stay_with_the_rows_that_are_read(tmp_path):
     rows, asked = (wn.read_vectors(tmp_path / name).vectors for name in ("rows.csv", "asked.csv"))
     index = wn.FlatIndex(2, device="cpu")
     index.add(rows[:2])
-    for queries in (asked, asked[0]):
+    for queries in (asked, asked[0], asked.astype("f4").copy()):
         with pytest.raises(wn.InputError, match="another order"):
             index.search(queries, 1)
     assert index.search(asked[:, ::-1], 1).ids.tolist() == [[0]]
@@ -284,6 +307,7 @@ def test_names_and_brackets_may_be_misleading(read):
     assert read("[12 Dec 2020],0.5,1.5").ids == ["[12 Dec 2020]"]
     assert read('bin,x,y\n"[0, 10]",0.5,1.5', id_column="bin").values.tolist() == [[0.5, 1.5]]
     assert read('{"a",0.5,1.5').values.tolist() == [[0.5, 1.5]]
+    assert read("a\t252,208,210\nb\t214,1,147\nc\t20,23,84").values[:, 0].tolist() == [252, 214, 20]
     assert read("Mg,Na,K\n1,2,3").columns == ["Mg", "Na", "K"]
     assert read("x,y,id\n.1,.2,101").ids == ["101"]
 
@@ -292,7 +316,7 @@ def test_naming_a_column_leaves_the_checks_on(read):
     assert read(",id,x,y\n0,a,.5,1\n1,b,1.5,2", id_column="id").values.tolist() == [[0.5, 1], [1.5, 2]]
     for content, message in [
         ("x,y,doc_id,year\n.5,1,7,2020", "'doc_id' may not be"),
-        ("sku,year,a,b\n1001,2020,.5,1\n1007,2021,2.5,3", "'sku' may hold ids.*id_column="),
+        ("sku,year,a,b\n1001,2020,.5,1\n1007,2021,2.5,3", "'sku' may.*id_column="),
         ("id,x,year\na,1,5\nb,3,6\nTotal,4,", "line 4 may hold the totals"),
     ]:
         with pytest.raises(wn.InputError, match=message):
@@ -308,6 +332,7 @@ def test_naming_a_column_leaves_the_checks_on(read):
         (".5 -2e3 -inf", [0.5, -2000, -np.inf]),
         ("3 NA #N/A", [3, None, None]),
         ("true NaN FALSE", [True, None, False]),
+        ("11.02.2020 1.2.3", ["11.02.2020", "1.2.3"]),
         ("NA none 1x", ["NA", "none", "1x"]),
         ("+4912 +4913 7", ["+4912", "+4913", "7"]),
     ],

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import rewrite
 from langchain_core.documents import Document
@@ -104,6 +105,7 @@ def test_delete_by_filter(store):
         (["5", "6"], [{}, {"pages": [{1: "a"}]}], "the key 1"),
         (["5", "6"], [{}, {"at": np.datetime64("2020-01-01", "ns")}], "JSON cannot hold"),
         (["5", float("nan")], [{}, {}], "must be a string"),
+        (pd.Series(["5", "6"]), pd.Series([{}, {}]).iloc[::-1], "different orders"),
         ({"5", "6"}, [{}, {}], "definite order"),
         (["5", "6"], [{}], "as many metadatas"),
     ],

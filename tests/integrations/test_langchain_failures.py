@@ -135,6 +135,15 @@ def test_a_full_disk_changes_nothing(tmp_path):
     """)
 
 
+def test_rebuilding_the_index_does_not_bring_a_failed_change_to_light():
+    with new_store("cpu", wn.IvfIndex) as store:
+        before, index = contents(store), store.index
+        with pytest.raises(wn.InputError, match="row 0"):
+            store.add_texts(["nan of b"], [{"tenant": "b"}], ids=["d"])
+        index.build(index.get(index.ids), index.ids, attributes=index.get_attributes(index.ids))
+        assert contents(store) == before
+
+
 def test_a_saved_store_has_no_trace_of_replaced_or_deleted_text(tmp_path):
     with new_store("cpu", "flat") as store:
         store.add_texts(["7 first secret", "8 second secret"], ids=["x", "y"])

@@ -38,7 +38,8 @@ def test_it_gives_what_scikit_learns_own_does(device, metric):
 @pytest.mark.parametrize("span", [3e3, 3e8])
 def test_unix_times_in_float64_keep_their_neighbours(device, span, random):
     times = 1.7e9 + (random.uniform(0, span, (12, 1)) + random.normal(0, 0.5, (12, 20))).reshape(-1, 1)
-    ours = wn.NeighborsTransformer(n_neighbors=6, device=device).fit(times)
+    ours = wn.NeighborsTransformer(n_neighbors=6, device=device).fit(given := times.copy())
+    given *= 10
     theirs = KNeighborsTransformer(n_neighbors=6, algorithm="kd_tree").fit(times)
     for queries in (None, times[::7] + 0.1):
         (distances, ids), (right, right_ids) = ours.kneighbors(queries), theirs.kneighbors(queries)

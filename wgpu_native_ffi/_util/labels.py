@@ -16,13 +16,19 @@ Names: TypeAlias = tuple[str, ...] | None  # One for each dimension, or None if 
 
 
 class NamedRows(np.ndarray[Any, Any]):
-    """A table's values with its columns' names. Selecting rows keeps those, and arithmetic drops them."""
+    """A table's values with its columns' names. Rows and copies keep those, and arithmetic drops them."""
 
     column_names: Sequence[str] = ()
 
     def __getitem__(self, key: Any) -> Any:
         is_rows = self.ndim == 2 and not isinstance(key, tuple) and np.ndim(key) < 2
         return with_names(self.view(np.ndarray)[key], self.column_names if is_rows else None)
+
+    def astype(self, *arguments: Any, **options: Any) -> Any:
+        return with_names(super().astype(*arguments, **options), self.column_names)
+
+    def copy(self, order: Any = "C") -> Any:
+        return with_names(super().copy(order), self.column_names)
 
     def __array_wrap__(self, array: Any, *_: Any) -> Any:
         return array.view(np.ndarray)[()]
@@ -89,7 +95,12 @@ def require_same_rows(ids: NDArray[Any] | None, given_ids: Any, vectors: Any, at
 
 
 def _is_reordered(labels: Any, others: Any) -> bool:
-    return len(labels) == len(others) and not np.array_equal(labels, others) and labels.isin(others).all()
+    """Tell whether labels name the same rows in other places. Only numbers can overlap by chance."""
+    if len(labels) != len(others) or np.array_equal(labels, others):
+        return False
+    is_shared = labels.isin(others)
+    is_misplaced = is_shared & (np.asarray(labels, object) != np.asarray(others, object))
+    return bool(is_misplaced.any() and (is_shared.all() or labels.dtype.kind == "O"))
 
 
 def require_mask_in_order(mask: Any, ids: NDArray[Any]) -> None:
@@ -97,7 +108,9 @@ def require_mask_in_order(mask: Any, ids: NDArray[Any]) -> None:
     labels = _row_labels(mask)
     if labels is None or np.array_equal(labels, ids):
         return
-    if labels.dtype.kind not in "iu" or not labels.is_monotonic_increasing or labels.isin(ids).all():
+    are_ids = labels.isin(ids)
+    may_be_ids = are_ids.all() if np.array_equal(labels, np.arange(len(labels))) else are_ids.any()
+    if labels.dtype.kind not in "iu" or not labels.is_monotonic_increasing or may_be_ids:
         raise InputError(
             "allow is a pandas mask whose labels are not in the order of index.ids. If its labels are ids, "
             "pass mask.index[mask]. If it goes by position, pass mask.to_numpy()."

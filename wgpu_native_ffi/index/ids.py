@@ -37,7 +37,7 @@ class IdTable:
         self.size = self.count = 0  # With the removed rows, and without
         self._is_numbered = not strings  # Each row's id is its number.
         self.peak = 0  # The greatest count so far
-        self.rows_added = 0  # Since the index was made or loaded. It never falls.
+        self.rows_added = 0  # It tells whether an addition has been committed.
         self.has_moved = False  # True once a row has been removed or replaced, so that old masks are stale.
         self.restarts = (
             0  # How often `build` has handed out default ids again, so that old filters are stale.
@@ -59,7 +59,6 @@ class IdTable:
 
     def succeed(self, old: IdTable, has_default_ids: bool) -> None:
         """Take over the history of the table that this one is about to replace."""
-        self.rows_added += old.rows_added
         self.has_moved = old.has_moved or old.size > 0
         self.restarts = old.restarts
         if not has_default_ids:

@@ -1,9 +1,8 @@
 """The texts and metadata of a LangChain store, in SQLite.
 
-The index decides which documents exist, so its change is the store's only commit point. A document is never
-overwritten. Each version gets the number of the index's row, counted over all rows ever added, and is written
-before that row. A version is *current* if the index has its id, and it is the last with a number that the
-index has reached. So a change that fails leaves only versions that nothing reads.
+The index's change is the store's only commit point. A document is never overwritten: each new version gets
+the next number, and is written before the index changes. A version is *current* if the index has its id, and
+it is the last that has been committed. So a change that fails leaves only versions that nothing reads.
 """
 
 from __future__ import annotations
@@ -14,6 +13,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,9 +25,10 @@ from ..index.base import Index
 from ..index.io.container import BLOCK_BYTES, Reader, Writer
 
 ARRAY = "documents"  # In an index file, this array has the bytes of a database of the current versions.
+# With a larger cache at a commit, SQLite would put writes off, and a full disk would make reads fail.
 SCHEMA = """
     PRAGMA foreign_keys = ON;
-    PRAGMA cache_size = 4;  -- Pages. With more, writes are put off, and a full disk makes later reads fail.
+    PRAGMA cache_size = 4;
     CREATE TABLE versions (number INTEGER PRIMARY KEY, id TEXT NOT NULL, document TEXT NOT NULL);
     CREATE INDEX versions_by_id ON versions (id, number);
     CREATE TABLE nested_keys (
@@ -45,8 +46,7 @@ class Version(NamedTuple):
     nested_keys: list[str]
 
     @classmethod
-    def from_json(cls, an_id: str, text: str) -> Version:
-        metadata = json.loads(text)["metadata"]
+    def of(cls, an_id: str, text: str, metadata: dict[str, Any]) -> Version:
         return cls(an_id, text, [key for key, value in metadata.items() if isinstance(value, list | dict)])
 
     @classmethod
@@ -56,13 +56,16 @@ class Version(NamedTuple):
             raise InputError(f"The text of {an_id!r} must be a string, not {text!r:.80}.")
         if not isinstance(metadata, Mapping):
             raise InputError(f"The metadata of {an_id!r} must be a dict, not {metadata!r:.80}.")
-        return cls.from_json(an_id, json.dumps({"page_content": text, "metadata": _plain(an_id, metadata)}))
+        plain = _plain(an_id, metadata)
+        return cls.of(an_id, json.dumps({"page_content": text, "metadata": plain}), plain)
 
 
 def _plain(an_id: str, value: Any) -> Any:
     """Convert metadata to JSON's own types."""
-    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind not in "mM":
-        value = value.tolist()
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufUO":
+        return _plain(an_id, value.tolist())
     if isinstance(value, list | tuple):
         return [_plain(an_id, item) for item in value]
     if isinstance(value, Mapping):
@@ -70,11 +73,7 @@ def _plain(an_id: str, value: Any) -> Any:
             if not isinstance(key, str):
                 raise InputError(f"The metadata of {an_id!r} has the key {key!r:.80}. Keys must be strings.")
         return {key: _plain(an_id, item) for key, item in value.items()}
-    if not isinstance(value, str | int | float | None):
-        raise InputError(
-            f"The metadata of {an_id!r} has {value!r:.80}, which JSON cannot hold. Pass it as text."
-        )
-    return value
+    raise InputError(f"The metadata of {an_id!r} has {value!r:.80}, which JSON cannot hold. Pass it as text.")
 
 
 class Documents(ForkSafeLock):
@@ -82,45 +81,46 @@ class Documents(ForkSafeLock):
 
     def __init__(self) -> None:
         super().__init__()
+        self.committed = 0  # Versions with a lower number have been committed.
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(SCHEMA)
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, is_write: bool = False) -> Iterator[sqlite3.Connection]:
         try:
-            with self._database:
-                yield self._database
+            with self._database as database:
+                if is_write:
+                    database.execute("PRAGMA cache_size = 4000")
+                yield database
+                if is_write:
+                    database.execute("PRAGMA cache_size = 4")
         except sqlite3.OperationalError as error:
             raise OSError(f"The documents' temporary file cannot be written: {error}.") from error
 
-    def stage(self, index: Index, versions: Iterable[Version]) -> None:
-        """Write the documents of the rows that the index is about to get."""
-        self._insert(_rows_added(index), versions)
+    def stage(self, versions: Iterable[Version]) -> None:
+        """Write new versions. They count once the caller has added their number to ``committed``."""
+        keys: list[tuple[int, str]] = []
 
-    def _insert(self, first: int, versions: Iterable[Version]) -> None:
-        with self.lock, self._transaction() as database:
-            database.execute("DELETE FROM versions WHERE number >= ?", [first])  # A failed change left these.
-            for number, version in enumerate(versions, first):
-                database.execute("INSERT INTO versions VALUES (?, ?, ?)", [number, version.id, version.json])
-                keys = [(number, json.dumps(key)) for key in version.nested_keys]
-                database.executemany("INSERT INTO nested_keys VALUES (?, ?)", keys)
+        def rows() -> Iterator[tuple[int, str, str]]:
+            for number, version in enumerate(versions, self.committed):
+                keys.extend((number, ascii(str.__str__(key))) for key in version.nested_keys)
+                yield number, version.id, version.json
 
-    def prune(self, index: Index, ids: Iterable[str], kept: int) -> None:
-        """Drop the versions of some ids, except for those of the index's last ``kept`` rows.
+        with self.lock, self._transaction(is_write=True) as database:
+            database.execute("DELETE FROM versions WHERE number >= ?", [self.committed])  # Of a failed change
+            database.executemany("INSERT INTO versions VALUES (?, ?, ?)", rows())
+            database.executemany("INSERT INTO nested_keys VALUES (?, ?)", keys)
 
-        The change has been made by now, so a full disk only leaves unused versions behind.
-        """
-        end = _rows_added(index) - kept
-        with self.lock, suppress(OSError), self._transaction() as database:
-            database.executemany(
-                "DELETE FROM versions WHERE id = ? AND number < ?", [(an_id, end) for an_id in ids]
-            )
+    def prune(self, ids: Iterable[str], below: int) -> None:
+        """Drop some ids' versions below a number. They are not current, so a full disk does no harm."""
+        with self.lock, suppress(OSError), self._transaction(is_write=True) as database:
+            database.executemany("DELETE FROM versions WHERE id = ? AND number < ?", zip(ids, repeat(below)))
 
-    def current_json(self, index: Index, an_id: str) -> str:
+    def current_json(self, an_id: str) -> str:
         """Look up the document of an id that the index has."""
         query = "SELECT document FROM versions WHERE id = ? AND number < ? ORDER BY number DESC LIMIT 1"
         with self.lock, self._transaction() as database:
-            row = database.execute(query, [an_id, _rows_added(index)]).fetchone()
+            row = database.execute(query, [an_id, self.committed]).fetchone()
         if row is None:
             raise InputError(f"The id {an_id!r:.80} has no document. Add rows through the store.")
         return str(row[0])
@@ -129,56 +129,51 @@ class Documents(ForkSafeLock):
         """Find a current document whose metadata has a list or a dict under this key."""
         query = "SELECT id, document FROM nested_keys JOIN versions USING (number) WHERE key = ?"
         with self.lock, self._transaction() as database, closing(database.cursor()) as rows:
-            rows.execute(query, [json.dumps(key)])
-            current = (
-                an_id for an_id, text in rows if an_id in index and text == self.current_json(index, an_id)
+            rows.execute(query, [ascii(key)])
+            return next(
+                (an_id for an_id, text in rows if an_id in index and text == self.current_json(an_id)), None
             )
-            return next(current, None)
 
     def write(self, index: Index, writer: Writer) -> None:
         """Add the current versions to an index file."""
+        query = "SELECT id, document, MAX(number) FROM versions WHERE number < ? GROUP BY id"
+        present = set(index)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, ARRAY)
-            with closing(sqlite3.connect(path)) as saved, self.lock, self._transaction():
+            with closing(sqlite3.connect(path)) as saved, self.lock, self._transaction() as database:
                 saved.execute("CREATE TABLE documents (id TEXT PRIMARY KEY, document TEXT NOT NULL)")
-                rows = ((an_id, self.current_json(index, str(an_id))) for an_id in index)
+                rows = (row[:2] for row in database.execute(query, [self.committed]) if row[0] in present)
                 saved.executemany("INSERT INTO documents VALUES (?, ?)", rows)
                 saved.commit()
             with path.open("rb") as file:
-                blocks = (
-                    np.frombuffer(data, np.uint8) for data in iter(partial(file.read, BLOCK_BYTES), b"")
-                )
-                writer.blocks(ARRAY, (path.stat().st_size,), np.uint8, blocks)
+                blocks = iter(partial(file.read, BLOCK_BYTES), b"")
+                arrays = (np.frombuffer(block, np.uint8) for block in blocks)
+                writer.blocks(ARRAY, (path.stat().st_size,), np.uint8, arrays)
 
     def read(self, index: Index, reader: Reader) -> None:
         """Copy a loaded index's documents from its file. No trigger or view of the file's is kept."""
         if ARRAY not in reader:
             raise reader.error("is an index without documents. Open it with load_index")
+        unmatched = set(index)
+
+        def versions(saved: sqlite3.Connection) -> Iterator[Version]:
+            try:
+                for an_id, text in saved.execute("SELECT id, document FROM documents"):
+                    if an_id in unmatched:
+                        unmatched.remove(an_id)
+                        yield Version.of(an_id, text, json.loads(text)["metadata"])
+            except (sqlite3.DatabaseError, ValueError, KeyError, TypeError, AttributeError) as error:
+                raise reader.damaged(f"its documents cannot be read: {error}") from None
+
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, ARRAY)
             with path.open("wb") as file:
                 file.writelines(block.data for block in reader.blocks(ARRAY, np.uint8))
             with closing(sqlite3.connect(path)) as saved:
-                self._insert(0, _saved_versions(saved, index, reader))
+                self.stage(versions(saved))
+        self.committed = len(index)
+        index.remove(unmatched)  # Release 0.2.0 could save a row whose addition had failed.
 
     def close(self) -> None:
         with self.lock:
             self._database.close()
-
-
-def _saved_versions(saved: sqlite3.Connection, index: Index, reader: Reader) -> Iterator[Version]:
-    """Yield each row's document. Release 0.2.0 could save a row whose addition had failed: it is removed."""
-    try:
-        rowids = dict(saved.execute("SELECT id, rowid FROM documents"))
-        index.remove([an_id for an_id in index if an_id not in rowids])
-        for an_id in index:
-            [text] = saved.execute(
-                "SELECT document FROM documents WHERE rowid = ?", [rowids[an_id]]
-            ).fetchone()
-            yield Version.from_json(str(an_id), text)
-    except (sqlite3.DatabaseError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise reader.damaged(f"its documents cannot be read: {error}") from None
-
-
-def _rows_added(index: Index) -> int:
-    return index._table.ids.rows_added

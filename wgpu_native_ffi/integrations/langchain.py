@@ -6,6 +6,7 @@ import inspect
 import json
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,8 @@ from .._util.checks import require_ordered, whole_number
 from .._util.closing import Closing, closed_on_failure
 from .._util.extras import needing
 from .._util.files import Path, checked_path, open_regular, replace_file
+from .._util.interrupts import change_both
+from .._util.labels import require_same_rows
 from .._util.locks import SharedLock
 from ..engines.choice import DeviceChoice
 from ..engines.metrics import Metric
@@ -113,10 +116,13 @@ class WgpuVectorStore(VectorStore, Closing):
         _refuse_unknown(kwargs, ["ids", "batch_size"])
         if isinstance(texts, str):
             raise InputError("texts is a list of strings, not one string.")
-        for name, value in {"ids": ids, "texts": texts if metadatas or ids is not None else ()}.items():
-            require_ordered(name, value)
+        require_ordered("ids", ids)
+        require_ordered("texts", () if metadatas is None and ids is None else texts)
+        require_same_rows(None, ids, texts, metadatas)
         texts = list(texts)
-        metadatas = [metadata or {} for metadata in metadatas or [{}] * len(texts)]
+        metadatas = [metadata or {} for metadata in ([] if metadatas is None else metadatas)] or [{}] * len(
+            texts
+        )
         given = [""] * len(texts) if ids is None else _id_texts(ids)
         names = [an_id or str(uuid.uuid4()) for an_id in given]
         if not len(texts) == len(metadatas) == len(names):
@@ -135,16 +141,29 @@ class WgpuVectorStore(VectorStore, Closing):
     def _embed(self, texts: list[str], batch_size: int | None) -> list[Any]:
         size = len(texts) if batch_size is None else whole_number("batch_size", batch_size, 1)
         batches = (self._embedding.embed_documents(texts[part]) for part in slices(len(texts), size))
-        return [vector for batch in batches for vector in batch]
+        vectors = [vector for batch in batches for vector in batch]
+        if len(vectors) != len(texts):
+            raise DimensionMismatchError(
+                f"The embedding gave {len(vectors):,} vectors for {len(texts):,} texts."
+            )
+        return vectors
 
     def _upsert(self, versions: list[Version], vectors: Any, metadatas: list[dict[str, Any]]) -> None:
         index = self._index_or_new(len(vectors[0]), self._device)
         ids = [version.id for version in versions]
         columns = self._columns(metadatas, index.attribute_types)
-        self._documents.stage(index, versions)
-        index.upsert(vectors, ids, attributes=columns)
-        self.index = index
-        self._documents.prune(index, ids, kept=len(ids))
+        documents = self._documents
+        first = documents.committed
+        rows_added = index._table.ids.rows_added
+
+        def commit() -> None:
+            documents.committed = first + len(versions)
+            self.index = index
+
+        documents.stage(versions)
+        upsert = partial(index.upsert, vectors, ids, attributes=columns)
+        change_both(upsert, lambda: index._table.ids.rows_added > rows_added, commit)
+        documents.prune(ids, below=first)
 
     def _index_or_new(self, dim: int, device: DeviceChoice) -> Any:
         if self.index is not None:
@@ -187,7 +206,7 @@ class WgpuVectorStore(VectorStore, Closing):
             if where:
                 removed = self.index.select(where, allow=None if ids is None else removed).tolist()
             self.index.remove(removed)
-            self._documents.prune(self.index, removed, kept=0)
+            self._documents.prune(removed, below=self._documents.committed)
 
     def _require_filterable(self, where: Any) -> None:
         """Refuse a filter on a key that holds a list. The index would take the value as missing."""
@@ -209,7 +228,7 @@ class WgpuVectorStore(VectorStore, Closing):
 
     def _get(self, ids: Iterable[str]) -> list[Document]:
         current = self._documents.current_json
-        return [Document(id=an_id, **json.loads(current(self.index, an_id))) for an_id in ids]
+        return [Document(id=an_id, **json.loads(current(an_id))) for an_id in ids]
 
     def _search(
         self, vector: Any, k: int, options: dict[str, Any], with_vectors: bool = False

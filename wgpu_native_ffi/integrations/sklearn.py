@@ -47,7 +47,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     :param device: ``"gpu"``, ``"webgpu"``, ``"cpu"`` or None. A `Device` cannot be cloned: use `init`.
     """
 
-    # float64 samples are kept, and the index has them less their centre, so that rounding loses little.
+    # float64 samples are kept less their centre, so that the index's rounding loses little.
     _samples: NDArray[np.float64] | None = None
     _centre: NDArray[np.float64]
 
@@ -88,9 +88,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         X, metric = validate_data(self, X, dtype=_DTYPES), _METRICS[self.metric]
         self._samples = None
         if X.dtype == np.float64 and metric != "cosine":
-            self._samples = X
             self._centre = np.median(X[:: len(X) // 1000 + 1], axis=0)
-            X = X - self._centre
+            X = self._samples = X - self._centre
         index: FlatIndex | IvfIndex
         if self.algorithm == "ivf":
             index = IvfIndex(
@@ -133,7 +132,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def _float64_neighbors(self, samples: NDArray[Any], queries: Any, k: int) -> tuple[Any, Any]:
         """Search the rounded samples, and take more candidates while rounding may have hidden a neighbour."""
         is_graph = queries is None
-        queries = samples if is_graph else queries
+        queries = samples if is_graph else queries - self._centre
         power = 2 if self.effective_metric_ == "sqeuclidean" else 1
         distances, ids = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
         pending = np.arange(len(queries))
@@ -157,10 +156,9 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         self, samples: NDArray[Any], queries: Any, count: int, power: int
     ) -> tuple[Any, Any, Any]:
         """Return the candidates' distances and rows, and the least distance that another row can have."""
-        centred = queries - self._centre
-        scores, hits = self.index_.search(centred, count)
+        scores, hits = self.index_.search(queries, count)
         distances = scores.astype(np.float64) ** (1 / power)
-        errors = ROUNDING * np.linalg.norm(centred, axis=1, keepdims=True)
+        errors = ROUNDING * np.linalg.norm(queries, axis=1, keepdims=True)
         nearest_other = np.maximum(distances[:, -1] - errors[:, 0], 0)
         doubtful = np.argwhere(errors > TOLERANCE * distances)
         for part in slices(len(doubtful), BLOCK_VALUES // samples.shape[1] or 1):

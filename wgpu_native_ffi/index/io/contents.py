@@ -46,6 +46,8 @@ def write(writer: Writer, table: Table, version: int, kind: str, options: dict[s
         "id_type": _ID_TYPES[ids.strings],
         "next_number": ids.next_number,
     }
+    if ids.has_moved:
+        header["has_moved"] = True
     if ids.attributes:
         version = max(version, ATTRIBUTES_VERSION)
     if ids.column_names or any(column.widths.max(initial=0) > 1 for column in ids.attributes.values()):
@@ -119,6 +121,7 @@ class Saved:
         """With the file's numbering, and its kinds of id and attribute."""
         ids = IdTable(None if self._id_type == "undecided" else self._id_type == "string", self._next_number)
         ids.attributes = taken(self.attributes, slice(0))
+        ids.has_moved = self.get("has_moved") is True
         if "column_name_ends" in self.reader:
             with self.blamed():
                 ids.column_names = tuple(read_strings(self.reader, "column_name"))

@@ -15,7 +15,7 @@ _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED_DIGITS = re.compile(r"[+-]?\d{1,3}([ ,.]\d{3})+([.,]\d+)?")
 _MISSING = re.compile(r"\s*(na|nan|#?n/a|null|none|\?|-|\[\]|#[a-z/0]+[!?])?\s*", re.IGNORECASE)
 _CODE = re.compile(r"-?0\d.*|\+\d+|-?\d{19,}")  # Such as a postcode or a phone number, which stays text
-_AMOUNT = re.compile(r"[$€£]?-?\d[\d.,\s]*(e[+-]?\d+)?[%€]?", re.IGNORECASE)
+_AMOUNT = re.compile(r"[$€£]?-?\d+([.,\s]\d{3})*([.,]\d+)?(e[+-]?\d+)?\s?[%€]?", re.IGNORECASE)
 _BOOLEANS = {"true": True, "false": False}
 _NAMES = {".": "point", ",": "comma"}
 
@@ -52,7 +52,7 @@ def is_vector(cell: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    return is_number(cell) or is_vector(cell)
+    return is_number(cell) or is_vector(cell) or bool(_GROUPED_DIGITS.fullmatch(cell.strip()))
 
 
 def is_text(cell: str) -> bool:
@@ -64,7 +64,10 @@ def vector_cells(cell: str) -> list[str]:
     text = cell.strip()
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1].strip()
-    return re.split(r"\s*[;|]\s*|,?\s+" if re.search(r"[\s;|]", text) else ",", text)
+    if ";" in text or "|" in text:
+        return re.split("[;|]", text)
+    words = text.replace(", ", " ").split()
+    return words if len(words) > 1 else text.split(",")
 
 
 class Numbers:

@@ -11,7 +11,7 @@ import numpy as np
 from ....errors import InputError
 from .layout import Layout, Vectors, listed, names_ids
 
-_ROW_NUMBERS = re.compile(r"Unnamed: 0(\.\d+)?|index|level_0")  # pandas' names for a saved index
+_NOT_VALUES = re.compile(r"Unnamed: 0(\.\d+)?|index|level_0|(?i:sku|isbn|ean|upc)")  # Ids' and pandas' names
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|mean|average):?\s*", re.IGNORECASE)
 _ACCEPT = "To read it as values, pass column='*'."
 SAMPLE_ROWS = 100
@@ -24,11 +24,12 @@ def chosen_coordinates(names: list[str], free: list[int], layout: Layout) -> lis
     places = [place for place in free if fnmatchcase(names[place], layout.column or "*")]
     if not places:
         raise InputError(f"it has no column left for the vectors. It has {listed(names)}.")
-    stems = {names[place]: re.sub(r"(?<![\d.,])[\d.,]+$", "*", names[place]) for place in places}
-    numbered = [stem for stem, count in Counter(stems.values()).items() if count > 1]
+    stems = {names[place]: re.sub(r"\d[\d.,]*", "*", names[place]) for place in places}
+    sizes = Counter(stems.values())  # Of the families of numbered columns, such as emb_*
+    largest = max(sizes.values())
     for name, stem in stems.items() if layout.column is None else ():
-        is_id = layout.id_column is not False and (_ROW_NUMBERS.fullmatch(name) or names_ids(name, True))
-        if is_id or (numbered and stem not in numbered):
+        is_id = layout.id_column is not False and (_NOT_VALUES.fullmatch(name) or names_ids(name, True))
+        if is_id or sizes[stem] < largest:
             raise InputError(
                 f"its column {name!r:.60} may not be one of the values. Name it in id_column=, or in "
                 f"skip_columns= or attributes=. {_ACCEPT}"
@@ -48,9 +49,9 @@ def require_no_ids(found: Vectors, has_ids: bool, layout: Layout) -> None:
         counts = len(rows) >= MIN_TELLING_ROWS and column[0] in (0, 1) and (np.diff(column) == 1).all()
         # Ids mostly come first, and have a name of more than one letter.
         enough_rows = MIN_DISTINCT_ROWS if place > 0 else 2 if len(name) > 1 else 3
-        are_distinct = not has_ids and len(np.unique(column)) == len(rows) >= enough_rows
-        is_largest = column.min() > 100 + 2 * np.abs(rows[:, 1:]).max()
-        if counts or (are_distinct and (is_largest or not are_whole.all())):
+        are_distinct = len(np.unique(column)) == len(rows) and not are_whole.all()
+        is_largest = column.min() >= max(100, 10 * np.abs(rows[:, 1:]).max())
+        if counts or (not has_ids and len(rows) >= enough_rows and (are_distinct or is_largest)):
             advice = (
                 "Name it in id_column= or skip_columns=." if name else "For the first, pass id_column=True."
             )
@@ -64,9 +65,10 @@ def require_no_numeric_header(found: Vectors) -> None:
     is_unlike = len(others) > 0 and first.min() >= max(100, 10 * np.abs(others).max())
     if len(others) and not (first % 1).any() and (others % 1).any(axis=1).all():
         is_unlike |= len(others) > 2 or len(first) > 2 or (steps == 1).all()
-    counts = first[0] == 0 and (steps == 1).all()
+    counts = (first[0] == 0 or first[0] >= 1000) and (steps == 1).all()  # As dimensions and years do
+    label = found.ids[0] if found.ids else "?"
     is_sorted = (steps > 0).all() or (steps < 0).all()
-    if (len(steps) and (counts or (is_sorted and is_unlike))) or (
+    if (len(steps) and (counts or (is_sorted and (is_unlike or (label.isalpha() and names_ids(label)))))) or (
         found.ids and names_ids(found.ids[0], True)
     ):
         raise InputError(f"line {found.lines[0]:,} may name the columns. Pass header=True or header=False.")

@@ -13,16 +13,23 @@ from .records import Record, past_titles
 def split(sample: list[Record], layout: Layout, delimiter: str) -> tuple[Record | None, list[Record], int]:
     """Return the header if there is one, the rows, and their usual width. What is above both is a title."""
     width = Counter(len(cells) for _, cells in reversed(past_titles(sample))).most_common(1)[0][0]
-    has_ids = width > 1 and any(is_text(cells[0]) for _, cells in sample[-2:] if _has_values(cells))
+    ends_with_ids = any(is_text(cells[0]) for _, cells in sample[-2:] if _has_values(cells))
+    has_ids = width > 1 and (ends_with_ids or layout.id_column is True)
     for first_row, (_, cells) in enumerate(sample):  # noqa: B007
         is_comment = _is_comment(cells) and not (has_ids and len(cells) == width)
-        if len(cells) >= width and _has_values(cells) and not is_comment:
+        is_wide = len(cells) == width if delimiter == " " else len(cells) >= width
+        if is_wide and _has_values(cells) and not is_comment:
             break
     else:
         raise InputError(f"it has no line of numbers: line {sample[-1].line:,} has {cells[-1]!r:.40}.")
     place = _find_header(sample[: first_row + 1], width, has_ids, layout, delimiter)
     if place is not None:
         return sample[place], sample[place + 1 :], width
+    for line, cells in sample[first_row + 1 : first_row + 2]:
+        if len(cells) == width and not _has_values(cells):
+            raise InputError(
+                f"line {line:,} has no numbers. If it is the header, start the title above with #."
+            )
     for line, cells in sample[:first_row]:
         # Without a header, only words that could not be an id are sure to be a title.
         may_be_id = has_ids and (layout.header is False or " " not in delimiter.join(cells).strip())
@@ -73,7 +80,8 @@ def _find_header(
     label, *row = start[-1].cells
     if full and not (layout.header and names_ids(label, surely=True)):
         return max(full, key=lambda place: (start[place].line in plain, place))
-    numbers_columns = row == [str(number) for number in range(len(row))] and len(row) > 1  # As pandas does
+    first = int(bool(label) and row[:1] == ["1"])  # pandas numbers its columns from 0, and people from 1.
+    numbers_columns = len(row) > 1 and row == [str(first + place) for place in range(len(row))]
     if layout.header or (names_ids(label) and numbers_columns) or (label == "id" and all(map(is_whole, row))):
         return len(start) - 1
     if not label.strip() and all(map(is_number, row)):

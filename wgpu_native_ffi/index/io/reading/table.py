@@ -22,6 +22,7 @@ from .layout import Layout, Vectors, names_ids
 from .records import Record, mostly
 from .spool import Spool
 
+TYPED_ROWS = 25  # These tell which columns have text, numbers or vectors.
 MAX_LABEL_VALUES = 4  # A short list, such as a point or a box, may be a row's id.
 
 
@@ -65,7 +66,7 @@ def _columns(names: list[str], rows: list[Record], layout: Layout) -> Columns:
     layout.require_names(names)
     if twice := [name for name in layout.named if names.count(name) > 1]:
         raise InputError(f"it has more than one column {twice[0]!r:.60}.")
-    cells = [[(row.cells[place:] or [""])[0] for row in rows] for place in range(len(names))]
+    cells = [[(row.cells[place:] or [""])[0] for row in rows[:TYPED_ROWS]] for place in range(len(names))]
     id_name = layout.ids_among(names)
     ids = None if id_name is None else names.index(id_name)
     free = [place for place, name in enumerate(names) if place != ids and name not in layout.set_aside]
@@ -76,6 +77,8 @@ def _columns(names: list[str], rows: list[Record], layout: Layout) -> Columns:
         has_text = any(map(is_text, cells[0])) and mostly(cells[0], _is_text_or_code)
         if names_ids(names[0]) or (has_text and (is_pair or not packed)):
             ids = free.pop(0)
+        elif not packed and mostly(cells[0], lambda cell: re.fullmatch(r"0\d+", cell) is not None):
+            raise InputError("its first column has leading zeros. Pass id_column=True or id_column=False.")
     free = [place for place in free if place > 0 or names[0]]  # An unnamed first column labels the rows.
     name = layout.vector_column([names[place] for place in packed])
     if name is None:
