@@ -7,6 +7,7 @@
 //
 // For cosine, a cost is one less the similarity. That does not cancel, and no row is ambiguous.
 
+// include common/broadcast
 // include common/metric
 // include common/tile
 
@@ -54,7 +55,6 @@ const NO_KEY = 0xffffffffu;
 var<workgroup> best: array<atomic<u32>, TILE_ROWS>;
 var<workgroup> second: array<atomic<u32>, TILE_ROWS>;
 var<workgroup> row_terms: array<f32, TILE_ROWS>;
-var<workgroup> shared_count: u32;
 var<private> row_count: u32;
 
 fn row_at(i: u32) -> u32 {
@@ -119,13 +119,10 @@ fn offer_tile(thread: u32, first: vec2u) {
 
 @compute @workgroup_size(THREADS)
 fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
-    if thread == 0u {
-        shared_count = params.row_count;
-        if DIFFERENCES {
-            shared_count = atomicLoad(&progress.ambiguous_count);
-        }
+    var count = params.row_count;
+    if DIFFERENCES {
+        count = broadcast(thread == 0u, atomicLoad(&progress.ambiguous_count));
     }
-    let count = workgroupUniformLoad(&shared_count);
     let first_row = group.x * TILE_ROWS;
     if first_row >= count {
         return;
@@ -143,6 +140,7 @@ fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
         atomicStore(&second[thread], select(NO_KEY, progress.rows[row].second, carried));
         row_terms[thread] = term(row_norms[params.first_row + row]);
     }
+    workgroupBarrier(); // Metal may hoist the loads of row_terms out of the loop, and so above its barriers.
 
     var winner = NO_KEY;
     for (var first = 0u; first < params.centroid_count; first += TILE_QUERIES) {

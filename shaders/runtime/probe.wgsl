@@ -1,6 +1,7 @@
 // Multiply-adds whose result is known, to check a device and to time it. See gpu/runtime/probe.py.
 //
 // A thread applies x = x * factor + offset to 16 values, `turns` times. Every workgroup writes the same sums.
+// The last thread passes `turns` to the others as common/broadcast.wgsl does, so that is checked too.
 
 struct Probe {
     turns: u32,
@@ -13,9 +14,14 @@ struct Probe {
 
 override THREADS: u32;
 
+var<workgroup> broadcast_word: atomic<u32>;
+
 @compute @workgroup_size(THREADS)
 fn probe_main(@builtin(local_invocation_index) thread: u32) {
-    let turns = probe.turns;
+    if thread == THREADS - 1u {
+        atomicStore(&broadcast_word, probe.turns);
+    }
+    let turns = workgroupUniformLoad(&broadcast_word);
     let factor = vec4f(probe.factor);
     let offset = vec4f(probe.offset);
     var a = vec4f(16u * thread + vec4u(0u, 1u, 2u, 3u));

@@ -9,6 +9,7 @@
 //
 // Grid y is the query, and a workgroup takes PER_GROUP keys.
 
+// include common/broadcast
 // include search/key
 
 struct Params {
@@ -29,11 +30,9 @@ const PER_THREAD = 8u;
 const PER_GROUP = THREADS * PER_THREAD;
 const RUN = 16u;
 
-var<workgroup> key_count: u32;
 var<workgroup> least: atomic<u32>;
 var<workgroup> maxima: array<u32, THREADS>;
 var<workgroup> moved: atomic<u32>;
-var<workgroup> first_place: u32;
 
 // How many threads have a larger value. Every thread calls it, and those from `active_threads` on give 0.
 fn rank_of(thread: u32, value: u32, active_threads: u32) -> u32 {
@@ -52,6 +51,7 @@ fn rank_of(thread: u32, value: u32, active_threads: u32) -> u32 {
 fn compact_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let query = group.y;
     let start = group.x * PER_GROUP;
+    var key_count = 0u;
     if thread == 0u {
         var count = params.count;
         if count == 0u {
@@ -65,7 +65,7 @@ fn compact_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup
         atomicStore(&least, select(0xffffffffu, 0u, params.bucket_count == 0u));
         atomicStore(&moved, 0u);
     }
-    let count = workgroupUniformLoad(&key_count);
+    let count = broadcast(thread == 0u, key_count);
     if count == 0u {
         return;
     }
@@ -99,10 +99,12 @@ fn compact_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup
         place = atomicAdd(&moved, countOneBits(passed));
     }
     workgroupBarrier();
-    if passed != 0u && place == 0u {
+    let is_first = passed != 0u && place == 0u;
+    var first_place = 0u;
+    if is_first {
         first_place = atomicAdd(&states[query].found, atomicLoad(&moved));
     }
-    workgroupBarrier();
+    first_place = broadcast(is_first, first_place);
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         if (passed & (1u << i)) != 0u {
             candidates[query * params.capacity + first_place + place] = keys[i];

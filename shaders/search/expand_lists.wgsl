@@ -29,7 +29,7 @@ struct Params {
 
 const THREADS = 256u;
 
-var<workgroup> places: array<u32, THREADS>;
+var<workgroup> places: array<atomic<u32>, THREADS>; // Atomic for the reason in common/broadcast.wgsl
 
 @compute @workgroup_size(THREADS)
 fn expand_lists_main(@builtin(local_invocation_index) thread: u32, @builtin(global_invocation_id) id: vec3u) {
@@ -44,13 +44,13 @@ fn expand_lists_main(@builtin(local_invocation_index) thread: u32, @builtin(glob
     let lane = thread % params.lanes;
     if lane == 0u && count > 0u {
         if params.is_staged != 0u {
-            places[thread] = atomicAdd(&states[query].staged, count);
+            atomicStore(&places[thread], atomicAdd(&states[query].staged, count));
         } else {
-            places[thread] = atomicAdd(&states[query].found, count);
+            atomicStore(&places[thread], atomicAdd(&states[query].found, count));
         }
     }
     workgroupBarrier();
-    let place = places[thread - lane];
+    let place = atomicLoad(&places[thread - lane]);
     if place + count <= params.capacity { // Otherwise top_k.wgsl reports an overflow.
         for (var i = lane; i < count; i += params.lanes) {
             let slot = slot_of_member(ends.x + sampled_row(params.sample, i));

@@ -10,6 +10,7 @@
 // Grid x is the query, so that queries read the same rows at about the same time. A team of threads
 // takes a pair, and grid y strides over the pairs.
 
+// include common/broadcast
 // include search/key
 // include search/score_$SCORE
 // include search/sample
@@ -44,8 +45,6 @@ struct Params {
 @group(0) @binding(7) var<storage> mask: array<u32>;
 @group(0) @binding(8) var<storage> list_offsets: array<u32>;
 
-var<workgroup> unscored: u32;
-
 // The slot of the chunk for one pair. It is chunk_rows or more if the pair is not this dispatch's.
 fn slot_at(first: u32, position: u32, count: u32) -> u32 {
     if position >= count {
@@ -69,10 +68,11 @@ fn score_main(
     let is_staged = params.bucket_count > 0u;
     var count = params.sample.size;
     if count == 0u {
+        var unscored = 0u;
         if thread == 0u {
             unscored = select(atomicLoad(&states[query].found), atomicLoad(&states[query].staged), is_staged);
         }
-        count = workgroupUniformLoad(&unscored);
+        count = broadcast(thread == 0u, unscored);
         if count > params.max_candidates {
             return;
         }

@@ -3,11 +3,11 @@
 // Grid y is a tile of one list's rows, so a long list has many workgroups. Grid x strides over the tiles
 // of that list's queries, which group_by_list.wgsl has collected.
 
+// include common/broadcast
 // include search/screen_tile
 
 @group(0) @binding(8) var<storage, read_write> list_queries: array<u32>; // see group_by_list.wgsl
 
-var<workgroup> shared_queries: vec2u;
 var<private> my_queries: vec2u; // the first, and how many
 var<private> my_rows: vec2u;    // the first member, and how many the sample has
 
@@ -56,14 +56,11 @@ fn screen_lists_main(
     if first_row >= sampled {
         return;
     }
-    if thread == 0u {
-        let count = list_queries[1u + own];
-        shared_queries = vec2u(1u + 2u * (n_list + list_queries[1u + n_list + own] - count), count);
-    }
-    let probing = workgroupUniformLoad(&shared_queries);
-    my_queries = probing;
+    let end = list_queries[1u + n_list + own];
+    let count = broadcast(thread == 0u, list_queries[1u + own]); // Only so does the compiler know it to be uniform.
+    my_queries = vec2u(1u + 2u * (n_list + end - count), count);
     my_rows = vec2u(list_offsets[own], sampled);
-    for (var first = group.x * TILE_QUERIES; first < probing.y; first += groups.x * TILE_QUERIES) {
+    for (var first = group.x * TILE_QUERIES; first < count; first += groups.x * TILE_QUERIES) {
         screen_tile(thread, vec2u(first, first_row));
         workgroupBarrier();
     }

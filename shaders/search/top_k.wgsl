@@ -7,6 +7,7 @@
 // A thin sample is unlikely to hold more than a few of the final k. So it may keep only that few, and their worst is
 // an estimate of the threshold. The estimate has held if k rows reach it in the end; otherwise the query has failed.
 
+// include common/broadcast
 // include search/key
 
 struct Params {
@@ -26,10 +27,10 @@ struct Params {
 
 const THREADS = 256u; // one for each value of a byte
 const RUN = 16u;      // the histogram is summed in RUN runs of RUN values
+const NOTHING_TO_MERGE = 0xffffffffu;
 
 var<workgroup> histogram: array<atomic<u32>, THREADS>;
-var<workgroup> run_totals: array<u32, RUN>;
-var<workgroup> broadcast: vec3u;
+var<workgroup> run_totals: array<atomic<u32>, RUN>;
 var<workgroup> written: atomic<u32>;
 var<workgroup> least: atomic<u32>;
 var<workgroup> misses_estimate: atomic<u32>;
@@ -49,13 +50,13 @@ fn count_above(thread: u32) -> u32 {
         for (var i = 0u; i < RUN; i++) { // unrolled
             total += atomicLoad(&histogram[thread * RUN + (i + thread) % RUN]);
         }
-        run_totals[thread] = total;
+        atomicStore(&run_totals[thread], total);
     }
     workgroupBarrier();
     let run = thread / RUN;
     var above = 0u;
     for (var i = 0u; i < RUN; i++) { // unrolled
-        above += select(0u, run_totals[i], i > run);
+        above += select(0u, atomicLoad(&run_totals[i]), i > run);
         above += select(0u, atomicLoad(&histogram[run * RUN + i]), i > thread % RUN);
     }
     return above;
@@ -80,14 +81,12 @@ fn radix_select(query: u32, kept: u32, total: u32, thread: u32) -> Key {
         workgroupBarrier();
         let above = count_above(thread);
         let here = atomicLoad(&histogram[thread]);
-        if above < wanted && wanted <= above + here {
-            broadcast = vec3u(thread, wanted - above, here);
-        }
-        let digits = workgroupUniformLoad(&broadcast);
-        prefix |= word * (digits.x << shift);
+        let has_the_byte = above < wanted && wanted <= above + here;
+        let still_wanted = select(wanted - above, 0u, wanted == above + here); // 0 if all with this byte are kept
+        prefix |= word * (broadcast(has_the_byte, thread) << shift);
         known |= word * (0xffu << shift);
-        wanted = digits.y;
-        if wanted == digits.z {
+        wanted = broadcast(has_the_byte, still_wanted);
+        if wanted == 0u {
             break;
         }
     }
@@ -102,6 +101,7 @@ fn fail(query: u32) {
 @compute @workgroup_size(THREADS)
 fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let query = group.x;
+    var counts = vec2u(); // of the keys that are kept so far, and of the candidates
     if thread == 0u {
         let found = params.count + atomicExchange(&states[query].found, 0u);
         if params.keeps_staged == 0u {
@@ -111,17 +111,17 @@ fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_i
         if has_failed {
             fail(query);
         }
-        broadcast = vec3u(states[query].kept, found, u32(has_failed));
+        let is_idle = has_failed || (found == 0u && params.is_last == 0u);
+        counts = vec2u(select(states[query].kept, NOTHING_TO_MERGE, is_idle), found);
         atomicStore(&written, 0u);
         atomicStore(&misses_estimate, 0u);
         atomicStore(&least, 0xffffffffu);
     }
-    let counts = workgroupUniformLoad(&broadcast);
-    let kept = counts.x;
-    let total = kept + counts.y;
-    if counts.z != 0u || (counts.y == 0u && params.is_last == 0u) {
+    let kept = broadcast(thread == 0u, counts.x);
+    if kept == NOTHING_TO_MERGE {
         return;
     }
+    let total = kept + broadcast(thread == 0u, counts.y);
     if params.is_last != 0u {
         for (var i = total + thread; i < params.k; i += THREADS) {
             top_k[query * params.k + i] = flipped(Key());

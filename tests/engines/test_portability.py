@@ -1,5 +1,6 @@
 """What other compilers may do to the shaders. scripts/check-portability.sh runs the real ones."""
 
+import math
 import re
 
 import numpy as np
@@ -9,10 +10,14 @@ from oracle import assert_exact, assert_same
 from shader_variants import settings
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi._util.shipped import kernel_names
+from wgpu_native_ffi._util.shipped import RUNTIME_KERNELS, kernel_names, stem
 from wgpu_native_ffi.engines.webgpu.kernels import shaders
 from wgpu_native_ffi.engines.webgpu.quantizers.float32 import Float32
 from wgpu_native_ffi.engines.webgpu.quantizers.int8 import Int8
+from wgpu_native_ffi.gpu.runtime import probe
+from wgpu_native_ffi.gpu.wgsl import syntax
+from wgpu_native_ffi.gpu.wgsl.constants import Constants
+from wgpu_native_ffi.gpu.wgsl.reflection import EntryPoint
 
 # WGSL leaves an overflow's result open, and lets each operation flush subnormals or keep them.
 FAST_MATH = """
@@ -74,3 +79,42 @@ def test_the_tiles_for_fxc_give_the_same_bits(dev, random):
 
 def test_the_list_of_variants_has_every_shader():
     assert sorted(settings()) == kernel_names() and "search/top_k" in settings()
+
+
+# Metal may move a plain load of workgroup memory above a barrier. See shaders/common/broadcast.wgsl.
+# It can do so where it knows the value on one path, or can hoist the load out of a loop. So each load
+# from these arrays follows a store that may have changed it, or else a barrier that is outside any loop.
+PLAIN_ARRAYS = {
+    "columns",
+    "heads",
+    "maxima",
+    "parts",
+    "query_terms",
+    "query_tile",
+    "row_terms",
+    "row_tile",
+    "square",
+}
+
+
+def test_no_shipped_shader_broadcasts_through_a_plain_variable():
+    declared = {}
+    for name, variants in settings().items():
+        wgsl = shaders.source(name, **variants[0])
+        declared |= (own := dict(re.findall(r"var<workgroup> (\w+): ([^;]+);", wgsl)))
+        assert all(
+            own[loaded] == "atomic<u32>" for loaded in re.findall(r"workgroupUniformLoad\(&(\w+)", wgsl)
+        )
+    plain = {name: kind for name, kind in declared.items() if "atomic" not in kind}
+    assert plain.keys() == PLAIN_ARRAYS and all(kind.startswith("array") for kind in plain.values())
+
+
+def test_the_probe_has_the_largest_shipped_workgroup():
+    sizes = set()
+    for name in settings().keys() - {*RUNTIME_KERNELS}:
+        by_tile = {(each.get("QUERY_THREADS"), each.get("ROW_THREADS")): each for each in settings()[name]}
+        for chosen in by_tile.values():
+            declarations = syntax.parse(syntax.tokenize(shaders.source(name, **chosen)))
+            entry = EntryPoint(declarations, f"{stem(name)}_main", Constants(declarations, pytest.fail), name)
+            sizes.add(math.prod(entry.workgroup_size))
+    assert max(sizes) == probe.MAX_THREADS

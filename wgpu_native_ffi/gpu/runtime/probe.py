@@ -19,12 +19,13 @@ from .queue import Queue
 from .readback import read
 from .resources import Span
 
-MAX_THREADS, VALUES_PER_THREAD = 64, 16
+MAX_THREADS = 256  # The largest shipped workgroup. Metal skips one that is too large, with no error.
+VALUES_PER_THREAD = 16
 TURNS = 255  # Each turn takes x to OFFSET - x, and so does any odd number of them.
 OFFSET = 0.5
 # The timed dispatch grows until it outlasts both this and a few round trips, or can grow no more.
 MIN_SECONDS, MIN_ROUND_TRIPS = 0.004, 4
-FIRST_GROUPS, GROWTH = 512, 8
+FIRST_GROUPS, GROWTH = 128, 8
 
 
 @contextmanager
