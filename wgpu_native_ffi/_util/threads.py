@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sized
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from .locks import ForkSafeLock
@@ -67,14 +68,14 @@ def in_threads(
         yield from map(work, items)
         return
     ahead: deque[Task[R]] = deque()
+    waiting = iter(items)
     try:
-        for item in items:
-            ahead.append(Task(work, item))
-            ahead[-1].start()
-            if len(ahead) > min(threads, CORES):
-                yield ahead[0].result()
-                ahead.popleft()
-        while ahead:
+        while True:
+            for item in islice(waiting, 1 + min(threads, CORES) - len(ahead)):
+                ahead.append(Task(work, item))
+                ahead[-1].start()
+            if not ahead:
+                return
             yield ahead[0].result()
             ahead.popleft()
     finally:

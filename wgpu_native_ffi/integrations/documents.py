@@ -158,10 +158,10 @@ class Documents(ForkSafeLock):
 
         def versions(saved: sqlite3.Connection) -> Iterator[Version]:
             try:
-                for an_id, text in saved.execute("SELECT id, document FROM documents"):
-                    if an_id in unmatched:
-                        unmatched.remove(an_id)
-                        yield Version.of(an_id, text, json.loads(text)["metadata"])
+                stored = saved.execute("SELECT id, document FROM documents")
+                for an_id, text in (row for row in stored if row[0] in unmatched):
+                    unmatched.remove(an_id)
+                    yield Version.of(an_id, text, json.loads(text)["metadata"])
             except (sqlite3.DatabaseError, ValueError, KeyError, TypeError, AttributeError) as error:
                 raise reader.damaged(f"its documents cannot be read: {error}") from None
 

@@ -108,7 +108,7 @@ def hdf5(path: str, layout: Layout) -> Vectors:
         with h5py.File(path, "r") as file:
             layout = layout._replace(column=layout.column and layout.column.lstrip("/"))
             # Of a dataset's several names, the one that the user may mean counts.
-            preferred = [name for name in (*layout.named, layout.usual) if name in file]
+            preferred = (name for name in (*layout.named, layout.usual) if name in file)
             shapes = _dataset_shapes(
                 file, [*preferred, *sorted(file, key=lambda name: name not in ID_NAMES)], set()
             )

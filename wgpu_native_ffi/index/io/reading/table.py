@@ -39,7 +39,7 @@ def read(lines: Iterator[str], layout: Layout) -> Vectors:
     with records.any_cell_size():
         rest, delimiter = records.read(lines, layout)
         first = list(islice(rest, records.SAMPLE_RECORDS))
-        sample = [record for record in first if record.cells]
+        sample = list(filter(lambda record: record.cells, first))
         if not sample:
             raise InputError("it has no vectors.")
         heading, rows, width = header.split(sample, layout, delimiter)
