@@ -55,7 +55,7 @@ class SmallCard(Library):
 
     def __init__(self, reports, pages=False, **options):
         self.capacity, self.pages, self.sizes, self.peak, self.refusals = 2**40, pages, Counter(), 0, 0
-        free_memory.free_bytes = lambda info: self.capacity - self.used if reports else None
+        free_memory.free_bytes = lambda info, held=0: self.capacity - self.used if reports else None
         for name in ("MIN_MARGIN", "MIN_WORKSPACE", "READING_BYTES"):
             setattr(budget, name, getattr(budget, name) // 512)
         self.install()

@@ -89,6 +89,7 @@ NINE, TWELVE = np.arange(9).reshape(3, 3), np.arange(12).reshape(4, 3)
                 record(PACKED[::-1], 7, (1, 2, 3), 0.5),
             )
         ],
+        (("uniform", "Flag", "v.value"), record([("value", ">u4", (1,))], [2]), [2]),
         (MOTION, np.array([(0.5, (1, 2, 3), 7)], PACKED), [0.5, 1, 2, 3, 7]),
         (TWO, np.array([(1, 2.5)], [("a", "i4"), ("b", "f8")]), [1, 2.5]),
         ((*BODIES[:2], "v.bodies[0].speed.x"), np.ones(1, [("at", "f8", 3), ("speed", "f8", 3)]), [1]),
@@ -359,14 +360,16 @@ def test_records_are_repacked_by_field_name(dev):
             assert found.dtype == dtype and (found.astype(PACKED) == np.array(rows, PACKED)).all()
     assert dev.upload([], dtype).shape == (0,)
     for data, message in [
-        (np.zeros(2, [*PACKED[:2]]), "has the fields dt, g, but needs dt, g, n"),
-        (np.zeros((2, 8), "f4"), "no fields"),
-        (np.array(rows, "f8,3f8,i8"), "has the fields f0, f1, f2"),
-        ({"n": -1, "dt": 0, "g": (1, 2, 3)}, "-1 do not fit the field n"),
+        (np.zeros(2, [*PACKED[:2]]), "needs a value for n"),
+        (np.zeros((2, 8), "f4"), "takes a dict or a record"),
+        (np.array(rows, "f8,3f8,i8"), "no member 'f0'"),
+        ({"n": -1, "dt": 0, "g": (1, 2, 3)}, "field n: -1 does not fit uint32"),
         ({"n": [1, 2], "dt": [1, 2, 3], "g": (1, 2, 3)}, "different numbers of records"),
-        ({"n": 1, "dt": 0, "g": (1, 2)}, r"does not end in \(3,\)"),
-        (([1, 2], np.ones((2, 3)), [1, 2]), "means one record"),
-        ([rows[0], {"dt": 1}], "Record 1 has the fields dt"),
+        ({"n": 1, "dt": 0, "g": (1, 2)}, "takes 3 values, not 2"),
+        (([1, 2], np.ones((2, 3)), [1, 2]), "at dt, float32 takes a number"),
+        ([rows[0], {"dt": 1}], r"at \[1\], the record needs a value for g"),
+        ([[], rows], "takes .* values, not 2"),
+        ({"n": 1, "dt": 1e39, "g": (1, 2, 3)}, "does not fit float32"),
     ]:
         with pytest.raises(wn.InputError, match=message):
             dev.upload(data, dtype)

@@ -105,8 +105,7 @@ def test_threads_are_rounded_up_to_workgroups(dev):
     for threads, expected in [(8, 111), (np.int64(9), 211), ((17, 5), 321), ([1, 4, 7], 117), (0, 117)]:
         kernel(out, threads=threads)
         assert out.read() == [expected]
-    too_many = 8 * dev.limits["max_compute_workgroups_per_dimension"] + 1
-    for threads in (too_many, -1, 1.0, True, (), out):
+    for threads in (2**32, -1, 1.0, True, (), out):
         with pytest.raises(wn.InputError, match="threads"):
             kernel(out, threads=threads)
     with pytest.raises(wn.InputError, match="either"):

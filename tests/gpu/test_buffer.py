@@ -111,3 +111,49 @@ def test_a_large_upload_takes_little_extra_host_memory():
         print(peak() - before - (0 if dev.info.is_hardware else 1024))  # A software adapter's is host memory.
     """
     assert float(run_script(script)) < 256
+
+
+def test_a_buffer_has_the_basics_of_an_array(dev):
+    array = np.arange(12, dtype="i4").reshape(4, 3)
+    buffer = dev.upload(array)
+    assert (buffer.size, buffer.ndim, buffer[2][1].item(), buffer[2][1].ndim) == (12, 2, 7, 0)
+    assert [buffer.reshape(shape).shape for shape in (-1, (2, -1, 3))] == [(12,), (2, 2, 3)]
+    copy = buffer.copy()
+    for rows, values in [
+        (slice(1, 3), array[:2]),
+        (-1, [7, 8, 9]),
+        (slice(2), 5),
+        (slice(2, None), [1, 2, 3]),
+    ]:
+        buffer[rows] = array[rows] = np.array(values)
+        assert buffer.read().tolist() == array.tolist()
+    buffer[:2] = copy[2:]
+    buffer[2:].fill(-3.0)
+    assert buffer.reshape(-1).read().tolist() == [*range(6, 12), *[-3] * 6]
+    assert copy.reshape(-1).read().tolist() == [*range(12)] and not copy.is_view
+    (records := dev.zeros(3, "u1,c8")).fill((200, 2j))
+    assert records[2].item() == (200, 2j)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        *[lambda buffer, shape=shape: buffer.reshape(shape) for shape in ((-1, -1), (5, -1), (0, -1), -2)],
+        *[lambda buffer, value=value: buffer.fill(value) for value in (-1, 0.5, [1, 2], "1", None)],
+        *[lambda buffer, rows=rows: buffer.__setitem__(slice(2), rows) for rows in ([1, 2], 0.5, -1)],
+        lambda buffer: buffer.item(),
+    ],
+)
+def test_a_misused_basic_is_refused_and_changes_nothing(dev, misuse):
+    buffer = dev.upload(np.ones((4, 3), "u4"))
+    with pytest.raises(wn.InputError):
+        misuse(buffer)
+    assert (buffer.read() == 1).all()
+
+
+def test_packed_bytes_that_end_inside_a_word_are_reinterpreted_as_whole_words(dev):
+    pixels = dev.upload(np.uint8([[1, 2, 3], [4, 5, 6]]))
+    assert pixels.reshape(-1).reinterpret("u4").read().tolist() == [0x04030201, 0x0605]
+    for view in (pixels, pixels[0]):  # The first has rows, and the second shares its word with another row.
+        with pytest.raises(wn.DimensionMismatchError):
+            view.reinterpret("u4")

@@ -235,3 +235,22 @@ def test_calls_hold_on_to_no_buffer_and_few_bind_groups(dev):
 
     before = dev.memory.in_use
     assert churn(20) == churn(300) and dev.memory.in_use <= before
+
+
+def test_errors_show_labels(dev):
+    kernel, steps = dev.kernel(SCALE, label="scale é"), dev.sequence()
+    out, counts = dev.zeros(4, label="totals"), dev.upload([1, 2], "u4", label="counts")
+    with pytest.raises(wn.InputError, match=r"\(source\) of scale é, given <Buffer 'counts' \(1,\) uint32>"):
+        kernel(counts[:1], out, 1, groups=1)
+    steps.add(kernel, [1], out, 1, groups=1)
+    assert [name for name, _ in steps.profile()] == ["scale é"] and dev.kernel(SCALE).label == kernel.name
+    out.close()
+    with pytest.raises(wn.StateError, match="buffer 'totals' is closed"):
+        steps.run()
+    with pytest.raises(wn.DimensionMismatchError, match="<Texture 'mask' 2d"):
+        dev.texture((2, 2), label="mask").write([1])
+    with pytest.raises(wn.ShaderError, match=r"^blur: "):
+        dev.kernel("fn", label="blur")
+    for label in (1, "a\0b", "\ud800"):
+        with pytest.raises(wn.InputError, match="label must be"):
+            dev.zeros(1, label=label)

@@ -1,6 +1,8 @@
 """Back ends, the kernel that a device must pass, and what follows from its speed."""
 
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from helpers import NO_DRIVER, native_counts, run_script, tuned
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.gpu import device as device_module
-from wgpu_native_ffi.gpu.runtime import free_memory, passes, pool, probe, receipts
+from wgpu_native_ffi.gpu.runtime import budget, free_memory, passes, pool, probe, receipts
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,7 @@ def test_a_full_card_is_not_blamed_for_a_wrong_answer(monkeypatch):
 @pytest.mark.parametrize("speed", [2e10, 1e12, 3e13])
 @pytest.mark.parametrize("round_trip", [1e-4, 5e-3])
 def test_the_probe_finds_the_speed_in_short_dispatches(dev, monkeypatch, speed, round_trip):
-    each, clock, taken = 64 * 16 * probe.TURNS, [0.0], []
+    each, clock, taken = probe.MAX_THREADS * 16 * probe.TURNS, [0.0], []
 
     def submit(groups):
         taken.append(round_trip + groups * each / speed)
@@ -92,7 +94,8 @@ def test_the_probe_finds_the_speed_in_short_dispatches(dev, monkeypatch, speed, 
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     found = probe._groups_per_second(dev._queue, submit) * each
-    assert min(0.7 * speed, 0.7 * 65_535 * each / round_trip) < found <= speed and sum(taken) < 0.5
+    largest = 65_535 * each
+    assert 0.7 * largest / (round_trip + largest / speed) < found <= speed and sum(taken) < 0.5
 
 
 def test_submissions_follow_the_measured_speed(monkeypatch):
@@ -151,7 +154,7 @@ def test_an_unknown_back_end_is_refused():
 def test_vulkan_names_its_cards_as_wgpu_does(dev):
     readers = dict(free_memory.cards("vulkan"))
     assert set(readers) == {info.name for info in wn.adapters()}
-    assert (free := readers[dev.info.name]()) is None or 0 < free < 2**46
+    assert (free := readers[dev.info.name](0)) is None or 0 < free < 2**46
 
 
 @pytest.mark.hardware
@@ -164,3 +167,18 @@ def test_a_real_gpu_has_a_speed_and_reports_its_free_memory():
         assert 1e10 < device._queue.context.speed < 1e15
     """
     run_script(script)
+
+
+def test_the_limit_stays_within_a_card_that_always_looks_empty(monkeypatch):
+    def empty_card(handle, pointer):
+        memory = pointer._obj
+        memory.heap_count, memory.heaps[0].size, memory.heaps[0].flags = 1, 6 * 2**30, 1
+        free_memory._Budget.from_address(memory.next).budgets[0] = 6 * 2**30
+
+    reader = partial(free_memory._vulkan_free, empty_card, None)
+    monkeypatch.setattr(free_memory, "cards", lambda backend: [("Arc", reader)])
+    limits = budget.Budget(
+        SimpleNamespace(name="Arc", backend="vulkan", device_type="discrete-gpu"), 10 * 2**30
+    )
+    limits.read(held=5 * 2**30, in_use=5 * 2**30)
+    assert 5.5 * 2**30 < limits.limit < 6 * 2**30

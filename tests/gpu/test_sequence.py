@@ -1,4 +1,5 @@
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from helpers import SCALE, slow_work
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.gpu.internal import Speculation, span_of
-from wgpu_native_ffi.gpu.runtime import commands, queue
+from wgpu_native_ffi.gpu.runtime import commands, queue, readback
 
 
 def fibonacci(device):
@@ -132,3 +133,47 @@ def test_misuse_is_refused(dev, plain):
     steps.close()
     with pytest.raises(wn.StateError, match="closed"):
         steps.run()
+
+
+def most_passes_in_a_submission(calls):
+    submissions = " ".join(calls).split("wgpuQueueSubmit")
+    return max(names.count("wgpuCommandEncoderBeginComputePass") for names in submissions)
+
+
+@pytest.mark.parametrize("way", ["repeat", "timed", "run", "run_and_read", "profile"])
+def test_no_submission_has_more_passes_than_metal_takes(dev, calls, way):
+    steps, one, total, copy = dev.sequence(), dev.upload([1], "f4"), dev.zeros(1), dev.zeros(1)
+    length = 1 if way in ("repeat", "timed") else 700
+    for _ in range(length):
+        steps.add(dev.kernel(SCALE), one, total, 1, groups=1)
+        steps.copy(total, copy)
+    if way == "profile":
+        assert [seconds > 0 for _, seconds in steps.profile()] == [True] * 700
+    elif way == "run_and_read":
+        assert steps.run_and_read(copy) == [700]
+    else:
+        timing = steps.run(repeat=700 // length, timed=way == "timed")
+        assert bool(timing.gpu_seconds) == (way == "timed")
+    assert copy.read() == [700] and 0 < most_passes_in_a_submission(calls) <= 257
+
+
+def test_copies_that_fill_a_submission_are_run_untimed(dev):
+    steps, a, _ = fibonacci(dev)
+    copies = [a, *(dev.zeros(3) for _ in range(600))]
+    for source, target in pairwise(copies):
+        steps.copy(source, target)
+    assert steps.run(timed=True).gpu_seconds > 0 and copies[-1].read()[0] == 3
+    assert len(steps.profile()) == 2 and copies[-1].read()[0] == 8
+
+
+def test_timed_runs_share_one_query_set(dev, calls):
+    steps, _, _ = fibonacci(dev)
+    timings = [steps.run(timed=True) for _ in range(100)]
+    assert all(run.gpu_seconds > 0 for run in timings) and calls.count("wgpuDeviceCreateQuerySet") <= 1
+
+
+def test_a_time_that_the_driver_has_not_measured_is_none(dev, monkeypatch):
+    copy_into = readback.Readback.copy_into
+    monkeypatch.setattr(readback.Readback, "copy_into", lambda self, out: copy_into(self, out) or out.fill(0))
+    steps, _, _ = fibonacci(dev)
+    assert steps.run(timed=True).gpu_seconds is None and steps.profile() == [("main", None)] * 2

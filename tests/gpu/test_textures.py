@@ -21,7 +21,7 @@ def test_texels_come_back_as_they_were_written(plain, random, format):
 @pytest.mark.parametrize(
     ("source", "format", "dimension", "shape"),
     [
-        ((4, 4), "rgba8unorm", "2d", (4, 4, 4)),
+        ((4, 5), "rgba8unorm", "2d", (4, 5, 4)),
         ((3, 5, 4), "rgba8unorm", "2d", (3, 5, 4)),
         ((3, 5, 6), "rgba8unorm", "3d", (3, 5, 6, 4)),
         (9, "rg32float", "1d", (9, 2)),
@@ -34,6 +34,13 @@ def test_the_dimension_follows_from_the_shape(dev, source, format, dimension, sh
     texture = dev.texture(source, format)
     assert (texture.dimension, texture.format, texture.shape) == (dimension, format, shape)
     assert not np.asarray(texture).any()
+
+
+def test_a_shape_that_may_be_a_row_or_an_image_needs_a_dimension(dev):
+    row = dev.texture(np.zeros((64, 4), "u1"))
+    with pytest.raises(wn.InputError, match='dimension="1d" or dimension="2d"'):
+        dev.texture(row.shape, row.format)
+    assert [dev.texture(row.shape, dimension=name).shape for name in ("1d", "2d")] == [(64, 4), (64, 4, 4)]
 
 
 @pytest.mark.parametrize("sizes", [(300,), (40, 70), (9, 3, 1), (2, 40, 200)])

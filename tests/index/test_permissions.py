@@ -2,12 +2,16 @@
 
 import os
 import struct
+from itertools import count
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from helpers import filled
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi._util import files
 
 ACL, NO_ID = "system.posix_acl_access", 2**32 - 1
 # Linux's encoding of user::rw-, user:4321:r--, group::---, mask::r--, other::---
@@ -81,3 +85,40 @@ def test_saving_needs_none_of_the_calls_that_windows_lacks(path, monkeypatch):
         monkeypatch.delattr(os, name, raising=False)
     monkeypatch.setattr(os, "supports_fd", set())
     assert save(path).st_mode == mode
+
+
+def test_a_share_that_refuses_chmod_can_be_overwritten(path, monkeypatch):
+    monkeypatch.setattr(os, "chmod", Mock(side_effect=PermissionError))
+    assert save(path).st_size > 3
+
+
+@pytest.mark.linux
+def test_macos_is_asked_to_flush_the_drives_cache(path, monkeypatch):
+    import fcntl
+
+    monkeypatch.setattr(files, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", flush := Mock(side_effect=OSError))
+    save(path)
+    assert [call.args[1] for call in flush.call_args_list] == [51, 51]  # The file, and its folder
+
+
+@pytest.mark.parametrize("refusals", [3, 1000])
+def test_a_reader_on_windows_is_waited_for_and_the_new_file_is_never_lost(path, monkeypatch, refusals):
+    replace, attempts = os.replace, count()
+
+    def refuse_while_open(source, target):
+        if os.path.basename(target) == path.name and next(attempts) < refusals:
+            raise PermissionError(13, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(files, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(files, "REPLACE_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(os, "replace", refuse_while_open)
+    if refusals == 3:
+        save(path)
+        assert os.listdir(path.parent) == ["index"]
+        return
+    with pytest.raises(PermissionError, match=r"may have it open.*index\.unplaced"):
+        save(path)
+    assert path.read_bytes() == b"old" and len(wn.load_index(f"{path}.unplaced", device="cpu")) == 2

@@ -24,8 +24,7 @@ CASES = {
         wn.lib.wgpuBufferRelease(bad)
     """,
     "too many workgroups": """
-        most = dev.limits["max_compute_workgroups_per_dimension"]
-        for groups in (most + 1, (1, 1, most + 1), 2**32, -1, 1.0, (), (1, 1, 1, 1), None):
+        for groups in ((2**20, 2**20), 2**32, -1, 1.0, (), (1, 1, 1, 1), None):
             with pytest.raises(wn.InputError, match="groups"):
                 kernel(a, b, one, groups=groups)
     """,

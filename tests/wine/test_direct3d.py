@@ -54,6 +54,8 @@ dev.kernel(MEMORY + "@compute @workgroup_size(N, 2, 2) fn main() { count_and_spo
 unsampled = kernels.HALVE.replace("SampleLevel(image, bilinear, centre, 0.0)", "Load(image, id.xy, 0)")
 for text in (kernels.COUNT, unsampled, kernels.TRANSFORM.replace("DECLARATION", "var<immediate>")):
     dev.kernel(text)
+dev.kernel(kernels.BROADCAST)
+dev.sequence().add(dev.kernel(kernels.COUNT), dev.zeros(4, "u4"), groups=70_000)  # A folded kernel
 try:
     dev.kernel(kernels.HALVE)
 except wn.ShaderError as error:  # Wine 8 takes what FXC has compiled, and then cannot bind a sampler heap.
@@ -98,5 +100,5 @@ def test_dxgi_names_its_cards_as_wgpu_does_and_reports_their_room():
         from wgpu_native_ffi.gpu.runtime import free_memory
         [(name, read)] = free_memory.cards("d3d12")
         assert [info.name for info in wn.adapters()] == [name]
-        assert 2**20 < read() < 2**40
+        assert 2**20 < read(0) < 2**40
     """)

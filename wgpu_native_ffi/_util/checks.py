@@ -53,3 +53,9 @@ def checked_timeout(value: Any) -> float:
         if isinstance(value, numbers.Real) and 0 < float(value) < math.inf:
             return float(value)
     raise InputError(f"timeout must be a positive, finite number of seconds, not {value!r}.")
+
+
+def checked_label(label: object) -> str | None:
+    if label is not None and not (isinstance(label, str) and label.isprintable()):
+        raise InputError(f"label must be a printable str, not {label!r}.")
+    return label

@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,6 +15,9 @@ from typing import BinaryIO, TypeAlias
 from ..errors import InputError
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
+
+REPLACE_RETRIES = 20
+REPLACE_PAUSE_SECONDS = 0.1
 
 # Extended attributes on Linux
 _ACL = "system.posix_acl_access"
@@ -56,8 +61,8 @@ def replace_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
                 _copy_permissions(target, old, file)
             write(file)
             file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+            _sync(file.fileno())
+        _put_in_place(temporary, target)
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary)
@@ -67,9 +72,32 @@ def replace_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
     with suppress(OSError):  # Not every system can sync a folder, and the file is in place already.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
+        import fcntl
+
+        with suppress(OSError):  # Network file systems lack this.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def _put_in_place(temporary: str, target: str) -> None:
+    """Rename the file. Windows refuses while the target is open, as a virus scanner keeps it for a moment."""
+    for _ in range(REPLACE_RETRIES if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            return os.replace(temporary, target)
+        time.sleep(REPLACE_PAUSE_SECONDS)
+    try:
+        os.replace(temporary, target)
+    except PermissionError as error:
+        os.replace(temporary, kept := f"{target}.unplaced")
+        reason = f"{error.strerror}. Another program may have it open. The new contents are in {kept}"
+        raise PermissionError(error.errno, reason, target) from None
 
 
 def _copy_permissions(source: str, old: os.stat_result, file: BinaryIO) -> None:
@@ -81,7 +109,8 @@ def _copy_permissions(source: str, old: os.stat_result, file: BinaryIO) -> None:
             os.fchown(descriptor, -1, old.st_gid)
     if hasattr(os, "listxattr"):
         _copy_extended_attributes(source, descriptor)
-    os.chmod(descriptor if os.chmod in os.supports_fd else file.name, stat.S_IMODE(old.st_mode))
+    with suppress(OSError):  # Some network shares have no modes. Elsewhere the file stays private.
+        os.chmod(descriptor if os.chmod in os.supports_fd else file.name, stat.S_IMODE(old.st_mode))
     if hasattr(os, "fchown") and new.st_uid != old.st_uid:
         with suppress(OSError):
             os.fchown(descriptor, old.st_uid, -1)

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._util.checks import whole_number
-from .._util.closing import Closing
+from .._util.closing import Closing, closed_on_failure
 from .._util.sizes import round_up
 from ..errors import DimensionMismatchError, InputError
 from ..native.handles import checked_handle
 from .dtypes import check_cast, checked_out, checked_shape, storable_dtype
 from .pending import PendingRead
-from .records import arranged
+from .records import arranged, packed
 from .runtime import readback, upload
 from .runtime.commands import CommandList
 from .runtime.resources import GENERAL, Block, Span
@@ -47,6 +47,21 @@ class Buffer(Closing):
     def nbytes(self) -> int:
         """Its size in bytes."""
         return self._span.nbytes
+
+    @property
+    def size(self) -> int:
+        """Its number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        """Its number of axes."""
+        return len(self.shape)
+
+    @property
+    def label(self) -> str | None:
+        """What errors call it. A view has its buffer's."""
+        return self._span.block.label
 
     @property
     def is_view(self) -> bool:
@@ -100,23 +115,42 @@ class Buffer(Closing):
             raise InputError(f"A view's rows follow one another, so its step cannot be {step}.")
         return self.view(start, max(start, stop))
 
+    def __setitem__(self, rows: slice | int, values: ArrayLike | Buffer) -> None:
+        """Replace some rows.
+
+        :param rows: one row, or a slice without a step.
+        :param values: an array as for `write`, a Buffer as for `copy_from`, or one number or row for all.
+        """
+        view = self[rows]
+        if isinstance(values, Buffer):
+            view.copy_from(values)
+            return
+        array = arranged(values, self.dtype)
+        is_repeated = array.ndim < view.ndim and array.shape == view.shape[view.ndim - array.ndim :]
+        view.write(np.broadcast_to(array, view.shape) if is_repeated else array)
+
     __iter__ = None  # Otherwise `list(buffer)` would make a view of each row. Use `read`.
 
     def reshape(self, shape: int | Iterable[int]) -> Buffer:
         """The same memory under another shape.
 
-        :param shape: with as many elements.
+        :param shape: with as many elements. One length may be -1, which is worked out.
         :returns: a view.
         :raises DimensionMismatchError: if the count differs.
         """
         require_open(self)
-        shape = checked_shape(shape)
-        if math.prod(shape) != math.prod(self.shape):
-            raise DimensionMismatchError(f"A buffer of shape {self.shape} cannot have the shape {shape}.")
-        return self._sharing(self._span, shape, self.dtype)
+        lengths = wanted = checked_shape(shape, least=-1)
+        known = math.prod(length for length in wanted if length != -1)
+        if wanted.count(-1) == 1 and known:
+            lengths = tuple(self.size // known if length == -1 else length for length in wanted)
+        if -1 in lengths or math.prod(lengths) != self.size:
+            raise DimensionMismatchError(f"{self!r} cannot have the shape {wanted}.")
+        return self._sharing(self._span, lengths, self.dtype)
 
     def reinterpret(self, dtype: DTypeLike) -> Buffer:
         """The same bytes as another dtype. If its size differs, the last axis changes length to match.
+
+        Bytes that end inside a word get a whole last word, as the GPU holds them, if the buffer has one axis.
 
         :param dtype: any of a fixed size, or ``bytes`` for an untyped view, which any binding takes.
         :returns: a view.
@@ -124,6 +158,8 @@ class Buffer(Closing):
         """
         require_open(self)
         new, shape = storable_dtype(dtype), self.shape
+        if self.ndim < 2 and new.itemsize == 4 and self.nbytes % 4 and (words := words_of(self)):
+            return self._sharing(words, (words.nbytes // 4, *new.shape), new.base)
         if new.itemsize != self.dtype.itemsize:
             count, rest = divmod(row := math.prod(shape[-1:]) * self.dtype.itemsize, new.itemsize)
             if rest:
@@ -145,16 +181,36 @@ class Buffer(Closing):
         require_open(self)
         if type(array) is not np.ndarray or array.dtype != self.dtype:
             array = arranged(array, self.dtype)
-        if array.shape != self.shape and array.shape != (math.prod(self.shape),):
+        if array.shape != self.shape and array.shape != (self.size,):
             raise DimensionMismatchError(
-                f"An array of shape {array.shape} cannot fill a buffer of shape {self.shape}. "
-                "To write some of the rows, use view(start, stop)."
+                f"An array of shape {array.shape} cannot fill {self!r}. "
+                "To write some of the rows, use buffer[start:stop] = values."
             )
         if array.dtype != self.dtype:
             check_cast(array, self.dtype)
         upload.write(
             self._queue, self._span, array, self.dtype, self._span.nbytes % 4 > 0 and _ends_in_padding(self)
         )
+
+    def fill(self, value: ArrayLike) -> None:
+        """Set every element to one value. It uploads them all, so `clear` is quicker for zeros.
+
+        :param value: a number or a record, which must fit the dtype.
+        """
+        element = packed(value, self.dtype, "The value")
+        if element.ndim:
+            raise InputError(f"fill takes one value, not an array of shape {element.shape}. Use write.")
+        self.write(np.broadcast_to(element, self.shape))
+
+    def item(self) -> Any:
+        """Wait, and read its only element.
+
+        :returns: a Python number, or a tuple for a record.
+        :raises DimensionMismatchError: unless it has exactly one.
+        """
+        if self.size != 1:
+            raise DimensionMismatchError(f"item needs one element, but {self!r} has {self.size:,}.")
+        return self.read().item()
 
     def read(self, *, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Wait for the work submitted so far, and copy the contents to the host.
@@ -181,6 +237,17 @@ class Buffer(Closing):
         if copy is False:
             raise InputError("A GPU buffer cannot become an array without a copy.")
         return np.asarray(self.read(), dtype)
+
+    def copy(self) -> Buffer:
+        """Copy it on the GPU.
+
+        :returns: a new buffer with the same shape, dtype and contents.
+        :raises OutOfMemoryError: if it exceeds the budget.
+        """
+        require_open(self)
+        with closed_on_failure(copy := new_buffer(self.device, self.shape, self.dtype)):
+            copy.copy_from(self)
+        return copy
 
     def copy_from(self, other: Buffer) -> None:
         """Take another buffer's contents, on the GPU.
@@ -227,13 +294,20 @@ class Buffer(Closing):
             self._free(self._span.block)
 
     def __repr__(self) -> str:
-        return f"<Buffer {self.shape} {self.dtype}>"
+        label = f" {self.label!r}" if self.label else ""
+        return f"<Buffer{label} {self.shape} {self.dtype}>"
 
 
-def new_buffer(device: Device, shape: int | Iterable[int], dtype: DTypeLike, usage: int = GENERAL) -> Buffer:
+def new_buffer(
+    device: Device,
+    shape: int | Iterable[int],
+    dtype: DTypeLike,
+    usage: int = GENERAL,
+    label: str | None = None,
+) -> Buffer:
     """Zeros."""
     pool = device._queue.pool
-    return _owning(device, shape, dtype, lambda nbytes: pool.allocate(nbytes, usage), pool.free)
+    return _owning(device, shape, dtype, lambda nbytes: pool.allocate(nbytes, usage, label=label), pool.free)
 
 
 def pooled_buffer(device: Device, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
@@ -292,4 +366,4 @@ def words_of(buffer: Buffer) -> Span | None:
 def _ends_in_padding(buffer: Buffer) -> bool:
     """Is the rest of its last word unused? In a host's buffer it is the host's."""
     block, offset, nbytes = buffer._span
-    return block.allocation.size > 0 and (buffer._base is None or offset + nbytes == buffer._base.nbytes)
+    return block.allocation.size > 0 and (buffer._base is None or offset + nbytes >= buffer._base.nbytes)

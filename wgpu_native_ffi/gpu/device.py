@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._util.arrays import as_array
-from .._util.checks import checked_budget, checked_timeout, one_of
+from .._util.checks import checked_budget, checked_label, checked_timeout, one_of
 from .._util.closing import Closing, closed_on_failure
 from .._util.recent import Recent
-from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError
+from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError, ShaderError
 from ..native.waiting import DEFAULT_TIMEOUT
 from .buffer import Buffer, new_buffer, wrapped_buffer
 from .dtypes import storable_dtype
@@ -35,6 +35,7 @@ from .sequence import Sequence
 from .texture import Sampler, Texture, new_texture
 
 D = TypeVar("D", bound="Device")
+T = TypeVar("T")
 
 CACHED_MODULES = 256
 
@@ -53,6 +54,7 @@ class Device(Closing):
     :param timeout: the most seconds that any one wait may last.
     :param limits: limits to lower, by name. The others are the adapter's.
     :param features: the features to turn on. None means each one that the package can use.
+    :param extra_features: features to turn on beside those, such as "shader-f64".
     :raises NoAdapterError: if no adapter matches.
     :raises DeviceRequestError: if it lacks the limits or features, or fails a test kernel.
     """
@@ -65,8 +67,9 @@ class Device(Closing):
         timeout: float = DEFAULT_TIMEOUT,
         limits: Mapping[str, int] | None = None,
         features: Iterable[str] | None = None,
+        extra_features: Iterable[str] = (),
     ) -> None:
-        request = Request(adapter, limits, list(features) if isinstance(features, Iterator) else features)
+        request = Request(adapter, limits, _repeatable(features), _repeatable(extra_features))
         try:
             self._start(request, vram_budget, timeout)
         except UnfitDeviceError as error:
@@ -171,17 +174,23 @@ class Device(Closing):
         return self._context.closed
 
     def zeros(
-        self, shape: int | Iterable[int], dtype: DTypeLike = np.float32, *, usage: str | Iterable[str] = ()
+        self,
+        shape: int | Iterable[int],
+        dtype: DTypeLike = np.float32,
+        *,
+        usage: str | Iterable[str] = (),
+        label: str | None = None,
     ) -> Buffer:
         """A new buffer of zeros.
 
         :param shape: a length, or a tuple of them.
         :param dtype: any of a fixed size, also a record.
         :param usage: adds "vertex", "index" or "indirect", for a host.
+        :param label: what errors call it.
         :returns: the buffer.
         :raises OutOfMemoryError: if it exceeds the budget.
         """
-        return new_buffer(self, shape, dtype, GENERAL | _flags(usage, BUFFER_USAGES))
+        return new_buffer(self, shape, dtype, GENERAL | _flags(usage, BUFFER_USAGES), checked_label(label))
 
     def upload(
         self,
@@ -189,6 +198,7 @@ class Device(Closing):
         dtype: DTypeLike | None = None,
         *,
         usage: str | Iterable[str] = (),
+        label: str | None = None,
     ) -> Buffer:
         """A new buffer with an array's shape and contents.
 
@@ -197,15 +207,16 @@ class Device(Closing):
         :param dtype: None keeps the array's. A record's fields, such as `Module.dtype` gives, are repacked by
             name.
         :param usage: as for `zeros`.
+        :param label: what errors call it.
         :returns: the buffer.
         :raises OutOfMemoryError: if it exceeds the budget.
         """
         if dtype is None and not isinstance(array, bytes | bytearray):
             data = as_array("The array", array)
-            buffer = self.zeros(data.shape, data.dtype, usage=usage)
+            buffer = self.zeros(data.shape, data.dtype, usage=usage, label=label)
         else:
             data = arranged(array, dtype := storable_dtype(bytes if dtype is None else dtype))
-            buffer = self.zeros(data.shape, dtype.base, usage=usage)
+            buffer = self.zeros(data.shape, dtype.base, usage=usage, label=label)
         with closed_on_failure(buffer):
             buffer.write(data)
         return buffer
@@ -218,21 +229,30 @@ class Device(Closing):
         dimension: str | None = None,
         mip_levels: int = 1,
         usage: str | Iterable[str] = (),
+        label: str | None = None,
     ) -> Texture:
         """A new texture.
 
         :param array_or_shape: its texels, or a tuple for zeros. The axes are ``([depth or layers,] [height,]
             width[, channels])``.
         :param format: WebGPU's name, such as "r32float" or "rgba16float".
-        :param dimension: "1d", "2d", "3d" or "2d-array". None goes by the axes, and never means an array.
+        :param dimension: "1d", "2d", "3d" or "2d-array". None goes by the axes, and never means an array. A
+            tuple of two that ends in the number of channels needs it.
         :param mip_levels: how many. `Texture.level` reaches those after the first, which start as zeros.
         :param usage: "render-attachment", for a host that draws into it.
+        :param label: what errors call it.
         :returns: the texture.
         :raises OutOfMemoryError: if it exceeds the budget.
         """
         self._context.require_usable()
         return new_texture(
-            self._queue, array_or_shape, format, dimension, mip_levels, _flags(usage, TEXTURE_USAGES)
+            self._queue,
+            array_or_shape,
+            format,
+            dimension,
+            mip_levels,
+            _flags(usage, TEXTURE_USAGES),
+            checked_label(label),
         )
 
     def sampler(self, *, filter: str = "linear", address: str | Iterable[str] = "clamp-to-edge") -> Sampler:
@@ -276,17 +296,27 @@ class Device(Closing):
         return cached_module(self, wgsl, trusted, is_shipped=False)
 
     def kernel(
-        self, wgsl: str, entry_point: str | None = None, *, constants: Mapping[Any, float] | None = None
+        self,
+        wgsl: str,
+        entry_point: str | None = None,
+        *,
+        constants: Mapping[Any, float] | None = None,
+        label: str | None = None,
     ) -> Kernel:
         """``module(wgsl).kernel(entry_point)`` in one step.
 
         :param wgsl: the source.
         :param entry_point: None takes the only one, or else ``main``.
         :param constants: values for ``override`` declarations, by name or ``@id``.
+        :param label: what errors and profiles call it. None is the entry point's name.
         :returns: the kernel.
         :raises ShaderError: if it does not compile, or does not fit the device.
         """
-        return self.module(wgsl).kernel(entry_point, constants=constants)
+        try:
+            module = self.module(wgsl)
+        except ShaderError as error:
+            raise ShaderError(f"{label}: {error}" if label else str(error)) from None
+        return module.kernel(entry_point, constants=constants, label=label)
 
     def sequence(self) -> Sequence:
         """Start a list of steps to submit together.
@@ -318,6 +348,11 @@ def cached_module(device: Device, wgsl: str, trusted: bool, is_shipped: bool) ->
     return device._modules.get(
         (wgsl, trusted, is_shipped), lambda: Module(device._queue, wgsl, trusted, is_shipped)
     )
+
+
+def _repeatable(names: T) -> T | list[Any]:
+    """Read an iterator into a list, as a second adapter may be asked too."""
+    return list(names) if isinstance(names, Iterator) else names
 
 
 def _flags(usage: str | Iterable[str], known: Mapping[str, int]) -> int:

@@ -15,9 +15,9 @@ from ..errors import DimensionMismatchError, InputError
 UNTYPED = np.dtype(np.uint8, metadata={"is_untyped": True})
 
 
-def checked_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
+def checked_shape(shape: int | Iterable[int], least: int = 0) -> tuple[int, ...]:
     lengths: Any = shape if np.iterable(shape) else (shape,)
-    return tuple([whole_number("Each length of a shape", length, 0, 2**48) for length in lengths])
+    return tuple([whole_number("Each length of a shape", length, least, 2**48) for length in lengths])
 
 
 def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -28,7 +28,8 @@ def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
         raise InputError(f"{dtype!r} is not a dtype.") from error
     if result.hasobject or result.base.kind not in "biufcV" or not result.itemsize:
         raise InputError(f"The GPU holds numbers, or records of numbers, not {result}.")
-    return result if result.base.isnative else result.newbyteorder("=")
+    native = result.newbyteorder("=")  # `isnative` overlooks a field that has axes.
+    return result if native == result else native
 
 
 def check_cast(array: NDArray[Any], dtype: np.dtype[Any], target: str = "a buffer") -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util.checks import whole_number
+from .._util.checks import checked_label, whole_number
 from .._util.closing import Unique
 from .._util.recent import Recent
 from ..errors import InputError, ShaderError
@@ -22,7 +22,7 @@ from .runtime.queue import Queue
 from .runtime.resources import Resource
 from .signature import Counts, Signature
 from .variants import Source, Variants
-from .wgsl import rewriting, syntax
+from .wgsl import extensions, rewriting, syntax
 from .wgsl.constants import Constants
 from .wgsl.layout import Array, Type, Types, dtype_of, element_dtype, is_runtime_sized, unwrapped
 from .wgsl.reflection import EntryPoint
@@ -50,12 +50,18 @@ class Module(Unique):
     def __init__(self, queue: Queue, text: str, trusted: bool, is_shipped: bool = False) -> None:
         self._queue = queue
         self._kernels: Recent[Any, Kernel] = Recent(CACHED_KERNELS)
+        context = queue.context
+        if "subgroup" in context.features and "subgroups" in text:
+            text = extensions.without_enable_subgroups(text)
         tokens = syntax.tokenize(text)
         syntax.check_depth(tokens)
-        context = queue.context
         with context.lock:
             context.enter()
-            self._source = Source(text, create_module(context, text, trusted), trusted, is_shipped)
+            try:
+                self._source = Source(text, create_module(context, text, trusted), trusted, is_shipped)
+            except ShaderError as error:
+                advice = extensions.feature_advice(str(error), context.features, context.info.features)
+                raise ShaderError(f"{advice}{error}") from None
             context.watch(self._source, context.release, self._source.handle)
         self._declarations = syntax.parse(tokens)
         self._evaluator = _Evaluator(queue, text, self._declarations)
@@ -86,11 +92,18 @@ class Module(Unique):
             raise InputError(f"{kind.name} ends in {has} runtime-sized array, which is what length= is for.")
         return dtype_of(kind, 0 if length is None else whole_number("length", length, 1))
 
-    def kernel(self, name: str | None = None, *, constants: Mapping[Any, float] | None = None) -> Kernel:
+    def kernel(
+        self,
+        name: str | None = None,
+        *,
+        constants: Mapping[Any, float] | None = None,
+        label: str | None = None,
+    ) -> Kernel:
         """One of its entry points. It is compiled once.
 
         :param name: None takes the only one, or else ``main``.
         :param constants: values for ``override`` declarations, by name or ``@id``.
+        :param label: what errors and profiles call it. None is its name.
         :returns: the kernel.
         :raises ShaderError: if there is none of that name, or it does not fit the device.
         """
@@ -100,14 +113,16 @@ class Module(Unique):
         if not isinstance(name, str):
             raise InputError(f"An entry point's name is a str, not {name!r}.")
         values = {} if constants is None else self._constants.checked_overrides(constants)
-        return self._kernels.get((name, *sorted(values.items())), partial(self._new_kernel, name, values))
+        label = checked_label(label) or name
+        key = name, label, *sorted(values.items())
+        return self._kernels.get(key, partial(self._new_kernel, name, values, label))
 
-    def _new_kernel(self, name: str, overrides: dict[str, float]) -> Kernel:
+    def _new_kernel(self, name: str, overrides: dict[str, float], label: str) -> Kernel:
         if name not in self.entry_points:
             known = ", ".join(self.entry_points) or "none"
             raise ShaderError(f"There is no compute entry point {name!r}. The module has: {known}.")
         entry = EntryPoint(
-            self._declarations, name, Constants(self._declarations, self._evaluator, overrides)
+            self._declarations, name, Constants(self._declarations, self._evaluator, overrides), label
         )
         entry.check_limits(self._queue.context.limits)
         constants = {self._constants.pipeline_key(key): value for key, value in overrides.items()}
@@ -151,6 +166,11 @@ class Kernel(Unique):
         return self._entry.name
 
     @property
+    def label(self) -> str:
+        """What errors and profiles call it."""
+        return self._entry.label
+
+    @property
     def workgroup_size(self) -> tuple[int, int, int]:
         """Its threads in x, y and z."""
         return self._entry.workgroup_size
@@ -178,7 +198,8 @@ class Kernel(Unique):
         :param arguments: buffers, textures, samplers or small values. Argument i goes to ``@group(0)
             @binding(i)``.
         :param groups: up to three workgroup counts, or a Buffer that holds three when the dispatch runs.
-        :param threads: up to three thread counts instead, which are rounded up to whole workgroups.
+        :param threads: up to three thread counts below 2^32 instead, which are rounded up to whole
+            workgroups.
         :param named: arguments for the bindings of those names, in any group.
         :raises ValidationError: if an argument cannot be bound as it is declared.
         """
@@ -197,7 +218,7 @@ class Kernel(Unique):
         return commands, dispatch
 
     def __repr__(self) -> str:
-        return f"<Kernel {self.name}({', '.join(each.name for each in self._entry.variables)})>"
+        return f"<Kernel {self.label}({', '.join(each.name for each in self._entry.variables)})>"
 
 
 def new_dispatch(kernel: Kernel, resources: list[Resource], grid: Grid) -> Dispatch:

@@ -49,7 +49,7 @@ class Parameter:
     """Checks a binding's arguments. ``quick`` has `Packer`'s fast paths, if it takes small values."""
 
     def __init__(self, queue: Queue, entry: EntryPoint, variable: Variable) -> None:
-        self._queue, self._kernel, self.variable = queue, entry.name, variable
+        self._queue, self._kernel, self.variable = queue, entry.label, variable
         self.quick: dict[type, Callable[[Any], bytes | None]] = {}
 
     def slot(self, is_filtered: bool) -> Slot:
@@ -65,7 +65,9 @@ class Parameter:
                 raise InputError("it is missing.")
             return self._resolve(argument)
         except (InputError, ValidationError, StateError) as error:
-            raise type(error)(f"{self}: {error}") from None
+            is_labelled = isinstance(argument, Buffer | Texture) and argument.label
+            given = f", given {argument!r}" if is_labelled else ""
+            raise type(error)(f"{self}{given}: {error}") from None
 
     def _slot(self, member: str, *fields: int) -> Slot:
         return Slot(self.variable.group, self.variable.number or 0, member, fields)

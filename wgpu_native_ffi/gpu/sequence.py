@@ -14,7 +14,7 @@ from ..errors import InputError, ValidationError
 from .buffer import Buffer, check_copy, new_buffer, require_open, words_of
 from .kernel import Kernel, new_dispatch
 from .runtime import readback
-from .runtime.commands import CommandList, Dispatch
+from .runtime.commands import MAX_SUBMITTED_PARTS, CommandList, Dispatch
 from .runtime.queue import Queue
 from .runtime.resources import Span
 from .runtime.timing import Timing
@@ -121,12 +121,15 @@ class Sequence(Closing):
         require_open(buffer)
         self._queue.require(buffer._span.block)
         out = np.empty(buffer.shape, buffer.dtype)
-        return readback.read(self._queue, buffer._span, out, self._commands.record)
+        if len(self._commands.steps) <= MAX_SUBMITTED_PARTS:
+            return readback.read(self._queue, buffer._span, out, self._commands.record)
+        self.run()
+        return readback.read(self._queue, buffer._span, out)
 
-    def profile(self) -> list[tuple[str, float]]:
+    def profile(self) -> list[tuple[str, float | None]]:
         """Run once, and time each dispatch.
 
-        :returns: each one's kernel name and seconds on the GPU.
+        :returns: each one's kernel name and seconds on the GPU, or None if the driver has measured none.
         :raises StateError: if the device has no timestamp queries.
         """
         return self._commands.profile()

@@ -10,6 +10,7 @@ from .._util.checks import whole_number
 from .._util.sizes import ceil_div
 from ..errors import InputError, ValidationError
 from .buffer import Buffer
+from .folding import MAX_COUNT, fold
 from .parameter import Parameter, parameter_for
 from .runtime.commands import Dispatch
 from .runtime.indirect import COUNTS_BYTES
@@ -80,8 +81,13 @@ class Signature:
             return resources, (groups, 1, 1), (*key,)
         if type(threads) is int and groups is None and 0 <= threads <= self._max_groups * self._width:
             return resources, (-(-threads // self._width), 1, 1), (*key,)
-        grid = current.grid if current and groups is None and threads is None else self._grid(groups, threads)
-        return resources, grid, (*key, grid) if type(grid) is Span else (*key,)
+        if current and groups is None and threads is None:
+            grid, folded = current.grid, current.resources[len(resources) :]
+        else:
+            grid, folded = self._grid(groups, threads)
+        if folded or type(grid) is Span:
+            key.append("folded" if folded else grid)
+        return resources + folded, grid, (*key,)
 
     def arguments_by_parameter(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
         order = self._orders.get((len(arguments), *named)) or self._new_order(len(arguments), named)
@@ -91,7 +97,7 @@ class Signature:
     def _new_order(self, count: int, named: Mapping[str, Any]) -> _Order:
         by_name = {self._declared_name(name): count + i for i, name in enumerate(named)}
         if len(by_name) < len(named):
-            raise InputError(f"An argument of {self._entry.name} is named twice, among {', '.join(named)}.")
+            raise InputError(f"An argument of {self._entry.label} is named twice, among {', '.join(named)}.")
         order = _Order([], [])
         for parameter in self.parameters:
             name, _, group, number, *_ = parameter.variable
@@ -114,19 +120,25 @@ class Signature:
                     f"{name} is an override. Give it to kernel(..., constants={{{name!r}: ...}})."
                 )
         known = ", ".join(each.variable.name for each in self.parameters) or "none"
-        raise InputError(f"{self._entry.name} has no binding {keyword!r}. It has: {known}.")
+        raise InputError(f"{self._entry.label} has no binding {keyword!r}. It has: {known}.")
 
-    def _grid(self, groups: Counts | Buffer | None, threads: Counts | None) -> Grid:
-        """Three checked workgroup counts, or the span that holds them."""
+    def _grid(self, groups: Counts | Buffer | None, threads: Counts | None) -> tuple[Grid, list[Resource]]:
+        """Return three workgroup counts or the span that holds them, and a folded grid's uniform."""
         size = self._entry.workgroup_size
         if (groups is None) == (threads is None):
             raise InputError("Give either groups= or threads=.")
         if type(groups) is Buffer:
-            return self._indirect(groups)
+            return self._indirect(groups), []
         if threads is None:
-            return _counts("groups", groups, [self._max_groups] * 3)
-        counts = _counts("threads", threads, [self._max_groups * side for side in size])
-        return tuple(map(ceil_div, counts, size))
+            counts = _counts("groups", groups, [ceil_div(MAX_COUNT, side) for side in size])
+        else:
+            counts = tuple(map(ceil_div, _counts("threads", threads, [MAX_COUNT] * 3), size))
+        if max(counts) <= self._max_groups:
+            return counts, []
+        if 0 in counts:
+            return (0, 0, 0), []
+        grid, uniform = fold(counts, self._max_groups)
+        return grid, [uniform]
 
     def _indirect(self, buffer: Buffer) -> Span:
         span = buffer._span
@@ -141,14 +153,14 @@ class Signature:
     def check_aliasing(self, resources: list[Resource]) -> None:
         """The library reports this only once the commands are finished, and does not say which arguments."""
         by_block: dict[object, list[tuple[Variable, Resource]]] = {}
-        for parameter, second in zip(self.parameters, resources, strict=True):
+        for parameter, second in zip(self.parameters, resources, strict=False):
             if isinstance(second, Span | TextureView):
                 earlier, other = by_block.setdefault(second.block, []), parameter.variable
                 for one, first in earlier:
                     if (one.is_writable or other.is_writable) and (
                         why := _conflict(one, first, other, second)
                     ):
-                        raise ValidationError(f"{one.name} and {other.name} of {self._entry.name} {why}")
+                        raise ValidationError(f"{one.name} and {other.name} of {self._entry.label} {why}")
                 earlier.append((other, second))
 
 

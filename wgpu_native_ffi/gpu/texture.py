@@ -54,6 +54,11 @@ class Texture(Closing):
         return self._format.name
 
     @property
+    def label(self) -> str | None:
+        """What errors call it."""
+        return self._block.label
+
+    @property
     def dimension(self) -> str:
         """``"1d"``, ``"2d"``, ``"2d-array"`` or ``"3d"``."""
         return self._dimension
@@ -145,7 +150,8 @@ class Texture(Closing):
             self._queue.pool.free(self._block)
 
     def __repr__(self) -> str:
-        return f"<Texture {self.dimension} {self.shape} {self.format}>"
+        label = f" {self.label!r}" if self.label else ""
+        return f"<Texture{label} {self.dimension} {self.shape} {self.format}>"
 
 
 class Sampler(Unique):
@@ -172,7 +178,13 @@ class Sampler(Unique):
 
 
 def new_texture(
-    queue: Queue, source: ArrayLike, format: str, dimension: str | None, mip_levels: int, usage: int
+    queue: Queue,
+    source: ArrayLike,
+    format: str,
+    dimension: str | None,
+    mip_levels: int,
+    usage: int,
+    label: str | None,
 ) -> Texture:
     """See `Device.texture`."""
     kind = FORMATS[one_of("format", format, FORMATS)]
@@ -185,7 +197,7 @@ def new_texture(
                 f"A texture's side has 1 to {queue.context.limits[limit]:,} texels ({limit}), not {size:,}."
             )
     levels = _levels(kind, dimension, sizes, mip_levels)
-    block, is_storage = textures.create_texture(queue, kind, dimension, levels, usage)
+    block, is_storage = textures.create_texture(queue, kind, dimension, levels, usage, label)
     texture = Texture(queue, block, kind, dimension, levels, is_storage)
     queue.context.watch(texture, queue.pool.free, block)  # A cached bind group may outlive the texture.
     if array is not None:
@@ -200,6 +212,11 @@ def _sizes(
     """The dimension, and the shape without its channels. An array of several channels has that axis."""
     needs_channels = is_array and format.channels > 1
     if dimension is None:
+        if not is_array and format.channels > 1 and shape[1:] == (format.channels,):
+            raise InputError(
+                f"The shape {shape} may be a row of texels with their channels, or a height and a width. "
+                'Pass dimension="1d" or dimension="2d".'
+            )
         has_channels = needs_channels or (len(shape) > 2 and shape[-1] == format.channels)
         dimension = {1: "1d", 2: "2d"}.get(len(shape) - has_channels, "3d")
     count = len(_AXES[one_of("dimension", dimension, _AXES)])

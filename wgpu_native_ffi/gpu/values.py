@@ -76,9 +76,8 @@ class Packer:
             if array.dtype.names:
                 raise
         if not agreement.is_filled_by(kind, array.shape):
-            return packing.pack(
-                kind, array.tolist()
-            )  # Such as np.array([0.1, 10]) for a struct of f32 and u32
+            # Such as np.array([0.1, 10]) for a struct of f32 and u32
+            return packing.pack(kind, array.tolist())
         [scalar] = kind.scalars
         packing.check_size(array.size * scalar.itemsize)
         return packing.converted(array, scalar, kind.name).tobytes()

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from .._util.sizes import round_up
 from ..errors import ShaderError, ValidationError
+from ..native import lib
+from . import folding
 from .parameter import Parameter
 from .runtime.pipelines import Pipeline, Slot, compile_pipeline, create_pipeline
 from .runtime.queue import Queue
@@ -30,6 +32,7 @@ class _Variant(NamedTuple):
 
     promoted: int | None  # A uniform that has become immediate data
     unfiltered: frozenset[int] = frozenset()  # The textures and samplers that do not interpolate
+    is_folded: bool = False  # If so, a last resource follows those of the parameters. See folding.py.
 
 
 class Variants:
@@ -60,9 +63,10 @@ class Variants:
 
     def pipeline(self, resources: list[Resource]) -> Pipeline:
         is_promoted = self._promotable is not None and type(resources[self._promotable]) is bytes
-        if not self._has_samplers and (is_promoted or self._promotable is None):
+        is_folded = len(resources) > len(self._parameters)
+        if not (self._has_samplers or is_folded) and (is_promoted or self._promotable is None):
             return self._usual
-        variant = _Variant(self._promotable if is_promoted else None, self._unfiltered(resources))
+        variant = _Variant(self._promotable if is_promoted else None, self._unfiltered(resources), is_folded)
         if variant not in self._pipelines:
             try:
                 self._pipelines[variant] = self._compile(variant)
@@ -70,7 +74,7 @@ class Variants:
                 if not variant.unfiltered:
                     raise
                 raise ValidationError(
-                    f'{self._entry.name} samples a texture with filter="linear". Integers cannot be, and '
+                    f'{self._entry.label} samples a texture with filter="linear". Integers cannot be, and '
                     'float32 needs the feature "float32-filterable". Use float16, or filter="nearest".'
                 ) from error
         return self._pipelines[variant]
@@ -104,11 +108,17 @@ class Variants:
             assert uniform.type
             edits.append(rewriting.redeclared(entry.declarations, uniform, "immediate"))
             slots[variant.promoted] = Slot(None, round_up(uniform.type.size, 16))
+        if variant.is_folded:
+            edits += folding.unfolding(source.text, entry)
+            slots.append(
+                Slot(0, folding.spare_binding(entry), "buffer", (lib.WGPUBufferBindingType_Uniform,))
+            )
         make = partial(create_pipeline, context, source.handle)
         if edits:
             make = partial(
                 compile_pipeline, context, syntax.splice(source.text, edits), trusted=source.trusted
             )
+        make = partial(make, label=entry.label)
         if not context.compiles_unlocked:
             return self._queue.when_ready(make, entry.name, self._constants, slots)
         with context.lock:

@@ -216,6 +216,8 @@ CHECKS: dict[str, Check] = {
     "indirect dispatch": kernels.indirect,
     "structs as arguments": kernels.structs,
     "workgroup memory starts at zero": kernels.workgroup_memory,
+    "a broadcast in a large workgroup": kernels.broadcast,
+    "a dispatch past the limit on workgroups": kernels.long_dispatch,
     "textures and samplers": kernels.textures,
     "float16 conversions": _conversions,
     "norms": _norms,

@@ -39,6 +39,18 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) threa
 }
 """
 
+# The pattern of shaders/common/broadcast.wgsl, in a workgroup as large as any that is shipped
+BROADCAST = """
+var<workgroup> word: atomic<u32>;
+@group(0) @binding(0) var<storage, read_write> counts: array<atomic<u32>>;
+@compute @workgroup_size(256)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    if thread == 0u { atomicStore(&word, group.x % 2u); }
+    if workgroupUniformLoad(&word) == 0u { return; }
+    atomicAdd(&counts[group.x], 1u);
+}
+"""
+
 HALVE = """
 @group(0) @binding(0) var image: texture_2d<f32>;
 @group(0) @binding(1) var bilinear: sampler;
@@ -92,6 +104,20 @@ def workgroup_memory(device: Device, random: Generator) -> None:
     with device.zeros(5000, np.uint32) as counts:
         device.kernel(COUNT)(counts, groups=len(counts))
         require_close("threads counted", counts.read(), np.full(len(counts), 16))
+
+
+def broadcast(device: Device, random: Generator) -> None:
+    """Compile it as trusted, because the zeroing of workgroup memory would hide Metal's fault."""
+    with device.zeros(1000, np.uint32) as counts:
+        device.module(BROADCAST, trusted=True).kernel()(counts, groups=len(counts))
+        require_close("threads that got the word", counts.read(), np.arange(len(counts)) % 2 * 256)
+
+
+def long_dispatch(device: Device, random: Generator) -> None:
+    count = 64 * 70_000  # More workgroups than most devices have along an axis
+    with device.zeros(count, np.uint32) as totals:
+        device.kernel(ADD)(totals, 1, threads=count)
+        require_close("ids that differ", np.count_nonzero(totals.read() != np.arange(count)), 0)
 
 
 def textures(device: Device, random: Generator) -> None:

@@ -10,10 +10,13 @@ from .context import Context
 from .resources import RECEIPT_BYTES, STAGING
 
 
-def try_create(context: Context, size: int, usage: int, texture: Any = None) -> Any:
+def try_create(context: Context, size: int, usage: int, texture: Any = None, label: str | None = None) -> Any:
     """A buffer, or a texture of that descriptor, that the context owns. None if the driver has no room."""
     whole = size + RECEIPT_BYTES * (usage == STAGING)
     descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": whole})
+    if label:
+        text = ffi.from_buffer(label.encode())  # It must outlive the call.
+        (texture or descriptor).label = text, len(text)
     try:
         if texture:
             return context.create(

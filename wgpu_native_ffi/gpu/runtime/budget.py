@@ -54,7 +54,7 @@ class Budget:
         self._unread_bytes, self._read_at = 0, time.monotonic()
         if self._read_at > self._refused_until:
             self._refused = self.cap
-        if (free := free_memory.free_bytes(self._info)) is not None:
+        if (free := free_memory.free_bytes(self._info, held)) is not None:
             workspace = min(self._reported, in_use + MIN_WORKSPACE)
             self._reported = max(_less_margin(held + free), workspace, self.min_limit, in_use)
         self.limit = max(min(self.cap, self._reported, self._refused), in_use)

@@ -72,11 +72,13 @@ def required_limits(offered: Mapping[str, int], lowered: Mapping[str, int] | Non
     return ffi.new("WGPULimits *", {_LIMIT_FIELDS[name]: value for name, value in limits.items()})
 
 
-def required_features(offered: frozenset[str], wanted: Iterable[str] | None) -> Any:
+def required_features(offered: frozenset[str], wanted: Iterable[str] | None, extra: Iterable[str]) -> Any:
     """A ``WGPUFeatureName[]``. The library ignores unknown numbers, so names are checked here."""
-    if isinstance(wanted, str) or not isinstance(wanted, Iterable | None):
-        raise InputError(f"features must be a collection of names, not {wanted!r}.")
-    names = sorted(offered & USABLE_FEATURES) if wanted is None else list(wanted)
+    names: list[str] = []
+    for given in (sorted(offered & USABLE_FEATURES) if wanted is None else wanted, extra):
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise InputError(f"features and extra_features are collections of names, not {given!r}.")
+        names += given
     for name in names:
         if not isinstance(name, str) or name not in offered:
             raise DeviceRequestError(

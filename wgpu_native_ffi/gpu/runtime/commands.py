@@ -8,6 +8,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+from ..._util.blocks import cut
 from ..._util.checks import whole_number
 from ...errors import StateError
 from ...native import lib
@@ -27,10 +28,13 @@ from .passes import (
 from .pipelines import Pipeline
 from .queue import Queue
 from .resources import IN_BLOCKS, Block, Resource, Span
-from .timing import MAX_TIMESTAMPS, Timestamps, Timing
+from .timing import Timestamps, Timing
 
 # The library holds a command buffer in host memory, so more repeats than this go in several.
 MAX_SUBMITTED_STEPS = 2**16
+# A part is a pass, a copy or a clear. On Metal a pass takes up to three of the queue's 4,096 command buffers,
+# and the device is lost when one submission needs more (gfx-rs/wgpu issue 8047).
+MAX_SUBMITTED_PARTS = 256
 
 
 def _never() -> bool:
@@ -116,47 +120,68 @@ class CommandList:
         """Submit the steps ``repeat`` times over, timed if they can be."""
         start, queue = time.perf_counter(), self.queue
         timestamps: list[Timestamps] = []
-        if repeat == 1 and not timed:
+        if repeat == 1 and not timed and len(self.steps) <= MAX_SUBMITTED_PARTS:
             queue.submit(self.record)
             return Timing(time.perf_counter() - start, timestamps)
-        self.require_open()
-        timed = timed and bool(self._dispatches()) and "timestamp-query" in queue.context.features
-        batch = max(MAX_SUBMITTED_STEPS // len(self.steps), 1) if self.steps else max(repeat, 1)
-        for done in range(0, repeat, batch):
-            count = min(batch, repeat - done)
-            if done:
+        program = queue.when_ready(self.prepared)
+        timed = timed and "timestamp-query" in queue.context.features
+        for positions in cut(len(program) * repeat, self._parts_per_submission(len(program))):
+            if positions.start:
                 queue.throttle()
-            if timed:
-                timestamps.append(Timestamps(queue, 2, partial(self._record_timed, count)))
+            if timed and any(isinstance(program[i % len(program)], Pass) for i in positions):
+                timestamps.append(Timestamps(queue, 2, partial(self._record_timed, positions)))
             else:
-                queue.submit(partial(self.record, repeat=count))
+                queue.submit(partial(self._record_parts, positions))
         return Timing(time.perf_counter() - start, timestamps)
 
-    def profile(self) -> list[tuple[str, float]]:
+    def _parts_per_submission(self, part_count: int) -> int:
+        """Return a whole number of repeats, unless one repeat has too many parts."""
+        repeats = max(MAX_SUBMITTED_STEPS // max(len(self.steps), 1), 1)
+        if part_count <= 1:
+            return repeats
+        return min(repeats, MAX_SUBMITTED_PARTS // part_count) * part_count or MAX_SUBMITTED_PARTS
+
+    def profile(self) -> list[tuple[str, float | None]]:
         """Run once, and return each dispatch's kernel name and seconds on the GPU."""
         self.require_open()
-        names = [step.pipeline.name for step in self._dispatches()]
         if "timestamp-query" not in self.queue.context.features:
             raise StateError('Profiling needs a device with the feature "timestamp-query".')
-        whole_number("The number of dispatches to profile", len(names), 1, MAX_TIMESTAMPS // 2)
-        timestamps = Timestamps(
-            self.queue, 2 * len(names), lambda *at: record_each_timed(self.prepared(), *at)
-        )
-        return list(zip(names, timestamps.intervals, strict=True))
+        names = [step.pipeline.name for step in self._dispatches()]
+        whole_number("The number of dispatches to profile", len(names), 1)
+        timestamps = []
+        for positions in cut(len(self.steps), MAX_SUBMITTED_PARTS):
+            if count := sum(isinstance(self.steps[i], Dispatch) for i in positions):
+                timestamps.append(Timestamps(self.queue, 2 * count, partial(self._record_each, positions)))
+            else:
+                self.queue.submit(partial(self._record_each, positions, queries=None, first=0))
+        seconds = [interval for part in timestamps for interval in part.intervals]
+        return list(zip(names, seconds, strict=True))
 
     def _dispatches(self) -> list[Dispatch]:
         return [step for step in self.steps if isinstance(step, Dispatch)]
 
-    def record(self, encoder: Encoder, repeat: int = 1) -> None:
-        program = self.prepared()
-        if len(program) == 1:  # Repeats stay within one pass.
-            program[0].record(encoder, repeat)
-        else:
-            for part in program * repeat:
-                part.record(encoder)
+    def record(self, encoder: Encoder) -> None:
+        """Record all the steps. There must be no more than `MAX_SUBMITTED_PARTS`."""
+        for part in self.prepared():
+            part.record(encoder)
 
-    def _record_timed(self, repeat: int, encoder: Encoder, queries: Any) -> None:
-        record_whole_timed(self.prepared(), encoder, queries, repeat)
+    def _parts_at(self, positions: range) -> tuple[Program, int]:
+        """Return those parts of the endlessly repeated program, and how often to record each."""
+        program = self.prepared()
+        if len(program) == 1:  # Its repeats stay within one pass.
+            return program, len(positions)
+        return [program[i % len(program)] for i in positions], 1
+
+    def _record_parts(self, positions: range, encoder: Encoder) -> None:
+        parts, repeat = self._parts_at(positions)
+        for part in parts:
+            part.record(encoder, repeat)
+
+    def _record_timed(self, positions: range, encoder: Encoder, queries: Any, first: int) -> None:
+        record_whole_timed(*self._parts_at(positions), encoder, queries, first)
+
+    def _record_each(self, positions: range, encoder: Encoder, queries: Any, first: int) -> None:
+        record_each_timed(self.prepared(), positions, encoder, queries, first)
 
     def prepared(self) -> Program:
         """What to record. It is a new list whenever a step has changed. The caller holds the lock."""

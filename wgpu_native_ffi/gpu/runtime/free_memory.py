@@ -20,15 +20,18 @@ from typing import Any, TypeAlias
 from ...native.opening import quiet_mesa
 from .adapter import AdapterInfo
 
-Reader: TypeAlias = "Callable[[], int | None]"
+Reader: TypeAlias = "Callable[[int], int | None]"
 
 
-def free_bytes(info: AdapterInfo) -> int | None:
-    """For a discrete GPU. None where the system does not say, or several cards have this name."""
+def free_bytes(info: AdapterInfo, held: int = 0) -> int | None:
+    """Return the free memory of a discrete GPU, on which this process holds ``held`` bytes.
+
+    It is None where the system does not say, or several cards have this name.
+    """
     if info.device_type != "discrete-gpu":
         return None
     readers = [read for name, read in cards(info.backend) if name == info.name]
-    return readers[0]() if len(readers) == 1 else None
+    return readers[0](held) if len(readers) == 1 else None
 
 
 @cache
@@ -85,13 +88,15 @@ def _vulkan_cards() -> list[tuple[str, Reader]]:
     return named
 
 
-def _vulkan_free(get_memory: Any, handle: c_void_p) -> int | None:
+def _vulkan_free(get_memory: Any, handle: c_void_p, held: int) -> int | None:
     budget = _Budget(_BUDGET)
     get_memory(handle, byref(memory := _Memory(_MEMORY, ctypes.addressof(budget))))
     heaps = memory.heaps[: memory.heap_count]
     vram = max(range(len(heaps)), key=lambda i: (heaps[i].flags & _DEVICE_LOCAL, heaps[i].size))
-    # A driver without the extension leaves the zeros.
-    return int(budget.budgets[vram] - budget.usages[vram]) if budget.budgets[vram] else None
+    if not budget.budgets[vram]:  # A driver without the extension leaves the zeros.
+        return None
+    # Intel's driver on i915 shows this instance an empty card, whatever wgpu's instance holds.
+    return int(min(budget.budgets[vram] - budget.usages[vram], heaps[vram].size - held))
 
 
 # DXGI 1.4
@@ -123,7 +128,7 @@ def _dxgi_cards() -> list[tuple[str, Reader]]:
     return named
 
 
-def _dxgi_free(adapter: c_void_p) -> int | None:
+def _dxgi_free(adapter: c_void_p, held: int) -> int | None:
     figures = (c_uint64 * 4)()  # The budget and the usage come first.
     is_known = _succeeds(adapter, _QUERY_VIDEO_MEMORY_INFO, 0, 0, figures) and figures[0]
     return int(figures[0] - figures[1]) if is_known else None

@@ -35,6 +35,7 @@ class Encoder:
     handle: Any
     counting: tuple[tuple[Any, tuple[Any, ...]], ...]  # The calls that end such a pass
     passes = 0
+    timed_passes = 0  # These do not count themselves.
     is_counted = False  # Does such a pass follow all the work so far?
     has_copy = False  # Of the counter, to a staging buffer
 
@@ -114,6 +115,7 @@ class Pass:
 
     def record_timed(self, encoder: Encoder, repeat: int, marks: tuple[Any, int, int]) -> None:
         """``marks`` is a query set, and where in it the start and the end go."""
+        encoder.timed_passes += 1
         writes = ffi.new("WGPUPassTimestampWrites *", (_NULL, *marks))
         self.record(encoder, repeat, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
 
@@ -123,25 +125,24 @@ Program = list[Pass | Command]
 add_counted_pass = Pass([]).record
 
 
-def record_whole_timed(program: Program, encoder: Encoder, queries: Any, repeat: int) -> None:
-    """Timestamp 0 is before the first dispatch, and 1 after the last."""
-    program, repeat = (program, repeat) if len(program) == 1 else (program * repeat, 1)
-    passes = [i for i, part in enumerate(program) if isinstance(part, Pass)]
-    for i, part in enumerate(program):
+def record_whole_timed(parts: Program, repeat: int, encoder: Encoder, queries: Any, first: int) -> None:
+    """Write timestamp ``first`` before the first dispatch, and the next one after the last."""
+    passes = [i for i, part in enumerate(parts) if isinstance(part, Pass)]
+    for i, part in enumerate(parts):
         if isinstance(part, Pass) and i in (passes[0], passes[-1]):
-            start, end = 0 if i == passes[0] else NO_TIMESTAMP, 1 if i == passes[-1] else NO_TIMESTAMP
+            start = first if i == passes[0] else NO_TIMESTAMP
+            end = first + 1 if i == passes[-1] else NO_TIMESTAMP
             part.record_timed(encoder, repeat, (queries, start, end))
         else:
             part.record(encoder, repeat)
 
 
-def record_each_timed(program: Program, encoder: Encoder, queries: Any) -> None:
-    """Timestamps 2i and 2i + 1 are around dispatch i."""
-    index = 0
-    for part in program:
-        if isinstance(part, Command):
-            part.record(encoder)
-            continue
-        for each in part.steps:
-            Pass([each]).record_timed(encoder, 1, (queries, index, index + 1))
-            index += 2
+def record_each_timed(program: Program, positions: range, encoder: Encoder, queries: Any, first: int) -> None:
+    """Record the steps at these positions, with two timestamps around each dispatch from ``first`` on."""
+    steps = [step for part in program for step in (part.steps if isinstance(part, Pass) else [part])]
+    for step in steps[positions.start : positions.stop]:
+        if isinstance(step, Command):
+            step.record(encoder)
+        else:
+            Pass([step]).record_timed(encoder, 1, (queries, first, first + 1))
+            first += 2

@@ -69,7 +69,12 @@ def create_module(context: Context, wgsl: str, trusted: bool = False) -> Any:
 
 
 def create_pipeline(
-    context: Context, module: Any, name: str, constants: Mapping[str, float], slots: Sequence[Slot]
+    context: Context,
+    module: Any,
+    name: str,
+    constants: Mapping[str, float],
+    slots: Sequence[Slot],
+    label: str | None = None,
 ) -> Pipeline:
     """``module`` is a ``WGPUShaderModule``, and a dispatch has one resource for each slot."""
     count = max((each.group + 1 for each in slots if each.group is not None), default=0)
@@ -80,10 +85,10 @@ def create_pipeline(
         layout = _pipeline_layout(context, groups, 0 if immediate is None else slots[immediate].number)
     entries = [{"key": key, "value": value} for key, value in constants.items()]
     compute = {"module": module, "entryPoint": name, "constants": entries}
-    descriptor = new("WGPUComputePipelineDescriptor", label=name, layout=layout, compute=compute)
+    descriptor = new("WGPUComputePipelineDescriptor", label=label or name, layout=layout, compute=compute)
     make = partial(context.calls.wgpuDeviceCreateComputePipeline, context.device, descriptor)
     handle = context.create_unlocked(make, lib.wgpuComputePipelineRelease, ShaderError)
-    context.watch(pipeline := Pipeline(name, handle, groups, immediate), context.release, handle)
+    context.watch(pipeline := Pipeline(label or name, handle, groups, immediate), context.release, handle)
     return pipeline
 
 
@@ -94,13 +99,14 @@ def compile_pipeline(
     constants: Mapping[str, float],
     slots: Sequence[Slot],
     trusted: bool = False,
+    label: str | None = None,
 ) -> Pipeline:
     """From a module that serves only this pipeline."""
     with context.lock:
         context.require_usable()
         module = create_module(context, wgsl, trusted)
     try:
-        return create_pipeline(context, module, name, constants, slots)
+        return create_pipeline(context, module, name, constants, slots, label)
     finally:
         with context.lock:
             context.release(module)

@@ -136,18 +136,20 @@ class Pool:
             self.report()
         return self.budget.limit - self._held + self._pooled
 
-    def allocate(self, nbytes: int, usage: int = GENERAL, texture: Any = None) -> Block:
+    def allocate(
+        self, nbytes: int, usage: int = GENERAL, texture: Any = None, label: str | None = None
+    ) -> Block:
         """A new block, which reads as zeros. With the descriptor of a ``texture``, it is that."""
         size = _whole_words(nbytes, usage)
         try:
-            return self._allocate(size, usage, texture)
+            return self._allocate(size, usage, texture, label)
         except OutOfMemoryError:
             if not self.budget.is_short:
                 raise
         self.refresh_limit()
-        return self._allocate(size, usage, texture)
+        return self._allocate(size, usage, texture, label)
 
-    def _allocate(self, size: int, usage: int, texture: Any) -> Block:
+    def _allocate(self, size: int, usage: int, texture: Any, label: str | None) -> Block:
         with self._context.lock:
             self._context.enter()
             if self.budget.is_stale_after(size):
@@ -157,8 +159,9 @@ class Pool:
             if size > self.largest and not texture:
                 raise self.refusal(size, f"But one buffer holds at most {self.largest:,} (max_buffer_size).")
             self._evict_for(size)
-            handle = self._create(size, usage, texture)
+            handle = self._create(size, usage, texture, label)
             block = self._block(handle, size, usage)
+            block.label = label
             block.allocation.handle, block.allocation.size, self._held = handle, size, self._held + size
             self._peak = max(self._peak, self._held)
             return block
@@ -188,8 +191,8 @@ class Pool:
         self._context.watch(block, self._deallocate, block.allocation)
         return block
 
-    def _create(self, size: int, usage: int, texture: Any) -> Any:
-        while not (handle := try_create(self._context, size, usage, texture)):
+    def _create(self, size: int, usage: int, texture: Any, label: str | None) -> Any:
+        while not (handle := try_create(self._context, size, usage, texture, label)):
             if not self._pooled:
                 refused = min(size, self.largest), usage or GENERAL
                 self.budget.note_refusal(self._held, largest_given(self._context, *refused))

@@ -32,7 +32,8 @@ MAX_UNSENT_BYTES = 16 * 2**20
 WRITE_OVERHEAD_BYTES = 4096
 # One core makes that copy at a third of the speed of the bus. A thread pays from this many bytes on.
 MAX_WRITERS, MIN_WRITER_BYTES = 4, 2 * 2**20
-# A driver whose queue is full blocks in submit, out of reach of the timeout and of Ctrl-C.
+# A driver whose queue is full blocks in submit, out of reach of the timeout and of Ctrl-C. So the host waits
+# after this many compute passes.
 MAX_IN_FLIGHT = 128
 
 
@@ -115,7 +116,7 @@ class Queue:
                 if context.errors or context.losses:
                     context.check()
                 expected = receipts.submit(commands, encoder.passes, encoder.has_copy)
-                self.unsent, self._in_flight, self.submissions = 0, self._in_flight + 1, self.submissions + 1
+                self.note_submission(encoder.passes + encoder.timed_passes)
                 if then:
                     then(expected)
             finally:
@@ -146,9 +147,10 @@ class Queue:
             raise
         return encoder
 
-    def note_submission(self) -> None:
-        """Of a command buffer that was finished earlier."""
-        self.unsent, self._in_flight, self.submissions = 0, self._in_flight + 1, self.submissions + 1
+    def note_submission(self, passes: int) -> None:
+        self.unsent = 0
+        self._in_flight += passes
+        self.submissions += 1
 
     def write(self, block: Block, offset: int, data: Any) -> None:
         """Queue a copy of contiguous whole words. It lands before whatever is submitted next."""

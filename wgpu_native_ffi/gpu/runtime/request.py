@@ -17,10 +17,11 @@ class Request(NamedTuple):
     choice: AdapterInfo | int | str | None
     limits: Mapping[str, int] | None
     features: Iterable[str] | None
+    extra_features: Iterable[str]
 
     def send(self, adapter: Any, info: AdapterInfo, errors: Mailbox, losses: Mailbox) -> Any:
         """A new ``WGPUDevice``, which reports to those mailboxes."""
         limits = capabilities.required_limits(info.limits, self.limits)
-        features = capabilities.required_features(info.features, self.features)
+        features = capabilities.required_features(info.features, self.features, self.extra_features)
         instance.note_device()
         return request_device(adapter, info, errors, losses, requiredLimits=limits, requiredFeatures=features)

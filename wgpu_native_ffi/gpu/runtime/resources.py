@@ -40,23 +40,36 @@ class Allocation:
 class Block:
     """One ``WGPUBuffer`` or, if ``usage`` is 0, one ``WGPUTexture``. Its handle is None once freed."""
 
-    __slots__ = ("__weakref__", "acquisitions", "allocation", "context", "handle", "mapping", "size", "usage")
+    __slots__ = (
+        "__weakref__",
+        "acquisitions",
+        "allocation",
+        "context",
+        "handle",
+        "label",
+        "mapping",
+        "size",
+        "usage",
+    )
 
     def __init__(self, context: Context, handle: Any, size: int, usage: int) -> None:
         self.context, self.handle, self.size, self.usage = context, handle, size, usage
         self.allocation = Allocation()
+        self.label: str | None = None
         self.acquisitions = 0  # From the pool. It tells a user whether another has had the block meanwhile.
         self.mapping: Any = None  # For a staging buffer: its mailbox and callback info
 
     @property
     def noun(self) -> str:
-        return "buffer" if self.usage else "texture"
+        """What an error calls it."""
+        kind = "buffer" if self.usage else "texture"
+        return f"{kind} {self.label!r}" if self.label else kind
 
     def require_usage(self, name: str) -> None:
         """Only a host's buffer can lack one."""
         if not self.usage & _USAGES[name]:
             raise ValidationError(
-                f"The buffer was not created with WGPUBufferUsage_{name}, which this needs."
+                f"The {self.noun} was not created with WGPUBufferUsage_{name}, which this needs."
             )
 
 

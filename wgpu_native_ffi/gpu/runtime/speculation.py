@@ -32,7 +32,7 @@ class _Finished:
     """A command buffer. It holds neither the queue nor any Buffer, so it keeps none of them alive."""
 
     def __init__(self, context: Context, receipts: Receipts, commands: Any, passes: int) -> None:
-        self._context, self._receipts, self._commands, self._passes = context, receipts, commands, passes
+        self._context, self._receipts, self._commands, self.passes = context, receipts, commands, passes
 
     def __call__(self, was_checked: bool = False) -> int:
         """Submit it, and return the count that its receipt must show.
@@ -50,7 +50,7 @@ class _Finished:
         if waiting is None:  # A signal handler has closed the device.
             return 0
         try:
-            return 0 if is_lost else self._receipts.submit(self._commands, self._passes, True)
+            return 0 if is_lost else self._receipts.submit(self._commands, self.passes, True)
         finally:
             lib.wgpuCommandBufferRelease(self._commands)
 
@@ -147,7 +147,7 @@ class Speculation:
             elif finished:
                 expected = finished(queue.unsent > 0)  # Any write but ours would have submitted them.
                 context.check()
-                queue.note_submission()
+                queue.note_submission(finished.passes)
                 readback.map(expected)
                 context.check()
         except BaseException:

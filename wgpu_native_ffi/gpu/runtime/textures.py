@@ -37,7 +37,7 @@ ADDRESS_MODES = {
 
 
 def create_texture(
-    queue: Queue, format: Format, dimension: str, levels: list[Region], usage: int
+    queue: Queue, format: Format, dimension: str, levels: list[Region], usage: int, label: str | None
 ) -> tuple[Block, bool]:
     """A texture of zeros, and whether it can be a storage texture. Only trying tells that of a format."""
     descriptor = ffi.new("WGPUTextureDescriptor *", {"size": levels[0].extent, "format": format.code})
@@ -46,10 +46,10 @@ def create_texture(
     nbytes = sum(level.row_bytes * level.rows * len(level.z) for level in levels)
     try:
         descriptor.usage = _USAGE | usage | lib.WGPUTextureUsage_StorageBinding
-        return queue.pool.allocate(nbytes, 0, descriptor), True
+        return queue.pool.allocate(nbytes, 0, descriptor, label), True
     except ValidationError:
         descriptor.usage = _USAGE | usage
-    return queue.pool.allocate(nbytes, 0, descriptor), False
+    return queue.pool.allocate(nbytes, 0, descriptor, label), False
 
 
 def write_texels(

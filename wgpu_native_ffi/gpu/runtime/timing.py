@@ -9,47 +9,62 @@ from typing import Any
 import numpy as np
 
 from ...native import ffi, lib
+from .context import Context
 from .passes import Encoder
 from .queue import Queue
 from .readback import start_readback
 from .resources import QUERY_RESULTS, Span
 
-MAX_TIMESTAMPS = 4096  # WebGPU's limit for one query set
+MAX_TIMESTAMPS = 4096  # WebGPU's limit for one query set. Fewer than that are ever in flight.
 
 
 class Timestamps:
-    """Submits work that writes ``count`` timestamps, and reads them back when they are asked for."""
+    """Submits work that writes ``count`` timestamps, and reads them back when they are asked for.
 
-    def __init__(self, queue: Queue, count: int, work: Callable[[Encoder, Any], None]) -> None:
+    ``work`` is given an encoder, a query set, and the number of its first timestamp in that set.
+    """
+
+    def __init__(self, queue: Queue, count: int, work: Callable[[Encoder, Any, int], None]) -> None:
         context = queue.context
         self._count = count
         results = queue.pool.acquire(8 * count, QUERY_RESULTS)
-        made: list[Any] = []
 
         def record(encoder: Encoder) -> None:
-            descriptor = ffi.new("WGPUQuerySetDescriptor *")
-            descriptor.type, descriptor.count = lib.WGPUQueryType_Timestamp, count
-            queries = context.calls.wgpuDeviceCreateQuerySet(context.device, descriptor)
-            made.append(context.create(queries, lib.wgpuQuerySetRelease))
+            queries, first = _reserve_queries(context, count)
             self._period = lib.wgpuQueueGetTimestampPeriod(context.queue)
-            work(encoder, queries)
-            lib.wgpuCommandEncoderResolveQuerySet(encoder.handle, queries, 0, count, results.handle, 0)
+            work(encoder, queries, first)
+            lib.wgpuCommandEncoderResolveQuerySet(encoder.handle, queries, first, count, results.handle, 0)
 
         try:
             self._readback = start_readback(queue, Span(results, 0, 8 * count), record)
         finally:
             queue.pool.release(results)
-            with context.lock:
-                for queries in made:
-                    context.release(queries)
 
     @cached_property
-    def intervals(self) -> list[float]:
-        """Seconds from each even timestamp to the one after it."""
-        ticks = np.empty(self._count, np.int64)
+    def intervals(self) -> list[float | None]:
+        """Seconds from each even timestamp to the one after it. None where macOS 26 has left zeros."""
+        ticks = np.empty(self._count, np.uint64)
         self._readback.wait()
         self._readback.copy_into(ticks)
-        return [float(span) * self._period * 1e-9 for span in ticks[1::2] - ticks[::2]]
+        pairs = ticks.reshape(-1, 2).tolist()
+        return [(end - start) * self._period * 1e-9 if 0 < start <= end else None for start, end in pairs]
+
+
+def _reserve_queries(context: Context, count: int) -> tuple[Any, int]:
+    """Return the device's one query set, and the first of ``count`` timestamps in it, which are used in turn.
+
+    Metal has only 32 query sets for all programs. The caller holds the lock.
+    """
+    if "queries" not in context.cache:
+        descriptor = ffi.new("WGPUQuerySetDescriptor *", {"type": lib.WGPUQueryType_Timestamp})
+        descriptor.count = MAX_TIMESTAMPS
+        handle = context.calls.wgpuDeviceCreateQuerySet(context.device, descriptor)
+        context.cache["queries"] = context.create(handle, lib.wgpuQuerySetRelease), 0
+    queries, first = context.cache["queries"]
+    if first + count > MAX_TIMESTAMPS:
+        first = 0
+    context.cache["queries"] = queries, first + count
+    return queries, first
 
 
 class Timing:
@@ -62,4 +77,5 @@ class Timing:
     @property
     def gpu_seconds(self) -> float | None:
         """From the first dispatch to the end of the last. Waits for the run; None if it was not timed."""
-        return sum(each.intervals[0] for each in self._timestamps) if self._timestamps else None
+        seconds: list[Any] = [part.intervals[0] for part in self._timestamps]
+        return sum(seconds) if seconds and None not in seconds else None

@@ -47,6 +47,7 @@ class Array:
     element: Type
     count: int | None
     alignment: int
+    may_be_padded: bool = False  # A dtype's axis of 4 may stand for a vec3, so it takes three values too.
 
     @cached_property
     def stride(self) -> int:

@@ -1,4 +1,4 @@
-"""Python and NumPy values as the bytes of a WGSL type."""
+"""The one packer: it stores Python and NumPy values as the bytes of a type, for arguments and for uploads."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import dataclasses
 import numbers
 import reprlib
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import InputError
+from ..._util.arrays import as_array
+from ...errors import DimensionMismatchError, InputError
 from .layout import Array, Dtype, Scalar, Struct, Type
 
 # A small value is copied at every call. Anything larger belongs in a Buffer.
@@ -21,7 +22,7 @@ MAX_VALUE_BYTES = 65_536
 
 _FORMATS = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q"}
 _PACKED_AT_ONCE = {bool, int, float, bytes}  # Bytes are a nested struct's. For a scalar they raise.
-_Out: TypeAlias = bytearray
+_Out: TypeAlias = Any  # A bytearray, or an array of uint8 if the type has a fixed size
 
 
 class PackingError(InputError):
@@ -33,14 +34,14 @@ class PackingError(InputError):
         return f"at {self.path.lstrip('.')}, {self.args[0]}" if self.path else str(self.args[0])
 
 
-class ShapeError(PackingError):
+class ShapeError(PackingError, DimensionMismatchError):
     """The shape or the names are wrong, whatever the numbers."""
 
 
 def pack(kind: Type, value: object) -> bytes:
     check_size(kind.size)
     out = bytearray(kind.size)
-    _store(kind, value, out, 0)
+    store(kind, value, out, 0)
     return bytes(out)
 
 
@@ -56,8 +57,8 @@ def struct_format(dtype: Dtype) -> str:
 
 
 @cache
-def _pack_into(dtype: Dtype) -> Callable[..., None]:
-    return struct.Struct("<" + struct_format(dtype)).pack_into
+def _pack_into(dtype: Dtype) -> Callable[..., None] | None:
+    return struct.Struct("<" + struct_format(dtype)).pack_into if dtype.str[1:] in _FORMATS else None
 
 
 def dict_packer(kind: Type, size: int) -> Callable[[Any], bytes | None] | None:
@@ -86,17 +87,20 @@ def dict_packer(kind: Type, size: int) -> Callable[[Any], bytes | None] | None:
     return pack_dict
 
 
-def _store(kind: Type, value: Any, out: _Out, offset: int) -> None:
+def store(kind: Type, value: Any, out: _Out, offset: int) -> None:
+    """Write a value at that offset of ``out``, or raise `PackingError` if it does not fit the type."""
     if isinstance(kind, Scalar) and type(value) in (float, int):
         _store_number(kind, value, out, offset)
-    elif isinstance(value, np.generic | np.ndarray):
-        _scatter(kind, np.asarray(value), out, offset, ())
+    elif hasattr(value, "__array__"):
+        _scatter(kind, as_array("it", value), out, offset, ())
     elif isinstance(kind, Struct):
         _store_struct(kind, value, out, offset)
     elif isinstance(kind, Array):
         _store_array(kind, value, out, offset)
     elif isinstance(value, numbers.Real):
         _store_number(kind, int(value) if isinstance(value, numbers.Integral) else float(value), out, offset)
+    elif isinstance(value, complex) and kind.dtype.kind == "c":
+        _scatter(kind, np.asarray(value), out, offset, ())
     else:
         raise ShapeError(f"{kind.name} takes a number, not {reprlib.repr(value)}.")
 
@@ -104,8 +108,10 @@ def _store(kind: Type, value: Any, out: _Out, offset: int) -> None:
 def _store_number(kind: Scalar, value: float, out: _Out, offset: int) -> None:
     if type(value) is float and kind.dtype.kind != "f" and value.is_integer():
         value = int(value)
+    if (pack_into := _pack_into(kind.dtype)) is None:  # A dtype that WGSL lacks
+        return _scatter(kind, np.asarray(value), out, offset, ())
     try:
-        _pack_into(kind.dtype)(out, offset, value)
+        pack_into(out, offset, value)
     except (struct.error, OverflowError):
         shown = value if abs(value) < 10**400 or value != value else "the number"
         raise PackingError(f"{reprlib.repr(shown)} does not fit {kind.name}.") from None
@@ -126,7 +132,7 @@ def _store_array(kind: Array, value: Any, out: _Out, offset: int) -> None:
     _fit(kind, len(value), out, offset)
     for i, item in enumerate(value):
         try:
-            _store(kind.element, item, out, offset + i * kind.stride)
+            store(kind.element, item, out, offset + i * kind.stride)
         except PackingError as error:
             error.path = f"[{i}]{error.path}"
             raise
@@ -137,17 +143,19 @@ def _fit(kind: Array, count: int, out: _Out, offset: int) -> None:
     if kind.count is None and count:
         check_size(end := offset + count * kind.stride)
         out.extend(bytes(max(end - len(out), 0)))
-    elif count != kind.count:
-        raise ShapeError(f"{kind.name} takes {kind.count or 'one or more'} values, not {count:,}.")
+    elif count != kind.count and not (count == 3 and kind.may_be_padded):
+        raise ShapeError(
+            f"{kind.name} takes {'one or more' if kind.count is None else kind.count} values, not {count:,}."
+        )
 
 
 def _store_struct(kind: Struct, value: Any, out: _Out, offset: int) -> None:
     named = value if type(value) is dict else _by_name(kind, value)
     if named.keys() != kind.members.keys():
-        raise _wrong_names(kind, [*named])
+        check_names(kind.name, kind.members, named)
     for name, (member, start) in kind.members.items():
         try:
-            _store(member, named[name], out, offset + start)
+            store(member, named[name], out, offset + start)
         except PackingError as error:
             error.path = f".{name}{error.path}"
             raise
@@ -162,7 +170,7 @@ def _by_name(kind: Struct, value: Any) -> Mapping[str, object]:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     names = [*kind.members]
     is_complete = _is_sequence(value) and len(value) == len(names)
-    if len(names) == 1 and not (is_complete and _is_deeper(value, _depth(kind.last.type))):
+    if len(names) == 1 and not (is_complete and _has_shape_of(kind.last.type, value[0])):
         return {names[0]: value}  # A struct of one member takes that member's value too.
     if is_complete:
         return dict(zip(names, value, strict=True))
@@ -171,24 +179,19 @@ def _by_name(kind: Struct, value: Any) -> Mapping[str, object]:
     )
 
 
-def _is_deeper(value: Any, depth: int) -> bool:
-    """Do more than so many containers lie around a value's first number?"""
-    if isinstance(value, Mapping) or _is_sequence(value):
-        items = value.values() if isinstance(value, Mapping) else value
-        return not depth or _is_deeper(next(iter(items), 0), depth - 1)
-    return np.ndim(value) > depth
+def _has_shape_of(kind: Type, value: Any) -> bool:
+    try:
+        store(kind, value, bytearray(kind.size), 0)
+    except PackingError as error:
+        return not isinstance(error, ShapeError)
+    return True
 
 
-def _depth(kind: Type) -> int:
-    if isinstance(kind, Scalar):
-        return 0
-    return 1 + _depth(kind.element if isinstance(kind, Array) else next(iter(kind.members.values())).type)
-
-
-def _wrong_names(kind: Struct, given: list[object]) -> ShapeError:
-    faults = [f"has no member {name!r}" for name in given if name not in kind.members]
-    faults += [f"needs a value for {name}" for name in kind.members if name not in given]
-    return ShapeError(f"{kind.name} {faults[0]}. Its members are {', '.join(kind.members)}.")
+def check_names(struct_name: str, members: Collection[str], given: Collection[object]) -> None:
+    faults = [f"has no member {name!r}" for name in given if name not in members]
+    faults += [f"needs a value for {name}" for name in members if name not in given]
+    if faults:
+        raise ShapeError(f"{struct_name} {faults[0]}. Its members are {', '.join(members)}.")
 
 
 def _scatter(kind: Type, array: NDArray[Any], out: _Out, offset: int, strides: tuple[int, ...]) -> None:
@@ -211,7 +214,8 @@ def _scatter(kind: Type, array: NDArray[Any], out: _Out, offset: int, strides: t
         _scatter(kind.element, array, out, offset, (*strides, kind.stride))
     elif isinstance(kind, Scalar) and shape in ((), (1,)) and array.dtype.names is None:
         values = converted(array, kind.dtype, kind.name)
-        np.ndarray(outer, kind.dtype, out, offset, strides)[...] = values.reshape(outer)
+        if values.size:
+            np.ndarray(outer, kind.dtype, out, offset, strides)[...] = values.reshape(outer)
     else:
         raise ShapeError(f"{kind.name} cannot be made from {array.dtype} of shape {shape}.")
 
@@ -225,24 +229,26 @@ def _is_record_for(kind: Struct, dtype: Dtype) -> bool:
 def _fields(kind: Struct, array: NDArray[Any], has_axes: bool) -> dict[str, NDArray[Any]]:
     """Return the record's field for each member, by name. Further fields are padding."""
     names = array.dtype.names or ()
-    if names and not has_axes and kind.members.keys() <= {*names}:
-        return {name: array[name] for name in kind.members}
-    if len(kind.members) == 1 and (has_axes or len(names) != 1):
-        return dict.fromkeys(kind.members, array)
-    if has_axes or not names:
-        raise ShapeError(f"{kind.name} takes a dict or a record, not {array.dtype} of shape {array.shape}.")
-    raise _wrong_names(kind, [*names])
+    if has_axes or not kind.members.keys() <= {*names}:
+        if len(kind.members) == 1 and (has_axes or len(names) != 1):
+            return dict.fromkeys(kind.members, array)
+        if has_axes or not names:
+            raise ShapeError(
+                f"{kind.name} takes a dict or a record, not {array.dtype} of shape {array.shape}."
+            )
+        check_names(kind.name, kind.members, names)
+    return {name: array[name] for name in kind.members}
 
 
 def converted(array: NDArray[Any], dtype: Dtype, name: str) -> NDArray[Any]:
     """Real numbers as another dtype, losing nothing but a float's precision."""
     if array.dtype == dtype:
         return array
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" + dtype.kind or dtype.kind == "V":
         raise PackingError(f"{name} takes real numbers, not {array.dtype}.")
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
-        if dtype.kind == "f":
+        if dtype.kind in "fc":
             fits = np.isfinite(result) | ~np.isfinite(array)
         else:
             fits = (result == array) & ((result < 0) == (array < 0))

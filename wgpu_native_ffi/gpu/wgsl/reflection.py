@@ -40,10 +40,13 @@ class Variable(NamedTuple):
 
 
 class EntryPoint:
-    """``variables`` are those that it uses, by group and number. ``shared`` is its workgroup memory."""
+    """``variables`` are those that it uses, by group and number. ``shared`` is its workgroup memory.
 
-    def __init__(self, declarations: Declarations, name: str, constants: Constants) -> None:
-        self.declarations, self.name = declarations, name
+    ``label`` is what errors call it.
+    """
+
+    def __init__(self, declarations: Declarations, name: str, constants: Constants, label: str) -> None:
+        self.declarations, self.name, self.label = declarations, name, label
         self._constants, self._types = constants, Types(declarations, constants)
         reached = reachable(declarations, name)
         used = [each for each in reached if each.kind == "var" and "private" not in each.template]
@@ -63,8 +66,9 @@ class EntryPoint:
 
     def cannot_bind(self, name: str, what: str) -> ShaderError:
         return ShaderError(
-            f"{self.name} uses {name}, a {what}, which this layer cannot bind. It binds buffers, immediates, "
-            "samplers, and colour textures of whole channels and one sample. For others, use `lib`."
+            f"{self.label} uses {name}, a {what}, which this layer cannot bind. It binds buffers, "
+            "immediates, samplers, and colour textures of whole channels and one sample. For others, "
+            "use `lib`."
         )
 
     def _variable(self, declared: Declaration) -> Variable:
@@ -87,7 +91,7 @@ class EntryPoint:
         """The library checks neither a size that comes from an override nor the storage, and runs wrongly."""
         sizes = [each.size for each in self.shared.values()]
         if min([*self.workgroup_size, *sizes]) < 1:
-            raise ShaderError(f"{self.name} has a workgroup size or array length that is not positive.")
+            raise ShaderError(f"{self.label} has a workgroup size or array length that is not positive.")
         axes = zip("xyz", self.workgroup_size, strict=True)
         needs = {f"max_compute_workgroup_size_{axis}": size for axis, size in axes}
         needs["max_compute_invocations_per_workgroup"] = math.prod(self.workgroup_size)
@@ -98,5 +102,5 @@ class EntryPoint:
         for limit, need in needs.items():
             if need > limits[limit]:
                 raise ShaderError(
-                    f"{self.name} needs {need:,}, but the device's {limit} is {limits[limit]:,}."
+                    f"{self.label} needs {need:,}, but the device's {limit} is {limits[limit]:,}."
                 )

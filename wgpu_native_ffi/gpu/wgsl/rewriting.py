@@ -49,11 +49,11 @@ def zeroing(source: str, entry: EntryPoint) -> list[Edit]:
         for statement, count in _stores(kind, name, i, 1):
             lines.append(f"for (var {i} = {i}_first; {i} < {count}u; {i} += {threads}u) {{ {statement}; }}")
     edits = [(declared.start, declared.start, "\n".join([*lines, "workgroupBarrier(); }"]))]
-    if (index := _invocation_index(entry.declarations, entry.name)) is None:  # A builtin may come only once.
+    index = builtin_value(entry.declarations, entry.name, "local_invocation_index")
+    if index is None:  # A builtin may come only once.
         index, first = i, declared.name_at + 2
         edits.append((first, first, f"@builtin(local_invocation_index) {i}: u32,"))
-    body = declared.name_at + 2 + declared.tokens.index("{")
-    return [*edits, (body, body, f"{function}({index});")]
+    return [*edits, (declared.body_at, declared.body_at, f"{function}({index});")]
 
 
 def _stores(kind: Type, place: str, i: str, count: int) -> Iterator[tuple[str, int]]:
@@ -75,12 +75,12 @@ def _array_stores(kind: Array, place: str, i: str, count: int) -> Iterator[tuple
     return _stores(kind.element, f"{place}[{i} / {count}u % {length}u]", i, count * length)
 
 
-def _invocation_index(declarations: Declarations, name: str) -> str | None:
-    """The parameter, or the member of one, that is the builtin ``local_invocation_index``."""
+def builtin_value(declarations: Declarations, name: str, builtin: str) -> str | None:
+    """Return the parameter of the function ``name``, or the member of one, that is this builtin."""
     for attributes, field, kind in declarations[name].fields:
-        if attributes.get("builtin", [""])[0] == "local_invocation_index":
+        if attributes.get("builtin", [""])[0] == builtin:
             return field
         inner = unaliased(declarations, kind)[0]
-        if inner in declarations and (member := _invocation_index(declarations, inner)):
+        if inner in declarations and (member := builtin_value(declarations, inner, builtin)):
             return f"{field}.{member}"
     return None

@@ -51,6 +51,16 @@ class Declaration:
         return self.tokens[self._equals() + 1 : -1]
 
     @property
+    def body_at(self) -> int:
+        """The position of the token after a function's opening brace."""
+        return self.name_at + 2 + self.tokens.index("{")
+
+    @property
+    def end(self) -> int:
+        """The position of its last token."""
+        return self.name_at + len(self.tokens)
+
+    @property
     def fields(self) -> list[tuple[dict[str, list[str]], str, list[str]]]:
         """A struct's members or a function's parameters: the attributes, name and type of each."""
         items = map(take_attributes, split(self.tokens[1 : closing(self.tokens, 0)]))
@@ -68,7 +78,7 @@ Declarations: TypeAlias = dict[str, Declaration]
 
 
 def tokenize(source: str) -> list[str]:
-    return _TOKEN.findall(_without_comments(source))
+    return _TOKEN.findall(without_comments(source))
 
 
 def join(tokens: list[str]) -> str:
@@ -78,7 +88,7 @@ def join(tokens: list[str]) -> str:
 
 def splice(source: str, edits: list[tuple[int, int, str]]) -> str:
     """The source without comments. Each edit puts its text in place of tokens ``start`` up to ``stop``."""
-    text = _without_comments(source)
+    text = without_comments(source)
     offsets = [match.start() for match in _TOKEN.finditer(text)]
     for start, stop, new in sorted(edits, reverse=True):
         text = f"{text[: offsets[start]]} {new} {text[offsets[stop] :]}"
@@ -177,14 +187,16 @@ def take_attributes(tokens: list[str]) -> tuple[dict[str, list[str]], list[str]]
     return attributes, tokens[position:]
 
 
-def _without_comments(source: str) -> str:
+def without_comments(source: str) -> str:
+    """Replace the comments by spaces, so that every token keeps its line and column."""
     kept, position = [], 0
     while mark := _COMMENT_MARK.search(source, position):
         kept.append(source[position : mark.start()])
         position, depth = mark.end(), int(mark[0] == "/*")
         while depth and (inner := _BLOCK_MARK.search(source, position)):  # Block comments nest.
             position, depth = inner.end(), depth + (1 if inner[0] == "/*" else -1)
-    return " ".join([*kept, source[position:]])
+        kept.append("\n".join(" " * len(line) for line in source[mark.start() : position].split("\n")))
+    return "".join([*kept, source[position:]])
 
 
 def _items(tokens: list[str]) -> Iterator[tuple[int, list[str]]]:
