@@ -50,10 +50,11 @@ def assert_within(results, queries, vectors, radius, metric):
     """The same for a radius search: the hits are the best ones, all within it, and none is missing."""
     assert len(results) == len(queries)
     sign = -1 if metric in ("cosine", "dot") else 1
+    reach = min(radius, 1 - 1e-6) if metric == "cosine" and radius <= 1 else radius  # It finds copies.
     stacked = np.reshape(list(vectors.values()), (len(vectors), np.shape(queries)[1])).astype(np.float64)
     for query, (scores, ids) in zip(np.asarray(queries, np.float32), results, strict=True):
         assert_exact_among(type(results[0])(scores[None], ids[None]), [query], vectors, len(ids), metric)
-        assert (sign * scores <= sign * np.float32(radius)).all()
+        assert (sign * scores <= sign * np.float32(reach)).all()
         true, allowed = true_scores(query.astype(np.float64), stacked, metric)
         assert len(ids) >= np.count_nonzero(sign * true + allowed < sign * radius)
 
