@@ -101,7 +101,7 @@ fn fail(query: u32) {
 @compute @workgroup_size(THREADS)
 fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let query = group.x;
-    var counts = vec2u(); // of the keys that are kept so far, and of the candidates
+    var counts = vec2u(0u); // of the keys that are kept so far, and of the candidates
     if thread == 0u {
         let found = params.count + atomicExchange(&states[query].found, 0u);
         if params.keeps_staged == 0u {
