@@ -3,6 +3,7 @@
 import struct
 from collections import namedtuple
 from dataclasses import make_dataclass
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -73,6 +74,7 @@ NINE, TWELVE = np.arange(9).reshape(3, 3), np.arange(12).reshape(4, 3)
         (F32, np.uint8(200), [200]),
         (F32, np.int32(9_000_000), [9e6]),
         (TWO, np.int32([1, 9_000_000]), [1, 9e6]),
+        (MIXED, record([("n", "i8"), ("a", "f4"), ("pad", "u1", 8)], 3, 0.5, 0), [0.5, 3]),
         (WORDS, np.array([True, False, True]), [3, 1, 0]),
         (I32, -(2**31), [-(2**31)]),
         (("uniform", "Pair", "v.y"), range(-2, 0), [-1]),
@@ -158,6 +160,7 @@ def test_bytes_that_are_laid_out_already_are_bound_as_they_are(webgpu, declared,
                 (F32, np.float32([2]).view("u1")),
                 (WORDS, np.float16([1, 2])),
                 (WORDS, np.float32([1])),
+                (MIXED, np.uint32([np.float32(0.5).view("u4"), 100])),
                 (WORDS, np.int16([1, 2])),
                 (WORDS, record("u2,u2", 4, 5)),
             ]
@@ -179,7 +182,7 @@ def test_bytes_that_are_laid_out_already_are_bound_as_they_are(webgpu, declared,
         (("uniform", "Padded", "v.n"), np.uint32(6), "takes a dict or a sequence"),
         (MATRIX, bytes(32), "32 bytes"),
         *[(U32, bad, "does not fit u32") for bad in (-1, 2**32, 0.5, float("nan"), np.int64(-1), 10**5000)],
-        *[(F32, bad, "does not fit f32") for bad in (1e39, np.float64(1e39), 10**400)],
+        *[(F32, bad, "does not fit f32") for bad in (1e39, np.float64(1e39), 10**400, Fraction(10**400))],
         *[(F32, bad, "takes a number") for bad in ("1", 1j, [1, 2], object())],
         (F32, np.complex64(1), "complex64"),
         (F32, np.ma.masked_array([1], [True], "f4"), "masked"),
@@ -344,6 +347,25 @@ def test_bytes_are_uploaded_and_written_as_they_are(dev):
     assert floats.read().tolist() == [[1], [2]]
     with pytest.raises(wn.DimensionMismatchError, match="5 bytes"):
         floats.write(b"12345")
+
+
+def test_only_the_buffer_is_untyped_and_no_array_that_comes_from_it(dev):
+    untyped = dev.upload(b"1234")
+    for array in (untyped.read() // 2, np.zeros(4, untyped.dtype)):
+        with pytest.raises(wn.InputError, match="holds uint8"):
+            reader(dev, *FLOATS)(dev.upload(array))
+    assert untyped.read().dtype.metadata is None
+    assert dev.upload(bytearray([1, 2]), "f4").read().tolist() == [1, 2]
+
+
+def test_columns_nest_and_lose_no_digit(dev):
+    point = np.dtype([("x", "f4"), ("y", "f4")])
+    dtype = np.dtype([("n", "u8"), ("points", point, 2)])
+    renamed = np.array((7, [(1, 3), (2, 4)]), [("m", "u8"), ("q", "f4,f4", 2)])
+    for data in ({"n": 7, "points": {"x": [1, 2], "y": [3, 4]}}, renamed):
+        assert dev.upload(data, dtype).read().tobytes() == renamed.tobytes()
+    assert dev.upload(namedtuple("Points", "y x")([3, 4], [1, 2]), point).read().tolist() == [(1, 3), (2, 4)]
+    assert dev.upload([(2**60 + 1,), (1.0,)], [("n", "u8")]).read()["n"].tolist() == [2**60 + 1, 1]
 
 
 def test_records_are_repacked_by_field_name(dev):

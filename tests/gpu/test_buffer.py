@@ -117,6 +117,7 @@ def test_a_buffer_has_the_basics_of_an_array(dev):
     array = np.arange(12, dtype="i4").reshape(4, 3)
     buffer = dev.upload(array)
     assert (buffer.size, buffer.ndim, buffer[2][1].item(), buffer[2][1].ndim) == (12, 2, 7, 0)
+    assert buffer.reshape(-1, 2).shape == (6, 2)
     assert [buffer.reshape(shape).shape for shape in (-1, (2, -1, 3))] == [(12,), (2, 2, 3)]
     copy = buffer.copy()
     for rows, values in [
@@ -154,6 +155,9 @@ def test_a_misused_basic_is_refused_and_changes_nothing(dev, misuse):
 def test_packed_bytes_that_end_inside_a_word_are_reinterpreted_as_whole_words(dev):
     pixels = dev.upload(np.uint8([[1, 2, 3], [4, 5, 6]]))
     assert pixels.reshape(-1).reinterpret("u4").read().tolist() == [0x04030201, 0x0605]
+    (words := dev.upload(b"12345").reinterpret("u4")).fill(2**32 - 1)
+    words.reinterpret("u1")[4] = 1.0
+    assert words[1].item() == 0xFFFFFF01
     for view in (pixels, pixels[0]):  # The first has rows, and the second shares its word with another row.
         with pytest.raises(wn.DimensionMismatchError):
             view.reinterpret("u4")

@@ -11,6 +11,8 @@ struct Ids { @builtin(global_invocation_id) id: vec3u, @builtin(local_invocation
 @group(0) @binding(0) var<storage, read_write> out: array<atomic<u32>>;
 @group(0) @binding(2) var<uniform> size: vec3u;
 var<workgroup> arrived: atomic<u32>;
+const min = 0; // The prologue must not need these names.
+alias vec3 = vec3f;
 @compute @workgroup_size(3, 2)
 fn main(PARAMETERS @builtin(num_workgroups) groups: vec3u, @builtin(workgroup_id) group: vec3u) {
     NAMES

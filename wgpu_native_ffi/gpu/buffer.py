@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -119,27 +120,33 @@ class Buffer(Closing):
         """Replace some rows.
 
         :param rows: one row, or a slice without a step.
-        :param values: an array as for `write`, a Buffer as for `copy_from`, or one number or row for all.
+        :param values: an array as for `write`, a Buffer as for `copy_from`, a number as for `fill`, or
+            one row for all.
         """
         view = self[rows]
         if isinstance(values, Buffer):
             view.copy_from(values)
             return
         array = arranged(values, self.dtype)
-        is_repeated = array.ndim < view.ndim and array.shape == view.shape[view.ndim - array.ndim :]
-        view.write(np.broadcast_to(array, view.shape) if is_repeated else array)
+        if not array.ndim:
+            view.fill(array)
+            return
+        with suppress(ValueError):  # `write` takes a flat array too, and refuses any other.
+            array = np.broadcast_to(array, view.shape)
+        view.write(array)
 
     __iter__ = None  # Otherwise `list(buffer)` would make a view of each row. Use `read`.
 
-    def reshape(self, shape: int | Iterable[int]) -> Buffer:
-        """The same memory under another shape.
+    def reshape(self, shape: int | Iterable[int], *more: int) -> Buffer:
+        """View the same memory under another shape.
 
         :param shape: with as many elements. One length may be -1, which is worked out.
+        :param more: the other lengths, if ``shape`` is the first.
         :returns: a view.
         :raises DimensionMismatchError: if the count differs.
         """
         require_open(self)
-        lengths = wanted = checked_shape(shape, least=-1)
+        lengths = wanted = checked_shape((shape, *more) if more else shape, least=-1)  # type: ignore[arg-type]
         known = math.prod(length for length in wanted if length != -1)
         if wanted.count(-1) == 1 and known:
             lengths = tuple(self.size // known if length == -1 else length for length in wanted)
@@ -148,7 +155,7 @@ class Buffer(Closing):
         return self._sharing(self._span, lengths, self.dtype)
 
     def reinterpret(self, dtype: DTypeLike) -> Buffer:
-        """The same bytes as another dtype. If its size differs, the last axis changes length to match.
+        """View the same bytes as another dtype. If its size differs, the last axis changes length to match.
 
         Bytes that end inside a word get a whole last word, as the GPU holds them, if the buffer has one axis.
 
@@ -184,12 +191,12 @@ class Buffer(Closing):
         if array.shape != self.shape and array.shape != (self.size,):
             raise DimensionMismatchError(
                 f"An array of shape {array.shape} cannot fill {self!r}. "
-                "To write some of the rows, use buffer[start:stop] = values."
+                "To write fewer rows, take a slice with that many."
             )
         if array.dtype != self.dtype:
-            check_cast(array, self.dtype)
+            check_cast(array, self.dtype, f"the {self._span.block.noun}")
         upload.write(
-            self._queue, self._span, array, self.dtype, self._span.nbytes % 4 > 0 and _ends_in_padding(self)
+            self._queue, self._span, array, self.dtype, self._base is None and _ends_in_padding(self)
         )
 
     def fill(self, value: ArrayLike) -> None:
@@ -366,4 +373,4 @@ def words_of(buffer: Buffer) -> Span | None:
 def _ends_in_padding(buffer: Buffer) -> bool:
     """Is the rest of its last word unused? In a host's buffer it is the host's."""
     block, offset, nbytes = buffer._span
-    return block.allocation.size > 0 and (buffer._base is None or offset + nbytes >= buffer._base.nbytes)
+    return block.allocation.size > 0 and (buffer._base is None or offset + nbytes == buffer._base.nbytes)

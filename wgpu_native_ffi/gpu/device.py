@@ -17,7 +17,7 @@ from .._util.recent import Recent
 from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError, ShaderError
 from ..native.waiting import DEFAULT_TIMEOUT
 from .buffer import Buffer, new_buffer, wrapped_buffer
-from .dtypes import storable_dtype
+from .dtypes import UNTYPED, storable_dtype
 from .kernel import Kernel, Module
 from .records import arranged
 from .runtime import lifetime, readback
@@ -213,7 +213,8 @@ class Device(Closing):
         """
         if dtype is None and not isinstance(array, bytes | bytearray):
             data = as_array("The array", array)
-            buffer = self.zeros(data.shape, data.dtype, usage=usage, label=label)
+            typed = np.uint8 if data.dtype is UNTYPED else data.dtype  # As when made with a Buffer's dtype
+            buffer = self.zeros(data.shape, typed, usage=usage, label=label)
         else:
             data = arranged(array, dtype := storable_dtype(bytes if dtype is None else dtype))
             buffer = self.zeros(data.shape, dtype.base, usage=usage, label=label)

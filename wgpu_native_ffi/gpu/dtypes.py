@@ -32,7 +32,7 @@ def storable_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return result if native == result else native
 
 
-def check_cast(array: NDArray[Any], dtype: np.dtype[Any], target: str = "a buffer") -> None:
+def check_cast(array: NDArray[Any], dtype: np.dtype[Any], target: str) -> None:
     if array.dtype == dtype or not array.size:
         return
     if array.dtype.kind in "iu" and dtype.kind in "iu":
@@ -46,7 +46,7 @@ def check_cast(array: NDArray[Any], dtype: np.dtype[Any], target: str = "a buffe
 def checked_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """The array that a read fills: the caller's ``out``, or a new one for None."""
     if out is None:
-        return np.empty(shape, dtype)
+        return np.empty(shape, np.uint8 if dtype is UNTYPED else dtype)
     if not isinstance(out, np.ndarray) or not (out.flags.writeable and out.flags.c_contiguous):
         raise InputError("out must be a writable, C-contiguous NumPy array.")
     if (out.shape, out.dtype) != (shape, dtype):

@@ -16,23 +16,30 @@ from .wgsl.rewriting import Edit, builtin_value, unused_name
 
 MAX_COUNT = 2**32 - 1  # Of threads along an axis, and of workgroups in a folded grid: their ids are u32.
 
-# It leaves the last workgroup's spare threads at the largest id, where their ids would wrap around.
+# Its names all start with a prefix that the module does not use. It calls no built-in function, as the module
+# may have hidden any. The uniform has the counts that were asked for, and the last workgroup's number as w.
 _PROLOGUE = """
-let {own}_row = {workgroup_id}.z * {num_workgroups}.y + {workgroup_id}.y;
-if {own}_row > {own}.w / {num_workgroups}.x {{ return; }}
-let {own}_first = {own}_row * {num_workgroups}.x;
-if {workgroup_id}.x > {own}.w - {own}_first {{ return; }}
-let {own}_number = {own}_first + {workgroup_id}.x;
-let {own}_num_workgroups = {own}.xyz;
-let {own}_workgroup_id =
-    vec3({own}_number % {own}.x, {own}_number / {own}.x % {own}.y, {own}_number / {own}.x / {own}.y);
-let {own}_corner = {own}_workgroup_id * vec3({size[0]}u, {size[1]}u, {size[2]}u);
-let {own}_global_invocation_id = {own}_corner + min({local_invocation_id}, ~{own}_corner);
+// The folded grid has a few spare workgroups. They leave in two steps, as their numbers may overflow.
+let {prefix}row = {workgroup_id}.z * {num_workgroups}.y + {workgroup_id}.y;
+if {prefix}row > {prefix}grid.w / {num_workgroups}.x {{ return; }}
+let {prefix}first = {prefix}row * {num_workgroups}.x;
+if {workgroup_id}.x > {prefix}grid.w - {prefix}first {{ return; }}
+
+let {prefix}number = {prefix}first + {workgroup_id}.x;
+let {prefix}line = {prefix}number / {prefix}grid.x;
+let {prefix}num_workgroups = {prefix}grid.xyz;
+let {prefix}workgroup_id =
+    vec3u({prefix}number % {prefix}grid.x, {prefix}line % {prefix}grid.y, {prefix}line / {prefix}grid.y);
+
+// A spare thread whose id wraps around gets the largest one, so that it fails the shader's own check.
+let {prefix}corner = {prefix}workgroup_id * vec3u({size[0]}, {size[1]}, {size[2]});
+let {prefix}wrapped = {prefix}corner + {local_invocation_id};
+let {prefix}global_invocation_id = {prefix}wrapped | (0xffffffffu * vec3u({prefix}wrapped < {prefix}corner));
 """
 
 
 def fold(counts: tuple[int, ...], max_groups: int) -> tuple[tuple[int, ...], bytes]:
-    """Return a grid with at least so many workgroups, and the uniform that tells the kernel the counts."""
+    """Return a grid that holds all these workgroups, and the uniform that tells the kernel their counts."""
     total, most = math.prod(counts), min(MAX_COUNT, max_groups**3)
     if total > most:
         raise InputError(f"A dispatch this long has at most {most:,} workgroups in all, not {total:,}.")
@@ -49,24 +56,25 @@ def spare_binding(entry: EntryPoint) -> int:
 
 def unfolding(source: str, entry: EntryPoint) -> list[Edit]:
     """Add the prologue, and put the body in a block where the unfolded ids hide the entry point's own."""
-    own, declared = unused_name(source, "unfolded"), entry.declarations[entry.name]
-    uniform = f"@group(0) @binding({spare_binding(entry)}) var<uniform> {own}: vec4<u32>;"
+    prefix = unused_name(source, "unfolded_")
+    declared = entry.declarations[entry.name]
+    uniform = f"@group(0) @binding({spare_binding(entry)}) var<uniform> {prefix}grid: vec4u;"
     edits = [(declared.start, declared.start, uniform)]
     folded = {}
     for builtin in ("workgroup_id", "num_workgroups", "local_invocation_id"):
         folded[builtin] = builtin_value(entry.declarations, entry.name, builtin)
         if folded[builtin] is None:
-            folded[builtin] = f"{own}_given_{builtin}"
-            parameter = f"@builtin({builtin}) {folded[builtin]}: vec3<u32>,"
+            folded[builtin] = f"{prefix}given_{builtin}"
+            parameter = f"@builtin({builtin}) {folded[builtin]}: vec3u,"
             edits.append((declared.name_at + 2, declared.name_at + 2, parameter))
 
     copies, stores = {}, []
     for builtin in ("workgroup_id", "num_workgroups", "global_invocation_id"):
         if value := builtin_value(entry.declarations, entry.name, builtin):
             parameter = value.partition(".")[0]
-            copies[parameter] = f"{own}_copy_{parameter}"
-            stores.append(f"{own}_copy_{value} = {own}_{builtin};")
-    lines = [_PROLOGUE.format(own=own, size=entry.workgroup_size, **folded)]
+            copies[parameter] = f"{prefix}copy_{parameter}"
+            stores.append(f"{prefix}copy_{value} = {prefix}{builtin};")
+    lines = [_PROLOGUE.format(prefix=prefix, size=entry.workgroup_size, **folded)]
     lines += [f"var {copy} = {parameter};" for parameter, copy in copies.items()]
     lines += [*stores, "{", *(f"let {parameter} = {copy};" for parameter, copy in copies.items())]
     return [*edits, (declared.body_at, declared.body_at, "\n".join(lines)), (declared.end, declared.end, "}")]

@@ -23,8 +23,7 @@ from .wgsl import agreement
 from .wgsl.layout import Struct, Type, is_runtime_sized, unwrapped
 from .wgsl.reflection import EntryPoint, TextureType, Variable
 
-# A Buffer remembers so many parameters that have accepted it.
-MAX_REMEMBERED = 64
+MAX_REMEMBERED = 64  # Of the parameters that have accepted a Buffer, and of the layouts that one has accepted
 
 _BUFFER_TYPES = {
     "uniform": lib.WGPUBufferBindingType_Uniform,

@@ -18,7 +18,7 @@ MAX_AXES = 16  # Of nested lists, which may hold themselves
 
 def arranged(data: Any, dtype: Dtype) -> NDArray[Any]:
     """Return the data as an array that ends in the dtype's own axes. Plain numbers are not cast yet."""
-    if isinstance(data, bytes | bytearray):
+    if isinstance(data, bytes):
         if len(data) % dtype.itemsize:
             raise DimensionMismatchError(f"{len(data):,} bytes are no whole number of {dtype} values.")
         return np.frombuffer(data, dtype)
@@ -32,12 +32,14 @@ def arranged(data: Any, dtype: Dtype) -> NDArray[Any]:
 
 def packed(data: Any, dtype: Dtype, name: str, is_element: bool = False) -> NDArray[Any]:
     """Convert any number of values to ``dtype``. A list is an axis, and a dict may hold columns."""
-    if isinstance(data, Mapping) and dtype.names:
-        return _from_columns(data, dtype)
-    if not isinstance(data, list | tuple | int | float):
+    if dtype.base.names and (columns := _as_columns(data, dtype.base)) is not None:
+        data = _from_columns(columns, dtype.base)
+    elif not isinstance(data, list | tuple | int | float):
         data = as_array(name, data)
-        if dtype.names and _is_laid_out_as(data.dtype, dtype):
-            return np.asarray(data).view(dtype)
+    elif isinstance(data, list) and data:
+        data = _as_exact_array(data, dtype.base)
+    if dtype.names and isinstance(data, np.ndarray) and _is_laid_out_as(data.dtype, dtype):
+        return data.view(dtype)
     shape = _leading_shape(data, dtype)
     array = np.zeros(shape, dtype)
     if array.size or isinstance(data, list | tuple):  # An empty array need not have the fields.
@@ -47,6 +49,32 @@ def packed(data: Any, dtype: Dtype, name: str, is_element: bool = False) -> NDAr
         except packing.PackingError as error:
             raise type(error)(f"{name}: {error}") from None
     return array
+
+
+def _as_columns(data: Any, dtype: Dtype) -> Mapping[str, Any] | None:
+    """Return the fields of a dict or named tuple, or of a list of simple records. They pack faster so."""
+    if isinstance(data, Mapping):
+        return data
+    if hasattr(data, "_asdict"):
+        return dict(data._asdict())
+    names = dtype.names or ()
+    if not isinstance(data, list) or _nesting(dtype) > 1:
+        return None
+    kinds = {*map(type, data)}
+    if kinds == {dict} and all(row.keys() == {*names} for row in data):
+        return {name: [row[name] for row in data] for name in names}
+    if kinds == {tuple} and {*map(len, data)} == {len(names)} and _is_one_record(data[0], dtype):
+        return {name: [row[i] for row in data] for i, name in enumerate(names)}
+    return None
+
+
+def _as_exact_array(items: list[Any], dtype: Dtype) -> Any:
+    """Return a list as an array, which packs faster, unless NumPy would lose or misread some of it."""
+    if dtype.names and {*map(type, items)} != {np.void}:
+        return items
+    array = as_array("The list", items)
+    is_rounded = dtype.kind in "iu" and array.dtype.kind == "f"  # A large integer beside a float would be.
+    return items if array.dtype.kind not in "biufcV" or is_rounded else array
 
 
 def _from_columns(columns: Mapping[str, Any], dtype: Dtype) -> NDArray[Any]:
@@ -64,12 +92,16 @@ def _from_columns(columns: Mapping[str, Any], dtype: Dtype) -> NDArray[Any]:
 
 def _is_laid_out_as(given: Dtype, dtype: Dtype) -> bool:
     """Tell whether the records have the same fields in the same places, some perhaps under other names."""
-    if not (given.names and dtype.names) or given.itemsize != dtype.itemsize:
+    if given.fields is None or dtype.fields is None:
+        return given == dtype
+    if given.itemsize != dtype.itemsize or len(given.fields) != len(dtype.fields):
         return False
-    is_moved = any(
-        name != own and name in dtype.names for name, own in zip(given.names, dtype.names, strict=False)
-    )
-    return not is_moved and [*(given.fields or {}).values()] == [*(dtype.fields or {}).values()]
+    for (name, field), (own_name, own) in zip(given.fields.items(), dtype.fields.items(), strict=True):
+        is_moved = name != own_name and name in dtype.fields
+        is_in_place = field[1] == own[1] and field[0].shape == own[0].shape
+        if is_moved or not (is_in_place and _is_laid_out_as(field[0].base, own[0].base)):
+            return False
+    return True
 
 
 def _leading_shape(data: Any, dtype: Dtype) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from .._util.checks import whole_number
 from .._util.closing import Closing, Unique
 from ..errors import InputError, ValidationError
 from .buffer import Buffer, check_copy, new_buffer, require_open, words_of
+from .dtypes import checked_out
 from .kernel import Kernel, new_dispatch
 from .runtime import readback
 from .runtime.commands import MAX_SUBMITTED_PARTS, CommandList, Dispatch
@@ -120,7 +121,7 @@ class Sequence(Closing):
             raise InputError(f"run_and_read takes a Buffer, not {type(buffer).__name__}.")
         require_open(buffer)
         self._queue.require(buffer._span.block)
-        out = np.empty(buffer.shape, buffer.dtype)
+        out = checked_out(None, buffer.shape, buffer.dtype)
         if len(self._commands.steps) <= MAX_SUBMITTED_PARTS:
             return readback.read(self._queue, buffer._span, out, self._commands.record)
         self.run()

@@ -14,7 +14,7 @@ from .._util.sizes import round_up
 from ..errors import InputError
 from .dtypes import storable_dtype
 from .wgsl import agreement, packing
-from .wgsl.layout import Scalar, Type, extent, unwrapped
+from .wgsl.layout import Scalar, Struct, Type, extent, parts, unwrapped
 
 MAX_MATCHING_LAYOUTS = 16
 
@@ -65,7 +65,7 @@ class Packer:
             if len(self._matching_layouts) < MAX_MATCHING_LAYOUTS:
                 self._matching_layouts.add((array.dtype, array.shape))
             return array.tobytes()
-        if _may_be_packed(array.dtype, kind):
+        if _may_be_packed(array.dtype, kind) or _may_hold_float_bits(array, kind):
             raise InputError(
                 f"it holds {array.dtype}, which may be values or packed bits for {kind.name}. Pass its "
                 "astype(...) for the values, or its tobytes() for the bits."
@@ -90,10 +90,18 @@ class Packer:
 def _may_be_packed(dtype: np.dtype[Any], kind: Type) -> bool:
     """Tell whether shaders unpack such data from this type: bytes from any, halves or floats from words."""
     if dtype.names:
-        return any(_may_be_packed(dtype[name].base, kind) for name in dtype.names)
+        members = {name for part in parts(kind) if isinstance(part, Struct) for name in part.members}
+        used = members & {*dtype.names} or dtype.names  # Other fields are padding.
+        return any(_may_be_packed(dtype[name].base, kind) for name in used)
     is_for_words = all(scalar.kind in "iu" and scalar.itemsize == 4 for scalar in kind.scalars)
     is_narrow = dtype == np.float32 or (dtype.kind in "fiu" and dtype.itemsize < 4)
     return dtype == np.uint8 or dtype.kind == "V" or (is_for_words and is_narrow)
+
+
+def _may_hold_float_bits(array: NDArray[Any], kind: Type) -> bool:
+    """Tell whether integers for f32 are beyond its exact range, as the bits of any usual float are."""
+    is_for_floats = array.dtype in (np.int32, np.uint32) and np.dtype(np.float32) in kind.scalars
+    return is_for_floats and bool((abs(array.astype(np.int64)) > 2**24).any())
 
 
 def too_few_bytes(nbytes: int, kind: Type) -> InputError:

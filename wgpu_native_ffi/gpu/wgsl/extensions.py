@@ -12,10 +12,10 @@ _SUBGROUPS = re.compile(r"\bsubgroups\b\s*,?")
 # What the compiler says when a feature is missing. The first match counts.
 _SYMPTOMS = {
     "shader-f16": r"`f16` extension is not supported",
-    "shader-f64": r"FLOAT64|\bf64\(.*Unable to cast",
-    "shader-int64-atomic-all-ops": r"SHADER_INT64_ATOMIC",
-    "shader-int64": r"SHADER_INT64|\b[iu]64\(.*Unable to cast",
-    "shader-float32-atomic": r"SHADER_FLOAT32_ATOMIC",
+    "shader-f64": r"::FLOAT64|\bf64\(.*Unable to cast",
+    "shader-int64-atomic-all-ops": r"\(SHADER_INT64_ATOMIC",
+    "shader-int64": r"::SHADER_INT64|\b[iu]64\(.*Unable to cast",
+    "shader-float32-atomic": r"\(SHADER_FLOAT32_ATOMIC",
     "subgroup": r"\(SUBGROUP|`subgroups` enable-extension",
     "subgroup-barrier": r"SUBGROUP_BARRIER",
     "immediates": r"\(IMMEDIATES",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import numbers
 import reprlib
 import struct
@@ -98,7 +99,7 @@ def store(kind: Type, value: Any, out: _Out, offset: int) -> None:
     elif isinstance(kind, Array):
         _store_array(kind, value, out, offset)
     elif isinstance(value, numbers.Real):
-        _store_number(kind, int(value) if isinstance(value, numbers.Integral) else float(value), out, offset)
+        _store_number(kind, math.floor(value) if value % 1 == 0 else float(value), out, offset)
     elif isinstance(value, complex) and kind.dtype.kind == "c":
         _scatter(kind, np.asarray(value), out, offset, ())
     else:
