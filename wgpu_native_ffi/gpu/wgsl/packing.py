@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import numbers
 import reprlib
 import struct
@@ -99,7 +98,8 @@ def store(kind: Type, value: Any, out: _Out, offset: int) -> None:
     elif isinstance(kind, Array):
         _store_array(kind, value, out, offset)
     elif isinstance(value, numbers.Real):
-        _store_number(kind, math.floor(value) if value % 1 == 0 else float(value), out, offset)
+        number: Any = value  # Such as a bool, an enum's member or a fraction
+        _store_number(kind, int(number) if number % 1 == 0 else float(number), out, offset)
     elif isinstance(value, complex) and kind.dtype.kind == "c":
         _scatter(kind, np.asarray(value), out, offset, ())
     else:
