@@ -69,7 +69,9 @@ def run(device: wn.Device, options: argparse.Namespace) -> None:
     measured, timed = np.split(queries, [len(queries) // 10])
     exact = wn.knn(measured, rows, K, device=device)
 
-    index = wn.QuantizedIndex(rows.shape[1], originals=options.folder, dtype="float16", device=device)
+    index = wn.QuantizedIndex(
+        rows.shape[1], rescore=4, originals=options.folder, dtype="float16", device=device
+    )
     tracemalloc.start()
     start = time.perf_counter()
     index.build(rows)

@@ -77,14 +77,14 @@ def _find_header(
             f"line {plain[1]:,} has no numbers, so it or line {plain[0]:,} may be the header. Start a title "
             "with #, or name one of the header's columns in id_column= or column=."
         )
-    label, *row = start[-1].cells
+    label, *row = (cell.strip() for cell in start[-1].cells)
     if full and not (layout.header and names_ids(label, surely=True)):
         return max(full, key=lambda place: (start[place].line in plain, place))
     first = int(bool(label) and row[:1] == ["1"])  # pandas numbers its columns from 0, and people from 1.
     numbers_columns = len(row) > 1 and row == [str(first + place) for place in range(len(row))]
     if layout.header or (names_ids(label) and numbers_columns) or (label == "id" and all(map(is_whole, row))):
         return len(start) - 1
-    if not label.strip() and all(map(is_number, row)):
+    if not label and all(map(is_number, row)):
         raise InputError(
             f"line {start[-1].line:,} starts with an empty cell. If it is a header, pass header=True."
         )
