@@ -3,7 +3,7 @@ PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test test-gpu test-portability test-windows wheels lint adapter
+.PHONY: demo test test-quick test-gpu test-portability test-windows wheels lint adapter
 
 demo: adapter
 	$(BIN)/wgpu-native-ffi demo
@@ -12,8 +12,12 @@ demo: adapter
 # Hundreds of tests start a Python, which would compile the package anew where it may not write bytecode.
 test: $(VENV)/.has-test adapter
 	$(BIN)/python -m compileall -q wgpu_native_ffi
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/safety/test_waiting.py
-	$(BIN)/pytest tests/safety/test_waiting.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --ignore tests/gpu/safety/test_waiting.py
+	$(BIN)/pytest tests/gpu/safety/test_waiting.py
+
+# For use while working
+test-quick: $(VENV)/.has-test adapter
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quick
 
 # For a real GPU: adds the tests that are too large for a software adapter.
 test-gpu: $(VENV)/.has-test
@@ -39,7 +43,7 @@ ifneq ($(OS),Windows_NT)
 	@sh scripts/ensure-adapter.sh $(BIN)/python
 endif
 
-$(VENV)/.has-package: pyproject.toml $(wildcard build_ffi/*.py)
+$(VENV)/.has-package: pyproject.toml build_ffi.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	@echo done > $@

@@ -17,9 +17,9 @@ from features import K, filled
 from search import CHECKED_QUERIES, Search, TorchPeer, Vectors, brute_force, check, milliseconds
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import WebGpuEngine
-from wgpu_native_ffi.engines.webgpu.kernels import quantize
-from wgpu_native_ffi.engines.webgpu.kernels.steps import Steps
+from wgpu_native_ffi.compute.steps import Steps
+from wgpu_native_ffi.search.webgpu import WebGpuEngine
+from wgpu_native_ffi.search.webgpu.launchers import quantize
 
 COLD_START = """
 import time

@@ -20,8 +20,8 @@ from common import gaussian, print_table, race
 from search import CHECKED_QUERIES, Vectors, brute_force, check, print_profile, print_steps
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.choice import engine_for
-from wgpu_native_ffi.engines.webgpu.kmeans.lloyd import Lloyd
+from wgpu_native_ffi.search.engines import engine_for
+from wgpu_native_ffi.search.webgpu.kmeans import Lloyd
 
 K = 10
 TOPICS = 4096

@@ -7,6 +7,7 @@ several devices, since where a device's memory lies matters about as much.
 from __future__ import annotations
 
 import argparse
+import itertools
 import statistics
 import threading
 from collections.abc import Callable, Iterator
@@ -20,7 +21,6 @@ from overhead import ADD
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import ffi, lib
-from wgpu_native_ffi.engines.webgpu.kernels.steps import Steps
 from wgpu_native_ffi.gpu import variants
 from wgpu_native_ffi.gpu.internal import queue_of
 from wgpu_native_ffi.gpu.runtime import passes, queue
@@ -40,38 +40,24 @@ def patched(call: Callable[[], Any], module: Any, name: str, value: Any) -> Call
     return run
 
 
-def searches(count: int, seconds: float) -> dict[str, tuple[float, float]]:
+def receipts(count: int, seconds: float) -> dict[str, tuple[float, float]]:
     rows = gaussian(count, 128, 0)
+    queries = itertools.cycle(gaussian(50_000, 128, 1))
 
     def searcher(has_receipts: bool) -> Callable[[], wn.Neighbors]:
-        receipts: Any = queue_of(device := wn.Device()).receipts
+        device = wn.Device()
+        receipts: Any = queue_of(device).receipts
         if not has_receipts:
             receipts.counting = ()
             receipts.record_copy = receipts.require = lambda *_: None
         index = wn.FlatIndex(128, metric="dot", device=device)
         index.add(rows)
         np.testing.assert_equal(index.search(rows[7], 10).ids[0], np.argmax(rows @ rows[7]))
-        return partial(index.search, rows[7], 10)
+        return lambda: index.search(next(queries), 10)
 
-    calls = {
-        (i, has_receipts): searcher(has_receipts) for i in range(DEVICES) for has_receipts in (True, False)
-    }
-    rules = {True: Steps.prerecord, False: lambda *_: None}
-    sides = {
-        f"{receipts} {early} {i}": patched(call, Steps, "prerecord", rule)
-        for early, rule in rules.items()
-        for (i, receipts), call in calls.items()
-    }
-    times = race(sides, seconds)
-
-    def median(receipts: bool, early: bool) -> float:
-        return statistics.median(times[f"{receipts} {early} {i}"] for i in range(DEVICES))
-
-    return {
-        "Receipts: one query": (median(True, True), median(False, True)),
-        "Receipts: one query, without speculation": (median(True, False), median(False, False)),
-        "Speculation: one query": (median(True, True), median(True, False)),
-    }
+    times = race({f"{on} {i}": searcher(on) for i in range(DEVICES) for on in (True, False)}, seconds)
+    on, off = (statistics.median(times[f"{on} {i}"] for i in range(DEVICES)) for on in (True, False))
+    return {"Receipts: one query": (on, off)}
 
 
 @contextmanager
@@ -164,7 +150,7 @@ def main() -> None:
     parser.add_argument("--dispatches", type=int, default=1000, help="to record")
     parser.add_argument("--seconds", type=float, default=0.4, help="to spend on each side")
     options = parser.parse_args()
-    found = searches(options.rows, options.seconds)
+    found = receipts(options.rows, options.seconds)
     found |= recording(options.dispatches, options.seconds) | uploads(options.rows, options.seconds)
     found |= immediates(options.seconds)
     table = [

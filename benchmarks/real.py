@@ -30,8 +30,8 @@ from search import (
 )
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.tuning import EngineTuning
-from wgpu_native_ffi.engines.webgpu import WebGpuEngine
+from wgpu_native_ffi.search.tuning import EngineTuning
+from wgpu_native_ffi.search.webgpu import WebGpuEngine
 
 K, PLAIN, HALF = 10, "Plain int8", "PyTorch float16"
 

@@ -19,10 +19,9 @@ import numpy as np
 from common import gaussian, print_table, timed_turns
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu import searcher
-from wgpu_native_ffi.engines.webgpu.kernels.steps import Steps
-from wgpu_native_ffi.engines.webgpu.search import executor, masks, planner, scan
-from wgpu_native_ffi.engines.webgpu.storage import vectors
+from wgpu_native_ffi.compute.steps import Steps
+from wgpu_native_ffi.search.cpu.searcher import NumpySearcher
+from wgpu_native_ffi.search.webgpu import executor, filters, planner, searcher, store
 
 DIM = 128
 K = 10
@@ -31,13 +30,13 @@ ROUNDS = 7  # The sides alternate this many times, so that a drift in clocks hit
 Patch = tuple[Any, str, Any]  # An object, the name of its attribute, and the value to give that
 Call = Callable[[], object]
 
-NO_ALTERNATING: list[Patch] = [(scan.Scan, "ALTERNATES", False), (scan.QuantizedScan, "ALTERNATES", False)]
 NO_FINISHING: list[Patch] = [(executor, "MIN_REPEATS", math.inf)]
 NO_RECORDING: list[Patch] = [(Steps, "prerecord", lambda *_: None)]
-NO_WINDOW: list[Patch] = [(searcher.WebGpuSearcher, "_prepare_appended", lambda *_: False)]
-NO_TAIL: list[Patch] = [(vectors, "TAIL_ROWS", 0)]
-NO_KEPT_MASK: list[Patch] = [(masks.MaskUploads, "_take", lambda *_: None)]
-NO_WORD_WRITES: list[Patch] = [(masks, "MAX_WRITTEN_WORDS", 0)]
+NO_WINDOW: list[Patch] = [(searcher.WebGpuSearcher, "_catch_up_in_place", lambda *_: False)]
+NO_TAIL: list[Patch] = [(store, "TAIL_ROWS", 0)]
+NO_KEPT_MASK: list[Patch] = [(filters.MaskUploads, "_take", lambda *_: None)]
+NO_WORD_WRITES: list[Patch] = [(filters, "MAX_WRITTEN_WORDS", 0)]
+NO_SINGLE_TOP_K: list[Patch] = [(NumpySearcher, "_search_one", NumpySearcher._search_batch)]
 NO_SIZE_CLASSES: list[Patch] = [
     (planner, "batch_class", lambda queries: queries),
     (planner, "k_class", lambda k, *_: k),
@@ -101,11 +100,9 @@ def comparisons(count: int) -> Iterator[tuple[str, Side, Side]]:
 
     rows = gaussian(count, DIM, 0)
     device = wn.Device()
-    for size in (count // 10, count // 3, count):
-        flat = Workloads(rows[:size], device)
-        yield toggled(f"Alternating scans: a query on {size:,} rows", flat.query, NO_ALTERNATING)
-        yield f"Recording ahead: a query on {size:,}", Side(flat.query, NO_FINISHING), Side(flat.query, NO_RECORDING)
-        yield toggled(f"Finishing ahead too: a query on {size:,}", flat.query, NO_FINISHING)
+    flat = Workloads(rows, device)
+    yield "Recording ahead: a query", Side(flat.query, NO_FINISHING), Side(flat.query, NO_RECORDING)
+    yield toggled("Finishing ahead too: a query", flat.query, NO_FINISHING)
     yield toggled("Size classes: 1 to 32 queries, k of 1 to 32", flat.random_batch, NO_SIZE_CLASSES)
     yield toggled("Keeping a mask on the GPU: a filtered query", flat.filtered_query, NO_KEPT_MASK)
     yield toggled("Writing a mask's changed words: remove and query", flat.remove_and_query, NO_WORD_WRITES)
@@ -113,6 +110,7 @@ def comparisons(count: int) -> Iterator[tuple[str, Side, Side]]:
     ivf = Workloads(rows, device, is_ivf=True)
     other_ivf = Workloads(rows, device, is_ivf=True)
     yield "The IVF tail: add and query", Side(ivf.add_and_query, []), Side(other_ivf.add_and_query, NO_TAIL)
+    yield toggled("NumPy's path for one query", Workloads(rows[: count // 10], "cpu").query, NO_SINGLE_TOP_K)
 
 
 def main() -> None:

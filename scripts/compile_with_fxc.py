@@ -14,7 +14,7 @@ import time
 from shader_variants import distinct
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu.kernels import shaders
+from wgpu_native_ffi.compute import shaders
 from wgpu_native_ffi.gpu import device as device_module
 
 MAX_SECONDS = 5.0  # Of the processor's time, for one variant

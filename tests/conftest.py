@@ -2,12 +2,12 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import tuned
+from helpers import Internals, tuned
 from hypothesis import HealthCheck, settings
-from shader_variants import variants
+from shader_variants import labelled
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.engines.webgpu.kernels import shaders
+from wgpu_native_ffi.compute import shaders
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -18,10 +18,38 @@ pytest_plugins = ["wgpu_native_ffi.testing"]
 collect_ignore = ["wine"]  # `make test-windows` names it.
 
 
+# --quick leaves out these files, which start many processes or compile many shaders, and the `plain` device.
+SLOW_FILES = (
+    "capi/",
+    "cli/test_selftest",
+    "gpu/safety/",
+    "gpu/test_opening",
+    "gpu/test_small_card",
+    "integrations/test_dask",
+    "integrations/test_langchain_failures",
+    "search/rows/test_history",
+    "search/test_sizes",
+    "search/webgpu/test_prefix",
+    "test_docs",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow part of the suite")
+
+
+def is_left_out(item):
+    if item.get_closest_marker("linux") and sys.platform != "linux":
+        return True
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    is_on_plain = "plain" in (parameters.get("engine"), parameters.get("webgpu"))
+    is_slow = is_on_plain or item.nodeid.removeprefix("tests/").startswith(SLOW_FILES)
+    return is_slow and item.config.getoption("quick")
+
+
 def pytest_collection_modifyitems(config, items):
-    if sys.platform != "linux":
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("linux")])
-        items[:] = [item for item in items if not item.get_closest_marker("linux")]
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 # What the WebGPU specification guarantees for compute work
@@ -52,7 +80,7 @@ def _own_settings(monkeypatch):
 
 @pytest.fixture(scope="session")
 def _listed_variants():
-    return {shaders.label(*variant) for variant in variants()}
+    return labelled().keys()
 
 
 @pytest.fixture(autouse=True)
@@ -113,5 +141,5 @@ def calls(dev, plain, monkeypatch):
         if name.startswith("wgpu_native_ffi.gpu.") and hasattr(module, "lib"):
             monkeypatch.setattr(module, "lib", Spy())
     for device in (dev, plain):
-        monkeypatch.setattr(device._queue.context, "calls", Spy())
+        monkeypatch.setattr(Internals(device).context, "calls", Spy())
     return names

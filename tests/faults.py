@@ -3,6 +3,8 @@
 import sys
 from collections import Counter
 
+from helpers import Internals
+
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.gpu.runtime import budget, free_memory, pool
 from wgpu_native_ffi.native.callbacks import Event
@@ -72,7 +74,7 @@ class SmallCard(Library):
         if self.used + descriptor.size > self.capacity and not self.pages:
             self.refusals += 1
             error = Event(REAL.WGPUErrorType_Validation, "Not enough memory left.")
-            self.device._queue.context.errors.append(error)
+            Internals(self.device).context.errors.append(error)
         else:
             self.sizes[handle] = descriptor.size
             self.peak = max(self.peak, self.used)

@@ -5,16 +5,19 @@ import subprocess
 import sys
 import textwrap
 import time
+from operator import attrgetter
 from pathlib import Path
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import raw
-from wgpu_native_ffi.engines.cpu import NumpyEngine
-from wgpu_native_ffi.engines.tuning import EngineTuning
-from wgpu_native_ffi.engines.webgpu import WebGpuEngine
+from wgpu_native_ffi._util import locks
 from wgpu_native_ffi.gpu.internal import CommandList, queue_of, span_of
+from wgpu_native_ffi.search.cpu import NumpyEngine
+from wgpu_native_ffi.search.tuning import EngineTuning
+from wgpu_native_ffi.search.webgpu import WebGpuEngine
 from wgpu_native_ffi.testing import live_handles
 
 # The Vulkan loader finds no driver, which leaves no adapter only on Linux.
@@ -43,6 +46,8 @@ def run(*arguments, env=None, timeout=120, **options):
 def run_script(script, **options):
     """The output of a script that must exit normally and write nothing to stderr."""
     prelude = "import numpy as np, pytest, wgpu_native_ffi as wn\n"
+    if "Internals(" in script:
+        prelude += "from helpers import Internals\n"
     result = run("-c", prelude + textwrap.dedent(script), **options)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
     return result.stdout.strip()
@@ -82,14 +87,18 @@ def tuned(device, **changes):
     """A value for ``device=``, from a Device, "cpu" or another such value. It screens even small batches.
 
     On a Device, its ``passes`` list each pass of a search over the rows: the strategy, and how many queries.
+    Set ``observer.on_pass`` to be called with those instead.
     """
     device = getattr(device, "device", device)
-    tuning = EngineTuning(**{"min_screened_work": 0} | changes)
+    observer = SimpleNamespace(passes=[])
+    observer.on_pass = lambda *each, passes=observer.passes: passes.append(each)
+    changes = {"min_screened_work": 0} | changes | {"trace": lambda *each: observer.on_pass(*each)}
+    tuning = EngineTuning(**changes)
     if device == "cpu":
         return NumpyEngine(tuning)
     engine = WebGpuEngine(device, tuning)
-    engine.passes = passes = []
-    engine.gpu.trace = lambda *each: passes.append(each)
+    engine.observer = observer
+    engine.passes = observer.passes
     return engine
 
 
@@ -145,3 +154,42 @@ def slow_work(device, seconds):
         device.wait()
     size = int(size * seconds / (time.perf_counter() - start))
     return lambda: submit(size), out
+
+
+class Internals:
+    """The one place where tests reach into an object, to prove that a path ran or to inject a fault."""
+
+    PATHS = MappingProxyType(
+        {
+            # Of an index
+            "table": "_table",
+            "ids": "_table.ids",
+            "store": "_table.store",
+            "searcher": "_table.searcher",
+            "screens": "_table.searcher.screens",
+            "cached_masks": "_table.filters._cached",
+            "waiting_calls": "_batcher._waiting",
+            "training": "_training",
+            # Of a device or a kernel
+            "queue": "_queue",
+            "context": "_queue.context",
+            "receipts": "_queue.receipts",
+            "idle_blocks": "_queue.pool._idle",
+            # Of a sequence
+            "commands": "_commands",
+            # Of a sharded index
+            "shards": "_shards",
+            "ask": "_ask",
+        }
+    )
+
+    def __init__(self, owner):
+        self._owner = owner
+
+    def __getattr__(self, name):
+        return attrgetter(self.PATHS[name])(self._owner)
+
+
+def is_waiting_for_readers(thread):
+    """Tell whether a thread holds an index's lock, and waits there for the index's readers to finish."""
+    return isinstance(getattr(locks._waits.get(thread.ident), "__self__", None), dict)

@@ -1,18 +1,23 @@
-"""The layers of docs/development.md, held against the imports."""
+"""The layers of docs/architecture.md, held against the imports."""
 
 import ast
+import re
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
+
+import pytest
+from helpers import SCALE, run_script
 
 import wgpu_native_ffi as wn
 
 ROOT = Path(wn.__file__).parent
 LAYERS = {
     **dict.fromkeys(["cli", "capi", "integrations", "selftest", "__init__", "__main__"], 5),
-    **dict.fromkeys(["index", "streaming", "clustering", "vectors", "ops", "accelerator"], 4),
-    "engines": 3,
+    **dict.fromkeys(["search", "index"], 4),
+    "compute": 3,
     "gpu": 2,
 }
 GPU_INTERFACE = {"availability", "buffer", "default", "device", "internal", "kernel", "sequence"}
@@ -39,7 +44,7 @@ OWN = [(module, name[1:]) for module, name in IMPORTS if name[0] == wn.__name__ 
 
 def test_no_layer_imports_from_one_above():
     pairs = {(module[0], name[0]) for module, name in OWN}
-    assert ("index", "engines") in pairs
+    assert ("search", "compute") in pairs
     assert not [(part, used) for part, used in pairs if LAYERS.get(used, 1) > LAYERS.get(part, 1)]
 
 
@@ -76,7 +81,7 @@ def test_no_files_import_each_other_in_a_circle():
     uses = graph()
     uses["gpu", "buffer"].remove(("gpu", "device"))  # For type checkers only: it is `Buffer.device`.
     order = list(TopologicalSorter(uses).static_order())
-    assert order.index(("gpu", "runtime", "queue")) < order.index(("index", "flat"))
+    assert order.index(("gpu", "runtime", "queue")) < order.index(("search", "flat"))
 
 
 def test_the_folders_of_gpu_use_nothing_else_of_it():
@@ -85,14 +90,35 @@ def test_the_folders_of_gpu_use_nothing_else_of_it():
             assert all(each[1] == module[1] for each in used if each[0] == "gpu"), module
 
 
-def test_the_parts_of_the_webgpu_engine_stack_up():
-    order = ["hardware", "kernels", "quantizers", "storage", "search", "searcher", "kmeans", "ivf_searcher"]
-    uses = {(module[2], name[2]) for module, name in OWN if module[:2] == name[:2] == ("engines", "webgpu")}
-    assert ("search", "storage") in uses
-    assert all(order.index(used) <= order.index(part) for part, used in uses if {part, used} <= {*order})
-
-
 def test_all_but_the_integrations_and_the_fixtures_need_only_cffi_and_numpy():
     needed = {name[0] for module, name in IMPORTS if module[0] not in ("integrations", "testing")}
     needed -= sys.stdlib_module_names
     assert needed == {wn.__name__, "cffi", "_cffi_backend", "numpy"}
+
+
+WITHOUT_SEARCH = {
+    "a kernel": "device = wn.Device(); device.kernel(SCALE)(device.zeros(4), device.zeros(4), 1.0, groups=1)",
+    "compute on NumPy": 'compute.matmul([[1]], [[2]], device="cpu")',
+    "compute on a device": 'wn.norms(wn.Device().zeros(4)); wn.pairwise_scores([1], [2], device="webgpu")',
+    "reading": 'np.savez("a.npz", x=np.eye(2), ids=[*"ab"]); assert wn.read_vectors("a.npz").ids[1] == "b"',
+}
+
+
+@pytest.mark.parametrize("work", WITHOUT_SEARCH)
+def test_only_search_loads_search(tmp_path, work):
+    script = f"""
+    import sys
+    from wgpu_native_ffi import compute
+    SCALE = {SCALE!r}
+    {WITHOUT_SEARCH[work]}
+    print("wgpu_native_ffi.search" in sys.modules)
+    wn.knn([0], [[1]], 1, device="cpu")
+    print("wgpu_native_ffi.search" in sys.modules)
+    """
+    assert run_script(script, cwd=tmp_path).split() == ["False", "True"]
+
+
+def test_different_classes_have_different_names():
+    sources = (path.read_text("utf-8") for path in ROOT.rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"(?m)^class ([A-Z]\w+)", source))
+    assert len(names) > 100 and not [name for name, count in names.items() if count > 1]

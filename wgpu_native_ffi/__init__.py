@@ -32,20 +32,20 @@ _HOMES = {
     "gpu.pending": ("PendingRead",),
     "gpu.sequence": ("Sequence", "Step"),
     "gpu.texture": ("Sampler", "Texture"),
-    "ops": ("matmul", "norms", "pairwise_scores", "to_float16", "to_float32"),
-    "accelerator": ("GpuAccelerator",),
-    "index.flat": ("FlatIndex",),
-    "clustering": ("Clusters", "kmeans"),
-    "index.ivf": ("IvfIndex",),
-    "index.quantized": ("QuantizedIndex",),
-    "index.binary": ("BinaryIndex",),
-    "index.tuning": ("QuantizedTuning", "Tuning"),
-    "index.io.reading": ("VectorFile", "read_vectors"),
-    "index.loading": ("load_index",),
-    "index.filters": ("Filter",),
-    "index.radius": ("Pairs",),
-    "index.neighbors": ("Neighbors",),
-    "streaming": ("knn",),
+    "compute": ("matmul", "norms", "pairwise_scores", "to_float16", "to_float32"),
+    "search.accelerator": ("GpuAccelerator",),
+    "search.flat": ("FlatIndex",),
+    "search.kmeans": ("Clusters", "kmeans"),
+    "search.ivf": ("IvfIndex",),
+    "search.quantized": ("QuantizedIndex",),
+    "search.binary": ("BinaryIndex",),
+    "search.recall": ("QuantizedTuning", "Tuning"),
+    "readers": ("VectorFile", "read_vectors"),
+    "search.files.loading": ("load_index",),
+    "search.rows.filters": ("Filter",),
+    "search.radius": ("Pairs",),
+    "search.request": ("Neighbors",),
+    "search.knn": ("knn",),
     # These need an extra, so they are not in __all__.
     "integrations.dask": ("ShardedIndex",),
     "integrations.faiss": ("from_faiss",),
@@ -111,8 +111,7 @@ __all__ = [
 
 TYPE_CHECKING: bool = False  # Without the annotation, jedi would skip the block below.
 if TYPE_CHECKING:
-    from .accelerator import GpuAccelerator
-    from .clustering import Clusters, kmeans
+    from .compute import matmul, norms, pairwise_scores, to_float16, to_float32
     from .gpu.availability import is_available
     from .gpu.buffer import Buffer
     from .gpu.default import default_device, init
@@ -122,22 +121,23 @@ if TYPE_CHECKING:
     from .gpu.runtime.adapter import AdapterInfo, adapters
     from .gpu.sequence import Sequence, Step
     from .gpu.texture import Sampler, Texture
-    from .index.binary import BinaryIndex
-    from .index.filters import Filter
-    from .index.flat import FlatIndex
-    from .index.io.reading import VectorFile, read_vectors
-    from .index.ivf import IvfIndex
-    from .index.loading import load_index
-    from .index.neighbors import Neighbors
-    from .index.quantized import QuantizedIndex
-    from .index.radius import Pairs
-    from .index.tuning import QuantizedTuning, Tuning
     from .integrations.dask import ShardedIndex as ShardedIndex
     from .integrations.faiss import from_faiss as from_faiss
     from .integrations.sklearn import NeighborsTransformer as NeighborsTransformer
     from .native import ffi, get_include, get_library, lib, native_version
-    from .ops import matmul, norms, pairwise_scores, to_float16, to_float32
-    from .streaming import knn
+    from .readers import VectorFile, read_vectors
+    from .search.accelerator import GpuAccelerator
+    from .search.binary import BinaryIndex
+    from .search.files.loading import load_index
+    from .search.flat import FlatIndex
+    from .search.ivf import IvfIndex
+    from .search.kmeans import Clusters, kmeans
+    from .search.knn import knn
+    from .search.quantized import QuantizedIndex
+    from .search.radius import Pairs
+    from .search.recall import QuantizedTuning, Tuning
+    from .search.request import Neighbors
+    from .search.rows.filters import Filter
 else:
 
     def __getattr__(name: str) -> object:

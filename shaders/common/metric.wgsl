@@ -1,4 +1,4 @@
-// The metrics, numbered as in engines/metrics.py.
+// The metrics, numbered as in compute/metrics.py.
 
 const EUCLIDEAN = 0u;
 const SQEUCLIDEAN = 1u;

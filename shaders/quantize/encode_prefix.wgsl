@@ -2,7 +2,7 @@
 //
 // A vector x becomes a = Px + t / sqrt(m), of m values. P projects onto m - 1 axes, and mixes them so that
 // Px sums to 0; t is the norm of the tail that P drops. So a(q).a(x) = Pq.Px + t(q) t(x), which is at least q.x.
-// The codes and the info are those of int8.wgsl for a, but with the norm of x. docs/architecture.md has the bound.
+// The codes and the info are those of int8.wgsl for a, but with the norm of x. docs/error-bounds.md has the bound.
 //
 // A workgroup takes VECTORS vectors, so that they share each load of P. While it projects, a thread has one
 // component of them all; before and after that, a team of threads has one vector.

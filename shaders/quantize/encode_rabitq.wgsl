@@ -1,5 +1,5 @@
 // Quantizes rotated residuals z to RaBitQ's levels y, and sums what the host needs for each row's scale and bias.
-// engines/quantized/codec.py has the formulas.
+// search/rabitq/codec.py has the formulas.
 //
 // A thread takes a row, and reads it three times: for its norm, to choose its step, and to write its codes.
 

@@ -1,4 +1,4 @@
-// The int8 scalar quantizer: x = scale * codes + residual. docs/architecture.md derives its error bound.
+// The int8 scalar quantizer: x = scale * codes + residual. docs/error-bounds.md derives its error bound.
 //
 // Sixteen codes are one vec4u. A vector's info has its scale and its residual's norm, as the top halves of two
 // floats, both rounded up; and its own norm.

@@ -1,4 +1,4 @@
-// RaBitQ's codes. engines/quantized/codec.py has the estimator.
+// RaBitQ's codes. search/rabitq/codec.py has the estimator.
 //
 // A code u of BITS bits stands for the odd level y = 2u - MAX_CODE. A word holds QUADS groups of four dimensions:
 // dimension 4j + b is in byte b, from bit BITS * j. So one shift and one mask give four codes as four bytes.

@@ -1,5 +1,5 @@
 // Checks the workgroup counts of an indirect dispatch, and copies them to where it reads them.
-// See gpu/runtime/indirect.py.
+// See check_counts in gpu/runtime/commands.py.
 
 override FIRST: u32; // Where the three counts start in `source`
 override MAX_GROUPS: u32;

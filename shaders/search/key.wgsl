@@ -35,7 +35,7 @@ fn from_sortable(bits: u32) -> f32 {
     return bitcast<f32>(select(~bits, bits ^ SIGN, bits >= SIGN));
 }
 
-// To or from the host's form of a key, where smaller is better. See engines/keys.py.
+// To or from the host's form of a key, where smaller is better. See search/keys.py.
 fn flipped(key: Key) -> Key {
     return key ^ Key(0xffffffffu, 0x7fffffffu);
 }

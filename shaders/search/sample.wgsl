@@ -1,5 +1,5 @@
 // The rows of a chunk that one dispatch visits: the multiples of `stride`, less those that a coarser
-// round has visited. engines/webgpu/search/rounds.py says why.
+// round has visited. search/webgpu/rounds.py says why.
 
 struct Sample {
     first: u32,  // how many of those rows earlier dispatches took

@@ -25,7 +25,6 @@ struct Params {
     capacity: u32,       // candidates that each query has memory for
     first_key: u32,      // where among those the sample goes
     bucket_count: u32,   // 0 unless compact.wgsl follows
-    backwards: u32,      // 1 if the first workgroups take the last pairs
     first_bit: u32,      // see slots.wgsl
     used: u32,
     n_list: u32,         // see lists.wgsl
@@ -63,7 +62,6 @@ fn score_main(
     @builtin(num_workgroups) groups: vec3u,
 ) {
     let query = group.x;
-    let place = select(group.y, groups.y - 1u - group.y, params.backwards != 0u);
     let first = query * params.capacity + params.first_key;
     let is_staged = params.bucket_count > 0u;
     var count = params.sample.size;
@@ -81,7 +79,7 @@ fn score_main(
     let after = select(~Key(), flipped(states[query].after), states[query].has_after != 0u);
     var best = 0u;
     var step = 0u;
-    for (var base = place * TEAMS; base < count; base += groups.y * TEAMS) {
+    for (var base = group.y * TEAMS; base < count; base += groups.y * TEAMS) {
         let team_slot = slot_at(first, base + thread / LANES, count);
         var part = Sums();
         if team_slot < params.chunk_rows && is_allowed(team_slot) {
@@ -103,7 +101,7 @@ fn score_main(
 
     if is_staged && best > 0u {
         // Each run of teams fills every bucket, from a scrambled start, as a mask may be periodic.
-        let team = place * TEAMS + thread;
+        let team = group.y * TEAMS + thread;
         let turn = (team / params.bucket_count * 0x9e3779b1u) >> 12u;
         let bucket = query * params.bucket_count + (team + turn) % params.bucket_count;
         if best > atomicLoad(&buckets[bucket]) {

@@ -1,7 +1,7 @@
 // Appends to each query's candidates the rows that may reach its threshold. No score goes to memory.
 //
 // This is a tiled GEMM whose epilogue is a comparison. The quantizer's arithmetic is not exact, so the comparison
-// allows for its worst error; docs/architecture.md derives that bound.
+// allows for its worst error; docs/error-bounds.md derives that bound.
 //
 // The including shader says which queries and rows meet:
 //   query_count(), query_at(i)   how many queries there are, and the number of the i-th

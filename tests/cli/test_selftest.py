@@ -6,7 +6,7 @@ from helpers import NO_DRIVER, run
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.cli import main
-from wgpu_native_ffi.engines.webgpu.kernels import shaders
+from wgpu_native_ffi.compute import shaders
 from wgpu_native_ffi.selftest import reference, runner
 
 

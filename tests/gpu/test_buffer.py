@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.gpu.runtime import queue, upload
+from wgpu_native_ffi.gpu.runtime import queue, transfers
 
 
 @pytest.mark.parametrize("dtype", ["f4", ">f4", "f2", "f8", "u1", "i2", "i8", "?", "c8", "u4,f4"])
@@ -20,7 +20,7 @@ def test_what_goes_up_comes_back(dev, dtype, shape):
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4"])
 def test_any_layout_survives_being_cut_into_slices(dev, random, monkeypatch, dtype):
-    monkeypatch.setattr(upload, "SLICE_BYTES", 64)
+    monkeypatch.setattr(transfers, "SLICE_BYTES", 64)
     whole = random.integers(0, 200, (9, 7, 75)).astype(dtype)
     for array in (
         whole,
@@ -35,7 +35,7 @@ def test_any_layout_survives_being_cut_into_slices(dev, random, monkeypatch, dty
 @pytest.mark.parametrize("cores", [2, 3, 4])
 def test_a_write_that_threads_share_lands_whole_and_nowhere_else(dev, random, monkeypatch, cores):
     monkeypatch.setattr(queue, "CORES", cores)
-    values = random.integers(1, 256, upload.SLICE_BYTES + 3 * queue.MIN_WRITER_BYTES + 7, np.uint8)
+    values = random.integers(1, 256, transfers.SLICE_BYTES + 3 * queue.MIN_WRITER_BYTES + 7, np.uint8)
     with dev.zeros(len(values) + 10, np.uint8) as buffer:
         buffer.view(5, 5 + len(values)).write(values)
         assert np.array_equal(buffer.read(), np.pad(values, 5))

@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import SCALE, native_counts
+from helpers import SCALE, Internals, native_counts
 
 import wgpu_native_ffi as wn
 
@@ -65,13 +65,13 @@ def test_one_buffer_stays_within_the_devices_limit(plain):
 
 def test_freeing_a_dropped_buffer_goes_on_after_ctrl_c(small):
     def interrupted():
-        small._queue.context.before_change = None
+        Internals(small).context.before_change = None
         raise KeyboardInterrupt
 
     kernel, out = small.kernel(SCALE), small.zeros(1)
     kernel(np.float32([3]), out, np.float32(2), groups=1)  # The kernel's cache now names the buffer's memory.
     del out
-    small._queue.context.before_change = interrupted
+    Internals(small).context.before_change = interrupted
     with pytest.raises(KeyboardInterrupt):
         small.wait()
     assert small.memory.in_use == 0

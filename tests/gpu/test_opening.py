@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import NO_DRIVER, native_counts, run_script, tuned
+from helpers import NO_DRIVER, Internals, native_counts, run_script, tuned
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.gpu import device as device_module
@@ -93,7 +93,7 @@ def test_the_probe_finds_the_speed_in_short_dispatches(dev, monkeypatch, speed, 
         clock[0] += taken[-1]
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-    found = probe._groups_per_second(dev._queue, submit) * each
+    found = probe._groups_per_second(Internals(dev).queue, submit) * each
     largest = 65_535 * each
     assert 0.7 * largest / (round_trip + largest / speed) < found <= speed and sum(taken) < 0.5
 
@@ -164,7 +164,7 @@ def test_a_real_gpu_has_a_speed_and_reports_its_free_memory():
         device = wn.Device()
         if device.info.device_type == "discrete-gpu":
             assert 2**27 < free_bytes(device.info) < 2**40
-        assert 1e10 < device._queue.context.speed < 1e15
+        assert 1e10 < Internals(device).context.speed < 1e15
     """
     run_script(script)
 

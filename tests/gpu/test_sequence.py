@@ -3,11 +3,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from helpers import SCALE, slow_work
+from helpers import SCALE, Internals, slow_work
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.gpu.internal import Speculation, span_of
-from wgpu_native_ffi.gpu.runtime import commands, queue, readback
+from wgpu_native_ffi.gpu.runtime import commands, queue, transfers
 
 
 def fibonacci(device):
@@ -52,7 +52,7 @@ def test_a_run_and_a_small_read_share_one_submission(dev, calls):
 
 def test_a_prerecorded_run_gives_way_to_changes(dev):
     steps, a, b = fibonacci(dev)
-    speculation, out = Speculation(steps._commands, span_of(a)), np.empty(3, "f4")
+    speculation, out = Speculation(Internals(steps).commands, span_of(a)), np.empty(3, "f4")
     speculation.prepare(finish=False)
     speculation.submit().copy_into(out)
     assert out[0] == 3
@@ -173,7 +173,9 @@ def test_timed_runs_share_one_query_set(dev, calls):
 
 
 def test_a_time_that_the_driver_has_not_measured_is_none(dev, monkeypatch):
-    copy_into = readback.Readback.copy_into
-    monkeypatch.setattr(readback.Readback, "copy_into", lambda self, out: copy_into(self, out) or out.fill(0))
+    copy_into = transfers.Readback.copy_into
+    monkeypatch.setattr(
+        transfers.Readback, "copy_into", lambda self, out: copy_into(self, out) or out.fill(0)
+    )
     steps, _, _ = fibonacci(dev)
     assert steps.run(timed=True).gpu_seconds is None and steps.profile() == [("main", None)] * 2

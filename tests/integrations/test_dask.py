@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 from clusters import two_workers
-from helpers import filled, run_script
+from helpers import Internals, filled, run_script
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
@@ -41,7 +41,7 @@ def save_shard(path, rows, ids):
 
 
 def holders(client, index):
-    return [client.who_has([shard])[shard.key] for shard in index._shards]
+    return [client.who_has([shard])[shard.key] for shard in Internals(index).shards]
 
 
 @pytest.mark.parametrize(("metric", "device"), [("dot", "cpu"), ("euclidean", "webgpu")])
@@ -86,7 +86,7 @@ def test_shards_of_any_kind_take_attributes_and_filters(client, kind):
     whole = wn.FlatIndex(4, device="cpu")
     whole.add(X, attributes=attributes)
     with wn.ShardedIndex.from_array(X, attributes=attributes, kind=kind, device="cpu", **options) as index:
-        key = index._shards[0].key  # A value that Dask could take for a task
+        key = Internals(index).shards[0].key  # A value that Dask could take for a task
         for where in (
             {"tenant": {"$in": ("t1", key)}, "n": {"$gte": 100}},
             {"tenant": "last"},
@@ -274,7 +274,7 @@ def test_a_call_that_crashes_its_workers_is_given_up(monkeypatch):
     monkeypatch.setattr("wgpu_native_ffi.integrations.shard_call.MAX_ATTEMPTS", 1)
     with two_workers(), wn.ShardedIndex.from_array(X, shards=1, device="cpu", timeout=60) as index:
         with pytest.raises(wn.StateError, match="worker was lost"):
-            index._ask(lambda shard: os.kill(os.getpid(), signal.SIGKILL))
+            Internals(index).ask(lambda shard: os.kill(os.getpid(), signal.SIGKILL))
         assert index.search(X[7], 1).scores == [0]
 
 

@@ -206,7 +206,7 @@ def test_saving_is_atomic_and_loses_nothing(store, tmp_path, monkeypatch):
         patch.setattr(os, "fsync", lambda _: 1 / 0)
         store.save(path)
     assert os.listdir(tmp_path) == ["store"] and wn.load_index(path, device="cpu").ids.tolist() == [*"abcd"]
-    for saved in (path, Path(__file__).parents[1] / "index/released/3-langchain.npz"):
+    for saved in (path, Path(__file__).parents[1] / "search/files/released/3-langchain.npz"):
         with WgpuVectorStore.load(saved, Angles(), device="cpu") as loaded:
             found = loaded.similarity_search("0")
             assert [(each.page_content, each.metadata) for each in found] == [

@@ -47,7 +47,7 @@ def run_until_line(change, line):
     def trace(frame, event, argument):
         name = frame.f_globals["__name__"]
         if not name.startswith(
-            ("wgpu_native_ffi.in", "wgpu_native_ffi.engines", "wgpu_native_ffi._util.int")
+            ("wgpu_native_ffi.in", "wgpu_native_ffi.search", "wgpu_native_ffi._util.closing")
         ):
             return None
         if event == "line" and next(lines) == line:

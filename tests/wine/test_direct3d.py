@@ -39,7 +39,7 @@ def planted(tmp_path):
 
 def test_the_systems_fxc_is_used_whatever_lies_in_the_current_folder(planted):
     script = """
-assert wn.Device().kernel(SCALE)._queue.context.may_use_fxc
+assert Internals(wn.Device().kernel(SCALE)).context.may_use_fxc
 assert "system32" in path_of("d3dcompiler_47") and not path_of("dxcompiler")
 """
     on_d3d12(PRELUDE + script, cwd=planted)

@@ -78,3 +78,15 @@ def real_array(name: str, value: Any) -> NDArray[Any]:
         return array.astype(np.float64)
     except OverflowError as error:
         raise InputError(f"{name} holds a number beyond float32's range.") from error
+
+
+def with_capacity(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
+    """Return the array if it has ``needed`` rows, or else a longer one that starts with its ``used`` rows.
+
+    It grows by at least half, so that many small additions copy each row only a few times.
+    """
+    if needed <= len(array):
+        return array
+    longer = np.zeros((max(needed, used * 3 // 2), *array.shape[1:]), array.dtype)
+    longer[:used] = array[:used]
+    return longer

@@ -1,9 +1,9 @@
-"""What the objects that own resources have in common."""
+"""Cleaning up: closing resources, and finishing a change that Ctrl-C has interrupted."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn, Self
 
@@ -40,3 +40,24 @@ def closed_on_failure(thing: Closing) -> Iterator[None]:
     except BaseException:
         thing.close()
         raise
+
+
+def change_both(
+    first: Callable[[], object], has_changed: Callable[[], bool], second: Callable[[], object]
+) -> None:
+    """Call ``first`` and then ``second``, even after an error if ``first`` has made its change by then.
+
+    ``second`` must not fail, and it must be harmless to call it twice.
+    """
+    try:
+        first()
+        second()
+    except BaseException:
+        if has_changed():
+            second()
+        raise
+
+
+def change_whole(change: Callable[[], object]) -> None:
+    """Call ``change``, and again if that is interrupted. It must be harmless to call it twice."""
+    change_both(lambda: None, lambda: True, change)

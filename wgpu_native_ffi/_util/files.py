@@ -5,8 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import struct
 import sys
 import time
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,6 +17,12 @@ from typing import BinaryIO, TypeAlias
 from ..errors import InputError
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
+
+ZIP_START = b"PK\x03\x04"
+NPY_START = b"\x93NUMPY"
+_LOCAL_HEADER = struct.Struct(
+    "<26xHH"
+)  # A zip member's. It ends in the lengths of two fields that follow it.
 
 REPLACE_RETRIES = 20
 REPLACE_PAUSE_SECONDS = 0.1
@@ -132,3 +140,10 @@ def _regular_stat(name: str) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{name} is not a regular file.")
     return status
+
+
+def data_offset(file: BinaryIO, member: zipfile.ZipInfo) -> int:
+    """Return where in an archive a member's bytes start."""
+    file.seek(member.header_offset)
+    lengths: tuple[int, int] = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+    return member.header_offset + _LOCAL_HEADER.size + sum(lengths)

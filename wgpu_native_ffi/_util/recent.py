@@ -1,4 +1,4 @@
-"""A small cache of the most recently used values."""
+"""Small caches of the most recent values."""
 
 from __future__ import annotations
 
@@ -25,11 +25,7 @@ class Recent(Generic[K, V]):
         return self._values.pop(key, None)
 
     def put(self, key: K, value: V) -> V:
-        self._values[key] = value
-        if len(self._values) > self._capacity:
-            for oldest in list(self._values)[: -self._capacity]:
-                self._values.pop(oldest, None)
-        return value
+        return remember(self._values, key, value, self._capacity)
 
     def trim(self, limit: int, size: Callable[[V], int]) -> None:
         """Drop the oldest values, until the sizes of the rest add up to at most ``limit``."""
@@ -45,3 +41,12 @@ class Recent(Generic[K, V]):
 
     def clear(self) -> None:
         self._values.clear()
+
+
+def remember(cache: dict[K, V], key: K, value: V, capacity: int) -> V:
+    """Insert into a plain dict, and drop its oldest entries beyond ``capacity``. Threads may race on it."""
+    cache[key] = value
+    if len(cache) > capacity:
+        for oldest in list(cache)[:-capacity]:
+            cache.pop(oldest, None)
+    return value

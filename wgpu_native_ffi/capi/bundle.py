@@ -1,4 +1,4 @@
-"""Copying what the C library needs of this Python environment into one folder that can be moved."""
+"""Copying what the C library needs of this Python environment, with its licences, into one movable folder."""
 
 from __future__ import annotations
 
@@ -9,10 +9,15 @@ import re
 import shutil
 import sys
 import sysconfig
+import warnings
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from os.path import commonpath
 from pathlib import Path
 
 from ..errors import LibraryError
-from . import licenses, toolchain
+from ..native import get_include
+from . import toolchain
 
 RUNTIME = "wgpu-native-ffi-runtime"
 WGPU_NATIVE = "libwgpu_native.so"  # Beside the C library, where a host can link it too
@@ -57,6 +62,8 @@ _UNUSED_EXTENSIONS = (
 # An editable installation keeps these two apart from the package.
 _PACKAGES = ("numpy", "wgpu_native_ffi", "wgpu_native_ffi.include", "wgpu_native_ffi.shaders")
 
+_NOTICE = re.compile(r"(^|/)(LICEN[CS]E|COPYING|NOTICE)|\.dist-info/licenses/")
+
 
 def fill(runtime: Path, python: Path) -> list[Path]:
     """Make the folder, which is the bundle's only ``sys.path``. Returns the shared libraries to link with."""
@@ -73,7 +80,7 @@ def fill(runtime: Path, python: Path) -> list[Path]:
         shutil.copyfile(path, runtime / name)
     own_copy = runtime / "wgpu_native_ffi/native/upstream" / WGPU_NATIVE
     own_copy.symlink_to(os.path.relpath(runtime.parent / WGPU_NATIVE, own_copy.parent))
-    licenses.collect(runtime / "licenses", stdlib, outside)
+    collect(runtime / "licenses", stdlib, outside)
     return [runtime / name for name in (python.name, *outside)]
 
 
@@ -136,3 +143,37 @@ def _needed(binary: Path) -> dict[str, Path]:
     if missing := [name for name, path in linked.items() if path == "not found"]:
         raise LibraryError(f"{binary} needs {missing[0]}, which cannot be found.")
     return {name: Path(os.path.normpath(path)) for name, path in linked.items()}
+
+
+def collect(folder: Path, stdlib: Path, libraries: Mapping[str, Path]) -> None:
+    """A folder for each part. ``libraries`` are those from the system, by name."""
+    parts: dict[str, Iterable[Path]] = {
+        "python": stdlib.glob("LICENSE*"),
+        "numpy": _of_distribution("numpy"),
+        "cffi": _of_distribution("cffi"),
+        "wgpu-native": Path(get_include()).with_name("licenses").iterdir(),
+    }
+    parts |= {name: _of_system_library(path) for name, path in libraries.items()}
+    for name, found in parts.items():
+        if not (paths := sorted(found)):
+            warnings.warn(
+                f"No licence was found for {name}. Add it before you ship the bundle.", stacklevel=1
+            )
+            continue
+        root = Path(commonpath([path.parent for path in paths]))
+        for path in paths:
+            (target := folder / name / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
+
+
+def _of_distribution(name: str) -> list[Path]:
+    return [Path(each.locate()) for each in metadata.files(name) or () if _NOTICE.search(each.as_posix())]
+
+
+def _of_system_library(path: Path) -> list[Path]:
+    """Where Debian and its derivatives keep it."""
+    try:
+        owners = toolchain.run("dpkg-query", "--search", f"*/{path.resolve().name}")
+    except LibraryError:
+        return []
+    return [*Path("/usr/share/doc", owners.partition(":")[0]).glob("copyright")]

@@ -7,8 +7,7 @@ from typing import Any
 
 from .. import errors
 from . import calls, header
-from .calls.indexes import CapacityError
-from .handles import HandleError
+from .handles import CapacityError, HandleError
 
 _STATUSES = header.constants("WN_ERROR_")
 # The first that fits counts.

@@ -16,7 +16,11 @@ class HandleError(Exception):
     pass
 
 
-class Handles(Generic[T]):
+class CapacityError(Exception):
+    """A result is larger than the memory that the host has given for it."""
+
+
+class HandleTable(Generic[T]):
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._objects: dict[Any, T] = {}  # cffi's pointers are equal if their addresses are.
@@ -44,3 +48,8 @@ class Handles(Generic[T]):
         if thing is None:
             raise HandleError(f"The {self._kind} {'has been freed, or is not one' if handle else 'is null'}.")
         return thing
+
+
+index_handles: HandleTable[Any] = HandleTable(
+    "wn_index"
+)  # They are here so that shutting down loads no search.

@@ -7,12 +7,12 @@ import os
 
 import wgpu_native_ffi as wn
 
+from .._util.files import ZIP_START
 from .._util.labels import with_names
-from ..index.base import Index
-from ..index.inverted import InvertedIndex
-from ..index.io.container import ZIP_START
-from ..index.io.reading.formats import blaming
-from ..index.io.reading.id_files import require_distinct_ids
+from ..readers.formats import blaming
+from ..readers.id_files import require_distinct_ids
+from ..search.index import Index
+from ..search.inverted import InvertedIndex
 from . import inputs
 from . import options as shared
 from .output import bar

@@ -9,10 +9,9 @@ import numpy as np
 
 import wgpu_native_ffi as wn
 
-from .._util.files import replace_file
-from ..index.io.container import NPY_START
-from ..index.io.reading.binary import BINS, VECS
-from ..index.io.reading.formats import blaming
+from .._util.files import NPY_START, replace_file
+from ..readers.binary import BINS, VECS
+from ..readers.formats import blaming
 from . import inputs
 from . import options as shared
 from .output import bar, write

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .. import readers
+from .._util.files import ZIP_START
 from ..errors import InputError
-from ..index.io import reading
-from ..index.io.container import ZIP_START
-from ..index.io.reading import formats
-from ..index.io.reading.id_files import read_ids
-from ..index.io.reading.layout import Layout, Vectors
+from ..readers import formats
+from ..readers.id_files import read_ids
+from ..readers.layout import FileRows, Layout
+from ..search.files.loading import is_index
 
 VECTOR_FILES = ".npy, .npz, .fvecs, .fbin, Parquet, HDF5, safetensors, word2vec, JSON Lines or CSV"
 # The reader's messages name Python's options. Those with a brace have a twin for the queries' file.
@@ -73,17 +74,17 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     text = parser.add_argument_group(
         "text files", "The delimiter and the decimal mark are found out unless given."
     )
-    delimiter = _checked(reading.checked_delimiter, **{"tab": "\t", r"\t": "\t", "space": " "})
+    delimiter = _checked(readers.checked_delimiter, **{"tab": "\t", r"\t": "\t", "space": " "})
     text.add_argument("--delimiter", type=delimiter, help="a character, tab or space")
     text.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
     text.add_argument(
         "--encoding",
-        type=_checked(reading.checked_encoding),
+        type=_checked(readers.checked_encoding),
         help="such as utf-16 or cp1252 (default: utf-8)",
     )
 
 
-def read(path: str, options: argparse.Namespace, prefix: str | None, **more: Any) -> Vectors:
+def read(path: str, options: argparse.Namespace, prefix: str | None, **more: Any) -> FileRows:
     """With the columns' options that have this ``prefix``, or None for none."""
     layout = Layout(options.encoding, options.delimiter, options.decimal, **more)
     if prefix is not None:
@@ -99,7 +100,7 @@ def read(path: str, options: argparse.Namespace, prefix: str | None, **more: Any
         return formats.read(path, layout)
 
 
-def metric(options: argparse.Namespace, found: Vectors) -> str:
+def metric(options: argparse.Namespace, found: FileRows) -> str:
     """Return the chosen metric. A file that names another than the default needs one to be chosen."""
     if options.metric is None and found.metric not in (None, "euclidean"):
         raise InputError(
@@ -108,7 +109,7 @@ def metric(options: argparse.Namespace, found: Vectors) -> str:
     return str(options.metric or "euclidean")
 
 
-def vectors(options: argparse.Namespace, attributes: list[str] | None = None) -> Vectors:
+def vectors(options: argparse.Namespace, attributes: list[str] | None = None) -> FileRows:
     texts = options.text_attributes or []
     found = read(
         options.vectors, options, "", attributes=[*(attributes or ()), *texts], text_attributes=texts
@@ -141,7 +142,7 @@ def require_writable(path: str, start: bytes, options: argparse.Namespace) -> No
         if os.path.exists(path) and os.path.samefile(path, source):
             raise InputError(f"{path} is an input, so it cannot be the output too.")
     if os.path.exists(path) and (found := formats.start_of(path)):
-        is_alike = formats.is_index(path) if start == ZIP_START else found.startswith(start)
+        is_alike = is_index(path) if start == ZIP_START else found.startswith(start)
         if not is_alike:
             raise InputError(f"{path} is another kind of file, so it is not replaced. Remove it first.")
     if not os.path.isdir(os.path.dirname(path) or "."):

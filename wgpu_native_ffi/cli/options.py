@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engines import choice, metrics
+from ..compute import choice, metrics
 from ..errors import InputError
 from . import inputs
 from .output import FORMATS

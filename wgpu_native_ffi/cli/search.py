@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 import wgpu_native_ffi as wn
 
 from .._util.labels import Names, require_same_columns
-from ..engines.metrics import NAMES, Metric
-from ..index.attributes.where import attribute_names, parsed
-from ..index.io.reading.formats import blaming, is_index
-from ..index.io.reading.layout import Vectors
-from ..vectors import StreamedRows, checked_vectors
+from ..compute.metrics import NAMES, Metric
+from ..readers.formats import blaming
+from ..readers.layout import FileRows
+from ..search.files.loading import is_index
+from ..search.rows.where import attribute_names, parsed
+from ..search.vectors import StreamedRows, checked_vectors
 from . import inputs
 from . import options as shared
 from .output import bar, write
@@ -71,16 +72,16 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _names(found: Vectors) -> Names:
+def _names(found: FileRows) -> Names:
     return tuple(found.columns) if found.columns else None
 
 
-def _check_queries(options: argparse.Namespace, queries: Vectors, dim: int, metric: str) -> None:
+def _check_queries(options: argparse.Namespace, queries: FileRows, dim: int, metric: str) -> None:
     with blaming(options.queries):
         checked_vectors("queries", queries.values, dim, Metric.named(metric))
 
 
-def _in_vectors(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbors, NDArray[Any]]:
+def _in_vectors(options: argparse.Namespace, queries: FileRows) -> tuple[wn.Neighbors, NDArray[Any]]:
     """The hits, and every row's id."""
     if options.nprobe:
         raise wn.InputError(f"--nprobe needs a saved IVF index, and {options.vectors} is a file of vectors.")
@@ -117,7 +118,7 @@ def _in_vectors(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neigh
     return wn.Neighbors(found.scores, ids[found.ids]), ids
 
 
-def _matching_rows(options: argparse.Namespace, base: Vectors) -> NDArray[Any] | None:
+def _matching_rows(options: argparse.Namespace, base: FileRows) -> NDArray[Any] | None:
     if not options.where:
         return None
     with wn.FlatIndex(1, device="cpu") as index, blaming(options.vectors):  # It holds only the attributes.
@@ -130,13 +131,13 @@ def _some(values: NDArray[Any], rows: NDArray[Any]) -> Any:
 
 
 def _in_bits(
-    options: argparse.Namespace, queries: Vectors, index: wn.BinaryIndex, where: Any
+    options: argparse.Namespace, queries: FileRows, index: wn.BinaryIndex, where: Any
 ) -> wn.Neighbors:
     with blaming(options.queries), bar("Searching") as progress:
         return index.search(shared.as_bytes(queries.values), options.k, where=where, progress=progress)
 
 
-def _in_index(options: argparse.Namespace, queries: Vectors) -> tuple[wn.Neighbors, NDArray[Any]]:
+def _in_index(options: argparse.Namespace, queries: FileRows) -> tuple[wn.Neighbors, NDArray[Any]]:
     if options.ids or options.id_column or options.id_from or options.column or options.skip:
         raise wn.InputError(f"{options.vectors} is a saved index, which has its own ids and no columns.")
     with bar("Loading") as progress:

@@ -19,7 +19,7 @@ from ..native.handles import checked_handle
 from .dtypes import check_cast, checked_out, checked_shape, storable_dtype
 from .pending import PendingRead
 from .records import arranged, packed
-from .runtime import readback, upload
+from .runtime import transfers
 from .runtime.commands import CommandList
 from .runtime.resources import GENERAL, Block, Span
 
@@ -195,7 +195,7 @@ class Buffer(Closing):
             )
         if array.dtype != self.dtype:
             check_cast(array, self.dtype, f"the {self._span.block.noun}")
-        upload.write(
+        transfers.write(
             self._queue, self._span, array, self.dtype, self._base is None and _ends_in_padding(self)
         )
 
@@ -227,7 +227,7 @@ class Buffer(Closing):
         """
         require_open(self)
         out = checked_out(out, self.shape, self.dtype)
-        return readback.read(self._queue, self._span, out)
+        return transfers.read(self._queue, self._span, out)
 
     def read_async(self, *, out: NDArray[Any] | None = None) -> PendingRead:
         """Submit a `read`, and return without waiting. Later work neither changes nor delays it.
@@ -238,7 +238,7 @@ class Buffer(Closing):
         """
         require_open(self)
         out = checked_out(out, self.shape, self.dtype)
-        return PendingRead(self._queue, out, partial(readback.buffer_pieces, self._queue, self._span, out))
+        return PendingRead(self._queue, out, partial(transfers.buffer_pieces, self._queue, self._span, out))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -20,16 +20,15 @@ from .buffer import Buffer, new_buffer, wrapped_buffer
 from .dtypes import UNTYPED, storable_dtype
 from .kernel import Kernel, Module
 from .records import arranged
-from .runtime import lifetime, readback
+from .runtime import lifetime, transfers
 from .runtime.adapter import AdapterInfo, alternatives
 from .runtime.budget import default_budget
 from .runtime.context import Context, Handles
-from .runtime.host import HostHandles
+from .runtime.origins import HostHandles, Request
 from .runtime.pipelines import require_bindable
 from .runtime.pool import Memory
 from .runtime.probe import probe
 from .runtime.queue import Queue
-from .runtime.request import Request
 from .runtime.resources import BUFFER_USAGES, GENERAL, TEXTURE_USAGES
 from .sequence import Sequence
 from .texture import Sampler, Texture, new_texture
@@ -333,7 +332,7 @@ class Device(Closing):
         :raises DeviceLostError: if any of it has not run.
         :raises GpuTimeoutError: after `timeout` seconds.
         """
-        readback.finish(self._queue)
+        transfers.finish(self._queue)
 
     def close(self) -> None:
         """Wait for running work, then release everything that was made on this device."""

@@ -13,15 +13,13 @@ from .parameter import bindable_span
 from .runtime.adapter import PREFERENCE, adapters, chosen_adapter
 from .runtime.commands import CommandList, Dispatch
 from .runtime.free_memory import free_bytes
-from .runtime.host import HostHandles, require_same_copy
 from .runtime.lifetime import finish_work
-from .runtime.pool import Pool
+from .runtime.origins import HostHandles, require_same_copy
+from .runtime.pool import Pool, Scratch
 from .runtime.queue import Queue
-from .runtime.readback import Readback, start_readback
 from .runtime.resources import BUFFER_USAGES, Block, Span
-from .runtime.scratch import Scratch
 from .runtime.speculation import Speculation
-from .runtime.upload import SLICE_BYTES, write
+from .runtime.transfers import SLICE_BYTES, Readback, start_readback, write
 from .wgsl.packing import MAX_VALUE_BYTES
 from .wgsl.preprocessing import preprocess, shader_constant, shader_dtype
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._util.checks import checked_label, whole_number
 from .._util.closing import Unique
-from .._util.recent import Recent
+from .._util.recent import Recent, remember
 from ..errors import InputError, ShaderError
 from .buffer import Buffer
 from .runtime.commands import CommandList, Dispatch
@@ -212,10 +212,7 @@ class Kernel(Unique):
         commands, dispatch = CommandList(self._queue), new_dispatch(self, resources[:], grid)
         dispatch.may_change = lambda: True
         commands.add(dispatch)
-        for oldest in list(self._calls)[: 1 - CACHED_CALLS]:
-            self._calls.pop(oldest, None)
-        self._calls[key] = commands, dispatch
-        return commands, dispatch
+        return remember(self._calls, key, (commands, dispatch), CACHED_CALLS)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.label}({', '.join(each.name for each in self._entry.variables)})>"

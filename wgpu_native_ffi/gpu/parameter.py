@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._util.recent import remember
 from .._util.sizes import round_up
 from ..errors import InputError, StateError, ValidationError
 from ..native import lib
@@ -83,7 +84,7 @@ class DataParameter(Parameter):
         super().__init__(queue, entry, variable)
         self._type, self._space = kind, variable.kind.removeprefix("read-only-")
         self._packer = Packer(kind, self._space)
-        self._matching_layouts: set[tuple[np.dtype[Any], tuple[int, ...]]] = set()
+        self._matching_layouts: dict[object, bool] = {}  # By dtype and shape
         self.quick = {} if variable.is_writable else self._packer.quick
 
     def slot(self, is_filtered: bool) -> Slot:
@@ -110,12 +111,8 @@ class DataParameter(Parameter):
                     f"{difference}. Upload the data with dev.upload(data, {self._advised_dtype()}) or, if "
                     "the bytes are meant as they are, pass buffer.reinterpret(bytes)."
                 )
-            if len(self._matching_layouts) < MAX_REMEMBERED:
-                self._matching_layouts.add(layout)
-        if len(buffer._bound) > MAX_REMEMBERED:
-            buffer._bound.clear()
-        span = buffer._bound[self] = self._checked(bindable_span(buffer))
-        return span
+            remember(self._matching_layouts, layout, True, MAX_REMEMBERED)
+        return remember(buffer._bound, self, self._checked(bindable_span(buffer)), MAX_REMEMBERED)
 
     def _advised_dtype(self) -> str:
         if isinstance(unwrapped(self._type), Struct) and is_runtime_sized(self._type):

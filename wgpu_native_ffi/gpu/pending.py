@@ -14,7 +14,7 @@ from .._util.closing import Closing, closed_on_failure
 from ..errors import StateError
 from ..native.waiting import sleep_after
 from .runtime.queue import Queue
-from .runtime.readback import Piece
+from .runtime.transfers import Piece
 
 
 class PendingRead(Closing):

@@ -14,7 +14,7 @@ from ..errors import InputError, ValidationError
 from .buffer import Buffer, check_copy, new_buffer, require_open, words_of
 from .dtypes import checked_out
 from .kernel import Kernel, new_dispatch
-from .runtime import readback
+from .runtime import transfers
 from .runtime.commands import MAX_SUBMITTED_PARTS, CommandList, Dispatch
 from .runtime.queue import Queue
 from .runtime.resources import Span
@@ -123,9 +123,9 @@ class Sequence(Closing):
         self._queue.require(buffer._span.block)
         out = checked_out(None, buffer.shape, buffer.dtype)
         if len(self._commands.steps) <= MAX_SUBMITTED_PARTS:
-            return readback.read(self._queue, buffer._span, out, self._commands.record)
+            return transfers.read(self._queue, buffer._span, out, self._commands.record)
         self.run()
-        return readback.read(self._queue, buffer._span, out)
+        return transfers.read(self._queue, buffer._span, out)
 
     def profile(self) -> list[tuple[str, float | None]]:
         """Run once, and time each dispatch.

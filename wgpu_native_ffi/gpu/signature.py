@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from .._util.checks import whole_number
+from .._util.recent import remember
 from .._util.sizes import ceil_div
 from ..errors import InputError, ValidationError
 from .buffer import Buffer
 from .folding import MAX_COUNT, fold
 from .parameter import Parameter, parameter_for
-from .runtime.commands import Dispatch
-from .runtime.indirect import COUNTS_BYTES
+from .runtime.commands import COUNTS_BYTES, Dispatch
 from .runtime.passes import Grid
 from .runtime.queue import Queue
 from .runtime.resources import Resource, Span, TextureView
@@ -105,9 +105,7 @@ class Signature:
             if name in by_name and position is not None:
                 order.also_named.append((parameter, position))
             order.places.append((parameter, by_name.get(name, -1 if position is None else position)))
-        if len(self._orders) < MAX_ORDERS:
-            self._orders[count, *named] = order
-        return order
+        return remember(self._orders, (count, *named), order, MAX_ORDERS)
 
     def _declared_name(self, keyword: str) -> str:
         """A binding that the entry point does not use is ignored. ``in_`` stands for ``in``, and so on."""

@@ -16,9 +16,9 @@ from .dtypes import check_cast, checked_out, checked_shape
 from .pending import PendingRead
 from .runtime import textures
 from .runtime.queue import Queue
-from .runtime.readback import Piece, collect_in_turn
 from .runtime.resources import Block
 from .runtime.texels import FORMATS, Format, Region
+from .runtime.transfers import Piece, collect_in_turn
 
 # The limit of each axis, in NumPy's order
 _AXES = {

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.arrays import as_array
+from .._util.recent import remember
 from .._util.sizes import round_up
 from ..errors import InputError
 from .dtypes import storable_dtype
@@ -29,7 +30,7 @@ class Packer:
         self._kind = kind
         self._multiple = 16 if space == "uniform" else 4
         self._fixed_size = None if space == "storage" else round_up(kind.size, self._multiple)
-        self._matching_layouts: set[tuple[np.dtype[Any], tuple[int, ...]]] = set()
+        self._matching_layouts: dict[object, bool] = {}  # By dtype and shape
         self._extent = extent(kind)
         self.quick: dict[type, Callable[[Any], bytes | None]] = {bytes: self._raw}
         if self._fixed_size and isinstance(scalar := unwrapped(kind), Scalar):
@@ -62,8 +63,7 @@ class Packer:
         if array.ndim == 0 and array.dtype.kind in "biuf" and array.dtype not in kind.scalars:
             return packing.pack(kind, array)
         if array.nbytes >= self._extent and not agreement.difference(kind, array.dtype, array.shape):
-            if len(self._matching_layouts) < MAX_MATCHING_LAYOUTS:
-                self._matching_layouts.add((array.dtype, array.shape))
+            remember(self._matching_layouts, (array.dtype, array.shape), True, MAX_MATCHING_LAYOUTS)
             return array.tobytes()
         if _may_be_packed(array.dtype, kind) or _may_hold_float_bits(array, kind):
             raise InputError(

@@ -1,3 +1,1 @@
-"""Indexes. This layer checks input once and owns the ids; engines do the computing."""
-
-from . import binary, flat, ivf, quantized  # noqa: F401 - Each kind of index enters `loading.KINDS`.
+"""The one name that stored pickles of indexes need. The indexes themselves are in search/."""

@@ -17,19 +17,19 @@ from .._util.checks import checked_budget, checked_timeout, one_of, require_orde
 from .._util.closing import Closing, closed_on_failure
 from .._util.extras import needing
 from .._util.files import Path, checked_path
+from .._util.ids import existing_ids
 from .._util.labels import Names, column_names, require_same_columns, require_same_rows
 from .._util.sizes import ceil_div
-from ..engines.choice import NAMES
-from ..engines.metrics import Metric
+from ..compute.choice import NAMES
+from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
-from ..index.attributes.columns import common_kind, taken
-from ..index.attributes.given import checked_columns
-from ..index.attributes.where import parsed_each
-from ..index.id_input import existing_ids
-from ..index.ids import first_ids, require_distinct
-from ..index.neighbors import Neighbors
-from ..index.search import padding_id
-from ..vectors import checked_vectors, stored_dtype
+from ..search.request import Neighbors
+from ..search.rows.attribute_input import checked_columns
+from ..search.rows.attributes import common_kind, taken
+from ..search.rows.ids import first_ids, require_distinct
+from ..search.rows.where import parsed_each
+from ..search.top_k import padding_id
+from ..search.vectors import checked_vectors, stored_dtype
 from .shard import KINDS, Facts, Placement, Recipe, Search, Shard
 from .shard_call import ShardCall
 

@@ -21,8 +21,8 @@ import numpy as np
 
 from .._util.locks import ForkSafeLock
 from ..errors import InputError
-from ..index.base import Index
-from ..index.io.container import BLOCK_BYTES, Reader, Writer
+from ..search.files.container import BLOCK_BYTES, Reader, Writer
+from ..search.index import Index
 
 ARRAY = "documents"  # In an index file, this array has the bytes of a database of the current versions.
 # With a larger cache at a commit, SQLite would put writes off, and a full disk would make reads fail.
@@ -38,7 +38,7 @@ SCHEMA = """
 """
 
 
-class Version(NamedTuple):
+class DocumentVersion(NamedTuple):
     """A document as JSON, with the keys of its metadata that hold a list or a dict."""
 
     id: str
@@ -46,11 +46,11 @@ class Version(NamedTuple):
     nested_keys: list[str]
 
     @classmethod
-    def of(cls, an_id: str, text: str, metadata: dict[str, Any]) -> Version:
+    def of(cls, an_id: str, text: str, metadata: dict[str, Any]) -> DocumentVersion:
         return cls(an_id, text, [key for key, value in metadata.items() if isinstance(value, list | dict)])
 
     @classmethod
-    def checked(cls, an_id: str, text: Any, metadata: Any) -> Version:
+    def checked(cls, an_id: str, text: Any, metadata: Any) -> DocumentVersion:
         """Encode a user's document, or raise if it would not come back as it was given."""
         if not isinstance(text, str):
             raise InputError(f"The text of {an_id!r} must be a string, not {text!r:.80}.")
@@ -97,7 +97,7 @@ class Documents(ForkSafeLock):
         except sqlite3.OperationalError as error:
             raise OSError(f"The documents' temporary file cannot be written: {error}.") from error
 
-    def stage(self, versions: Iterable[Version]) -> None:
+    def stage(self, versions: Iterable[DocumentVersion]) -> None:
         """Write new versions. They count once the caller has added their number to ``committed``."""
         keys: list[tuple[int, str]] = []
 
@@ -156,12 +156,12 @@ class Documents(ForkSafeLock):
             raise reader.error("is an index without documents. Open it with load_index")
         unmatched = set(index)
 
-        def versions(saved: sqlite3.Connection) -> Iterator[Version]:
+        def versions(saved: sqlite3.Connection) -> Iterator[DocumentVersion]:
             try:
                 stored = saved.execute("SELECT id, document FROM documents")
                 for an_id, text in (row for row in stored if row[0] in unmatched):
                     unmatched.remove(an_id)
-                    yield Version.of(an_id, text, json.loads(text)["metadata"])
+                    yield DocumentVersion.of(an_id, text, json.loads(text)["metadata"])
             except (sqlite3.DatabaseError, ValueError, KeyError, TypeError, AttributeError) as error:
                 raise reader.damaged(f"its documents cannot be read: {error}") from None
 

@@ -12,11 +12,11 @@ import numpy as np
 from .._util.closing import closed_on_failure
 from .._util.extras import needing
 from .._util.files import checked_path, open_regular
-from ..engines.choice import DeviceChoice
+from .._util.ids import Ids
+from ..compute.choice import DeviceChoice
 from ..errors import IndexFileError, InputError
-from ..index.flat import FlatIndex
-from ..index.id_input import Ids
-from ..index.ivf import IvfIndex
+from ..search.flat import FlatIndex
+from ..search.ivf import IvfIndex
 
 with needing("faiss"):
     import faiss

@@ -13,25 +13,23 @@ import numpy as np
 
 from .._util.blocks import slices
 from .._util.checks import require_ordered, whole_number
-from .._util.closing import Closing, closed_on_failure
+from .._util.closing import Closing, change_both, closed_on_failure
 from .._util.extras import needing
 from .._util.files import Path, checked_path, open_regular, replace_file
-from .._util.interrupts import change_both
+from .._util.ids import listed_ids
 from .._util.labels import require_same_rows
 from .._util.locks import SharedLock
-from ..engines.choice import DeviceChoice
-from ..engines.metrics import Metric
+from ..compute.choice import DeviceChoice
+from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, InputError, StateError
-from ..index.attributes.columns import common_kind
-from ..index.attributes.given import checked_columns, kind_of
-from ..index.attributes.where import attribute_names, is_empty, parsed
-from ..index.flat import FlatIndex
-from ..index.id_input import listed_ids
-from ..index.io.attributes import read_strings, write_strings
-from ..index.io.container import Reader, Writer
-from ..index.io.contents import Saved
-from ..index.loading import load_saved
-from .documents import Documents, Version
+from ..search.files.container import Reader, Writer
+from ..search.files.contents import Saved, read_strings, write_strings
+from ..search.files.loading import load_saved
+from ..search.flat import FlatIndex
+from ..search.rows.attribute_input import checked_columns, kind_of
+from ..search.rows.attributes import common_kind
+from ..search.rows.where import attribute_names, is_empty, parsed
+from .documents import Documents, DocumentVersion
 
 with needing("langchain"):
     from langchain_core.documents import Document
@@ -132,7 +130,9 @@ class WgpuVectorStore(VectorStore, Closing):
             )
         kept = list({name: place for place, name in enumerate(names)}.values())  # The last with each id
         if kept:
-            versions = [Version.checked(names[place], texts[place], metadatas[place]) for place in kept]
+            versions = [
+                DocumentVersion.checked(names[place], texts[place], metadatas[place]) for place in kept
+            ]
             vectors = self._embed([texts[place] for place in kept], batch_size)
             kept_metadatas = [metadatas[place] for place in kept]
             self._guard.write(self._require_open, self._upsert, versions, vectors, kept_metadatas)
@@ -148,7 +148,7 @@ class WgpuVectorStore(VectorStore, Closing):
             )
         return vectors
 
-    def _upsert(self, versions: list[Version], vectors: Any, metadatas: list[dict[str, Any]]) -> None:
+    def _upsert(self, versions: list[DocumentVersion], vectors: Any, metadatas: list[dict[str, Any]]) -> None:
         index = self._index_or_new(len(vectors[0]), self._device)
         ids = [version.id for version in versions]
         columns = self._columns(metadatas, index.attribute_types)

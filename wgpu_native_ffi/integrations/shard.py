@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._util.extras import needing
+from .._util.ids import Ids
 from .._util.labels import Names
 from .._util.locks import ForkSafeLock
-from ..engines.choice import DeviceChoice, resolved
+from ..compute.choice import DeviceChoice, checked_choice
 from ..errors import DeviceRequestError, InputError, StateError
-from ..index.attributes.columns import Columns
-from ..index.base import Index
-from ..index.flat import FlatIndex
-from ..index.id_input import Ids
-from ..index.ivf import IvfIndex
-from ..index.loading import from_bytes, load_index, to_bytes
-from ..index.neighbors import Neighbors
-from ..index.quantized import QuantizedIndex
-from ..index.search import PADDING_IDS
+from ..search.files.loading import load_bytes, load_index, to_bytes
+from ..search.flat import FlatIndex
+from ..search.index import Index
+from ..search.ivf import IvfIndex
+from ..search.quantized import QuantizedIndex
+from ..search.request import Neighbors
+from ..search.rows.attributes import Columns
+from ..search.top_k import PADDING_IDS
 
 with needing("dask"):
     from distributed import get_worker
@@ -43,7 +43,9 @@ class Placement(NamedTuple):
 
     def here(self) -> DeviceChoice:
         with _guard.lock:
-            return _device(resolved(self.device), self.vram_budget, self.ranks.get(get_worker().name, 0))
+            return _device(
+                checked_choice(self.device), self.vram_budget, self.ranks.get(get_worker().name, 0)
+            )
 
 
 @cache
@@ -116,7 +118,7 @@ class Shard:
     def _index(self) -> Any:
         with self._opening.lock:
             if isinstance(self._contents, bytes):
-                self._contents = from_bytes(self._contents, self._placement.here())
+                self._contents = load_bytes(self._contents, self._placement.here())
             return self._contents
 
     @staticmethod

@@ -11,9 +11,9 @@ from .._util.blocks import slices
 from .._util.checks import one_of, whole_number
 from .._util.extras import needing
 from ..errors import InputError
-from ..index.flat import FlatIndex
-from ..index.ivf import IvfIndex
-from ..vectors import BLOCK_VALUES
+from ..search.flat import FlatIndex
+from ..search.ivf import IvfIndex
+from ..search.vectors import BLOCK_VALUES
 
 with needing("sklearn"):
     from scipy.sparse import csr_array, csr_matrix

@@ -12,6 +12,7 @@ DEFAULT_TIMEOUT = 30.0
 SPIN_SECONDS = 0.005
 # Longer waits sleep for this fraction of the time waited so far, which bounds how late they notice the end.
 SLEEP_FRACTION = 0.02
+MIN_SLEEP = 0.0001
 MAX_SLEEP = 0.005
 
 _NULL = ffi.NULL

@@ -10,18 +10,18 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from .. import ops
-from ..clustering import kmeans
-from ..engines.tuning import DEFAULT_TUNING
-from ..engines.webgpu import WebGpuEngine
-from ..engines.webgpu.hardware import Gpu
-from ..engines.webgpu.quantizers.int8 import dot_cost
+from .. import compute
+from ..compute.gpu import Gpu
 from ..gpu.device import Device
-from ..index.binary import BinaryIndex
-from ..index.flat import FlatIndex
-from ..index.ivf import IvfIndex
-from ..index.neighbors import Neighbors
-from ..index.quantized import QuantizedIndex
+from ..search.binary import BinaryIndex
+from ..search.flat import FlatIndex
+from ..search.ivf import IvfIndex
+from ..search.kmeans import kmeans
+from ..search.quantized import QuantizedIndex
+from ..search.request import Neighbors
+from ..search.tuning import DEFAULT_TUNING, EngineTuning
+from ..search.webgpu import WebGpuEngine
+from ..search.webgpu.quantizers import dot_cost
 from . import kernels
 from .reference import TOLERANCE, require_close, require_same, require_top_k, scores
 
@@ -38,22 +38,22 @@ def _normal(random: Generator, *shape: int) -> NDArray[np.float32]:
 
 def _conversions(device: Device, random: Generator) -> None:
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    require_close("to_float32", ops.to_float32(halves, device=device), halves.astype(np.float32))
+    require_close("to_float32", compute.to_float32(halves, device=device), halves.astype(np.float32))
     floats = random.integers(0, 2**32, 2**18, np.uint32).view(np.float32)
-    require_close("to_float16", ops.to_float16(floats, device=device), floats.astype(np.float16))
+    require_close("to_float16", compute.to_float16(floats, device=device), floats.astype(np.float16))
 
 
 def _norms(device: Device, random: Generator) -> None:
     extremes = np.array([[3e30, 4e30], [3e-30, 4e-30], [3e38, 3e38], [0, 0], [np.inf, 1], [np.nan, 1]], "f4")
     for x in (extremes, *(_normal(random, 100, dim) for dim in (40, DIM, 200, 5000))):
         right = np.linalg.norm(x.astype(np.float64), axis=1).astype(np.float32)
-        require_close(f"dimension {x.shape[1]}", ops.norms(x, device=device), right, TOLERANCE * right)
+        require_close(f"dimension {x.shape[1]}", compute.norms(x, device=device), right, TOLERANCE * right)
 
 
 def _matmul(device: Device, random: Generator) -> None:
     for rows, depth in zip(BATCHES, (2100, 5, DIM, 33, 64), strict=True):
         a, b = _normal(random, rows, depth), _normal(random, depth, 150)
-        require_close(f"{a.shape} @ {b.shape}", ops.matmul(a, b, device=device), *scores(a, b.T, "dot"))
+        require_close(f"{a.shape} @ {b.shape}", compute.matmul(a, b, device=device), *scores(a, b.T, "dot"))
 
 
 def _pairwise(device: Device, random: Generator) -> None:
@@ -61,9 +61,9 @@ def _pairwise(device: Device, random: Generator) -> None:
     for metric in METRICS:
         right, allowed = scores(queries, rows, metric)
         require_close(
-            metric, ops.pairwise_scores(queries, rows, metric=metric, device=device), right, allowed
+            metric, compute.pairwise_scores(queries, rows, metric=metric, device=device), right, allowed
         )
-        got = ops.pairwise_scores([[1, 2], [np.nan, 0]], [[0, 1]], metric=metric, device=device)
+        got = compute.pairwise_scores([[1, 2], [np.nan, 0]], [[0, 1]], metric=metric, device=device)
         require_close(f"{metric}, where NaN is", np.isnan(got), [[False], [True]])
 
 
@@ -95,7 +95,7 @@ def _prefix(device: Device, random: Generator, metric: str, scale: float = 1, of
     """A screen on principal components, which a large index would choose, gives the same bits."""
     spreads = scale / np.arange(1, DIM + 1)
     rows, queries = (_normal(random, count, DIM) * spreads + offset for count in (ROWS, 7))
-    engine: Any = WebGpuEngine(device, DEFAULT_TUNING._replace(forced_components=32, min_screened_work=0))
+    engine: Any = WebGpuEngine(device, EngineTuning(forced_components=32, min_screened_work=0))
     with FlatIndex(DIM, metric=metric, device=engine, int8_screen=False) as index:
         index.add(rows)
         every, index.int8_screen = index.search(queries, 10), True

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..engines.metrics import Metric, divisors
-from ..index.neighbors import Neighbors
+from ..compute.metrics import Metric, divisors
+from ..search.request import Neighbors
 
 TOLERANCE = 1e-5
 

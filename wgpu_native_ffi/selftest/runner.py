@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._util.shipped import RUNTIME_KERNELS, kernel_names, read_wgsl, stem
-from ..engines.webgpu.kernels import shaders
+from ..compute import shaders
 from ..errors import GpuError
 from ..gpu.device import Device
 from ..gpu.internal import queue_of

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..._util.checks import whole_number
 from ..._util.closing import closed_on_failure
+from ..._util.recent import remember
 from ...errors import InputError
-from ..handles import Handles
+from ..handles import HandleTable
 from ..pointers import MAX_BYTES, bytes_at, ffi, given
 from .devices import adopted, gpu
 
@@ -30,9 +31,9 @@ class ByteBuffer:
             if not 0 <= size <= self.size - offset:
                 wanted = f"{size:,} bytes at offset" if size >= 0 else "offset"
                 raise InputError(f"{name} has {self.size:,} bytes, which is too few for {wanted} {offset:,}.")
-            if len(self._views) >= MAX_CACHED_VIEWS:
-                self._views = {(0, self.size): self.whole}
-            view = self._views[offset, size] = self.whole.view(offset, offset + size)
+            view = remember(
+                self._views, (offset, size), self.whole.view(offset, offset + size), MAX_CACHED_VIEWS
+            )
         return view
 
     def close(self) -> None:
@@ -41,7 +42,7 @@ class ByteBuffer:
         self.whole.close()
 
 
-buffers: Handles[ByteBuffer] = Handles("wn_buffer")
+buffers: HandleTable[ByteBuffer] = HandleTable("wn_buffer")
 created: dict[tuple[Device | str, Any], ByteBuffer] = {}  # By device and WGPUBuffer; no wrapped ones
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...errors import InputError
-from ..handles import Handles
+from ..handles import HandleTable
 from ..pointers import given, text
 
 if TYPE_CHECKING:
     from ...gpu.device import Device
 
-devices: Handles[Device | str] = Handles("wn_device")
+devices: HandleTable[Device | str] = HandleTable("wn_device")
 
 
 def device_open(adapter: Any, vram_budget: int, out: Any) -> None:

@@ -1,4 +1,4 @@
-"""Making, changing, searching and storing indexes."""
+"""Making, changing, searching and storing indexes, and clustering."""
 
 from __future__ import annotations
 
@@ -8,17 +8,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._util.closing import closed_on_failure
-from ...engines.protocol import Data
+from ..._util.ids import IdArray
+from ...compute.engine import Data
 from ...errors import InputError
-from ...index.batching import MAX_SHARED_QUERIES
-from ...index.binary import BinaryIndex
-from ...index.flat import FlatIndex
-from ...index.id_input import IdArray
-from ...index.inverted import InvertedIndex
-from ...index.ivf import IvfIndex
-from ...index.loading import load_index
-from ...index.quantized import QuantizedIndex
-from ..handles import Handles
+from ...search.batching import MAX_SHARED_QUERIES
+from ...search.binary import BinaryIndex
+from ...search.files.loading import load_index
+from ...search.flat import FlatIndex
+from ...search.inverted import InvertedIndex
+from ...search.ivf import IvfIndex
+from ...search.kmeans import kmeans as cluster
+from ...search.quantized import QuantizedIndex
+from ..handles import CapacityError, HandleTable, index_handles
 from ..header import constants
 from ..pointers import (
     BYTE,
@@ -42,12 +43,8 @@ from .matrices import Borrowed, bits_input, fill, host_input
 
 AnyIndex: TypeAlias = FlatIndex | IvfIndex | QuantizedIndex | BinaryIndex
 
-indexes: Handles[AnyIndex] = Handles("wn_index")
+indexes: HandleTable[AnyIndex] = index_handles
 RESCORE_ADAPTIVE = constants("WN_RESCORE_")["ADAPTIVE"]
-
-
-class CapacityError(Exception):
-    pass
 
 
 def _create(kind: Any, device: Any, dim: int, metric: int, dtype: int, out: Any, **options: Any) -> None:
@@ -262,3 +259,17 @@ def index_load_mapped(device: Any, path: Any, out: Any) -> None:
 
 def index_free(handle: Any) -> None:
     indexes.pop(handle).close()
+
+
+def kmeans(
+    handle: Any, vectors: Any, k: int, iterations: int, seed: int, centroids: Any, labels: Any, inertia: Any
+) -> None:
+    with Borrowed(device := devices[handle]) as borrowed:
+        rows: Any = borrowed.input("vectors", vectors)
+        out = array_at("centroids", centroids, k, rows.shape[1], FLOAT)
+        found = cluster(rows, k, iterations=iterations, seed=seed, device=device)
+    out[:] = found.centroids
+    if (own := ids_at("labels", labels, len(found.labels))) is not None:
+        own[:] = found.labels
+    if inertia:
+        inertia[0] = found.inertia

@@ -8,7 +8,7 @@ from ..._util.checks import whole_number
 from ..._util.sizes import round_up
 from ...errors import InputError
 from .. import header
-from ..handles import Handles
+from ..handles import HandleTable
 from ..pointers import MAX_BYTES, chosen, ffi, given, utf8
 from .buffers import buffers
 from .devices import gpu
@@ -103,7 +103,7 @@ def _grid(grid: Any) -> dict[str, Any]:
     return {kind: (x, y, z)}
 
 
-kernels: Handles[Caller] = Handles("wn_kernel")
+kernels: HandleTable[Caller] = HandleTable("wn_kernel")
 
 
 def kernel_create(device: Any, wgsl: Any, options: Any, out: Any) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.protocol import Data
+from ...compute.engine import Data
 from ...errors import InputError
 from ..pointers import BITS, BYTE, DTYPES, array_at, chosen, given
 from .buffers import created, require_native

@@ -1,4 +1,4 @@
-"""Clustering and array operations."""
+"""The array operations."""
 
 from __future__ import annotations
 
@@ -7,25 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ... import clustering, ops
-from ...engines.protocol import Data
-from ..pointers import FLOAT, METRICS, array_at, chosen, ids_at
+from ... import compute
+from ...compute.engine import Data
+from ..pointers import FLOAT, METRICS, chosen
 from .devices import devices, wait
 from .matrices import Borrowed, fill
-
-
-def kmeans(
-    handle: Any, vectors: Any, k: int, iterations: int, seed: int, centroids: Any, labels: Any, inertia: Any
-) -> None:
-    with Borrowed(device := devices[handle]) as borrowed:
-        rows: Any = borrowed.input("vectors", vectors)
-        out = array_at("centroids", centroids, k, rows.shape[1], FLOAT)
-        found = clustering.kmeans(rows, k, iterations=iterations, seed=seed, device=device)
-    out[:] = found.centroids
-    if (own := ids_at("labels", labels, len(found.labels))) is not None:
-        own[:] = found.labels
-    if inertia:
-        inertia[0] = found.inertia
 
 
 def _operate(
@@ -48,19 +34,26 @@ def _operate(
 
 
 def norms(handle: Any, vectors: Any, out: Any) -> None:
-    _operate(ops.norms, handle, {"vectors": vectors}, ("norms", out), lambda x: (len(x), 1))
+    _operate(compute.norms, handle, {"vectors": vectors}, ("norms", out), lambda x: (len(x), 1))
 
 
 def pairwise_scores(handle: Any, queries: Any, vectors: Any, metric: int, out: Any) -> None:
     inputs, name = {"queries": queries, "vectors": vectors}, chosen("metric", metric, METRICS)
-    _operate(ops.pairwise_scores, handle, inputs, ("scores", out), lambda q, x: (len(q), len(x)), metric=name)
+    _operate(
+        compute.pairwise_scores, handle, inputs, ("scores", out), lambda q, x: (len(q), len(x)), metric=name
+    )
 
 
 def to_float16(handle: Any, values: Any, out: Any) -> None:
     _operate(
-        ops.to_float16, handle, {"values": values}, ("halves", out), lambda x: x.shape, np.dtype(np.float16)
+        compute.to_float16,
+        handle,
+        {"values": values},
+        ("halves", out),
+        lambda x: x.shape,
+        np.dtype(np.float16),
     )
 
 
 def to_float32(handle: Any, halves: Any, out: Any) -> None:
-    _operate(ops.to_float32, handle, {"halves": halves}, ("values", out), lambda x: x.shape)
+    _operate(compute.to_float32, handle, {"halves": halves}, ("values", out), lambda x: x.shape)

@@ -7,7 +7,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ...errors import InputError
-from ..handles import Handles
+from ..handles import HandleTable
 from ..pointers import bytes_at, given
 from .buffers import buffers, copy_ends
 from .devices import gpu
@@ -30,7 +30,7 @@ class NumberedSteps:
         self.sequence.close()
 
 
-sequences: Handles[NumberedSteps] = Handles("wn_sequence")
+sequences: HandleTable[NumberedSteps] = HandleTable("wn_sequence")
 
 
 def sequence_create(device: Any, out: Any) -> None:

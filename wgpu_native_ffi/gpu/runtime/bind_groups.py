@@ -12,7 +12,7 @@ from .queue import Queue
 from .resources import VALUES, Block, Resource, Span
 
 
-class Step(Protocol):
+class BoundStep(Protocol):
     pipeline: Pipeline
     resources: list[Resource]
     may_change: Callable[[], object]
@@ -25,12 +25,12 @@ class BindGroups:
         self._context, self._pool = context, pool
         self.is_stale = True
         self.values: Block | None = None
-        self.changed: dict[Step, None] = {}  # The steps whose small values are newer than the GPU's
+        self.changed: dict[BoundStep, None] = {}  # The steps whose small values are newer than the GPU's
         self._contents = bytearray()
-        self._spans: dict[Step, dict[int, Span]] = {}  # Where each value is, by its position in a step
+        self._spans: dict[BoundStep, dict[int, Span]] = {}  # Where each value is, by its position in a step
         self._groups: dict[tuple[Any, ...], Any] = {}
 
-    def start(self, queue: Queue, steps: Sequence[Step]) -> None:
+    def start(self, queue: Queue, steps: Sequence[BoundStep]) -> None:
         """Drop all bind groups, and upload the steps' small values."""
         self.release()
         limits = self._context.limits
@@ -38,7 +38,7 @@ class BindGroups:
             limits["min_uniform_buffer_offset_alignment"], limits["min_storage_buffer_offset_alignment"]
         )
         offsets: dict[object, int] = {}
-        places: list[tuple[Step, int, int, int]] = []
+        places: list[tuple[BoundStep, int, int, int]] = []
         self._contents = contents = bytearray()
         for step in steps:
             for position, value in enumerate(step.resources):
@@ -69,7 +69,7 @@ class BindGroups:
             queue.write(self.values, low, contents[low:high])
         self.changed.clear()
 
-    def get(self, pipeline: Pipeline, resources: list[Resource], step: Step | None = None) -> list[Any]:
+    def get(self, pipeline: Pipeline, resources: list[Resource], step: BoundStep | None = None) -> list[Any]:
         """A dispatch's bind groups. Dispatches with the same layout and resources share one."""
         spans = self._spans.get(step, {}) if step else {}
         found = []

@@ -10,11 +10,11 @@ from typing import Any
 
 from ..._util.blocks import cut
 from ..._util.checks import whole_number
+from ..._util.shipped import read_wgsl
 from ...errors import StateError
-from ...native import lib
+from ...native import ffi, lib
 from ...native.recording import new_memory
 from .bind_groups import BindGroups
-from .indirect import check_counts
 from .passes import (
     BoundDispatch,
     Command,
@@ -25,7 +25,7 @@ from .passes import (
     record_each_timed,
     record_whole_timed,
 )
-from .pipelines import Pipeline
+from .pipelines import Pipeline, Slot, compile_pipeline
 from .queue import Queue
 from .resources import IN_BLOCKS, Block, Resource, Span
 from .timing import Timestamps, Timing
@@ -35,6 +35,9 @@ MAX_SUBMITTED_STEPS = 2**16
 # A part is a pass, a copy or a clear. On Metal a pass takes up to three of the queue's 4,096 command buffers,
 # and the device is lost when one submission needs more (gfx-rs/wgpu issue 8047).
 MAX_SUBMITTED_PARTS = 256
+
+COUNTS_BYTES = 12
+_USAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Indirect
 
 
 def _never() -> bool:
@@ -229,3 +232,29 @@ class CommandList:
         with self.queue.context.lock:
             self.is_closed, self.steps, self._program = True, [], None
             self._groups.release()
+
+
+def check_counts(queue: Queue, counts: Span) -> tuple[Pipeline, list[Resource], Span]:
+    """Return the dispatch that precedes an indirect one: its pipeline, its resources and its output.
+
+    WebGPU silently skips an indirect dispatch with too many workgroups. This one counts those in the receipt,
+    so that the next readback raises. It also copies the counts to a buffer of its own, so the caller's buffer
+    needs no Indirect usage, and the kernel may write to it. The caller holds the lock.
+    """
+    context = queue.context
+    skip = counts.offset % context.limits["min_storage_buffer_offset_alignment"]
+    if "indirect" not in context.cache:
+        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": _USAGE, "size": 16})
+        handle = context.create(
+            context.calls.wgpuDeviceCreateBuffer(context.device, descriptor), lib.wgpuBufferRelease
+        )
+        context.cache["indirect"] = Span(Block(context, handle, 16, _USAGE), 0, 16)
+    if ("indirect", skip) not in context.cache:
+        constants = {"FIRST": skip // 4, "MAX_GROUPS": context.limits["max_compute_workgroups_per_dimension"]}
+        slots = [Slot.storage(0, is_writable=False), Slot.storage(1), Slot.storage(2)]
+        context.cache["indirect", skip] = compile_pipeline(
+            context, read_wgsl("runtime/indirect"), "indirect_main", constants, slots
+        )
+    checked = context.cache["indirect"]
+    resources: list[Resource] = [counts.part(-skip, skip + COUNTS_BYTES), checked, queue.receipts.counter]
+    return context.cache["indirect", skip], resources, checked

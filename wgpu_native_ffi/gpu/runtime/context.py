@@ -36,8 +36,7 @@ from ...native.callbacks import Event, Mailbox
 from ...native.scopes import Scoped, exception_for, means_lost
 from . import capabilities, instance
 from .adapter import chosen_adapter, describe
-from .host import HostHandles
-from .request import Request
+from .origins import HostHandles, Request
 
 if TYPE_CHECKING:
     from ...native.webgpu import Lib
@@ -259,6 +258,8 @@ class Context:
         timeout = self.timeout if timeout is None else timeout
         if seconds := waiting.sleep_after(time.monotonic() - start, timeout):
             time.sleep(seconds)
+        elif not self.info.is_hardware:
+            time.sleep(waiting.MIN_SLEEP)  # Spinning would take a core from the driver's threads.
 
     # The end
 

@@ -15,10 +15,9 @@ from ..._util.locks import SharedLock
 from ..._util.sizes import round_up
 from ...errors import InputError, OutOfMemoryError
 from ...native import lib
-from .allocation import largest_given, try_create
 from .budget import DEFAULT_BUDGET, Budget
 from .context import Context
-from .resources import GENERAL, RECEIPT_BYTES, STAGING, Allocation, Block, Span
+from .resources import GENERAL, RECEIPT_BYTES, STAGING, Allocation, Block, Span, largest_given, try_create
 
 # Idle buffers beyond these go back to the driver, oldest first. The last result to be closed does not
 # count, however large: a loop needs that size again, and allocating costs more than most operations.
@@ -334,3 +333,32 @@ class Pool:
     def _is_full(self) -> bool:
         exempt = self._recycled.size if self._recycled and self._recycled in self._idle else 0
         return self._pooled - self._unpinned_bytes - exempt > MAX_POOLED_BYTES
+
+
+class Scratch:
+    """Pooled spans for the length of a ``with``, for one thread at a time.
+
+    Each use gets the spans of the last if they are free, so that bind groups can be used again.
+    """
+
+    __slots__ = ("_pool", "_sizes", "_spans")
+
+    def __init__(self, pool: Pool, sizes: tuple[int, ...]) -> None:
+        self._pool, self._sizes = pool, sizes
+        self._spans: tuple[Span, ...] = ()
+
+    def __enter__(self) -> tuple[Span, ...]:
+        if not (self._spans and self._pool.reacquire(self._spans)):
+            self._spans = ()
+            try:
+                for size in self._sizes:
+                    self._spans += (Span(self._pool.acquire(size), 0, size),)
+            except BaseException:
+                self.__exit__()
+                self._spans = ()
+                raise
+        return self._spans
+
+    def __exit__(self, *_: object) -> None:
+        for span in self._spans:
+            self._pool.release(span.block)

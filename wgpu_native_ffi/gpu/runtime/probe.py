@@ -16,8 +16,8 @@ from ...errors import GpuError
 from .commands import CommandList, Dispatch
 from .pipelines import Slot, compile_pipeline
 from .queue import Queue
-from .readback import read
 from .resources import Span
+from .transfers import read
 
 MAX_THREADS = 256  # The largest shipped workgroup. Metal skips one that is too large, with no error.
 VALUES_PER_THREAD = 16

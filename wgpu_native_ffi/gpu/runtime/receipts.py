@@ -8,7 +8,7 @@ device was opened has not run, the two counts differ for good.
 A submission's uploads travel in a command buffer of their own. Where that can fail alone, the last write in
 it sets a flag that the next such dispatch adds to the counter.
 
-The receipt also has the number of indirect dispatches that were too large to run. See indirect.py.
+The receipt also has the number of indirect dispatches that were too large to run. See `check_counts`.
 """
 
 from __future__ import annotations

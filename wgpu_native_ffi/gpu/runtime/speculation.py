@@ -15,9 +15,9 @@ from ...native import ffi, lib
 from .commands import CommandList
 from .context import Context
 from .passes import Encoder, Program
-from .readback import SMALL_BYTES, Readback, record_copy
 from .receipts import Receipts
 from .resources import STAGING, Block, Span
+from .transfers import SMALL_BYTES, Readback, record_copy
 
 # The result takes a second staging buffer, which is not worth it beside the time to read more than this.
 MAX_RESULT_BYTES = 2**20

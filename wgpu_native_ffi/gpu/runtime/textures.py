@@ -13,9 +13,9 @@ from ...errors import ValidationError
 from ...native import ffi, lib
 from .passes import Encoder
 from .queue import MAX_UNSENT_BYTES, Queue
-from .readback import Piece, Readback, slice_bytes, start_readback
 from .resources import Block, NativeSampler, Span
 from .texels import Format, Region
+from .transfers import Piece, Readback, slice_bytes, start_readback
 
 _USAGE = lib.WGPUTextureUsage_TextureBinding | lib.WGPUTextureUsage_CopySrc | lib.WGPUTextureUsage_CopyDst
 _DIMENSIONS = {"1d": lib.WGPUTextureDimension_1D, "3d": lib.WGPUTextureDimension_3D}

@@ -12,8 +12,8 @@ from ...native import ffi, lib
 from .context import Context
 from .passes import Encoder
 from .queue import Queue
-from .readback import start_readback
 from .resources import QUERY_RESULTS, Span
+from .transfers import start_readback
 
 MAX_TIMESTAMPS = 4096  # WebGPU's limit for one query set. Fewer than that are ever in flight.
 

@@ -1,1 +1,0 @@
-"""One narrow protocol for holding and searching rows, on WebGPU and on NumPy."""

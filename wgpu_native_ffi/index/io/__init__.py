@@ -1,1 +1,0 @@
-"""Files: those of indexes, and in reading/, those of vectors."""

@@ -1,0 +1,1 @@
+"""The files of indexes. docs/files.md has the format."""

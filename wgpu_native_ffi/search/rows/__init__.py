@@ -1,0 +1,1 @@
+"""An index's table: its vectors, ids, attributes and filters, its version and its changes."""

@@ -1,0 +1,1 @@
+"""The ways to search rows on the GPU. The planner picks one for each search."""
