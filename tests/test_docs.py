@@ -1,5 +1,6 @@
 """The code in the docs, and the benchmarks at a small size. No time is judged."""
 
+import ast
 import re
 import shlex
 from contextlib import ExitStack
@@ -37,6 +38,18 @@ def test_every_link_within_the_docs_leads_somewhere():
                 page.name,
                 path,
             )
+
+
+def test_the_architecture_names_only_methods_and_files_that_exist():
+    text = (ROOT / "docs/architecture.md").read_text("utf-8")
+    trees = [ast.parse(path.read_text("utf-8")) for path in (ROOT / "wgpu_native_ffi").rglob("*.py")]
+    classes = {node.name: node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)}
+    members = re.findall(r"`([A-Z]\w+)\.([a-z]\w+)`", text)
+    assert len(members) > 30
+    for owner, name in members:
+        assert re.search(rf"(def |self\.){name}\b", ast.unparse(classes[owner])), (owner, name)
+    for path in re.findall(r"`(\w+/[a-z0-9_/.]+)`", text):
+        assert any((top / path).exists() for top in (ROOT, ROOT / "wgpu_native_ffi")), path
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,7 +15,7 @@ import wgpu_native_ffi as wn
 
 ROOT = Path(wn.__file__).parent
 LAYERS = {
-    **dict.fromkeys(["cli", "capi", "integrations", "selftest", "__init__", "__main__"], 5),
+    **dict.fromkeys(["cli", "capi", "integrations", "selftest", "readers", "__init__", "__main__"], 5),
     **dict.fromkeys(["search", "index"], 4),
     "compute": 3,
     "gpu": 2,
@@ -122,3 +122,7 @@ def test_different_classes_have_different_names():
     sources = (path.read_text("utf-8") for path in ROOT.rglob("*.py"))
     names = Counter(name for source in sources for name in re.findall(r"(?m)^class ([A-Z]\w+)", source))
     assert len(names) > 100 and not [name for name, count in names.items() if count > 1]
+
+
+def test_readers_use_only_the_lowest_layer():
+    assert {name[0] for module, name in OWN if module[0] == "readers"} == {"readers", "errors", "_util"}

@@ -126,7 +126,7 @@ def test_a_host_loads_search_only_when_it_makes_an_index(built):
         import sys
         from c_api import Api, ffi, given
         api = Api({str(built / LIBRARY)!r})
-        device = api.made("device_open", ffi.NULL)
+        device = api.made("device_open", ffi.NULL, 0)
         api.made("kernel_create", device, b"@compute @workgroup_size(1) fn main() {{}}", ffi.NULL)
         x, norm = np.float32([[3, 4]]), np.zeros(1, np.float32)
         api("norms", device, given(x), ffi.new("wn_output *", {{"data": ffi.from_buffer(norm), "size": 4}}))

@@ -54,12 +54,8 @@ class InvertedIndex(Index):
     @property
     def nprobe(self) -> int | None:
         """How many lists a search probes. Setting it to None restores the default."""
-        if (n_list := self.n_list) is None:
-            return self._nprobe
-        lists = self._table.lists
-        return min(
-            (lists and lists.tuned_nprobe) or self._nprobe or ceil_div(n_list, LISTS_PER_PROBE), n_list
-        )
+        n_list = self.n_list
+        return self._nprobe if n_list is None else self._usual_nprobe(n_list)
 
     @nprobe.setter
     def nprobe(self, value: int | None) -> None:
@@ -201,7 +197,13 @@ class InvertedIndex(Index):
 
     def _request(self, k: int, where: Any = None, nprobe: int | None = None, **fields: Any) -> SearchRequest:
         n_list = len(self._lists().centroids)
-        return super()._request(k, where, nprobe=_checked_nprobe(nprobe, n_list) or self.nprobe, **fields)
+        nprobe = self._usual_nprobe(n_list) if nprobe is None else _checked_nprobe(nprobe, n_list)
+        return super()._request(k, where, nprobe=nprobe, **fields)
+
+    def _usual_nprobe(self, n_list: int) -> int:
+        lists = self._table.lists
+        tuned = lists.tuned_nprobe if lists else 0
+        return min(tuned or self._nprobe or ceil_div(n_list, LISTS_PER_PROBE), n_list)
 
     def _present_labels(self) -> NDArray[np.uint32]:
         return self._lists().labels[self._table.ids.present_rows()].astype(np.uint32)

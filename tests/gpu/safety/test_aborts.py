@@ -263,8 +263,8 @@ works(dev)
 @pytest.mark.linux
 def test_running_out_of_memory_in_a_write_is_a_clean_loss():
     script = """
-from wgpu_native_ffi.gpu.runtime import upload
-upload.SLICE_BYTES = 2**30  # So that the library's hidden copy is what fails
+from wgpu_native_ffi.gpu.runtime import transfers
+transfers.SLICE_BYTES = 2**30  # So that the library's hidden copy is what fails
 target, data = dev.zeros(2**29, "u1"), np.zeros(2**29, "u1")
 leave(100)
 for call in (lambda: target.write(data), b.read, dev.wait):

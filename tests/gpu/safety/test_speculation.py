@@ -61,7 +61,7 @@ with pytest.raises(wn.DeviceLostError):
 device.close()
 """,
     "other work makes them run after the query has been written": """
-from wgpu_native_ffi.engines.webgpu.kernels.steps import Steps
+from wgpu_native_ffi.compute.steps import Steps
 quantized, run = wn.QuantizedIndex(8, bits=4, n_list=2, device=device), Steps.run_and_read
 quantized.build(x)
 for each in (index, quantized):

@@ -23,9 +23,7 @@ def failing_numpy_call(number):
         else:
             is_numpy, frame = event == "call" and frame.f_globals["__name__"][:5] == "numpy", frame.f_back
         caller = frame.f_globals.get("__name__", "")
-        is_ours = caller.startswith(
-            ("wgpu_native_ffi.index", "wgpu_native_ffi.search", "wgpu_native_ffi.search.vectors")
-        )
+        is_ours = caller.startswith(("wgpu_native_ffi.search", "wgpu_native_ffi._util.arrays"))
         if is_numpy and is_ours and next(calls) == number:
             failed.append(caller)
             raise MemoryError

@@ -217,6 +217,18 @@ def test_rows_from_another_distribution_get_a_new_basis(automatic, random):
     assert fitted(both[0]).tail_share(Directions.of(other, None).units) < 1e-4
 
 
+def test_a_centre_that_moves_along_a_leading_axis_hides_no_drift(automatic, random):
+    x, other = (random.standard_normal((6000, 50)) @ np.eye(50, 128, first) for first in (0, 50))
+    other[:, 0] = 1000
+    index = wn.FlatIndex(128, device=automatic)
+    index.add(x)
+    index.search(x[0], 1)
+    first = fitted(index)
+    index.add(other)
+    index.remove(range(6000))
+    assert index.search(other[0], 1).ids == [6000] and first and fitted(index) is not first
+
+
 def test_its_codes_and_basis_give_way_and_come_back(random):
     x = decaying(4000, 32, random)
     with wn.Device(vram_budget=2**20) as device:

@@ -9,7 +9,6 @@ import numpy as np
 from ...compute.cpu import NumpyComputeEngine
 from ...compute.metrics import Metric
 from ..protocol import Engine, RowSearcher
-from ..protocol import Searcher as Searcher
 from ..rabitq.codec import Codec
 from ..rows.lists import InvertedLists
 from ..tuning import DEFAULT_TUNING, EngineTuning

@@ -29,7 +29,7 @@ class HostVectors:
         self._count = 0
         # Each slot's row and each row's slot, as long as ``array``. None until `arrange`.
         self._maps: tuple[NDArray[np.uint32], NDArray[np.uint32]] | None = None
-        # NormedRows, their new slots and a copy of their vectors, until all of it has been written
+        # Rows, their new slots and a copy of their vectors, until all of it has been written
         self._move: tuple[Numbers, Numbers, NDArray[Any]] | None = None
 
     def __len__(self) -> int:

@@ -26,7 +26,7 @@ MAX_CACHED_MASKS = 1024
 MAX_CACHED_BYTES = 2**28
 VALUE_BYTES = 160  # For a value of $in in a key, with its share of the set
 # A cached mask is made anew if more rows have changed than both of these.
-MAX_CHANGED_SHARE = 1 / 64
+MAX_CHANGED_SHARE = 1 / 256
 MIN_CHANGED_ROWS = 64
 MAX_CHANGED_WORDS = 2**14  # So is one whose list of changed words has grown past this.
 _NO_ROWS = Mask(np.zeros(0, np.bool_))
@@ -35,9 +35,9 @@ Flags = NDArray[np.bool_]
 
 
 class _CachedMask(Derived):
-    """A mask of the rows that are present and pass a ``test``. It catches up when it is asked for."""
+    """A mask of the rows that are present and pass any ``test``. It catches up when it is asked for."""
 
-    def __init__(self, test: Callable[[IdTable, Rows, int], Flags], key_bytes: int = 0) -> None:
+    def __init__(self, test: Callable[[IdTable, Rows, int], Flags] | None, key_bytes: int = 0) -> None:
         self._test = test
         self._key_bytes = key_bytes
         self._guard = ForkSafeLock()  # Readers share the mask, and one of them updates it.
@@ -59,14 +59,17 @@ class _CachedMask(Derived):
         return self._mask
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
-        ids = self._ids
         rows = None
         if old and len(self._mask.changed_words) <= MAX_CHANGED_WORDS:
-            rows = ids.rows_changed_since(old, max(MAX_CHANGED_SHARE * old.size, MIN_CHANGED_ROWS))
+            rows = self._ids.rows_changed_since(old, max(MAX_CHANGED_SHARE * old.size, MIN_CHANGED_ROWS))
         if rows is None:
-            self._mask = Mask(self._test(ids, slice(new.size), new.size) & ids.present, is_cached=True)
+            self._mask = Mask(self._passing(slice(new.size), new.size), is_cached=self._test is not None)
         else:
-            self._mask.assign(new.size, rows, self._test(ids, rows, len(rows)) & ids.present[rows])
+            self._mask.assign(new.size, rows.tolist(), self._passing(rows, len(rows)).tolist())
+
+    def _passing(self, rows: Rows, count: int) -> Flags:
+        present = self._ids.present[rows]
+        return self._test(self._ids, rows, count) & present if self._test else present
 
 
 class Filter(Unique):
@@ -116,10 +119,6 @@ def _matching(where: Where, ids: IdTable, rows: Rows, count: int) -> Flags:
     return matches(where, ids.attributes, rows, count)
 
 
-def _every_row(ids: IdTable, rows: Rows, count: int) -> Flags:
-    return np.ones(count, np.bool_)
-
-
 class Filters:
     """The masks of one index."""
 
@@ -129,7 +128,7 @@ class Filters:
     def clear(self) -> None:
         self._cached: Recent[Where, _CachedMask] = Recent(MAX_CACHED_MASKS)
         self._last: Mask | None = None
-        self._present = _CachedMask(_every_row)
+        self._present = _CachedMask(None)
 
     def present(self, ids: IdTable) -> Mask | None:
         """Return the rows that have not been removed. None stands for all."""

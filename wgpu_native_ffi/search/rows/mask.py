@@ -24,7 +24,7 @@ class Mask:
         self._size, packed = len(flags), np.packbits(flags, bitorder="little")
         self.bits = self._words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view(np.uint64)
         self.changed_words: list[int] = []
-        self._flags: NDArray[np.bool_] | None = None
+        self._flags: NDArray[np.bool_] | None = None  # Like the words, it may have spare capacity.
         self._count: int | None = None
         self._rows: NDArray[np.uint32] | None = None
         self.is_cached = is_cached
@@ -33,7 +33,7 @@ class Mask:
     def flags(self) -> NDArray[np.bool_]:
         if self._flags is None:
             self._flags = self.unpacked()
-        return self._flags
+        return self._flags[: self._size]
 
     def unpacked(self) -> NDArray[np.bool_]:
         """A copy of `flags`."""
@@ -59,21 +59,32 @@ class Mask:
     def is_like(self, other: Mask) -> bool:
         return self._size == other._size and bool((self.bits == other.bits).all())
 
-    def assign(self, size: int, rows: NDArray[np.intp], flags: NDArray[np.bool_]) -> None:
-        """Grow to ``size``, and set the flags of some distinct ``rows``. An interrupt leaves it unusable."""
+    def assign(self, size: int, rows: list[int], flags: list[bool]) -> None:
+        """Grow to ``size``, and set the flags of a few ``rows``. An interrupt leaves it unusable."""
+        if size > self._size:
+            self._grow(size)
+        as_bytes = self._words.data.cast("B")
+        count = self.count
+        for row, flag in zip(rows, flags, strict=True):
+            bit = 1 << row % 8
+            if bool(as_bytes[row // 8] & bit) != flag:
+                as_bytes[row // 8] ^= bit
+                count += 1 if flag else -1
+                self.changed_words.append(row // 64)
+                self._rows = None
+                if self._flags is not None:
+                    self._flags[row] = flag
+        self._count = count
+
+    def _grow(self, size: int) -> None:
+        """The new rows are not allowed."""
         word_count = mask_bytes(size) // 8
+        self.changed_words += range(len(self.bits), word_count)
         self._words = with_capacity(self._words, len(self.bits), word_count)
-        words = rows >> 6
-        bits = np.uint64(1) << (rows & 63).astype(np.uint64)
-        flipped = ((self._words[words] & bits != 0) != flags).nonzero()[0]
-        if len(flipped):
-            self._count = self.count + 2 * int(np.count_nonzero(flags[flipped])) - len(flipped)
-            self._rows = None
-            np.bitwise_xor.at(self._words, words[flipped], bits[flipped])
-        self.changed_words += [*words[flipped].tolist(), *range(len(self.bits), word_count)]
         self.bits = self._words[:word_count]
+        if self._flags is not None:
+            self._flags = with_capacity(self._flags, self._size, size)
         self._size = size
-        self._flags = None
 
 
 class FilterLists(NamedTuple):

@@ -6,16 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...compute.gpu import Gpu as Gpu
 from ...compute.metrics import Metric
 from ...compute.webgpu import WebGpuComputeEngine
-from ...errors import InputError as InputError
 from ...gpu.buffer import Buffer
-from ...gpu.default import default_device as default_device
-from ...gpu.default import hardware_device as hardware_device
 from ...gpu.device import Device
 from ..protocol import Engine, RowSearcher
-from ..protocol import Searcher as Searcher
 from ..rabitq.codec import Codec
 from ..rows.lists import InvertedLists
 from ..tuning import DEFAULT_TUNING, EngineTuning

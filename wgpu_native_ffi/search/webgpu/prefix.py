@@ -156,12 +156,16 @@ class PrefixFit(Derived):
         prefix = self.quantizer
         if prefix is None:
             return not self._size_when_checked
+        prefix.centre = self._read_centre()
         return prefix.tail_share(sampled(self._store, PROBES)) > prefix.rows_tail_share + MAX_DRIFT
+
+    def _read_centre(self) -> Vectors | None:
+        on_gpu = self._planner.screens.rows.centre
+        return None if on_gpu is None else on_gpu.read()[: self._store.dim]
 
     def _fit(self) -> None:
         store = self._store
-        on_gpu = self._planner.screens.rows.centre
-        centre = None if on_gpu is None else on_gpu.read()[: store.dim]
+        centre = self._read_centre()
         probes = sampled(store, PROBES)
         if store.tuning.forced_components:
             axes = principal_axes(Directions.of(probes, centre).units)

@@ -259,7 +259,7 @@ class Prefix(Int8):
         self.components = len(axes) + 1
         self.width = self.components // 16
         self.basis = self._mixed_axes()
-        self._centre = centre
+        self.centre = centre  # The rows', as of the last check for drift
         self.rows_tail_share = 0.0  # The `tail_share` of the rows that it was fitted to
 
     def __str__(self) -> str:
@@ -283,7 +283,7 @@ class Prefix(Int8):
     def tail_share(self, vectors: NDArray[Any]) -> float:
         """Return the mean share of the vectors' energy that lies outside its axes."""
         with np.errstate(under="ignore"):
-            units = Directions.of(vectors, self._centre).units
+            units = Directions.of(vectors, self.centre).units
             return max(float(np.square(units).sum() - np.square(units @ self.axes.T).sum()) / len(units), 0)
 
     def is_like_rows(self, queries: NDArray[Any]) -> bool:
