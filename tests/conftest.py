@@ -23,13 +23,18 @@ SLOW_FILES = (
     "capi/",
     "cli/test_selftest",
     "gpu/safety/",
+    "gpu/test_device",
     "gpu/test_opening",
     "gpu/test_small_card",
     "integrations/test_dask",
     "integrations/test_langchain_failures",
     "search/rows/test_history",
+    "search/rows/test_host_memory",
+    "search/test_quantized",
     "search/test_sizes",
     "search/webgpu/test_prefix",
+    "search/webgpu/test_screens",
+    "search/webgpu/test_serving",
     "test_docs",
 )
 
