@@ -8,10 +8,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 
-from wgpu_native_ffi._util.files import Path
 from wgpu_native_ffi._util.shipped import RUNTIME_KERNELS
 from wgpu_native_ffi.compute import shaders
 from wgpu_native_ffi.compute.metrics import Metric
