@@ -7,7 +7,6 @@ several devices, since where a device's memory lies matters about as much.
 from __future__ import annotations
 
 import argparse
-import itertools
 import statistics
 import threading
 from collections.abc import Callable, Iterator
@@ -42,7 +41,6 @@ def patched(call: Callable[[], Any], module: Any, name: str, value: Any) -> Call
 
 def receipts(count: int, seconds: float) -> dict[str, tuple[float, float]]:
     rows = gaussian(count, 128, 0)
-    queries = itertools.cycle(gaussian(50_000, 128, 1))
 
     def searcher(has_receipts: bool) -> Callable[[], wn.Neighbors]:
         device = wn.Device()
@@ -53,11 +51,11 @@ def receipts(count: int, seconds: float) -> dict[str, tuple[float, float]]:
         index = wn.FlatIndex(128, metric="dot", device=device)
         index.add(rows)
         np.testing.assert_equal(index.search(rows[7], 10).ids[0], np.argmax(rows @ rows[7]))
-        return lambda: index.search(next(queries), 10)
+        return partial(index.search, rows[7], 10)
 
     times = race({f"{on} {i}": searcher(on) for i in range(DEVICES) for on in (True, False)}, seconds)
     on, off = (statistics.median(times[f"{on} {i}"] for i in range(DEVICES)) for on in (True, False))
-    return {"Receipts: one query": (on, off)}
+    return {"Receipts: a repeated query": (on, off)}
 
 
 @contextmanager

@@ -47,7 +47,7 @@ def read(tmp_path):
         "# x y z\n" + CLEAN.replace(",", " "),
         "Export 2026\nRows:,2\n\nx,y,z\n" + CLEAN,
         "x,y,z\n" + CLEAN.replace("\n", "\nx,y,z\n", 1),
-        *(f"{title}\n{CLEAN}" for title in ("FileRows, May", '"Best" vectors', "# made 2026\n# rows, 2")),
+        *(f"{title}\n{CLEAN}" for title in ("Vectors, May", '"Best" vectors', "# made 2026\n# rows, 2")),
         *(
             f"{title}\n{CLEAN}".replace(",", " ")
             for title in ("# points", "# two words", "# 2 3", "My points")

@@ -166,7 +166,7 @@ def _read_rows(
     ids = None if columns.ids is None else texts[columns.ids]
     if ids and "" in ids:
         raise InputError(f"line {lines[ids.index('')]:,} has no id.")
-    # FileRows in one cell keep their decimal point, whatever mark a spreadsheet gives its own numbers.
+    # Vectors in one cell keep their decimal point, whatever mark a spreadsheet gives its own numbers.
     mark = layout.decimal if columns.is_packed and delimiter != "," else numbers.mark or "."
     attributes = {}
     for name in layout.attributes:

@@ -50,7 +50,10 @@ def rotated_dim(dim: int) -> int:
 
 
 class Rotation(NamedTuple):
-    """A round takes ``signs * x[permutation]``, and applies a Hadamard transform to each block of that."""
+    """A random rotation in O(dim) steps. shaders/quantize/rotate.wgsl computes the same.
+
+    A round takes ``signs * x[permutation]``, and applies a Hadamard transform to each block of that.
+    """
 
     permutations: NDArray[np.uint32]
     signs: NDArray[np.int8]

@@ -3,8 +3,8 @@
 Adaptive rescoring doubles a query's candidates for as long as a later one could still be a hit. Those
 rescored so far show how far its estimates are off. Only its own decide, so its batch changes no result.
 
-Sums are float32, from differences. NumPy adds each contiguous row pairwise and in one fixed order, so a term
-goes through fewer roundings than on the GPU, and a pair gets the same bits in any batch.
+Exact sums are float32, from differences. NumPy adds each contiguous row pairwise and in one fixed order, so a
+term goes through fewer roundings than on the GPU, and a pair gets the same bits in any batch.
 """
 
 from __future__ import annotations

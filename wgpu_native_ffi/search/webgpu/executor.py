@@ -1,5 +1,6 @@
 """Running one strategy, batch by batch. An executor is kept for the next search of its size class.
 
+Batch sizes, k and the count of rows are rounded up to those classes, so that one plan serves a range of each.
 Making a plan takes a millisecond or more, which is several small searches.
 """
 

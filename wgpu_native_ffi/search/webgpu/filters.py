@@ -1,5 +1,6 @@
 """Getting a search's mask or its selective filters into scratch memory, with as few bytes as possible.
 
+Selective filters take the form of shaders/search/lists.wgsl, so that the IVF strategies can search them.
 Each filter is a list, whose members name slots. A query has one probe, which the host gives.
 """
 
