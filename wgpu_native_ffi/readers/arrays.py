@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._util.blocks import slices
 from .._util.extras import optional
-from .._util.files import data_offset
+from .._util.files import INDEX_FORMAT, data_offset
 from .._util.ids import new_ids
 from ..errors import InputError
 from .binary import NpyHeader, as_rows
@@ -72,7 +72,7 @@ def _is_index(archive: zipfile.ZipFile) -> bool:
     if "header.npy" not in archive.namelist():
         return False
     with archive.open("header.npy") as header:
-        return b'"wgpu-native-ffi index"' in header.read(2**16)
+        return f'"{INDEX_FORMAT}"'.encode() in header.read(2**16)
 
 
 def _npy_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:

@@ -165,15 +165,13 @@ def _whole_groups(
     of_query: Numbers,
     merges: bool,
 ) -> Iterator[QueryGroup]:
-    allowed = table.mask(request.allow)
+    allowed = table.filters.allowed(table.ids, request.allow)
     max_each = table.max_selective(request.nprobe) if merges else 0
     max_rows = table.searcher.max_listed_rows()
     listed: dict[int, NDArray[np.uint32]] = {}
     rows = 0
     for nth, where in enumerate(filters):
-        mask = allowed
-        if where:
-            mask = table.filters.matching(table.ids, where, None if request.allow is None else allowed)
+        mask = table.filters.passing(table.ids, allowed, where)
         if not (mask and mask.is_cached and 0 < (count := mask.count) <= max_each):
             yield QueryGroup((of_query == nth).nonzero()[0], table.with_mask(request, mask))
             continue

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._util.files import Path
+from ..._util.files import INDEX_FORMAT, Path
 from ..._util.ids import LARGEST_ID, Ids
 from ..._util.progress import Progress, reported
 from ...compute.metrics import NAMES
@@ -25,7 +25,7 @@ from ..rows.ids import IdTable
 from ..rows.table import Table
 from .container import Reader, Writer
 
-FORMAT, VERSION = "wgpu-native-ffi index", 4
+VERSION = 4
 ATTRIBUTES_VERSION = 3  # An older release must refuse such a file, as it would drop them.
 MAX_HEADER_BYTES = 2**16
 IN_MEMORY = "memory"
@@ -40,7 +40,7 @@ def write(writer: Writer, table: Table, version: int, kind: str, options: dict[s
     """The header, the ids and the attributes."""
     ids = table.ids
     header = {
-        "format": FORMAT,
+        "format": INDEX_FORMAT,
         "version": version,
         "kind": kind,
         "dim": table.dim,
@@ -169,7 +169,7 @@ def _header(reader: Reader) -> dict[str, Any]:
     if "header" in reader and (size := reader.length("header", np.uint8)) <= MAX_HEADER_BYTES:
         with suppress(ValueError, RecursionError):
             header = json.loads(reader.array("header", np.uint8, (size,)).tobytes())
-    if not isinstance(header, dict) or header.get("format") != FORMAT:
+    if not isinstance(header, dict) or header.get("format") != INDEX_FORMAT:
         raise reader.error("is an archive, but not an index file: it has no header that says so")
     return header
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._util.files import ZIP_START, Path, checked_path, open_regular
+from ..._util.files import INDEX_FORMAT, ZIP_START, Path, checked_path, open_regular
 from ..._util.progress import Progress
 from ...compute.choice import DeviceChoice
 from ...errors import IndexFileError, InputError
 from .container import Reader
-from .contents import FORMAT, IN_MEMORY, Saved
+from .contents import IN_MEMORY, Saved
 
 # The module in search/ and the class of each kind of index. Only the kind that a file holds is imported.
 KINDS = {
@@ -75,6 +75,7 @@ def is_index(path: str) -> bool:
             if "header" not in reader:
                 return False
             with suppress(IndexFileError):
-                return FORMAT.encode() in next(reader.blocks("header", "u1"), np.empty(0)).tobytes()
+                header = next(reader.blocks("header", "u1"), np.empty(0))
+                return INDEX_FORMAT.encode() in header.tobytes()
             return "vectors" in reader and ("ids" in reader or "id_ends" in reader)
     return True

@@ -141,8 +141,10 @@ class Filters:
             ids.rows_of(wanted)  # This raises, unless some ids are only repeated.
         return chosen
 
-    def allowed(self, ids: IdTable, allow: Any) -> Mask:
-        """The rows that are present and allowed."""
+    def allowed(self, ids: IdTable, allow: Any) -> Mask | None:
+        """Return the rows that are present and allowed, or None if there is no ``allow``."""
+        if allow is None:
+            return None
         if isinstance(allow, Filter):
             if allow._owner is not self:
                 raise InputError("allow is another index's filter. Make one with this index's filter(ids).")
@@ -167,6 +169,12 @@ class Filters:
             raise _mask_mismatch(ids, f"shape {given.shape}")
         require_mask_in_order(allow, ids.listed())
         return self._reused(Mask(given))
+
+    def passing(self, ids: IdTable, allowed: Mask | None, where: Where | None) -> Mask | None:
+        """Return the rows that are present and pass both filters. None stands for all."""
+        if where:
+            return self.matching(ids, where, allowed)
+        return allowed or self.present(ids)
 
     def matching(self, ids: IdTable, where: Where, allowed: Mask | None = None) -> Mask:
         """The rows that are present, match, and are ``allowed``."""

@@ -114,14 +114,10 @@ class Table(Closing):
         if not self.searcher.is_current(self.ids.version):
             self.write(self.searcher.sync, self.ids.version)
 
-    def mask(self, allow: Any, where: Where | None = None) -> Mask | None:
+    def mask(self, allow: Any, where: Where | None) -> Mask | None:
         """For a reader: the rows that are present and pass both filters. None stands for all."""
-        allowed = None if allow is None else self.filters.allowed(self.ids, allow)
-        return (
-            self.filters.matching(self.ids, where, allowed)
-            if where
-            else allowed or self.filters.present(self.ids)
-        )
+        allowed = self.filters.allowed(self.ids, allow)
+        return self.filters.passing(self.ids, allowed, where)
 
     def max_selective(self, nprobe: int) -> int:
         """A cached filter of up to so many rows is searched as a list of them, rather than as a mask."""

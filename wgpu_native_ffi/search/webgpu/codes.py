@@ -41,6 +41,7 @@ class DeviceCentre(Centre):
         if point is not None:
             self._memory.write(padded(point[None], len(self._memory))[0])
         self.buffer = None if point is None else self._memory.view()
+        super()._move_to(point)
 
     def close(self) -> None:
         self._memory.close()

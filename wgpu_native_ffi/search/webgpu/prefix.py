@@ -20,6 +20,7 @@ from ..protocol import VectorStore
 from ..request import SearchRequest
 from ..rows.lists import LISTS_PER_PROBE
 from ..rows.version import Derived, Version
+from ..screening import Centre
 from .launchers.quantize import MAX_COMPONENTS
 from .plan import Screen
 from .planner import Attempt, Planner
@@ -109,8 +110,9 @@ def _upper_bounds(axes: NDArray[Any], queries: Vectors, rows: Vectors) -> Iterat
 class PrefixFit(Derived):
     """The prefix that suits a planner's rows. ``quantizer`` is None where plain int8 is as good."""
 
-    def __init__(self, planner: Planner, metric: Metric) -> None:
+    def __init__(self, planner: Planner, metric: Metric, centre: Centre) -> None:
         self._planner = planner
+        self._centre = centre
         self._store = planner.screens.rows.store
         self.metric = metric
         self.quantizer: Prefix | None = None
@@ -156,16 +158,15 @@ class PrefixFit(Derived):
         prefix = self.quantizer
         if prefix is None:
             return not self._size_when_checked
-        prefix.centre = self._read_centre()
+        prefix.centre = self._rows_centre()
         return prefix.tail_share(sampled(self._store, PROBES)) > prefix.rows_tail_share + MAX_DRIFT
 
-    def _read_centre(self) -> Vectors | None:
-        on_gpu = self._planner.screens.rows.centre
-        return None if on_gpu is None else on_gpu.read()[: self._store.dim]
+    def _rows_centre(self) -> Vectors | None:
+        return self._centre.point if self.metric.is_distance else None
 
     def _fit(self) -> None:
         store = self._store
-        centre = self._read_centre()
+        centre = self._rows_centre()
         probes = sampled(store, PROBES)
         if store.tuning.forced_components:
             axes = principal_axes(Directions.of(probes, centre).units)

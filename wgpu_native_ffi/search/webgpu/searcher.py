@@ -108,7 +108,7 @@ class WebGpuSearcher(PlannedRowSearcher):
             metric, ScreenChooser(self.norms, Codes(store, Int8(store.dim), is_cache=True)), coarse
         )
         self._centre = DeviceCentre(store)
-        self._fit = PrefixFit(self.planner, metric)
+        self._fit = PrefixFit(self.planner, metric, self._centre)
         self._window: Window | None = None
 
     def set_metric(self, metric: Metric) -> None:
