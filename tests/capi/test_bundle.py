@@ -11,7 +11,7 @@ import pytest
 from c_programs import LIBRARY, ROOT, assert_heat, assert_hits, cmake, run, succeed
 from helpers import NO_DRIVER
 
-from wgpu_native_ffi.capi import bundle as licenses
+from wgpu_native_ffi.capi.bundle import copy_licences
 
 pytestmark = pytest.mark.linux  # The C library builds only there.
 
@@ -107,6 +107,4 @@ def test_it_is_small_and_has_its_notices_and_no_leftovers(bundle):
 
 def test_a_library_without_a_notice_is_named(tmp_path):
     with pytest.warns(UserWarning, match="No licence was found for libunknown.so.1"):
-        licenses.collect(
-            tmp_path, Path(os.__file__).parent, {"libunknown.so.1": tmp_path / "libunknown.so.1"}
-        )
+        copy_licences(tmp_path, Path(os.__file__).parent, {"libunknown.so.1": tmp_path / "libunknown.so.1"})

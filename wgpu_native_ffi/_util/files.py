@@ -21,9 +21,8 @@ Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 ZIP_START = b"PK\x03\x04"
 NPY_START = b"\x93NUMPY"
 INDEX_FORMAT = "wgpu-native-ffi index"  # An index file's header has this as its "format".
-_LOCAL_HEADER = struct.Struct(
-    "<26xHH"
-)  # A zip member's. It ends in the lengths of two fields that follow it.
+# A zip member's header ends in the lengths of the two fields that follow it.
+_LOCAL_HEADER = struct.Struct("<26xHH")
 
 REPLACE_RETRIES = 20
 REPLACE_PAUSE_SECONDS = 0.1

@@ -80,7 +80,7 @@ def fill(runtime: Path, python: Path) -> list[Path]:
         shutil.copyfile(path, runtime / name)
     own_copy = runtime / "wgpu_native_ffi/native/upstream" / WGPU_NATIVE
     own_copy.symlink_to(os.path.relpath(runtime.parent / WGPU_NATIVE, own_copy.parent))
-    collect(runtime / "licenses", stdlib, outside)
+    copy_licences(runtime / "licenses", stdlib, outside)
     return [runtime / name for name in (python.name, *outside)]
 
 
@@ -145,8 +145,8 @@ def _needed(binary: Path) -> dict[str, Path]:
     return {name: Path(os.path.normpath(path)) for name, path in linked.items()}
 
 
-def collect(folder: Path, stdlib: Path, libraries: Mapping[str, Path]) -> None:
-    """A folder for each part. ``libraries`` are those from the system, by name."""
+def copy_licences(folder: Path, stdlib: Path, libraries: Mapping[str, Path]) -> None:
+    """Give each part a folder of its licences. ``libraries`` are those from the system, by name."""
     parts: dict[str, Iterable[Path]] = {
         "python": stdlib.glob("LICENSE*"),
         "numpy": _of_distribution("numpy"),

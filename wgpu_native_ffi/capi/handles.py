@@ -50,6 +50,5 @@ class HandleTable(Generic[T]):
         return thing
 
 
-index_handles: HandleTable[Any] = HandleTable(
-    "wn_index"
-)  # They are here so that shutting down loads no search.
+# These are kept here, so that shutting down loads no search code.
+index_handles: HandleTable[Any] = HandleTable("wn_index")

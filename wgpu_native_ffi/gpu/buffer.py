@@ -51,12 +51,12 @@ class Buffer(Closing):
 
     @property
     def size(self) -> int:
-        """Its number of elements."""
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def ndim(self) -> int:
-        """Its number of axes."""
+        """The number of axes."""
         return len(self.shape)
 
     @property

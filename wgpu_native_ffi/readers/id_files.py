@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from .._util.files import NPY_START, ZIP_START
 from ..errors import InputError
-from . import formats
-from .formats import blaming, start_of
+from .formats import blaming, opened, start_of
 from .layout import FileRows, names_ids
 
 
@@ -17,7 +16,7 @@ def read_ids(path: str, vectors: FileRows, encoding: str | None) -> FileRows:
     with blaming(path):
         if start.startswith((NPY_START, ZIP_START)):
             raise InputError("ids must be text, with one on each line.")
-        with formats.opened(path, encoding) as file:
+        with opened(path, encoding) as file:
             found = _filled_lines(file)
         ids, id_lines = [*found.values()], [*found]
         if len(ids) == count + 1 and names_ids(ids[0]):

@@ -45,7 +45,7 @@ FLOAT32 = np.dtype(np.float32)
 
 
 class Table(Closing):
-    """Methods that say "for a reader" or "for a writer" are called within `read` or `write`."""
+    """Methods that say "for a reader" are called within `read`."""
 
     def __init__(
         self,

@@ -113,9 +113,8 @@ class Executor:
                     self._collect_batch_before(start, unread, found)  # So the GPU is never idle.
                 self._last_search = self._gpu.submissions, len(queries)
                 following = plan if start == 0 else self.plans[batch]
-                following.steps.prerecord(
-                    following.top_k, self._repeats >= MIN_REPEATS
-                )  # While this one runs
+                # The next search is recorded while the GPU runs this one.
+                following.steps.prerecord(following.top_k, self._repeats >= MIN_REPEATS)
             self._collect_batch_before(start + batch, unread, found)
         finally:
             for readback in unread:

@@ -47,9 +47,8 @@ class Quantizer:
     ENCODER: ClassVar[str] = ""  # The shader that `encode` launches, if any
     SCORE: ClassVar[str] = "bounds"  # The part that shaders/search/score.wgsl includes. Empty if it has none.
     SCREEN: ClassVar[str] = "norms"  # The part that screen_tile.wgsl includes
-    SPEEDUP: ClassVar[float] = (
-        1  # Its tile is at least this much faster than float32's. It sizes submissions.
-    )
+    # Its tile is at least this much faster than float32's. That sizes submissions.
+    SPEEDUP: ClassVar[float] = 1
     SUBTRACTS_CENTRE: ClassVar[bool] = True  # If False, the screen kernel subtracts the centre, not `encode`.
     # True if its upper bounds are far above the scores, and it has no lower ones. See `rescore_best_first`.
     IS_LOOSE: ClassVar[bool] = False

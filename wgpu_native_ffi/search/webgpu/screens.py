@@ -69,9 +69,8 @@ class ScreenChooser(Derived):
         self._failed_share = 0.0
         self._encoding = threading.Lock()
         self._has_prefix = False
-        self.is_recovering = (
-            False  # After a failure, successes are reported too, so that the backoff can end.
-        )
+        # After a failure, successes are reported too, so that the backoff can end.
+        self.is_recovering = False
 
     def set_int8(self, choice: bool | None) -> None:
         """Take the index's int8_screen, and drop the codes."""

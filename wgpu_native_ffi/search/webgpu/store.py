@@ -122,11 +122,8 @@ class DeviceVectors(Closing):
             with ExitStack() as undo:
                 total = self._fill(chunks := self._pool.run_job(self._grown, count, undo), blocks)
                 undo.pop_all()
-        self.chunks, self.count, self.newest = (
-            (*old[:-1], *chunks),
-            total,
-            newest,
-        )  # One statement, for Ctrl-C
+        # This is one statement, so that Ctrl-C cannot split it.
+        self.chunks, self.count, self.newest = (*old[:-1], *chunks), total, newest
         if old and chunks[0].vectors is not old[-1].vectors:
             old[-1].close()
 
