@@ -21,7 +21,8 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 START = """\
 # API reference
 
-`scripts/api_reference.py` makes this page from the docstrings. Names are those of `wgpu_native_ffi`.
+This page lists every public call. Its examples run after `import wgpu_native_ffi as wn`.
+`scripts/api_reference.py` generates it from the docstrings.
 
 Beside the errors that it lists, any call raises `InputError` for a bad argument and `StateError` on a closed
 object, and one that uses a GPU may raise `OutOfMemoryError`, `GpuTimeoutError` or `DeviceLostError`. Whatever

@@ -1,6 +1,7 @@
 """The code in the docs, and the benchmarks at a small size. No time is judged."""
 
 import ast
+import doctest
 import re
 import shlex
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ import pytest
 from clusters import two_workers
 from helpers import run, run_script
 
+import wgpu_native_ffi as wn
 from wgpu_native_ffi.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -26,6 +28,14 @@ PAGES = [
 def test_the_api_reference_is_current():
     """To bring it up to date: python scripts/api_reference.py"""
     assert api_reference.page() == api_reference.PAGE.read_text("utf-8")
+
+
+def test_each_example_in_the_api_reference_runs_after_importing_the_package():
+    examples = re.findall(r"```pycon\n(.*?)```", api_reference.page(), re.DOTALL)
+    assert examples
+    for example in examples:
+        test = doctest.DocTestParser().get_doctest(example, {"wn": wn}, "docs/api.md", None, 0)
+        assert doctest.DocTestRunner().run(test).failed == 0
 
 
 def test_every_link_within_the_docs_leads_somewhere():

@@ -1,5 +1,3 @@
-import doctest
-
 import numpy as np
 import pytest
 from helpers import tuned
@@ -8,7 +6,6 @@ from hypothesis import strategies as st
 from oracle import METRICS, true_scores
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi import compute
 from wgpu_native_ffi.gpu.runtime import transfers
 
 SIZES = st.sampled_from([1, 2, 3, 7, 33, 127, 130])
@@ -231,8 +228,3 @@ def test_bad_operands_are_refused(dev):
     ]:
         with pytest.raises(error):
             call()
-
-
-def test_the_docstring_examples():
-    failed, attempted = doctest.testmod(compute)
-    assert attempted and not failed

@@ -1,6 +1,5 @@
 """The IVF index finds exactly the best rows of the lists that it should probe."""
 
-import doctest
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,6 @@ from helpers import Internals, filled, fitting_rows, tuned
 from oracle import METRICS, assert_exact_among, assert_same, assert_within, true_scores
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.search import ivf
 
 
 def built(x, device, ids=None, **options):
@@ -335,7 +333,3 @@ def test_a_file_keeps_lists_and_options_on_any_engine(engine, random, tmp_path):
         3,
         Internals(index).training,
     )
-
-
-def test_the_docstring_example():
-    assert doctest.testmod(ivf) == (0, 3)

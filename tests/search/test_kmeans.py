@@ -1,7 +1,5 @@
 """k-means against float64 arithmetic."""
 
-import doctest
-
 import numpy as np
 import pytest
 from helpers import tuned
@@ -9,7 +7,6 @@ from sklearn.cluster import KMeans
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.gpu.runtime import transfers
-from wgpu_native_ffi.search import kmeans
 
 
 def squares(x, centroids):
@@ -258,7 +255,3 @@ def test_no_memory_stays_behind_after_success_refusal_or_cancelling(random):
         with pytest.raises(wn.OutOfMemoryError, match="cluster a sample"):
             wn.kmeans(np.tile(x, (5, 1)), 2, device=device)
         assert device.memory.in_use == 0 and device.memory.peak <= 2**18
-
-
-def test_the_docstring_example():
-    assert doctest.testmod(kmeans) == (0, 2)

@@ -1,6 +1,5 @@
 """wn.knn"""
 
-import doctest
 import threading
 import tracemalloc
 
@@ -10,7 +9,6 @@ from helpers import filled, tuned
 from oracle import METRICS, assert_exact, assert_same
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.search import knn
 from wgpu_native_ffi.search.webgpu.store import DeviceVectors
 
 SMALL_BLOCKS = {"max_streamed_bytes": 8000, "block_values": 8000}
@@ -72,8 +70,3 @@ def test_empty_and_mismatched_input(engine):
     for vectors in (np.eye(3), np.ones(2), np.empty((2, 0))):
         with pytest.raises(wn.DimensionMismatchError):
             wn.knn([1, 2], vectors, 1, device=engine)
-
-
-def test_the_docstring_example():
-    failed, attempted = doctest.testmod(knn)
-    assert attempted and not failed

@@ -33,7 +33,7 @@ __all__ = ["matmul", "norms", "pairwise_scores", "to_float16", "to_float32"]
 def norms(x: Any, *, device: DeviceChoice = None) -> Any:
     """The Euclidean length of each vector along the last axis.
 
-    >>> norms([[3, 4], [0, 2]], device="cpu").tolist()
+    >>> wn.norms([[3, 4], [0, 2]], device="cpu").tolist()
     [5.0, 2.0]
 
     :param x: an array, or a float32 or float16 `Buffer`.
@@ -49,7 +49,7 @@ def norms(x: Any, *, device: DeviceChoice = None) -> Any:
 def matmul(a: Any, b: Any, *, device: DeviceChoice = None) -> Any:
     """``a @ b``, for matrices and vectors.
 
-    >>> matmul([[1, 2], [3, 4]], [10, 1], device="cpu").tolist()
+    >>> wn.matmul([[1, 2], [3, 4]], [10, 1], device="cpu").tolist()
     [12.0, 34.0]
 
     :param a: of shape (m, k) or (k,); an array or a `Buffer`.
@@ -71,7 +71,7 @@ def pairwise_scores(
 ) -> Any:
     """The score of each query with each vector: a row for each query. Either may be a single vector.
 
-    >>> pairwise_scores([[0, 0]], [[3, 4], [0, 1]], device="cpu").tolist()
+    >>> wn.pairwise_scores([[0, 0]], [[3, 4], [0, 1]], device="cpu").tolist()
     [[5.0, 1.0]]
 
     :param queries: an array or a `Buffer`.
@@ -115,7 +115,8 @@ def to_float16(x: Any, *, device: DeviceChoice = None) -> Any:
 def to_float32(halves: Any, *, device: DeviceChoice = None) -> Any:
     """Widen float16 values, or uint16 values as their bit patterns.
 
-    >>> to_float32(np.array([0x3C00, 0xC100], np.uint16), device="cpu").tolist()
+    >>> import numpy as np
+    >>> wn.to_float32(np.array([0x3C00, 0xC100], np.uint16), device="cpu").tolist()
     [1.0, -2.5]
 
     :param halves: an array or a `Buffer`.

@@ -75,7 +75,7 @@ class BinaryIndex(ExactIndex):
 
     It has the calls of `FlatIndex`. Scores are whole numbers, as float32.
 
-    >>> index = BinaryIndex(8, device="cpu")
+    >>> index = wn.BinaryIndex(8, device="cpu")
     >>> index.add([[0b0000_0000], [0b1111_0000], [0b1000_0001]]).tolist()
     [0, 1, 2]
     >>> scores, ids = index.search([0b1000_0000], k=2)

@@ -90,7 +90,7 @@ class ExactIndex(Index):
 class FlatIndex(ExactIndex):
     """Finds what a float64 brute force finds among the rows, rounded to ``dtype``.
 
-    >>> index = FlatIndex(2, metric="euclidean", device="cpu")
+    >>> index = wn.FlatIndex(2, metric="euclidean", device="cpu")
     >>> index.add([[0, 0], [3, 4], [1, 0]]).tolist()
     [0, 1, 2]
     >>> scores, ids = index.search([3, 0], k=2)

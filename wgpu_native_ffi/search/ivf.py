@@ -27,7 +27,7 @@ class IvfIndex(InvertedIndex):
 
     It may miss rows, but the scores of its hits are exact. Where those lists have too few, it probes further.
 
-    >>> index = IvfIndex(1, n_list=2, device="cpu")
+    >>> index = wn.IvfIndex(1, n_list=2, device="cpu")
     >>> index.build([[0], [1], [10], [11]]).tolist()
     [0, 1, 2, 3]
     >>> index.search([9], k=3).ids.tolist()

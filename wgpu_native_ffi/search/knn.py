@@ -39,7 +39,7 @@ def knn(
 ) -> Neighbors:
     """What a `FlatIndex` of ``vectors`` would find. They go through the device a block at a time.
 
-    >>> knn([3, 0], [[0, 0], [3, 4], [1, 0]], k=2, device="cpu").ids.tolist()
+    >>> wn.knn([3, 0], [[0, 0], [3, 4], [1, 0]], k=2, device="cpu").ids.tolist()
     [2, 0]
 
     :param queries: one vector, or a 2-D array of them.

@@ -41,7 +41,7 @@ EXAMPLE_ROWS = 64  # That the codec is shown, to see how large the values are
 class QuantizedIndex(InvertedIndex):
     """Like `IvfIndex`, but it keeps only RaBitQ codes on the GPU, and rescores the best rows from the host.
 
-    >>> index = QuantizedIndex(2, n_list=2, device="cpu")
+    >>> index = wn.QuantizedIndex(2, n_list=2, device="cpu")
     >>> index.build([[0, 0], [1, 0], [10, 0], [11, 0]]).tolist()
     [0, 1, 2, 3]
     >>> scores, ids = index.search([9, 0], k=3)

@@ -1,7 +1,6 @@
 """Any ordinary array works, and a call that fails changes nothing."""
 
 import copy
-import doctest
 import pickle
 import sys
 import typing
@@ -14,7 +13,6 @@ from helpers import Internals, filled
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.search import flat
 
 
 class ByArray:
@@ -188,11 +186,6 @@ def test_an_addition_that_is_interrupted_half_way_changes_nothing(dev):
         index.add(np.ones((2**20 + 1, 4)), progress=interrupt)  # After the first block of rows
     assert dev.memory.in_use == before[0]
     assert_same(index.search(np.ones(4), 9), before[1])
-
-
-def test_the_docstring_example():
-    failed, attempted = doctest.testmod(flat)
-    assert attempted and not failed
 
 
 def test_a_subclass_may_be_generic_and_loads_as_its_base():

@@ -43,8 +43,8 @@ def kmeans(
 ) -> Clusters:
     """Cluster rows by Lloyd's iteration, from greedy k-means++.
 
-    >>> found = kmeans([[0], [1], [10], [11]], 2, device="cpu")
-    >>> sorted(found.centroids.tolist()), found.inertia
+    >>> clusters = wn.kmeans([[0], [1], [10], [11]], 2, device="cpu")
+    >>> sorted(clusters.centroids.tolist()), clusters.inertia
     ([[0.5], [10.5]], 1.0)
 
     :param x: the rows.
