@@ -1,7 +1,15 @@
 """GPU compute and vector search on any GPU, through cffi and wgpu-native.
 
-Names load on first use, so ``ffi`` and ``lib`` come in milliseconds and without NumPy.
+Each public name is imported on first use, so ``ffi`` and ``lib`` load in milliseconds and without NumPy.
 """
+
+import os as _os
+
+# Only a clone of the repository has the build script beside the package.
+if _os.path.exists(_os.path.join(_os.path.dirname(__file__), _os.pardir, "build_ffi.py")):
+    from ._source_tree import defer_to_installed_package as _defer_to_installed_package
+
+    _defer_to_installed_package()
 
 from .errors import (
     DeviceLostError,
@@ -21,7 +29,8 @@ from .errors import (
 
 __version__ = "0.3.0"
 
-_HOMES = {
+# The public names that load on first use, by the module that defines them.
+_LAZY_NAMES = {
     "native": ("ffi", "lib", "get_include", "get_library", "native_version"),
     "gpu.runtime.adapter": ("AdapterInfo", "adapters"),
     "gpu.availability": ("is_available",),
@@ -109,7 +118,9 @@ __all__ = [
     "to_float32",
 ]
 
-TYPE_CHECKING: bool = False  # Without the annotation, jedi would skip the block below.
+# Type checkers and editors read the imports below. Defining the flag here avoids importing typing, which is
+# slow. Without the annotation, the completion library jedi would skip the block.
+TYPE_CHECKING: bool = False
 if TYPE_CHECKING:
     from .compute import matmul, norms, pairwise_scores, to_float16, to_float32
     from .gpu.availability import is_available
@@ -141,9 +152,12 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
+        """Import a public name, and store it so that later uses find it directly."""
+        for module_name, names in _LAZY_NAMES.items():
             if name in names:
-                value = globals()[name] = getattr(__import__(f"{__name__}.{home}", fromlist=[name]), name)
+                module = __import__(f"{__name__}.{module_name}", fromlist=[name])
+                value = getattr(module, name)
+                globals()[name] = value
                 return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
