@@ -40,13 +40,6 @@ def hostile(x: Vectors, q: Vectors) -> Iterator[Case]:
         yield f"{copies:,} copies of each row", x[random.integers(count // copies or 1, size=count)], q, {}
 
 
-def shapes(x: Vectors, q: Vectors) -> Iterator[Case]:
-    yield "A tenth of the rows", x[: len(x) // 10], q, {}
-    yield "Ten times the rows", gaussian(10 * len(x), x.shape[1], 0), q, {}
-    for dim in (100, 128, 300, 320):
-        yield f"{dim} dimensions", gaussian(len(x), dim, 0), gaussian(len(q), dim, 1), {}
-
-
 def embeddings(path: str, count: int, queries: int) -> Iterator[Case]:
     """Many copies of real vectors, each moved by a tenth of its length. Queries come from other vectors."""
     real, random = np.load(path).astype(np.float32), np.random.default_rng(0)
@@ -80,18 +73,21 @@ def main() -> None:
     options = parser.parse_args()
     x, q = gaussian(options.rows, options.dim, 0), gaussian(options.queries, options.dim, 1)
     real = embeddings(options.embeddings, len(x), len(q)) if options.embeddings else ()
-    table = []
+    times = {}
     with wn.Device() as device:
-        for name, rows, queries, settings in chain(hostile(x, q), shapes(x, q), real):
+        for name, rows, queries, settings in chain(hostile(x, q), real):
             with wn.FlatIndex(rows.shape[1], device=device, **settings) as index:
                 index.add(rows)
                 check(index.search(queries, K), rows, queries)
                 calls = [partial(index.search, some, K) for some in (queries[0], queries)]
                 race({"": calls[1]}, 2 * options.seconds, turns=1)  # An idle GPU lowers its clocks.
-                one, many = (race({name: call}, options.seconds, turns=1)[name] for call in calls)
-            table.append([name, f"{one * 1e3:.2f}", f"{many * 1e3:,.1f}"])
+                times[name] = [race({name: call}, options.seconds, turns=1)[name] for call in calls]
         print(f"{device.info}: {options.rows:,} x {options.dim}, k = {K}. All answers were right.")
-    print_table(["Data", "1 query, ms", f"{options.queries:,} queries, ms"], table)
+    table = []
+    for name, case_times in times.items():
+        pairs = zip(case_times, times["Gaussian"], strict=True)
+        table.append([name, *(f"{case * 1e3:,.2f} ({usual / case:.2g})" for case, usual in pairs)])
+    print_table(["ms (speed-up over Gaussian rows)", "1 query", f"{options.queries:,} queries"], table)
 
 
 if __name__ == "__main__":

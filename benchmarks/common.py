@@ -15,7 +15,7 @@ TURN_SECONDS = 0.02
 
 
 def gaussian(rows: int, dim: int, seed: int) -> NDArray[np.float32]:
-    """Seeded standard normal rows, made on all cores."""
+    """Make seeded standard normal rows, on all cores."""
     out = np.empty((rows, dim), np.float32)
 
     def fill(start: int) -> None:
@@ -30,12 +30,12 @@ def timed_turns(
     contenders: Mapping[str, Callable[[], object]],
     seconds: float,
     turns: int = 3,
-    between: Callable[[], object] = bool,
+    between: Callable[[], object] = lambda: None,
 ) -> dict[str, list[float]]:
-    """The times of each contender's calls, over about ``seconds`` each and at least so many turns.
+    """Time each contender's calls, for about ``seconds`` each and for at least ``turns`` turns.
 
-    They take short turns, so that a drift in clocks or a busy host hits all alike. ``between`` follows each
-    call, and is not timed.
+    The contenders take short turns, so that a drift in clocks or a busy host hits all alike.
+    ``between`` follows each call, and is not timed.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for call in contenders.values():
@@ -58,7 +58,7 @@ def timed_turns(
 def race(
     contenders: Mapping[str, Callable[[], object]], seconds: float, *more: Any, **options: Any
 ) -> dict[str, float]:
-    """The medians of `timed_turns`."""
+    """Return each contender's median time in seconds. The arguments are those of `timed_turns`."""
     return {
         name: statistics.median(each)
         for name, each in timed_turns(contenders, seconds, *more, **options).items()
@@ -66,7 +66,7 @@ def race(
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """As Markdown."""
+    """Print a Markdown table."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, ["-" * width for width in widths], *rows):
         print("| " + " | ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) + " |")

@@ -1,7 +1,7 @@
 """Exact search among other choices: python benchmarks/context.py
 
-It prints PyTorch's inexact arithmetic with its recall, faiss-cpu, our share of the hardware's limits, the
-time of a cold start, and the sizes at which NumPy is the faster engine. Scores are dot products.
+It prints the speed-up over PyTorch's inexact arithmetic and over faiss-cpu, the time of a cold start, and the
+sizes at which NumPy is the faster engine. Scores are dot products.
 """
 
 from __future__ import annotations
@@ -13,14 +13,11 @@ import sys
 from functools import partial
 
 from common import gaussian, print_table, race
-from features import K, filled
-from search import CHECKED_QUERIES, Search, TorchPeer, Vectors, brute_force, check, milliseconds
+from search import CHECKED_QUERIES, Search, TorchPeer, Vectors, brute_force, check, dot_index, milliseconds
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.compute.steps import Steps
-from wgpu_native_ffi.search.webgpu import WebGpuEngine
-from wgpu_native_ffi.search.webgpu.launchers import quantize
 
+K = 10
 COLD_START = """
 import time
 start = time.perf_counter()
@@ -30,26 +27,6 @@ index.add(np.eye(10_000, 128))
 index.search(np.ones(128), 10)
 print(time.perf_counter() - start)
 """
-
-
-def limits(device: wn.Device) -> tuple[float, float]:
-    """Bytes read a second, by `norms`; and int8 multiply-adds a second, by a kernel with no other work."""
-    size, groups = (2**21, 2**15) if device.info.is_hardware else (2**8, 1)
-    with device.zeros((size, 256)) as data:
-        steps = Steps(WebGpuEngine(device).gpu)
-        products = quantize.throughput(steps, "int8", data.view(0, 1), groups)
-
-        def read() -> None:
-            for _ in range(20):
-                wn.norms(data).close()
-            device.wait()
-
-        def multiply() -> None:
-            steps.run()
-            device.wait()
-
-        times = race({"read": read, "multiply": multiply}, 0.2)
-        return 20 * data.nbytes / times["read"], 16 * products / times["multiply"]
 
 
 def other_peers(rows: Vectors) -> dict[str, Search]:
@@ -66,30 +43,28 @@ def other_peers(rows: Vectors) -> dict[str, Search]:
 
 
 def beside_peers(device: wn.Device, options: argparse.Namespace) -> None:
-    (bandwidth, rate), table = limits(device), []
+    table = []
     for dim in options.dims:
         rows, asked = gaussian(options.rows, dim, 0), gaussian(max(options.batches), dim, 1)
         truth, peers = brute_force(asked[:CHECKED_QUERIES], rows)["dot"], other_peers(rows)
-        with filled(rows, device) as index:
+        with dot_index(rows, device) as index:
             for queries in (asked[:batch] for batch in options.batches):
                 check(exact := index.search(queries, K), truth, "dot")
                 seconds = race({"": partial(index.search, queries, K)}, options.seconds)[""]
-                floor = rows.size * max(1 / bandwidth, len(queries) / rate)
-                table.append([str(dim), f"{len(queries):,}", milliseconds(seconds), f"{floor / seconds:.0%}"])
+                table.append([str(dim), f"{len(queries):,}", milliseconds(seconds)])
                 for peer in peers.values():
                     if isinstance(peer, TorchPeer):
                         peer.tune(queries, K)
                     recall = (peer(queries, K)[1][:, :, None] == exact.ids[:, None]).any(axis=2).mean()
-                    seconds = race({"": partial(peer, queries, K)}, options.seconds, turns=1)[""]
-                    table[-1].append(f"{milliseconds(seconds)} ({recall:.4f})")
-    print(f"Limits: {bandwidth / 1e9:,.0f} GB/s, and {rate / 1e12:.1f} trillion int8 multiply-adds a second")
-    print_table(["dim", "queries", "ms", "Share of the limit", *(f"{n}, ms (recall)" for n in peers)], table)
+                    peer_seconds = race({"": partial(peer, queries, K)}, options.seconds, turns=1)[""]
+                    table[-1].append(f"{peer_seconds / seconds:.2f} ({recall:.4f})")
+    print_table(["dim", "queries", "ms", *(f"Over {name} (its recall)" for name in peers)], table)
 
 
 def beside_numpy(device: wn.Device, options: argparse.Namespace) -> None:
     queries, table = gaussian(32, 128, 1), []
     for count in (size for size in (100, 300, 1000, 3000, 10_000, 30_000) if size <= options.rows):
-        indexes = [filled(gaussian(count, 128, 0), each) for each in (device, "cpu")]
+        indexes = [dot_index(gaussian(count, 128, 0), each) for each in (device, "cpu")]
         calls = {
             f"{n} {i}": partial(each.search, queries[:n], K)
             for n in (1, 32)

@@ -186,7 +186,7 @@ def run(device: wn.Device, options: argparse.Namespace) -> None:
 
     title = f"{options.rows:,} x {options.dim}, {options.lists:,} lists, {device.info.name}"
     print(f"{title}, {device.info.driver}. All answers were right.")
-    print_table(["", "Here, ms", "Peer", "Peer, ms", "Peer / here"], table)
+    print_table(["", "Here, ms", "Peer", "Peer, ms", "Speed-up"], table)
     print_curves(curves)
     if options.plot:
         plot(curves, exact_rate, title, options.plot)

@@ -105,7 +105,7 @@ def measured(index: Any, rows: Vectors, queries: Vectors, metric: str, seconds: 
     cells = [f"{times[OURS] * 1e3:.3f}"]
     for name in (PEER, FLAT):
         cells += (
-            [f"{times[name] * 1e3:.3f}", f"{times[OURS] / times[name]:.2f}"] if name in times else ["", ""]
+            [f"{times[name] * 1e3:.3f}", f"{times[name] / times[OURS]:.2f}"] if name in times else ["", ""]
         )
     return cells
 
@@ -147,9 +147,9 @@ def main() -> None:
         "Metric",
         "Here, ms",
         "Peer, ms",
-        "Here / peer",
+        "Speed-up over the peer",
         f"{FLAT}, ms",
-        f"Here / {FLAT}",
+        f"Speed-up over {FLAT}",
     ]
     print_table(header, sorted(table, key=lambda cells: cells[1] == "float16"))
 

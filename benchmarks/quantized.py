@@ -151,7 +151,7 @@ def run(small: wn.Device, large: wn.Device, options: argparse.Namespace) -> None
     print(
         f"The index holds {held / 2**20:,.0f} MiB of the GPU; the peak was {small.memory.peak / 2**20:,.0f}."
     )
-    print_table([f"nprobe {options.nprobe}", "Here, ms", "Peer", "Peer, ms", "Peer / here"], table)
+    print_table([f"nprobe {options.nprobe}", "Here, ms", "Peer", "Peer, ms", "Speed-up"], table)
     print_curves(curves)
     if options.plot:
         plot(curves, None, title, options.plot)

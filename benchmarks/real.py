@@ -83,7 +83,7 @@ def beside_pytorch(
         table.append([f"{batch:,}", *medians, *(f"{ratio:.2f}" for ratio in ratios)])
         if options.profile:
             print_profile(indexes["dot"], queries[:batch], K)
-    print_table(["Queries", *times, "float16 / dot", "By the means"], table)
+    print_table(["Queries", *times, "Speed-up of dot over float16", "The same, from mean times"], table)
     for name, peer in peers.items():
         hits = peer(queries, K)[1][:, :, None] == right.ids[:, None]
         print(f"{name} has a recall of {hits.any(axis=2).mean():.4f}.")
@@ -95,7 +95,7 @@ def beside_plain(
     cases: dict[str, tuple[Vectors, int]],
     options: argparse.Namespace,
 ) -> None:
-    """By the means, as they include the searches that try the prefix again."""
+    """Compare with plain int8 codes by mean time, which includes the searches that try the prefix again."""
     table = []
     for name, (queries, k) in cases.items():
         index.int8_screen = None  # This drops the codes, and forgets the failures.
@@ -104,8 +104,8 @@ def beside_plain(
         for batch in (min(each, len(queries)) for each in options.batches):
             calls = {str(i): in_turn(each.search, queries, batch, k) for i, each in enumerate((index, plain))}
             own, other = map(statistics.mean, timed_turns(calls, options.seconds).values())
-            table[-1].append(f"{milliseconds(own)} ({own / other:.2f})")
-    print_table(["ms (over plain int8)", *(f"{batch:,}" for batch in options.batches)], table)
+            table[-1].append(f"{milliseconds(own)} ({other / own:.2f})")
+    print_table(["ms (speed-up over plain int8)", *(f"{batch:,}" for batch in options.batches)], table)
 
 
 def main() -> None:
@@ -119,9 +119,8 @@ def main() -> None:
     options = parser.parse_args()
     every = np.asarray(np.load(options.embeddings), np.float32)
     queries = every[-max(options.batches) :]
-    rows = every[
-        : min(options.rows, len(every) - len(queries)) // 8 * 8
-    ]  # PyTorch halves its speed otherwise.
+    count = min(options.rows, len(every) - len(queries))
+    rows = every[: count // 8 * 8]  # PyTorch halves its speed unless the count is a multiple of 8.
     with wn.Device(vram_budget=8 * rows.nbytes + 2**32) as device:
         indexes, truth = built(rows, queries[0], device), brute_force(queries[:CHECKED_QUERIES], rows)
         for metric in METRICS:

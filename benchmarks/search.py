@@ -65,6 +65,12 @@ class TorchPeer:
         return scores.cpu().numpy(), ids.cpu().numpy()
 
 
+def dot_index(rows: Vectors, device: wn.Device | str) -> wn.FlatIndex:
+    index = wn.FlatIndex(rows.shape[1], metric="dot", device=device)
+    index.add(rows)
+    return index
+
+
 def brute_force(queries: Vectors, rows: Vectors) -> dict[str, NDArray[np.float64]]:
     """Every pair's float64 score, by metric."""
     q = queries.astype(np.float64)
@@ -147,7 +153,7 @@ def run(dim: int, options: argparse.Namespace) -> list[list[str]]:
         memory = device.memory
         codes = sum(map(code_bytes, indexes.values()))
         print(f"Scratch memory at its peak: {(memory.peak - memory.in_use - codes) / 2**20:.0f} MiB\n")
-    return [["dim", "queries", "k", *times, "PyTorch / dot"], *table]
+    return [["dim", "queries", "k", *times, "Speed-up of dot over PyTorch"], *table]
 
 
 def main() -> None:

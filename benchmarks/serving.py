@@ -97,7 +97,7 @@ def changing_shapes(name: str, index: Index, queries: Vectors, calls: int) -> li
     for k in {k for _, k, _ in answers}:
         asked, hits = zip(*((queries[some], found) for some, own, found in answers if own == k), strict=True)
         require_same(index.search(np.concatenate(asked), k), *map(np.concatenate, zip(*hits, strict=True)))
-    ratio = np.median(times["Random"]) / np.median(times["Repeated"])
+    ratio = np.median(times["Repeated"]) / np.median(times["Random"])
     return [
         [name, f"Random batch size and k up to {MAX_SHAPE}", *percentiles(times["Random"]), f"{ratio:.2f}"],
         [name, f"A repeated {MAX_SHAPE}", *percentiles(times["Repeated"]), ""],
@@ -130,7 +130,7 @@ def live_updates(name: str, index: Index, rows: Vectors) -> list[list[str]]:
     alone += [timed(index.search, row, K)[0] for row in rows]
     patterns = {"Add a row and search": adding, "Remove a row and search": removing, "Search alone": alone}
     return [
-        [name, pattern, *percentiles(times), f"{np.median(times) / np.median(alone):.2f}"]
+        [name, pattern, *percentiles(times), f"{np.median(alone) / np.median(times):.2f}"]
         for pattern, times in patterns.items()
     ]
 
@@ -158,7 +158,7 @@ def alternating(device: wn.Device, count: int, calls: int) -> None:
                     require_same(found, *(each[number : number + 1] for each in expected))
     peer_time = np.median(times["PyTorch float32"])
     table = [[name, *percentiles(each), f"{peer_time / np.median(each):.2f}"] for name, each in times.items()]
-    print_table([f"In turn with PyTorch, {count:,} x 128", "Median", "99%", "Worst", "PyTorch / this"], table)
+    print_table([f"In turn with PyTorch, {count:,} x 128", "Median", "99%", "Worst", "Speed-up"], table)
 
 
 def main() -> None:
@@ -191,7 +191,7 @@ def main() -> None:
         )
         updates = queries[: min(options.calls, UPDATES)]
         table += [row for each in indexes.items() for row in live_updates(*each, updates)]
-        print_table(["Index", "Pattern", "Median", "99%", "Worst", "Over the plain pattern"], table)
+        print_table(["Index", "Pattern", "Median", "99%", "Worst", "Speed-up over the plain one"], table)
         if HAS_TORCH:
             alternating(device, options.rows, options.calls)
     print("All answers were right.")

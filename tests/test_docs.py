@@ -121,11 +121,10 @@ def test_the_kmeans_benchmark_runs():
         pytest.param("soak.py --operations 400 --rows 500", marks=pytest.mark.linux),
         pytest.param("embedding.py --rows 300", marks=pytest.mark.linux),
         "mechanisms.py --rows 300 --dispatches 4",
-        "search_mechanisms.py --rows 300",
         "serving.py --rows 100 --calls 4",
         "numpy_engine.py --shapes 900x8 --metrics cosine --iterations 1",
-        "filters.py --rows 3000 --dim 8 --queries 20 --tenants 20 --attribute-rows 100",
-        "features.py --rows 2000 --dim 8 --batches 3",
+        "filters.py --rows 3000 --dim 8 --queries 20 --tenants 20",
+        "transfers.py --rows 2000 --dim 8",
         "ivf.py --rows 2000 --dim 16 --lists 8 --nprobe 2 --queries 20 --iterations 2 --profile",
     ],
 )
