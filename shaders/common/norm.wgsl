@@ -1,20 +1,26 @@
-// The norm of a vector that lies anywhere in `values`, which the including shader declares, together with
-// origin_at(columns), the point to measure from. Loads are of single words, so vectors need no alignment.
+// Computes a vector's Euclidean norm without overflow or underflow. Loads are of single words, so the vector may
+// start anywhere.
+//
+// The including shader declares:
+//   values               the array of words that holds the vector, as float16 if HALF and otherwise as float32
+//   origin_at(columns)   four coordinates of the point to measure from
 
 // include common/half
 // include common/team_sum
 
 const HALF = false; // set by the host
 
+// These are float32 bit patterns.
 const INFINITY = 0x7f800000u;
 const QUIET_NAN = 0x7fc00000u;
 
-// x, y and z are sums of squares: plain, magnified against underflow, and shrunk against overflow. Only one
-// that has stayed in range is used. w counts infinities, and NaNs as NAN_WEIGHT each. Those are found by their
-// bits before any arithmetic, as WGSL does not say what becomes of them.
+// x, y and z are sums of squares: plain, magnified against underflow, and shrunk against overflow. The norm comes
+// from one that has stayed in range. w is positive if there is an infinity, and at least NAN_WEIGHT if there is a
+// NaN. Both are found by their bits, because WGSL does not define arithmetic on them.
 alias Sums = vec4f;
-const NAN_WEIGHT = 0x1p30f;
+const NAN_WEIGHT = 0x1p30f; // More than all the infinities of a vector can add up to
 
+// Returns the float32 bits of the values at four positions of `values`.
 fn bits_at(at: vec4u) -> vec4u {
     let word = select(at, at / 2u, HALF);
     let words = vec4u(values[word.x], values[word.y], values[word.z], values[word.w]);
@@ -24,7 +30,8 @@ fn bits_at(at: vec4u) -> vec4u {
     return words;
 }
 
-// `size` values from `first` are the vector.
+// Adds up LOADS vec4s for team_sum.wgsl, from vec4 number `start` of the vector. The vector has `size` values, and
+// begins at position `first`.
 fn terms(size: u32, first: u32, start: u32, width: u32) -> Sums {
     let zero = vec4f(0.0);
     var plain = zero;
@@ -36,7 +43,7 @@ fn terms(size: u32, first: u32, start: u32, width: u32) -> Sums {
         let at = min(wanted, vec4u(size - 1u));
         let bits = bits_at(first + at);
         let x = select(zero, bitcast<vec4f>(bits) - origin_at(at), wanted == at);
-        let shrunk = max(abs(x) * SHRINK, vec4f(0x1p-63f)); // The max comes last, as in `magnified`.
+        let shrunk = max(abs(x) * SHRINK, vec4f(0x1p-63f)); // The max must come last; see `magnified`.
         peaks = max(peaks, bits & vec4u(0x7fffffffu));
         plain = fma(x, x, plain);
         large = fma(magnified(x), magnified(x), large);
@@ -47,7 +54,7 @@ fn terms(size: u32, first: u32, start: u32, width: u32) -> Sums {
     return Sums(across(plain), across(large), across(small), not_finite);
 }
 
-// The bits of the norm, which may be those of infinity or NaN
+// Returns the float32 bits of the norm, which may be those of infinity or NaN.
 fn norm_bits(sums: Sums) -> u32 {
     if sums.w > 0.0 {
         return select(INFINITY, QUIET_NAN, sums.w >= NAN_WEIGHT);

@@ -1,12 +1,13 @@
-// The exact sums for a pair of vectors. The including shader declares the arrays `queries` and `rows`.
+// Computes the exact sums for a query and a row. The including shader declares the arrays `queries` and `rows`.
 
 // include common/metric
 // include common/stored_f16 if HALF else common/stored_f32
 // include common/team_sum
 
-// The dot product, or the plain and the magnified sum of squared differences.
+// x is the dot product. For a distance, x and y are the plain and the magnified sum of squared differences.
 alias Sums = vec2f;
 
+// Adds up LOADS vec4s for team_sum.wgsl, from column `start`. `query` and `row` are where the two vectors begin.
 fn terms(query: u32, row: u32, start: u32, width: u32) -> Sums {
     var plain = vec4f();
     var large = vec4f();

@@ -1,4 +1,4 @@
-// Four float16 values of a row, as they lie in memory.
+// Reads rows that are stored as float16. A `Stored` holds four values, and `widened` converts them to float32.
 
 // include common/half
 

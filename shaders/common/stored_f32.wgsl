@@ -1,4 +1,4 @@
-// Four float32 values of a row, as they lie in memory.
+// Reads rows that are stored as float32. It has the same interface as stored_f16.wgsl, with nothing to convert.
 
 alias Stored = vec4f;
 

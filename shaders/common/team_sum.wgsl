@@ -1,28 +1,36 @@
-// Accurate sums along vectors. The including shader declares the type Sums, and `terms`, which adds up
-// the LOADS vec4s that one thread takes at a time.
+// Computes accurate sums along vectors, such as dot products and norms.
 //
-// A team of LANES neighbouring threads shares a vector, so that its loads lie side by side. Then thread i
-// of the workgroup adds up the parts of team i. Sums are blocked, and no term goes through more than
-// 100 roundings at any dimension. Their order depends on LANES alone.
+// A team is LANES neighbouring threads, its lanes, which share one vector so that their loads lie side by side. In
+// each step, every lane calls `lane_sum` and `share_part`. Then thread i of the workgroup can call `team_sum` for
+// team i.
+//
+// Terms are added in nested blocks, so none goes through more than 100 roundings at any dimension. The order of the
+// additions depends on LANES alone.
+//
+// The including shader declares the type Sums, and a function `terms` that adds up one thread's next LOADS vec4s.
 
 // include common/root
 
 const THREADS = 256u;
 const LANES = 8u; // set by the host
 const TEAMS = THREADS / LANES;
-const LOADS = 4u; // in flight per thread
+const LOADS = 4u; // How many loads a thread has in flight, to hide their latency
+// The lengths of the nested blocks, in vec4s
 const SHORT_BLOCK = 16u * LOADS * LANES;
 const LONG_BLOCK = 32u * SHORT_BLOCK;
 
-// Squares of tiny differences underflow, so a second sum is kept, of differences magnified by this.
+// Squares of tiny differences underflow, so a second sum is kept of the differences times MAGNIFY. SHRINK is its
+// inverse.
 const MAGNIFY = 0x1p80f;
 const SHRINK = 0x1p-80f;
 
-// Two halves that steps use in turn, so one barrier a step is enough. The odd pitch spreads the banks.
+// `parts` has two halves, which the steps use in turn, so one barrier a step is enough. An odd pitch spreads the
+// accesses over the banks of workgroup memory.
 const PITCH = TEAMS | 1u;
 var<workgroup> parts: array<Sums, 2u * LANES * PITCH>;
 
-// One lane's share. `query` and `row` are passed on to `terms`; `width` is in vec4s.
+// Returns one lane's share of the sum over a vector of `width` vec4s. `query` and `row` are only passed on to
+// `terms`.
 fn lane_sum(query: u32, row: u32, width: u32, lane: u32) -> Sums {
     var total = Sums();
     for (var long = lane; long < width; long += LONG_BLOCK) {
@@ -39,21 +47,24 @@ fn lane_sum(query: u32, row: u32, width: u32, lane: u32) -> Sums {
     return total;
 }
 
-// The min must come last. Fast math would turn the square of a bare product into x * x * 2^160.
+// Scales a difference up, with a cap that keeps its square finite. The min must come last, because fast math would
+// rewrite the square of a bare product as x * x * 2^160, which overflows.
 fn magnified(difference: vec4f) -> vec4f {
     return min(abs(difference) * MAGNIFY, vec4f(0x1p41f));
 }
 
+// Adds up a vector's four components, in a fixed order.
 fn across(v: vec4f) -> f32 {
     return (v.x + v.y) + (v.z + v.w);
 }
 
-// Every thread calls this once a step.
+// Stores a lane's share for `team_sum`. It has a barrier, so every thread must call it once in each step.
 fn share_part(step: u32, thread: u32, part: Sums) {
     parts[((step & 1u) * LANES + thread % LANES) * PITCH + thread / LANES] = part;
     workgroupBarrier();
 }
 
+// Adds up the shares that a team's lanes have stored in this step.
 fn team_sum(step: u32, team: u32) -> Sums {
     var sums: array<Sums, 4>;
     for (var lane = 0u; lane < LANES; lane++) { // unrolled
@@ -62,7 +73,7 @@ fn team_sum(step: u32, team: u32) -> Sums {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-// From the plain and the magnified sum of squares.
+// Returns a distance from its plain and its magnified sum of squares. The second is used if the first is tiny.
 fn distance_from(sums: vec2f) -> f32 {
     let tiny = sums.x < SHRINK;
     return root(select(sums.x, sums.y, tiny)) * select(1.0, SHRINK, tiny);

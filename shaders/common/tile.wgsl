@@ -1,13 +1,16 @@
-// One tile of a GEMM: sums over the columns for TILE_QUERIES vectors of `queries` and TILE_ROWS
-// of `rows`.
+// Computes one tile of a matrix product (GEMM): the sums over all columns for each pair of TILE_QUERIES queries and
+// TILE_ROWS rows.
 //
-// Both operands pass through workgroup memory DEPTH vec4s at a time, and the next are loaded from
-// memory meanwhile. A thread keeps QUERIES_EACH x ROWS_EACH sums in registers.
+// Both operands pass through workgroup memory, DEPTH vec4 columns at a time. The next columns are loaded while the
+// present ones are multiplied. Each thread keeps QUERIES_EACH x ROWS_EACH sums in registers. RAGGED is true if the
+// width is not a multiple of DEPTH.
 //
-// The including shader declares both arrays, DIFFERENCES, and these functions:
-//   query_start(i), row_start(i)   where the i-th vector starts; any valid one if there is none
+// The including shader declares:
+//   queries, rows                  the two arrays
+//   DIFFERENCES                    true if the sums are of differences, not of products
+//   query_start(i), row_start(i)   where the i-th vector starts; past the last vector, where any valid one does
 //   origin_at(column)              what to subtract from both operands
-//   prologue(thread, first)        work to do while the first columns are on their way
+//   prologue(thread, first)        work to do while the first columns are being loaded
 
 // include quantize/$QUANTIZER
 
@@ -21,10 +24,10 @@ const RAGGED = false;      // set by the host
 const THREADS = QUERY_THREADS * ROW_THREADS;
 const TILE_QUERIES = QUERIES_EACH * QUERY_THREADS;
 const TILE_ROWS = ROWS_EACH * ROW_THREADS;
-const PER_LOAD = THREADS / DEPTH; // vectors that one load by every thread reaches
+const PER_LOAD = THREADS / DEPTH; // How many vectors are covered when every thread makes one load
 const QUERY_LOADS = (TILE_QUERIES + PER_LOAD - 1u) / PER_LOAD;
 const ROW_LOADS = TILE_ROWS / PER_LOAD;
-// Padded so that the stores of eight neighbouring threads fall in different banks.
+// The pitches are padded so that the stores of eight neighbouring threads fall in different banks.
 const QUERY_PITCH = TILE_QUERIES + 8u / DEPTH;
 const ROW_PITCH = TILE_ROWS + 8u / DEPTH;
 
@@ -33,8 +36,8 @@ var<workgroup> row_tile: array<Operand, DEPTH * ROW_PITCH>;
 
 alias Sums = array<array<Sum, ROWS_EACH>, QUERIES_EACH>;
 
-// Which of the tile's vectors a thread's sums[i][j] belongs to. Of four neighbouring threads, two share
-// each query and two each row, which halves the time that workgroup memory needs to serve them.
+// A thread's sums[i][j] is for query my_query(thread, i) and row my_row(thread, j) of the tile. Of four neighbouring
+// threads, two share each query and two each row, which halves the time that workgroup memory needs to serve them.
 fn my_query(thread: u32, i: u32) -> u32 {
     return thread % 2u + thread / (2u * ROW_THREADS) * 2u + i * QUERY_THREADS;
 }
@@ -43,12 +46,13 @@ fn my_row(thread: u32, j: u32) -> u32 {
     return thread / 2u % ROW_THREADS + j * ROW_THREADS;
 }
 
-// A RAGGED width is no multiple of DEPTH. Past its end the last column is loaded again, and counts as zeros.
+// Clamps a column to the last one. `tile_sums` then replaces what it loaded past the end with zeros.
 fn column_within(column: u32, width: u32) -> u32 {
     return select(column, min(column, width - 1u), RAGGED);
 }
 
-// `first` is the tile's first query and first row. The width is in vec4s.
+// Returns this thread's sums. `first` holds the tile's first query and first row, and `width` is in vec4s. Every
+// thread must call this.
 fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
     let load_column = thread % DEPTH;
     let load_line = thread / DEPTH;
@@ -69,6 +73,7 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
 
     var sums = Sums();
     for (var start = 0u; start < width; start += DEPTH) {
+        // Store the loaded columns in workgroup memory. A product needs only one of its factors zeroed past the end.
         let origin = origin_at(column_within(start + load_column, width));
         let past = RAGGED && start + load_column >= width;
         for (var i = 0u; i < QUERY_LOADS; i++) { // unrolled
@@ -83,6 +88,7 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
         }
         workgroupBarrier();
 
+        // Start loading the next columns.
         if start + DEPTH < width {
             let column = column_within(start + DEPTH + load_column, width);
             for (var i = 0u; i < QUERY_LOADS; i++) { // unrolled
@@ -93,6 +99,7 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
             }
         }
 
+        // Multiply the stored columns.
         for (var column = 0u; column < DEPTH; column++) { // unrolled
             var q: array<Operand, QUERIES_EACH>;
             for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled

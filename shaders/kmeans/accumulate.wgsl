@@ -1,6 +1,6 @@
-// Adds each row's difference from its centroid to its cluster's sums, for one chunk of centroids.
-//
-// If WEIGHTED, each difference is first multiplied by the row's weight, which is at most 1.
+// Adds each row's difference from its centroid to its cluster's sums, for one chunk of centroids. cluster.wgsl
+// describes the fixed-point sums. If WEIGHTED, each difference is first multiplied by the row's weight, which is at
+// most 1.
 //
 // A thread takes a vec4, and the workgroups stride over the rows.
 
@@ -29,6 +29,7 @@ fn accumulate_main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgr
             continue;
         }
         let row = widened(rows[params.first_row * params.width + nth]);
+        // The unit is a power of two, so negating its exponent gives its reciprocal.
         let per_unit = bitcast<f32>((254u << 23u) - unit_bits(atomicLoad(&clusters[cluster].radius)));
         var scaled = (row - centroids[cluster * params.width + column]) * per_unit;
         if WEIGHTED {
@@ -39,6 +40,7 @@ fn accumulate_main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgr
         for (var i = 0u; i < COMPONENTS; i++) { // unrolled
             before[i] = atomicAdd(&low[sum_index(cluster, i, column, params.width)], units[i]);
         }
+        // A signed addition has wrapped if the result's sign differs from both operands' signs.
         let after = bitcast<vec4i>(bitcast<vec4u>(before) + bitcast<vec4u>(units));
         let wrapped = ((before ^ after) & (units ^ after)) < vec4i();
         for (var i = 0u; i < COMPONENTS; i++) { // unrolled

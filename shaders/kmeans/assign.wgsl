@@ -1,11 +1,11 @@
-// Labels each row with its nearest centroid. No distance goes to memory.
+// Labels each row with its nearest centroid. No distance is written to memory.
 //
-// A workgroup takes a tile of rows through a range of the centroids, which are the tile's queries, and keeps each
-// row's two least costs. A cost is a lower bound on half the squared distance, from the same fast arithmetic as a
-// screen's. Where the second might really be the less, the row is ambiguous. A dispatch with DIFFERENCES then labels
-// those rows again, with arithmetic in which nothing cancels.
+// A workgroup compares a tile of rows with a range of the centroids, which take the place of tile.wgsl's queries. It
+// keeps each row's two least costs. A cost is a lower bound on half the squared distance, from the same fast
+// arithmetic as a screen's. If rounding could have swapped the two, the row is ambiguous. A second dispatch, with
+// DIFFERENCES, labels the ambiguous rows again from differences, in which nothing cancels.
 //
-// For cosine, a cost is one less the similarity. That does not cancel, and no row is ambiguous.
+// For cosine, a cost is 1 minus the similarity. That does not suffer from cancellation, so no row is ambiguous.
 
 // include common/broadcast
 // include common/metric
@@ -16,19 +16,19 @@ struct Params {
     row_count: u32,
     first_centroid: u32,
     centroid_count: u32,
-    first_label: u32, // that of the first centroid
-    width: u32,
-    is_last: u32,     // of the ranges of centroids
+    first_label: u32, // the label of this range's first centroid
+    width: u32,       // vec4s in a vector
+    is_last: u32,     // 1 for the last range of centroids
     relative_error: f32,
     absolute_error: f32,
 }
 
-// What is carried from one range of centroids to the next
+// A row's state, which is carried from one range of centroids to the next
 struct RowState {
-    best: u32,
-    second: u32,
-    margin: f32,  // how far the best one's true cost may be above its bound
-    ambiguous: u32, // not about this row: the list of ambiguous rows, stored one to a RowState
+    best: u32,      // the bits of the least cost
+    second: u32,    // the bits of the next least
+    margin: f32,    // how far the best centroid's true cost may be above its bound
+    ambiguous: u32, // an entry of the list of ambiguous rows, which only shares this array
 }
 
 struct Progress {
@@ -37,18 +37,18 @@ struct Progress {
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> queries: array<vec4f>;
+@group(0) @binding(1) var<storage> queries: array<vec4f>; // the centroids
 @group(0) @binding(2) var<storage> centroid_norms: array<f32>;
 @group(0) @binding(3) var<storage> rows: array<Stored>;
 @group(0) @binding(4) var<storage> row_norms: array<f32>;
-@group(0) @binding(5) var<storage> centre: array<vec4f>; // that the norms are measured from
+@group(0) @binding(5) var<storage> centre: array<vec4f>; // the point that the norms are measured from
 @group(0) @binding(6) var<storage, read_write> progress: Progress;
 @group(0) @binding(7) var<storage, read_write> labels: array<u32>;
 
 const CENTRED = false;     // set by the host
 const DIFFERENCES = false; // set by the host
 
-// A key is a cost whose lowest bits say which of the tile's centroids it belongs to.
+// A key is a cost's bits, with the lowest ones replaced by the centroid's position in the tile. WHICH masks those.
 const WHICH = 127u;
 const NO_KEY = 0xffffffffu;
 
@@ -57,6 +57,7 @@ var<workgroup> second: array<atomic<u32>, TILE_ROWS>;
 var<workgroup> row_terms: array<f32, TILE_ROWS>;
 var<private> row_count: u32;
 
+// Returns the i-th row to label: of the ambiguous rows with DIFFERENCES, and otherwise of all.
 fn row_at(i: u32) -> u32 {
     if DIFFERENCES {
         return progress.rows[min(i, row_count - 1u)].ambiguous;
@@ -85,15 +86,18 @@ fn origin_at(column: u32) -> Operand {
 
 fn prologue(thread: u32, first: vec2u) {}
 
+// Returns the part of a cost that depends on one vector's norm alone.
 fn term(norm: f32) -> f32 {
     return select(0.5 * (1.0 - params.relative_error) * norm * norm, 1.0 / cosine_divisor(norm), METRIC == COSINE);
 }
 
+// Returns a cost's bits, clamped at 0 and with the bits of WHICH cleared.
 fn cost_bits(sum: f32, row_term: f32, centroid_term: f32) -> u32 {
     let cost = select(row_term + centroid_term - sum, 1.0 - sum * row_term * centroid_term, METRIC == COSINE);
     return u32(max(bitcast<i32>(select(cost, sum, DIFFERENCES)), 0)) & ~WHICH;
 }
 
+// Merges the costs of one tile of centroids into each row's `best` and `second`.
 fn offer_tile(thread: u32, first: vec2u) {
     let sums = tile_sums(thread, first, params.width);
     var terms: array<f32, QUERIES_EACH>;
@@ -110,6 +114,7 @@ fn offer_tile(thread: u32, first: vec2u) {
             let key = cost_bits(sums[i][j], row_term, terms[i]) | tags[i];
             least = vec2u(min(least.x, key), min(least.y, max(least.x, key)));
         }
+        // Whichever of the old and the new best loses competes for second place.
         if least.x < atomicLoad(&second[row]) {
             atomicMin(&second[row], min(max(atomicMin(&best[row], least.x), least.x), least.y));
         }
@@ -129,7 +134,7 @@ fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     }
     row_count = count;
 
-    // Each of the first threads looks after one row.
+    // Each of the first TILE_ROWS threads keeps one row's state.
     let row = row_at(first_row + thread % TILE_ROWS);
     let owns_row = thread < TILE_ROWS && first_row + thread < count;
     var known = NO_KEY;
@@ -148,7 +153,7 @@ fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
         if owns_row {
             let key = atomicLoad(&best[thread]);
             winner = select(winner, first + (key & WHICH), key < known);
-            known = key & ~WHICH; // So that an equal cost in a later tile loses
+            known = key & ~WHICH; // Clear the position, so that an equal cost in a later tile loses.
             atomicStore(&best[thread], known);
         }
     }

@@ -1,6 +1,6 @@
-// Each row's distance from its own centroid, and each cluster's count and radius, for one chunk of centroids.
+// Computes each row's distance from its centroid, and each cluster's count and radius, for one chunk of centroids.
 //
-// A team of threads takes a row, and the workgroups stride over them.
+// A team of threads takes a row, and the workgroups stride over the rows.
 
 // include kmeans/cluster
 // include kmeans/labelled
@@ -11,7 +11,7 @@
 @group(0) @binding(3) var<storage> labels: array<u32>;
 @group(0) @binding(4) var<storage, read_write> clusters: array<Cluster>;
 @group(0) @binding(5) var<storage, read_write> distances: array<f32>;
-@group(0) @binding(6) var<storage, read_write> filled: atomic<u32>; // clusters that have a row
+@group(0) @binding(6) var<storage, read_write> filled: atomic<u32>; // how many clusters have a row
 
 fn partner(row: u32) -> u32 {
     let cluster = cluster_of(row);

@@ -1,8 +1,11 @@
-// The exact distances of consecutive rows, each from one vector of `queries`. A team of threads takes a row,
-// and the workgroups stride over them. The including shader declares:
-//   params.first_row, params.row_count, params.width
-//   partner(row)                which vector of `queries`, or NO_PARTNER to leave the row out
-//   on_distance(row, distance)  what to do with the result
+// Computes the exact distance of each row in a range from its partner, which is one vector of `queries`. A team of
+// threads takes a row, and the workgroups stride over the rows.
+//
+// The including shader declares:
+//   params.first_row, params.row_count   the range of rows
+//   params.width                         vec4s in a row
+//   partner(row)                         the partner's number, or NO_PARTNER to skip the row
+//   on_distance(row, distance)           what to do with the result
 
 // include common/pair
 

@@ -1,16 +1,18 @@
-// Makes the best row of a piece of the rows the newest seed, unless an earlier piece had a better one.
+// Chooses the next seed from the workgroups' best rows, which seed_distances.wgsl has written. It runs as one
+// workgroup.
 //
-// It is one workgroup. The last piece's dispatch ends the step.
+// The rows come in pieces, with a dispatch for each. A piece's best row becomes the newest seed, unless an earlier
+// piece had a better one. The last piece's dispatch ends the step.
 
 // include kmeans/seeding
 // include common/stored_f16 if HALF else common/stored_f32
 
 struct Params {
-    first_row: u32,
-    group_count: u32,
-    width: u32,
-    first_number: u32,
-    is_last: u32,
+    first_row: u32,    // where the piece starts in `rows`
+    group_count: u32,  // elements of `group_bests`
+    width: u32,        // vec4s in a row
+    first_number: u32, // the number of the piece's first row among all rows
+    is_last: u32,      // 1 for the last piece
 }
 
 @group(0) @binding(0) var<uniform> params: Params;

@@ -1,8 +1,10 @@
-// Brings each row's distance from the chosen vectors up to date, and writes each workgroup's best row.
+// Updates each row's distance from its nearest seed, given the newest seed, and writes each workgroup's best row.
 //
-// A row's key is its distance or, for k-means++, its distance over the root of an exponential random
-// number. The greatest such key falls to a row with a chance in proportion to its squared distance.
-// A team of threads takes a row, and the workgroups stride over them.
+// The best row has the greatest key. Without randomness, a row's key is its distance. For k-means++, the key is the
+// distance divided by the root of an exponential random number. Each row then wins with a probability in proportion
+// to its squared distance.
+//
+// A team of threads takes a row, and the workgroups stride over the rows.
 
 // include kmeans/seeding
 // include kmeans/distances
@@ -10,13 +12,13 @@
 struct Params {
     first_row: u32,
     row_count: u32,
-    width: u32,
-    first_number: u32, // of the first row, among all
-    seed: vec2u,       // zeros for no randomness
+    width: u32,        // vec4s in a row
+    first_number: u32, // the number of this piece's first row among all rows
+    seed: vec2u,       // the random seed, or zeros for no randomness
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> queries: array<vec4f>; // the newest vector
+@group(0) @binding(1) var<storage> queries: array<vec4f>; // the newest seed
 @group(0) @binding(2) var<storage> rows: array<Stored>;
 @group(0) @binding(3) var<storage> seeding: Seeding;
 @group(0) @binding(4) var<storage, read_write> distances: array<f32>;
@@ -24,16 +26,19 @@ struct Params {
 
 var<private> thread_best: Choice;
 
+// Hashes a word.
 fn mixed(value: u32) -> u32 {
     var bits = (value ^ (value >> 16u)) * 0x85ebca6bu;
     bits = (bits ^ (bits >> 13u)) * 0xc2b2ae35u;
     return bits ^ (bits >> 16u);
 }
 
+// Returns an exponential random number, which depends only on the random seed, the step and the row.
 fn exponential(row: u32) -> f32 {
     let bits = mixed(mixed(row ^ params.seed.x) + mixed(seeding.step + params.seed.y));
     let chance = min((f32(bits) + 0.5) * 0x1p-32f, 0.9999999);
-    // The smallest decide the choice, and for those the logarithm is too coarse.
+    // The smallest numbers decide the choice, and the GPU's logarithm is too coarse for them. They get its series
+    // instead.
     return select(-log(1.0 - chance), chance * (1.0 + 0.5 * chance), chance < 0.01);
 }
 

@@ -1,25 +1,28 @@
-// k-means++ sampling, a row at a time. seed_distances.wgsl and seed_choose.wgsl make one step.
+// The state of k-means++ seeding, which chooses one row as a seed in each step. A step runs seed_distances.wgsl and
+// then seed_choose.wgsl.
 
-const RING = 128u;
+const RING = 128u; // How many steps' choices are kept for the host to read
 
 struct Seeding {
-    has_distances: u32, // 1 if `distances` has each row's distance from the seeds before the newest
-    has_newest: u32,
+    has_distances: u32,       // 1 if `distances` has each row's distance from the seeds before the newest
+    has_newest: u32,          // 1 once there is a newest seed
     step: u32,
-    best: u32,          // the greatest key of this step so far
-    chosen: array<u32, RING>, // the row of each step, in a ring
+    best: u32,                // the greatest key of this step so far
+    chosen: array<u32, RING>, // the row that each step chose, at position step % RING
 }
 
-// A key, and the row that has it
+// A key, and the row that has it. The key 0 means no row.
 alias Choice = vec2u;
 
 var<workgroup> top_key: atomic<u32>;
 var<workgroup> top_row: atomic<u32>;
 
+// Returns the choice with the greater key or, if they tie, with the earlier row.
 fn better(one: Choice, other: Choice) -> Choice {
     return select(other, one, one.x > other.x || (one.x == other.x && one.y < other.y));
 }
 
+// Returns the best of all threads' choices. Every thread must call it.
 fn workgroup_best(thread: u32, own: Choice) -> Choice {
     if thread == 0u {
         atomicStore(&top_key, 0u);

@@ -1,12 +1,13 @@
-// Moves each centroid of a chunk to the mean of its rows, and clears its sums. An empty one stays.
+// Moves each centroid of a chunk to the mean of its rows, and clears its sums. The centroid of an empty cluster stays
+// where it is.
 //
 // A thread takes a vec4, and the workgroups stride over the centroids.
 
 // include kmeans/cluster
 
 struct Params {
-    count: u32,
-    width: u32,
+    count: u32, // centroids in the chunk
+    width: u32, // vec4s in a centroid
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -14,7 +15,7 @@ struct Params {
 @group(0) @binding(2) var<storage, read_write> clusters: array<Cluster>;
 @group(0) @binding(3) var<storage, read_write> low: array<i32>;
 @group(0) @binding(4) var<storage, read_write> high: array<i32>;
-@group(0) @binding(5) var<storage> totals: array<f32>; // of each cluster's weights; 1 if it is empty
+@group(0) @binding(5) var<storage> totals: array<f32>; // each cluster's total weight, or 1 if it is empty
 
 const WEIGHTED = false; // set by the host
 const THREADS = 256u;

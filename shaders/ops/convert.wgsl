@@ -1,10 +1,12 @@
-// What the two float16 conversions share. They work on the bits, since WGSL's own conversions may round
-// either way and may flush subnormals. A thread makes PER_THREAD vec4s of the result.
+// The loop that to_float16.wgsl and to_float32.wgsl share. Both work on the bits, because WGSL's own conversions may
+// round either way and may flush subnormals.
+//
+// The including shader declares four_words(n), which returns the n-th vec4u of the result.
 
 struct Params {
-    count: u32,       // values
+    count: u32,       // how many values to convert
     first_value: u32, // where in `source` they start, counted in values
-    first_out: u32,
+    first_out: u32,   // where in `out` the result starts, counted in vec4s
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -14,7 +16,7 @@ struct Params {
 const THREADS = 256u;
 const PER_THREAD = 2u;
 
-// The including shader declares `four_words`, which makes the n-th vec4 of the result.
+// Writes this thread's PER_THREAD vec4s of a result that has `size` of them.
 fn convert(size: u32, group: u32, thread: u32) {
     let first = group * THREADS * PER_THREAD + thread;
     var made: array<vec4u, PER_THREAD>;
@@ -28,7 +30,7 @@ fn convert(size: u32, group: u32, thread: u32) {
     }
 }
 
-// Where in `source` some values are. Past the end, the last one fills the result's padding.
+// Returns the positions of four values in `source`. Past the end, the last value is repeated as the result's padding.
 fn positions(values: vec4u) -> vec4u {
     return params.first_value + min(values, vec4u(params.count - 1u));
 }

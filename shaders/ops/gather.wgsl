@@ -1,13 +1,13 @@
 // Copies rows from places in `source` to places in `out`. A thread moves PER_THREAD pairs of words.
 
 struct Params {
-    first_move: u32,
-    count: u32, // pairs of words in all
-    width: u32, // pairs of words in a row
+    first_move: u32, // this dispatch's first element of `moves`
+    count: u32,      // pairs of words in all
+    width: u32,      // pairs of words in a row
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> moves: array<vec2u>; // from which row, and to which
+@group(0) @binding(1) var<storage> moves: array<vec2u>; // a row of `source`, and the row of `out` that it goes to
 @group(0) @binding(2) var<storage> source: array<vec2u>;
 @group(0) @binding(3) var<storage, read_write> out: array<vec2u>;
 

@@ -1,7 +1,8 @@
-// A block of pairwise scores, over one slice of the columns, added to what earlier slices gave.
+// Computes a block of pairwise scores over one slice of the columns, and adds it to the earlier slices' sums in
+// `out`.
 //
-// Both operands come from pack.wgsl. Distances are summed from differences, so nothing cancels.
-// Grid x is the tile of queries, and y the tile of rows.
+// Both operands come from pack.wgsl. Distances are summed from differences, so nothing cancels. Grid x is the tile of
+// queries, and y the tile of rows.
 
 // include common/metric
 // include common/root
@@ -13,10 +14,10 @@ struct Params {
     row_count: u32,
     width: u32,     // vec4s in a packed vector
     first_out: u32, // where the first query's first score goes
-    out_pitch: u32,
-    is_first: u32,  // of the slices
-    is_last: u32,
-    infinity: u32,  // its bits, which as a constant would let fast math fold the test for them to false
+    out_pitch: u32, // floats from one query's scores to the next query's
+    is_first: u32,  // 1 for the first slice
+    is_last: u32,   // 1 for the last slice
+    infinity: u32,  // the bits of infinity; were it a constant, fast math could fold the test for it to false
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -40,7 +41,8 @@ fn origin_at(column: u32) -> Operand {
 
 fn prologue(thread: u32, first: vec2u) {}
 
-// A sum that is infinite or NaN keeps its bits: what clamp and sqrt make of those is up to the GPU.
+// Turns a complete sum into the metric's score. An infinite or NaN sum keeps its bits, because WGSL does not define
+// clamp and sqrt for those.
 fn finished(sum: f32) -> f32 {
     if METRIC != EUCLIDEAN && METRIC != COSINE {
         return sum;

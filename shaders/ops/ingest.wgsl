@@ -1,16 +1,16 @@
-// Copies rows of any contiguous matrix into the form that searches read: padded to whole vec4s, as float32
-// or float16, and if UNIT, scaled to norm 1. A team of threads takes a row, and the workgroups stride.
+// Copies rows of a contiguous matrix into the form that searches read: padded to whole vec4s, as float16 if TO_HALF,
+// and scaled to norm 1 if UNIT. A team of threads takes a row, and the workgroups stride over the rows.
 
 // include common/norm
 // include common/to_half
 
 struct Params {
-    count: u32,
+    count: u32,       // how many rows to copy
     dim: u32,
     first_value: u32, // where in `values` the row numbered first_row starts
     first_row: u32,
-    picked: u32,      // 1 if `picks` names the rows; otherwise they follow that one
-    first_out: u32,   // in rows
+    picked: u32,      // 1 if `picks` names the rows; otherwise they are consecutive from first_row
+    first_out: u32,   // where in `out` the copies start, counted in rows
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -20,7 +20,7 @@ struct Params {
 
 const UNIT = false;    // set by the host
 const TO_HALF = false; // set by the host
-const STORES = 12u;
+const STORES = 12u; // How many vec4s a thread copies in one unrolled turn of its loop
 
 fn origin_at(at: vec4u) -> vec4f {
     return vec4f(0.0);

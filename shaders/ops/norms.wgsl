@@ -1,19 +1,19 @@
-// The Euclidean norm of each piece of a contiguous matrix, measured from `centre` if CENTRED.
+// Computes the Euclidean norm of each piece of a contiguous matrix, measured from `centre` if CENTRED.
 //
-// A piece is a row, or one of the parts that a long row is cut into. A team of threads takes a piece,
-// and the workgroups stride over them.
+// A piece is a row, or one of the parts that a long row is cut into. A team of threads takes a piece, and the
+// workgroups stride over the pieces.
 
 // include common/norm
 
 struct Params {
-    count: u32,        // pieces
-    dim: u32,
-    piece: u32,        // values in a piece; the last of a row may have fewer
-    row_pieces: u32,
-    first_piece: u32,  // which of its row's pieces the first one is
-    first_value: u32,  // where in `values` that piece starts
-    first_norm: u32, // where in `norms` its norm goes
-    pitch: u32,        // floats from one norm to the next
+    count: u32,       // how many pieces to measure
+    dim: u32,         // values in a row
+    piece: u32,       // values in a piece; the last of a row may have fewer
+    row_pieces: u32,  // pieces in a row
+    first_piece: u32, // the position of the first piece within its row
+    first_value: u32, // where in `values` that piece starts
+    first_norm: u32,  // where in `norms` its norm goes
+    pitch: u32,       // floats from one norm to the next
 }
 
 @group(0) @binding(0) var<uniform> params: Params;

@@ -1,14 +1,15 @@
-// Copies a block of any matrix into the aligned vectors that a tile reads: its rows, or its columns.
+// Copies a block of any matrix into the aligned vectors that tile.wgsl reads. Those are the matrix's rows or, if
+// TRANSPOSE, its columns.
 //
-// A workgroup moves SIDE x SIDE values through workgroup memory, so that neighbouring threads both read
-// and write neighbouring values. Grid x runs along the source's rows, and y down its columns.
+// A workgroup moves SIDE x SIDE values through workgroup memory, so that neighbouring threads both read and write
+// neighbouring values. Grid x runs along the source's rows, and y down its columns.
 
 // include common/metric
 
 struct Params {
     rows: u32,
     columns: u32,
-    first_source: u32,
+    first_source: u32, // offsets and pitches are counted in floats
     source_pitch: u32,
     first_packed: u32,
     packed_pitch: u32,
@@ -17,7 +18,7 @@ struct Params {
 
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> source: array<f32>;
-@group(0) @binding(2) var<storage> norms: array<f32>; // of the rows, which for cosine become unit vectors
+@group(0) @binding(2) var<storage> norms: array<f32>; // the rows' norms, which cosine divides them by
 @group(0) @binding(3) var<storage, read_write> packed: array<f32>;
 
 const TRANSPOSE = false; // set by the host
@@ -26,6 +27,7 @@ const THREADS = 256u;
 const LINES = THREADS / SIDE;
 const PER_THREAD = SIDE / LINES;
 
+// The extra column puts the values of each column in different banks.
 var<workgroup> square: array<array<f32, SIDE + 1u>, SIDE>;
 
 @compute @workgroup_size(THREADS)

@@ -1,4 +1,4 @@
-// float32 to float16, rounded to nearest even, two to a word.
+// Converts float32 to float16, rounded to nearest even, and packs two results in each word.
 
 // include ops/convert
 // include common/to_half

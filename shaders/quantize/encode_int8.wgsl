@@ -1,17 +1,18 @@
-// Quantizes vectors, less `centre` if CENTRED, to int8. See int8.wgsl.
+// Quantizes vectors to the int8 codes and the info that int8.wgsl describes. If CENTRED, it subtracts `centre` first.
 //
-// A team of threads takes a vector, and the workgroups stride over them.
+// A team of threads takes a vector, and the workgroups stride over the vectors. The first pass finds the largest
+// magnitude, which sets the scale. The second writes the codes and measures their error.
 
 // include common/stored_f16 if HALF else common/stored_f32
 // include common/team_sum
 // include quantize/int8_info
 
 struct Params {
-    first: u32,
-    count: u32,
-    width: u32,       // vec4s in a vector
-    first_info: u32,  // where the info of vector 0 goes
-    pitch: u32,       // from one to the next
+    first: u32,      // the first vector to encode
+    count: u32,      // how many vectors to encode
+    width: u32,      // vec4s in a vector
+    first_info: u32, // where the info of vector 0 goes
+    pitch: u32,      // elements of `info` from one vector's to the next
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -21,12 +22,12 @@ struct Params {
 @group(0) @binding(4) var<storage, read_write> info: array<vec2u>;
 
 const CENTRED = false; // set by the host
-const MIN_SCALE = 0x1p-100f;
+const MIN_SCALE = 0x1p-100f; // Keeps the division by the scale finite for a zero or tiny vector.
 
-var<workgroup> peaks: array<atomic<u32>, TEAMS>;
+var<workgroup> peaks: array<atomic<u32>, TEAMS>; // The bits of each team's largest magnitude
 var<private> scale: f32;
 
-// The plain and the magnified sum of squares, of the residual and of the vector
+// xy are the plain and the magnified sum of squares of the residual, and zw those of the vector.
 alias Sums = vec4f;
 
 fn value_at(row: u32, column: u32) -> vec4f {
@@ -41,7 +42,7 @@ fn squares(x: vec4f) -> vec2f {
     return vec2f(across(x * x), across(large * large));
 }
 
-// It also writes the codes.
+// Quantizes LOADS vec4s, writes their codes, and returns their sums for team_sum.wgsl.
 fn terms(first_code: u32, row: u32, start: u32, width: u32) -> Sums {
     var sums = Sums();
     for (var i = 0u; i < LOADS; i++) { // unrolled
@@ -64,7 +65,7 @@ fn encode_int8_main(
 ) {
     let team = thread / LANES;
     let lane = thread % LANES;
-    let words = (params.width + 3u) & ~3u;
+    let words = (params.width + 3u) & ~3u; // A vector's codes are padded with zeros to whole vec4s.
     for (var base = group.x * TEAMS; base < params.count; base += groups.x * TEAMS) {
         let nth = params.first + base + team;
         let width = select(0u, params.width, base + team < params.count);

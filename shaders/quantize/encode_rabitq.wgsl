@@ -1,7 +1,7 @@
-// Quantizes rotated residuals z to RaBitQ's levels y, and sums what the host needs for each row's scale and bias.
-// search/rabitq/codec.py has the formulas.
+// Quantizes rotated residuals z to RaBitQ's levels y. It also computes the dot products from which the host derives
+// each row's scale and bias. search/rabitq/codec.py has the formulas.
 //
-// A thread takes a row, and reads it three times: for its norm, to choose its step, and to write its codes.
+// A thread takes a row, and reads it three times: to find its norm, to choose its step, and to write its codes.
 
 // include quantize/rabitq_levels
 
@@ -11,7 +11,8 @@ struct Params {
     n_list: u32,
 }
 
-// What comes before a row's codes in `out`. w is the anchor of the row's list, and m the rotated mean.
+// The record that precedes a row's codes in `out`. After the row's list come dot products: `yz` is y.z, and so on. w
+// is the anchor of the row's list, and m is the rotated mean.
 struct Sums {
     label: u32,
     zz: f32,
@@ -29,15 +30,16 @@ struct Sums {
 @group(0) @binding(4) var<storage, read_write> out: array<u32>;
 
 const THREADS = 64u;
-const SUMS = 7u;
+const SUMS = 7u; // Words in a Sums
 const MIDDLE = f32(1u << (BITS - 1u)); // The least code of a positive value
-const MIN_SQUARE = 1e-30;
+const MIN_SQUARE = 1e-30; // Keeps the scale finite for a zero residual.
 
+// Returns the float32 bits of the sum of a vector's components.
 fn total(v: vec4f) -> u32 {
     return bitcast<u32>((v.x + v.y) + (v.z + v.w));
 }
 
-// Of eight steps, the inverse of the one whose levels have the greatest cosine with z
+// Tries eight quantization steps, and returns the inverse of the one whose levels have the greatest cosine with z.
 fn best_inverse_step(first: u32, inverse_rms: f32) -> f32 {
     const FINE = 1.0 / (MIN_STEP + STEP_RANGE / 8.0 * vec4f(0.5, 1.5, 2.5, 3.5));
     const COARSE = 1.0 / (MIN_STEP + STEP_RANGE / 8.0 * vec4f(4.5, 5.5, 6.5, 7.5));
@@ -53,7 +55,7 @@ fn best_inverse_step(first: u32, inverse_rms: f32) -> f32 {
             }
         }
     }
-    var best = vec2f(); // Its squared cosine, up to a factor, and its inverse
+    var best = vec2f(); // The best step's squared cosine, up to a constant factor, and the step's inverse
     for (var j = 0u; j < 2; j++) { // unrolled
         for (var i = 0u; i < 4; i++) { // unrolled
             let own = vec2f(dots[j][i] * dots[j][i] / squares[j][i], select(FINE, COARSE, j == 1u)[i]);

@@ -13,7 +13,7 @@ fn operand_at(stored: Stored, column: u32) -> Operand {
     return widened(stored);
 }
 
-// Dot products or, with DIFFERENCES, sums of squared differences
+// Adds four products to the sum or, with DIFFERENCES, four squared differences.
 fn accumulate(sum: f32, q: vec4f, x: vec4f) -> f32 {
     let a = select(q, q - x, DIFFERENCES);
     let b = select(x, a, DIFFERENCES);

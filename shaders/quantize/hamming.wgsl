@@ -1,4 +1,4 @@
-// Rows and queries that are bits already, 128 to a vec4u. A sum counts the bits that differ.
+// The quantizer for rows and queries that are already bits, 128 to a vec4u. Its sum counts the bits that differ.
 
 alias Stored = vec4u;
 alias Operand = vec4u;

@@ -1,7 +1,7 @@
 // The int8 scalar quantizer: x = scale * codes + residual. docs/error-bounds.md derives its error bound.
 //
-// Sixteen codes are one vec4u. A vector's info has its scale and its residual's norm, as the top halves of two
-// floats, both rounded up; and its own norm.
+// Sixteen codes make one vec4u. A vector's info is two words. The first holds the scale and the residual's norm, each
+// as the top half of a float32, rounded up. The second is the vector's norm.
 
 // include common/dot_int8
 
@@ -14,12 +14,13 @@ fn operand_at(stored: Stored, column: u32) -> Operand {
     return stored;
 }
 
-// The scale, the residual's norm and the norm
+// Unpacks the scale, the residual's norm and the vector's norm.
 fn row_factors(info: RowInfo) -> vec3f {
     return bitcast<vec3f>(vec3u(info.x & 0xffff0000u, info.x << 16u, info.y));
 }
 
-// What multiplies each of a row's factors: the codes' error is at most (|q| + |r_q|) |r_x| + |r_q| |x|.
+// Returns the numbers to multiply a row's three factors by. With residuals r, the error of the codes' dot product is
+// at most (|q| + |r_q|) |r_x| + |r_q| |x|.
 fn query_factors(info: vec2u) -> vec3f {
     let own = row_factors(info);
     return vec3f(own.x, own.z + own.y, own.y);

@@ -1,4 +1,4 @@
-// RaBitQ's levels as floats, against a float32 query.
+// The quantizer that expands RaBitQ's codes to float levels, and multiplies them by a float32 query.
 
 // include quantize/rabitq_row
 
@@ -10,7 +10,8 @@ const STORED_WORDS = 1u;
 const OPERANDS_EACH = QUADS;
 const OPERAND_DIMS = 4u;
 
-// A code at bit 19 of the float 32.0 makes it 32 + 2u. GPUs convert integers to floats far more slowly.
+// Expands four codes u to their levels 2u - MAX_CODE. Placing u at bit 19 of the float 32.0 gives 32 + 2u, which is
+// far faster on a GPU than converting an integer.
 fn operand_at(stored: Stored, column: u32) -> Operand {
     let bytes = stored >> (BITS * (column % QUADS));
     let moved = vec4u(bytes << 19u, bytes << 11u, bytes << 3u, bytes >> 5u);
@@ -21,7 +22,7 @@ fn accumulate(sum: f32, q: vec4f, x: vec4f) -> f32 {
     return fma(q.w, x.w, fma(q.z, x.z, fma(q.y, x.y, fma(q.x, x.x, sum))));
 }
 
-// The query's scale, and the norm of its quantization error
+// Returns the query's scale and the norm of its quantization error. A float32 query is not quantized.
 fn query_factors(info: vec2u) -> vec2f {
     return vec2f(1.0, 0.0);
 }

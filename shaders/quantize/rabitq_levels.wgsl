@@ -1,4 +1,4 @@
-// RaBitQ's codes. search/rabitq/codec.py has the estimator.
+// Defines the layout and the levels of RaBitQ's codes. search/rabitq/codec.py has the estimator.
 //
 // A code u of BITS bits stands for the odd level y = 2u - MAX_CODE. A word holds QUADS groups of four dimensions:
 // dimension 4j + b is in byte b, from bit BITS * j. So one shift and one mask give four codes as four bytes.
@@ -7,7 +7,8 @@ const BITS = 2u; // set by the host
 const MAX_CODE = (1u << BITS) - 1u;
 const QUADS = 8u / BITS;
 
-// The encoder tries steps from MIN_STEP up, in units of the rotated residual's RMS value.
+// Steps are in units of the rotated residual's RMS value. The encoder tries some between MIN_STEP and MIN_STEP +
+// STEP_RANGE, around the step that is best for Gaussian values.
 const BEST_GAUSSIAN_STEP = select(0.9957, 0.3352, BITS == 4u);
 const MIN_STEP = 0.8 * BEST_GAUSSIAN_STEP;
 const STEP_RANGE = 0.45 * BEST_GAUSSIAN_STEP;

@@ -1,5 +1,5 @@
-// One round of the random rotation: permute a vector's values, flip some signs, and apply a Hadamard transform to each
-// block of 32. The first round also subtracts an origin, and pads the vector with zeros.
+// Applies one round of RaBitQ's random rotation. It permutes a vector's values, flips some signs, and applies a
+// Hadamard transform to each block of 32. The first round also subtracts an origin, and pads the vector with zeros.
 //
 // A thread computes one block of one vector, in registers.
 
@@ -7,15 +7,15 @@
 
 struct Params {
     count: u32,      // blocks in all
-    blocks: u32,     // in a vector of `out`
+    blocks: u32,     // blocks in a vector of `out`
     pitch: u32,      // values in a vector of `values`, and of `origins`
     first_move: u32, // where this round's moves start, in vec4s
-    origin: u32,     // which vector of `origins` to subtract
+    origin: u32,     // NO_ORIGIN, FIRST_ORIGIN or LABELLED_ORIGIN
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> values: array<u32>;
-@group(0) @binding(2) var<storage> moves: array<vec4u>; // for each place: its source column, and in the top bit a sign
+@group(0) @binding(2) var<storage> moves: array<vec4u>; // each place's source column; the top bit negates it
 @group(0) @binding(3) var<storage> origins: array<f32>;
 @group(0) @binding(4) var<storage> labels: array<u32>;
 @group(0) @binding(5) var<storage, read_write> out: array<vec4f>;
@@ -25,7 +25,8 @@ const HALF = false; // set by the host
 const THREADS = 64u;
 const QUADS = 8u; // vec4s in a block
 const PAIRS = QUADS / 2u;
-const STAGES = 3u;
+const STAGES = 3u; // A block's transform has five stages: two within each vec4, and these between vec4s.
+// What to subtract: nothing, the first vector of `origins`, or the one that the vector's label names
 const NO_ORIGIN = 0u;
 const FIRST_ORIGIN = 1u;
 const LABELLED_ORIGIN = 2u;
@@ -61,6 +62,7 @@ fn rotate_main(@builtin(global_invocation_id) id: vec3u) {
             v -= vec4f(origins[at.x], origins[at.y], origins[at.z], origins[at.w]);
         }
         v = select(vec4f(), select(-v, v, own == wanted), wanted == columns);
+        // The two stages of the transform that stay within a vec4
         v = v.xxzz + vec4f(1.0, -1.0, 1.0, -1.0) * v.yyww;
         x[i] = v.xyxy + vec4f(1.0, 1.0, -1.0, -1.0) * v.zwzw;
     }

@@ -1,4 +1,5 @@
-// Nothing but a quantizer's multiply-adds, to be timed. A thread makes `turns` x CHAINS x 4 of them.
+// Runs only a quantizer's multiply-adds, so that the host can time them. A thread calls `accumulate` `turns` x CHAINS
+// times.
 
 // include common/metric
 // include quantize/$QUANTIZER
@@ -11,7 +12,7 @@ struct Params {
 @group(0) @binding(1) var<storage, read_write> out: array<Sum>;
 
 const DIFFERENCES = false;
-const CHAINS = 16u;
+const CHAINS = 16u; // Independent sums, so that no multiply-add waits for the previous one
 
 @compute @workgroup_size(256)
 fn throughput_main(@builtin(local_invocation_index) thread: u32) {

@@ -1,13 +1,16 @@
-// The sortable bits of a lower and an upper bound on a pair's score, from the sum over its codes.
-// The including shader has common/metric.wgsl and a quantizer.
+// Bounds a pair's exact score from the sum over its codes. docs/error-bounds.md has the derivation. The including
+// shader also includes common/metric.wgsl and a quantizer.
 
+// Returns the sortable bits of the lower and the upper bound.
 fn bounds(sum: Sum, query: u32, slot: u32) -> vec2u {
     let q = query_factors(states[query].info);
     let norm = bitcast<f32>(states[query].info.y);
     let x = row_factors(row_info[slot]);
     let sides = vec2f(-1.0, 1.0);
+    // First bound the dot product, then turn those bounds into the metric's.
     var scores = q.x * (x.x * f32(sum)) + sides * (dot(q.yz, x.yz) + params.absolute_error);
     if IS_DISTANCE {
+        // Half the squared distance is (|q|^2 + |x|^2) / 2 - q.x.
         let halves = 0.5 * (1.0 - sides * params.relative_error) * (norm * norm + x.z * x.z) - scores;
         let squares = 2.0 * clamp(halves, vec2f(), vec2f(1.6e38));
         scores = -select(squares, sqrt(squares), METRIC == EUCLIDEAN);

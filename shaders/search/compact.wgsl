@@ -1,11 +1,11 @@
-// Compacts by threshold: moves to `candidates` those keys of `staged` that can still be in a query's top k.
+// Moves from `staged` to `candidates` the keys that can still be in a query's top k.
 //
-// score.wgsl has dealt the rows into k buckets, and kept each bucket's best score. So k different rows reach the
-// least of those, and no hit is below it. About k ln k keys pass. `candidates` is as long as `staged`, so it cannot
-// overflow. With no buckets, only the query's threshold counts.
+// score.wgsl has divided the rows among k buckets, and kept each bucket's best score. So k different rows reach the
+// least of those scores, and no hit is below it. About k ln k keys pass that test. `candidates` is as long as
+// `staged`, so it cannot overflow. Without buckets, keys are tested only against the query's threshold.
 //
-// With `best`, it instead picks the keys to be rescored first. Each thread offers its best, and the workgroup moves the
-// best of those. A moved key is left empty in `staged`, so a later dispatch can move the rest.
+// If params.best is not 0, this instead picks the keys to rescore first. Each thread offers its best key, and the
+// workgroup moves the best of those. A moved key is left empty in `staged`, so a later dispatch can move the rest.
 //
 // Grid y is the query, and a workgroup takes PER_GROUP keys.
 
@@ -13,10 +13,10 @@
 // include search/key
 
 struct Params {
-    count: u32, // keys for every query; 0 if each state has its own count
-    capacity: u32,
+    count: u32,    // how many keys every query has; 0 if each query's state has its count
+    capacity: u32, // how many keys each query has memory for
     bucket_count: u32,
-    best: u32,  // unless 0, the most that a workgroup moves
+    best: u32,     // the most keys that a workgroup moves; 0 for no limit
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -28,13 +28,13 @@ struct Params {
 const THREADS = 256u;
 const PER_THREAD = 8u;
 const PER_GROUP = THREADS * PER_THREAD;
-const RUN = 16u;
+const RUN = 16u; // How many comparisons `rank_of` unrolls
 
-var<workgroup> least: atomic<u32>;
-var<workgroup> maxima: array<u32, THREADS>;
-var<workgroup> moved: atomic<u32>;
+var<workgroup> least: atomic<u32>; // The least of the buckets' best scores
+var<workgroup> maxima: array<u32, THREADS>; // Each thread's best key, for `rank_of`
+var<workgroup> moved: atomic<u32>; // How many keys this workgroup moves
 
-// How many threads have a larger value. Every thread calls it, and those from `active_threads` on give 0.
+// Returns how many threads have a larger value. Every thread must call it. Threads from `active_threads` on pass 0.
 fn rank_of(thread: u32, value: u32, active_threads: u32) -> u32 {
     maxima[thread] = value;
     workgroupBarrier();
@@ -57,7 +57,7 @@ fn compact_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup
         if count == 0u {
             count = atomicLoad(&states[query].staged);
         }
-        if count > params.capacity { // A screen has staged too many, which top_k.wgsl is to report.
+        if count > params.capacity { // A screen has staged too many keys. top_k.wgsl will report the overflow.
             atomicStore(&states[query].found, count);
             count = 0u;
         }
@@ -74,15 +74,15 @@ fn compact_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         keys[i] = staged[first + min(thread + i * THREADS, count - 1u)];
     }
-    let reached = max(states[query].threshold, 1u);
+    let reached = max(states[query].threshold, 1u); // At least 1, so that empty keys fail
     for (var bucket = thread; bucket < params.bucket_count; bucket += THREADS) {
         atomicMin(&least, buckets[query * params.bucket_count + bucket]);
     }
     workgroupBarrier();
 
     let threshold = max(atomicLoad(&least), reached);
-    var passed = 0u; // A bit for each key
-    var best = 0u;   // The best one's high bits, and its position, so that no two are equal
+    var passed = 0u; // A bit for each of this thread's keys
+    var best = 0u; // The best key's high bits, and its position, so that no two threads' values are equal
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         let passes = keys[i].y >= threshold && thread + i * THREADS < count;
         passed |= select(0u, 1u << i, passes);
@@ -93,7 +93,7 @@ fn compact_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup
         passed &= select(0u, 1u << (best % PER_GROUP / THREADS), is_among_best && best > 0u);
     }
 
-    // One addition to the query's count serves the workgroup.
+    // Reserve places within the workgroup first, so that it needs only one atomic addition to the query's count.
     var place = 0u;
     if passed != 0u {
         place = atomicAdd(&moved, countOneBits(passed));

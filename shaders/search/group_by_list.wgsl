@@ -1,19 +1,23 @@
-// Turns each query's probed lists into each list's queries, in any order. It is a counting sort in three dispatches.
+// Turns each query's probed lists into each list's queries, in any order. This is a counting sort in three
+// dispatches: COUNT each list's queries, ALLOCATE a range for each list, and then fill the ranges. A thread takes one
+// probe, or in the second phase one list.
 //
-// `list_queries` starts as zeros, and gets: how many places have been allocated; each list's count of queries; where
-// each list's queries end; and the queries, each followed by the high half of its probe's key. A thread takes a probe, or
-// in the second phase a list.
+// `list_queries` starts as zeros, and ends up with four parts:
+//   1 word         how many places have been allocated
+//   n_list words   each list's count of queries
+//   n_list words   the place at which each list's queries end
+//   the places     two words each: a query's number, and the high half of its probe's key
 
 struct Params {
     phase: u32,
-    first: u32,
+    first: u32,  // this dispatch takes the probes, or the lists, from `first` up to `stop`
     stop: u32,
-    nprobe: u32,
+    nprobe: u32, // probes for each query
     n_list: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> probes: array<vec2u>; // the coarse quantizer's top-k, in the host's form
+@group(0) @binding(1) var<storage> probes: array<vec2u>; // each query's nearest centroids, as keys in the host's form
 @group(0) @binding(2) var<storage, read_write> list_queries: array<atomic<u32>>;
 
 const THREADS = 256u;

@@ -1,11 +1,13 @@
-// Packed keys, which order hits, and the state of one query's search.
+// Defines packed keys, which order hits, and the state of one query's search.
 //
-// Here a larger score is always better: it is a similarity, or minus a distance. Its sortable bits are a u32 that
-// sorts the same way. A key is (~row, sortable bits). Read as one 64-bit number, the larger key is the better hit,
-// and of two equal scores the earlier row. No score has the sortable bits 0, so those mark an empty key.
+// In the shaders a larger score is always better: it is a similarity, or minus a distance. A score's sortable bits
+// are a u32 that sorts the same way. A key is (~row, sortable bits). Read as one 64-bit number, the larger key is the
+// better hit, and of two equal scores the earlier row wins. No score has the sortable bits 0, so those mark an empty
+// key.
 //
-// Until it is scored, a candidate is (~slot, probe). In an IVF search, `probe` is the high half of the key that the
-// row's centroid got from the coarse quantizer, in the host's form. A staged candidate has an upper bound there instead.
+// A candidate that has not been scored yet is (~slot, probe). In an IVF search, `probe` is the score of the row's
+// centroid: the high half of that centroid's key, in the host's form. A staged candidate, which is one that waits for
+// compact.wgsl, has an upper bound on its score there instead.
 
 alias Key = vec2u;
 
@@ -16,14 +18,14 @@ const OVERFLOWED = 0xffffffffu;
 
 // All zeros when a search starts, except what the host sets for a radius or for a later page of hits.
 struct QueryState {
-    found: atomic<u32>,  // candidates since the last top-k
-    staged: atomic<u32>, // candidates that compact.wgsl is still to see
-    kept: u32,           // keys in the top-k so far
+    found: atomic<u32>,  // how many candidates have come since the last top-k
+    staged: atomic<u32>, // how many candidates wait for compact.wgsl
+    kept: u32,           // how many keys the top-k holds so far
     threshold: u32,      // the sortable bits that a candidate must reach
     has_after: u32,      // 1 if `after` applies
-    info: vec2u,         // from the quantizer: x is its own, and y is the bits of the query's norm
-    after: Key,          // only worse keys count: it is the last hit of the page before, in the host's form
-    estimate: Key,       // what the k-th best was estimated to reach; see top_k.wgsl
+    info: vec2u,         // x depends on the quantizer, and y is the bits of the query's norm
+    after: Key,          // the previous page's last hit, in the host's form; only worse keys count
+    estimate: Key,       // what the k-th best key is estimated to reach; see top_k.wgsl
 }
 
 fn to_sortable(score: f32) -> u32 {
@@ -35,11 +37,12 @@ fn from_sortable(bits: u32) -> f32 {
     return bitcast<f32>(select(~bits, bits ^ SIGN, bits >= SIGN));
 }
 
-// To or from the host's form of a key, where smaller is better. See search/keys.py.
+// Converts a key to or from the host's form, in which smaller is better. See search/keys.py.
 fn flipped(key: Key) -> Key {
     return key ^ Key(0xffffffffu, 0x7fffffffu);
 }
 
+// Compares two keys as 64-bit numbers.
 fn at_least(key: Key, other: Key) -> bool {
     return key.y > other.y || (key.y == other.y && key.x >= other.x);
 }

@@ -1,8 +1,10 @@
-// A chunk's inverted lists. The including shader declares list_offsets, params.n_list and params.is_sorted.
+// Reads a chunk's inverted lists. The including shader declares list_offsets, params.n_list and params.is_sorted.
 //
-// A list is a run of members. `list_offsets` has the member at which each list starts, the one after the last, and
-// then each member's row. In a sorted chunk, member i lies in slot i. Otherwise row i does, so that a chunk can take
-// new rows without moving any.
+// A slot is a position in the chunk's memory. A member is a position in the lists, when those are laid end to end.
+// `list_offsets` holds the member at which each list starts, then the total count, and then each member's row.
+//
+// In a sorted chunk, slot i holds member i. In an unsorted one, slot i holds row i, so that the chunk can take new
+// rows without moving any.
 
 fn row_of_member(member: u32) -> u32 {
     return list_offsets[params.n_list + 1u + member];

@@ -1,14 +1,15 @@
 // Scores pairs of a query and a row of one chunk, and writes their keys to `candidates`.
 //
-// Every score that a search reports comes from this one pipeline, which is why a query gets the same bits from
-// every strategy. The rows are a sample of the chunk. If the sample is empty, this rescores the slots that a
-// screen or expand_lists.wgsl has put in `candidates`.
+// Every score that a search reports comes from this one pipeline, so a query gets the same bits from every strategy.
+// The rows are a sample of the chunk. If the sample is empty, this instead rescores the slots that a screen or
+// expand_lists.wgsl has put in `candidates`.
 //
-// The part that SCORE names says what a pair's score is. With score_bounds.wgsl it is only bounded: the keys have upper
-// bounds, and the buckets get lower bounds.
+// The setting SCORE chooses an included file, which declares `score_range`. That returns the sortable bits of a lower
+// and an upper bound on the score, and the position for the key. The keys get the upper bounds, and the buckets the
+// lower ones. The two differ only in score_bounds.wgsl.
 //
-// Grid x is the query, so that queries read the same rows at about the same time. A team of threads
-// takes a pair, and grid y strides over the pairs.
+// Grid x is the query, so that queries read the same rows at about the same time. A team of threads takes a pair, and
+// grid y strides over the pairs.
 
 // include common/broadcast
 // include search/key
@@ -22,16 +23,16 @@ struct Params {
     pitch: u32,          // elements of `rows` in a row
     chunk_start: u32,    // the number of the chunk's first row
     chunk_rows: u32,
-    capacity: u32,       // candidates that each query has memory for
-    first_key: u32,      // where among those the sample goes
+    capacity: u32,       // how many candidates each query has memory for
+    first_key: u32,      // where among a query's candidates the sample's keys go
     bucket_count: u32,   // 0 unless compact.wgsl follows
-    first_bit: u32,      // see slots.wgsl
+    first_bit: u32,      // slots.wgsl explains first_bit and used
     used: u32,
-    n_list: u32,         // see lists.wgsl
+    n_list: u32,         // lists.wgsl explains n_list and is_sorted
     is_sorted: u32,
-    relative_error: f32, // of a score from codes
+    relative_error: f32, // the two errors are those of a score from codes
     absolute_error: f32,
-    max_candidates: u32, // a query with more has overflowed
+    max_candidates: u32, // a query with more candidates has overflowed
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -44,7 +45,8 @@ struct Params {
 @group(0) @binding(7) var<storage> mask: array<u32>;
 @group(0) @binding(8) var<storage> list_offsets: array<u32>;
 
-// The slot of the chunk for one pair. It is chunk_rows or more if the pair is not this dispatch's.
+// Returns the chunk's slot for the pair at `position`. It is chunk_rows or more if there is no such pair, or if its
+// row is in another chunk.
 fn slot_at(first: u32, position: u32, count: u32) -> u32 {
     if position >= count {
         return params.chunk_rows;
@@ -100,7 +102,8 @@ fn score_main(
     }
 
     if is_staged && best > 0u {
-        // Each run of teams fills every bucket, from a scrambled start, as a mask may be periodic.
+        // Consecutive teams go to consecutive buckets, so that every bucket gets rows. Each run of them starts at a
+        // hashed bucket, because a periodic mask could otherwise leave one empty.
         let team = group.y * TEAMS + thread;
         let turn = (team / params.bucket_count * 0x9e3779b1u) >> 12u;
         let bucket = query * params.bucket_count + (team + turn) % params.bucket_count;

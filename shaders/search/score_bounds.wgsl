@@ -1,4 +1,5 @@
-// For score.wgsl: lower and upper bounds on a pair's score, from its codes. Keys name slots, for rescoring.
+// A part of score.wgsl that bounds a pair's score from its codes. Its keys name slots, not rows, so that they can be
+// rescored.
 
 // include common/metric
 // include search/bounds

@@ -1,4 +1,4 @@
-// For score.wgsl: a pair's Hamming distance. float32 holds every count up to 2^24.
+// A part of score.wgsl that computes a pair's Hamming distance. float32 holds every count up to 2^24 exactly.
 
 // include search/code_sum
 

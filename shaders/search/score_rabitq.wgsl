@@ -1,4 +1,5 @@
-// For score.wgsl: RaBitQ's estimate of a pair's score, from the row's codes and the rotated float32 query.
+// A part of score.wgsl that computes RaBitQ's estimate of a pair's score, from the row's codes and the rotated
+// float32 query.
 
 // include search/code_sum
 

@@ -1,4 +1,7 @@
-// Screens a sample of a chunk's rows for every query. Grid x is the tile of queries, and y the tile of rows.
+// Screens a sample of a chunk's rows for every query. screen_tile.wgsl does the work, and says what these functions
+// mean.
+//
+// Grid x is the tile of queries, and y the tile of rows.
 
 // include search/screen_tile
 

@@ -1,4 +1,5 @@
-// For screen_tile.wgsl: a count of differing bits is exact, so it is compared with the threshold as it is.
+// A part of screen_tile.wgsl for Hamming distance. A count of differing bits is exact, so the comparison needs no
+// margin.
 
 const DIFFERENCES = true;
 

@@ -8,8 +8,8 @@
 
 @group(0) @binding(8) var<storage, read_write> list_queries: array<u32>; // see group_by_list.wgsl
 
-var<private> my_queries: vec2u; // the first, and how many
-var<private> my_rows: vec2u;    // the first member, and how many the sample has
+var<private> my_queries: vec2u; // Where the list's queries start in `list_queries`, and their count
+var<private> my_rows: vec2u; // The list's first member, and how many of its members the sample has
 
 fn query_count() -> u32 {
     return my_queries.y;
@@ -31,7 +31,8 @@ fn slot_at(i: u32) -> u32 {
     return slot_of_member(my_rows.x + sampled_row(params.sample, i));
 }
 
-// Numbered like this, every list has enough tiles and at most two too many, and no table is needed.
+// Returns the number of a list's first tile of rows. This formula gives every list enough tiles, and at most two too
+// many, without a table.
 fn first_tile_of(list_number: u32) -> u32 {
     return list_offsets[list_number] / params.sample.stride / TILE_ROWS + list_number;
 }
@@ -44,11 +45,12 @@ fn screen_lists_main(
 ) {
     let n_list = params.n_list;
     let tile = params.first_tile + group.y;
+    // Find the list that this tile belongs to, by binary search.
     var own = 0u;
     for (var step = 1u << firstLeadingBit(n_list); step > 0u; step /= 2u) {
         own += select(0u, step, first_tile_of(min(own + step, n_list)) <= tile);
     }
-    if own >= n_list { // The grid also covers the slots that a growing chunk is still to fill.
+    if own >= n_list { // The grid also covers slots that a growing chunk has not filled yet.
         return;
     }
     let first_row = (tile - first_tile_of(own)) * TILE_ROWS;
@@ -57,7 +59,8 @@ fn screen_lists_main(
         return;
     }
     let end = list_queries[1u + n_list + own];
-    let count = broadcast(thread == 0u, list_queries[1u + own]); // Only so does the compiler know it to be uniform.
+    // The loop below has barriers, and the broadcast proves to the compiler that all threads have the same count.
+    let count = broadcast(thread == 0u, list_queries[1u + own]);
     my_queries = vec2u(1u + 2u * (n_list + end - count), count);
     my_rows = vec2u(list_offsets[own], sampled);
     for (var first = group.x * TILE_QUERIES; first < count; first += groups.x * TILE_QUERIES) {

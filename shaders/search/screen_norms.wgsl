@@ -1,4 +1,10 @@
-// For screen_tile.wgsl: the terms that turn a dot product and two norms into a bound on a metric's score.
+// A part of screen_tile.wgsl that rewrites "the score reaches the threshold" as a test on a dot product and two
+// norms.
+//
+// Before the allowances for error, the tests are:
+//   dot product   q.x >= threshold
+//   cosine        q.x - threshold |x| >= 0, for a query of norm 1
+//   distance      q.x - |x|^2 / 2 >= (|q|^2 - threshold^2) / 2
 
 // include common/metric
 

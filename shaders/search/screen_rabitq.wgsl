@@ -1,7 +1,7 @@
-// For screen_tile.wgsl: the terms that bound the estimate which score_rabitq.wgsl gives a pair.
+// A part of screen_tile.wgsl that bounds the estimate which score_rabitq.wgsl gives a pair.
 
 const DIFFERENCES = false;
-// Relative. It covers the additions of the estimate's three terms, here and there.
+// A relative allowance for rounding when the estimate's three terms are added, both here and in score_rabitq.wgsl.
 const ADDITION_ERROR = 0x1p-20f;
 
 fn query_terms_for(info: vec2u, threshold: f32, probe: u32) -> vec4f {

@@ -1,15 +1,15 @@
-// Appends to each query's candidates the rows that may reach its threshold. No score goes to memory.
+// Appends to each query's candidates the rows that may reach its threshold. No score is written to memory.
 //
-// This is a tiled GEMM whose epilogue is a comparison. The quantizer's arithmetic is not exact, so the comparison
-// allows for its worst error; docs/error-bounds.md derives that bound.
+// This is a tiled matrix product that ends in a comparison. The quantizer's arithmetic is not exact, so the
+// comparison allows for its worst error. docs/error-bounds.md derives that bound.
 //
 // The including shader says which queries and rows meet:
 //   query_count(), query_at(i)   how many queries there are, and the number of the i-th
-//   row_count(), slot_at(i)      the same for rows
-//   probe_at(i)                  see key.wgsl
+//   row_count(), slot_at(i)      how many rows there are, and the slot of the i-th
+//   probe_at(i)                  the i-th query's score for the list's centroid; see key.wgsl
 //
-// The part that SCREEN names turns a threshold and a row into the terms of the comparison. The part that STAGED
-// chooses says where a candidate goes, and what the high half of its key is.
+// Two settings choose included files. SCREEN's file turns a threshold and a row into the terms of the comparison.
+// STAGED's file says where a candidate goes, and what the high half of its key is.
 
 // include search/screen_$SCREEN
 // include search/append_staged if STAGED else search/append_found
@@ -23,19 +23,19 @@ struct Params {
     width: u32,          // vec4s in a query
     pitch: u32,          // elements of `rows` in a row
     batch: u32,          // queries in all
-    chunk_start: u32,
-    capacity: u32,       // candidates that each query has memory for
-    first_bit: u32,      // see slots.wgsl
+    chunk_start: u32,    // the number of the chunk's first row
+    capacity: u32,       // how many candidates each query has memory for
+    first_bit: u32,      // slots.wgsl explains first_bit and used
     used: u32,
-    n_list: u32,         // see lists.wgsl
+    n_list: u32,         // lists.wgsl explains n_list and is_sorted
     is_sorted: u32,
-    relative_error: f32,
+    relative_error: f32, // the two errors are the comparison's allowances for rounding
     absolute_error: f32,
-    first_tile: u32,
+    first_tile: u32,     // how many tiles of rows earlier dispatches took
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage> queries: array<Operand>; // then the centre
+@group(0) @binding(1) var<storage> queries: array<Operand>; // if CENTRED, the centre follows the last query
 @group(0) @binding(2) var<storage> rows: array<Stored>;
 @group(0) @binding(3) var<storage> row_info: array<RowInfo>;
 @group(0) @binding(4) var<storage, read_write> states: array<QueryState>;
@@ -45,18 +45,20 @@ struct Params {
 
 const CENTRED = false; // set by the host
 const STAGED = false;  // set by the host
-const STAGED_QUERIES = QUERIES_EACH * u32(STAGED); // Only then does a candidate need its sum.
+// Only a staged candidate needs its sum. Otherwise this is 0, which removes the loop that fetches the sum.
+const STAGED_QUERIES = QUERIES_EACH * u32(STAGED);
 
-// A pair passes if upper_bound(sum, query, row) >= query.w. The x, y and z of each are the quantizer's factors,
-// where query.z multiplies the row's norm. query.w is the threshold, and row.w is what the row alone adds.
+// A pair passes if upper_bound(sum, query, row) >= query.w. The x, y and z of both are the quantizer's factors, where
+// query.z multiplies the row's norm. query.w is the threshold, and row.w is the term that depends on the row alone.
 var<workgroup> query_terms: array<vec4f, TILE_QUERIES>;
 var<workgroup> row_terms: array<vec4f, TILE_ROWS>;
 
-// Every true value is within 1.3e38 of 0, and a sum within 6.5e37. So a sum less PASS_NONE is finite, and below
-// PASS_ALL.
+// Thresholds that stand in for infinity, which WGSL does not promise. Every real term is within 1.3e38 of 0, and a
+// sum within 6.5e37. So a sum less PASS_NONE is finite and below PASS_ALL, and a masked row fails every threshold.
 const PASS_NONE = 2.7e38;
 const PASS_ALL = -2e38;
 
+// A query that has no threshold yet passes every row, and one that has overflowed passes none.
 fn terms_of_query(i: u32) -> vec4f {
     let query = query_at(i);
     let threshold = states[query].threshold;
@@ -65,6 +67,8 @@ fn terms_of_query(i: u32) -> vec4f {
     return select(own, constant, threshold == 0u || threshold == OVERFLOWED);
 }
 
+// Fills `row_terms` and `query_terms`. Masked rows, and positions past the last row or query, get terms that never
+// pass.
 fn prologue(thread: u32, first: vec2u) {
     if thread < TILE_ROWS {
         let i = first.y + thread;
@@ -98,7 +102,7 @@ fn origin_at(column: u32) -> Operand {
     return Operand();
 }
 
-// `first` is the tile's first query and first row. A barrier must come before the next call.
+// Screens one tile. `first` holds its first query and first row. A barrier must come before the next call.
 fn screen_tile(thread: u32, first: vec2u) {
     let sums = tile_sums(thread, first, params.width);
 
@@ -106,7 +110,7 @@ fn screen_tile(thread: u32, first: vec2u) {
     for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
         own[j] = row_terms[my_row(thread, j)];
     }
-    var passed = vec2u(); // A bit for each pair
+    var passed = vec2u(); // A bit for each of this thread's pairs
     for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
         let terms = query_terms[my_query(thread, i)];
         for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
@@ -114,6 +118,7 @@ fn screen_tile(thread: u32, first: vec2u) {
             passed[BIT / 32u] |= select(0u, 1u << (BIT % 32u), upper_bound(sums[i][j], terms, own[j]) >= terms.w);
         }
     }
+    // Append the pairs that passed, lowest bit first.
     while any(passed != vec2u()) {
         let is_low = passed.x != 0u;
         let bit = select(32u + firstTrailingBit(passed.y), firstTrailingBit(passed.x), is_low);
@@ -121,9 +126,10 @@ fn screen_tile(thread: u32, first: vec2u) {
         let nth = first.x + my_query(thread, bit / ROWS_EACH);
         let query = query_at(nth);
         let place = next_place(query);
+        // Pick the pair's sum with selects. Indexing by a variable would move all the sums out of registers.
         var sum = Sum();
         for (var i = 0u; i < STAGED_QUERIES; i++) { // unrolled
-            var of_query = Sum(); // Indexing by a variable would move all the sums out of registers.
+            var of_query = Sum(); // The sum of query i with the pair's row
             for (var j = 0u; j < ROWS_EACH; j++) { // unrolled
                 of_query = select(of_query, sums[i][j], bit % ROWS_EACH == j);
             }

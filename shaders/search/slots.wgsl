@@ -1,6 +1,9 @@
-// Which row lies in a slot of a chunk, and whether it counts. Beside what lists.wgsl needs, the including shader declares:
-//   mask, params.first_bit   a bit for each row, and the bit of the chunk's first row
-//   params.used              how many slots have a row. A plan for a growing chunk visits more.
+// Finds the row in a slot of a chunk, and whether the search may return it.
+//
+// Beside what lists.wgsl needs, the including shader declares:
+//   mask               a bit for each row of the index, which is 1 if the row is allowed
+//   params.first_bit   the position in `mask` of the chunk's first row, or UNMASKED if all rows are allowed
+//   params.used        how many slots hold a row; a plan for a growing chunk also visits empty ones
 
 // include search/lists
 

@@ -12,12 +12,12 @@
 
 struct Params {
     k: u32,
-    capacity: u32,
-    count: u32,          // candidates of every query; 0 if each state has its own count
-    max_candidates: u32, // a query with more has overflowed
-    keep: u32,           // k, or fewer for an estimate
-    is_last: u32,
-    keeps_staged: u32,   // 1 if compact.wgsl is to see those keys again
+    capacity: u32,       // how many candidates each query has memory for
+    count: u32,          // how many candidates every query has; 0 if each query's state has its count
+    max_candidates: u32, // a query with more candidates has overflowed
+    keep: u32,           // how many keys to keep: k, or fewer for an estimate
+    is_last: u32,        // 1 in a search's final merge
+    keeps_staged: u32,   // 1 if compact.wgsl will go through the staged keys again
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -31,11 +31,11 @@ const NOTHING_TO_MERGE = 0xffffffffu;
 
 var<workgroup> histogram: array<atomic<u32>, THREADS>;
 var<workgroup> run_totals: array<atomic<u32>, RUN>;
-var<workgroup> written: atomic<u32>;
-var<workgroup> least: atomic<u32>;
-var<workgroup> misses_estimate: atomic<u32>;
+var<workgroup> written: atomic<u32>; // How many keys have been written to the top k
+var<workgroup> least: atomic<u32>; // The worst score among them
+var<workgroup> misses_estimate: atomic<u32>; // 1 if any of them is worse than the estimate
 
-// The top k so far and the candidates, as one array.
+// Reads the `kept` keys of the top k so far, followed by the candidates, as one array.
 fn key_at(query: u32, kept: u32, i: u32) -> Key {
     if i < kept {
         return flipped(top_k[query * params.k + i]);
@@ -43,7 +43,7 @@ fn key_at(query: u32, kept: u32, i: u32) -> Key {
     return candidates[query * params.capacity + i - kept];
 }
 
-// How many counted keys have a byte above this thread's.
+// Returns how many of the histogram's keys have a byte greater than this thread's number.
 fn count_above(thread: u32) -> u32 {
     if thread < RUN {
         var total = 0u;
@@ -62,11 +62,11 @@ fn count_above(thread: u32) -> u32 {
     return above;
 }
 
-// A value that exactly `keep` of the keys reach. There are more, and no two are equal.
+// Returns a value that exactly params.keep of the keys reach. `total` must be more than that. No two keys are equal.
 fn radix_select(query: u32, kept: u32, total: u32, thread: u32) -> Key {
-    var prefix = Key();
-    var known = Key();
-    var wanted = params.keep; // of the keys that start with the prefix
+    var prefix = Key(); // The leading bytes of the result that are found so far
+    var known = Key(); // A mask of those bytes
+    var wanted = params.keep; // How many of the keys that start with the prefix are to be kept
     for (var digit = 0u; digit < 8u; digit++) {
         let word = select(Key(1u, 0u), Key(0u, 1u), digit < 4u);
         let shift = 24u - 8u * (digit % 4u);
@@ -93,6 +93,7 @@ fn radix_select(query: u32, kept: u32, total: u32, thread: u32) -> Key {
     return prefix;
 }
 
+// Marks the query as failed, for later dispatches and for the host.
 fn fail(query: u32) {
     states[query].threshold = OVERFLOWED;
     top_k[query * params.k] = flipped(~Key());
@@ -101,7 +102,7 @@ fn fail(query: u32) {
 @compute @workgroup_size(THREADS)
 fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let query = group.x;
-    var counts = vec2u(0u); // of the keys that are kept so far, and of the candidates
+    var counts = vec2u(0u); // How many keys are kept so far, and how many candidates there are
     if thread == 0u {
         let found = params.count + atomicExchange(&states[query].found, 0u);
         if params.keeps_staged == 0u {
@@ -134,7 +135,8 @@ fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_i
         cut = radix_select(query, kept, total, thread);
     }
 
-    // In place: a step writes only to slots that this step or an earlier one has read.
+    // Write the kept keys over the old top k. A step writes only to places that it, or an earlier step, has already
+    // read.
     for (var base = 0u; base < total; base += THREADS) {
         let key = key_at(query, kept, min(base + thread, total - 1u));
         if base < kept {
@@ -152,7 +154,7 @@ fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_i
     workgroupBarrier();
     if thread == 0u {
         let worst = select(0u, atomicLoad(&least), total >= params.keep);
-        // All that has been dropped, or will be, is below this.
+        // Every key that has been dropped, or will be, is below `reached`.
         let reached = Key(select(0u, cut.x, cut.y == worst), worst);
         if params.keep < params.k && worst >= states[query].threshold && at_least(reached, estimate) {
             states[query].estimate = reached;
