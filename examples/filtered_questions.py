@@ -18,10 +18,11 @@ MODULES = ("heapq", "itertools", "math", "os", "random", "re", "shutil", "statis
 
 
 def documents() -> Iterator[Document]:
-    """The first paragraph of each public function's docstring."""
+    """Yield the first paragraph of each public function's docstring."""
     for module in MODULES:
         for name, function in inspect.getmembers(importlib.import_module(module), callable):
-            if not name.startswith("_") and (text := inspect.getdoc(function)):
+            text = inspect.getdoc(function)
+            if text and not name.startswith("_"):
                 summary = " ".join(text.partition("\n\n")[0].split())
                 yield Document(summary, id=f"{module}.{name}", metadata={"module": module})
 
@@ -34,13 +35,11 @@ def main() -> None:
         "--model", default="sentence-transformers/all-MiniLM-L6-v2", help="a name or a folder"
     )
     options = parser.parse_args()
-    with WgpuVectorStore.from_documents(
-        [*documents()], HuggingFaceEmbeddings(model_name=options.model)
-    ) as store:
-        only = {"module": {"$in": options.module}}
-        for document, relevance in store.similarity_search_with_relevance_scores(
-            options.question, 3, filter=only
-        ):
+    embeddings = HuggingFaceEmbeddings(model_name=options.model)
+    with WgpuVectorStore.from_documents(list(documents()), embeddings) as store:
+        where = {"module": {"$in": options.module}}
+        hits = store.similarity_search_with_relevance_scores(options.question, 3, filter=where)
+        for document, relevance in hits:
             print(f"{relevance:.2f}  {document.id}: {document.page_content}")
 
 

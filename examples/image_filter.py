@@ -18,7 +18,7 @@ FILTERS = """
 @group(1) @binding(2) var<storage> weights: array<f32>;
 @group(2) @binding(0) var gradient: texture_storage_2d<r32float, write>;
 
-// The texel so far from `at`. The sampler repeats the border.
+// Returns the texel that lies `offset` texels from `at`. The sampler repeats the border.
 fn texel(at: vec2u, offset: vec2f) -> vec4f {
     let place = (vec2f(at) + 0.5 + offset) / vec2f(textureDimensions(source));
     return textureSampleLevel(source, clamped, place, 0.0);
@@ -50,12 +50,15 @@ fn sobel(@builtin(global_invocation_id) id: vec3u) {
 
 
 def edges(dev: wn.Device, image: NDArray[np.uint8], sigma: float = 1.0) -> NDArray[np.float32]:
-    """The magnitude of the luma's gradient at each pixel of a (height, width, 4) image."""
+    """Return the magnitude of the luma's gradient at each pixel of a (height, width, 4) image."""
     radius = int(3 * sigma)
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     weights /= weights.sum()
-    module, clamped = dev.module(FILTERS), dev.sampler(filter="nearest", address="clamp-to-edge")
-    blur, sobel, sides = module.kernel("blur"), module.kernel("sobel"), image.shape[:2]
+    module = dev.module(FILTERS)
+    blur = module.kernel("blur")
+    sobel = module.kernel("sobel")
+    clamped = dev.sampler(filter="nearest", address="clamp-to-edge")
+    sides = image.shape[:2]
     with (
         dev.texture(image, "rgba8unorm") as source,
         dev.texture(sides, "rgba16float") as across,

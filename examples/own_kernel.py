@@ -26,7 +26,8 @@ heat[500] = 1
 
 with wn.Device() as dev:
     diffuse = dev.kernel(DIFFUSE, constants={"SIZE": 128})
-    a, b = dev.upload(heat), dev.zeros(heat.shape)
+    a = dev.upload(heat)
+    b = dev.zeros(heat.shape)
 
     diffuse(a, b, rate=0.25, threads=len(heat))
     print("after 1 step:", b[499:502].read())

@@ -54,7 +54,7 @@ def simulate(dev: wn.Device, particles: wn.Buffer, frames: int) -> Iterator[int]
 
 
 def upload(dev: wn.Device, positions: NDArray[np.float64]) -> wn.Buffer:
-    """Particles at rest. The shader's dtype has the padding that follows each vec3f."""
+    """Upload particles at rest. The shader's dtype has the padding that follows each vec3f."""
     return dev.upload({"position": positions, "velocity": (0, 0, 0)}, dev.module(MOVE).dtype("Particle"))
 
 

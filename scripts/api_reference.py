@@ -1,7 +1,8 @@
 """Writes docs/api.md from the docstrings: python scripts/api_reference.py
 
-A parameter's text comes from the call's own docstring; or else from the call that it starts by being "Like";
-or else from the docstring of its class or a base. One that has none is an error, as is a missing result.
+A parameter's text is looked for in three places, in order: the call's own docstring; the docstring of another
+call, if this one's starts with "Like `other`"; and the docstring of its class or a base class. A parameter or
+a result without text is an error.
 """
 
 from __future__ import annotations
@@ -41,116 +42,178 @@ SECTIONS = {
     "The raw binding": "native_version get_include get_library "
     + " ".join(f"raw.{name}" for name in raw.__all__),
 }
-# Only the package constructs these.
-RESULTS = ("Buffer", "Filter", "Kernel", "Module", "PendingRead", "Sampler", "Sequence", "Step", "Texture")
-# Their other members are as LangChain and scikit-learn document them.
+# Only the package constructs these classes, so the page does not show their constructors.
+RESULT_CLASSES = (
+    "Buffer",
+    "Filter",
+    "Kernel",
+    "Module",
+    "PendingRead",
+    "Sampler",
+    "Sequence",
+    "Step",
+    "Texture",
+)
+# The page shows only these members. LangChain and scikit-learn document the others.
 MEMBERS = {
     "WgpuVectorStore": "add_texts close delete load save",
     "NeighborsTransformer": "fit kneighbors kneighbors_graph transform",
 }
 
 
-def named(name: str) -> Any:
-    thing = wn
+def public_object(name: str) -> Any:
+    """Return the object that a name of SECTIONS, or a member such as "FlatIndex.add", stands for."""
+    outside_wn = {"raw": raw, "WgpuVectorStore": WgpuVectorStore}
+    value = wn
     for part in name.split("."):
-        thing = {"raw": raw, "WgpuVectorStore": WgpuVectorStore}.get(part) or getattr(thing, part)
-    return thing
+        value = outside_wn[part] if part in outside_wn else getattr(value, part)
+    return value
 
 
-def parts(thing: Any) -> tuple[str, dict[str, str]]:
-    """The text, and each field's by a key such as "param k"."""
-    text, *fields = re.split(
-        r"^:(?=param |returns:|raises )", inspect.getdoc(thing) or "", flags=re.MULTILINE
-    )
-    return text.strip(), dict(" ".join(each.split()).split(": ", 1) for each in fields)
+def split_docstring(value: Any) -> tuple[str, dict[str, str]]:
+    """Return a docstring's description, and its fields by keys such as "param k" and "returns"."""
+    docstring = inspect.getdoc(value) or ""
+    description, *fields = re.split(r"^:(?=param |returns:|raises )", docstring, flags=re.MULTILINE)
+    return description.strip(), dict(one_line(field).split(": ", 1) for field in fields)
 
 
-def fields_of(thing: Any, owner: Any) -> dict[str, str]:
-    text, own = parts(thing)
-    shared = {}
-    for base in getattr(owner, "__mro__", ()):  # A base's text, which is for methods, wins.
-        shared |= {key: value for key, value in parts(base)[1].items() if key.startswith("param ")}
-    if like := re.match(r"Like `([\w.]+)`", text):
-        other = named(like[1]) if like[1][0].isupper() else getattr(owner, like[1])
-        return shared | fields_of(other, named(like[1].partition(".")[0]) if "." in like[1] else owner) | own
-    return shared | own
+def all_fields(function: Any, owner: Any) -> dict[str, str]:
+    """Return a call's fields, with those that it inherits. ``owner`` is its class, or None."""
+    description, direct_fields = split_docstring(function)
+    fields = {}
+    # A base class describes the methods' parameters, so its text overrides the constructor's.
+    for base in getattr(owner, "__mro__", ()):
+        _, class_fields = split_docstring(base)
+        fields |= {key: text for key, text in class_fields.items() if key.startswith("param ")}
+
+    like = re.match(r"Like `([\w.]+)`", description)
+    if like:
+        name = like[1]
+        model = public_object(name) if name[0].isupper() else getattr(owner, name)
+        model_owner = public_object(name.partition(".")[0]) if "." in name else owner
+        fields |= all_fields(model, model_owner)
+    return fields | direct_fields
 
 
-def prose(text: str) -> str:
-    paragraphs = text.replace("``", "`").split("\n\n")
-    return "\n\n".join(f"```pycon\n{each}\n```" if each.startswith(">>>") else each for each in paragraphs)
+def one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
-def call(title: str, thing: Any, owner: Any = None) -> Iterator[str]:
-    signature, fields = inspect.signature(thing), fields_of(thing, owner)
-    parameters = [each for each in signature.parameters.values() if each.name != "self"]
-    shown = str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
-    has_result = not inspect.isclass(thing) and signature.return_annotation != "None"
-    wanted = [f"param {each.name}" for each in parameters] + ["returns"] * has_result
-    if missing := [each for each in wanted if each not in fields] + ["summary"] * (not parts(thing)[0]):
-        raise LookupError(f"The docstring of {title} lacks: {', '.join(missing)}")
-    shown = re.sub(r"<class 'numpy\.(\w+)'>", r"np.\1", shown)
-    yield f"`{title}{shown}`\n\n{prose(parts(thing)[0])}\n"
-    for key in wanted + [each for each in fields if each.startswith("raises ")]:
-        kind, _, name = key.partition(" ")
-        start = {"param": f"`{name}`:", "returns": "Returns", "raises": f"Raises `{name}`:"}[kind]
-        yield f"- {start} {prose(fields[key])}"
+def as_markdown(text: str) -> str:
+    paragraphs = []
+    for paragraph in text.replace("``", "`").split("\n\n"):
+        is_example = paragraph.startswith(">>>")
+        paragraphs.append(f"```pycon\n{paragraph}\n```" if is_example else paragraph)
+    return "\n\n".join(paragraphs)
+
+
+def describe(value: Any) -> str:
+    """Return a docstring's description as Markdown."""
+    description, _ = split_docstring(value)
+    return as_markdown(description)
+
+
+def call_lines(name: str, function: Any, owner: Any = None) -> Iterator[str]:
+    """Yield a call's signature, description, parameters, result and errors."""
+    signature = inspect.signature(function)
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in signature.parameters.values()
+        if parameter.name != "self"
+    ]
+    required_keys = [f"param {parameter.name}" for parameter in parameters]
+    if not inspect.isclass(function) and signature.return_annotation != "None":
+        required_keys.append("returns")
+
+    fields = all_fields(function, owner)
+    missing = [key for key in required_keys if key not in fields]
+    if not describe(function):
+        missing.append("summary")
+    if missing:
+        raise LookupError(f"The docstring of {name} lacks: {', '.join(missing)}")
+
+    shown_signature = re.sub(r"<class 'numpy\.(\w+)'>", r"np.\1", str(inspect.Signature(parameters)))
+    yield f"`{name}{shown_signature}`\n\n{describe(function)}\n"
+    error_keys = [key for key in fields if key.startswith("raises ")]
+    for key in required_keys + error_keys:
+        kind, _, subject = key.partition(" ")
+        opening = {"param": f"`{subject}`:", "returns": "Returns", "raises": f"Raises `{subject}`:"}[kind]
+        yield f"- {opening} {as_markdown(fields[key])}"
     yield ""
 
 
-def members(name: str, kind: Any, listed: dict[Any, str]) -> Iterator[str]:
-    """One that an earlier class has too is only named."""
-    public = (each for each in dir(kind) if each[0] != "_" or each in ("__call__", "__getitem__"))
-    inherited: dict[str, list[str]] = {}
-    calls, properties = [], []
-    for member in MEMBERS.get(name, "").split() or public:
-        value = inspect.getattr_static(kind, member)
-        is_property = isinstance(value, property | cached_property)
-        if not (
-            is_property or getattr(getattr(kind, member, None), "__module__", "").startswith(wn.__name__)
-        ):
-            continue
-        if listed.setdefault(value, name) != name:
-            inherited.setdefault(listed[value], []).append(f"`{member}`")
-        elif not is_property:
-            calls += [
-                f"#### {name}.{member}\n".replace("__", r"\_\_"),
-                *call(member, getattr(kind, member), kind),
-            ]
-        elif text := inspect.getdoc(value):
-            properties.append(f"| `{member}` | {prose(' '.join(text.split()))} |")
-        else:
-            raise LookupError(f"{name}.{member} has no docstring.")
-    yield from (f"As for `{other}`: {', '.join(names)}.\n" for other, names in inherited.items())
-    yield from ["| Property | |", "|---|---|", *properties, ""] if properties else ()
-    yield from calls
+def member_lines(class_name: str, cls: Any, documented_in: dict[Any, str]) -> Iterator[str]:
+    """Yield a class's properties and methods.
 
-
-def entry(name: str, listed: dict[Any, str]) -> Iterator[str]:
-    thing = named(name)
-    yield f"### {name}\n"
-    if fields := getattr(thing, "_fields", None) or getattr(thing, "__dataclass_fields__", None):
-        kind = "A named tuple of" if issubclass(thing, tuple) else "It has"
-        yield f"{kind} {', '.join(f'`{each}`' for each in fields)}. {prose(parts(thing)[0])}\n"
-    elif name in RESULTS:
-        yield f"{prose(parts(thing)[0])}\n"
+    ``documented_in`` maps each member to the first class that showed it. Later classes only name that member.
+    """
+    if class_name in MEMBERS:
+        names = MEMBERS[class_name].split()
     else:
-        yield from call(name, thing)
-    if inspect.isclass(thing):
-        yield from members(name, thing, listed)
+        names = [name for name in dir(cls) if name[0] != "_" or name in ("__call__", "__getitem__")]
+
+    shared_names: dict[str, list[str]] = {}
+    methods = []
+    properties = []
+    for name in names:
+        member = inspect.getattr_static(cls, name)
+        is_property = isinstance(member, property | cached_property)
+        module = getattr(getattr(cls, name, None), "__module__", "")
+        if not is_property and not module.startswith(wn.__name__):
+            continue
+        first_class = documented_in.setdefault(member, class_name)
+        if first_class != class_name:
+            shared_names.setdefault(first_class, []).append(f"`{name}`")
+        elif not is_property:
+            methods.append(f"#### {class_name}.{name}\n".replace("__", r"\_\_"))
+            methods.extend(call_lines(name, getattr(cls, name), cls))
+        elif inspect.getdoc(member):
+            properties.append(f"| `{name}` | {as_markdown(one_line(inspect.getdoc(member)))} |")
+        else:
+            raise LookupError(f"{class_name}.{name} has no docstring.")
+
+    for first_class, shared in shared_names.items():
+        yield f"It shares these with `{first_class}`: {', '.join(shared)}.\n"
+    if properties:
+        yield from ["| Property | Meaning |", "|---|---|", *properties, ""]
+    yield from methods
+
+
+def entry_lines(name: str, documented_in: dict[Any, str]) -> Iterator[str]:
+    """Yield the section for one public function or class."""
+    value = public_object(name)
+    yield f"### {name}\n"
+    fields = getattr(value, "_fields", None) or getattr(value, "__dataclass_fields__", None)
+    if fields:
+        kind = "It is a named tuple of" if issubclass(value, tuple) else "Its fields are"
+        yield f"{describe(value)}\n\n{kind} {', '.join(f'`{field}`' for field in fields)}.\n"
+    elif name in RESULT_CLASSES:
+        yield f"{describe(value)}\n"
+    else:
+        yield from call_lines(name, value)
+    if inspect.isclass(value):
+        yield from member_lines(name, value, documented_in)
 
 
 def page() -> str:
-    lines, listed = [START], {}
-    errors = [name for name in wn.__all__ if name.endswith(("Error", "Warning"))]
-    if missing := {*wn.__all__} - {*" ".join(SECTIONS.values()).split(), *errors, "ffi", "lib"}:
+    errors = [name for name in wn.__all__ if name.endswith("Error")]
+    listed = {*" ".join(SECTIONS.values()).split(), *errors, "ffi", "lib"}
+    missing = set(wn.__all__) - listed
+    if missing:
         raise LookupError(f"SECTIONS lacks: {', '.join(missing)}")
+
+    lines = [START]
+    documented_in: dict[Any, str] = {}
     for title, names in SECTIONS.items():
-        lines += [f"## {title}\n", *(line for name in names.split() for line in entry(name, listed))]
+        lines.append(f"## {title}\n")
+        for name in names.split():
+            lines.extend(entry_lines(name, documented_in))
+
     lines += ["## Errors\n", "| Class | Base | Meaning |", "|---|---|---|"]
     for name in errors:
-        bases = ", ".join(f"`{each.__name__}`" for each in named(name).__bases__)
-        lines.append(f"| `{name}` | {bases} | {prose(' '.join(parts(named(name))[0].split()))} |")
+        error = public_object(name)
+        bases = ", ".join(f"`{base.__name__}`" for base in error.__bases__)
+        lines.append(f"| `{name}` | {bases} | {one_line(describe(error))} |")
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)) + "\n"
 
 

@@ -17,21 +17,23 @@ import wgpu_native_ffi as wn
 from wgpu_native_ffi.compute import shaders
 from wgpu_native_ffi.gpu import device as device_module
 
-MAX_SECONDS = 5.0  # Of the processor's time, for one variant
+MAX_SECONDS = 5.0  # The most processor time that one variant may take
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the variant to start with")
-    parser.add_argument("--step", type=int, default=1, help="compile only every so-many-th")
+    parser.add_argument("--step", type=int, default=1, metavar="N", help="compile only every Nth variant")
     options = parser.parse_args()
     os.environ["WGPU_NATIVE_FFI_BACKEND"] = "d3d12"
     os.environ.pop("WGPU_NATIVE_FFI_DXC", None)
     device_module.probe = lambda queue: None  # Wine's device would be refused.
-    times, faults = {}, 0
+    times = {}
+    faults = 0
     with wn.Device() as device:
         for wgsl, (name, settings) in list(distinct([True]).items())[options.first :: options.step]:
-            label, start = shaders.label(name, settings), time.process_time()
+            label = shaders.label(name, settings)
+            start = time.process_time()
             try:
                 constants = dict.fromkeys(re.findall(r"^override (\w+)", wgsl, re.MULTILINE), 64)
                 device.module(wgsl, trusted=True).kernel(constants=constants)
