@@ -1,1 +1,5 @@
-"""Vector search and k-means. This folder has the public calls, and docs/architecture.md gives a tour."""
+"""Vector search and k-means.
+
+The files of this folder hold the public indexes and calls, and the steps of a search that do not depend on
+the engine. docs/architecture.md gives a tour and a glossary.
+"""

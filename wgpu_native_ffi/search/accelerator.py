@@ -1,4 +1,8 @@
-"""Upload once, then ask by any metric: a facade over search and the array operations."""
+"""`GpuAccelerator`: upload one set of vectors, then query it by any metric.
+
+It is a facade over a search `Table` and the array operations of `compute`. One re-entrant lock guards the
+uploaded vectors, so each search can switch the table to its own metric.
+"""
 
 from __future__ import annotations
 
@@ -26,12 +30,19 @@ from .rows.table import Table
 from .top_k import top_k
 from .vectors import MAX_NORM, checked_vectors, prepared
 
+# Uploaded norms within this relative difference of the vectors' true norms count as equal to them.
+NORM_TOLERANCE = 1e-5
+
 
 class GpuAccelerator(Closing):
-    """One set of vectors on a WebGPU device, a software one included. Threads take turns.
+    """Holds one set of vectors on a WebGPU device, for cosine, Euclidean and dot-product queries.
 
-    :param device: a `Device`, ``"gpu"`` or ``"webgpu"``. None is the last.
-    :raises NoAdapterError: if there is no adapter.
+    Unlike an index, it never falls back to NumPy, and uses a software adapter if there is no GPU. Threads may
+    share it, and take turns with the uploaded vectors.
+
+    :param device: a `Device`, ``"gpu"`` for a hardware GPU only, or ``"webgpu"`` for any adapter. None means
+        ``"webgpu"``.
+    :raises NoAdapterError: if there is no such adapter.
     """
 
     def __init__(self, device: DeviceChoice = None) -> None:
@@ -45,187 +56,213 @@ class GpuAccelerator(Closing):
         self._guard = ForkSafeLock()
         self._closed = False
         self._table: Table | None = None
-        self._scaled: Table | None = None  # The rows divided by norms that are not their own
-        self._cosine_refusal = ""
+        # The vectors divided by the uploaded norms, if those differ from their true norms.
+        self._scaled_table: Table | None = None
+        # The error message for cosine searches, if an uploaded vector is too short for them.
+        self._cosine_error = ""
 
     @staticmethod
     def is_available() -> bool:
-        """Is there a WebGPU adapter?
+        """Tell whether this machine has a WebGPU adapter, which may be a software one.
 
-        :returns: True if there is one.
+        :returns: True if there is an adapter.
         """
         return is_available()
 
     @property
     def vector_count(self) -> int:
-        """0 before an upload."""
-        return len(table.store) if (table := self._table) else 0
+        """The number of uploaded vectors, or 0 before an upload."""
+        table = self._table  # Another thread may clear the attribute, so it is read only once.
+        return len(table.store) if table else 0
 
     @property
     def dimension(self) -> int:
-        """0 before an upload."""
-        return table.dim if (table := self._table) else 0
+        """The number of dimensions of the uploaded vectors, or 0 before an upload."""
+        table = self._table  # Another thread may clear the attribute, so it is read only once.
+        return table.dim if table else 0
 
     @property
     def chunk_count(self) -> int:
-        """How many bindings the vectors take."""
+        """How many GPU buffers the vectors are split into, so that each fits one storage binding."""
         with self._guard.lock:
-            return len([*self._parts()]) if self._table else 0
+            return len(list(self._chunks())) if self._table else 0
 
     @property
     def device_info(self) -> Any:
-        """The device's `AdapterInfo`."""
+        """The `AdapterInfo` of the device."""
         return self.device.info
 
     @property
     def max_storage_buffer_binding_size(self) -> int:
-        """The device's limit, in bytes."""
+        """The size of the largest storage binding that the device allows, in bytes."""
         return int(self.device.limits["max_storage_buffer_binding_size"])
 
     def upload_vectors(self, x: ArrayLike, dim: int | None = None) -> None:
-        """Replace the vectors, and drop their norms.
+        """Copy vectors to the device, in place of any earlier vectors and uploaded norms.
 
-        The old ones are kept until the new ones are in place.
+        The old vectors are kept until the new ones are in place.
 
-        :param x: 2-D, or flat.
-        :param dim: needed if it is flat.
-        :raises OutOfMemoryError: if both do not fit. Call `clear` first.
+        :param x: the vectors, as a 2-D array, or as a flat array with one vector after another.
+        :param dim: the number of dimensions of each vector. It is required if ``x`` is flat.
+        :raises OutOfMemoryError: if the old and the new vectors do not both fit. Call `clear` first.
         """
         array = real_array("vectors", x)
         if dim is not None and array.ndim == 1 and len(array) % whole_number("dim", dim, 1) == 0:
             array = array.reshape(-1, dim)
         if array.ndim != 2 or dim not in (None, array.shape[1]):
-            wanted = "2-D, or flat with dim given" if dim is None else f"rows of dimension {dim}, 2-D or flat"
-            raise DimensionMismatchError(f"vectors must be {wanted}, not of shape {array.shape}.")
+            if dim is None:
+                expected = "2-D, or flat with dim given"
+            else:
+                expected = f"rows of dimension {dim}, 2-D or flat"
+            raise DimensionMismatchError(f"vectors must be {expected}, not of shape {array.shape}.")
+
         with self._guard.lock:
             self._require_open()
             dim = whole_number("dim", array.shape[1], 1, MAX_DIM)
-            table, refusal = Table(self._engine, dim, Metric.COSINE), ""
+            cosine_error = ""
+            table = Table(self._engine, dim, Metric.COSINE)
             with closed_on_failure(table):
                 try:
                     table.add(array)
-                except InputError as error:  # A row may be too short for cosine, and fine for the rest.
+                except InputError as error:
+                    # A row may be too short for cosine but fine for the other metrics. Any other fault is
+                    # raised again by the second try.
                     table.set_metric(Metric.DOT)
                     table.add(array)
-                    refusal = str(error)
+                    cosine_error = str(error)
             table.ids.column_names = column_names(x)
+
             self.clear()
-            self._table, self._cosine_refusal = table, refusal
+            # One statement, so that Ctrl-C cannot come between the two stores.
+            self._table, self._cosine_error = table, cosine_error
 
     def upload_norms(self, norms: ArrayLike) -> None:
-        """Set the norms that cosine searches divide by. Without this they use the vectors' own.
+        """Set the norms by which cosine searches divide the vectors. By default these are their true norms.
 
-        Other norms than their own cost a second copy of the vectors on the GPU.
+        Norms that differ from the true ones cost a second copy of the vectors on the GPU.
 
-        :param norms: one for each vector.
-        :raises StateError: before an upload.
+        :param norms: one finite norm of 0 or more for each uploaded vector. A vector with a norm of 0 gets a
+            cosine of 0.
+        :raises StateError: if no vectors have been uploaded.
         """
         with self._guard.lock, np.errstate(all="ignore"):
-            table, given = self._uploaded(), real_array("norms", norms).astype(np.float32)
-            if given.shape != (len(table.store),):
-                raise DimensionMismatchError(
-                    f"{len(table.store):,} vectors need as many norms, not an array of shape {given.shape}."
-                )
-            if len(bad := np.flatnonzero(~(np.isfinite(given) & (given >= 0)))):
+            table = self._require_table()
+            new_norms = _check_norms(norms, len(table.store))
+            true_norms = self.compute_norms()
+            bad_rows = np.flatnonzero((new_norms > 0) & (true_norms / new_norms > MAX_NORM / 2))
+            if len(bad_rows):
+                row = bad_rows[0]
                 raise InputError(
-                    f"norms: row {bad[0]} is {given[bad[0]]}, but a norm is finite and not negative."
+                    f"norms: row {row} is {new_norms[row]}, so small that scores would overflow."
                 )
-            scaled = None
-            own = self.compute_norms()
-            if len(bad := np.flatnonzero((given > 0) & (own / given > MAX_NORM / 2))):
-                raise InputError(
-                    f"norms: row {bad[0]} is {given[bad[0]]}, so small that scores would overflow."
-                )
-            if not np.allclose(given, own, rtol=1e-5, atol=0):
-                scaled = Table(self._engine, table.dim, Metric.DOT)
-                with closed_on_failure(scaled):
-                    for rows, part in self._parts():
-                        divisors = np.where(given[rows] == 0, np.inf, given[rows])[:, None]
-                        scaled.add(np.asarray(part)[:, : table.dim] / divisors)
-            self._scaled, old = scaled, self._scaled
-            if old:
-                old.close()
+
+            scaled_table = None
+            if not np.allclose(new_norms, true_norms, rtol=NORM_TOLERANCE, atol=0):
+                scaled_table = Table(self._engine, table.dim, Metric.DOT)
+                with closed_on_failure(scaled_table):
+                    for rows, chunk in self._chunks():
+                        # Dividing by infinity turns a vector whose norm is given as 0 into zeros.
+                        divisors = np.where(new_norms[rows] == 0, np.inf, new_norms[rows])[:, None]
+                        scaled_table.add(np.asarray(chunk)[:, : table.dim] / divisors)
+
+            old_scaled_table = self._scaled_table
+            self._scaled_table = scaled_table
+            if old_scaled_table:
+                old_scaled_table.close()
 
     def cosine_search(self, query: ArrayLike, k: int) -> Neighbors:
-        """Find the most similar vectors.
+        """Find the k uploaded vectors that have the highest cosine similarity with each query.
 
-        :param query: one vector, or a 2-D batch.
-        :param k: how many, up to `vector_count`.
-        :returns: the scores, and row numbers as ids.
-        :raises StateError: before an upload.
+        :param query: one query vector, or a 2-D array with one in each row.
+        :param k: how many neighbours to return for each query, at most `vector_count`.
+        :returns: a `Neighbors` with the scores and, as ids, the vectors' row numbers, best first.
+        :raises StateError: if no vectors have been uploaded.
         """
         with self._guard.lock:
-            table = self._searchable(k)
-            if self._scaled is None:
-                if self._cosine_refusal:
-                    raise InputError(self._cosine_refusal)
+            table = self._require_table_with_k_rows(k)
+            if self._scaled_table is None:
+                if self._cosine_error:
+                    raise InputError(self._cosine_error)
                 return _search(table, query, k, Metric.COSINE)
+
+            # These rows are divided by their uploaded norms, so a unit query's dot product is the score.
             table.require_own_columns("queries", query)
-            array, single = checked_vectors("queries", query, table.dim, Metric.COSINE)
-            unit = prepared(array, Metric.COSINE)
-            return _search(self._scaled, unit[0] if single else unit, k, Metric.DOT)
+            query_matrix, is_single = checked_vectors("queries", query, table.dim, Metric.COSINE)
+            unit_queries = prepared(query_matrix, Metric.COSINE)
+            return _search(self._scaled_table, unit_queries[0] if is_single else unit_queries, k, Metric.DOT)
 
     def batch_cosine_search(self, queries: ArrayLike, k: int) -> Neighbors:
-        """Like `GpuAccelerator.cosine_search`.
+        """Like `GpuAccelerator.cosine_search`: find the k most similar vectors for each query of a batch.
 
-        :param queries: a 2-D batch.
+        :param queries: a 2-D array with one query vector in each row.
         """
         return self.cosine_search(queries, k)
 
     def l2_search(self, query: ArrayLike, k: int) -> Neighbors:
-        """Like `GpuAccelerator.cosine_search`, for the nearest vectors and their distances, not squared."""
+        """Like `GpuAccelerator.cosine_search`, but it finds the k nearest vectors by Euclidean distance.
+
+        The scores are the distances themselves, not their squares.
+        """
         with self._guard.lock:
-            return _search(self._searchable(k), query, k, Metric.EUCLIDEAN)
+            return _search(self._require_table_with_k_rows(k), query, k, Metric.EUCLIDEAN)
 
     def batch_dot_product(self, queries: ArrayLike) -> Vectors:
-        """Each query's dot product with every vector.
+        """Compute the dot product of each query with every uploaded vector.
 
-        :param queries: one vector, or a 2-D batch.
-        :returns: a row for each query.
-        :raises StateError: before an upload.
+        :param queries: one query vector, or a 2-D array with one in each row.
+        :returns: an array with a row for each query and a column for each vector, or a 1-D array for a 1-D
+            query.
+        :raises StateError: if no vectors have been uploaded.
         """
         with self._guard.lock, np.errstate(all="ignore"):
-            table = self._uploaded()
+            table = self._require_table()
             table.require_own_columns("queries", queries)
-            array, single = checked_vectors("queries", queries, table.dim, Metric.DOT)
-            out = np.empty((len(array), len(table.store)), np.float32)
-            for rows, part in self._parts() if len(array) else ():
-                if array.shape[1] < part.shape[1]:  # All parts have the same extra columns.
-                    array = np.pad(array, ((0, 0), (0, part.shape[1] - table.dim)))
-                self._engine.scores(array, part, Metric.DOT, out[:, rows])
-        return out[0] if single else out
+            query_matrix, is_single = checked_vectors("queries", queries, table.dim, Metric.DOT)
+            products = np.empty((len(query_matrix), len(table.store)), np.float32)
+            if not len(query_matrix):
+                return products
+
+            for rows, chunk in self._chunks():
+                # All chunks have the same columns of padding, so the queries are padded at most once.
+                if query_matrix.shape[1] < chunk.shape[1]:
+                    query_matrix = np.pad(query_matrix, ((0, 0), (0, chunk.shape[1] - table.dim)))
+                self._engine.scores(query_matrix, chunk, Metric.DOT, products[:, rows])
+        return products[0] if is_single else products
 
     def compute_norms(self, vectors: Any = None) -> Any:
-        """Euclidean lengths.
+        """Compute the Euclidean norms of some vectors.
 
-        :param vectors: None takes the uploaded ones.
-        :returns: one for each.
+        :param vectors: an array with the vectors along its last axis. None takes the uploaded vectors.
+        :returns: an array with one norm for each vector.
         """
         self._require_open()
         if vectors is not None:
             return compute.norms(vectors, device=self.device)
+
         with self._guard.lock:
-            out = np.empty(len(self._uploaded().store), np.float32)
-            for rows, part in self._parts():
-                with compute.norms(part) as lengths:
-                    out[rows] = lengths.read()
-            return out
+            norms = np.empty(len(self._require_table().store), np.float32)
+            for rows, chunk in self._chunks():
+                with compute.norms(chunk) as norms_buffer:
+                    norms[rows] = norms_buffer.read()
+            return norms
 
     def distance_matrix(self, queries: Any, vectors: Any) -> Any:
-        """Squared Euclidean distances.
+        """Compute the squared Euclidean distance between each query and each of the given vectors.
 
-        :param queries: a 2-D array.
-        :param vectors: another, with as many dimensions.
-        :returns: a row for each query.
+        The uploaded vectors play no part.
+
+        :param queries: a 2-D array with one query vector in each row.
+        :param vectors: a 2-D array of vectors with the same number of dimensions.
+        :returns: an array with a row for each query and a column for each vector.
         """
         self._require_open()
         return compute.pairwise_scores(queries, vectors, metric="sqeuclidean", device=self.device)
 
     def f16_to_f32_batch(self, bits: ArrayLike) -> Any:
-        """Widen float16.
+        """Convert float16 values to float32.
 
-        :param bits: its values, or their bit patterns as integers.
-        :returns: float32 values.
+        :param bits: an array of float16 values, or of their bit patterns as integers from 0 to 65,535.
+        :returns: a float32 array of the same shape.
         """
         self._require_open()
         array = real_array("bits", bits)
@@ -236,23 +273,26 @@ class GpuAccelerator(Closing):
         return compute.to_float32(array, device=self.device)
 
     def f32_to_f16_batch(self, values: ArrayLike) -> Any:
-        """Round to float16.
+        """Round values to float16, and return their bit patterns.
 
-        :param values: an array.
-        :returns: the bit patterns, as uint16.
+        :param values: an array of real numbers.
+        :returns: a uint16 array of the same shape, with the bit pattern of each float16.
         """
         self._require_open()
-        return compute.to_float16(real_array("values", values), device=self.device).view(np.uint16)
+        halves = compute.to_float16(real_array("values", values), device=self.device)
+        return halves.view(np.uint16)
 
     def clear(self) -> None:
-        """Free the vectors and their norms."""
+        """Free the uploaded vectors and norms. The accelerator can then take new ones."""
         with self._guard.lock:
-            tables, self._table, self._scaled = (self._table, self._scaled), None, None
+            tables = self._table, self._scaled_table
+            # One statement, so that Ctrl-C cannot come between the two stores.
+            self._table, self._scaled_table = None, None
             for table in filter(None, tables):
                 table.close()
 
     def close(self) -> None:
-        """Free the vectors, and refuse further calls."""
+        """Free the uploaded vectors and norms. The accelerator cannot be used afterwards."""
         with self._guard.lock:
             self._closed = True
             self.clear()
@@ -261,24 +301,45 @@ class GpuAccelerator(Closing):
         if self._closed:
             raise StateError("The accelerator is closed.")
 
-    def _uploaded(self) -> Table:
+    def _require_table(self) -> Table:
+        """Return the table of uploaded vectors, or raise if there is none."""
         self._require_open()
         if self._table is None:
             raise StateError("No vectors have been uploaded. Call upload_vectors first.")
         return self._table
 
-    def _searchable(self, k: int) -> Table:
-        table = self._uploaded()
+    def _require_table_with_k_rows(self, k: int) -> Table:
+        """Return the table of uploaded vectors, or raise if it has fewer than a user's ``k``."""
+        table = self._require_table()
         if whole_number("k", k) > len(table.store):
             raise InputError(f"k is {k:,}, but only {len(table.store):,} vectors have been uploaded.")
         return table
 
-    def _parts(self) -> Iterator[tuple[slice, Data]]:
+    def _chunks(self) -> Iterator[tuple[slice, Data]]:
+        """Yield the row numbers and the GPU buffer of each chunk of the vectors, whose rows may be padded."""
+        store = cast("VectorStore", self._require_table().store)
         start = 0
-        for part in cast("VectorStore", self._uploaded().store).parts():
-            yield slice(start, start := start + len(part)), part
+        for chunk in store.parts():
+            stop = start + len(chunk)
+            yield slice(start, stop), chunk
+            start = stop
+
+
+def _check_norms(norms: ArrayLike, vector_count: int) -> Vectors:
+    """Return a user's norms as float32, after checking that there is a valid one for each vector."""
+    array = real_array("norms", norms).astype(np.float32)
+    if array.shape != (vector_count,):
+        raise DimensionMismatchError(
+            f"{vector_count:,} vectors need as many norms, not an array of shape {array.shape}."
+        )
+    bad_rows = np.flatnonzero(~(np.isfinite(array) & (array >= 0)))
+    if len(bad_rows):
+        row = bad_rows[0]
+        raise InputError(f"norms: row {row} is {array[row]}, but a norm is finite and not negative.")
+    return array
 
 
 def _search(table: Table, queries: ArrayLike, k: int, metric: Metric) -> Neighbors:
+    """Switch a table to ``metric`` and search it. The caller must hold the accelerator's lock."""
     table.set_metric(metric)
     return table.read(top_k, table, queries, SearchRequest(metric, k))

@@ -1,4 +1,4 @@
-"""Exact search."""
+"""`FlatIndex`, which searches float vectors exactly, and the searches that it shares with `BinaryIndex`."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .._util.progress import Progress
 from ..compute.choice import DeviceChoice
-from .index import Index, float_table
+from .index import Index, new_float_table
 from .keys import MAX_ROWS
-from .radius import MAX_PAIRS, Pairs, pairs, range_search
+from .radius import MAX_PAIRS, Pairs, find_pairs, range_search
 from .request import Neighbors
 from .top_k import knn_graph
 
 
 class ExactIndex(Index):
-    """The searches of the indexes that look at every row."""
+    """The base class of the indexes whose searches consider every row."""
 
     def search(
         self,
@@ -28,17 +28,21 @@ class ExactIndex(Index):
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
-        """Find each query's best allowed rows.
+        """Find each query's k nearest neighbours, among the rows that pass ``allow`` and ``where``.
 
-        Ties go to the row added first. With a filter for each query, those that have fewer hits than others
-        are padded: with infinite scores, and as ids with None or -1. If -1 is an id, they get -2**63.
+        Of rows with equal scores, the one that was added first comes first.
 
-        :param k: how many, or all if there are fewer.
-        :param similarity: whether to report a distance d as 1 / (1 + d).
-        :returns: the scores and ids, best first.
-        :raises KeyError: if ``allow`` has an id that is not there.
+        With one filter for each query, some queries may have fewer hits than others. Their results are padded
+        with infinite scores, and with None among string ids or -1 among integer ids. If -1 is one of the
+        index's ids, the padding is -2**63.
+
+        :param k: how many neighbours to return for each query. If fewer rows qualify, all are returned.
+        :param similarity: whether to report each distance d as the similarity 1 / (1 + d). It has no effect
+            on cosines and dot products.
+        :returns: a `Neighbors` with the scores and ids of each query's hits, best first.
+        :raises KeyError: if ``allow`` has an id that is not in the index.
         """
-        request = self._request(k, where, allow=allow, similarity=similarity, progress=progress)
+        request = self._new_request(k, where, allow=allow, similarity=similarity, progress=progress)
         return self._batcher.search(self._table, queries, request)
 
     def search_radius(
@@ -50,12 +54,13 @@ class ExactIndex(Index):
         where: Any = None,
         progress: Progress = None,
     ) -> list[Neighbors]:
-        """Find all allowed rows that are close to each query.
+        """Find all the rows within a radius of each query, among those that pass ``allow`` and ``where``.
 
-        :param radius: the greatest distance, or the least similarity.
-        :returns: a `Neighbors` for each query, best first.
+        :param radius: the greatest distance of a hit, or for cosine and dot products its least similarity.
+            The limit itself is included.
+        :returns: a list with one `Neighbors` for each query, whose hits are best first.
         """
-        request = self._request(MAX_ROWS, where, allow=allow, progress=progress)
+        request = self._new_request(MAX_ROWS, where, allow=allow, progress=progress)
         return self._table.read(range_search, self._table, queries, radius, request)
 
     def pairs(
@@ -67,28 +72,35 @@ class ExactIndex(Index):
         max_pairs: int = MAX_PAIRS,
         progress: Progress = None,
     ) -> Pairs:
-        """Find each close pair of allowed rows, once.
+        """Find all the pairs of rows that are within a radius of each other, such as near-duplicates.
 
-        :param radius: the greatest distance, or the least similarity.
-        :param where: a filter over the rows' attributes.
-        :param max_pairs: the most that there may be.
-        :returns: the pairs, best first.
-        :raises InputError: as soon as there are more.
+        Each pair is returned once. Both of its rows must pass ``allow`` and ``where``.
+
+        :param radius: the greatest distance within a pair, or for cosine and dot products the least
+            similarity. The limit itself is included.
+        :param where: a filter that a row's attributes must match, such as ``{"year": {"$gte": 2020}}``.
+        :param max_pairs: the most pairs that the result may have, which guards against too wide a radius.
+        :returns: a `Pairs` with both ids and the score of each pair, best first.
+        :raises InputError: as soon as it is clear that there are more than ``max_pairs`` pairs.
         """
-        request = self._request(MAX_ROWS, where, allow=allow, progress=progress)
-        return self._table.read(pairs, self._table, radius, max_pairs, request)
+        request = self._new_request(MAX_ROWS, where, allow=allow, progress=progress)
+        return self._table.read(find_pairs, self._table, radius, max_pairs, request)
 
     def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
-        """Find each row's best other rows.
+        """Find the k nearest neighbours of every row of the index, not counting the row itself.
 
-        :param k: how many.
-        :returns: the hits. Row i of them belongs to ``ids[i]``.
+        :param k: how many neighbours to return for each row.
+        :returns: a `Neighbors` in which row i has the hits of the index's ``ids[i]``, best first.
         """
-        return self._table.read(knn_graph, self._table, self._request(k, progress=progress))
+        request = self._new_request(k, progress=progress)
+        return self._table.read(knn_graph, self._table, request)
 
 
 class FlatIndex(ExactIndex):
-    """Finds what a float64 brute force finds among the rows, rounded to ``dtype``.
+    """An index for exact nearest-neighbour search, on a GPU or with NumPy.
+
+    It stores the vectors rounded to ``dtype``, and finds the same hits among them as a brute-force search in
+    float64 would. Threads may share an index. A call that fails changes nothing.
 
     >>> index = wn.FlatIndex(2, metric="euclidean", device="cpu")
     >>> index.add([[0, 0], [3, 4], [1, 0]]).tolist()
@@ -97,13 +109,17 @@ class FlatIndex(ExactIndex):
     >>> scores.tolist(), ids.tolist()
     ([2.0, 3.0], [2, 0])
 
-    :param dim: the values in a vector.
-    :param metric: ``"euclidean"`` (or ``"l2"``) and ``"sqeuclidean"`` are distances, smallest first;
-        ``"cosine"`` and ``"dot"`` (or ``"ip"``) are similarities, largest first.
-    :param dtype: ``"float16"`` halves the rows' memory. Queries and sums stay float32.
-    :param device: a `Device`, ``"gpu"``, ``"webgpu"`` or ``"cpu"``. None takes a GPU if there is one.
-    :param int8_screen: whether to keep int8 codes that rule rows out. None keeps them where they make
-        searches faster. Results are the same either way.
+    :param dim: the number of dimensions of each vector.
+    :param metric: how hits are scored. ``"euclidean"`` (or ``"l2"``) and ``"sqeuclidean"`` are distances,
+        where the smallest is best. ``"cosine"`` and ``"dot"`` (or ``"ip"``) are similarities, where the
+        largest is best.
+    :param dtype: the type in which vectors are stored: ``"float32"``, or ``"float16"`` for half the memory.
+        Queries and sums are float32 either way.
+    :param device: where the index runs: on a `Device`, on a hardware GPU (``"gpu"``), on any WebGPU adapter
+        including a software one (``"webgpu"``), or with NumPy (``"cpu"``). None takes a GPU if there is one,
+        and otherwise NumPy.
+    :param int8_screen: whether to also keep int8 codes of the rows, which rule most rows out of a search
+        cheaply. None keeps them where they make searches faster. Results are the same either way.
     """
 
     KIND = "flat"
@@ -117,4 +133,4 @@ class FlatIndex(ExactIndex):
         device: DeviceChoice = None,
         int8_screen: bool | None = None,
     ) -> None:
-        super().__init__(float_table(dim, metric, dtype, device, int8_screen))
+        super().__init__(new_float_table(dim, metric, dtype, device, int8_screen))

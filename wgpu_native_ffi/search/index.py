@@ -1,4 +1,11 @@
-"""What every index offers."""
+"""`Index`, the base class with the calls that every kind of index has.
+
+An index is a thin shell around a `Table`, which holds the vectors, ids and attributes behind one lock. The
+index checks a user's arguments, and runs the work as a reader or a writer of that table. Ids are read before
+the lock is taken, because a user's generator of ids may itself use the index.
+
+Subclasses add the searches, and extend saving and loading through the hooks near the end of the class.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +26,7 @@ from ..compute.metrics import Metric
 from ..errors import InputError
 from ..index.loading import from_bytes
 from .batching import Batcher
-from .engines import engine_for, portable_choice
+from .engines import engine_for, portable_device_option
 from .files import contents
 from .files.container import Writer
 from .files.loading import to_bytes
@@ -36,62 +43,73 @@ from .vectors import stored_dtype
 if TYPE_CHECKING:
     from ..gpu.device import Device
 
-WARM_K = 32  # `warm_up` plans searches for up to this many hits.
+WARM_UP_K = 32  # `warm_up` plans searches for up to this many hits.
 
 
-def float_table(
+def new_float_table(
     dim: int, metric: str, dtype: DTypeLike, device: DeviceChoice, int8_screen: bool | None
 ) -> Table:
-    """From a user's options."""
-    chosen, int8 = Metric.named(metric), on_off_or_none("int8_screen", int8_screen)
-    table = Table(engine_for(device), whole_number("dim", dim, 1, MAX_DIM), chosen, stored_dtype(dtype))
+    """Check the options of an index of float vectors, and return an empty table with them."""
+    parsed_metric = Metric.named(metric)
+    int8 = on_off_or_none("int8_screen", int8_screen)
+    engine = engine_for(device)
+    dim = whole_number("dim", dim, 1, MAX_DIM)
+
+    table = Table(engine, dim, parsed_metric, stored_dtype(dtype))
     table.set_int8(int8)
     return table
 
 
 class Index(Closing):
-    """Vectors under ids, which are all integers or all strings.
+    """Holds vectors under ids, which are either all integers or all strings.
 
-    Threads may share it. A failed call changes nothing.
+    Threads may share an index. A call that fails changes nothing. The parameters below are common to many
+    methods, and the API reference repeats them for each.
 
-    :param queries: one vector, or a 2-D array or a column of them.
-    :param ids: one id, or a collection or an array of them.
-    :param attributes: a dict of columns, each with a value or None for every row, or with one value for all.
-    :param where: a filter over the rows' attributes, such as ``{"year": {"$gte": 2020}}``. With
-        several queries, it may be a list with a filter for each.
-    :param allow: a `filter` or a collection of ids; or booleans aligned with `ids`, until a row is removed
-        or replaced.
-    :param progress: called with how much is done and the total. If it raises, the call fails.
+    :param queries: one query vector, or several as a 2-D array or as a dataframe column of vectors.
+    :param ids: one id, or a collection or an array of ids.
+    :param attributes: a dict that maps each attribute's name to a column with one value for each row, or to a
+        single value for all the rows. None stands for a missing value.
+    :param where: a filter that a row's attributes must match, such as ``{"year": {"$gte": 2020}}``. With
+        several queries, it may be a list with one filter for each query.
+    :param allow: the only rows to consider, as a `Filter` from `filter` or as a collection of ids. Until a
+        row has been removed or replaced, it may also be a boolean mask in the order of the index's `ids`.
+    :param progress: a function that is called as ``progress(done, total)`` while the work advances. If it
+        raises, the call fails.
     """
 
-    KIND: ClassVar[str]  # In files
+    KIND: ClassVar[str]  # The name by which a saved file identifies the class
 
     def __init__(self, table: Table) -> None:
-        self._table, self._batcher = table, Batcher()
+        self._table = table
+        self._batcher = Batcher()
 
     @property
     def dim(self) -> int:
-        """The values in a vector."""
+        """The number of dimensions of each vector."""
         return self._table.dim
 
     @property
     def metric(self) -> str:
-        """Its name."""
+        """The metric's name: ``"euclidean"``, ``"sqeuclidean"``, ``"cosine"`` or ``"dot"``."""
         return self._table.metric.name.lower()
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """That of the stored rows."""
+        """The NumPy dtype in which the vectors are stored."""
         return self._table.dtype
 
     @property
     def device(self) -> Device | str:
-        """The `Device` that holds the rows, or ``"cpu"``."""
+        """The `Device` that holds the rows, or ``"cpu"`` if the index runs on NumPy."""
         return self._table.engine.device
 
     @property
     def int8_screen(self) -> bool | None:
-        """True or False forces it on or off. It never changes a result, and is not saved."""
+        """Whether the int8 screen is forced on (True), forced off (False) or left to the index (None).
+
+        It can be set. It never changes a result, and is not saved.
+        """
         return self._table.int8
 
     @int8_screen.setter
@@ -100,7 +118,7 @@ class Index(Closing):
 
     @property
     def ids(self) -> Ids:
-        """In the order of adding, as a read-only array of int64 or of ``str`` objects."""
+        """The rows' ids in the order they were added, as a read-only array of int64 or of ``str`` objects."""
         return self._table.read_ids(IdTable.listed)
 
     def __len__(self) -> int:
@@ -111,159 +129,191 @@ class Index(Closing):
 
     def __contains__(self, an_id: object) -> bool:
         try:
-            ids, single = new_ids(an_id, 1)
-        except InputError:
+            ids, is_single = new_ids(an_id, 1)
+        except InputError:  # A value that cannot be an id is simply not in the index.
             return False
-        return single and self._table.read_ids(lambda table: bool(table.find(ids)[0] != MISSING))
+        if not is_single:
+            return False
+        return self._table.read_ids(lambda id_table: bool(id_table.find(ids)[0] != MISSING))
 
     @property
     def attribute_types(self) -> dict[str, str]:
-        """By name: "integer", "float", "boolean", "string", or "undecided" if it has had no value yet."""
-        return self._table.read_ids(lambda ids: {name: each.kind for name, each in ids.attributes.items()})
+        """A dict of each attribute's name and type.
+
+        The type is ``"integer"``, ``"float"``, ``"boolean"`` or ``"string"``, or ``"undecided"`` until the
+        attribute has had a value.
+        """
+
+        def read_types(id_table: IdTable) -> dict[str, str]:
+            return {name: column.kind for name, column in id_table.attributes.items()}
+
+        return self._table.read_ids(read_types)
 
     def add(
         self, vectors: ArrayLike, ids: Any = None, *, attributes: Any = None, progress: Progress = None
     ) -> Ids:
-        """Copy vectors into the index.
+        """Copy vectors into the index, as new rows.
 
-        :param vectors: one, or a 2-D array or a column of them.
-        :param ids: one for each. None numbers them from 0, or from above the largest id that the index has
-            ever had.
-        :returns: their ids.
-        :raises InputError: for an id that is present, or a row that is not finite, which it names.
-        :raises OutOfMemoryError: if they do not fit the device's budget.
+        :param vectors: one vector, or several as a 2-D array or as a dataframe column of vectors.
+        :param ids: one id for each vector, all integers or all strings. With None, the vectors are numbered
+            from 0, or from above the largest id that the index has ever had.
+        :returns: the vectors' ids, as an array.
+        :raises InputError: if an id is already in the index, or if a vector has a value that is not finite.
+            The message names the id or the row.
+        :raises OutOfMemoryError: if the vectors do not fit the device's memory budget.
         """
         return self._table.add(vectors, ids, False, progress, attributes)
 
     def upsert(
         self, vectors: ArrayLike, ids: Any, *, attributes: Any = None, progress: Progress = None
     ) -> Ids:
-        """Like `add`, but a vector replaces the one that has its id, and counts as added last.
+        """Like `add`, but a vector whose id is already in the index replaces that row.
 
-        A replaced row keeps the attributes that are not given.
+        A replaced row counts as added last. It keeps the attributes that this call does not name.
 
-        :param ids: one for each.
-        :raises InputError: for an id that is given twice, or a row that is not finite, which it names.
+        :param ids: one id for each vector, all integers or all strings.
+        :raises InputError: if an id is given twice, or if a vector has a value that is not finite. The
+            message names the id or the row.
         """
         if ids is None:
             raise InputError("upsert needs ids. To have the rows numbered, use add.")
         return self._table.add(vectors, ids, True, progress, attributes)
 
     def remove(self, ids: Any = None, *, where: Any = None, missing_ok: bool = False) -> int:
-        """Remove the rows that have these ids and match ``where``. Give either or both.
+        """Remove rows by id, by filter, or by both, in which case a row must satisfy both.
 
-        :param where: a filter over the rows' attributes.
-        :param missing_ok: whether to ignore ids that are not there.
-        :returns: how many rows have gone.
-        :raises KeyError: for an id that is not there.
+        :param where: a filter that a row's attributes must match, such as ``{"year": {"$lt": 2020}}``.
+        :param missing_ok: whether to ignore ids that are not in the index.
+        :returns: the number of rows that were removed.
+        :raises KeyError: if an id is not in the index, unless ``missing_ok`` is set.
         """
-        table, condition = self._table, parsed(where)
+        condition = parsed(where)
         if ids is None and is_empty(condition):
             raise InputError(
                 "remove needs ids, or a where that is not empty. To remove every row, use clear."
             )
-        wanted = None if ids is None else table.selected_ids(ids, missing_ok)
-        return table.apply(Remove(wanted, condition, missing_ok))
+        id_array = None if ids is None else self._table.selected_ids(ids, missing_ok)
+        return self._table.apply(Remove(id_array, condition, missing_ok))
 
     def clear(self) -> None:
-        """Remove every row. Any lists, the numbering and the types of ids and attributes stay."""
+        """Remove every row.
+
+        The index keeps its inverted lists if it has any, its next automatic id, and the types of its ids and
+        attributes.
+        """
         self._table.apply(Remove())
 
     def get(self, ids: Any) -> NDArray[Any]:
-        """Look up vectors as they are stored, with float16 widened.
+        """Return copies of the stored vectors that have these ids. float16 is widened to float32.
 
-        :returns: an array with one more axis than ``ids``.
-        :raises KeyError: for an id that is not there.
+        :returns: an array with the shape of ``ids``, and one more axis for each vector's values.
+        :raises KeyError: if an id is not in the index.
         """
         require_ordered("ids", ids)
-        table, (wanted, shape) = self._table, self._table.existing_ids(ids)
-        vectors = table.read(lambda: table.store.gather(table.ids.rows_of(wanted)))
-        dtype = np.float32 if table.dtype == np.float16 else None
-        return np.asarray(vectors.reshape(*shape, table.dim), dtype)
+        table = self._table
+        id_array, shape = table.existing_ids(ids)
+
+        vectors = table.read(lambda: table.store.gather(table.ids.rows_of(id_array)))
+        result_dtype = np.float32 if table.dtype == np.float16 else None
+        return np.asarray(vectors.reshape(*shape, table.dim), result_dtype)
 
     def get_attributes(self, ids: Any) -> dict[str, Any]:
-        """Look up every attribute.
+        """Return all the attributes of the rows that have these ids.
 
-        Where a row has no value it is None, and the array holds objects, as it does for strings.
+        A missing value is None. An array that has strings or missing values has the dtype ``object``.
 
-        :returns: by name, an array with the shape of ``ids``, or a plain value for a single id.
-        :raises KeyError: for an id that is not there.
+        :returns: a dict that maps each attribute's name to an array with the shape of ``ids``, or for a
+            single id, to a plain value.
+        :raises KeyError: if an id is not in the index.
         """
         require_ordered("ids", ids)
-        wanted, shape = self._table.existing_ids(ids)
+        id_array, shape = self._table.existing_ids(ids)
 
-        def columns(table: IdTable) -> dict[str, NDArray[Any]]:
-            rows = table.rows_of(wanted)
-            return {name: each.decoded(rows).reshape(shape) for name, each in table.attributes.items()}
+        def read_columns(id_table: IdTable) -> dict[str, NDArray[Any]]:
+            rows = id_table.rows_of(id_array)
+            return {name: column.decoded(rows).reshape(shape) for name, column in id_table.attributes.items()}
 
-        return {name: each if shape else each.item() for name, each in self._table.read_ids(columns).items()}
+        columns = self._table.read_ids(read_columns)
+        if shape == ():  # A single id was given.
+            return {name: values.item() for name, values in columns.items()}
+        return columns
 
     def set_attributes(self, ids: Any, attributes: Any) -> None:
-        """Change the attributes that are given. None takes a value away.
+        """Set attributes of the rows that have these ids.
 
-        :raises KeyError: for an id that is not there.
-        :raises InputError: for a value of another type than its attribute's.
+        Attributes that are not named stay as they are. A value of None deletes the row's value.
+
+        :raises KeyError: if an id is not in the index.
+        :raises InputError: if a value's type differs from its attribute's type.
         """
-        table, wanted = self._table, self._table.existing_ids(ids)[0]
-        columns = checked_columns(attributes, len(wanted))
+        id_array, _ = self._table.existing_ids(ids)
+        columns = checked_columns(attributes, len(id_array))
+        # The ids may be a set only if no value has to be matched with them by position.
         if any(has_value_for_each_row(attributes[name]) for name in columns):
             require_ordered("ids", ids)
-        require_same_rows(wanted, ids, None, attributes)
-        table.apply(SetAttributes(wanted, columns))
+        require_same_rows(id_array, ids, None, attributes)
+        self._table.apply(SetAttributes(id_array, columns))
 
     def select(self, where: Any, *, allow: Any = None) -> Ids:
-        """Find the rows that pass the filters.
+        """Find the rows that match a filter, without searching any vectors.
 
-        :param where: a filter over the rows' attributes.
-        :returns: their ids, in the order of adding.
+        :param where: a filter that a row's attributes must match, such as ``{"year": {"$gte": 2020}}``.
+        :returns: the ids of the matching rows, in the order they were added.
         """
-        table, condition = self._table, parsed(where)
+        condition = parsed(where)
 
-        def chosen(ids: IdTable) -> Ids:
-            mask = table.mask(allow, condition)
-            return ids.of_row[mask.rows] if mask else ids.listed().copy()
+        def read_matching_ids(id_table: IdTable) -> Ids:
+            mask = self._table.mask(allow, condition)
+            if mask is None:
+                return id_table.listed().copy()
+            return id_table.of_row[mask.rows]
 
-        return table.read_ids(chosen)
+        return self._table.read_ids(read_matching_ids)
 
     def filter(self, ids: Any) -> Filter:
-        """Look up some ids once, for many searches.
+        """Look up a set of ids once, so that many searches can be restricted to them cheaply.
 
-        :returns: a value for ``allow`` that follows later changes.
-        :raises KeyError: for an id that is not there.
+        :returns: a `Filter` to pass as ``allow``. It stays valid as rows are added and removed.
+        :raises KeyError: if an id is not in the index.
         """
-        table, wanted = self._table, self._table.selected_ids(ids)
-        return table.read_ids(lambda own: table.filters.of_ids(own, wanted))
+        table = self._table
+        id_array = table.selected_ids(ids)
+        return table.read_ids(lambda id_table: table.filters.of_ids(id_table, id_array))
 
-    def _request(self, k: int, where: Any = None, **fields: Any) -> SearchRequest:
+    def _new_request(self, k: int, where: Any = None, **fields: Any) -> SearchRequest:
         """Build the request of a public call. Subclasses add their own options."""
         parsed_where = None if where is None else parsed_each(where)
         return SearchRequest(self._table.metric, k, where=parsed_where, **fields)
 
     def warm_up(self) -> None:
-        """Do now what would otherwise delay the first searches, by up to seconds each.
+        """Prepare the index now, so that its first searches are not delayed, by up to seconds each.
 
-        It compiles the kernels for any batch size, k, filter and count of rows, and for additions and
-        removals. It also brings norms and codes up to date, and plans searches of up to 64 queries with k
-        up to 32.
+        This compiles the kernels for any batch size, k, filter and number of rows, and for additions and
+        removals. It also brings the rows' norms and codes up to date, and plans searches of up to 64 queries
+        with k up to 32.
         """
-        self._table.warm_up(self._request(WARM_K))
+        self._table.warm_up(self._new_request(WARM_UP_K))
 
     def save(self, path: Path, *, progress: Progress = None) -> None:
-        """Write one file for `load_index`. Until it is whole, any old file at ``path`` stays as it was.
+        """Write the index to one file, which `load_index` reads.
 
-        :param path: the file.
-        :raises OSError: if it cannot be written.
+        Any existing file at ``path`` stays as it was until the new one is complete.
+
+        :param path: the path of the file to write.
+        :raises OSError: if the file cannot be written.
         """
         replace_file(path, lambda file: self._write(file, progress))
 
     def _write(
         self, file: BinaryIO, progress: Progress, append: Callable[[Writer], object] | None = None
     ) -> None:
-        """``append`` may add arrays of its own."""
+        """Write the index to an open file. ``append`` is called last, and may add arrays of the caller's."""
 
         def write() -> None:
             with Writer(file) as writer:
-                contents.write(writer, self._table, self._file_version(), self.KIND, self._write_own(writer))
+                version = self._file_version()
+                header_fields = self._write_subclass_data(writer)
+                contents.write(writer, self._table, version, self.KIND, header_fields)
                 self._write_rows(writer, progress)
                 if append:
                     append(writer)
@@ -271,39 +321,41 @@ class Index(Closing):
         self._table.read(write)
 
     def _file_version(self) -> int:
-        """Return the oldest file format that has this kind of index and its options."""
+        """Return the oldest version of the file format that has this kind of index and its options."""
         return 1
 
-    def _write_own(self, writer: Writer) -> dict[str, Any]:
-        """Write the arrays that only this kind of index has, and return its options."""
+    def _write_subclass_data(self, writer: Writer) -> dict[str, Any]:
+        """Write the arrays that only this kind of index has, and return its fields for the file's header."""
         return {}
 
     def _write_rows(self, writer: Writer, progress: Progress) -> None:
-        table, count = self._table, len(self)
-        writer.blocks(
-            "vectors", (count, table.dim), table.dtype, reported(table.present_blocks(), count, progress)
-        )
+        """Write the vectors of the rows that have not been removed."""
+        table = self._table
+        row_count = len(self)
+        blocks = reported(table.present_blocks(), row_count, progress)
+        writer.blocks("vectors", (row_count, table.dim), table.dtype, blocks)
 
     @classmethod
     def _load(cls, saved: contents.Saved, device: DeviceChoice, progress: Progress) -> Self:
-        arguments: dict[str, Any] = cls._saved_arguments(saved)
+        """Return a new index on ``device``, with the options and the rows of an open file."""
+        arguments: dict[str, Any] = cls._read_constructor_arguments(saved)
         arguments["device"] = device
         index = cls(**arguments)
         with closed_on_failure(index):
-            index._fill(saved, progress)
+            index._read_contents(saved, progress)
         return index
 
     @classmethod
-    def _saved_arguments(cls, saved: contents.Saved) -> dict[str, Any]:
-        """Read and check the constructor's arguments."""
+    def _read_constructor_arguments(cls, saved: contents.Saved) -> dict[str, Any]:
+        """Read and check the constructor's arguments, other than ``device``, from a file's header."""
         return saved.float_options()
 
-    def _fill(self, saved: contents.Saved, progress: Progress) -> None:
-        """Read the rows into an index that is new."""
+    def _read_contents(self, saved: contents.Saved, progress: Progress) -> None:
+        """Read a file's rows into this index, which is new and not yet shared."""
         saved.fill(self._table, progress)
 
     def __reduce__(self) -> Any:
-        return from_bytes, (to_bytes(self), portable_choice(self._table.engine))
+        return from_bytes, (to_bytes(self), portable_device_option(self._table.engine))
 
     def __deepcopy__(self, memo: object = None) -> Any:
         return from_bytes(to_bytes(self), self._table.engine)
@@ -311,16 +363,17 @@ class Index(Closing):
     __copy__ = __deepcopy__
 
     def close(self) -> None:
-        """Free the rows."""
+        """Free the index's memory. It cannot be used afterwards."""
         self._table.close()
 
-    def _details(self) -> str:
+    def _repr_options(self) -> str:
+        """Return a subclass's options for `__repr__`, each followed by a comma and a space."""
         return ""
 
     def __repr__(self) -> str:
         state = "closed" if self._table.closed else f"{len(self):,} rows"
-        half = "dtype='float16', " if self.dtype == np.float16 else ""
+        dtype_option = "dtype='float16', " if self.dtype == np.float16 else ""
         return (
             f"<{type(self).__name__} {state}, dim={self.dim}, metric={self.metric!r}, "
-            f"{self._details()}{half}device={self.device!r}>"
+            f"{self._repr_options()}{dtype_option}device={self.device!r}>"
         )

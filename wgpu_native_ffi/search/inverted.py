@@ -1,4 +1,12 @@
-"""What the indexes that keep their rows in inverted lists have in common."""
+"""`InvertedIndex`, the base class of `IvfIndex` and `QuantizedIndex`.
+
+These indexes partition their rows by k-means. An *inverted list* is the set of rows that are nearest to one
+centroid, and a search *probes* only the ``nprobe`` lists nearest to its query. An index is *trained* once it
+has centroids, and only then takes rows.
+
+Training never changes the index's table in place. It makes a second table, and swaps the contents of the two
+as its last step. So a failure leaves the index as it was, and other threads can search it meanwhile.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +28,7 @@ from .files.container import Writer
 from .files.contents import Saved
 from .index import Index
 from .keys import MAX_ROWS
-from .kmeans.training import Training
+from .kmeans.training import TrainingOptions
 from .protocol import Matrix
 from .request import SearchRequest
 from .rows.attribute_input import checked_columns
@@ -34,70 +42,92 @@ from .vectors import checked_vectors, shaped_vectors, stored_blocks
 class InvertedIndex(Index):
     """An index that keeps its rows in inverted lists.
 
-    :param nprobe: how many lists this call probes. None takes the index's.
+    :param nprobe: how many of the nearest lists this call searches for each query. None uses the index's
+        `nprobe`.
     """
 
-    def _set_options(self, training: Training, nprobe: int | None) -> None:
-        self._training, self._nprobe = training, _checked_nprobe(nprobe, training.n_list)
+    def _set_list_options(self, training: TrainingOptions, nprobe: int | None) -> None:
+        """Store the constructor's options for the lists. Subclasses call this before they make a table."""
+        self._training = training
+        self._nprobe = _check_nprobe(nprobe, training.n_list)  # The user's choice, or None for the default
 
     @property
     def is_trained(self) -> bool:
-        """Has `build` or `train` made its lists?"""
+        """Whether `build` or `train` has made the inverted lists, so that the index can take rows."""
         return self._table.lists is not None
 
     @property
     def n_list(self) -> int | None:
-        """How many lists there are. None until `build` or `train`, if it follows the data."""
+        """The number of inverted lists. If it was not given, it is None until `build` or `train`."""
         lists = self._table.lists
         return self._training.n_list if lists is None else len(lists.centroids)
 
     @property
     def nprobe(self) -> int | None:
-        """How many lists a search probes. Setting it to None restores the default."""
+        """How many lists a search probes for each query. It can be set, and None restores the default."""
         n_list = self.n_list
-        return self._nprobe if n_list is None else self._usual_nprobe(n_list)
+        return self._nprobe if n_list is None else self._current_nprobe(n_list)
 
     @nprobe.setter
     def nprobe(self, value: int | None) -> None:
-        self._nprobe = _checked_nprobe(value, self.n_list)
+        self._nprobe = _check_nprobe(value, self.n_list)
         if self._table.lists:
-            self._table.lists.tuned_nprobe = 0
+            self._table.lists.tuned_nprobe = 0  # A tuned value would take precedence over the new one.
 
     @property
     def centroids(self) -> Vectors:
-        """A copy of each list's."""
-        return self._lists().centroids.copy()
+        """A copy of the lists' centroids, as an array of shape ``(n_list, dim)``."""
+        return self._require_lists().centroids.copy()
 
     @property
     def list_sizes(self) -> NDArray[np.intp]:
-        """How many rows each list has."""
+        """The number of rows in each inverted list, as an array."""
         return self._table.read(lambda: np.bincount(self._present_labels(), minlength=self.n_list or 0))
 
     def build(
         self, vectors: ArrayLike, ids: Any = None, *, attributes: Any = None, progress: Progress = None
     ) -> Ids:
-        """Like `FlatIndex.add`, but it first trains on a sample of the vectors, and they replace all others.
+        """Like `FlatIndex.add`, but it first trains the lists on the vectors, and replaces all existing rows.
 
-        Until it has succeeded, the index answers as it did before.
+        The training runs k-means on a sample of the vectors. Until the call has succeeded, the index answers
+        as it did before.
+
+        :param ids: one id for each vector, all integers or all strings. With None, the vectors are numbered
+            from 0.
+        :raises InputError: if there are fewer vectors than lists, if an id is given twice, or if a vector has
+            a value that is not finite.
         """
-        table, report = self._table, checked_progress(progress)
-        table.write(lambda: None)  # Refuses now what the last step would.
-        array = table.as_matrix(vectors)
-        self._admit(self._lists_for(array), len(array))
-        named, count = None if ids is None else first_ids(ids, len(array)), len(array)
-        columns = checked_columns(attributes, count)
-        require_same_rows(named, ids, vectors, attributes)
+        table = self._table
+        report = checked_progress(progress)
 
-        def first_half(done: int, total: int) -> None:
-            report(count * done // total, 2 * count)
+        # Check all that can be checked before the long training. The empty write raises if the final swap
+        # would be refused, as it is on a closed index.
+        table.write(lambda: None)
+        matrix = table.as_matrix(vectors)
+        row_count = len(matrix)
+        self._require_memory(self._choose_n_list(matrix), row_count)
+        id_array = None if ids is None else first_ids(ids, row_count)
+        columns = checked_columns(attributes, row_count)
+        require_same_rows(id_array, ids, vectors, attributes)
 
-        def second_half(done: int, total: int) -> None:
-            report(count + done, 2 * count)
+        # Training counts as the first half of the progress, and adding the rows as the second.
+        def report_training(done: int, total: int) -> None:
+            report(row_count * done // total, 2 * row_count)
 
-        with self._trained_on(array, named, first_half, count) as other:
-            new = other.apply(Append(array, named, False, columns, column_names(vectors)), second_half)
-            other.read(table.swap, other, lambda: other.ids.succeed(table.ids, has_default_ids=ids is None))
-        return new
+        def report_adding(done: int, total: int) -> None:
+            report(row_count + done, 2 * row_count)
+
+        # After the swap, ``new_table`` holds the old rows, which the ``with`` then frees.
+        with self._train_new_table(matrix, id_array, report_training, row_count) as new_table:
+
+            def inherit_id_history() -> None:
+                new_table.ids.succeed(table.ids, has_default_ids=ids is None)
+
+            change = Append(matrix, id_array, False, columns, column_names(vectors))
+            added_ids = new_table.apply(change, report_adding)
+            # Reading first syncs the new searcher, so the rows are in their lists before the swap.
+            new_table.read(table.swap, new_table, inherit_id_history)
+        return added_ids
 
     def train(
         self,
@@ -106,155 +136,207 @@ class InvertedIndex(Index):
         centroids: ArrayLike | None = None,
         progress: Progress = None,
     ) -> None:
-        """Make the lists of an empty index. It adds no rows, so `add` can then take them in batches.
+        """Make the inverted lists of an empty index, from either a sample or given centroids.
 
-        :param sample: rows for k-means. Without ``n_list``, the count of lists follows its size.
-        :param centroids: the lists' own, instead.
+        This adds no rows. Use it in place of `build` when the vectors are to come in batches, through `add`.
+
+        :param sample: the vectors to run k-means on, as a 2-D array. If the index was made without
+            ``n_list``, the number of lists is the square root of the sample's size.
+        :param centroids: the lists' centroids, as a 2-D array, to use in place of k-means.
         :raises StateError: if the index has rows.
         """
         if (sample is None) == (centroids is None):
             raise InputError("train takes either a sample or centroids=.")
-        table, report = self._table, checked_progress(progress)
+        table = self._table
+        report = checked_progress(progress)
+        table.write(self._require_empty)
 
-        def require_empty() -> None:
-            if len(self):
-                raise StateError(
-                    f"The index has {len(self):,} rows, which train would lose. Train a new index, or call "
-                    "build to replace them."
-                )
-
-        def keep_numbering(other: Table) -> None:
-            require_empty()
-            other.ids = table.ids.emptied()
+        def inherit_id_history() -> None:
+            self._require_empty()  # Another thread may have added rows during the training.
+            new_table.ids = table.ids.emptied()
             names = column_names(centroids if sample is None else sample)
-            other.ids.column_names = names or table.ids.column_names
+            new_table.ids.column_names = names or table.ids.column_names
 
-        table.write(require_empty)
         if sample is None:
-            trained = self._table_with(self._given_centroids(centroids))
+            new_table = self._new_table(self._check_centroids(centroids))
         else:
-            array = shaped_vectors("sample", sample, self.dim, table.engine)[0]
-            self._admit(self._lists_for(array), 0)
-            trained = self._trained_on(array, None, report, 0)
-        with trained:
-            table.swap(trained, partial(keep_numbering, trained))
+            matrix, _ = shaped_vectors("sample", sample, self.dim, table.engine)
+            self._require_memory(self._choose_n_list(matrix), 0)
+            new_table = self._train_new_table(matrix, None, report, 0)
+        with new_table:
+            table.swap(new_table, inherit_id_history)
 
-    def _given_centroids(self, centroids: Any) -> Vectors:
-        given, n_list = (
-            checked_vectors("centroids", centroids, self.dim, self._table.metric)[0],
-            self._training.n_list,
-        )
-        if len(given) != (n_list or len(given) or 1):
-            wanted = f"{n_list:,} rows, as n_list says" if n_list else "at least one row"
-            raise DimensionMismatchError(f"centroids must have {wanted}, not {len(given):,}.")
-        _checked_nprobe(self._nprobe, len(given))
+    def _require_empty(self) -> None:
+        if len(self):
+            raise StateError(
+                f"The index has {len(self):,} rows, which train would lose. Train a new index, or call "
+                "build to replace them."
+            )
+
+    def _check_centroids(self, centroids: Any) -> Vectors:
+        """Check a user's centroids against the index's options, and return a float32 copy."""
+        matrix, _ = checked_vectors("centroids", centroids, self.dim, self._table.metric)
+        n_list = self._training.n_list
+        if n_list and len(matrix) != n_list:
+            raise DimensionMismatchError(
+                f"centroids must have {n_list:,} rows, as n_list says, not {len(matrix):,}."
+            )
+        if not len(matrix):
+            raise DimensionMismatchError("centroids must have at least one row, not 0.")
+        _check_nprobe(self._nprobe, len(matrix))
         with np.errstate(all="ignore"):
-            return np.array(given, np.float32, order="C")
+            return np.array(matrix, np.float32, order="C")
 
-    def _trained_on(self, array: Matrix, ids: Ids | None, report: Report, admitted: int) -> Table:
-        centroids = self._training.centroids(self._table, array, ids, report, self._max_sample(admitted))
-        return self._table_with(centroids, array, ids)
+    def _train_new_table(self, vectors: Matrix, ids: Ids | None, report: Report, admitted_rows: int) -> Table:
+        """Run k-means on a sample of ``vectors``, and return an empty table with the resulting centroids.
 
-    def _lists_for(self, array: Matrix) -> int:
-        _checked_nprobe(self._nprobe, n_list := self._training.lists_for(len(array)))
+        ``ids`` only serve to name a bad row. ``admitted_rows`` is how many rows `_require_memory` has passed.
+        """
+        max_sample = self._max_default_sample(admitted_rows)
+        centroids = self._training.find_centroids(self._table, vectors, ids, report, max_sample)
+        return self._new_table(centroids, vectors, ids)
+
+    def _choose_n_list(self, vectors: Matrix) -> int:
+        """Return the number of lists for training on ``vectors``. Raise if the index's nprobe exceeds it."""
+        n_list = self._training.n_list_for(len(vectors))
+        _check_nprobe(self._nprobe, n_list)
         return n_list
 
-    def _max_sample(self, admitted: int) -> int:
-        """The most rows that training takes by default, when so many are known to fit the index."""
+    def _max_default_sample(self, admitted_rows: int) -> int:
+        """Return the most rows that training samples by default, given that ``admitted_rows`` rows fit."""
         return MAX_ROWS
 
-    def _admit(self, n_list: int, count: int) -> None:
-        """Before the training: raise if so many rows would not fit beside the present ones."""
-        with self._table_with(None) as empty:
-            empty.store.admit(count)
+    def _require_memory(self, n_list: int, row_count: int) -> None:
+        """Raise unless a new table of ``n_list`` lists and ``row_count`` rows fits beside the present one."""
+        with self._new_table(None) as trial_table:
+            trial_table.store.admit(row_count)
 
-    def _table_with(self, centroids: Vectors | None, rows: Matrix = (), ids: Ids | None = None) -> Table:
-        """An empty one. ``rows`` are those that the centroids came from, if any, and have those ``ids``."""
+    def _new_table(
+        self, centroids: Vectors | None, training_rows: Matrix = (), ids: Ids | None = None
+    ) -> Table:
+        """Return an empty table with this index's options, and with one list for each of the ``centroids``.
+
+        ``training_rows`` are the vectors that the centroids came from, if any, and ``ids`` are their ids.
+        Only a quantized index uses them.
+        """
         table = self._table
-        other = Table(table.engine, table.dim, table.metric, table.dtype, centroids)
-        other.set_int8(table.int8)
-        return other
+        new_table = Table(table.engine, table.dim, table.metric, table.dtype, centroids)
+        new_table.set_int8(table.int8)
+        return new_table
 
     def add(
         self, vectors: ArrayLike, ids: Any = None, *, attributes: Any = None, progress: Progress = None
     ) -> Ids:
-        """Like `FlatIndex.add`, into the lists that `build` or `train` has made."""
-        self._lists()
+        """Like `FlatIndex.add`: copy vectors into the index, each into the list of its nearest centroid.
+
+        :raises StateError: if neither `build` nor `train` has made the lists yet.
+        """
+        self._require_lists()
         return super().add(vectors, ids, attributes=attributes, progress=progress)
 
     def upsert(
         self, vectors: ArrayLike, ids: Any, *, attributes: Any = None, progress: Progress = None
     ) -> Ids:
-        """Like `FlatIndex.upsert`, into the lists that `build` or `train` has made."""
-        self._lists()
+        """Like `FlatIndex.upsert`: add or replace vectors by id, each in the list of its nearest centroid.
+
+        :raises StateError: if neither `build` nor `train` has made the lists yet.
+        """
+        self._require_lists()
         return super().upsert(vectors, ids, attributes=attributes, progress=progress)
 
-    def _lists(self) -> InvertedLists:
+    def _require_lists(self) -> InvertedLists:
+        """Return the inverted lists, or raise if the index is closed or not trained."""
         self._table.require_open()
-        if (lists := self._table.lists) is None:
+        lists = self._table.lists
+        if lists is None:
             raise StateError("The index has no lists yet. Call build(vectors) first, or train(sample).")
         return lists
 
-    def _request(self, k: int, where: Any = None, nprobe: int | None = None, **fields: Any) -> SearchRequest:
-        n_list = len(self._lists().centroids)
-        nprobe = self._usual_nprobe(n_list) if nprobe is None else _checked_nprobe(nprobe, n_list)
-        return super()._request(k, where, nprobe=nprobe, **fields)
+    def _new_request(
+        self, k: int, where: Any = None, nprobe: int | None = None, **fields: Any
+    ) -> SearchRequest:
+        n_list = len(self._require_lists().centroids)
+        nprobe = self._current_nprobe(n_list) if nprobe is None else _check_nprobe(nprobe, n_list)
+        return super()._new_request(k, where, nprobe=nprobe, **fields)
 
-    def _usual_nprobe(self, n_list: int) -> int:
+    def _current_nprobe(self, n_list: int) -> int:
+        """Return the nprobe of a call that gives none: the tuned one, else the user's, else the default."""
         lists = self._table.lists
-        tuned = lists.tuned_nprobe if lists else 0
-        return min(tuned or self._nprobe or ceil_div(n_list, LISTS_PER_PROBE), n_list)
+        nprobe = lists.tuned_nprobe if lists else None
+        if not nprobe:
+            nprobe = self._nprobe
+        if not nprobe:
+            nprobe = ceil_div(n_list, LISTS_PER_PROBE)
+        return min(nprobe, n_list)
 
     def _present_labels(self) -> NDArray[np.uint32]:
-        return self._lists().labels[self._table.ids.present_rows()].astype(np.uint32)
+        """Return the list number of each row that has not been removed. Call this inside `Table.read`."""
+        return self._require_lists().labels[self._table.ids.present_rows()].astype(np.uint32)
 
-    def _write_own(self, writer: Writer) -> dict[str, Any]:
+    def _write_subclass_data(self, writer: Writer) -> dict[str, Any]:
+        trained_lists = 0
+        tuned_nprobe = 0
         if self.is_trained:
-            writer.array("centroids", self._lists().centroids)
+            lists = self._require_lists()
+            writer.array("centroids", lists.centroids)
             writer.array("lists", self._present_labels())
-        tuned = {"tuned_nprobe": self._lists().tuned_nprobe if self.is_trained else 0}
+            trained_lists = len(lists.centroids)
+            tuned_nprobe = lists.tuned_nprobe
+
         options = self._training._asdict() | {"nprobe": self._nprobe}
-        return {"options": options, "trained_lists": self.n_list if self.is_trained else 0} | tuned
+        return {"options": options, "trained_lists": trained_lists, "tuned_nprobe": tuned_nprobe}
 
     @staticmethod
-    def _saved_options(saved: Saved, *own: str) -> dict[str, Any]:
-        """Those of this class are checked. The file must have a subclass's ``own`` too, and no others."""
+    def _read_options(saved: Saved, *subclass_options: str) -> dict[str, Any]:
+        """Return the options in a file's header, after checking the training options and nprobe.
+
+        The header must also have the ``subclass_options``, whose values the caller checks, and no others.
+        """
         options = saved.get("options")
+        expected_names = {*TrainingOptions._fields, "nprobe", *subclass_options}
         with saved.blamed():
-            if not isinstance(options, dict) or options.keys() != {*Training._fields, "nprobe", *own}:
+            if not isinstance(options, dict) or options.keys() != expected_names:
                 raise InputError(f"its options are {options!r:.80}")
-            training = Training.checked(*(options[name] for name in Training._fields))
-            _checked_nprobe(options["nprobe"], training.n_list)
+            training = TrainingOptions.from_arguments(*(options[name] for name in TrainingOptions._fields))
+            _check_nprobe(options["nprobe"], training.n_list)
         return options
 
-    def _fill(self, saved: Saved, progress: Progress) -> None:
+    def _read_contents(self, saved: Saved, progress: Progress) -> None:
         reader = saved.reader
-        n_list = saved.number("trained_lists", min(saved.count, 1), MAX_ROWS)
+        min_lists = 1 if saved.count else 0  # Only an empty index can be untrained.
+        n_list = saved.number("trained_lists", min_lists, MAX_ROWS)
         if not n_list:
             self._table.ids = saved.no_rows()
             return
+
+        # The centroids are checked as for dot products, which set no minimum norm.
         reader.require("centroids", np.float32, (n_list, saved.dim))
-        check = partial(stored_blocks, dtype=np.dtype(np.float32), metric=Metric.DOT)
-        centroids = np.concatenate([*saved.checked("centroids", np.float32, check)])
+        check_block = partial(stored_blocks, dtype=np.dtype(np.float32), metric=Metric.DOT)
+        centroids = np.concatenate(list(saved.checked("centroids", np.float32, check_block)))
+
         labels = reader.array("lists", np.uint32, (saved.count,))
         if labels.max(initial=0) >= n_list:
             raise reader.damaged(f"a row is in list {labels.max():,} of {n_list:,}")
         tuned_nprobe = saved.number("tuned_nprobe", 0, n_list)
-        self._fill_trained(saved, centroids, progress)
-        self._lists().extend(labels)
-        self._lists().tuned_nprobe = tuned_nprobe
 
-    def _fill_trained(self, saved: Saved, centroids: Vectors, progress: Progress) -> None:
-        """Make a table with these centroids, and read its rows."""
-        with self._table_with(centroids) as trained:
-            self._table.swap(trained)
+        self._read_trained_table(saved, centroids, progress)
+        lists = self._require_lists()
+        lists.extend(labels)
+        lists.tuned_nprobe = tuned_nprobe
+
+    def _read_trained_table(self, saved: Saved, centroids: Vectors, progress: Progress) -> None:
+        """Give the index a table with these centroids, and read the file's rows into it."""
+        with self._new_table(centroids) as new_table:
+            self._table.swap(new_table)
         saved.fill(self._table, progress)
 
-    def _details(self) -> str:
-        return f"n_list={self.n_list}, nprobe={self.nprobe}, {'' if self.is_trained else 'not built, '}"
+    def _repr_options(self) -> str:
+        state = "" if self.is_trained else "not built, "
+        return f"n_list={self.n_list}, nprobe={self.nprobe}, {state}"
 
 
-def _checked_nprobe(nprobe: Any, n_list: int | None) -> int | None:
+def _check_nprobe(nprobe: Any, n_list: int | None) -> int | None:
+    """Return a user's nprobe as an int, or None for the default. ``n_list`` is None if not yet known."""
     if nprobe is None:
         return None
     number = whole_number("nprobe", nprobe, 1, MAX_ROWS)

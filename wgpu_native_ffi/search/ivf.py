@@ -1,4 +1,7 @@
-"""Approximate search."""
+"""`IvfIndex`: approximate search with an inverted file (IVF), which visits only some lists of the rows.
+
+Training and the lists themselves are in `inverted.py`.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,11 @@ from .._util.progress import Progress
 from ..compute.choice import DeviceChoice
 from ..compute.engine import Vectors
 from .files.contents import Saved
-from .index import float_table
+from .index import new_float_table
 from .inverted import InvertedIndex
 from .keys import MAX_ROWS
-from .kmeans.training import Training
-from .radius import MAX_PAIRS, Pairs, pairs, range_search
+from .kmeans.training import TrainingOptions
+from .radius import MAX_PAIRS, Pairs, find_pairs, range_search
 from .recall import RecallTest, Tuning
 from .request import Neighbors
 from .rows.lists import Labels
@@ -23,9 +26,10 @@ from .top_k import knn_graph
 
 
 class IvfIndex(InvertedIndex):
-    """Like `FlatIndex`, but it sorts the rows into lists by k-means, and searches only the nearest.
+    """Like `FlatIndex`, but approximate: it sorts the rows into lists by k-means, and searches only a few.
 
-    It may miss rows, but the scores of its hits are exact. Where those lists have too few, it probes further.
+    A search probes the ``nprobe`` lists whose centroids are nearest to the query. So it may miss rows, but
+    the scores of its hits are exact. Call `build`, or `train` and then `add`, before searching.
 
     >>> index = wn.IvfIndex(1, n_list=2, device="cpu")
     >>> index.build([[0], [1], [10], [11]]).tolist()
@@ -33,11 +37,14 @@ class IvfIndex(InvertedIndex):
     >>> index.search([9], k=3).ids.tolist()
     [2, 3, 1]
 
-    :param n_list: by default, the square root of the count of rows at `build`.
-    :param nprobe: how many lists a search probes; by default a sixteenth.
-    :param training_sample_size: how many random rows k-means sees; by default 256 for each list.
-    :param kmeans_iters: the most iterations of k-means.
-    :param seed: that of the sample and of k-means.
+    :param n_list: the number of inverted lists. By default it is the square root of the number of vectors
+        given to `build` or `train`.
+    :param nprobe: how many lists a search probes for each query. More lists find more of the true neighbours,
+        and take longer. By default it is a sixteenth of the lists.
+    :param training_sample_size: how many randomly chosen vectors k-means trains on. By default it is 256 for
+        each list.
+    :param kmeans_iters: the maximum number of k-means iterations.
+    :param seed: the random seed for the training sample and for k-means.
     """
 
     KIND = "ivf"
@@ -56,8 +63,9 @@ class IvfIndex(InvertedIndex):
         device: DeviceChoice = None,
         int8_screen: bool | None = None,
     ) -> None:
-        self._set_options(Training.checked(n_list, training_sample_size, kmeans_iters, seed), nprobe)
-        super().__init__(float_table(dim, metric, dtype, device, int8_screen))
+        training = TrainingOptions.from_arguments(n_list, training_sample_size, kmeans_iters, seed)
+        self._set_list_options(training, nprobe)
+        super().__init__(new_float_table(dim, metric, dtype, device, int8_screen))
 
     def search(
         self,
@@ -70,8 +78,12 @@ class IvfIndex(InvertedIndex):
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
-        """Like `FlatIndex.search`. The fewer rows a filter leaves, the more lists it probes."""
-        request = self._request(
+        """Like `FlatIndex.search`: find each query's k nearest neighbours, but only in its nearest lists.
+
+        If those lists have fewer than k rows that qualify, more lists are probed. A filter also raises the
+        number of lists: one that allows a third of the rows triples it.
+        """
+        request = self._new_request(
             k, where, nprobe=nprobe, allow=allow, similarity=similarity, progress=progress
         )
         return self._batcher.search(self._table, queries, request)
@@ -86,8 +98,11 @@ class IvfIndex(InvertedIndex):
         where: Any = None,
         progress: Progress = None,
     ) -> list[Neighbors]:
-        """Like `FlatIndex.search_radius`, within the lists that it probes."""
-        request = self._request(MAX_ROWS, where, nprobe=nprobe, allow=allow, progress=progress)
+        """Like `FlatIndex.search_radius`: find the rows within a radius of each query, in its nearest lists.
+
+        Rows in the lists that are not probed are missed, even if they are within the radius.
+        """
+        request = self._new_request(MAX_ROWS, where, nprobe=nprobe, allow=allow, progress=progress)
         return self._table.read(range_search, self._table, queries, radius, request)
 
     def pairs(
@@ -100,36 +115,47 @@ class IvfIndex(InvertedIndex):
         max_pairs: int = MAX_PAIRS,
         progress: Progress = None,
     ) -> Pairs:
-        """Like `FlatIndex.pairs`: those that `search_radius` finds from either row."""
-        request = self._request(MAX_ROWS, where, nprobe=nprobe, allow=allow, progress=progress)
-        return self._table.read(pairs, self._table, radius, max_pairs, request)
+        """Like `FlatIndex.pairs`: find the pairs of rows within a radius of each other, but approximately.
+
+        A pair is found if `search_radius` with either of its rows as the query finds the other.
+        """
+        request = self._new_request(MAX_ROWS, where, nprobe=nprobe, allow=allow, progress=progress)
+        return self._table.read(find_pairs, self._table, radius, max_pairs, request)
 
     def knn_graph(self, k: int, *, nprobe: int | None = None, progress: Progress = None) -> Neighbors:
-        """Like `FlatIndex.knn_graph`."""
-        return self._table.read(knn_graph, self._table, self._request(k, nprobe=nprobe, progress=progress))
+        """Like `FlatIndex.knn_graph`: find every row's k nearest other rows, within its nearest lists."""
+        request = self._new_request(k, nprobe=nprobe, progress=progress)
+        return self._table.read(knn_graph, self._table, request)
 
     def tune(self, recall: float = 0.95, *, queries: ArrayLike | None = None, k: int = 10) -> Tuning:
-        """Set `nprobe` to the least that reaches a recall, until the next `build` or `train`.
+        """Set `nprobe` to the smallest value that reaches a target recall on some test queries.
 
-        :param recall: the share of the exact hits to find.
-        :param queries: None takes a sample of the rows, each held out of its own answer.
-        :param k: how many hits count.
-        :returns: what was set, and the recalls that were measured.
+        The setting lasts until the next `build` or `train`, or until `nprobe` is set.
+
+        :param recall: the share of the exact k nearest neighbours that a search should find, above 0 and at
+            most 1.
+        :param queries: the test queries, as a 2-D array. None uses up to 1,000 of the index's rows, each of
+            which is left out of its own result.
+        :param k: the number of neighbours for each query on which the recall is measured.
+        :returns: a `Tuning` with the value that was set, and the recalls that were measured.
         """
 
-        def tune() -> Tuning:
-            lists = self._lists()
-            found = RecallTest(self._table, recall, queries, k, self._training.seed).min_nprobe()
-            lists.tuned_nprobe = found.nprobe
-            return found
+        def measure_and_set() -> Tuning:
+            lists = self._require_lists()
+            tuning = RecallTest(self._table, recall, queries, k, self._training.seed).find_min_nprobe()
+            lists.tuned_nprobe = tuning.nprobe
+            return tuning
 
-        return self._table.read(tune)
+        return self._table.read(measure_and_set)
 
     def _add_to_lists(self, vectors: Vectors, ids: Ids, labels: Labels) -> None:
-        """For an index that is trained, empty and not yet shared: each row goes to the list that it names."""
+        """Add rows, and put each in the list that its label names, whether or not that is its nearest.
+
+        The index must be trained, empty and not yet shared. This serves to import a FAISS index.
+        """
         self.add(vectors, ids)
-        self._lists().extend(labels)
+        self._require_lists().extend(labels)
 
     @classmethod
-    def _saved_arguments(cls, saved: Saved) -> dict[str, Any]:
-        return saved.float_options() | cls._saved_options(saved)
+    def _read_constructor_arguments(cls, saved: Saved) -> dict[str, Any]:
+        return saved.float_options() | cls._read_options(saved)

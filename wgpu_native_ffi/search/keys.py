@@ -1,7 +1,8 @@
-"""Packed keys: a hit as one int64, so that one comparison orders by score and then by row. Smaller is better.
+"""Packed keys: a hit as one int64, so that one comparison orders hits by score and then by row.
 
-The low half is the row. The high half is the cost, a distance or minus a similarity, as sortable bits: a
-negative cost's are inverted, so that it sorts as an integer. shaders/search/key.wgsl writes the same.
+A smaller key is a better hit. The low 32 bits are the row's number. The high 32 bits are the *cost*, which is
+a distance or minus a similarity, as a float32 in sortable form: a negative cost has all its bits but the sign
+inverted, so that costs sort as signed integers do. shaders/search/key.wgsl writes the same format.
 """
 
 from __future__ import annotations
@@ -16,67 +17,96 @@ from ..compute.metrics import Metric
 
 Keys: TypeAlias = NDArray[np.int64]
 
+# The most rows in an index, since a row's number must fit the low half of a key.
 MAX_ROWS = 2**32 - 1
-# Worse than any hit: an empty key.
+# The empty key, which is worse than any hit. It fills the places for which there is no hit.
 NO_KEY = 2**63 - 1
-# So is any key with the same high half.
+# Every key from this one up has the same high half as `NO_KEY`, and counts as empty too.
 MIN_EMPTY_KEY = NO_KEY - MAX_ROWS
-# Better than any hit. It marks a query whose screen has failed.
+# A key that is better than any hit. It marks a query whose screen has failed.
 OVERFLOWED = -(2**63)
 
-_CACHED = 2**13
-# Arrays, because on one query's few hits, converting a scalar costs as much as the operation.
-_LOW_HALF, _HALF = np.array(MAX_ROWS, np.int64), np.array(32, np.int64)
-_MAGNITUDE, _SIGN_SHIFT = np.array(2**31 - 1, np.int32), np.array(31, np.int32)
+# How many keys are unpacked at a time, so that the temporary arrays stay in the CPU's cache.
+_UNPACK_BLOCK_KEYS = 2**13
+
+# These are 0-D arrays, because on one query's few hits, converting a scalar costs as much as the operation.
+_ROW_MASK = np.array(MAX_ROWS, np.int64)
+_COST_SHIFT = np.array(32, np.int64)
+_MAGNITUDE_MASK = np.array(2**31 - 1, np.int32)
+_SIGN_SHIFT = np.array(31, np.int32)
 _ZERO = np.array(0, np.float32)
 
 
 def pack(scores: NDArray[np.float32], rows: NDArray[np.intp], metric: Metric) -> Keys:
-    costs = _ZERO + scores if metric.is_distance else _ZERO - scores  # No -0 is left.
-    return _sortable(costs.view(np.int32)).astype(np.int64) << _HALF | rows
+    """Return the keys of hits with these scores and row numbers."""
+    # Adding to 0, or subtracting from it, turns -0 into 0, so that equal scores get equal bits.
+    costs = _ZERO + scores if metric.is_distance else _ZERO - scores
+    return (_flip_negatives(costs.view(np.int32)).astype(np.int64) << _COST_SHIFT) | rows
 
 
-def cutoff_at(score: float, metric: Metric) -> int:
-    """Above the keys that are as good as ``score``, rounded to float32, and below the rest."""
-    # No score is beyond these, and the kernels can still compute with them.
+def cutoff_for_score(score: float, metric: Metric) -> int:
+    """Return the key that is above all hits at least as good as ``score``, and below all worse hits.
+
+    ``score`` is rounded to float32 first.
+    """
+    # No score is beyond these limits, and the kernels can still compute with them.
     limit = {Metric.EUCLIDEAN: 1e19, Metric.COSINE: 2.0}.get(metric, 1e38)
+    clamped = min(max(score, -limit), limit)
     with np.errstate(all="ignore"):
-        return int(pack(np.array([min(max(score, -limit), limit)], np.float32), _LOW_HALF, metric)[0])
+        # `_ROW_MASK` is above every row's number, so hits with exactly this score are below the cutoff.
+        return int(pack(np.array([clamped], np.float32), _ROW_MASK, metric)[0])
 
 
 def unpack(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """The scores and the rows."""
-    costs = (keys >> _HALF).astype(np.int32)
-    scores = costs.view(np.float32) if metric.is_distance else _ZERO - _sortable(costs).view(np.float32)
-    return scores, keys & _LOW_HALF
+    """Return the keys' scores and row numbers."""
+    cost_bits = (keys >> _COST_SHIFT).astype(np.int32)
+    if metric.is_distance:  # A distance is never negative, so its bits are stored unchanged.
+        return cost_bits.view(np.float32), keys & _ROW_MASK
+    return _ZERO - _flip_negatives(cost_bits).view(np.float32), keys & _ROW_MASK
 
 
 def unpack_in_place(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """`unpack`, which may overwrite ``keys``. For many hits, fresh memory is most of the cost."""
-    if keys.size <= _CACHED:
+    """Return the keys' scores and row numbers, where the row numbers may overwrite ``keys``.
+
+    For many hits this is faster than `unpack`, whose cost is mostly that of getting fresh memory.
+    """
+    if keys.size <= _UNPACK_BLOCK_KEYS:
         return unpack(keys, metric)
-    scores, flat = np.empty(keys.size, np.float32), keys.reshape(-1)
-    for part in slices(len(flat), _CACHED):
-        scores[part], flat[part] = unpack(flat[part], metric)
-    return scores.reshape(keys.shape), flat.reshape(keys.shape)
+
+    scores = np.empty(keys.size, np.float32)
+    flat_keys = keys.reshape(-1)
+    for part in slices(len(flat_keys), _UNPACK_BLOCK_KEYS):
+        scores[part], flat_keys[part] = unpack(flat_keys[part], metric)
+    return scores.reshape(keys.shape), flat_keys.reshape(keys.shape)
 
 
 def unpack_one(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """`unpack` for one query's sorted keys, where the number of NumPy calls is the whole cost."""
+    """Return the scores and row numbers of one query's sorted keys.
+
+    For so few keys, the number of NumPy calls is the whole cost, and this makes fewer than `unpack`.
+    """
+    # The shortcut for similarities needs all of them to be positive, which they are if the worst key is
+    # negative.
     if not keys.size or (not metric.is_distance and keys.item(-1) >= 0):
         return unpack(keys, metric)
-    costs = keys.view(np.int32)[..., 1::2]  # Little-endian. A positive similarity's bits are inverted.
-    return (costs.copy() if metric.is_distance else ~costs).view(np.float32), keys & _LOW_HALF
+
+    cost_bits = keys.view(np.int32)[..., 1::2]  # These are the high halves, as the host is little-endian.
+    # A positive similarity is stored with all its bits inverted.
+    score_bits = cost_bits.copy() if metric.is_distance else ~cost_bits
+    return score_bits.view(np.float32), keys & _ROW_MASK
 
 
 def threshold_bits(cutoff: int) -> int:
-    """The cutoff's score as the shaders' sortable bits, where larger is better."""
-    return (cutoff >> 32 ^ 2**31 - 1) % 2**32
+    """Return a cutoff's score in the shaders' sortable form: an unsigned integer, where larger is better."""
+    cost_bits = cutoff >> 32
+    return (cost_bits ^ (2**31 - 1)) % 2**32
 
 
 def rows_of(keys: Keys) -> NDArray[np.int64]:
-    return keys & _LOW_HALF
+    """Return the keys' row numbers."""
+    return keys & _ROW_MASK
 
 
-def _sortable(bits: NDArray[np.int32]) -> NDArray[np.int32]:
-    return bits ^ (bits >> _SIGN_SHIFT & _MAGNITUDE)
+def _flip_negatives(bits: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Convert float32 bits to their sortable form, or back, by inverting the magnitudes of negative ones."""
+    return bits ^ ((bits >> _SIGN_SHIFT) & _MAGNITUDE_MASK)

@@ -1,4 +1,8 @@
-"""Exact search of vectors that go through an engine a block at a time, and so need not fit any memory."""
+"""Exact search without an index.
+
+The vectors stream through an engine a block at a time, so they need not fit in the device's memory or the
+host's. Two stores take turns: while one block is searched, the next is uploaded to the other store.
+"""
 
 from __future__ import annotations
 
@@ -21,10 +25,11 @@ from .keys import Keys
 from .protocol import Engine, Matrix, Searcher, VectorStore
 from .request import Neighbors, SearchRequest
 from .rows.version import Version
-from .vectors import StreamedRows, checked_vectors, fitting_dtype, matrix, stored_blocks
+from .vectors import StreamedRows, as_matrix_of_any_dim, checked_vectors, default_dtype, stored_blocks
 
-# Fewer queries are answered while the next block is still on its way.
-MIN_FOR_INT8 = 512
+# The fewest queries for which the int8 screen is considered. Fewer are answered anyway before the next block
+# has been uploaded, so the screen would gain nothing.
+MIN_QUERIES_FOR_INT8 = 512
 
 
 def knn(
@@ -37,92 +42,125 @@ def knn(
     int8_screen: bool | None = None,
     progress: Progress = None,
 ) -> Neighbors:
-    """What a `FlatIndex` of ``vectors`` would find. They go through the device a block at a time.
+    """Find each query's k nearest neighbours among ``vectors``, exactly, without building an index.
+
+    The result is what a `FlatIndex` of the vectors would give. They pass through the device a block at a
+    time, so they need not fit in its memory.
 
     >>> wn.knn([3, 0], [[0, 0], [3, 4], [1, 0]], k=2, device="cpu").ids.tolist()
     [2, 0]
 
-    :param queries: one vector, or a 2-D array of them.
-    :param vectors: of any size, such as a memory map or an h5py dataset.
-    :param k: how many hits each query gets, at most.
-    :param metric: as for `FlatIndex`.
-    :param device: as for `FlatIndex`.
-    :param int8_screen: as for `FlatIndex`.
-    :param progress: called with how much is done and the total.
-    :returns: the hits, with row numbers as ids.
-    :raises InputError: for a row that is not finite, which it names.
+    :param queries: one query vector, or a 2-D array with one in each row.
+    :param vectors: the vectors to search, as a 2-D array of any size. It may be a memory map or an h5py
+        dataset.
+    :param k: how many neighbours to return for each query. If there are fewer vectors, all are returned.
+    :param metric: ``"euclidean"``, ``"sqeuclidean"``, ``"cosine"`` or ``"dot"``, as for `FlatIndex`.
+    :param device: where to search, as for `FlatIndex`.
+    :param int8_screen: whether to rule rows out with int8 codes first, as for `FlatIndex`. It never changes
+        the result.
+    :param progress: a function that is called as ``progress(done, total)``, with numbers of vectors.
+    :returns: a `Neighbors` with the scores and, as ids, row numbers of ``vectors``, best first.
+    :raises InputError: if a vector has a value that is not finite. The message names the row.
     """
-    chosen, engine = Metric.named(metric), engine_for(device, vectors, queries)
-    array = matrix("vectors", vectors, engine)
+    parsed_metric = Metric.named(metric)
+    engine = engine_for(device, vectors, queries)
+    matrix = as_matrix_of_any_dim("vectors", vectors, engine)
     require_same_columns("queries", column_names(queries), column_names(vectors))
-    k = min(whole_number("k", k), len(array))
-    asked, single = checked_vectors("queries", queries, array.shape[1], chosen, engine)
+    k = min(whole_number("k", k), len(matrix))
+    query_matrix, is_single = checked_vectors("queries", queries, matrix.shape[1], parsed_metric, engine)
     int8 = on_off_or_none("int8_screen", int8_screen)
-    best = streamed_top_k(engine, array, asked, chosen, k, int8, progress)
-    return Neighbors(*keys.unpack(best[0] if single else best, chosen))
+
+    hit_keys = streamed_top_k(engine, matrix, query_matrix, parsed_metric, k, int8, progress)
+    scores, rows = keys.unpack(hit_keys[0] if is_single else hit_keys, parsed_metric)
+    return Neighbors(scores, rows)
 
 
 def streamed_top_k(
     engine: Engine,
-    array: Matrix,
+    vectors: Matrix,
     queries: Matrix,
     metric: Metric,
     k: int,
     int8: bool | None,
     progress: Progress,
 ) -> Keys:
-    if int8 is None and len(queries) < MIN_FOR_INT8:
+    """Return the packed keys of each query's top k among ``vectors``, which are checked as they stream.
+
+    The queries must have been checked, and k must be at most the number of vectors.
+    """
+    if int8 is None and len(queries) < MIN_QUERIES_FOR_INT8:
         int8 = False
-    with closing(_double_buffered(engine, array, metric, int8, progress)) as blocks:
-        return _merged_top_k(blocks, queries, metric, k)
+    with closing(_stream_blocks(engine, vectors, metric, int8, progress)) as blocks:
+        return _search_blocks(blocks, queries, metric, k)
 
 
-def _merged_top_k(blocks: Iterable[tuple[range, Searcher]], queries: Matrix, metric: Metric, k: int) -> Keys:
-    best = np.empty((len(queries), 0), np.int64)
+def _search_blocks(blocks: Iterable[tuple[range, Searcher]], queries: Matrix, metric: Metric, k: int) -> Keys:
+    """Search every block, and merge the blocks' hits into one top k for each query."""
+    best_keys = np.empty((len(queries), 0), np.int64)
     for rows, searcher in blocks:
         if k and len(queries):
-            found = searcher.search(queries, SearchRequest(metric, min(k, len(rows))))
-            best = np.concatenate((best, found + rows.start), axis=1)
-            best.sort(kind="stable")  # It merges the two sorted runs.
-            best = best[:, :k]
-    return best.reshape(len(queries), k)
+            block_keys = searcher.search(queries, SearchRequest(metric, min(k, len(rows))))
+            # A key's low half is its row in the block, so adding the block's start gives the row in all.
+            best_keys = np.concatenate((best_keys, block_keys + rows.start), axis=1)
+            best_keys.sort(kind="stable")  # The stable sort merges the two runs that are already sorted.
+            best_keys = best_keys[:, :k]
+    return best_keys.reshape(len(queries), k)
 
 
-def _double_buffered(
-    engine: Engine, array: Matrix, metric: Metric, int8: bool | None, progress: Progress
+def _stream_blocks(
+    engine: Engine, vectors: Matrix, metric: Metric, int8: bool | None, progress: Progress
 ) -> Generator[tuple[range, Searcher], None, None]:
-    """Each block's row numbers and its searcher. While the caller has one, a thread uploads the next."""
-    dtype = fitting_dtype(array)
+    """Yield each block's row numbers and a searcher of that block, which is valid until the next is taken.
 
-    def fill(store: VectorStore, part: range) -> None:
+    While the caller searches one block, a thread uploads the next. Closing the generator frees everything.
+    """
+    dtype = default_dtype(vectors)
+    row_count, dim = vectors.shape
+
+    def upload_block(store: VectorStore, rows: range) -> None:
         store.clear()
         with (
             np.errstate(all="ignore"),
-            closing(stored_blocks(array[part.start : part.stop], dtype, metric, first=part.start)) as blocks,
+            closing(
+                stored_blocks(vectors[rows.start : rows.stop], dtype, metric, first=rows.start)
+            ) as blocks,
         ):
-            store.append(blocks, len(part))
+            store.append(blocks, len(rows))
+
+    upload: Task[None] | None = None
+
+    def cancel_upload() -> None:
+        if upload:
+            upload.cancel()
 
     with ExitStack() as stack:
-        current, following = (stack.enter_context(closing(engine.store(array.shape[1], dtype))) for _ in "ab")
+        current_store = stack.enter_context(closing(engine.store(dim, dtype)))
+        next_store = stack.enter_context(closing(engine.store(dim, dtype)))
         searchers = {
-            each: stack.enter_context(closing(engine.searcher(each, metric))) for each in (current, following)
+            store: stack.enter_context(closing(engine.searcher(store, metric)))
+            for store in (current_store, next_store)
         }
         for searcher in searchers.values():
             searcher.set_int8(int8)
-        size = current.reserve(len(array))
-        if size < len(array):
-            size = following.reserve(size)
-        fill(current, range(min(size, len(array))))
-        upload: Task[None] | None = None
-        stack.callback(lambda: upload.cancel() if upload else None)
-        for part in reported(cut(len(array), size), len(array), progress):
-            with np.errstate(all="ignore"):  # Before the upload, which would hold up each of its calls
-                searchers[current].sync(Version.start_epoch(len(part)))
-            coming = range(part.stop, min(part.stop + size, len(array)))
-            upload = Task(fill, following, coming) if coming else None
-            if upload and not isinstance(array, StreamedRows):
+
+        block_rows = current_store.reserve(row_count)
+        if block_rows < row_count:  # The second store needs memory only if there are several blocks.
+            block_rows = next_store.reserve(block_rows)
+        upload_block(current_store, range(min(block_rows, row_count)))
+        stack.callback(cancel_upload)  # This runs first on exit, so no upload outlives the stores.
+
+        for rows in reported(cut(row_count, block_rows), row_count, progress):
+            # The searcher syncs before the next upload starts, which would hold up each of the sync's calls.
+            with np.errstate(all="ignore"):
+                searchers[current_store].sync(Version.start_epoch(len(rows)))
+
+            next_rows = range(rows.stop, min(rows.stop + block_rows, row_count))
+            upload = Task(upload_block, next_store, next_rows) if next_rows else None
+            # Only this thread may read `StreamedRows`. Their task is not started, and so runs in `result`.
+            if upload and not isinstance(vectors, StreamedRows):
                 upload.start()
-            yield part, searchers[current]
+            yield rows, searchers[current_store]
+
             if upload:
                 upload.result()
-            current, following = following, current
+            current_store, next_store = next_store, current_store

@@ -1,4 +1,19 @@
-"""What the indexes ask of an engine. An engine trusts its input, which has been checked."""
+"""The contract between the indexes and the engines.
+
+An engine is what computes: NumPy (`cpu/`) or a WebGPU device (`webgpu/`). It makes two kinds of object:
+
+- A *store* holds the engine's copy of the vectors, as rows that are numbered from 0. It knows nothing of
+  ids, attributes or removals.
+- A *searcher* searches one store, and keeps what it derives from the rows, such as norms, codes and plans.
+
+Whoever asks for a store or a searcher owns it and must close it. Closing a searcher leaves its store open.
+
+An engine trusts its input: the callers have already checked shapes, values and options. The callers also
+provide the locking. A call that changes a store, and `Searcher.sync`, must have the store to itself. Once the
+searcher is current, any number of threads may search and gather at the same time.
+
+Hits are returned as packed keys, which hold a score and a row number in one int64. See `keys.py`.
+"""
 
 from __future__ import annotations
 
@@ -17,55 +32,80 @@ from .rows.lists import InvertedLists, Labels
 from .rows.version import Derived
 from .tuning import EngineTuning
 
-# A 2-D array, or what `Engine.resident` has given
+# Vectors, one to a row: a 2-D NumPy array, or a `Resident` for vectors that are already on the device.
+# Before they reach an engine, they may also be `vectors.StreamedRows`.
 Matrix: TypeAlias = Any
 
-# Beyond this a row's sum would pass the software driver's cap on loop iterations.
+# The most dimensions of a vector. The sum over a longer one would exceed the software driver's cap on loop
+# iterations.
 MAX_DIM = 2**23
 
 
 class RowStore(Protocol):
-    """Rows, numbered from 0. Threads may share `gather`, once a searcher is current."""
+    """A growing sequence of rows, numbered from 0.
 
-    def __len__(self) -> int: ...
+    Threads may call `gather` at the same time, once a searcher of the store is current.
+    """
+
+    def __len__(self) -> int:
+        """Return the number of rows, including any that the index has removed but not yet compacted away."""
 
     def admit(self, count: int, removed: int = 0, replaced: int = 0, is_peak: bool = True) -> bool:
-        """Raise unless ``count`` more rows fit, and return whether they do only after a `compact`.
+        """Check that more rows fit in memory, before `append` adds them.
 
-        So many of the rows are ``removed`` already, and so many will be ``replaced`` by the new ones.
-        ``is_peak`` says that more will then be left than ever before.
+        :param count: how many rows are to be added.
+        :param removed: how many of the stored rows the index has removed, which `compact` would free.
+        :param replaced: how many of the stored rows the new ones will replace.
+        :param is_peak: whether the index will then have more rows than ever before.
+        :returns: True if the rows fit only after a `compact`, and False if they fit now.
+        :raises OutOfMemoryError: if they would not fit even after a `compact`.
         """
 
     def append(self, blocks: Iterable[Matrix], count: int) -> None:
-        """Add ``count`` admitted or reserved rows, as 2-D blocks of the store's dtype, or else none."""
+        """Add rows at the end. If that fails, or ``blocks`` raises, no row is added.
+
+        :param blocks: the rows, in 2-D blocks of the store's dtype.
+        :param count: how many rows the blocks have in all. They must have been admitted or reserved.
+        """
 
     def compact(self, rows: Numbers) -> None:
-        """Keep only these rows, which ascend, and number them anew. `Searcher.sync` frees the memory."""
+        """Keep only ``rows``, which ascend, and renumber them from 0.
+
+        The memory of the other rows may stay in use until the next `Searcher.sync`.
+        """
 
     def gather(self, rows: Numbers) -> NDArray[Any]:
-        """A copy of some rows."""
+        """Return a copy of the rows with these numbers, as a 2-D array in host memory."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Free the rows."""
 
 
 class VectorStore(RowStore, Protocol):
-    """Rows that an engine holds as they were given."""
+    """A store that an engine makes, which holds the rows as they were given."""
 
     def reserve(self, count: int) -> int:
-        """Take memory for a block of up to so many rows, but leave most to others. Returns for how many."""
+        """Take memory for one block of up to ``count`` rows, and return how many rows that memory holds.
+
+        This is for streaming rows through an empty store. Most of the free memory is left for other uses.
+        """
 
     def clear(self) -> None:
-        """Drop the rows, and keep the memory that `reserve` took."""
+        """Drop the rows, but keep the memory that `reserve` took, for the next block."""
 
     def parts(self) -> Sequence[Data]:
-        """All the rows in order, where they lie. They may have extra columns of zeros."""
+        """Return all the rows in order, as arrays or device buffers, in the memory where the store has them.
+
+        The rows may be padded with extra columns of zeros.
+        """
 
 
 class Searcher(Derived):
     """Searches one store, and keeps what it derives from the rows.
 
-    `sync` needs the store to itself. New rows join their inverted lists there. While the searcher is
-    current, threads may share all its other calls.
+    After the store has changed, call `sync` before the next search. `sync` needs the store to itself, and it
+    is where new rows join their inverted lists. While the searcher is current, threads may share all its
+    other calls.
     """
 
     def __init__(self, metric: Metric) -> None:
@@ -73,110 +113,141 @@ class Searcher(Derived):
 
     @abstractmethod
     def search(self, queries: Matrix, request: SearchRequest) -> Keys:
-        """Return each query's top k, best first."""
+        """Return each query's top k as packed keys, best first, in an array of shape (queries, k).
+
+        ``request`` must be resolved. `SearchRequest` says what that means, and when keys can be empty.
+        """
 
     def set_metric(self, metric: Metric) -> None:
-        """Change the metric of a searcher that has no inverted lists."""
-        if metric.is_distance != self.metric.is_distance:  # Only distances take norms from a centre.
+        """Change the metric of a searcher that has no inverted lists. It may then need a `sync`."""
+        # For distances, the norms are measured from the rows' centre. For similarities they are not.
+        if metric.is_distance != self.metric.is_distance:
             self.invalidate()
         self.metric = metric
 
     def set_int8(self, choice: bool | None) -> None:
-        """Force the int8 screen on or off, or leave it to the engine. NumPy has no such screen."""
+        """Force the int8 screen on or off, or with None let the engine decide. NumPy has no such screen."""
 
     def max_listed_rows(self) -> int:
-        """Return how many rows the ``lists`` of one request may have. It is 0 if masks serve as well."""
+        """Return how many rows the filter lists of one request (`SearchRequest.lists`) may have in all.
+
+        0 means that the searcher takes no such lists, because masks serve it equally well.
+        """
         return 0
 
     def warm_up(self, request: SearchRequest) -> None:
-        """Compile all that it can come to need, and plan small searches for up to k hits. k may be 0."""
+        """Compile every kernel that the searcher may come to need, and plan small searches.
+
+        The plans are for up to ``request.k`` hits, which may be 0.
+        """
 
     def close(self) -> None:
-        """Free what it has derived."""
+        """Free everything that the searcher has derived from the rows."""
 
 
 class RowSearcher(Searcher):
-    """A searcher that has the rows themselves, so that its scores are exact."""
+    """A searcher that has access to the full vectors, and so can give exact scores."""
 
     @abstractmethod
     def rescore(self, queries: Matrix, candidates: Numbers) -> Keys:
-        """Score each query with its own candidates, and return their keys, best first.
+        """Score each query against its own candidates, and return their packed keys, best first.
 
-        ``candidates`` has one or more distinct rows for each query. A pair gets the score that `search`
-        reports for it.
+        ``candidates`` is 2-D, with one or more distinct row numbers for each query. A query and a row get the
+        same score that `search` reports for them.
         """
 
 
 class CodeSearcher(Searcher):
-    """Over RaBitQ codes, whose scores are estimates. Every request has an nprobe, and no cutoff.
+    """A searcher of RaBitQ codes, whose scores are only estimates.
 
-    Rows and queries are as the codec prepares them. Its owner keeps the lists' labels up to date.
+    Every request to it has an ``nprobe`` and no ``cutoff``. Rows and queries reach it already prepared by the
+    codec. Unlike other searchers, it does not put new rows in lists: its owner keeps the labels up to date.
     """
 
     @abstractmethod
     def encode(self, blocks: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:
-        """Return each row's list, and the row as the store holds it."""
+        """Encode blocks of rows. Return each row's list number, and its words as the store holds them."""
 
 
 class Resident(Protocol):
-    """Vectors in a buffer of the engine's device. It has a 2-D array's shape and dtype, and converts to one.
+    """Vectors that are already in a buffer on the engine's device, so that they need no upload.
 
-    Indexing it by a slice or by ascending rows copies nothing.
+    It has the ``shape`` and ``dtype`` of a 2-D array, and ``np.asarray`` reads it back as one. Indexing it
+    with a slice or with ascending row numbers gives another `Resident`, and copies nothing.
     """
 
     def norms(self) -> Vectors:
-        """Of rows that are consecutive."""
+        """Return each row's norm, in host memory. The rows must be consecutive in the buffer."""
 
     def normalized(self) -> Resident:
-        """The rows scaled to norm 1, or 0."""
+        """Return the rows scaled to norm 1. A row of zeros stays zero."""
 
 
 class Objective(NamedTuple):
-    """Of k-means. ``weights`` are above 0. If it ``is_spherical``, rows and centroids have norm 1."""
+    """What k-means minimises: the sum of the rows' squared distances from their centroids."""
 
-    weights: NDArray[np.float64] | None = None
-    is_spherical: bool = False
+    weights: NDArray[np.float64] | None = None  # Each row's weight in the sum, above 0. None weighs all as 1.
+    is_spherical: bool = False  # If True, the rows have norm 1, and the centroids are kept at norm 1.
 
 
+# Ordinary k-means, which has no weights and is not spherical.
 PLAIN = Objective()
 
 
 class Assignment(NamedTuple):
-    """After each row has been labelled with its nearest centroid. ``read`` gives the centroids and labels."""
+    """The state of k-means after each row has been labelled with its nearest centroid.
 
-    inertia: float
-    empty_clusters: int
-    read: Callable[[], tuple[Vectors, NDArray[np.int64]]]
-    read_squares: Callable[[], NDArray[np.float64]]  # Each row's squared distance
+    The arrays stay with the engine until they are read, which must be before the next iteration.
+    """
+
+    inertia: float  # The value of the `Objective`
+    empty_clusters: int  # How many centroids have no rows
+    read: Callable[[], tuple[Vectors, NDArray[np.int64]]]  # Returns the centroids and each row's label.
+    read_squares: Callable[[], NDArray[np.float64]]  # Returns each row's squared distance from its centroid.
 
 
 class Engine(ComputeEngine):
-    """Holds, searches and clusters rows. A ``store`` that it is given is one of its own."""
+    """Holds, searches and clusters rows. Every ``store`` argument must be a store that this engine made."""
 
     tuning: EngineTuning
 
     @abstractmethod
     def resident(self, value: object) -> Resident | None:
-        """None unless ``value`` is a buffer with vectors that the engine can use where they are."""
+        """Wrap ``value`` if it is a buffer of vectors that the engine can use in place, or return None."""
 
     @abstractmethod
     def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> VectorStore:
-        """Of float32 or float16 vectors, of uint8 packed bits, or of codes that take so many uint32 words."""
+        """Return a new, empty store.
+
+        :param dim: the number of values in a vector. For packed bits, it is the number of bytes.
+        :param dtype: float32 or float16 for vectors, uint8 for packed bits, or uint32 for codes.
+        :param n_list: how many inverted lists the rows will be sorted into, or 0 for none.
+        :param words: for codes, how many uint32 words one row takes. Otherwise 0.
+        """
 
     @abstractmethod
     def searcher(self, store: Any, metric: Metric, lists: InvertedLists | None = None) -> RowSearcher:
-        """For packed bits, the metric is squared Euclidean distance, which is their Hamming distance."""
+        """Return a new searcher for a store of vectors or of packed bits.
+
+        :param metric: for packed bits, this must be squared Euclidean distance, which between vectors of bits
+            is the Hamming distance.
+        :param lists: the inverted lists of an IVF index, to which the searcher adds new rows.
+        """
 
     @abstractmethod
     def code_searcher(self, store: Any, lists: InvertedLists, codec: Any) -> CodeSearcher:
-        """``codec`` is a `rabitq.codec.Codec`."""
+        """Return a new searcher for a store of RaBitQ codes. ``codec`` is their `rabitq.codec.Codec`."""
 
     @abstractmethod
     def seeds(self, store: Any, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
-        """The rows that k-means++ chooses, some at a time."""
+        """Choose k rows by k-means++, as the first centroids. Yield their numbers, several at a time."""
 
     @abstractmethod
     def lloyd(
         self, store: Any, centroids: Vectors, objective: Objective = PLAIN
     ) -> Generator[Assignment, None, None]:
-        """Lloyd's iterations, without end. A centroid with no rows moves to the row farthest from all."""
+        """Run Lloyd's algorithm, and yield the assignment of each iteration until the generator is closed.
+
+        The first assignment is to ``centroids`` as they are given. Before each later one, every centroid
+        moves to the mean of its rows. A centroid with no rows moves to the row farthest from all centroids.
+        """

@@ -1,4 +1,10 @@
-"""Approximate search of far more vectors than the GPU could hold."""
+"""`QuantizedIndex`: approximate search of far more vectors than the GPU could hold as floats.
+
+The engine holds only RaBitQ codes, of a few bits a dimension, from which it estimates scores. The full
+vectors, the *originals*, stay on the host. A search *rescores* the rows with the best estimates: it computes
+their exact scores from the originals. The codes and the rescoring are in `rabitq/`, and the training is in
+`inverted.py`.
+"""
 
 from __future__ import annotations
 
@@ -18,28 +24,38 @@ from ..errors import InputError, StateError
 from .files import quantized as files
 from .files.container import Writer
 from .files.contents import IN_MEMORY, Saved
-from .index import float_table
+from .index import new_float_table
 from .inverted import InvertedIndex
 from .keys import MAX_ROWS
-from .kmeans.training import Training
+from .kmeans.training import TrainingOptions
 from .protocol import Matrix
 from .rabitq.codec import BITS, Codec, row_words
 from .rabitq.originals import FileOriginals, MemoryOriginals, Originals
 from .rabitq.table import QuantizedTable
-from .radius import MAX_PAIRS, Pairs, pairs, range_search
+from .radius import MAX_PAIRS, Pairs, find_pairs, range_search
 from .recall import QuantizedTuning, RecallTest
 from .request import Neighbors, SearchRequest
 from .screening import MAX_SCREENED_DIM
 from .top_k import knn_graph
 
-# The default training sample may take most of the memory that the codes will take after it. If those are
-# few, it may take a share of the budget instead, up to what any card has.
-SAMPLE_OF_CODES, SAMPLE_OF_BUDGET, ORDINARY_SAMPLE_BYTES = 0.8, 0.6, 2**30
-EXAMPLE_ROWS = 64  # That the codec is shown, to see how large the values are
+# The default training sample may take this share of the GPU memory that the codes will take after it.
+SAMPLE_SHARE_OF_CODES = 0.8
+# If the codes are small, the sample may instead take this share of the device's budget.
+SAMPLE_SHARE_OF_BUDGET = 0.6
+# That share of the budget is capped at this many bytes, which any card has.
+MAX_SAMPLE_BYTES_FROM_BUDGET = 2**30
+# The bytes that are allowed for k-means' own data about each sampled row.
+KMEANS_BYTES_PER_ROW = 32
+
+# How many rows the codec is shown, so that it can see how large the values are.
+CODEC_EXAMPLE_ROWS = 64
 
 
 class QuantizedIndex(InvertedIndex):
-    """Like `IvfIndex`, but it keeps only RaBitQ codes on the GPU, and rescores the best rows from the host.
+    """Like `IvfIndex`, but the GPU holds only compact RaBitQ codes of the rows, so that far more rows fit.
+
+    A search estimates scores from the codes. It then *rescores* the best candidates: it computes their exact
+    scores from the full vectors, the *originals*, which stay in host memory or on disk.
 
     >>> index = wn.QuantizedIndex(2, n_list=2, device="cpu")
     >>> index.build([[0, 0], [1, 0], [10, 0], [11, 0]]).tolist()
@@ -48,13 +64,15 @@ class QuantizedIndex(InvertedIndex):
     >>> scores.tolist(), ids.tolist()
     ([1.0, 2.0, 8.0], [2, 3, 1])
 
-    :param bits: 1, 2 or 4, for each dimension.
-    :param rescore: a search gives exact scores to this many times k candidates. With 0 it reports estimates.
-        None rescores as many as each query needs.
-    :param originals: where the full rows are kept: in ``"memory"``, in a temporary file in this folder, or
-        with None nowhere.
-    :param dtype: that of the originals.
-    :param int8_screen: whether batches multiply the codes by int8 queries. None does where that is faster.
+    :param bits: the bits of code for each dimension: 1, 2 or 4. More bits give better estimates, and take
+        more GPU memory.
+    :param rescore: a search computes exact scores for the best ``rescore * k`` candidates. With 0 it reports
+        the estimates. With None it rescores as many candidates as each query needs.
+    :param originals: where to keep the full vectors: ``"memory"``, or the path of a folder for a temporary
+        file. None discards them, which rules out rescoring, `get`, `pairs`, `knn_graph` and `tune`.
+    :param dtype: the type in which the originals are stored, ``"float32"`` or ``"float16"``.
+    :param int8_screen: whether a batch of queries is first multiplied with the codes in int8, to rule rows
+        out cheaply. None does so where it is faster. Results are the same either way.
     """
 
     KIND = "quantized"
@@ -77,35 +95,44 @@ class QuantizedIndex(InvertedIndex):
         device: DeviceChoice = None,
         int8_screen: bool | None = None,
     ) -> None:
-        self._set_options(Training.checked(n_list, training_sample_size, kmeans_iters, seed), nprobe)
-        self._bits = _checked_bits(bits)
-        self._originals = _checked_place(originals)
-        self._rescore = self._checked_rescore(rescore)
+        training = TrainingOptions.from_arguments(n_list, training_sample_size, kmeans_iters, seed)
+        self._set_list_options(training, nprobe)
+        self._bits = _check_bits(bits)
+        self._originals_location = _check_originals_location(originals)
+        self._rescore = self._check_rescore(rescore)  # The user's choice, or None for adaptive rescoring
         dim = whole_number("dim", dim, 1, MAX_SCREENED_DIM)
-        with float_table(dim, metric, dtype, device, int8_screen) as options:
-            super().__init__(QuantizedTable(options))
+
+        # The float table only checks the remaining options, and carries them to the quantized one.
+        with new_float_table(dim, metric, dtype, device, int8_screen) as template:
+            super().__init__(QuantizedTable(template))
 
     @property
     def bits(self) -> int:
-        """Those of a code, for each dimension."""
+        """The bits of code for each dimension: 1, 2 or 4."""
         return self._bits
 
     @property
     def originals(self) -> str | None:
-        """Where the originals of new rows go: ``"memory"``, a folder, or None."""
-        return self._originals
+        """Where the full vectors of new rows are kept: ``"memory"``, a folder's path, or None for nowhere."""
+        return self._originals_location
 
     @property
     def rescore(self) -> int | None:
-        """How many times k candidates get exact scores. None is as many as each query needs."""
+        """The rescoring factor: a search computes exact scores for the best ``rescore * k`` candidates.
+
+        None means as many as each query needs. It can be set.
+        """
         lists = self._table.lists
-        return (lists.tuned_rescore if lists else 0) or self._rescore
+        tuned_rescore = lists.tuned_rescore if lists else 0
+        if tuned_rescore:
+            return tuned_rescore
+        return self._rescore
 
     @rescore.setter
     def rescore(self, value: int | None) -> None:
-        self._rescore = self._checked_rescore(value)
+        self._rescore = self._check_rescore(value)
         if self._table.lists:
-            self._table.lists.tuned_rescore = 0
+            self._table.lists.tuned_rescore = 0  # A tuned value would take precedence over the new one.
 
     def search(
         self,
@@ -119,8 +146,12 @@ class QuantizedIndex(InvertedIndex):
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
-        """Like `IvfIndex.search`, among the rows with the best estimates."""
-        request = self._request(
+        """Like `IvfIndex.search`: find each query's k nearest neighbours, among the best-estimated rows.
+
+        :param rescore: this call computes exact scores for the best ``rescore * k`` candidates. With 0 it
+            reports the estimates. None uses the index's `rescore`.
+        """
+        request = self._new_request(
             k, where, nprobe=nprobe, rescore=rescore, allow=allow, similarity=similarity, progress=progress
         )
         return self._batcher.search(self._table, queries, request)
@@ -136,8 +167,12 @@ class QuantizedIndex(InvertedIndex):
         where: Any = None,
         progress: Progress = None,
     ) -> list[Neighbors]:
-        """Like `IvfIndex.search_radius`. It rescores at least ``rescore`` times as many rows as it finds."""
-        request = self._request(
+        """Like `IvfIndex.search_radius`: find the rows within a radius of each query, in its nearest lists.
+
+        :param rescore: this call computes exact scores for at least this many times as many rows as it finds.
+            With 0, the radius applies to the estimates. None uses the index's `rescore`.
+        """
+        request = self._new_request(
             MAX_ROWS, where, nprobe=nprobe, rescore=rescore, allow=allow, progress=progress
         )
         return self._table.read(range_search, self._table, queries, radius, request)
@@ -153,130 +188,170 @@ class QuantizedIndex(InvertedIndex):
         max_pairs: int = MAX_PAIRS,
         progress: Progress = None,
     ) -> Pairs:
-        """Like `IvfIndex.pairs`. It needs the originals."""
-        request = self._request(
+        """Like `IvfIndex.pairs`: find the pairs of rows within a radius of each other, approximately.
+
+        :param rescore: the rescoring factor of each row's `search_radius`. None uses the index's `rescore`.
+        :raises StateError: if the index keeps no originals.
+        """
+        request = self._new_request(
             MAX_ROWS, where, nprobe=nprobe, rescore=rescore, allow=allow, progress=progress
         )
-        return self._table.read(pairs, self._table, radius, max_pairs, request)
+        return self._table.read(find_pairs, self._table, radius, max_pairs, request)
 
     def knn_graph(
         self, k: int, *, nprobe: int | None = None, rescore: int | None = None, progress: Progress = None
     ) -> Neighbors:
-        """Like `FlatIndex.knn_graph`. It needs the originals."""
-        return self._table.read(
-            knn_graph, self._table, self._request(k, nprobe=nprobe, rescore=rescore, progress=progress)
-        )
+        """Like `FlatIndex.knn_graph`: find every row's k nearest other rows, but approximately.
+
+        :param rescore: the rescoring factor of each row's `search`. None uses the index's `rescore`.
+        :raises StateError: if the index keeps no originals.
+        """
+        request = self._new_request(k, nprobe=nprobe, rescore=rescore, progress=progress)
+        return self._table.read(knn_graph, self._table, request)
 
     def tune(self, recall: float = 0.95, *, queries: ArrayLike | None = None, k: int = 10) -> QuantizedTuning:
-        """Like `IvfIndex.tune`, but it sets `rescore` too. It reads all the originals once.
+        """Like `IvfIndex.tune`: set `rescore` and `nprobe` to the smallest values that reach a target recall.
 
-        Unless `rescore` was given, a query that needs more candidates than that still gets them.
+        This reads all the originals once, to find the exact answers. Unless you have given the index a
+        `rescore`, a query that needs more candidates than the tuned factor still gets them.
+
+        :returns: a `QuantizedTuning` with the values that were set, and the recalls that were measured.
+        :raises StateError: if the index keeps no originals.
         """
 
-        def tune() -> QuantizedTuning:
-            lists = self._lists()
+        def measure_and_set() -> QuantizedTuning:
+            lists = self._require_lists()
             test = RecallTest(self._table, recall, queries, k, self._training.seed)
-            found = test.min_effort(is_adaptive=self._rescore is None)
-            lists.tuned_nprobe, lists.tuned_rescore = found.nprobe, found.rescore  # One statement, for Ctrl-C
-            return found
+            tuning = test.find_min_rescore_and_nprobe(is_adaptive=self._rescore is None)
+            # One statement, so that Ctrl-C cannot come between the two stores.
+            lists.tuned_nprobe, lists.tuned_rescore = tuning.nprobe, tuning.rescore
+            return tuning
 
-        return self._table.read(tune)
+        return self._table.read(measure_and_set)
 
-    def _checked_rescore(self, rescore: Any) -> int | None:
+    def _check_rescore(self, rescore: Any) -> int | None:
+        """Return a user's rescoring factor as an int, or None for adaptive. Without originals it is 0."""
         if rescore is None:
-            return None if self._originals else 0
-        number = whole_number("rescore", rescore, 0, MAX_ROWS)
-        if number and not self._originals:
+            return None if self._originals_location else 0
+        factor = whole_number("rescore", rescore, 0, MAX_ROWS)
+        if factor and not self._originals_location:
             raise StateError(
-                f"rescore={number} needs the rows' originals, and the index was made with originals=None."
+                f"rescore={factor} needs the rows' originals, and the index was made with originals=None."
             )
-        return number
+        return factor
 
-    def _request(self, k: int, where: Any = None, nprobe: int | None = None, **fields: Any) -> SearchRequest:
-        given = fields.get("rescore")
-        factor = self.rescore if given is None else self._checked_rescore(given)
+    def _new_request(
+        self, k: int, where: Any = None, nprobe: int | None = None, **fields: Any
+    ) -> SearchRequest:
+        call_rescore = fields.get("rescore")
+        factor = self.rescore if call_rescore is None else self._check_rescore(call_rescore)
+        # Rescoring is adaptive unless the user has fixed a factor, for the call or for the index. The factor
+        # of an adaptive search is only its minimum: the tuned one, or else 1.
         fields["rescore"] = 1 if factor is None else factor
-        fields["is_adaptive"] = given is None and self._rescore is None
-        return super()._request(k, where, nprobe, **fields)
+        fields["is_adaptive"] = call_rescore is None and self._rescore is None
+        return super()._new_request(k, where, nprobe, **fields)
 
     def _file_version(self) -> int:
+        # Quantized indexes need version 2 of the format, and adaptive rescoring needs version 4.
         return 4 if self._rescore is None else 2
 
-    def _max_sample(self, admitted: int) -> int:
-        """It does not depend on what is free, so that a seed gives the same lists every time."""
-        if isinstance(device := self.device, str):
+    def _max_default_sample(self, admitted_rows: int) -> int:
+        """Limit the default training sample, whose floats may need far more GPU memory than the codes.
+
+        The limit does not depend on how much memory is free, so that a seed gives the same lists every time.
+        """
+        device = self.device
+        if isinstance(device, str):  # NumPy has no budget.
             return MAX_ROWS
-        codes = 4 * row_words(self.dim, self._bits) * admitted
-        size = max(
-            SAMPLE_OF_CODES * codes, min(SAMPLE_OF_BUDGET * device.memory.budget, ORDINARY_SAMPLE_BYTES)
-        )
-        return int(size) // (self.dim * self.dtype.itemsize + 32)  # k-means needs a few bytes for each.
 
-    def _admit(self, n_list: int, count: int) -> None:
-        with self._table_with(np.zeros((n_list, self.dim), np.float32)) as trial:
-            trial.store.admit(count)
+        code_bytes = 4 * row_words(self.dim, self._bits) * admitted_rows
+        bytes_from_budget = min(SAMPLE_SHARE_OF_BUDGET * device.memory.budget, MAX_SAMPLE_BYTES_FROM_BUDGET)
+        sample_bytes = max(SAMPLE_SHARE_OF_CODES * code_bytes, bytes_from_budget)
+        bytes_per_row = self.dim * self.dtype.itemsize + KMEANS_BYTES_PER_ROW
+        return int(sample_bytes) // bytes_per_row
 
-    def _table_with(
-        self, centroids: Vectors | None, rows: Matrix = (), ids: Ids | None = None
+    def _require_memory(self, n_list: int, row_count: int) -> None:
+        # A table of codes needs centroids, and zeros take the same memory as the real ones will.
+        with self._new_table(np.zeros((n_list, self.dim), np.float32)) as trial_table:
+            trial_table.store.admit(row_count)
+
+    def _new_table(
+        self, centroids: Vectors | None, training_rows: Matrix = (), ids: Ids | None = None
     ) -> QuantizedTable:
         assert centroids is not None
-        examples = (
-            [np.asarray(each) for each in self._table.blocks(rows[:EXAMPLE_ROWS], ids)] if len(rows) else []
-        )
+        examples = []
+        if len(training_rows):
+            blocks = self._table.blocks(training_rows[:CODEC_EXAMPLE_ROWS], ids)
+            examples = [np.asarray(block) for block in blocks]
         codec = Codec.trained(self._table.metric, self._bits, centroids, examples, self._training.seed)
-        return QuantizedTable(self._table, centroids, codec, self._no_originals_yet())
+        return QuantizedTable(self._table, centroids, codec, self._new_originals())
 
-    def _no_originals_yet(self) -> Originals | None:
-        if self._originals == IN_MEMORY:
+    def _new_originals(self) -> Originals | None:
+        """Return empty storage for the originals, or None if the index keeps none."""
+        if not self._originals_location:
+            return None
+        if self._originals_location == IN_MEMORY:
             return MemoryOriginals(np.empty((0, self.dim), self.dtype))
-        return FileOriginals(self.dim, self.dtype, self._originals) if self._originals else None
+        return FileOriginals(self.dim, self.dtype, self._originals_location)
 
-    def _write_own(self, writer: Writer) -> dict[str, Any]:
-        header = super()._write_own(writer)
-        header["has_originals"] = int(bool(self._originals))
+    def _write_subclass_data(self, writer: Writer) -> dict[str, Any]:
+        header = super()._write_subclass_data(writer)
+        header["has_originals"] = 1 if self._originals_location else 0
         header["options"] |= {"bits": self._bits, "rescore": self._rescore}
         header["tuned_rescore"] = 0 if self.rescore == self._rescore else self.rescore
-        return header | (files.write_codec(writer, self._table.quantized.codec) if self.is_trained else {})
+        if self.is_trained:
+            header |= files.write_codec(writer, self._table.quantized.codec)
+        return header
 
     def _write_rows(self, writer: Writer, progress: Progress) -> None:
         if self.is_trained:
             files.write_rows(writer, self._table, progress)
 
     @classmethod
-    def _saved_arguments(cls, saved: Saved) -> dict[str, Any]:
-        has_originals = saved.number("has_originals", 0, 1)
-        options = cls._saved_options(saved, "bits", "rescore")
+    def _read_constructor_arguments(cls, saved: Saved) -> dict[str, Any]:
+        has_originals = saved.number("has_originals", 0, 1) == 1
+        options = cls._read_options(saved, "bits", "rescore")
         with saved.blamed():
             whole_number("dim", saved.dim, 1, MAX_SCREENED_DIM)
-            _checked_bits(options["bits"])
-            if options["rescore"] is not None or not has_originals:
-                whole_number("rescore", options["rescore"], 0, MAX_ROWS * has_originals)
-        options |= saved.float_options(bool(has_originals and saved.get("trained_lists")))
+            _check_bits(options["bits"])
+            if not has_originals:
+                whole_number("rescore", options["rescore"], 0, 0)
+            elif options["rescore"] is not None:
+                whole_number("rescore", options["rescore"], 0, MAX_ROWS)
+
+        has_vectors = has_originals and bool(saved.get("trained_lists"))
+        options |= saved.float_options(has_vectors)
         return options | {"originals": saved.originals if has_originals else None}
 
-    def _fill_trained(self, saved: Saved, centroids: Vectors, progress: Progress) -> None:
+    def _read_trained_table(self, saved: Saved, centroids: Vectors, progress: Progress) -> None:
         table = self._table
         codec = files.read_codec(saved, table.metric, self._bits, centroids)
-        with QuantizedTable(table, centroids, codec, self._no_originals_yet()) as trained:
-            table.swap(trained)
+        with QuantizedTable(table, centroids, codec, self._new_originals()) as new_table:
+            table.swap(new_table)
         files.read_rows(saved, table, progress)
-        self._lists().tuned_rescore = saved.number("tuned_rescore", 0, MAX_ROWS if self._originals else 0)
 
-    def _details(self) -> str:
-        return f"bits={self._bits}, rescore={self.rescore}, {super()._details()}"
+        max_rescore = MAX_ROWS if self._originals_location else 0
+        self._require_lists().tuned_rescore = saved.number("tuned_rescore", 0, max_rescore)
+
+    def _repr_options(self) -> str:
+        return f"bits={self._bits}, rescore={self.rescore}, {super()._repr_options()}"
 
 
-def _checked_bits(bits: Any) -> int:
+def _check_bits(bits: Any) -> int:
+    """Return a user's ``bits=`` option as an int."""
     if isinstance(bits, bool) or not isinstance(bits, int | np.integer) or bits not in BITS:
         raise InputError(f"bits must be 1, 2 or 4, not {bits!r}.")
     return int(bits)
 
 
-def _checked_place(originals: Any) -> str | None:
+def _check_originals_location(originals: Any) -> str | None:
+    """Return a user's ``originals=`` option as None, `IN_MEMORY` or the absolute path of a folder."""
     if originals is None or (isinstance(originals, str) and originals == IN_MEMORY):
         return originals
     if not isinstance(originals, str | bytes | os.PathLike):
         raise InputError(f'originals must be "memory", a folder or None, not {originals!r}.')
-    if not os.path.isdir(folder := checked_path(originals)):
+
+    folder = checked_path(originals)
+    if not os.path.isdir(folder):
         raise InputError(f'originals must be "memory", None or a folder that exists, not {folder!r}.')
     return os.path.abspath(folder)

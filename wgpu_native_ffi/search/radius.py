@@ -1,4 +1,10 @@
-"""Range search and close pairs, both from top-k searches with a growing k. They run as a table's readers."""
+"""Range search, and the search for close pairs of rows.
+
+Both are made of top-k searches. The radius becomes a *cutoff*: the packed key below which a hit is within the
+radius. A query whose k hits are all below the cutoff may have more, so it is searched again with a larger k.
+
+Every function that takes a table must run inside `Table.read`.
+"""
 
 from __future__ import annotations
 
@@ -23,19 +29,29 @@ from .keys import Keys
 from .protocol import Matrix
 from .request import Neighbors, SearchRequest
 from .rows.table import Table
-from .top_k import neighbors, query_groups, step_size
+from .top_k import queries_per_step, query_groups, unpack_neighbors
 from .vectors import BLOCK_VALUES
 
-# A range search asks for so many hits, and then for so many times more wherever all were within the radius.
-FIRST_HITS, MORE_HITS = 32, 8
-MAX_KEYS = 2**23  # At a time, which bounds the host memory that it takes beyond its result
-MAX_PAIRS = 10_000_000  # By default
-FIRST_PAIRED_ROWS = 32  # `pairs` starts with this many rows, spread over the index.
-MAX_COSINE_RADIUS = 1 - 1e-6  # After rounding, a row's cosine with its copy is at least this.
+# The k of a range search's first try.
+FIRST_K = 32
+# The factor by which k grows for the queries whose hits were all within the radius.
+K_GROWTH = 8
+# The most keys in one top-k search. This bounds the host memory that a range search takes beyond its result.
+MAX_KEYS_PER_SEARCH = 2**23
+# The default of ``max_pairs``.
+MAX_PAIRS = 10_000_000
+# The search for pairs starts with this many rows, spread over the index, to notice too many pairs early.
+PAIR_SAMPLE_ROWS = 32
+# After rounding, a row's cosine with its copy is at least this. A radius between this and 1 is lowered to it,
+# so that a radius of 1 finds every copy.
+MAX_COSINE_RADIUS = 1 - 1e-6
 
 
 class Pairs(NamedTuple):
-    """Close pairs of rows, best first. Of each pair, ``first`` has the id that was added first."""
+    """The close pairs of rows in an index, best first, as three 1-D arrays with one item for each pair.
+
+    ``first`` has the id of the row that was added earlier, and ``second`` the id of the other row.
+    """
 
     first: Ids
     second: Ids
@@ -43,102 +59,159 @@ class Pairs(NamedTuple):
 
 
 def range_search(table: Table, queries: Any, radius: float, request: SearchRequest) -> list[Neighbors]:
-    cutoff, array = _cutoff(table, radius), table.queries(queries)[0]
-    results = [neighbors(table, np.empty(0, np.int64))] * len(array)
-    for group in query_groups(table, request._replace(cutoff=cutoff), len(array), merges=False):
-        for asked, counts, found in _range_hits(table, array, group.queries, group.request):
-            (scores, ids), ends = neighbors(table, found), counts.cumsum().tolist()
-            for query, start, stop in zip(asked.tolist(), [0, *ends], ends, strict=False):
-                results[query] = Neighbors(scores[start:stop], ids[start:stop])
+    """Return the rows within ``radius`` of each of a user's queries, best first."""
+    request = request._replace(cutoff=_cutoff_for_radius(table, radius))
+    query_matrix, _ = table.queries(queries)
+
+    no_hits = unpack_neighbors(table, np.empty(0, np.int64))
+    results = [no_hits] * len(query_matrix)
+    for group in query_groups(table, request, len(query_matrix), merge_filters=False):
+        answers = _search_with_growing_k(table, query_matrix, group.positions, group.request)
+        for positions, hit_counts, hit_keys in answers:
+            scores, ids = unpack_neighbors(table, hit_keys)
+            start = 0
+            for position, stop in zip(positions.tolist(), hit_counts.cumsum().tolist(), strict=True):
+                results[position] = Neighbors(scores[start:stop], ids[start:stop])
+                start = stop
     return results
 
 
-def _range_hits(
+def _search_with_growing_k(
     table: Table,
     queries: Matrix,
-    asked: Numbers,
-    every: SearchRequest,
-    expect: Callable[[int], object] = bool,
+    positions: Numbers,
+    request: SearchRequest,
+    on_pending_hits: Callable[[int], object] | None = None,
 ) -> Iterator[tuple[Numbers, Numbers, Keys]]:
-    """Some of the ``asked`` queries at a time: which, how many hits each has, and those hits in a row.
+    """Find all the hits below the request's cutoff, for the queries at ``positions``.
 
-    Before k grows, ``expect`` is told how many hits are known to be still to come.
+    Each item covers some queries that are finished. It has their positions, how many hits each has, and all
+    those hits' keys in one 1-D array, query after query.
+
+    ``request`` is resolved, and its k is the most hits that a query can have. Each time before k grows,
+    ``on_pending_hits`` is called with the number of hits that the unfinished queries are known to have.
     """
-    k = min(FIRST_HITS, every.k)
-    while k and len(asked):
-        full = np.empty(len(asked), np.bool_)
-        for some in slices(len(asked), MAX_KEYS // k or 1):
-            found = table.search(queries[asked[some]], every._replace(k=k))
-            full[some] = (found[:, -1] < every.cutoff) & (k < every.k)
-            hits = (found := found[~full[some]]) < every.cutoff
-            yield asked[some][~full[some]], np.count_nonzero(hits, axis=1), found[hits]
-        expect(k * len(asked := asked[full]))
-        k = min(k * MORE_HITS, every.k)
+    k = min(FIRST_K, request.k)
+    while k and len(positions):
+        may_have_more = np.empty(len(positions), np.bool_)
+        for part in slices(len(positions), max(MAX_KEYS_PER_SEARCH // k, 1)):
+            hit_keys = table.search(queries[positions[part]], request._replace(k=k))
+            may_have_more[part] = (hit_keys[:, -1] < request.cutoff) & (k < request.k)
+
+            is_finished = ~may_have_more[part]
+            hit_keys = hit_keys[is_finished]
+            is_within = hit_keys < request.cutoff
+            yield positions[part][is_finished], np.count_nonzero(is_within, axis=1), hit_keys[is_within]
+
+        positions = positions[may_have_more]
+        if on_pending_hits:
+            on_pending_hits(k * len(positions))
+        k = min(k * K_GROWTH, request.k)
 
 
-def pairs(table: Table, radius: float, max_pairs: int, request: SearchRequest) -> Pairs:
-    """Each row searches for the others. An approximate search may find a pair from only one of its rows."""
-    limit, cutoff = whole_number("max_pairs", max_pairs), _cutoff(table, radius)
+def find_pairs(table: Table, radius: float, max_pairs: int, request: SearchRequest) -> Pairs:
+    """Return each pair of allowed rows that are within ``radius`` of each other, once, best first."""
+    max_pairs = whole_number("max_pairs", max_pairs)
+    cutoff = _cutoff_for_radius(table, radius)
     if isinstance(request.where, list):
         raise InputError('where: a filter is a dict, such as {"year": 2020}. pairs takes no list of them.')
-    every = table.resolve(request._replace(cutoff=cutoff))
+    request = table.resolve(request._replace(cutoff=cutoff))
+
+    earlier_keys, later_rows = _search_from_every_row(table, request, max_pairs)
+
+    # Sort by score and then by both rows. Of a pair that was found twice, keep the one with the better score.
+    order = np.lexsort((later_rows, earlier_keys))
+    both_rows = (keys.rows_of(earlier_keys[order]) << 32) | later_rows[order]
+    first_occurrences = np.unique(both_rows, return_index=True)[1]
+    order = order[np.sort(first_occurrences)]
+    _require_at_most(len(order), max_pairs)
+
+    scores, earlier_ids = unpack_neighbors(table, earlier_keys[order])
+    return Pairs(earlier_ids, table.ids.of_rows(later_rows[order]), scores)
+
+
+def _search_from_every_row(table: Table, request: SearchRequest, max_pairs: int) -> NDArray[np.int64]:
+    """Run a range search with each allowed row as a query, and return the pairs as an array of shape (2, n).
+
+    A pair's first value is a packed key of its score and its earlier row. The second is its later row.
+
+    Most pairs occur twice, once from each row, though an approximate search may find a pair from only one. So
+    half the number of hits is a lower bound on the number of pairs, by which this raises early.
+    """
     progress = request.progress
-    rows = every.mask.rows.astype(np.intp) if every.mask else table.ids.present_rows()
-    parts, total = [np.empty((2, 0), np.int64)], 0
+    rows = request.mask.rows.astype(np.intp) if request.mask else table.ids.present_rows()
+    block_rows = min(queries_per_step(table, progress), max(BLOCK_VALUES // table.dim, 1))
 
-    def require_at_most(count: int) -> None:
-        if count > limit:
-            raise InputError(
-                f"There are more than max_pairs = {limit:,} pairs. Raise that, or ask for closer ones."
-            )
+    pair_blocks = [np.empty((2, 0), np.int64)]
+    hit_count = 0
+    for block in reported(_sample_then_rest(rows, block_rows), len(rows), progress):
+        # This reads the latest ``hit_count``. Each row of the block may find itself, which is not a pair.
+        def check_pending_hits(pending_hits: int, self_hits: int = len(block)) -> None:
+            _require_at_most((hit_count + pending_hits - self_hits) // 2, max_pairs)  # noqa: B023
 
-    size = min(step_size(table, progress), BLOCK_VALUES // table.dim or 1)
-    for own in reported(_sample_first(rows, size), len(rows), progress):
-
-        def expect(hits: int, own_hits: int = len(own)) -> None:
-            require_at_most((total + hits - own_hits) // 2)
-
-        for asked, counts, found in _range_hits(
-            table, table.store.gather(own), np.arange(len(own)), every, expect
+        for positions, hit_counts, hit_keys in _search_with_growing_k(
+            table, table.store.gather(block), np.arange(len(block)), request, check_pending_hits
         ):
-            query, hit = own[asked].repeat(counts), keys.rows_of(found)
-            # The score with the earlier row, which is a packed key, and the later row
-            pair = np.array([found - hit + np.minimum(query, hit), np.maximum(query, hit)])[:, query != hit]
-            parts.append(pair)
-            require_at_most((total := total + pair.shape[1]) // 2)
-    best, later = np.concatenate(parts, axis=1)
-    order = np.lexsort((later, best))
-    ends = keys.rows_of(best[order]) << 32 | later[order]
-    order = order[np.sort(np.unique(ends, return_index=True)[1])]  # Each pair once, with its better score
-    require_at_most(len(order))
-    scores, first = neighbors(table, best[order])
-    return Pairs(first, table.ids.of_rows(later[order]), scores)
+            pair_block = _hits_as_pairs(block[positions].repeat(hit_counts), hit_keys)
+            pair_blocks.append(pair_block)
+            hit_count += pair_block.shape[1]
+            _require_at_most(hit_count // 2, max_pairs)
+    return np.concatenate(pair_blocks, axis=1)
 
 
-def _sample_first(rows: Numbers, size: int) -> Iterator[Numbers]:
-    """Yield a small sample of the rows, and then the others. Too many pairs mostly show in the sample."""
+def _hits_as_pairs(query_rows: Numbers, hit_keys: Keys) -> NDArray[np.int64]:
+    """Return hits in the format of `_search_from_every_row`, without those in which a row found itself.
+
+    ``query_rows`` has, for each hit, the row that was its query.
+    """
+    hit_rows = keys.rows_of(hit_keys)
+    earlier_keys = hit_keys - hit_rows + np.minimum(query_rows, hit_rows)  # This replaces the key's row.
+    later_rows = np.maximum(query_rows, hit_rows)
+    return np.array([earlier_keys, later_rows])[:, query_rows != hit_rows]
+
+
+def _require_at_most(pair_count: int, max_pairs: int) -> None:
+    if pair_count > max_pairs:
+        raise InputError(
+            f"There are more than max_pairs = {max_pairs:,} pairs. Raise that, or ask for closer ones."
+        )
+
+
+def _sample_then_rest(rows: Numbers, block_rows: int) -> Iterator[Numbers]:
+    """Yield a small, evenly spaced sample of the rows, and then the others in blocks of ``block_rows``.
+
+    If there are too many pairs, that usually shows in the sample already.
+    """
     if not len(rows):
         return
-    step = ceil_div(len(rows), min(FIRST_PAIRED_ROWS, size))
-    yield rows[::step]
-    others = np.delete(rows, slice(None, None, step))
-    yield from (others[part] for part in slices(len(others), size))
+    stride = ceil_div(len(rows), min(PAIR_SAMPLE_ROWS, block_rows))
+    yield rows[::stride]
+
+    other_rows = np.delete(rows, slice(None, None, stride))
+    for part in slices(len(other_rows), block_rows):
+        yield other_rows[part]
 
 
-def _cutoff(table: Table, radius: Any) -> int:
-    number = _checked_radius(radius, table.metric.is_distance)
-    if table.metric is Metric.COSINE and number <= 1:
-        number = min(number, MAX_COSINE_RADIUS)
-    return keys.cutoff_at(number, table.metric)
+def _cutoff_for_radius(table: Table, radius: Any) -> int:
+    """Check a user's radius, and return the key below which a hit is within it."""
+    score = _check_radius(radius, table.metric.is_distance)
+    if table.metric is Metric.COSINE and score <= 1:
+        score = min(score, MAX_COSINE_RADIUS)
+    return keys.cutoff_for_score(score, table.metric)
 
 
-def _checked_radius(radius: Any, is_distance: bool) -> float:
-    value = radius.item() if isinstance(radius, np.ndarray) and not radius.ndim else radius
+def _check_radius(radius: Any, is_distance: bool) -> float:
+    """Return a user's radius as a float. It may be infinite but not NaN, and a distance not negative."""
+    is_scalar_array = isinstance(radius, np.ndarray) and radius.ndim == 0
+    value = radius.item() if is_scalar_array else radius
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         try:
             number = float(value)
         except OverflowError:
             number = -math.inf if value < 0 else math.inf
-        if number >= (0 if is_distance else -math.inf):
+        minimum = 0 if is_distance else -math.inf
+        if number >= minimum:
             return number
-    raise InputError(f"radius must be a number{', 0 or more' if is_distance else ''}, not {radius!r}.")
+
+    expected = "a number, 0 or more" if is_distance else "a number"
+    raise InputError(f"radius must be {expected}, not {radius!r}.")

@@ -1,4 +1,7 @@
-"""Finding the least effort that gives a recall."""
+"""The work of `tune`: measuring an index's recall, and finding the cheapest settings that reach a target.
+
+Recall is the share of the exact top k that a search finds, averaged over the queries.
+"""
 
 from __future__ import annotations
 
@@ -14,15 +17,21 @@ from .keys import MAX_ROWS, Keys
 from .protocol import Matrix
 from .request import SearchRequest
 from .rows.table import Table
-from .top_k import without_own
+from .top_k import drop_self_hits
 
-HELD_OUT_ROWS = 1000
-# Of the hits that may be missed, this share may be lost to quantization, and the rest to unprobed lists.
-QUANTIZATION_LOSS = 1 / 4
+# How many of the index's own rows serve as queries if the user gives none.
+SAMPLE_QUERIES = 1000
+# Of the hits that the target recall allows to be missed, this share may be lost to quantization. The rest may
+# be lost in lists that are not probed.
+QUANTIZATION_LOSS_SHARE = 1 / 4
 
 
 class Tuning(NamedTuple):
-    """The ``nprobe`` that was set, its ``recall`` on so many ``queries``, and that of each one ``tried``."""
+    """The result of `IvfIndex.tune`.
+
+    ``nprobe`` is the value that was set, and ``recall`` the recall that was measured with it. ``queries`` is
+    the number of queries in the measurement. ``tried`` maps each nprobe that was tried to its recall.
+    """
 
     nprobe: int
     recall: float
@@ -31,7 +40,12 @@ class Tuning(NamedTuple):
 
 
 class QuantizedTuning(NamedTuple):
-    """Like `Tuning`. The keys of ``tried`` are pairs of nprobe and rescore."""
+    """The result of `QuantizedIndex.tune`.
+
+    ``nprobe`` and ``rescore`` are the values that were set, and ``recall`` is the recall that was measured
+    with them. ``queries`` is the number of queries in the measurement. ``tried`` maps each pair of
+    ``(nprobe, rescore)`` that was tried to its recall.
+    """
 
     nprobe: int
     rescore: int
@@ -41,58 +55,100 @@ class QuantizedTuning(NamedTuple):
 
 
 class RecallTest:
-    """Queries and their exact answers, for a reader of a table that has lists."""
+    """Test queries with their exact answers, against which a table's approximate searches are measured.
+
+    The table must have inverted lists. Create and use the test inside one `Table.read`.
+    """
 
     def __init__(self, table: Table, recall: Any, queries: Any, k: int, seed: int) -> None:
+        """Check the arguments of `tune`, and find the exact answers.
+
+        If ``queries`` is None, ``seed`` picks a sample of the table's rows as queries. Each of those is then
+        left out of its own answer.
+        """
         if not isinstance(recall, numbers.Real) or isinstance(recall, bool) or not 0 < float(recall) <= 1:
             raise InputError(f"recall must be a number above 0 and at most 1, not {recall!r}.")
-        self._table, self._wanted, self._rows = table, float(recall), None
+        self._table = table
+        self._target_recall = float(recall)
         self._n_list = len(table.lists.centroids) if table.lists else 0
-        self._k = min(whole_number("k", k, 1), table.ids.count - (queries is None))
+        self_hits = 1 if queries is None else 0
+        self._k = min(whole_number("k", k, 1), table.ids.count - self_hits)
+
+        self._query_rows = None  # The rows that the queries were taken from, if they were
         if queries is None:
             present = table.ids.present_rows()
-            random = np.random.default_rng([seed, 1])  # Another stream than training's
-            self._rows = random.choice(present, min(HELD_OUT_ROWS, len(present)), replace=False)
-            self._vectors = table.store.gather(self._rows)
+            random = np.random.default_rng([seed, 1])  # The 1 makes this stream differ from the training's.
+            self._query_rows = random.choice(present, min(SAMPLE_QUERIES, len(present)), replace=False)
+            self._queries = table.store.gather(self._query_rows)
         else:
-            self._vectors = table.queries(queries)[0]
-        if self._k < 1 or not len(self._vectors):
+            self._queries = table.queries(queries)[0]
+        if self._k < 1 or not len(self._queries):
             raise InputError(
-                f"Recall cannot be measured with {len(self._vectors)} queries on {table.ids.count:,} rows."
+                f"Recall cannot be measured with {len(self._queries)} queries on {table.ids.count:,} rows."
             )
-        self._exact = table.resolve(SearchRequest(table.metric, self._k + (self._rows is not None)))
-        # Every strategy gives a pair the same score, so a hit is right if it is as good as the exact k-th.
-        self._worst_right = self._top_k(table.brute_force, self._exact)[:, -1:] | MAX_ROWS
 
-    def _top_k(self, search: Callable[[Matrix, SearchRequest], Keys], request: SearchRequest) -> Keys:
-        found = search(self._vectors, request)
-        return found if self._rows is None else without_own(found, self._rows)
+        self._exact_request = table.resolve(SearchRequest(table.metric, self._k + self_hits))
+        exact_keys = self._find_top_k(table.brute_force, self._exact_request)
+        # Every strategy gives a query and a row the same score, so a hit is correct if it scores as well as
+        # the exact k-th hit. Setting all the row bits of that key makes ties count as correct.
+        self._worst_correct_keys = exact_keys[:, -1:] | MAX_ROWS
 
-    def _recall(self, nprobe: int, rescore: int, is_adaptive: bool) -> float:
-        request = self._exact._replace(nprobe=nprobe, rescore=rescore, is_adaptive=is_adaptive)
-        return float(np.mean(self._top_k(self._table.search, request) <= self._worst_right))
+    def _find_top_k(self, search: Callable[[Matrix, SearchRequest], Keys], request: SearchRequest) -> Keys:
+        """Run ``search`` on the test queries, and drop the hits in which a sampled row found itself."""
+        hit_keys = search(self._queries, request)
+        if self._query_rows is None:
+            return hit_keys
+        return drop_self_hits(hit_keys, self._query_rows)
 
-    def min_nprobe(self, ceiling: float = 1.0, rescore: int = 0, is_adaptive: bool = False) -> Tuning:
-        """Find the least nprobe for this rescoring. ``ceiling`` is its recall with all the lists."""
-        tried, too_few, enough = {self._n_list: ceiling}, 0, self._n_list
+    def _measure_recall(self, nprobe: int, rescore: int, is_adaptive: bool) -> float:
+        """Return the recall of a search with these settings. An ``nprobe`` of 0 probes all the lists."""
+        request = self._exact_request._replace(nprobe=nprobe, rescore=rescore, is_adaptive=is_adaptive)
+        hit_keys = self._find_top_k(self._table.search, request)
+        return float(np.mean(hit_keys <= self._worst_correct_keys))
+
+    def find_min_nprobe(
+        self, full_recall: float = 1.0, rescore: int = 0, is_adaptive: bool = False
+    ) -> Tuning:
+        """Find the smallest nprobe that reaches the target recall with this rescoring.
+
+        ``full_recall`` is the recall when all the lists are probed, which is not measured again.
+        """
+        tried = {self._n_list: full_recall}
+        too_few = 0
+        enough = self._n_list
         while enough - too_few > 1:
-            nprobe = min(2 * too_few or 1, (too_few + enough) // 2)
-            tried[nprobe] = self._recall(nprobe, rescore, is_adaptive)
-            too_few, enough = (too_few, nprobe) if tried[nprobe] >= self._wanted else (nprobe, enough)
-        return Tuning(enough, tried[enough], len(self._vectors), dict(sorted(tried.items())))
+            # Double from 1 until an nprobe is enough, and then bisect.
+            doubled = max(2 * too_few, 1)
+            nprobe = min(doubled, (too_few + enough) // 2)
+            tried[nprobe] = self._measure_recall(nprobe, rescore, is_adaptive)
+            if tried[nprobe] >= self._target_recall:
+                enough = nprobe
+            else:
+                too_few = nprobe
+        return Tuning(enough, tried[enough], len(self._queries), dict(sorted(tried.items())))
 
-    def min_effort(self, is_adaptive: bool) -> QuantizedTuning:
-        """First the least power of two for rescore that loses little with all the lists; then nprobe."""
-        rescore, tried, enough = 1, {}, 1 - QUANTIZATION_LOSS * (1 - self._wanted)
+    def find_min_rescore_and_nprobe(self, is_adaptive: bool) -> QuantizedTuning:
+        """Find the cheapest settings of a quantized index that reach the target recall.
+
+        ``rescore`` comes first: the smallest power of two that loses few enough hits when all the lists are
+        probed. Then comes the smallest nprobe with that rescoring.
+        """
+        min_full_recall = 1 - QUANTIZATION_LOSS_SHARE * (1 - self._target_recall)
+        tried = {}
+        rescore = 1
         while True:
-            tried[self._n_list, rescore] = ceiling = self._recall(0, rescore, is_adaptive=False)
-            if ceiling >= enough or rescore * self._k >= self._table.ids.count:
+            full_recall = self._measure_recall(0, rescore, is_adaptive=False)
+            tried[self._n_list, rescore] = full_recall
+            rescores_every_row = rescore * self._k >= self._table.ids.count
+            if full_recall >= min_full_recall or rescores_every_row:
                 break
             rescore *= 2
         if is_adaptive:
-            ceiling = self._recall(0, rescore, is_adaptive)
-        found = self.min_nprobe(ceiling, rescore, is_adaptive)
-        tried |= {(nprobe, rescore): recall for nprobe, recall in found.tried.items()}
+            full_recall = self._measure_recall(0, rescore, is_adaptive)
+
+        tuning = self.find_min_nprobe(full_recall, rescore, is_adaptive)
+        for nprobe, recall in tuning.tried.items():
+            tried[nprobe, rescore] = recall
         return QuantizedTuning(
-            found.nprobe, rescore, found.recall, found.queries, dict(sorted(tried.items()))
+            tuning.nprobe, rescore, tuning.recall, tuning.queries, dict(sorted(tried.items()))
         )

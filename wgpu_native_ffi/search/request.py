@@ -1,4 +1,4 @@
-"""A search's request, and its result."""
+"""The options of a search, which all its steps share, and the result that the user gets."""
 
 from __future__ import annotations
 
@@ -16,41 +16,47 @@ from .rows.where import Wheres
 
 
 class SearchRequest(NamedTuple):
-    """All of a search but its queries. The public call builds it, and `Table.resolve` completes it.
+    """Everything that describes a search, except for its queries.
 
-    An engine gets a request that is resolved. Its ``k`` is then from 1 to the count of rows that the
-    ``mask`` allows. Where the probed lists or a filter's list have fewer rows than that, the last keys of
-    the result are `keys.MIN_EMPTY_KEY` or more.
+    The public call builds the request. `Table.resolve` then *resolves* it, by turning the filters into a
+    ``mask`` and fitting ``k`` and ``nprobe`` to the rows that are left.
+
+    An engine only gets resolved requests, whose ``k`` is from 1 to the number of rows that the mask allows.
+    The probed lists, or a query's filter list, may still have fewer than k rows. That query's result then
+    ends in empty keys, which are `keys.MIN_EMPTY_KEY` or more.
     """
 
     metric: Metric
     k: int
-    nprobe: int = 0  # The inverted lists to visit. 0 visits every row.
-    rescore: int = 0  # Of quantized rows, this many times k get exact scores. With 0, scores are estimates.
-    is_adaptive: bool = False  # If True, a query that needs more exact scores than that gets them.
-    cutoff: int = NO_KEY  # For a range search, only the keys below this mean anything.
+    nprobe: int = 0  # How many inverted lists each query visits. 0 visits every row.
+    # In a quantized index, the best rescore * k candidates get exact scores. With 0, scores are estimates.
+    rescore: int = 0
+    is_adaptive: bool = False  # If True, a query that needs more than rescore * k exact scores gets them.
+    cutoff: int = NO_KEY  # In a range search, only the keys below this one are hits. The rest mean nothing.
 
-    # These are as the caller gave them, and engines ignore them.
+    # These four are the caller's options for the steps above the engine. Engines ignore them.
     allow: Any = None
     where: Wheres = None
     similarity: bool = False
     progress: Progress = None
 
-    # The table makes one of these from the filters and the removed rows.
+    # The rows that may be found, after the filters and the removals. The table sets at most one of the two.
     mask: Mask | None = None
     lists: FilterLists | None = None
 
     def for_queries(self, queries: Numbers | slice) -> SearchRequest:
-        """Return the request for a part of its batch."""
+        """Return the request for some of the batch's queries, which are given by their positions in it."""
         if self.lists is None or self.lists.of_query is None:
             return self
-        return self._replace(lists=self.lists._replace(of_query=self.lists.of_query[queries]))
+        lists = self.lists._replace(of_query=self.lists.of_query[queries])
+        return self._replace(lists=lists)
 
 
 class Neighbors(NamedTuple):
-    """Hits, best first: one row for each query, or 1-D arrays for a 1-D query.
+    """The result of a search: the score and the id of each hit, best first.
 
-    ``ids`` holds int64, or ``str`` objects.
+    Both arrays have one row for each query, or are 1-D for a 1-D query. ``scores`` holds float32, and ``ids``
+    holds int64 or ``str`` objects.
     """
 
     scores: NDArray[np.float32]

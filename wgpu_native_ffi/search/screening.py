@@ -1,8 +1,9 @@
-"""What the screens of both engines share: the error bound of float32, and the rows' centre.
+"""What the screens of both engines share: the rows' centre, and the error bound of float32.
 
-A screen gets a distance from |q|^2 - 2 q.x + |x|^2, whose error grows with the norms. Far from the
-origin it would let every row through. So it subtracts a point amid the rows from both rows and queries.
-The choice of that centre affects speed only, never a result.
+A screen is cheap arithmetic with a known error bound, which rules rows out before they get exact scores. It
+computes a squared distance as |q|^2 - 2 q.x + |x|^2, whose rounding error grows with the norms. On data far
+from the origin, the bound would be so wide that every row passed. So the screen subtracts a *centre*, a point
+amid the rows, from both rows and queries. The choice of the centre affects only speed, never a result.
 """
 
 from __future__ import annotations
@@ -16,15 +17,23 @@ from ..compute.engine import Vectors
 from .protocol import VectorStore
 from .rows.version import Derived, Version
 
-# Past this dimension a screen's error bound is as wide as the scores' spread, and no screen is used.
+# Above this dimension, a screen's error bound is as wide as the spread of the scores, so no screen is used.
 MAX_SCREENED_DIM = 16_384
-SAMPLE_ROWS = 64  # The centre is chosen from about this many rows.
-# Centring costs a little time, so the origin serves until it is this many times the rows' spread away.
-FAR = 2.0
+# The centre is chosen from a sample of about this many rows.
+CENTRE_SAMPLE_ROWS = 64
+# Centring costs a little time, so the origin serves as the centre until the rows are farther from it than
+# this many times their spread.
+MAX_ORIGIN_DISTANCE_IN_SPREADS = 2.0
+# The roundings that the error bound allows beyond those of the dot product. They cover the norms, the
+# centring and the reported score's own error.
+EXTRA_ROUNDINGS = 512
 
 
 class Centre(Derived):
-    """It is chosen anew after a compaction, and when the rows have doubled. None stands for the origin."""
+    """Keeps the centre of a store's rows in ``point``, where None stands for the origin.
+
+    The centre is chosen anew after a compaction, and whenever the number of rows has doubled.
+    """
 
     def __init__(self, store: VectorStore, dim: int) -> None:
         self._store = store
@@ -38,33 +47,40 @@ class Centre(Derived):
             self._size_when_chosen = new.size
 
     def _move_to(self, point: Vectors | None) -> None:
+        """Set the centre. The WebGPU engine overrides this to keep a copy on the device."""
         self.point = point
 
 
 def _choose_centre(store: VectorStore, dim: int) -> Vectors | None:
+    """Return the median of a sample of the rows, or None if the origin is good enough."""
     if not len(store) or dim > MAX_SCREENED_DIM:
         return None
-    stride = power_of_two_above(ceil_div(len(store), SAMPLE_ROWS))
+    stride = power_of_two_above(ceil_div(len(store), CENTRE_SAMPLE_ROWS))
     sample = store.gather(np.arange(0, len(store), stride)).astype(np.float64)
+
+    # A quick test first: rows that are nearer to the origin than to each other need no centre.
     norms = np.linalg.norm(sample, axis=1)
-    if np.median(norms) < np.median(np.linalg.norm(sample - np.roll(sample, 1, axis=0), axis=1)):
-        return None  # Rows are nearer to the origin than to each other. That is quick to see.
-    middle = np.median(sample, axis=0)  # Medians, so that a few outliers do not move it.
-    spread = np.median(np.linalg.norm(sample - middle, axis=1))
-    is_far = FAR * spread < np.linalg.norm(middle) <= norms.max()
-    return middle.astype(np.float32) if is_far else None
+    distances_between_rows = np.linalg.norm(sample - np.roll(sample, 1, axis=0), axis=1)
+    if np.median(norms) < np.median(distances_between_rows):
+        return None
+
+    # Medians are used so that a few outliers do not move the centre.
+    centre = np.median(sample, axis=0)
+    spread = np.median(np.linalg.norm(sample - centre, axis=1))
+    if MAX_ORIGIN_DISTANCE_IN_SPREADS * spread < np.linalg.norm(centre) <= norms.max():
+        return centre.astype(np.float32)
+    return None
 
 
 class ErrorBound(NamedTuple):
     """How far a screen's score can be from the reported one. docs/error-bounds.md has the derivation."""
 
-    relative_error: float
+    relative_error: float  # As a fraction of |q||x|, or for a squared distance, of |q|^2 + |x|^2
     absolute_error: float  # From terms below float32's normal range, which become zero
 
 
 def float32_error(dim: int) -> ErrorBound:
-    """A sum of ``dim`` products, in any order, has at most ``dim`` roundings a term.
-
-    The 512 covers the norms, the centring and the reported score's own error.
-    """
-    return ErrorBound((dim + 512) * 2.0**-23, (dim + 512) * 2.0**-124)
+    """Return the error bound of a float32 screen on vectors of ``dim`` dimensions."""
+    # In a sum of ``dim`` products, in any order, each term is rounded at most ``dim`` times.
+    roundings = dim + EXTRA_ROUNDINGS
+    return ErrorBound(roundings * 2.0**-23, roundings * 2.0**-124)

@@ -1,4 +1,8 @@
-"""Top-k search, with one filter or one for each query, and the kNN graph. The caller is a table's reader."""
+"""Top-k search of a table, with one filter or with one for each query, and the k-nearest-neighbour graph.
+
+These are the steps between a public call and the engine: check the queries, resolve the filters, search, and
+turn the packed keys into scores and ids. Every function that takes a table must run inside `Table.read`.
+"""
 
 from __future__ import annotations
 
@@ -23,171 +27,252 @@ from .rows.mask import MAX_FILTER_LISTS, FilterLists
 from .rows.table import Table
 from .rows.where import Where, Wheres
 
-# The queries between two reports of progress take so many multiply-adds, but are at least so many.
-STEP_WORK, MIN_STEP = 2**36, 512
+# The work between two reports of progress, in multiply-adds.
+PROGRESS_STEP_WORK = 2**36
+# The multiply-adds that each query-row pair is counted as, on top of one for each dimension.
+PAIR_OVERHEAD_WORK = 64
+# The fewest queries between two reports of progress, however large the index is.
+MIN_PROGRESS_STEP = 512
+# The integer ids that can pad the results of queries with fewer hits than others, in order of preference.
 PADDING_IDS = np.array([-1, -(2**63)])
 
 
 def top_k(table: Table, queries: Any, request: SearchRequest) -> Neighbors:
-    if type(request.k) is not int or request.k < 0:
+    """Return the best k rows for each of a user's queries. ``request`` need not be resolved."""
+    if type(request.k) is not int or request.k < 0:  # An ordinary k skips the slower, full check.
         request = request._replace(k=whole_number("k", request.k))
-    array, single = table.queries(queries)
+    query_matrix, is_single = table.queries(queries)
+
     if isinstance(request.where, list):
-        found = _top_k_each(table, array, request)
-        return _padded(table, found[0] if single else found, request.similarity)
+        hit_keys = _search_with_filter_per_query(table, query_matrix, request)
+        return _unpack_with_padding(table, hit_keys[0] if is_single else hit_keys, request.similarity)
+
     request = table.resolve(request)
-    if request.progress is None and request.k and len(array):
-        found = table.search(array, request)
+    if request.progress is None and request.k and len(query_matrix):
+        hit_keys = table.search(query_matrix, request)
     else:
-        found = np.empty((len(array), request.k), np.int64)
-        parts = cut(len(array), step_size(table, request.progress))
-        for part in reported(parts, len(array), request.progress):
-            if request.k:
-                found[part.start : part.stop] = table.search(array[part.start : part.stop], request)
-    unpack = keys.unpack_one if len(found) == 1 else keys.unpack_in_place
-    scores, rows = unpack(found[0] if single else found, table.metric)
+        hit_keys = _search_in_steps(table, query_matrix, request)
+
+    unpack = keys.unpack_one if len(hit_keys) == 1 else keys.unpack_in_place
+    scores, rows = unpack(hit_keys[0] if is_single else hit_keys, table.metric)
     hits = Neighbors(scores, table.ids.of_rows(rows))
-    return _as_similarities(hits) if request.similarity and table.metric.is_distance else hits
+    if request.similarity and table.metric.is_distance:
+        return _distances_to_similarities(hits)
+    return hits
 
 
-def _as_similarities(hits: Neighbors) -> Neighbors:
+def _search_in_steps(table: Table, queries: Matrix, request: SearchRequest) -> Keys:
+    """Search some queries at a time, and report progress. There may be no queries, and k may be 0."""
+    hit_keys = np.empty((len(queries), request.k), np.int64)
+    steps = cut(len(queries), queries_per_step(table, request.progress))
+    for step in reported(steps, len(queries), request.progress):
+        if request.k:
+            hit_keys[step.start : step.stop] = table.search(queries[step.start : step.stop], request)
+    return hit_keys
+
+
+def _distances_to_similarities(hits: Neighbors) -> Neighbors:
+    """Return the hits with each distance d replaced by 1 / (1 + d)."""
     with np.errstate(all="ignore"):
         return Neighbors(np.float32(1) / (hits.scores + np.float32(1)), hits.ids)
 
 
-def _top_k_each(table: Table, queries: Matrix, request: SearchRequest) -> Keys:
-    """Queries that have fewer hits than others end in empty keys."""
-    count, parts = len(queries), []
-    for group in query_groups(table, request, count, merges=True):
+def _search_with_filter_per_query(table: Table, queries: Matrix, request: SearchRequest) -> Keys:
+    """Return each query's best keys under its own filter. Those with fewer hits end in empty keys."""
+    query_count = len(queries)
+    results = []
+    for group in query_groups(table, request, query_count, merge_filters=True):
         if group.request.k:
-            own = queries if len(group) == count else queries[group.queries]
-            parts.append((group.queries, table.search(own, group.request)))
-    found = np.full((count, max((hits.shape[1] for _, hits in parts), default=0)), NO_KEY)
-    for asked, hits in parts:
-        found[asked, : hits.shape[1]] = hits
-    return found
+            group_queries = queries if len(group) == query_count else queries[group.positions]
+            results.append((group.positions, table.search(group_queries, group.request)))
+
+    most_hits = max((group_keys.shape[1] for _, group_keys in results), default=0)
+    hit_keys = np.full((query_count, most_hits), NO_KEY)
+    for positions, group_keys in results:
+        hit_keys[positions, : group_keys.shape[1]] = group_keys
+    return hit_keys
 
 
-def _padded(table: Table, found: Keys, similarity: bool) -> Neighbors:
-    """An empty key gets the worst score, which no hit has as it is infinite, and the `padding_id`."""
-    is_empty, is_distance = found >= MIN_EMPTY_KEY, table.metric.is_distance
-    hits = neighbors(table, np.where(is_empty, 0, found))
-    scores, ids = _as_similarities(hits) if similarity and is_distance else hits
-    scores[is_empty] = np.inf if is_distance and not similarity else -np.inf
+def _unpack_with_padding(table: Table, hit_keys: Keys, similarity: bool) -> Neighbors:
+    """Turn keys into scores and ids, where some of the keys may be empty.
+
+    An empty key gets the worst possible score, which is infinite, so that no hit has it. Its id is None among
+    string ids, and otherwise the `padding_id`.
+    """
+    is_empty = hit_keys >= MIN_EMPTY_KEY
+    is_distance = table.metric.is_distance
+    hits = unpack_neighbors(table, np.where(is_empty, 0, hit_keys))  # Row 0 stands in for the empty keys.
+    if similarity and is_distance:
+        hits = _distances_to_similarities(hits)
+
+    scores, ids = hits
+    is_smaller_better = is_distance and not similarity
+    scores[is_empty] = np.inf if is_smaller_better else -np.inf
     if is_empty.any():
-        ids[is_empty] = None if ids.dtype == object else padding_id(table.ids.find(PADDING_IDS) != MISSING)
+        if ids.dtype == object:
+            ids[is_empty] = None
+        else:
+            ids[is_empty] = padding_id(table.ids.find(PADDING_IDS) != MISSING)
     return Neighbors(scores, ids)
 
 
 def padding_id(is_taken: NDArray[np.bool_]) -> int:
-    """Return the first of `PADDING_IDS` that no row has, so that padding never names an excluded row."""
+    """Return the first of `PADDING_IDS` that no row has, so that padding never names an excluded row.
+
+    ``is_taken`` says for each of them whether it is a row's id.
+    """
     if is_taken.all():
-        raise InputError(f"Results cannot be padded, as {PADDING_IDS.tolist()} are both ids. Search singly.")
+        raise InputError(
+            f"Results cannot be padded, as {PADDING_IDS.tolist()} are both ids. "
+            "Search for one query at a time."
+        )
     return int(PADDING_IDS[is_taken.argmin()])
 
 
 def knn_graph(table: Table, request: SearchRequest) -> Neighbors:
-    own = table.ids.present_rows()
-    k = min(whole_number("k", request.k), max(len(own) - 1, 0))
+    """Return the best k other rows for each row of the table."""
+    rows = table.ids.present_rows()
+    k = min(whole_number("k", request.k), max(len(rows) - 1, 0))
     progress = request.progress
-    with_own = table.resolve(request._replace(k=k + 1))
-    kept, done = np.empty((len(own), k), np.int64), 0
-    for block in reported(table.present_blocks(step_size(table, progress)), len(own), progress):
-        part = slice(done, done := done + len(block))
+    request = table.resolve(request._replace(k=k + 1))  # One of the hits is usually the row itself.
+
+    hit_keys = np.empty((len(rows), k), np.int64)
+    blocks = table.present_blocks(queries_per_step(table, progress))
+    start = 0
+    for block in reported(blocks, len(rows), progress):
+        stop = start + len(block)
         if k:
-            kept[part] = without_own(table.search(block, with_own), own[part])
-    return neighbors(table, kept)
+            hit_keys[start:stop] = drop_self_hits(table.search(block, request), rows[start:stop])
+        start = stop
+    return unpack_neighbors(table, hit_keys)
 
 
-def without_own(found: Keys, rows: Numbers) -> Keys:
-    """From the top k + 1 for the vectors of some ``rows``, the top k without each row itself."""
-    # A row need not be its own best hit, nor among them: it may have duplicates, or a small norm.
-    others = keys.rows_of(found) != rows[:, None]
-    others[:, -1] &= ~others.all(axis=1)
-    return np.reshape(found[others], (len(rows), -1))
+def drop_self_hits(hit_keys: Keys, query_rows: Numbers) -> Keys:
+    """Reduce the top k + 1 of queries that are rows of the table to the top k other rows.
+
+    ``query_rows`` has the row that each query was taken from.
+    """
+    is_kept = keys.rows_of(hit_keys) != query_rows[:, None]
+    # A row need not be its own best hit, or even among its hits: it may have duplicates, or for dot products
+    # a small norm. Such a query drops its last hit instead.
+    has_no_self_hit = is_kept.all(axis=1)
+    is_kept[has_no_self_hit, -1] = False
+    return np.reshape(hit_keys[is_kept], (len(query_rows), -1))
 
 
-def step_size(table: Table, progress: Progress) -> int:
-    by_work = STEP_WORK // (table.ids.size * (table.dim + 64) or 1)
-    limit = table.engine.tuning.max_progress_step
-    return limit if progress is None else min(max(by_work, MIN_STEP), limit)
+def queries_per_step(table: Table, progress: Progress) -> int:
+    """Return how many queries to search at a time. With a ``progress`` callback, it depends on the work."""
+    max_step = table.engine.tuning.max_progress_step
+    if progress is None:
+        return max_step
+    work_per_query = max(table.ids.size * (table.dim + PAIR_OVERHEAD_WORK), 1)
+    step = max(PROGRESS_STEP_WORK // work_per_query, MIN_PROGRESS_STEP)
+    return min(step, max_step)
 
 
-def neighbors(table: Table, found: Keys) -> Neighbors:
-    scores, rows = keys.unpack_in_place(found, table.metric)
+def unpack_neighbors(table: Table, hit_keys: Keys) -> Neighbors:
+    """Turn keys, none of them empty, into scores and ids. This may overwrite ``hit_keys``."""
+    scores, rows = keys.unpack_in_place(hit_keys, table.metric)
     return Neighbors(scores, table.ids.of_rows(rows))
 
 
 @dataclass
 class QueryGroup:
-    """Queries that are searched together, by their numbers, which ascend."""
+    """Some queries of a batch that are searched together, and their resolved request."""
 
-    queries: Numbers
+    positions: Numbers  # The queries' positions in the batch, ascending
     request: SearchRequest
 
     def __len__(self) -> int:
-        return len(self.queries)
+        return len(self.positions)
 
 
-def query_groups(table: Table, request: SearchRequest, count: int, merges: bool) -> Iterator[QueryGroup]:
-    """Split a batch of ``count`` queries by filter, and report progress as the groups are taken.
+def query_groups(
+    table: Table, request: SearchRequest, query_count: int, merge_filters: bool
+) -> Iterator[QueryGroup]:
+    """Split a batch of queries into groups by filter, and report progress as the caller takes the groups.
 
-    If it ``merges``, selective filters share groups. A filter is evaluated only when its turn comes, so few
-    masks are alive at once.
+    With ``merge_filters``, queries with different selective filters can share a group. A filter is evaluated
+    only when its turn comes, so that few masks are alive at once.
     """
-    filters, of_query = _distinct(request.where, count)
-    size = step_size(table, request.progress)
-    groups = (
-        QueryGroup(whole.queries[part], whole.request.for_queries(part))
-        for whole in _whole_groups(table, request, filters, of_query, merges)
-        for part in slices(len(whole), size)
-    )
-    return reported(groups, count, request.progress)
+    filters, filter_of_query = _find_distinct_filters(request.where, query_count)
+    step_size = queries_per_step(table, request.progress)
+
+    def cut_into_steps() -> Iterator[QueryGroup]:
+        for group in _group_by_filter(table, request, filters, filter_of_query, merge_filters):
+            for step in slices(len(group), step_size):
+                yield QueryGroup(group.positions[step], group.request.for_queries(step))
+
+    return reported(cut_into_steps(), query_count, request.progress)
 
 
-def _distinct(where: Wheres, count: int) -> tuple[list[Where | None], Numbers]:
-    """The filters, and the number of each query's."""
+def _find_distinct_filters(where: Wheres, query_count: int) -> tuple[list[Where | None], Numbers]:
+    """Return the distinct filters, and for each query the position of its filter among them."""
     if not isinstance(where, list):
-        return [where], np.zeros(count, np.intp)
-    if len(where) != count:
+        return [where], np.zeros(query_count, np.intp)
+    if len(where) != query_count:
         raise DimensionMismatchError(
-            f"where must be one filter, or one for each of {count:,} queries, not {len(where):,}."
+            f"where must be one filter, or one for each of {query_count:,} queries, not {len(where):,}."
         )
-    numbers: dict[Where | None, int] = {}
-    of_query = np.array([numbers.setdefault(each, len(numbers)) for each in where], np.intp)
-    return [*numbers], of_query
+
+    number_of_filter: dict[Where | None, int] = {}
+    filter_of_query = [number_of_filter.setdefault(condition, len(number_of_filter)) for condition in where]
+    return list(number_of_filter), np.array(filter_of_query, np.intp)
 
 
-def _whole_groups(
+def _group_by_filter(
     table: Table,
     request: SearchRequest,
     filters: list[Where | None],
-    of_query: Numbers,
-    merges: bool,
+    filter_of_query: Numbers,
+    merge_filters: bool,
 ) -> Iterator[QueryGroup]:
+    """Yield one group for each filter, except that with ``merge_filters`` the selective ones are merged.
+
+    A filter is *selective* if it is cached, and allows few enough rows to be searched as a list of them.
+    """
     allowed = table.filters.allowed(table.ids, request.allow)
-    max_each = table.max_selective(request.nprobe) if merges else 0
-    max_rows = table.searcher.max_listed_rows()
-    listed: dict[int, NDArray[np.uint32]] = {}
-    rows = 0
-    for nth, where in enumerate(filters):
+    max_rows_per_filter = table.max_selective(request.nprobe) if merge_filters else 0
+    max_rows_per_group = table.searcher.max_listed_rows()
+
+    # The rows of the selective filters that are waiting to be merged, by the filter's number
+    pending: dict[int, NDArray[np.uint32]] = {}
+    pending_row_count = 0
+    for number, where in enumerate(filters):
         mask = table.filters.passing(table.ids, allowed, where)
-        if not (mask and mask.is_cached and 0 < (count := mask.count) <= max_each):
-            yield QueryGroup((of_query == nth).nonzero()[0], table.with_mask(request, mask))
+        row_count = mask.count if mask and mask.is_cached else 0
+        if mask is None or not 0 < row_count <= max_rows_per_filter:
+            positions = (filter_of_query == number).nonzero()[0]
+            yield QueryGroup(positions, table.with_mask(request, mask))
             continue
-        if listed and (rows + count > max_rows or len(listed) == MAX_FILTER_LISTS):
-            yield _merged(table, request.k, listed, of_query)
-            listed, rows = {}, 0
-        listed[nth], rows = mask.rows, rows + count
-    if listed:
-        yield _merged(table, request.k, listed, of_query)
+
+        is_full = pending_row_count + row_count > max_rows_per_group or len(pending) == MAX_FILTER_LISTS
+        if pending and is_full:
+            yield _merge_filters(table, request.k, pending, filter_of_query)
+            pending = {}
+            pending_row_count = 0
+        pending[number] = mask.rows
+        pending_row_count += row_count
+
+    if pending:
+        yield _merge_filters(table, request.k, pending, filter_of_query)
 
 
-def _merged(table: Table, k: int, listed: dict[int, NDArray[np.uint32]], of_query: Numbers) -> QueryGroup:
-    # In an order that does not depend on the queries', so that an engine may still have the lists in place
-    order = sorted(listed, key=lambda nth: id(listed[nth]))
-    rows, list_of = tuple(map(listed.__getitem__, order)), np.full(len(of_query), -1)
-    list_of[order] = np.arange(len(order))
-    queries = ((own := list_of[of_query]) >= 0).nonzero()[0]
-    request = SearchRequest(table.metric, min(k, max(map(len, rows))), lists=FilterLists(rows, own[queries]))
-    return QueryGroup(queries, request)
+def _merge_filters(
+    table: Table, k: int, rows_of_filter: dict[int, NDArray[np.uint32]], filter_of_query: Numbers
+) -> QueryGroup:
+    """Return one group for the queries of several filters, with each filter's rows as an inverted list."""
+    # The lists are put in an order that does not depend on the queries' order, so that an engine can reuse
+    # the lists of an earlier batch. A cached mask keeps the same array of rows while they do not change.
+    filter_of_list = sorted(rows_of_filter, key=lambda number: id(rows_of_filter[number]))
+    row_lists = tuple([rows_of_filter[number] for number in filter_of_list])
+
+    # -1 marks the filters of other groups. There are never more filters than queries.
+    list_of_filter = np.full(len(filter_of_query), -1)
+    list_of_filter[filter_of_list] = np.arange(len(filter_of_list))
+    list_of_query = list_of_filter[filter_of_query]
+    positions = (list_of_query >= 0).nonzero()[0]
+
+    longest_list = max(map(len, row_lists))
+    lists = FilterLists(row_lists, list_of_query[positions])
+    return QueryGroup(positions, SearchRequest(table.metric, min(k, longest_list), lists=lists))

@@ -1,4 +1,4 @@
-"""The engines' thresholds and block sizes. They decide speed and memory, and never a search's result."""
+"""The engines' thresholds and block sizes. They decide speed and memory use, and never a search's result."""
 
 from __future__ import annotations
 
@@ -10,38 +10,69 @@ from ..compute.engine import ComputeTuning
 
 @dataclass(frozen=True)
 class EngineTuning(ComputeTuning):
-    """The defaults measured best. Tests pass others to an engine, so that small inputs take every path."""
+    """The settings by which an engine chooses between its paths, and cuts work into blocks.
 
-    # WebGPU
-    trace: Callable[[str, int], object] | None = None  # Gets the strategy and the queries of each pass
-    int8_is_fast: bool | None = None  # None times it.
-    # Below these fractions of a submission's work, the exact scan wins, as it has fewer dispatches.
+    The defaults are those that measured best. Tests pass others, so that small inputs take every path.
+    docs/architecture.md explains the strategies and the terms. "Values" counts rows times dimensions.
+    """
+
+    # The WebGPU engine
+
+    # Called after each pass over the rows, with the strategy's name and the number of queries.
+    trace: Callable[[str, int], object] | None = None
+    # Whether the device is fast at int8 dot products. With None, they are timed once.
+    int8_is_fast: bool | None = None
+    # The least work for `Screened`, as a fraction of one submission's. With less work the exact scan is
+    # faster, because it has fewer dispatches.
     min_screened_work: float = 1 / 256
+    # The least work for `QuantizedScan`, in the same unit and for the same reason.
     min_quantized_scan_work: float = 1 / 400
-    min_quantized_values: int = 2**24  # A smaller index is searched too quickly to gain from codes.
-    min_prefix_values: int = 2**27  # Nor does one below this gain from principal components.
-    # A prefix's candidate costs as much as this many rows of a full tile: in all rounds, with the retries.
+    # The fewest values for which an index keeps int8 codes. A smaller one is searched too quickly to gain.
+    min_quantized_values: int = 2**24
+    # The fewest values for which an index gains from a prefix of principal components.
+    min_prefix_values: int = 2**27
+    # The cost of one candidate that passes a prefix's screen, in rows of a tile of all dimensions. It covers
+    # all the rounds, and the retries.
     candidate_cost: float = 150
-    forced_components: int = 0  # A multiple of 16: so many are kept, and used for every search.
-    max_screened_batch: int = 2048  # The host prepares one batch while the GPU works on the one before.
-    min_capacity: int = 8192  # Candidates a query, if memory allows, so that many duplicates fit
-    max_rescored: int = 2**15  # A quantized scan that lets more rows through is no faster than an exact one.
-    max_k: int = 2**17  # For one pass. Radix select reads k keys nine times, within the loop budget.
-    estimate_safety: float = 12  # An estimated threshold fails with a chance under exp(-this).
-    sorted_per_thread: int = 2**17  # So many hits are worth a thread to sort them.
-    max_streamed_bytes: int = 2**28  # In one block of `knn`. A larger one only delays the first search.
+    # If not 0, a prefix with this many components is kept, and used for every search. A multiple of 16.
+    forced_components: int = 0
+    # The most queries in one screened batch. The host prepares a batch while the GPU works on the one before.
+    max_screened_batch: int = 2048
+    # How many candidates each query has space for, if memory allows, so that many duplicate rows fit.
+    min_capacity: int = 8192
+    # The most rows that a quantized scan rescores. One that lets more through is no faster than an exact one.
+    max_rescored: int = 2**15
+    # The most hits in one pass. Radix select reads k keys nine times, which must stay within the loop budget.
+    max_k: int = 2**17
+    # An estimated threshold fails with a probability under exp(-estimate_safety).
+    estimate_safety: float = 12
+    # How many hits make it worth starting one more host thread to sort them.
+    sorted_per_thread: int = 2**17
+    # The most bytes in one block of `knn`. A larger block would only delay the first search.
+    max_streamed_bytes: int = 2**28
 
-    block_pairs: int = 2**22  # The scores that NumPy holds at a time, which bounds a call's memory
+    # The NumPy engine
 
-    # Quantized rows
-    encoded_values: int = 2**24  # At a time, while the originals of the same rows are written
-    min_rescored_batch: int = 1024  # Queries that the host rescores while the engine searches the next
-    rescored_values: int = 2**20  # That one thread gathers at a time. Fewer would fight over the GIL.
+    # How many query-row scores are held at a time, which bounds a call's memory.
+    block_pairs: int = 2**22
 
-    # Indexes
-    max_progress_step: int = 8192  # Queries between two reports
-    max_listed_share: float = 1 / 16  # A filter that allows at most this share is searched as a list.
-    min_seeded_rows: int = 2**15  # See kmeans/training.py.
+    # Quantized indexes
+
+    # How many values are encoded at a time, while the originals of the same rows are written.
+    encoded_values: int = 2**24
+    # The fewest queries in a batch that the host rescores while the engine searches the next batch.
+    min_rescored_batch: int = 1024
+    # How many values of the originals one thread gathers at a time. With fewer, threads contend for the GIL.
+    rescored_values: int = 2**20
+
+    # All indexes
+
+    # The most queries between two reports of progress.
+    max_progress_step: int = 8192
+    # A filter that allows at most this share of the rows is searched as a list of them, instead of a mask.
+    max_listed_share: float = 1 / 16
+    # The fewest rows in the subset from which a large training sample is seeded. See kmeans/training.py.
+    min_seeded_rows: int = 2**15
 
 
 DEFAULT_TUNING = EngineTuning()

@@ -1,4 +1,11 @@
-"""Checking the vectors that users pass, and bringing them into the form that both engines score."""
+"""Checks the vectors that users pass, and converts them to the form that both engines score.
+
+Vectors come as an array in host memory, as a buffer on the engine's device (`protocol.Resident`), or as a
+dataset that is read a block at a time (`StreamedRows`). Shapes are checked first, without reading any values.
+The values are then checked block by block: each must be finite, and each row's norm within the limits below.
+
+A parameter called ``name`` is the name of the user's argument, for error messages.
+"""
 
 from __future__ import annotations
 
@@ -20,27 +27,40 @@ from ..errors import DimensionMismatchError, InputError
 from .keys import MAX_ROWS
 from .protocol import MAX_DIM, Engine, Matrix
 
-# Between two vectors of this norm, every score and every step towards it fits float32.
+# The largest norm of a vector. Between two such vectors, every score and every intermediate sum fits float32.
 MAX_NORM = 4e18
-# GPUs round float32 values under 1.2e-38 to zero, which would change a shorter vector's direction.
+# The smallest norm above 0 for cosine. GPUs round float32 values under 1.2e-38 to zero, which would change a
+# shorter vector's direction.
 MIN_COSINE_NORM = 1e-27
 
+# How many values are converted or copied at a time, which bounds the temporary memory on the host.
 BLOCK_VALUES = 2**22
-_SAFE_SQUARE = MAX_NORM**2 / 2
-_SAFE_COSINE_SQUARE = 1e-30  # A squared norm
-_FLOAT32 = np.dtype(np.float32)
 
-_UNDERFLOWING = 1e-20  # Under this squared norm, float32 may have lost some of the squares.
+# A squared norm between these two, summed in float32, is safely within the limits above. Only the rows
+# outside this range need a precise check.
+_MAX_SAFE_SQUARE = MAX_NORM**2 / 2
+_MIN_SAFE_COSINE_SQUARE = 1e-30
+
+# Under this squared norm, some of the squares may have underflowed in float32.
+_UNDERFLOW_SQUARE = 1e-20
+
+_FLOAT32 = np.dtype(np.float32)
+_FLOAT16_MAGNITUDE_MASK = 0x7FFF  # All the bits but the sign
+_FLOAT16_INFINITY_BITS = 0x7C00  # Finite magnitudes have smaller bit patterns, and NaNs have larger ones.
 
 
 @dataclass(frozen=True, eq=False)
 class StreamedRows:
-    """Some ``rows`` of a matrix that is read a block at a time. ``read`` takes a slice or ascending rows.
+    """A range of the rows of a matrix that is read a block at a time, such as an HDF5 dataset.
 
-    Only the caller's thread may read it: h5py holds a lock for as long as a loop over a group's items runs.
+    Indexing with a slice only narrows the range. Indexing with ascending row numbers reads those rows, and
+    ``np.asarray`` reads the whole range.
+
+    Only the caller's thread may read the rows, because it may be holding h5py's lock: h5py keeps that for as
+    long as a loop over a group's items runs.
     """
 
-    read: Callable[[slice | Numbers], NDArray[Any]]
+    read: Callable[[slice | Numbers], NDArray[Any]]  # Reads a slice or ascending rows of the whole matrix.
     rows: range
     dim: int
     dtype: np.dtype[Any]
@@ -52,20 +72,21 @@ class StreamedRows:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: slice | Numbers) -> StreamedRows | NDArray[Any]:
-        if isinstance(which, slice):
-            return replace(self, rows=self.rows[which])
-        return self.read(self.rows.start + which)
+    def __getitem__(self, selection: slice | Numbers) -> StreamedRows | NDArray[Any]:
+        if isinstance(selection, slice):
+            return replace(self, rows=self.rows[selection])
+        return self.read(self.rows.start + selection)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.read(slice(self.rows.start, self.rows.stop)), dtype)
 
 
-def _streamed(value: Any) -> StreamedRows | None:
-    """An HDF5 dataset can exist only if its user has imported h5py. A closed one is false."""
-    dataset: Any = getattr(sys.modules.get("h5py"), "Dataset", ())
-    if isinstance(value, dataset):
-        if not value:
+def _as_streamed(value: Any) -> StreamedRows | None:
+    """Return ``value`` as `StreamedRows` if it is that already, or a 2-D HDF5 dataset of real numbers."""
+    # A dataset can exist only if the user has imported h5py, so there is no need to import it here.
+    dataset_type: Any = getattr(sys.modules.get("h5py"), "Dataset", ())
+    if isinstance(value, dataset_type):
+        if not value:  # A dataset is false once its file is closed.
             raise InputError("The HDF5 dataset's file is closed.")
         if value.ndim == 2 and value.dtype.kind in "fiub":
             return StreamedRows(value.__getitem__, range(len(value)), value.shape[1], value.dtype)
@@ -73,47 +94,64 @@ def _streamed(value: Any) -> StreamedRows | None:
 
 
 def stored_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Check a user's ``dtype=`` option, and return it as a NumPy dtype."""
     for allowed in (np.float32, np.float16):
         if isinstance(dtype, str | type | np.dtype) and dtype in (allowed, allowed.__name__):
             return np.dtype(allowed)
     raise InputError(f'dtype must be "float32" or "float16", not {dtype!r}.')
 
 
-def fitting_dtype(array: Matrix) -> np.dtype[Any]:
-    """How to hold an array where the user names no dtype."""
-    return np.dtype(np.float16 if array.dtype.newbyteorder("=") == np.float16 else np.float32)
+def default_dtype(array: Matrix) -> np.dtype[Any]:
+    """Return the dtype to store an array in when the user names none: float16 for float16, else float32."""
+    is_float16 = array.dtype.newbyteorder("=") == np.float16
+    return np.dtype(np.float16 if is_float16 else np.float32)
 
 
-def _taken(name: str, value: Any, engine: Engine | None) -> tuple[Matrix, tuple[int, ...]]:
-    """The vectors and the value's shape. An array is not copied, nor is a buffer of ``engine``.
+def _as_rows(name: str, value: Any, engine: Engine | None) -> tuple[Matrix, tuple[int, ...]]:
+    """Return a user's value as rows, and the shape in which it was given. A 1-D value becomes one row.
 
-    With an engine, an HDF5 dataset is not read yet either.
+    An array is not copied. With an ``engine``, a buffer on its device stays there, and an HDF5 dataset is not
+    read yet.
     """
     if engine and type(value) is not np.ndarray:
-        if (resident := engine.resident(value)) is not None:
+        resident = engine.resident(value)
+        if resident is not None:
             return resident, value.shape
-        if (streamed := _streamed(value)) is not None:
+        streamed = _as_streamed(value)
+        if streamed is not None:
             return streamed, streamed.shape
+
     array = real_array(name, value)
-    return array[None] if array.ndim == 1 else array, array.shape
+    rows = array[None] if array.ndim == 1 else array
+    return rows, array.shape
 
 
 def shaped_vectors(name: str, value: Any, dim: int, engine: Engine | None = None) -> tuple[Matrix, bool]:
-    """The vectors, and whether the value was a single one."""
+    """Return one or more vectors as a matrix of ``dim`` columns, and whether ``value`` was a 1-D vector.
+
+    Only the shape is checked, not the values.
+    """
+    # One float32 vector takes a shortcut, as a search for one query is timed in microseconds.
     if type(value) is np.ndarray and value.dtype is _FLOAT32 and value.shape in ((dim,), (1, dim)):
-        return (value[None], True) if value.ndim == 1 else (value, False)
-    array, shape = _taken(name, value, engine)
-    if 0 < len(shape) < 3 and shape[-1] == dim:
+        if value.ndim == 1:
+            return value[None], True
+        return value, False
+
+    array, shape = _as_rows(name, value, engine)
+    if len(shape) in (1, 2) and shape[-1] == dim:
         return array, len(shape) == 1
-    if shape == (0,):
+    if shape == (0,):  # An empty list means no vectors.
         return array.reshape(0, dim), False
     raise DimensionMismatchError(f"{name} must have shape (n, {dim}) or ({dim},), not {shape}.")
 
 
-def matrix(name: str, value: Any, engine: Engine | None = None) -> Matrix:
-    """For vectors that set the dimension themselves."""
-    array, shape = _taken(name, value, engine)
-    if len(shape) != 2 or not shape[1]:
+def as_matrix_of_any_dim(name: str, value: Any, engine: Engine | None = None) -> Matrix:
+    """Return 2-D vectors as a matrix, for a call that takes its dimension from them.
+
+    Only the shape is checked, not the values.
+    """
+    array, shape = _as_rows(name, value, engine)
+    if len(shape) != 2 or shape[1] == 0:
         raise DimensionMismatchError(f"{name} must have shape (n, dim) with dim above 0, not {shape}.")
     whole_number("dim", shape[1], 1, MAX_DIM)
     if len(array) > MAX_ROWS:
@@ -124,14 +162,20 @@ def matrix(name: str, value: Any, engine: Engine | None = None) -> Matrix:
 def checked_vectors(
     name: str, value: Any, dim: int, metric: Metric, engine: Engine | None = None
 ) -> tuple[Matrix, bool]:
-    """`shaped_vectors` that ``metric`` can score."""
-    array, single = shaped_vectors(name, value, dim, engine)
+    """Return the result of `shaped_vectors`, after checking that ``metric`` can score every vector.
+
+    The matrix keeps its dtype. An HDF5 dataset is read whole.
+    """
+    array, is_single = shaped_vectors(name, value, dim, engine)
     if type(array) is StreamedRows:
         array = np.asarray(array)
-    if not _is_plainly_safe(array, _SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0):
-        for _ in stored_blocks(array, _FLOAT32, metric, name=name):  # For its checks
+
+    min_safe_square = _MIN_SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0
+    if not _is_plainly_safe(array, min_safe_square):
+        # The blocks are not needed, but making them raises for the first bad row.
+        for _ in stored_blocks(array, _FLOAT32, metric, name=name):
             pass
-    return array, single
+    return array, is_single
 
 
 def stored_blocks(
@@ -140,115 +184,170 @@ def stored_blocks(
     metric: Metric,
     ids: NDArray[Any] | None = None,
     first: int = 0,
-    chosen: Numbers | None = None,
+    only_rows: Numbers | None = None,
     name: str = "vectors",
 ) -> Generator[Matrix, None, None]:
-    """The rows, or the ``chosen`` ones, in blocks, rounded and checked. Errors count from ``first``.
+    """Yield the rows of ``array`` in blocks, rounded to ``dtype`` and checked for ``metric``.
 
-    Those of a buffer stay in it, and are rounded as they are stored.
+    Rows in a device buffer stay there. They are yielded as one block, which a store rounds as it copies them.
+
+    :param ids: the rows' ids, if an error message is to name them.
+    :param first: the number by which an error message calls the array's first row.
+    :param only_rows: the ascending numbers of the rows to yield, or None for all.
+    :raises InputError: for the first row that cannot be scored.
     """
-    min_square, size = (
-        _SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0,
-        BLOCK_VALUES // array.shape[1] or 1,
-    )
+    min_safe_square = _MIN_SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0
+    block_rows = max(BLOCK_VALUES // array.shape[1], 1)
 
-    def block(rows: slice | Numbers) -> NDArray[Any]:
-        given = np.asarray(array[rows])
-        if dtype == _FLOAT32 and len(given) == 1 and _is_plainly_safe(given, min_square):
-            return given
+    def round_and_check(rows: slice | Numbers) -> NDArray[Any]:
+        original = np.asarray(array[rows])
+        if dtype == _FLOAT32 and len(original) == 1 and _is_plainly_safe(original, min_safe_square):
+            return original
+
         with np.errstate(all="ignore"):
-            rounded = np.ascontiguousarray(given, dtype)
-            fault = _fault(given, rounded, min_square)
-        if fault:
-            row = rows.start + fault[0] if isinstance(rows, slice) else int(rows[fault[0]])
-            named = "" if ids is None else f" (id {ids.item(row)!r:.80})"
-            raise InputError(f"{name}: row {first + row}{named} {fault[1]}")
-        return rounded
+            rounded = np.ascontiguousarray(original, dtype)
+            bad_row = _find_bad_row(original, rounded, min_safe_square)
+        if bad_row is None:
+            return rounded
 
-    if isinstance(array, np.ndarray) and chosen is None and 0 < len(array) <= size:
-        yield block(slice(0, size))
+        row_in_block, problem = bad_row
+        row = rows.start + row_in_block if isinstance(rows, slice) else int(rows[row_in_block])
+        id_note = "" if ids is None else f" (id {ids.item(row)!r:.80})"
+        raise InputError(f"{name}: row {first + row}{id_note} {problem}")
+
+    # An array that fits one block needs no threads.
+    if isinstance(array, np.ndarray) and only_rows is None and 0 < len(array) <= block_rows:
+        yield round_and_check(slice(0, block_rows))
         return
-    parts: list[Any] = list(slices(len(array if chosen is None else chosen), size))
-    if isinstance(array, np.ndarray | StreamedRows):
-        apply: Any = in_threads if isinstance(array, np.ndarray) else map
-        yield from apply(block, parts if chosen is None else [chosen[part] for part in parts])
+
+    # Rows in a device buffer: only their norms are read back, and the rows whose norms leave a doubt.
+    if not isinstance(array, np.ndarray | StreamedRows):
+        doubtful_rows = _find_doubtful_rows(array.norms(), dtype, metric)
+        for part in slices(len(doubtful_rows), block_rows):
+            round_and_check(doubtful_rows[part])
+        yield array if only_rows is None else array[only_rows]
         return
-    # Only the norms come to the host, and the rows whose norms leave a doubt.
-    norms, safe = array.norms(), min(MAX_NORM / 2, float(np.finfo(dtype).max) * 0.99)
-    suspect = np.flatnonzero(
-        ~(norms < safe) | ((norms > 0) & (norms < 2 * MIN_COSINE_NORM * bool(min_square)))
-    )
-    for part in slices(len(suspect), size):
-        block(suspect[part])
-    yield array if chosen is None else array[chosen]
+
+    selections: list[slice | Numbers]
+    if only_rows is None:
+        selections = list(slices(len(array), block_rows))
+    else:
+        selections = [only_rows[part] for part in slices(len(only_rows), block_rows)]
+
+    if isinstance(array, np.ndarray):
+        yield from in_threads(round_and_check, selections)
+    else:  # Only this thread may read `StreamedRows`.
+        yield from map(round_and_check, selections)
 
 
-def _is_plainly_safe(array: Matrix, min_square: float) -> bool:
-    """One quick sum clears nearly all contiguous float32 input. NaN fails it too."""
+def _find_doubtful_rows(norms: Vectors, dtype: np.dtype[Any], metric: Metric) -> Numbers:
+    """Return the rows whose norms are NaN, or are near or beyond a limit of ``metric`` or of ``dtype``."""
+    max_safe_norm = min(MAX_NORM / 2, float(np.finfo(dtype).max) * 0.99)
+    is_doubtful = ~(norms < max_safe_norm)  # The negation makes this true for NaN.
+    if metric is Metric.COSINE:
+        is_doubtful |= (norms > 0) & (norms < 2 * MIN_COSINE_NORM)
+    return np.flatnonzero(is_doubtful)
+
+
+def _is_plainly_safe(array: Matrix, min_safe_square: float) -> bool:
+    """Tell whether one sum of all the squares proves that every row can be scored.
+
+    This quick test clears nearly all contiguous float32 input. False only means that the rows need the full
+    check. A NaN anywhere makes the sum NaN, which fails the test.
+    """
     flags = getattr(array, "flags", None)
     if flags is None or not (array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned):
         return False
-    return not (min_square and len(array) > 1) and min_square <= float(np.vdot(array, array)) < _SAFE_SQUARE
+    if min_safe_square and len(array) > 1:  # A sum over several rows gives no lower bound for any of them.
+        return False
+    return min_safe_square <= float(np.vdot(array, array)) < _MAX_SAFE_SQUARE
 
 
-def _fault(given: NDArray[Any], rounded: NDArray[Any], min_square: float) -> tuple[int, str] | None:
-    """The first row that cannot be scored, and why."""
-    if rounded.dtype == np.float16:  # No finite one is too long or too short. NumPy is quicker on the bits.
-        magnitudes = rounded.view(np.uint16) & 0x7FFF
-        if magnitudes.max() < 0x7C00:
+def _find_bad_row(
+    original: NDArray[Any], rounded: NDArray[Any], min_safe_square: float
+) -> tuple[int, str] | None:
+    """Return the first row of ``rounded`` that cannot be scored and what is wrong with it, or else None.
+
+    ``original`` is the block before rounding. ``min_safe_square`` is 0 if the metric allows any short row.
+    """
+    # No finite float16 row is too long or too short. NumPy tests the bits more quickly than the values.
+    if rounded.dtype == np.float16:
+        magnitudes = rounded.view(np.uint16) & _FLOAT16_MAGNITUDE_MASK
+        if magnitudes.max() < _FLOAT16_INFINITY_BITS:
             return None
-        return _not_finite(given, rounded, int(np.argmax(magnitudes.max(axis=1) >= 0x7C00)))
+        row = int(np.argmax(magnitudes.max(axis=1) >= _FLOAT16_INFINITY_BITS))
+        return row, _describe_non_finite(original, rounded, row)
+
     squares = np.einsum("ij,ij->i", rounded, rounded)
-    if np.minimum.reduce(squares) >= min_square and np.maximum.reduce(squares) < _SAFE_SQUARE:
+    if np.minimum.reduce(squares) >= min_safe_square and np.maximum.reduce(squares) < _MAX_SAFE_SQUARE:
         return None
-    rows = np.flatnonzero(~((squares >= min_square) & (squares < _SAFE_SQUARE)))
-    norms = np.linalg.norm(rounded[rows].astype(np.float64), axis=1)
-    too_short = (norms > 0) & (norms < MIN_COSINE_NORM) & (min_square > 0)
-    bad = np.flatnonzero(too_short | ~(norms <= MAX_NORM))
-    if not len(bad):
+
+    # The float32 squares may have overflowed or underflowed, so the doubtful rows are measured in float64.
+    doubtful_rows = np.flatnonzero(~((squares >= min_safe_square) & (squares < _MAX_SAFE_SQUARE)))
+    norms = np.linalg.norm(rounded[doubtful_rows].astype(np.float64), axis=1)
+    is_bad = ~(norms <= MAX_NORM)  # The negation makes this true for NaN.
+    if min_safe_square > 0:
+        is_bad |= (norms > 0) & (norms < MIN_COSINE_NORM)
+    if not is_bad.any():
         return None
-    row, norm = int(rows[bad[0]]), norms[bad[0]]
+
+    first_bad = is_bad.argmax()
+    row = int(doubtful_rows[first_bad])
+    norm = norms[first_bad]
     if not np.isfinite(norm):
-        return _not_finite(given, rounded, row)
+        return row, _describe_non_finite(original, rounded, row)
     if norm > MAX_NORM:
-        why = f"beyond {MAX_NORM:g} its scores would overflow float32. Scale the data down."
+        reason = f"beyond {MAX_NORM:g} its scores would overflow float32. Scale the data down."
     else:
-        why = f"under {MIN_COSINE_NORM:g} float32 loses its direction. Scale it up, or set it to zero."
-    return row, f"has length {norm:.3g}; {why}"
+        reason = f"under {MIN_COSINE_NORM:g} float32 loses its direction. Scale it up, or set it to zero."
+    return row, f"has length {norm:.3g}; {reason}"
 
 
-def _not_finite(given: NDArray[Any], rounded: NDArray[Any], row: int) -> tuple[int, str]:
+def _describe_non_finite(original: NDArray[Any], rounded: NDArray[Any], row: int) -> str:
+    """Describe the first value of a row that is not finite after rounding, for an error message."""
     column = np.argmin(np.isfinite(rounded[row]))
-    value = given[row, column]
-    why = f"not a finite {rounded.dtype}."
+    value = original[row, column]
     if rounded.dtype == np.float16 and np.isfinite(value):
-        why = 'beyond float16, which ends at 65,504. Scale the data down, or use dtype="float32".'
-    return row, f"holds {value} in column {column}, which is {why}"
+        reason = 'beyond float16, which ends at 65,504. Scale the data down, or use dtype="float32".'
+    else:
+        reason = f"not a finite {rounded.dtype}."
+    return f"holds {value} in column {column}, which is {reason}"
 
 
 def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
-    """Contiguous float32, and of norm 1 or 0 for cosine."""
+    """Return vectors as the engines score them: contiguous float32, and for cosine of norm 1 or 0.
+
+    The result is the same array if nothing has to change.
+    """
     if queries.dtype is not _FLOAT32 or not queries.flags.c_contiguous:
         with np.errstate(all="ignore"):
             queries = np.ascontiguousarray(queries, np.float32)
     if metric is not Metric.COSINE:
         return queries
     with np.errstate(all="ignore"):
-        return _unit(queries)
+        return _normalize(queries)
 
 
 def unit_centroids(means: Vectors, before: Vectors) -> Vectors:
-    """Scaled to norm 1. A mean of 0 has no direction, so that centroid stays as it was ``before``."""
-    return np.where(means.any(axis=1, keepdims=True), prepared(means, Metric.COSINE), before)
+    """Return the clusters' means scaled to norm 1, as the next centroids of spherical k-means.
+
+    A mean of 0 has no direction, so that cluster keeps its previous centroid, from ``before``.
+    """
+    has_direction = means.any(axis=1, keepdims=True)
+    return np.where(has_direction, prepared(means, Metric.COSINE), before)
 
 
-def _unit(queries: Vectors) -> Vectors:
+def _normalize(vectors: Vectors) -> Vectors:
+    """Return contiguous float32 vectors scaled to norm 1. A vector of zeros stays zero."""
+    result = np.square(vectors)  # This array holds the squares first, and is then reused for the result.
     # A sum along contiguous rows gives a query the same bits in any batch.
-    unit = np.square(queries)
-    squares = np.add.reduce(unit, axis=1, keepdims=True)
-    np.divide(queries, np.sqrt(squares), out=unit)
-    if np.minimum.reduce(squares, axis=None) < _UNDERFLOWING:
-        tiny = squares[:, 0] < _UNDERFLOWING
-        wide = queries[tiny].astype(np.float64)
-        unit[tiny] = wide / np.sqrt(np.add.reduce(wide * wide, axis=1, keepdims=True) + 1e-300)  # 0 stays 0.
-    return unit
+    squared_norms = np.add.reduce(result, axis=1, keepdims=True)
+    np.divide(vectors, np.sqrt(squared_norms), out=result)
+
+    # Very short vectors are done again in float64. The 1e-300 keeps a zero vector from becoming 0 / 0.
+    if np.minimum.reduce(squared_norms, axis=None) < _UNDERFLOW_SQUARE:
+        is_tiny = squared_norms[:, 0] < _UNDERFLOW_SQUARE
+        widened = vectors[is_tiny].astype(np.float64)
+        norms = np.sqrt(np.add.reduce(widened * widened, axis=1, keepdims=True) + 1e-300)
+        result[is_tiny] = widened / norms
+    return result

@@ -1,4 +1,4 @@
-"""Finding the centroids of an IVF index."""
+"""Finds the centroids of an index's inverted lists, by k-means on a random sample of its vectors."""
 
 from __future__ import annotations
 
@@ -18,16 +18,20 @@ from ..keys import MAX_ROWS
 from ..protocol import Matrix, VectorStore
 from ..rows.table import Table
 from ..vectors import stored_blocks
-from .iteration import directions, holding, refined, seeds
+from .iteration import draw_plain_seeds, hold_rows, ignore_progress, normalize_blocks, run_lloyd
 
-ROWS_PER_LIST = 256
+# The default size of the training sample, in rows for each list.
+SAMPLE_ROWS_PER_LIST = 256
 # k-means++ reads its rows once for each list, which would cost more than all the iterations. So a large
-# sample is seeded from a part of it.
-SEEDED_ROWS_PER_LIST = 32
+# sample is seeded from a subset, with this many rows for each list.
+SEEDING_ROWS_PER_LIST = 32
 
 
-class Training(NamedTuple):
-    """The options of a build. Those that are None follow the data."""
+class TrainingOptions(NamedTuple):
+    """The options by which an index trains its lists. Any that is None is chosen from the number of vectors.
+
+    The fields' names are those of the constructors' arguments, and are also keys in saved files.
+    """
 
     n_list: int | None
     training_sample_size: int | None
@@ -35,52 +39,84 @@ class Training(NamedTuple):
     seed: int
 
     @staticmethod
-    def checked(n_list: Any, sample_size: Any, kmeans_iters: Any, seed: Any) -> Training:
+    def from_arguments(n_list: Any, sample_size: Any, kmeans_iters: Any, seed: Any) -> TrainingOptions:
+        """Check the values from a user or from a file, and return them as options."""
         if n_list is not None:
             n_list = whole_number("n_list", n_list, 1, MAX_ROWS)
         if sample_size is not None:
             sample_size = whole_number("training_sample_size", sample_size, n_list or 1, MAX_ROWS)
-        iterations = whole_number("kmeans_iters", kmeans_iters, 0, 2**32)
-        return Training(n_list, sample_size, iterations, whole_number("seed", seed, 0, 2**128))
+        kmeans_iters = whole_number("kmeans_iters", kmeans_iters, 0, 2**32)
+        seed = whole_number("seed", seed, 0, 2**128)
+        return TrainingOptions(n_list, sample_size, kmeans_iters, seed)
 
-    def lists_for(self, count: int) -> int:
-        if not count:
+    def n_list_for(self, vector_count: int) -> int:
+        """Return the number of lists to train on ``vector_count`` vectors, or raise if they are too few."""
+        if not vector_count:
             raise InputError("An index cannot be built from no vectors.")
-        n_list = self.n_list or min(round(math.sqrt(count)), self.training_sample_size or count)
-        if n_list > count:
-            raise InputError(f"{n_list:,} lists need at least as many vectors, not {count:,}. Lower n_list.")
+
+        n_list = self.n_list
+        if n_list is None:
+            n_list = round(math.sqrt(vector_count))
+            if self.training_sample_size is not None:
+                n_list = min(n_list, self.training_sample_size)
+        if n_list > vector_count:
+            raise InputError(
+                f"{n_list:,} lists need at least as many vectors, not {vector_count:,}. Lower n_list."
+            )
         return n_list
 
-    def centroids(
-        self, table: Table, array: Matrix, ids: Ids | None, report: Report, max_default: int
+    def find_centroids(
+        self, table: Table, vectors: Matrix, ids: Ids | None, report: Report, max_default_sample: int
     ) -> Vectors:
-        """For rows that suit ``table``, which is not touched. ``max_default`` caps a default sample."""
-        engine, n_list, random = table.engine, self.lists_for(len(array)), np.random.default_rng(self.seed)
-        size = self.training_sample_size or max(min(ROWS_PER_LIST * n_list, max_default), n_list)
-        chosen = _some(len(array), size, random)
-        centroids, max_seeded = None, max(SEEDED_ROWS_PER_LIST * n_list, engine.tuning.min_seeded_rows)
-        if len(chosen) > 2 * max_seeded:
-            with _holding(table, array, ids, chosen[_some(len(chosen), max_seeded, random)]) as store:
-                centroids = seeds(engine, store, n_list, self.kmeans_iters, random, report)
-        with _holding(table, array, ids, chosen) as store:
-            if centroids is None:
-                centroids = seeds(engine, store, n_list, self.kmeans_iters, random, report)
-            elif len({row.tobytes() for row in centroids}) < n_list:  # The part had too few distinct rows.
-                centroids = seeds(engine, store, n_list, self.kmeans_iters, random, lambda *_: None)
-            return refined(engine, store, centroids, self.kmeans_iters, report).centroids
+        """Run k-means on a sample of ``vectors``, and return the centroids.
+
+        :param table: gives the engine, dimension, metric and dtype. It is not changed.
+        :param ids: the vectors' ids, if any, by which an error message names a bad row.
+        :param max_default_sample: the most rows to sample if no ``training_sample_size`` was given.
+        """
+        engine = table.engine
+        n_list = self.n_list_for(len(vectors))
+        random = np.random.default_rng(self.seed)
+
+        sample_size = self.training_sample_size
+        if sample_size is None:
+            sample_size = max(min(SAMPLE_ROWS_PER_LIST * n_list, max_default_sample), n_list)
+        sample_rows = _sample_positions(len(vectors), sample_size, random)
+
+        seeds = None
+        subset_size = max(SEEDING_ROWS_PER_LIST * n_list, engine.tuning.min_seeded_rows)
+        if len(sample_rows) > 2 * subset_size:
+            subset_rows = sample_rows[_sample_positions(len(sample_rows), subset_size, random)]
+            with _hold_for_training(table, vectors, ids, subset_rows) as store:
+                seeds = draw_plain_seeds(engine, store, n_list, self.kmeans_iters, random, report)
+
+        with _hold_for_training(table, vectors, ids, sample_rows) as store:
+            if seeds is None:
+                seeds = draw_plain_seeds(engine, store, n_list, self.kmeans_iters, random, report)
+            elif _has_duplicates(seeds):
+                # The subset had too few distinct rows. The seeding's progress has been reported already.
+                seeds = draw_plain_seeds(engine, store, n_list, self.kmeans_iters, random, ignore_progress)
+            return run_lloyd(engine, store, seeds, self.kmeans_iters, report).centroids
 
 
-def _some(count: int, limit: int, random: np.random.Generator) -> Numbers:
-    return np.sort(random.choice(count, min(limit, count), replace=False, shuffle=False))
+def _sample_positions(count: int, max_size: int, random: np.random.Generator) -> Numbers:
+    """Return up to ``max_size`` distinct random numbers below ``count``, in ascending order."""
+    return np.sort(random.choice(count, min(max_size, count), replace=False, shuffle=False))
 
 
-def _holding(
-    table: Table, array: Matrix, ids: Ids | None, chosen: Numbers
+def _has_duplicates(vectors: Vectors) -> bool:
+    return len({vector.tobytes() for vector in vectors}) < len(vectors)
+
+
+def _hold_for_training(
+    table: Table, vectors: Matrix, ids: Ids | None, rows: Numbers
 ) -> AbstractContextManager[VectorStore]:
+    """Return a context manager for a store with these ``rows`` of the vectors, normalised for cosine."""
     if table.metric is Metric.COSINE:
-        blocks = stored_blocks(array, np.dtype(np.float32), table.metric, ids, chosen=chosen)
-        blocks = directions(blocks, table.dtype)
+        # The rows are normalised in float32, and only then rounded to the table's dtype.
+        blocks = stored_blocks(vectors, np.dtype(np.float32), table.metric, ids, only_rows=rows)
+        blocks = normalize_blocks(blocks, table.dtype)
     else:
-        blocks = stored_blocks(array, table.dtype, table.metric, ids, chosen=chosen)
+        blocks = stored_blocks(vectors, table.dtype, table.metric, ids, only_rows=rows)
     advice = "Raise the device's vram_budget, or lower training_sample_size."
-    return holding(table.engine.store(table.dim, table.dtype), blocks, len(chosen), advice)
+    return hold_rows(table.engine.store(table.dim, table.dtype), blocks, len(rows), advice)
