@@ -1,13 +1,16 @@
-"""Whether there is an adapter. Importing this does not load the library, which may be what is missing."""
+"""Find out whether the machine has a WebGPU adapter.
+
+Importing this module does not load wgpu-native, because the library itself may be what is missing.
+"""
 
 from ..errors import GpuError
 
 
 def is_available(*, hardware: bool = False) -> bool:
-    """Is there a WebGPU adapter? It never raises.
+    """Return whether there is a WebGPU adapter. This never raises.
 
-    :param hardware: if set, a software adapter does not count.
-    :returns: True if there is one.
+    :param hardware: if True, a software adapter does not count.
+    :returns: True if there is an adapter.
     """
     try:
         from .runtime.adapter import adapters

@@ -1,4 +1,13 @@
-"""An array on the GPU."""
+"""Hold an array on the GPU, and move its contents to and from the host.
+
+A `Buffer` is a shape and a dtype over a *span*, which is a range of bytes in a *block*, a native buffer. The
+Buffer that was created with the block owns it, and frees it when it is closed or dropped. A *view* shares the
+block, and keeps its owner alive.
+
+WebGPU copies, clears and binds only whole *words* of 4 bytes. A view of narrower values may share its first
+or last word with other rows, which must not change. `as_whole_words` detects that, and such data then goes by
+way of the host.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +25,9 @@ from .._util.closing import Closing, closed_on_failure
 from .._util.sizes import round_up
 from ..errors import DimensionMismatchError, InputError
 from ..native.handles import checked_handle
-from .dtypes import check_cast, checked_out, checked_shape, storable_dtype
+from .dtypes import as_shape, as_storable_dtype, check_cast, prepare_out
 from .pending import PendingRead
-from .records import arranged, packed
+from .records import arrange_for_upload, pack_values
 from .runtime import transfers
 from .runtime.commands import CommandList
 from .runtime.resources import GENERAL, Block, Span
@@ -26,27 +35,46 @@ from .runtime.resources import GENERAL, Block, Span
 if TYPE_CHECKING:
     from .device import Device
 
+WORD_BYTES = 4
+VEC4_BYTES = 16
+
 
 class Buffer(Closing):
-    """One ``WGPUBuffer`` with a shape and a dtype, or a view of some of its rows.
+    """An array on the GPU: one ``WGPUBuffer`` with a shape and a dtype, or a view of some of its rows.
 
-    Make one with `Device.upload`, `Device.zeros` or `Device.wrap_buffer`. It is freed when it is closed, or
-    dropped together with its views.
+    Make one with `Device.upload`, `Device.zeros` or `Device.wrap_buffer`. Its memory is freed when it is
+    closed, or when it and all its views have been dropped.
     """
 
-    __slots__ = ("__weakref__", "_base", "_bound", "_free", "_queue", "_span", "device", "dtype", "shape")
+    __slots__ = (
+        "__weakref__",
+        "_base",
+        "_bound_spans",
+        "_free_block",
+        "_queue",
+        "_span",
+        "device",
+        "dtype",
+        "shape",
+    )
 
     def __init__(
         self, device: Device, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], base: Buffer | None
     ) -> None:
-        self.device, self.shape, self.dtype = device, shape, dtype
-        self._queue, self._span, self._base = device._queue, span, base
-        self._free: Callable[[Block], None] | None = None
-        self._bound: dict[object, Span] = {}  # What the kernel parameters that have accepted it bind
+        self.device = device
+        self.shape = shape
+        self.dtype = dtype
+        self._queue = device._queue
+        self._span = span
+        self._base = base  # For a view, this is the Buffer that owns the block.
+        self._free_block: Callable[[Block], None] | None = None  # Only the owner has this.
+        # The span to bind, for each kernel parameter that has accepted this buffer. Later calls skip the
+        # parameter's checks.
+        self._bound_spans: dict[object, Span] = {}
 
     @property
     def nbytes(self) -> int:
-        """Its size in bytes."""
+        """The buffer's size in bytes."""
         return self._span.nbytes
 
     @property
@@ -61,17 +89,17 @@ class Buffer(Closing):
 
     @property
     def label(self) -> str | None:
-        """What errors call it. A view has its buffer's."""
+        """The buffer's name in error messages. A view has the label of the buffer that it was taken from."""
         return self._span.block.label
 
     @property
     def is_view(self) -> bool:
-        """Does it share another buffer's memory?"""
+        """Whether this buffer shares the memory of another."""
         return self._base is not None
 
     @property
     def handle(self) -> Any:
-        """The ``WGPUBuffer``, borrowed: do not release it. For a view it is the whole buffer's."""
+        """The ``WGPUBuffer``, which is borrowed: do not release it. A view gives the whole buffer's."""
         require_open(self)
         return self._span.block.handle
 
@@ -81,10 +109,10 @@ class Buffer(Closing):
         return self.shape[0]
 
     def view(self, start: int = 0, stop: int | None = None) -> Buffer:
-        """Some of its rows.
+        """Return a view of consecutive rows.
 
-        :param start: the first.
-        :param stop: the one after the last. None is the end.
+        :param start: the first row.
+        :param stop: the row after the last one. None means the end of the buffer.
         :returns: a buffer that shares this one's memory.
         """
         require_open(self)
@@ -92,14 +120,15 @@ class Buffer(Closing):
             raise InputError("A buffer of shape () has no rows.")
         start = whole_number("start", start, 0, len(self))
         stop = len(self) if stop is None else whole_number("stop", stop, start, len(self))
-        row = math.prod(self.shape[1:]) * self.dtype.itemsize
-        span = self._span.part(start * row, (stop - start) * row)
-        return self._sharing(span, (stop - start, *self.shape[1:]), self.dtype)
+
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        span = self._span.part(start * row_bytes, (stop - start) * row_bytes)
+        return self._new_view(span, (stop - start, *self.shape[1:]), self.dtype)
 
     def __getitem__(self, rows: slice | int) -> Buffer:
-        """A `view`, counted as NumPy counts.
+        """Return a `view` of rows that are selected as in NumPy, so negative numbers count from the end.
 
-        :param rows: one row, or a slice without a step.
+        :param rows: one row's number, or a slice without a step.
         :returns: a buffer that shares this one's memory.
         """
         count = len(self) if self.shape else 0
@@ -108,6 +137,7 @@ class Buffer(Closing):
                 raise InputError(f"{self!r} has no rows.")
             row = whole_number("A buffer's index, unless a slice of rows,", rows, -count, count - 1) % count
             return self.view(row, row + 1).reshape(self.shape[1:])
+
         try:
             start, stop, step = rows.indices(count)
         except (TypeError, ValueError) as error:
@@ -119,75 +149,89 @@ class Buffer(Closing):
     def __setitem__(self, rows: slice | int, values: ArrayLike | Buffer) -> None:
         """Replace some rows.
 
-        :param rows: one row, or a slice without a step.
-        :param values: an array as for `write`, a Buffer as for `copy_from`, a number as for `fill`, or
-            one row for all.
+        :param rows: one row's number, or a slice without a step.
+        :param values: an array as for `write`, a Buffer as for `copy_from`, a number as for `fill`, or one
+            row to repeat in all the selected rows.
         """
         view = self[rows]
         if isinstance(values, Buffer):
             view.copy_from(values)
             return
-        array = arranged(values, self.dtype)
+
+        array = arrange_for_upload(values, self.dtype)
         if not array.ndim:
             view.fill(array)
             return
-        with suppress(ValueError):  # `write` takes a flat array too, and refuses any other.
+        # An array that does not broadcast is left to `write`, which takes a flat one and refuses any other.
+        with suppress(ValueError):
             array = np.broadcast_to(array, view.shape)
         view.write(array)
 
-    __iter__ = None  # Otherwise `list(buffer)` would make a view of each row. Use `read`.
+    __iter__ = None  # Otherwise `list(buffer)` would make a view of each row. Use `read` instead.
 
     def reshape(self, shape: int | Iterable[int], *more: int) -> Buffer:
         """View the same memory under another shape.
 
-        :param shape: with as many elements. One length may be -1, which is worked out.
-        :param more: the other lengths, if ``shape`` is the first.
-        :returns: a view.
-        :raises DimensionMismatchError: if the count differs.
+        :param shape: the new shape, with the same number of elements. One length may be -1, and is then
+            worked out from the others.
+        :param more: the remaining lengths, if ``shape`` is only the first, as in ``reshape(2, 3)``.
+        :returns: a buffer that shares this one's memory.
+        :raises DimensionMismatchError: if the number of elements differs.
         """
         require_open(self)
-        lengths = wanted = checked_shape((shape, *more) if more else shape, least=-1)  # type: ignore[arg-type]
-        known = math.prod(length for length in wanted if length != -1)
-        if wanted.count(-1) == 1 and known:
-            lengths = tuple(self.size // known if length == -1 else length for length in wanted)
-        if -1 in lengths or math.prod(lengths) != self.size:
-            raise DimensionMismatchError(f"{self!r} cannot have the shape {wanted}.")
-        return self._sharing(self._span, lengths, self.dtype)
+        requested = as_shape((shape, *more) if more else shape, min_length=-1)  # type: ignore[arg-type]
+
+        new_shape = requested
+        known_size = math.prod(length for length in requested if length != -1)
+        if requested.count(-1) == 1 and known_size:
+            new_shape = tuple(self.size // known_size if length == -1 else length for length in requested)
+        if -1 in new_shape or math.prod(new_shape) != self.size:
+            raise DimensionMismatchError(f"{self!r} cannot have the shape {requested}.")
+        return self._new_view(self._span, new_shape, self.dtype)
 
     def reinterpret(self, dtype: DTypeLike) -> Buffer:
         """View the same bytes as another dtype. If its size differs, the last axis changes length to match.
 
-        Bytes that end inside a word get a whole last word, as the GPU holds them, if the buffer has one axis.
+        The GPU holds whole words of 4 bytes. So if a buffer with one axis ends inside a word, a view of it as
+        a 4-byte dtype includes all of that last word.
 
-        :param dtype: any of a fixed size, or ``bytes`` for an untyped view, which any binding takes.
-        :returns: a view.
-        :raises DimensionMismatchError: if its size does not divide the last axis's.
+        :param dtype: any dtype of a fixed size, or ``bytes`` for an untyped view, which any binding accepts.
+        :returns: a buffer that shares this one's memory.
+        :raises DimensionMismatchError: if the last axis does not hold a whole number of the new values.
         """
         require_open(self)
-        new, shape = storable_dtype(dtype), self.shape
-        if self.ndim < 2 and new.itemsize == 4 and self.nbytes % 4 and (words := words_of(self)):
-            return self._sharing(words, (words.nbytes // 4, *new.shape), new.base)
-        if new.itemsize != self.dtype.itemsize:
-            count, rest = divmod(row := math.prod(shape[-1:]) * self.dtype.itemsize, new.itemsize)
-            if rest:
-                raise DimensionMismatchError(
-                    f"The last axis of {self!r} has {row:,} bytes, which is no multiple of {new.itemsize:,}."
-                )
-            shape = (*shape[:-1], count)
-        return self._sharing(self._span, (*shape, *new.shape), new.base)
+        new_dtype = as_storable_dtype(dtype)
+        if self.ndim < 2 and new_dtype.itemsize == WORD_BYTES and self.nbytes % WORD_BYTES:
+            words = as_whole_words(self)
+            if words is not None:
+                return self._new_view(words, (words.nbytes // WORD_BYTES, *new_dtype.shape), new_dtype.base)
 
-    def _sharing(self, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
-        return Buffer(self.device, span, shape, dtype, self if self._base is None else self._base)
+        shape = self.shape
+        if new_dtype.itemsize != self.dtype.itemsize:
+            axis_bytes = math.prod(shape[-1:]) * self.dtype.itemsize
+            length, remainder = divmod(axis_bytes, new_dtype.itemsize)
+            if remainder:
+                raise DimensionMismatchError(
+                    f"The last axis of {self!r} has {axis_bytes:,} bytes, which is no multiple of "
+                    f"{new_dtype.itemsize:,}."
+                )
+            shape = (*shape[:-1], length)
+        return self._new_view(self._span, (*shape, *new_dtype.shape), new_dtype.base)
+
+    def _new_view(self, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+        owner = self if self._base is None else self._base
+        return Buffer(self.device, span, shape, dtype, owner)
 
     def write(self, array: ArrayLike) -> None:
-        """Replace the contents.
+        """Replace the buffer's contents with data from the host.
 
-        :param array: of this shape, or flat, or ``bytes``. It is cast within its kind.
-        :raises DimensionMismatchError: for another shape.
+        :param array: an array of this shape, a flat array with as many elements, or ``bytes``. Values are
+            cast within their kind, so float64 becomes float32, but floats do not become integers.
+        :raises DimensionMismatchError: if the array has another shape.
         """
         require_open(self)
         if type(array) is not np.ndarray or array.dtype != self.dtype:
-            array = arranged(array, self.dtype)
+            array = arrange_for_upload(array, self.dtype)
         if array.shape != self.shape and array.shape != (self.size,):
             raise DimensionMismatchError(
                 f"An array of shape {array.shape} cannot fill {self!r}. "
@@ -195,25 +239,25 @@ class Buffer(Closing):
             )
         if array.dtype != self.dtype:
             check_cast(array, self.dtype, f"the {self._span.block.noun}")
-        transfers.write(
-            self._queue, self._span, array, self.dtype, self._base is None and _ends_in_padding(self)
-        )
+
+        may_overwrite_padding = self._base is None and _ends_in_padding(self)
+        transfers.write(self._queue, self._span, array, self.dtype, may_overwrite_padding)
 
     def fill(self, value: ArrayLike) -> None:
-        """Set every element to one value. It uploads them all, so `clear` is quicker for zeros.
+        """Set every element to one value. This uploads all the elements, so `clear` is quicker for zeros.
 
         :param value: a number or a record, which must fit the dtype.
         """
-        element = packed(value, self.dtype, "The value")
+        element = pack_values(value, self.dtype, "The value")
         if element.ndim:
             raise InputError(f"fill takes one value, not an array of shape {element.shape}. Use write.")
         self.write(np.broadcast_to(element, self.shape))
 
     def item(self) -> Any:
-        """Wait, and read its only element.
+        """Wait for the work submitted so far, and read the buffer's only element.
 
         :returns: a Python number, or a tuple for a record.
-        :raises DimensionMismatchError: unless it has exactly one.
+        :raises DimensionMismatchError: unless the buffer has exactly one element.
         """
         if self.size != 1:
             raise DimensionMismatchError(f"item needs one element, but {self!r} has {self.size:,}.")
@@ -222,22 +266,22 @@ class Buffer(Closing):
     def read(self, *, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Wait for the work submitted so far, and copy the contents to the host.
 
-        :param out: an array of this shape and dtype to fill.
-        :returns: ``out``, or a new array.
+        :param out: a C-contiguous array of this shape and dtype to fill. None allocates a new one.
+        :returns: ``out``, or the new array.
         """
         require_open(self)
-        out = checked_out(out, self.shape, self.dtype)
+        out = prepare_out(out, self.shape, self.dtype)
         return transfers.read(self._queue, self._span, out)
 
     def read_async(self, *, out: NDArray[Any] | None = None) -> PendingRead:
-        """Submit a `read`, and return without waiting. Later work neither changes nor delays it.
+        """Submit a `read`, and return without waiting. Later work neither changes nor delays its result.
 
-        :param out: as for `read`.
-        :returns: the read, which is awaitable.
-        :raises OutOfMemoryError: if the budget has no room for a copy.
+        :param out: an array to fill, as for `read`.
+        :returns: the pending read. Await it, or call its ``result``.
+        :raises OutOfMemoryError: if the device's memory budget has no room for a copy of the contents.
         """
         require_open(self)
-        out = checked_out(out, self.shape, self.dtype)
+        out = prepare_out(out, self.shape, self.dtype)
         return PendingRead(self._queue, out, partial(transfers.buffer_pieces, self._queue, self._span, out))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -246,49 +290,63 @@ class Buffer(Closing):
         return np.asarray(self.read(), dtype)
 
     def copy(self) -> Buffer:
-        """Copy it on the GPU.
+        """Copy the buffer on the GPU.
 
         :returns: a new buffer with the same shape, dtype and contents.
-        :raises OutOfMemoryError: if it exceeds the budget.
+        :raises OutOfMemoryError: if the copy would exceed the device's memory budget.
         """
         require_open(self)
-        with closed_on_failure(copy := new_buffer(self.device, self.shape, self.dtype)):
+        copy = new_buffer(self.device, self.shape, self.dtype)
+        with closed_on_failure(copy):
             copy.copy_from(self)
         return copy
 
     def copy_from(self, other: Buffer) -> None:
-        """Take another buffer's contents, on the GPU.
+        """Replace the contents with those of another buffer, on the GPU.
 
-        :param other: one with the same dtype and count of elements.
-        :raises DimensionMismatchError: if either differs.
+        :param other: a buffer with the same dtype and number of elements.
+        :raises DimensionMismatchError: if the dtype or the number of elements differs.
         """
         if not isinstance(other, Buffer):
             raise InputError(f"copy_from takes a Buffer, not {type(other).__name__}. For arrays, use write.")
         check_copy(other, self)
-        source, target = words_of(other), words_of(self)
+
+        source = as_whole_words(other)
+        target = as_whole_words(self)
         if source is None or target is None:
-            self._copy_by_way_of_the_host(other)
-        elif source.block is target.block:  # WebGPU copies only between two buffers.
-            with pooled_buffer(self.device, self.shape, self.dtype) as between:
-                between.copy_from(other)
-                self.copy_from(between)
+            self._copy_through_host(other)
+        elif source.block is target.block:  # WebGPU copies only between two different buffers.
+            with pooled_buffer(self.device, self.shape, self.dtype) as temporary:
+                temporary.copy_from(other)
+                self.copy_from(temporary)
         else:
             commands = CommandList(self._queue)
             commands.add_copy(source, target)
             commands.submit()
 
-    def _copy_by_way_of_the_host(self, other: Buffer) -> None:
-        """If both start at a word, only the last bytes go that way."""
-        whole = 0 if (other._span.offset | self._span.offset) % 4 else self.nbytes // 4 * 4
-        source, target = (each._sharing(each._span, (each.nbytes,), np.dtype("u1")) for each in (other, self))
-        rest = source.view(whole).read()
-        if whole:
-            target.view(0, whole).copy_from(source.view(0, whole))
-        target.view(whole).write(rest)
+    def _copy_through_host(self, other: Buffer) -> None:
+        """Copy from ``other`` where one of the buffers does not consist of whole words.
+
+        If both start at a word, the GPU copies the whole words, and only the last bytes go through the host.
+        """
+        are_aligned = other._span.offset % WORD_BYTES == 0 and self._span.offset % WORD_BYTES == 0
+        gpu_bytes = self.nbytes // WORD_BYTES * WORD_BYTES if are_aligned else 0
+        source = other._view_as_bytes()
+        target = self._view_as_bytes()
+
+        # The views may overlap, so the rest is read before anything is written.
+        rest = source.view(gpu_bytes).read()
+        if gpu_bytes:
+            target.view(0, gpu_bytes).copy_from(source.view(0, gpu_bytes))
+        target.view(gpu_bytes).write(rest)
+
+    def _view_as_bytes(self) -> Buffer:
+        return self._new_view(self._span, (self.nbytes,), np.dtype(np.uint8))
 
     def clear(self) -> None:
         """Set every byte to zero."""
-        if (words := words_of(self)) is None:
+        words = as_whole_words(self)
+        if words is None:
             self.write(np.broadcast_to(np.zeros((), self.dtype), self.shape))
         else:
             commands = CommandList(self._queue)
@@ -297,8 +355,8 @@ class Buffer(Closing):
 
     def close(self) -> None:
         """Free the memory. Closing a view does nothing."""
-        if self._free:
-            self._free(self._span.block)
+        if self._free_block:
+            self._free_block(self._span.block)
 
     def __repr__(self) -> str:
         label = f" {self.label!r}" if self.label else ""
@@ -312,65 +370,90 @@ def new_buffer(
     usage: int = GENERAL,
     label: str | None = None,
 ) -> Buffer:
-    """Zeros."""
+    """Allocate a buffer of zeros. ``usage`` has ``WGPUBufferUsage`` flags."""
     pool = device._queue.pool
-    return _owning(device, shape, dtype, lambda nbytes: pool.allocate(nbytes, usage, label=label), pool.free)
-
-
-def pooled_buffer(device: Device, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
-    """Any contents, in memory that comes from the pool and goes back to it.
-
-    It is whole vec4s, so that kernels can write it that way.
-    """
-    pool = device._queue.pool
-    return _owning(
-        device, shape, dtype, lambda nbytes: pool.acquire(round_up(nbytes, 16), exact=True), pool.recycle
+    return _new_owner(
+        device, shape, dtype, lambda nbytes: pool.allocate(nbytes, usage, label=label), pool.free
     )
 
 
-def wrapped_buffer(device: Device, handle: Any, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
+def pooled_buffer(device: Device, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
+    """Return a buffer of undefined contents, whose memory comes from the device's pool and goes back to it.
+
+    The block is rounded up to whole vec4s, so that kernels can write it a vec4 at a time.
+    """
     pool = device._queue.pool
-    return _owning(device, shape, dtype, partial(pool.wrap, checked_handle("buffer", handle)), pool.free)
+    return _new_owner(
+        device,
+        shape,
+        dtype,
+        lambda nbytes: pool.acquire(round_up(nbytes, VEC4_BYTES), exact=True),
+        pool.recycle,
+    )
 
 
-def _owning(
+def wrap_host_buffer(device: Device, handle: Any, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
+    """Return a Buffer over a host application's ``WGPUBuffer``. Closing it only releases a reference."""
+    pool = device._queue.pool
+    return _new_owner(device, shape, dtype, partial(pool.wrap, checked_handle("buffer", handle)), pool.free)
+
+
+def _new_owner(
     device: Device,
     shape: int | Iterable[int],
     dtype: DTypeLike,
     get_block: Callable[[int], Block],
-    free: Callable[[Block], None],
+    free_block: Callable[[Block], None],
 ) -> Buffer:
-    shape, dtype = checked_shape(shape), storable_dtype(dtype)
-    block = get_block(nbytes := math.prod(shape) * dtype.itemsize)
+    """Make a Buffer that owns the block ``get_block(nbytes)``, and passes it to ``free_block`` in the end.
+
+    Any axes of the dtype become the last axes of the shape.
+    """
+    shape = as_shape(shape)
+    dtype = as_storable_dtype(dtype)
+    nbytes = math.prod(shape) * dtype.itemsize
+
+    block = get_block(nbytes)
     buffer = Buffer(device, Span(block, 0, nbytes), (*shape, *dtype.shape), dtype.base, None)
-    buffer._free = free
-    block.context.watch(buffer, free, block)  # A cached bind group may outlive the buffer.
+    buffer._free_block = free_block
+    # A cached bind group may keep the block alive, so the memory is freed when the Buffer is dropped.
+    block.context.watch(buffer, free_block, block)
     return buffer
 
 
 def require_open(buffer: Buffer) -> None:
+    """Raise if the buffer has been closed, or if its device can no longer be used."""
     block = buffer._span.block
-    if block.handle is None or block.context.refusal:
+    if block.handle is None or block.context.refusal:  # This test spares the usual case both calls.
         block.context.require_usable()
         buffer._queue.require(block)
 
 
 def check_copy(source: Buffer, target: Buffer) -> None:
+    """Raise unless both buffers are open, are on one device, and have the same dtype and size."""
     require_open(target)
     target._queue.require(source._span.block)
     if (source.dtype, source.nbytes) != (target.dtype, target.nbytes):
         raise DimensionMismatchError(f"{source!r} cannot be copied into {target!r}.")
 
 
-def words_of(buffer: Buffer) -> Span | None:
-    """Its span as whole words, which is how the GPU moves it; None if it shares one with other rows."""
+def as_whole_words(buffer: Buffer) -> Span | None:
+    """Return the buffer's span rounded up to whole words, or None if it shares a word with other data."""
     block, offset, nbytes = buffer._span
-    if offset % 4 or (nbytes % 4 and not _ends_in_padding(buffer)):
+    if offset % WORD_BYTES:
         return None
-    return Span(block, offset, round_up(nbytes, 4)) if nbytes % 4 else buffer._span
+    if nbytes % WORD_BYTES == 0:
+        return buffer._span
+    if not _ends_in_padding(buffer):
+        return None
+    return Span(block, offset, round_up(nbytes, WORD_BYTES))
 
 
 def _ends_in_padding(buffer: Buffer) -> bool:
-    """Is the rest of its last word unused? In a host's buffer it is the host's."""
+    """Return whether the rest of the buffer's last word is unused.
+
+    In a wrapped buffer, which has no allocation of ours, those bytes belong to the host application.
+    """
     block, offset, nbytes = buffer._span
-    return block.allocation.size > 0 and (buffer._base is None or offset + nbytes == buffer._base.nbytes)
+    reaches_end = buffer._base is None or offset + nbytes == buffer._base.nbytes
+    return block.allocation.size > 0 and reaches_end

@@ -1,4 +1,7 @@
-"""The process-wide device."""
+"""Keep the process-wide device, which calls use unless they are given another.
+
+`_guard` is held while the device is looked up or replaced, so that threads that race open only one device.
+"""
 
 from __future__ import annotations
 
@@ -12,20 +15,24 @@ from .runtime.adapter import chosen_adapter
 
 _guard = ForkSafeLock()
 _device: Device | None = None
-_init_options: dict[str, Any] | None = None  # None unless `init` has made the device
+_init_options: dict[str, Any] | None = (
+    None  # The options given to `init`, or None if it did not make _device.
+)
 
 
 def init(**device_options: Any) -> Device:
-    """Make the process-wide device, with the options of `Device`. Repeating the call does no harm.
+    """Open the process-wide device with the given options. Repeating the call does no harm.
 
-    :param device_options: as for `Device`.
+    :param device_options: keyword arguments for `Device`.
     :returns: the process-wide device.
     :raises NoAdapterError: if no adapter matches.
     :raises StateError: if the device exists already, and was made with other options.
     """
     global _device, _init_options
     with _guard.lock:
-        if (device := current()) is None:
+        device = current()
+        if device is None:
+            # One statement, so that Ctrl-C cannot come between the two stores.
             _device, _init_options = Device(**device_options), device_options
             return _device
         if device_options and device_options != _init_options:
@@ -37,36 +44,43 @@ def init(**device_options: Any) -> Device:
 
 
 def default_device() -> Device:
-    """The process-wide device. It is made on first use, and again if it was closed.
+    """Return the process-wide device. It is opened on first use, and again if it has been closed.
 
     :returns: an open `Device`.
     :raises NoAdapterError: if there is no adapter.
     """
     global _device, _init_options
     with _guard.lock:
-        if (device := current()) is not None:
+        device = current()
+        if device is not None:
             return device
+        # One statement, so that Ctrl-C cannot come between the two stores.
         _device, _init_options = Device(), None
         return _device
 
 
 def hardware_device() -> Device:
-    """The process-wide device, which must be hardware. A software one is not opened just to refuse it."""
+    """Return the process-wide device, or raise `NoAdapterError` if its adapter is software.
+
+    If no device is open yet, only the adapter is examined, so a software device is not opened to be refused.
+    """
     with _guard.lock:
-        if (device := current()) is not None:
+        device = current()
+        if device is not None:
             info = device.info
         else:
-            with chosen_adapter(None) as (_, _, info):
-                pass
+            with chosen_adapter(None) as (_, _, adapter_info):
+                info = adapter_info
         if not info.is_hardware:
             raise NoAdapterError(f"The adapter {info} is software, not a GPU. {DRIVER_ADVICE}")
         return default_device()
 
 
 def current() -> Device | None:
-    """The process-wide device, if it is open."""
+    """Return the process-wide device if it is open, and otherwise None."""
     return None if _device is None or _device.closed else _device
 
 
 def made_by_init() -> bool:
+    """Return whether the process-wide device is open, and was opened by a call of `init`."""
     return _init_options is not None and current() is not None

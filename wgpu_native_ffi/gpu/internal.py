@@ -1,4 +1,8 @@
-"""All that the layers above may use of this one, beside its public classes. None of it is for users."""
+"""Export what the layers above may use from ``gpu/`` beside its public classes. None of this is for users.
+
+Those layers reach ``gpu/runtime/`` and the private attributes of devices, buffers and kernels only through
+this module.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,8 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, TypeAlias
 
-from .buffer import Buffer, pooled_buffer
-from .device import Device, adopt, cached_module
+from .buffer import WORD_BYTES, Buffer, pooled_buffer
+from .device import Device, adopt, get_module
 from .kernel import Kernel, new_dispatch
 from .parameter import bindable_span
 from .runtime.adapter import PREFERENCE, adapters, chosen_adapter
@@ -56,42 +60,62 @@ __all__ = [
     "write",
 ]
 
+# What a shipped kernel takes for one binding. None is for a binding that the shader variant does not use.
 Argument: TypeAlias = Buffer | Span | bytes | None
 
+# These return a device's queue and a buffer's span, without the cost of calling a Python function.
 queue_of: Callable[[Device], Queue] = attrgetter("_queue")
 span_of: Callable[[Buffer], Span] = attrgetter("_span")
 
 
 def shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kernel:
-    """It is compiled as it is written, so its workgroup memory is not zeroed."""
-    return cached_module(device, wgsl, trusted, is_shipped=True).kernel(name)
+    """Compile the entry point ``name`` of one of the package's own shaders.
+
+    Unlike a user's shader, it is compiled as it is written, so its workgroup memory is not zeroed.
+    """
+    return get_module(device, wgsl, trusted, is_shipped=True).kernel(name)
 
 
 def dispatch_of(kernel: Kernel, arguments: Mapping[str, Any], groups: tuple[int, ...]) -> Dispatch:
-    """A step for a `CommandList`. Buffers are bound as bytes, and the caller keeps them alive."""
-    spans = {name: bindable_span(each) if type(each) is Buffer else each for name, each in arguments.items()}
-    resources, grid, _ = kernel._signature.resolve((), spans, groups, None)
+    """Return a step for a `CommandList` that runs the kernel with these arguments, which are given by name.
+
+    Buffers are bound as raw bytes, so their dtypes are not checked. The caller must keep them alive.
+    """
+    untyped_arguments = {
+        name: bindable_span(argument) if type(argument) is Buffer else argument
+        for name, argument in arguments.items()
+    }
+    resources, grid, _ = kernel._signature.resolve((), untyped_arguments, groups, None)
     return new_dispatch(kernel, resources, grid)
 
 
 class ValueEditor:
-    """Changes u32 members of the struct that one step of a `CommandList` has for the binding ``name``."""
+    """Changes u32 members of the struct that one step of a `CommandList` passes to the binding ``name``."""
 
     def __init__(self, commands: CommandList, step: Dispatch, kernel: Kernel, name: str) -> None:
-        self._commands, self._step, self._kernel, self._name = commands, step, kernel, name
-        self._found: tuple[int, dict[str, int]] | None = None
-        step.may_change = lambda: True
+        self._commands = commands
+        self._step = step
+        self._kernel = kernel
+        self._name = name
+        self._layout: tuple[int, dict[str, int]] | None = None  # The first `set` calls `_find_layout`.
+        step.may_change = lambda: True  # The step's values must not share memory with another step's.
 
     def set(self, members: Mapping[str, int]) -> None:
-        """The caller holds the device's lock."""
+        """Give new values to some members, by name. The caller holds the device's lock."""
         resources: list[Any] = self._step.resources[:]
-        if self._found is None:
-            position = list(bindings := self._kernel.bindings).index(self._name)
-            struct: Any = bindings[self._name].dtype
-            self._found = position, {name: field[1] // 4 for name, field in struct.fields.items()}
-        position, places = self._found
+        if self._layout is None:
+            self._layout = self._find_layout()
+        position, word_indices = self._layout
+
         words = memoryview(bytearray(resources[position])).cast("I")
-        for member, number in members.items():
-            words[places[member]] = number
+        for member, value in members.items():
+            words[word_indices[member]] = value
         resources[position] = words.tobytes()
         self._commands.set_values(self._step, resources, self._step.grid)
+
+    def _find_layout(self) -> tuple[int, dict[str, int]]:
+        """Return the struct's position among the step's resources, and each member's offset in words."""
+        bindings = self._kernel.bindings
+        position = list(bindings).index(self._name)
+        dtype: Any = bindings[self._name].dtype
+        return position, {name: offset // WORD_BYTES for name, (_, offset) in dtype.fields.items()}

@@ -1,4 +1,9 @@
-"""Compiled WGSL: modules, and their entry points as callable kernels."""
+"""Compile WGSL into modules, and run their entry points as kernels.
+
+A `Kernel` has two helpers. Its `Signature` turns a call's arguments into *resources*, which are what the
+bindings receive, and a grid of workgroups. Its `Variants` has the pipeline that suits those resources. The
+kernel caches its latest calls with their bind groups, so a repeated call only changes values and the grid.
+"""
 
 from __future__ import annotations
 
@@ -21,21 +26,24 @@ from .runtime.probe import small_kernel
 from .runtime.queue import Queue
 from .runtime.resources import Resource
 from .signature import Counts, Signature
-from .variants import Source, Variants
+from .variants import ShaderSource, Variants
 from .wgsl import extensions, rewriting, syntax
 from .wgsl.constants import Constants
-from .wgsl.layout import Array, Type, Types, dtype_of, element_dtype, is_runtime_sized, unwrapped
+from .wgsl.layout import Array, Type, TypeResolver, dtype_of, element_dtype, is_runtime_sized, unwrap
 from .wgsl.reflection import EntryPoint
 
-CACHED_KERNELS = 256
-CACHED_CALLS = 8
+# These limits keep the caches from growing without bound.
+CACHED_KERNELS = 256  # For each module. Every choice of entry point, label and overrides is one kernel.
+CACHED_EXPRESSIONS = 256  # For each module: the values that the GPU has worked out.
+CACHED_CALLS = 8  # For each kernel: the combinations of buffers and textures that stay bound.
 
 
 class Binding(NamedTuple):
-    """What a kernel declares for one argument. Immediate data has no group or binding.
+    """A binding describes what a kernel declares for one argument.
 
-    ``kind`` is "uniform", "storage", "read-only-storage", "immediate", "texture", "storage-texture" or
-    "sampler". ``dtype`` is None for textures and samplers, and one element's for a runtime-sized array.
+    ``group`` and ``binding`` are None for immediate data. ``kind`` is "uniform", "storage",
+    "read-only-storage", "immediate", "texture", "storage-texture" or "sampler". ``dtype`` is None for a
+    texture or sampler. For a runtime-sized array, it is the dtype of one element.
     """
 
     group: int | None
@@ -45,52 +53,60 @@ class Binding(NamedTuple):
 
 
 class Module(Unique):
-    """A compiled WGSL source. Get one from `Device.module`."""
+    """A compiled WGSL source, from which kernels are made. Get one from `Device.module`."""
 
     def __init__(self, queue: Queue, text: str, trusted: bool, is_shipped: bool = False) -> None:
         self._queue = queue
         self._kernels: Recent[Any, Kernel] = Recent(CACHED_KERNELS)
         context = queue.context
         if "subgroup" in context.features and "subgroups" in text:
-            text = extensions.without_enable_subgroups(text)
+            text = extensions.remove_enable_subgroups(text)
         tokens = syntax.tokenize(text)
         syntax.check_depth(tokens)
+
         with context.lock:
             context.enter()
             try:
-                self._source = Source(text, create_module(context, text, trusted), trusted, is_shipped)
+                self._source = ShaderSource(text, create_module(context, text, trusted), trusted, is_shipped)
             except ShaderError as error:
                 advice = extensions.feature_advice(str(error), context.features, context.info.features)
                 raise ShaderError(f"{advice}{error}") from None
             context.watch(self._source, context.release, self._source.handle)
+
+        # The parser assumes valid syntax, so it runs only after the compiler has accepted the text.
         self._declarations = syntax.parse(tokens)
-        self._evaluator = _Evaluator(queue, text, self._declarations)
+        self._evaluator = _GpuEvaluator(queue, text, self._declarations)
         self._constants = Constants(self._declarations, self._evaluator)
 
     @cached_property
     def entry_points(self) -> tuple[str, ...]:
-        """The names of the ``@compute`` functions."""
-        return tuple(name for name, each in self._declarations.items() if "compute" in each.attributes)
+        """The names of the module's ``@compute`` functions."""
+        return tuple(item.name for item in self._declarations.values() if "compute" in item.attributes)
 
     def dtype(self, name: str, *, length: int | None = None) -> np.dtype[Any]:
-        """The NumPy dtype of a WGSL type, with WGSL's offsets and padding.
+        """Return the NumPy dtype of a WGSL type, with WGSL's offsets and padding.
 
-        :param name: a struct, an alias or any other type.
-        :param length: that of the runtime-sized array that it ends in, if it does.
+        :param name: the name of a struct or an alias, or any other type, such as ``"array<vec3f, 4>"``.
+        :param length: the number of elements in the runtime-sized array that the type ends in. Give it for
+            such a type, and for no other.
         :returns: the dtype.
         :raises ShaderError: if the module has no such type.
         """
         try:
-            kind = Types(self._declarations, self._constants).of(syntax.tokenize(name))
+            wgsl_type = TypeResolver(self._declarations, self._constants).resolve(syntax.tokenize(name))
         except (LookupError, TypeError, RecursionError):
-            known = [each.name for each in self._declarations.values() if each.kind in ("struct", "alias")]
+            names = [item.name for item in self._declarations.values() if item.kind in ("struct", "alias")]
             raise ShaderError(
-                f"{name!r} is no type of data. The module declares: {', '.join(known) or 'none'}."
+                f"{name!r} is no type of data. The module declares: {', '.join(names) or 'none'}."
             ) from None
-        if is_runtime_sized(kind) != (length is not None):
-            has = "a" if length is None else "no"
-            raise InputError(f"{kind.name} ends in {has} runtime-sized array, which is what length= is for.")
-        return dtype_of(kind, 0 if length is None else whole_number("length", length, 1))
+
+        has_length = length is not None
+        if is_runtime_sized(wgsl_type) != has_length:
+            article = "no" if has_length else "a"
+            raise InputError(
+                f"{wgsl_type.name} ends in {article} runtime-sized array, which is what length= is for."
+            )
+        return dtype_of(wgsl_type, whole_number("length", length, 1) if has_length else 0)
 
     def kernel(
         self,
@@ -99,91 +115,101 @@ class Module(Unique):
         constants: Mapping[Any, float] | None = None,
         label: str | None = None,
     ) -> Kernel:
-        """One of its entry points. It is compiled once.
+        """Compile one of the module's entry points. The result is cached.
 
-        :param name: None takes the only one, or else ``main``.
+        :param name: the name of a ``@compute`` function. None means the only one, or else ``main``.
         :param constants: values for ``override`` declarations, by name or ``@id``.
-        :param label: what errors and profiles call it. None is its name.
+        :param label: the kernel's name in error messages and profiles. None means the entry point's name.
         :returns: the kernel.
-        :raises ShaderError: if there is none of that name, or it does not fit the device.
+        :raises ShaderError: if there is no such entry point, or it exceeds the device's limits.
         """
         self._queue.context.require_usable()
         if name is None:
             name = self.entry_points[0] if len(self.entry_points) == 1 else "main"
         if not isinstance(name, str):
             raise InputError(f"An entry point's name is a str, not {name!r}.")
-        values = {} if constants is None else self._constants.checked_overrides(constants)
+        overrides = {} if constants is None else self._constants.check_overrides(constants)
         label = checked_label(label) or name
-        key = name, label, *sorted(values.items())
-        return self._kernels.get(key, partial(self._new_kernel, name, values, label))
+
+        key = (name, label, *sorted(overrides.items()))
+        return self._kernels.get(key, partial(self._new_kernel, name, overrides, label))
 
     def _new_kernel(self, name: str, overrides: dict[str, float], label: str) -> Kernel:
         if name not in self.entry_points:
-            known = ", ".join(self.entry_points) or "none"
-            raise ShaderError(f"There is no compute entry point {name!r}. The module has: {known}.")
-        entry = EntryPoint(
-            self._declarations, name, Constants(self._declarations, self._evaluator, overrides), label
-        )
+            names = ", ".join(self.entry_points) or "none"
+            raise ShaderError(f"There is no compute entry point {name!r}. The module has: {names}.")
+
+        constants = Constants(self._declarations, self._evaluator, overrides)
+        entry = EntryPoint(self._declarations, name, constants, label)
         entry.check_limits(self._queue.context.limits)
-        constants = {self._constants.pipeline_key(key): value for key, value in overrides.items()}
-        return Kernel(self._queue, self._source, entry, constants)
+        pipeline_constants = {self._constants.pipeline_key(key): value for key, value in overrides.items()}
+        return Kernel(self._queue, self._source, entry, pipeline_constants)
 
 
-class _Evaluator:
-    """Runs an expression that `Constants` cannot evaluate, in a kernel that is added to the module."""
+class _GpuEvaluator:
+    """Evaluates the expressions that `Constants` cannot, by adding a kernel to the module and running it."""
 
     def __init__(self, queue: Queue, text: str, declarations: syntax.Declarations) -> None:
-        self._queue, self._text, self._declarations = queue, text, declarations
-        self._values: Recent[Any, int] = Recent(CACHED_KERNELS)
+        self._queue = queue
+        self._text = text
+        self._declarations = declarations
+        self._values: Recent[Any, int] = Recent(CACHED_EXPRESSIONS)
 
     def __call__(self, expression: str, overrides: Mapping[str, float]) -> int:
-        return self._values.get((expression, *overrides.items()), partial(self._run, expression, overrides))
+        key = (expression, *overrides.items())
+        return self._values.get(key, partial(self._run, expression, overrides))
 
     def _run(self, expression: str, overrides: Mapping[str, float]) -> int:
-        keys = Constants(self._declarations, self)
-        constants = {keys.pipeline_key(name): value for name, value in overrides.items()}
-        text, name = rewriting.expression_kernel(self._text, expression)
+        constants = Constants(self._declarations, self)
+        pipeline_constants = {constants.pipeline_key(name): value for name, value in overrides.items()}
+        text, entry_name = rewriting.add_expression_kernel(self._text, expression)
         syntax.check_depth(syntax.tokenize(expression))
+
+        result = np.zeros(1, np.int32)
         try:
-            with small_kernel(self._queue, text, name, constants, value := np.zeros(1, np.int32)):
-                return int(value[0])
+            with small_kernel(self._queue, text, entry_name, pipeline_constants, result):
+                return int(result[0])
         except ShaderError as error:
             raise ShaderError(f"`{expression}` has no value with these constants. {error}") from None
 
 
 class Kernel(Unique):
-    """One entry point, ready to run: ``kernel(data, factor=2.5, threads=len(data))``."""
+    """A compiled entry point. Call it to run it: ``kernel(data, factor=2.5, threads=len(data))``."""
 
-    def __init__(self, queue: Queue, source: Source, entry: EntryPoint, constants: dict[str, float]) -> None:
-        self._queue, self._entry = queue, entry
+    def __init__(
+        self, queue: Queue, source: ShaderSource, entry: EntryPoint, constants: dict[str, float]
+    ) -> None:
+        self._queue = queue
+        self._entry = entry
         self._signature = Signature(queue, entry)
         self._variants = Variants(queue, source, entry, constants, self._signature.parameters)
-        self._calls: dict[object, tuple[CommandList, Dispatch]] = {}
+        self._calls: dict[object, tuple[CommandList, Dispatch]] = {}  # `Signature.resolve` gives the keys.
 
     @property
     def name(self) -> str:
-        """That of its entry point."""
+        """The name of the kernel's entry point."""
         return self._entry.name
 
     @property
     def label(self) -> str:
-        """What errors and profiles call it."""
+        """The kernel's name in error messages and profiles."""
         return self._entry.label
 
     @property
     def workgroup_size(self) -> tuple[int, int, int]:
-        """Its threads in x, y and z."""
+        """The number of threads in a workgroup along x, y and z."""
         return self._entry.workgroup_size
 
     @property
     def bindings(self) -> Mapping[str, Binding]:
-        """Those that the entry point uses, by name, in the order of their groups and numbers."""
-        return MappingProxyType(
-            {
-                each.name: Binding(each.group, each.number, each.kind, _binding_dtype(each.type))
-                for each in self._entry.variables
-            }
-        )
+        """The bindings that the entry point uses, by name, in the order of their groups and numbers."""
+        bindings = {
+            variable.name: Binding(
+                variable.group, variable.binding, variable.kind, _binding_dtype(variable.type)
+            )
+            for variable in self._entry.variables
+        }
+        return MappingProxyType(bindings)
 
     def __call__(
         self,
@@ -197,38 +223,52 @@ class Kernel(Unique):
 
         :param arguments: buffers, textures, samplers or small values. Argument i goes to ``@group(0)
             @binding(i)``.
-        :param groups: up to three workgroup counts, or a Buffer that holds three when the dispatch runs.
-        :param threads: up to three thread counts below 2^32 instead, which are rounded up to whole
-            workgroups.
+        :param groups: the number of workgroups along up to three axes, or a Buffer from which the GPU reads
+            three such counts when the dispatch runs.
+        :param threads: instead of ``groups``, the number of threads along up to three axes. Each count must
+            be below 2^32, and is rounded up to whole workgroups.
         :param named: arguments for the bindings of those names, in any group.
-        :raises ValidationError: if an argument cannot be bound as it is declared.
+        :raises ValidationError: if an argument cannot be bound as the shader declares it.
         """
         resources, grid, key = self._signature.resolve(arguments, named, groups, threads)
-        commands, dispatch = self._calls.get(key) or self._new_call(key, resources, grid)
+        call = self._calls.get(key)
+        if call is None:
+            call = self._new_call(key, resources, grid)
+        commands, dispatch = call
+        # The queue calls this under the device's lock, and passes an encoder. So the values are set and the
+        # dispatch is recorded in one step, and threads can share the cached call.
         self._queue.submit(partial(commands.set_values, dispatch, resources, grid))
 
     def _new_call(self, key: object, resources: list[Resource], grid: Grid) -> tuple[CommandList, Dispatch]:
-        """Bind a call and cache that. The cache keeps no Buffer or Texture alive."""
-        commands, dispatch = CommandList(self._queue), new_dispatch(self, resources[:], grid)
-        dispatch.may_change = lambda: True
+        """Make and cache a command list for one dispatch. The cache keeps no Buffer or Texture alive."""
+        commands = CommandList(self._queue)
+        dispatch = new_dispatch(self, resources[:], grid)
+        dispatch.may_change = lambda: True  # Later calls give this dispatch other values.
         commands.add(dispatch)
         return remember(self._calls, key, (commands, dispatch), CACHED_CALLS)
 
     def __repr__(self) -> str:
-        return f"<Kernel {self.label}({', '.join(each.name for each in self._entry.variables)})>"
+        names = ", ".join(variable.name for variable in self._entry.variables)
+        return f"<Kernel {self.label}({names})>"
 
 
 def new_dispatch(kernel: Kernel, resources: list[Resource], grid: Grid) -> Dispatch:
+    """Choose the pipeline for these resources, check that they can be bound together, and return the step."""
     kernel._queue.context.require_usable()
-    dispatch = Dispatch(kernel._variants.pipeline(resources), resources, grid)
-    kernel._queue.require_open(blocks := dispatch.blocks)
-    if len({*blocks}) < len(blocks):
+    dispatch = Dispatch(kernel._variants.get_pipeline(resources), resources, grid)
+
+    blocks = dispatch.blocks
+    kernel._queue.require_open(blocks)
+    if len({*blocks}) < len(blocks):  # A buffer or texture is used twice.
         kernel._signature.check_aliasing(resources)
     return dispatch
 
 
-def _binding_dtype(kind: Type | None) -> np.dtype[Any] | None:
-    if kind is None:
+def _binding_dtype(wgsl_type: Type | None) -> np.dtype[Any] | None:
+    """Return the ``dtype`` of the `Binding` for a variable of this type."""
+    if wgsl_type is None:
         return None
-    inner = unwrapped(kind)
-    return element_dtype(inner) if isinstance(inner, Array) and inner.count is None else dtype_of(kind)
+    inner = unwrap(wgsl_type)
+    if isinstance(inner, Array) and inner.count is None:
+        return element_dtype(inner)
+    return dtype_of(wgsl_type)

@@ -1,4 +1,8 @@
-"""A read that has been submitted, and that its caller collects later."""
+"""Represent a read that has been submitted, and that its caller collects later.
+
+A read consists of *pieces*, each of which is a copy into one staging buffer. The list of pieces changes only
+under the device's lock. A piece leaves the list only after it has been copied to the result.
+"""
 
 from __future__ import annotations
 
@@ -18,20 +22,23 @@ from .runtime.transfers import Piece
 
 
 class PendingRead(Closing):
-    """The contents as they were when `Buffer.read_async` or `Texture.read_async` was called. It is awaitable.
+    """A read that `Buffer.read_async` or `Texture.read_async` has started. Await it, or call `result`.
 
-    It holds as much of the budget as it reads, until it is collected, closed or dropped.
+    The result has the contents as they were when the read was started. Until the read is collected, closed or
+    dropped, it takes as many bytes of the device's memory budget as it reads.
     """
 
-    def __init__(self, queue: Queue, out: NDArray[Any], start: Callable[[], Iterator[Piece]]) -> None:
-        self._context, self._out = queue.context, out
+    def __init__(self, queue: Queue, out: NDArray[Any], submit_pieces: Callable[[], Iterator[Piece]]) -> None:
+        self._context = queue.context
+        self._out = out
         self._pieces: list[Piece] = []
         self._is_closed = False
         with closed_on_failure(self):
-            self._pieces.extend(start())
+            # If a piece fails, `extend` has already added the earlier ones, so `close` frees them.
+            self._pieces.extend(submit_pieces())
 
     def done(self) -> bool:
-        """Look whether the read has finished.
+        """Check whether the read has finished, without waiting.
 
         :returns: True if `result` would not wait.
         """
@@ -40,26 +47,29 @@ class PendingRead(Closing):
                 self._context.enter()
                 self._context.poll()
                 self._context.check()
+        # The list is copied, because another thread may be collecting the pieces.
         return all(piece.readback.has_arrived for piece in self._pieces[:])
 
     def result(self, timeout: float | None = None) -> NDArray[Any]:
-        """Wait for the work that was submitted before the read.
+        """Wait for the read, and for the work that was submitted before it, and return the contents.
 
-        :param timeout: in seconds. None takes the device's.
-        :returns: the array, the same each time.
-        :raises GpuTimeoutError: after which it can be called again.
+        :param timeout: the most seconds to wait, which may be 0. None means the device's timeout.
+        :returns: the contents. Every call returns the same array.
+        :raises GpuTimeoutError: if the time runs out. The read goes on, so `result` can be called again.
         """
-        seconds = (
-            timeout if timeout is None or (np.isscalar(timeout) and not timeout) else checked_timeout(timeout)
-        )
+        is_zero = np.isscalar(timeout) and not timeout  # `checked_timeout` would refuse zero.
+        if timeout is not None and not is_zero:
+            timeout = checked_timeout(timeout)
+
         start = time.monotonic()
         while not self.done():
-            self._context.pause(start, seconds)
+            self._context.pause(start, timeout)
         with self._context.lock:
             self._collect()
         return self._out
 
     def _collect(self) -> None:
+        """Copy the pieces, which have all arrived, into the result. The caller holds the device's lock."""
         if self._is_closed:
             raise StateError("The read is closed.")
         while self._pieces:
@@ -67,18 +77,21 @@ class PendingRead(Closing):
             del self._pieces[0]
 
     def __await__(self) -> Generator[Any, None, NDArray[Any]]:
-        """Under asyncio. Other tasks run between polls."""
-        import asyncio  # It takes longer to import than this package.
+        """Wait for the result under asyncio. Other tasks run between polls."""
+        import asyncio  # Importing asyncio takes longer than importing this whole package.
 
         start = time.monotonic()
         while not self.done():
-            yield from asyncio.sleep(sleep_after(time.monotonic() - start, self._context.timeout)).__await__()
+            seconds = sleep_after(time.monotonic() - start, self._context.timeout)
+            yield from asyncio.sleep(seconds).__await__()
         return self.result()
 
     def close(self) -> None:
-        """Give up a result that has not been collected."""
+        """Abandon the read and free its memory. A result that has been collected remains available."""
         with self._context.lock:
-            self._is_closed |= bool(self._pieces)
-            pieces, self._pieces = self._pieces, []
+            pieces = self._pieces
+            if pieces:
+                self._is_closed = True
+            self._pieces = []
             for piece in pieces:
                 piece.readback.close()

@@ -1,4 +1,11 @@
-"""Laying out a caller's data for a buffer. This finds its shape, and packing.py stores the values."""
+"""Turn a caller's data into an array of a buffer's dtype.
+
+The data may be an array, nested lists, or *records*: values of a structured dtype, given as dicts, tuples or
+a dict of columns. This module works out the data's shape, and describes the dtype as a WGSL `Type`. Then
+wgsl/packing.py stores the values, by the same rules as for a kernel's arguments.
+
+A dtype may have *axes of its own*, as ``np.dtype(("f4", (4,)))`` has. They come last in the array's shape.
+"""
 
 from __future__ import annotations
 
@@ -13,99 +20,129 @@ from ..errors import DimensionMismatchError
 from .wgsl import packing
 from .wgsl.layout import Array, Dtype, Member, Scalar, Struct, Type
 
-MAX_AXES = 16  # Of nested lists, which may hold themselves
+MAX_AXES = 16  # Nested lists are followed only this deep, because a list may contain itself.
 
 
-def arranged(data: Any, dtype: Dtype) -> NDArray[Any]:
-    """Return the data as an array that ends in the dtype's own axes. Plain numbers are not cast yet."""
+def arrange_for_upload(data: Any, dtype: Dtype) -> NDArray[Any]:
+    """Return the data as an array whose shape ends in the dtype's own axes.
+
+    Bytes are reinterpreted and records are packed. Plain numbers of the right shape keep their dtype, and the
+    caller casts them as it uploads them.
+    """
     if isinstance(data, bytes):
         if len(data) % dtype.itemsize:
             raise DimensionMismatchError(f"{len(data):,} bytes are no whole number of {dtype} values.")
         return np.frombuffer(data, dtype)
     if dtype.base.names:
-        return packed(data, dtype, "The records")
+        return pack_values(data, dtype, "The records")
+
     array = as_array("The array", data)
     if array.shape[array.ndim - dtype.ndim :] == dtype.shape:
         return array
-    return packed(array, dtype, "The array", is_element=True)
+    return pack_values(array, dtype, "The array", is_element=True)
 
 
-def packed(data: Any, dtype: Dtype, name: str, is_element: bool = False) -> NDArray[Any]:
-    """Convert any number of values to ``dtype``. A list is an axis, and a dict may hold columns."""
-    if dtype.base.names and (columns := _as_columns(data, dtype.base)) is not None:
-        data = _from_columns(columns, dtype.base)
+def pack_values(data: Any, dtype: Dtype, name: str, is_element: bool = False) -> NDArray[Any]:
+    """Convert any number of values to an array of ``dtype``. A list is an axis, and a dict may hold columns.
+
+    ``name`` is the data's name in error messages. ``is_element`` says that the dtype may be the element of a
+    WGSL array, where an axis of 4 may be a padded vec3.
+    """
+    columns = _as_columns(data, dtype.base) if dtype.base.names else None
+    if columns is not None:
+        data = _join_columns(columns, dtype.base)
     elif not isinstance(data, list | tuple | int | float):
         data = as_array(name, data)
     elif isinstance(data, list) and data:
-        data = _as_exact_array(data, dtype.base)
-    if dtype.names and isinstance(data, np.ndarray) and _is_laid_out_as(data.dtype, dtype):
+        data = _as_array_if_exact(data, dtype.base)
+
+    if dtype.names and isinstance(data, np.ndarray) and _has_same_layout(data.dtype, dtype):
         return data.view(dtype)
+
     shape = _leading_shape(data, dtype)
     array = np.zeros(shape, dtype)
-    if array.size or isinstance(data, list | tuple):  # An empty array need not have the fields.
-        kind = _repeated(_type_of(dtype, is_element), shape)
+    if array.size or isinstance(data, list | tuple):  # An empty NumPy array need not have the right fields.
+        wgsl_type = _nest_in_arrays(_describe_dtype(dtype, is_element), shape)
         try:
-            packing.store(kind, data, array.reshape(-1).view(np.uint8), 0)
+            packing.store(wgsl_type, data, array.reshape(-1).view(np.uint8), 0)
         except packing.PackingError as error:
             raise type(error)(f"{name}: {error}") from None
     return array
 
 
 def _as_columns(data: Any, dtype: Dtype) -> Mapping[str, Any] | None:
-    """Return the fields of a dict or named tuple, or of a list of simple records. They pack faster so."""
+    """Return the data by field if it is a dict, a named tuple or a list of flat records, and otherwise None.
+
+    A list packs faster by columns than record by record.
+    """
     if isinstance(data, Mapping):
         return data
     if hasattr(data, "_asdict"):
         return dict(data._asdict())
-    names = dtype.names or ()
-    if not isinstance(data, list) or _nesting(dtype) > 1:
+    if not isinstance(data, list) or _record_depth(dtype) > 1:
         return None
-    kinds = {*map(type, data)}
-    if kinds == {dict} and all(row.keys() == {*names} for row in data):
+
+    names = dtype.names or ()
+    row_types = {*map(type, data)}
+    if row_types == {dict} and all(row.keys() == {*names} for row in data):
         return {name: [row[name] for row in data] for name in names}
-    if kinds == {tuple} and {*map(len, data)} == {len(names)} and _is_one_record(data[0], dtype):
+    if row_types == {tuple} and {*map(len, data)} == {len(names)} and _is_one_record(data[0], dtype):
         return {name: [row[i] for row in data] for i, name in enumerate(names)}
     return None
 
 
-def _as_exact_array(items: list[Any], dtype: Dtype) -> Any:
-    """Return a list as an array, which packs faster, unless NumPy would lose or misread some of it."""
+def _as_array_if_exact(items: list[Any], dtype: Dtype) -> Any:
+    """Return a list as an array, which packs faster. Return the list if NumPy would round or misread it."""
     if dtype.names and {*map(type, items)} != {np.void}:
         return items
     array = as_array("The list", items)
-    is_rounded = dtype.kind in "iu" and array.dtype.kind == "f"  # A large integer beside a float would be.
-    return items if array.dtype.kind not in "biufcV" or is_rounded else array
+    if array.dtype.kind not in "biufcV":
+        return items
+    # One float in the list makes the whole array floats, which would round any large integer.
+    may_be_rounded = dtype.kind in "iu" and array.dtype.kind == "f"
+    return items if may_be_rounded else array
 
 
-def _from_columns(columns: Mapping[str, Any], dtype: Dtype) -> NDArray[Any]:
-    """Join the fields of many records. A field with a single value has it in each record."""
+def _join_columns(columns: Mapping[str, Any], dtype: Dtype) -> NDArray[Any]:
+    """Make records from a column for each field. A column with a single value repeats in every record."""
     packing.check_names("The record", dtype.names or (), columns)
-    fields = {name: packed(column, dtype[name], f"The field {name}") for name, column in columns.items()}
-    shapes = {name: field.shape[: field.ndim - dtype[name].ndim] for name, field in fields.items()}
-    if len({*shapes.values()} - {()}) > 1:
-        raise DimensionMismatchError(f"The fields are for different numbers of records: {shapes}.")
-    records = np.zeros(max(shapes.values()), dtype)
+    fields = {name: pack_values(column, dtype[name], f"The field {name}") for name, column in columns.items()}
+
+    leading_shapes = {name: field.shape[: field.ndim - dtype[name].ndim] for name, field in fields.items()}
+    column_shapes = {shape for shape in leading_shapes.values() if shape}  # A single value has the shape ().
+    if len(column_shapes) > 1:
+        raise DimensionMismatchError(f"The fields are for different numbers of records: {leading_shapes}.")
+
+    records = np.zeros(max(leading_shapes.values()), dtype)
     for name, field in fields.items():
         records[name] = field
     return records
 
 
-def _is_laid_out_as(given: Dtype, dtype: Dtype) -> bool:
-    """Tell whether the records have the same fields in the same places, some perhaps under other names."""
-    if given.fields is None or dtype.fields is None:
-        return given == dtype
-    if given.itemsize != dtype.itemsize or len(given.fields) != len(dtype.fields):
+def _has_same_layout(source: Dtype, target: Dtype) -> bool:
+    """Return whether two dtypes have the same fields in the same places.
+
+    A field of ``source`` may have another name, unless ``target`` uses that name for a different field.
+    """
+    if source.fields is None or target.fields is None:
+        return source == target
+    if source.itemsize != target.itemsize or len(source.fields) != len(target.fields):
         return False
-    for (name, field), (own_name, own) in zip(given.fields.items(), dtype.fields.items(), strict=True):
-        is_moved = name != own_name and name in dtype.fields
-        is_in_place = field[1] == own[1] and field[0].shape == own[0].shape
-        if is_moved or not (is_in_place and _is_laid_out_as(field[0].base, own[0].base)):
+
+    for source_name, target_name in zip(source.fields, target.fields, strict=True):
+        if source_name != target_name and source_name in target.fields:
+            return False
+        source_field, source_offset = source.fields[source_name][:2]
+        target_field, target_offset = target.fields[target_name][:2]
+        if source_offset != target_offset or source_field.shape != target_field.shape:
+            return False
+        if not _has_same_layout(source_field.base, target_field.base):
             return False
     return True
 
 
 def _leading_shape(data: Any, dtype: Dtype) -> tuple[int, ...]:
-    """Return the axes of the data that come before those of one value, judging by its first items."""
+    """Return the data's shape without the dtype's own axes. Only the first item at each depth is examined."""
     shape: list[int] = []
     while len(shape) < MAX_AXES and isinstance(data, list | tuple):
         if not data:
@@ -119,36 +156,45 @@ def _leading_shape(data: Any, dtype: Dtype) -> tuple[int, ...]:
 
 
 def _is_one_record(data: tuple[Any, ...], dtype: Dtype) -> bool:
-    """Tell whether a tuple holds the fields of a record, and not whole NumPy records.
+    """Return whether a tuple holds the fields of one record, and not several whole NumPy records.
 
     A field may be a record too, but one that nests less deeply than ``dtype``.
     """
     first: Any = data
     for _ in range(MAX_AXES):
         if isinstance(first, tuple | list):
-            first = first[0] if first else np.zeros(0, dtype)
-    return (_nesting(first.dtype) if isinstance(first, np.void | np.ndarray) else 0) < _nesting(dtype)
+            first = first[0] if first else np.zeros(0, dtype)  # An empty list counts as a list of records.
+    first_depth = _record_depth(first.dtype) if isinstance(first, np.void | np.ndarray) else 0
+    return first_depth < _record_depth(dtype)
 
 
-def _nesting(dtype: Dtype) -> int:
-    """Return 0 for numbers, 1 for records of numbers, and so on."""
-    return max((1 + _nesting(dtype[name].base) for name in dtype.names or ()), default=0)
+def _record_depth(dtype: Dtype) -> int:
+    """Return 0 for numbers, 1 for records of numbers, 2 for records of such records, and so on."""
+    if not dtype.names:
+        return 0
+    return 1 + max(_record_depth(dtype[name].base) for name in dtype.names)
 
 
-def _type_of(dtype: Dtype, is_element: bool = False) -> Type:
-    """Describe a dtype as the packer's types. In an array, an axis of 4 may be a vec3 with its padding."""
+def _describe_dtype(dtype: Dtype, is_element: bool = False) -> Type:
+    """Return a `Type` with the dtype's layout. Its alignments are 1, so the packer adds no padding."""
     if dtype.shape:
-        element, count = _type_of(dtype.base), dtype.shape[-1]
-        may_be_padded = count == 4 and isinstance(element, Scalar) and (is_element or dtype.ndim > 1)
-        row = Array(f"an axis of {count}", element, count, 1, may_be_padded)
-        return _repeated(row, dtype.shape[:-1])
+        element = _describe_dtype(dtype.base)
+        count = dtype.shape[-1]
+        # As the element of an array, a vec3 has a fourth value for its padding.
+        is_in_array = is_element or dtype.ndim > 1
+        may_be_padded = count == 4 and isinstance(element, Scalar) and is_in_array
+        last_axis = Array(f"an axis of {count}", element, count, alignment=1, may_be_padded=may_be_padded)
+        return _nest_in_arrays(last_axis, dtype.shape[:-1])
     if dtype.fields is None:
         return Scalar(str(dtype), dtype)
-    members = {name: Member(_type_of(dtype[name]), dtype.fields[name][1]) for name in dtype.names or ()}
-    return Struct("the record", members, dtype.itemsize, 1)
+    members = {
+        name: Member(_describe_dtype(dtype[name]), dtype.fields[name][1]) for name in dtype.names or ()
+    }
+    return Struct("the record", members, dtype.itemsize, alignment=1)
 
 
-def _repeated(kind: Type, shape: tuple[int, ...]) -> Type:
+def _nest_in_arrays(wgsl_type: Type, shape: tuple[int, ...]) -> Type:
+    """Return the type of an array of this shape, whose elements have ``wgsl_type``."""
     for count in reversed(shape):
-        kind = Array(f"an axis of {count}", kind, count, 1)
-    return kind
+        wgsl_type = Array(f"an axis of {count}", wgsl_type, count, alignment=1)
+    return wgsl_type

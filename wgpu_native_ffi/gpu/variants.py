@@ -1,4 +1,12 @@
-"""The pipelines of one kernel. Which of them a dispatch needs depends on its resources."""
+"""Compile the pipelines of one kernel, and choose among them by a dispatch's resources.
+
+One kernel may need several pipelines, or *variants*, for three reasons:
+
+- A small uniform may be *promoted* to immediate data, which travels in the command buffer and so saves a
+  write at each call. That applies only if the argument is a small value, and not a Buffer.
+- A pipeline's layout says whether each texture and sampler may interpolate, and some formats may not.
+- A grid that is too long for the device is *folded*, which needs the prologue in folding.py.
+"""
 
 from __future__ import annotations
 
@@ -15,58 +23,86 @@ from .parameter import Parameter
 from .runtime.pipelines import Pipeline, Slot, compile_pipeline, create_pipeline
 from .runtime.queue import Queue
 from .runtime.resources import NativeSampler, Resource, TextureView
+from .values import UNIFORM_ALIGNMENT
 from .wgsl import rewriting, syntax
-from .wgsl.layout import Array, Scalar, Struct, parts
+from .wgsl.layout import Array, Scalar, Struct, Type, walk_types
 from .wgsl.reflection import EntryPoint, Variable
 
+# Matches the start of the name of a matrix with two rows, such as "mat3x2<f32>".
+_TWO_ROW_MATRIX = re.compile(r"mat.x2")
 
-class Source:
-    """A module's text and its ``WGPUShaderModule``. A shipped one is never rewritten."""
+
+class ShaderSource:
+    """A module's text and its ``WGPUShaderModule``, which is released once this object is dropped.
+
+    ``is_shipped`` marks the package's own shaders. Their uniforms are never promoted, and their workgroup
+    memory is not zeroed.
+    """
 
     def __init__(self, text: str, handle: Any, trusted: bool, is_shipped: bool) -> None:
-        self.text, self.handle, self.trusted, self.is_shipped = text, handle, trusted, is_shipped
+        self.text = text
+        self.handle = handle
+        self.trusted = trusted
+        self.is_shipped = is_shipped
 
 
 class _Variant(NamedTuple):
-    """Positions among the parameters."""
+    """Identifies one pipeline of a kernel. The numbers are positions among the kernel's parameters."""
 
-    promoted: int | None  # A uniform that has become immediate data
-    unfiltered: frozenset[int] = frozenset()  # The textures and samplers that do not interpolate
-    is_folded: bool = False  # If so, a last resource follows those of the parameters. See folding.py.
+    promoted: int | None  # The uniform that has become immediate data, if any.
+    unfiltered: frozenset[int] = frozenset()  # The textures and samplers that do not interpolate.
+    is_folded: bool = False  # If True, the grid's uniform follows the parameters' resources.
 
 
 class Variants:
-    """The pipeline that most calls need is compiled at once, so that errors show; any other on first use."""
+    """Holds the pipelines of one kernel.
+
+    The pipeline that most calls need is compiled at once, so that errors show when the kernel is made. Any
+    other is compiled on first use. ``constants`` has the overrides' values by `Constants.pipeline_key`.
+    """
 
     def __init__(
         self,
         queue: Queue,
-        source: Source,
+        source: ShaderSource,
         entry: EntryPoint,
         constants: Mapping[str, float],
         parameters: list[Parameter],
     ) -> None:
-        self._queue, self._source, self._entry = queue, source, entry
-        self._constants, self._parameters = constants, parameters
-        self._has_samplers = any(each.kind == "sampler" for each in entry.variables)
-        self._promotable = None if source.is_shipped else _promotable(queue, entry)
-        has_integers = any(each.texture and each.texture.texel in ("i32", "u32") for each in entry.variables)
-        usual = _Variant(self._promotable, frozenset(range(len(parameters) * has_integers)))
-        try:
-            self._usual = self._compile(usual)
-        except ShaderError:
-            if self._promotable is None:
-                raise
-            self._promotable, usual = None, usual._replace(promoted=None)  # Such as for a `ptr<uniform, T>`
-            self._usual = self._compile(usual)
-        self._pipelines = {usual: self._usual}
+        self._queue = queue
+        self._source = source
+        self._entry = entry
+        self._constants = constants
+        self._parameters = parameters
+        self._has_samplers = any(variable.kind == "sampler" for variable in entry.variables)
+        self._promotable_position = None if source.is_shipped else _promotable(queue, entry)
 
-    def pipeline(self, resources: list[Resource]) -> Pipeline:
-        is_promoted = self._promotable is not None and type(resources[self._promotable]) is bytes
+        # Integers cannot be interpolated, so a kernel with such a texture starts with no filtering at all.
+        has_integer_textures = any(
+            variable.texture and variable.texture.texel in ("i32", "u32") for variable in entry.variables
+        )
+        unfiltered = frozenset(range(len(parameters))) if has_integer_textures else frozenset()
+        usual = _Variant(self._promotable_position, unfiltered)
+        try:
+            self._usual_pipeline = self._compile(usual)
+        except ShaderError:
+            if self._promotable_position is None:
+                raise
+            # The shader may depend on the address space, such as by passing a `ptr<uniform, T>`.
+            self._promotable_position = None
+            usual = _Variant(None, unfiltered)
+            self._usual_pipeline = self._compile(usual)
+        self._pipelines = {usual: self._usual_pipeline}
+
+    def get_pipeline(self, resources: list[Resource]) -> Pipeline:
+        """Return the pipeline for a dispatch with these resources, and compile it if it is new."""
+        promotable = self._promotable_position
+        promoted = promotable if promotable is not None and type(resources[promotable]) is bytes else None
         is_folded = len(resources) > len(self._parameters)
-        if not (self._has_samplers or is_folded) and (is_promoted or self._promotable is None):
-            return self._usual
-        variant = _Variant(self._promotable if is_promoted else None, self._unfiltered(resources), is_folded)
+        if promoted == promotable and not self._has_samplers and not is_folded:
+            return self._usual_pipeline
+
+        variant = _Variant(promoted, self._find_unfiltered(resources), is_folded)
         if variant not in self._pipelines:
             try:
                 self._pipelines[variant] = self._compile(variant)
@@ -79,82 +115,114 @@ class Variants:
                 ) from error
         return self._pipelines[variant]
 
-    def _unfiltered(self, resources: list[Resource]) -> frozenset[int]:
-        """A layout says whether each texture and sampler may interpolate, and some formats may not."""
-        textures = {
-            i for i, each in enumerate(resources) if isinstance(each, TextureView) and not each.is_filterable
-        }
-        if not (textures and self._has_samplers):
-            return frozenset()
-        samplers = {
-            i for i, each in enumerate(resources) if isinstance(each, NativeSampler) and not each.is_filtering
-        }
-        return frozenset(textures | samplers)
+    def _find_unfiltered(self, resources: list[Resource]) -> frozenset[int]:
+        """Return the positions of the textures and samplers that the layout must mark as not interpolating.
+
+        There are none unless the kernel has a sampler, and a texture whose format cannot be interpolated.
+        """
+        textures = set()
+        samplers = set()
+        for position, resource in enumerate(resources):
+            if isinstance(resource, TextureView) and not resource.is_filterable:
+                textures.add(position)
+            elif isinstance(resource, NativeSampler) and not resource.is_filtering:
+                samplers.add(position)
+        if textures and self._has_samplers:
+            return frozenset(textures | samplers)
+        return frozenset()
 
     def _compile(self, variant: _Variant) -> Pipeline:
-        source, entry, context = self._source, self._entry, self._queue.context
+        """Create a variant's pipeline. If its text needs no edits, the module's compiled form is reused."""
+        source = self._source
+        entry = self._entry
+        context = self._queue.context
+        slots, edits = self._plan_variant(variant)
+        if edits:
+            text = syntax.apply_edits(source.text, edits)
+            create = partial(compile_pipeline, context, text, trusted=source.trusted, label=entry.label)
+        else:
+            create = partial(create_pipeline, context, source.handle, label=entry.label)
+
+        if not context.compiles_unlocked:
+            return self._queue.when_ready(create, entry.name, self._constants, slots)
+        # Only the check of the device holds the lock, so other threads can go on while this one compiles.
+        with context.lock:
+            context.enter()
+        return create(entry.name, self._constants, slots)
+
+    def _plan_variant(self, variant: _Variant) -> tuple[list[Slot], list[syntax.Edit]]:
+        """Return a variant's layout, with one slot for each resource, and the edits that its text needs."""
+        source = self._source
+        entry = self._entry
         slots = [
-            each.slot(self._has_samplers and i not in variant.unfiltered)
-            for i, each in enumerate(self._parameters)
+            parameter.layout_slot(is_filtered=self._has_samplers and position not in variant.unfiltered)
+            for position, parameter in enumerate(self._parameters)
         ]
-        is_zeroed = entry.shared and not (source.trusted or source.is_shipped)
-        edits = rewriting.zeroing(source.text, entry) if is_zeroed else []
-        for i, variable in enumerate(entry.variables):
-            if i != variant.promoted and context.info.backend == "vulkan" and _is_miscompiled(variable):
-                edits.append(rewriting.redeclared(entry.declarations, variable, "storage"))
-                slots[i] = slots[i]._replace(fields=Slot.storage(0, is_writable=False).fields)
+        edits = []
+
+        if entry.workgroup_variables and not (source.trusted or source.is_shipped):
+            edits += rewriting.zero_workgroup_memory(source.text, entry)
+
+        # A uniform that Vulkan would get wrong becomes read-only storage.
+        is_vulkan = self._queue.context.info.backend == "vulkan"
+        for position, variable in enumerate(entry.variables):
+            if is_vulkan and position != variant.promoted and _is_miscompiled_on_vulkan(variable):
+                edits.append(rewriting.change_address_space(entry.declarations, variable, "storage"))
+                read_only_fields = Slot.storage(0, is_writable=False).fields
+                slots[position] = slots[position]._replace(fields=read_only_fields)
+
         if variant.promoted is not None:
             uniform = entry.variables[variant.promoted]
             assert uniform.type
-            edits.append(rewriting.redeclared(entry.declarations, uniform, "immediate"))
-            slots[variant.promoted] = Slot(None, round_up(uniform.type.size, 16))
+            edits.append(rewriting.change_address_space(entry.declarations, uniform, "immediate"))
+            slots[variant.promoted] = Slot(None, round_up(uniform.type.size, UNIFORM_ALIGNMENT))
+
         if variant.is_folded:
-            edits += folding.unfolding(source.text, entry)
-            slots.append(
-                Slot(0, folding.spare_binding(entry), "buffer", (lib.WGPUBufferBindingType_Uniform,))
-            )
-        make = partial(create_pipeline, context, source.handle)
-        if edits:
-            make = partial(
-                compile_pipeline, context, syntax.splice(source.text, edits), trusted=source.trusted
-            )
-        make = partial(make, label=entry.label)
-        if not context.compiles_unlocked:
-            return self._queue.when_ready(make, entry.name, self._constants, slots)
-        with context.lock:
-            context.enter()
-        return make(entry.name, self._constants, slots)
+            edits += folding.unfolding_edits(source.text, entry)
+            binding = folding.grid_uniform_binding(entry)
+            slots.append(Slot(0, binding, "buffer", (lib.WGPUBufferBindingType_Uniform,)))
+        return slots, edits
 
 
-def _is_miscompiled(variable: Variable) -> bool:
-    """In a uniform, a matrix of two rows within a nested struct gives invalid SPIR-V and loses the device."""
+def _is_miscompiled_on_vulkan(variable: Variable) -> bool:
+    """Return whether the variable is a uniform that has a matrix of two rows within a nested struct.
+
+    The compiler generates invalid SPIR-V for such a uniform, and the device is then lost.
+    """
     if variable.kind != "uniform" or not variable.type:
         return False
-    structs = (part for part in parts(variable.type) if isinstance(part, Struct))
-    nested = (
-        member.type for each in structs for member in each.members.values() if isinstance(member.type, Struct)
-    )
-    return any(re.match(r"mat.x2", part.name) for each in nested for part in parts(each))
+    for part in walk_types(variable.type):
+        if isinstance(part, Struct):
+            for member in part.members.values():
+                if isinstance(member.type, Struct) and _has_two_row_matrix(member.type):
+                    return True
+    return False
+
+
+def _has_two_row_matrix(wgsl_type: Type) -> bool:
+    return any(_TWO_ROW_MATRIX.match(part.name) for part in walk_types(wgsl_type))
 
 
 def _promotable(queue: Queue, entry: EntryPoint) -> int | None:
-    """The entry point's only uniform, if it can travel in the command buffer. That saves a write a call.
+    """Return the position of the entry point's only uniform if it can become immediate data, or else None.
 
-    Only Vulkan's push constants are known to have a uniform's layout. They cannot hold f16, nor be indexed
-    differently by each thread.
+    Only on Vulkan, where it is called push constants, is immediate data known to have a uniform's layout.
+    Push constants cannot hold f16. Nor can each thread index them differently, which rules out arrays.
     """
     context = queue.context
-    uniforms = [i for i, each in enumerate(entry.variables) if each.kind == "uniform"]
+    uniforms = [position for position, variable in enumerate(entry.variables) if variable.kind == "uniform"]
     if len(uniforms) != 1 or context.info.backend != "vulkan" or "immediates" not in context.features:
         return None
-    kind = entry.variables[uniforms[0]].type
-    if not kind or round_up(kind.size, 16) > context.limits["max_immediate_size"]:
+
+    [position] = uniforms
+    wgsl_type = entry.variables[position].type
+    if not wgsl_type or round_up(wgsl_type.size, UNIFORM_ALIGNMENT) > context.limits["max_immediate_size"]:
         return None
-    if any("immediate" in each.template for each in entry.declarations.values()):
-        return None
-    for part in parts(kind):
-        if (isinstance(part, Array) and part.name.startswith("array")) or (
-            isinstance(part, Scalar) and part.size != 4
-        ):
+    if any("immediate" in declaration.template for declaration in entry.declarations.values()):
+        return None  # The module has immediate data of its own.
+    for part in walk_types(wgsl_type):
+        if isinstance(part, Array) and part.name.startswith("array"):  # Vectors and matrices are allowed.
             return None
-    return uniforms[0]
+        if isinstance(part, Scalar) and part.size != 4:
+            return None
+    return position

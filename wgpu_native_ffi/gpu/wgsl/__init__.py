@@ -1,4 +1,5 @@
-"""What a WGSL module declares. The library's reflection calls are stubs, so the text is read here.
+"""Read WGSL text to learn what a module declares, and lay out host values as its types require.
 
-Nothing in this package calls the library.
+wgpu-native's reflection calls are stubs, so this package parses the text itself. Nothing in it calls native
+code.
 """

@@ -1,86 +1,110 @@
-"""Changes to a module's text, each for one entry point."""
+"""Make the changes to a module's text that one entry point needs before it is compiled.
+
+Most functions return edits, which `syntax.apply_edits` then makes all at once.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TypeAlias
 
-from .layout import Array, Scalar, Struct, Type
+from .layout import Scalar, Struct, Type
 from .reflection import EntryPoint, Variable
-from .syntax import Declarations, unaliased
-
-# The text that replaces the module's tokens from the first position up to the second. See `syntax.splice`.
-Edit: TypeAlias = tuple[int, int, str]
+from .syntax import Declarations, Edit, resolve_alias
 
 
 def unused_name(source: str, name: str) -> str:
+    """Lengthen ``name`` until it occurs nowhere in the source, so that it is also safe as a prefix."""
     while name in source:
         name += "0"
     return name
 
 
-def expression_kernel(source: str, expression: str) -> tuple[str, str]:
-    """The module with one more entry point, which stores the expression as an i32, and that one's name."""
-    name = unused_name(source, "evaluated")
-    out = f"@group(0) @binding(0) var<storage, read_write> {name}_out: i32;"
-    return (
-        f"{source}\n{out}\n@compute @workgroup_size(1) fn {name}() {{ {name}_out = i32({expression}); }}",
-        name,
-    )
+def add_expression_kernel(source: str, expression: str) -> tuple[str, str]:
+    """Append an entry point that stores the expression's value as an i32 in binding 0.
 
-
-def redeclared(declarations: Declarations, variable: Variable, space: str) -> Edit:
-    """Move a uniform to another address space."""
-    declared = declarations[variable.name]
-    place = "" if space == "immediate" else f"@group({variable.group}) @binding({variable.number})"
-    return declared.start, declared.name_at, f"{place} var<{space}>"
-
-
-def zeroing(source: str, entry: EntryPoint) -> list[Edit]:
-    """Have the entry point's threads first set its workgroup memory to zero, which wgpu-native does not.
-
-    They do that in a function of its own, where no parameter can hide a variable.
+    Return the new source and the entry point's name.
     """
-    function, declared = unused_name(source, "zero_workgroup"), entry.declarations[entry.name]
-    i, threads = f"{function}_i", math.prod(entry.workgroup_size)
-    lines = [f"fn {function}({i}_first: u32) {{"]
-    for name, kind in entry.shared.items():
-        for statement, count in _stores(kind, name, i, 1):
-            lines.append(f"for (var {i} = {i}_first; {i} < {count}u; {i} += {threads}u) {{ {statement}; }}")
-    edits = [(declared.start, declared.start, "\n".join([*lines, "workgroupBarrier(); }"]))]
-    index = builtin_value(entry.declarations, entry.name, "local_invocation_index")
-    if index is None:  # A builtin may come only once.
-        index, first = i, declared.name_at + 2
-        edits.append((first, first, f"@builtin(local_invocation_index) {i}: u32,"))
-    return [*edits, (declared.body_at, declared.body_at, f"{function}({index});")]
+    name = unused_name(source, "evaluated")
+    output = f"@group(0) @binding(0) var<storage, read_write> {name}_out: i32;"
+    function = f"@compute @workgroup_size(1) fn {name}() {{ {name}_out = i32({expression}); }}"
+    return f"{source}\n{output}\n{function}", name
 
 
-def _stores(kind: Type, place: str, i: str, count: int) -> Iterator[tuple[str, int]]:
-    """Statements that zero ``place``, and the ``count`` of values of ``i`` that each is to run for."""
-    if isinstance(kind, Struct):
-        for name, member in kind.members.items():
-            yield from _stores(member.type, f"{place}.{name}", i, count)
-    elif isinstance(kind, Scalar):
-        zero = "false" if kind.name == "bool" else "0"
-        yield f"atomicStore(&{place}, 0)" if kind.is_atomic else f"{place} = {zero}", count
-    elif kind.is_vector:  # Not `vec4f()`: beside the zero of an alias, naga's HLSL would not compile.
-        yield f"{place} = {kind.name}({'false' if 'bool' in kind.name else 0})", count
+def change_address_space(declarations: Declarations, variable: Variable, space: str) -> Edit:
+    """Return the edit that moves a uniform to the address space "storage" or "immediate"."""
+    declaration = declarations[variable.name]
+    attributes = "" if space == "immediate" else f"@group({variable.group}) @binding({variable.binding})"
+    return Edit(declaration.start, declaration.name_position, f"{attributes} var<{space}>")
+
+
+def zero_workgroup_memory(source: str, entry: EntryPoint) -> list[Edit]:
+    """Return the edits that make an entry point start by zeroing its workgroup memory.
+
+    wgpu-native does not zero that memory. The threads share the work, and do it in a new function, where no
+    parameter of the entry point can hide a workgroup variable.
+    """
+    function = unused_name(source, "zero_workgroup")
+    counter = f"{function}_i"
+    threads = math.prod(entry.workgroup_size)
+
+    lines = [f"fn {function}({counter}_first: u32) {{"]
+    for name, wgsl_type in entry.workgroup_variables.items():
+        for statement, count in _zeroing_statements(wgsl_type, name, counter, 1):
+            loop = f"for (var {counter} = {counter}_first; {counter} < {count}u; {counter} += {threads}u)"
+            lines.append(f"{loop} {{ {statement}; }}")
+    lines.append("workgroupBarrier(); }")
+
+    declaration = entry.declarations[entry.name]
+    edits = [Edit.insert(declaration.start, "\n".join(lines))]
+    # An entry point may declare each builtin only once, so use the existing parameter if there is one.
+    thread_index = find_builtin(entry.declarations, entry.name, "local_invocation_index")
+    if thread_index is None:
+        thread_index = counter
+        parameter = f"@builtin(local_invocation_index) {thread_index}: u32,"
+        edits.append(Edit.insert(declaration.parameters_start, parameter))
+    edits.append(Edit.insert(declaration.body_start, f"{function}({thread_index});"))
+    return edits
+
+
+def _zeroing_statements(wgsl_type: Type, target: str, counter: str, count: int) -> Iterator[tuple[str, int]]:
+    """Yield the statements that zero the WGSL expression ``target``, each with its number of iterations.
+
+    A statement must run for every value of the variable ``counter`` below that number. ``count`` is the
+    product of the lengths of the arrays around ``target``. Each array takes its index from one digit of the
+    counter, as in ``a[i / 1u % 4u][i / 4u % 8u] = 0`` with 32 iterations.
+    """
+    if isinstance(wgsl_type, Struct):
+        for name, member in wgsl_type.members.items():
+            yield from _zeroing_statements(member.type, f"{target}.{name}", counter, count)
+    elif isinstance(wgsl_type, Scalar):
+        if wgsl_type.is_atomic:
+            yield f"atomicStore(&{target}, 0)", count
+        else:
+            zero = "false" if wgsl_type.name == "bool" else "0"
+            yield f"{target} = {zero}", count
+    elif wgsl_type.is_vector:
+        # The zero is spelled out. If a module has both `vec4f()` and the zero value of an alias of that type,
+        # the HLSL that naga generates does not compile.
+        zero = "false" if "bool" in wgsl_type.name else "0"
+        yield f"{target} = {wgsl_type.name}({zero})", count
     else:
-        yield from _array_stores(kind, place, i, count)
+        length = wgsl_type.count or 1
+        element = f"{target}[{counter} / {count}u % {length}u]"
+        yield from _zeroing_statements(wgsl_type.element, element, counter, count * length)
 
 
-def _array_stores(kind: Array, place: str, i: str, count: int) -> Iterator[tuple[str, int]]:
-    length = kind.count or 1
-    return _stores(kind.element, f"{place}[{i} / {count}u % {length}u]", i, count * length)
+def find_builtin(declarations: Declarations, name: str, builtin: str) -> str | None:
+    """Return the expression by which the function ``name`` reads a builtin, or None if it does not take it.
 
-
-def builtin_value(declarations: Declarations, name: str, builtin: str) -> str | None:
-    """Return the parameter of the function ``name``, or the member of one, that is this builtin."""
-    for attributes, field, kind in declarations[name].fields:
+    The result is a parameter, such as "id", or a member of a struct parameter, such as "ids.local".
+    """
+    for attributes, field_name, type_tokens in declarations[name].fields:
         if attributes.get("builtin", [""])[0] == builtin:
-            return field
-        inner = unaliased(declarations, kind)[0]
-        if inner in declarations and (member := builtin_value(declarations, inner, builtin)):
-            return f"{field}.{member}"
+            return field_name
+        type_name = resolve_alias(declarations, type_tokens)[0]
+        if type_name in declarations:
+            member = find_builtin(declarations, type_name, builtin)
+            if member:
+                return f"{field_name}.{member}"
     return None
