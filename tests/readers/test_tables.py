@@ -439,9 +439,9 @@ def test_brackets_before_a_column_of_ids_are_the_vectors(read):
 
 
 def test_the_last_of_overlapping_readers_restores_the_csv_modules_limit():
-    usual, first, second = csv.field_size_limit(), cells.any_cell_size(), cells.any_cell_size()
+    usual, first, second = csv.field_size_limit(), cells.allow_any_cell_size(), cells.allow_any_cell_size()
     first.__enter__()
     with second:
         first.__exit__(None, None, None)
-        assert csv.field_size_limit() == cells.MAX_CELL
+        assert csv.field_size_limit() == cells.MAX_CELL_CHARACTERS
     assert csv.field_size_limit() == usual

@@ -1,4 +1,7 @@
-"""Reading .npy files, the TEXMEX formats, and those of big-ann-benchmarks."""
+"""Readers for files that hold one raw array: .npy, the TEXMEX formats, and those of big-ann-benchmarks.
+
+Each reader checks the size that the file declares against its real size before it returns an array.
+"""
 
 from __future__ import annotations
 
@@ -13,91 +16,116 @@ from numpy.typing import NDArray
 from .._util.arrays import real_array
 from .._util.blocks import slices
 from ..errors import InputError
-from .spool import file_bytes
+from .spool import read_or_map
 
+# The dtype of the values in a TEXMEX file, by its suffix.
 VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
+# The dtype of the values in a file of big-ann-benchmarks, by its suffix.
 BINS = {".fbin": "<f4", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
-CHECKED_ROWS = 2**20  # At a time
+
+BIG_ANN_HEADER_BYTES = 8  # The header is two uint32: the number of vectors and their dimension.
+TEXMEX_PREFIX_BYTES = 4  # Each vector is preceded by its dimension, as an int32.
+CHECK_BLOCK_ROWS = 2**20  # A TEXMEX file's dimensions are compared in blocks, to bound the temporary array.
 
 
 class NpyHeader(NamedTuple):
+    """The header of an array in NumPy's .npy format."""
+
     shape: tuple[int, ...]
     is_fortran: bool
     dtype: np.dtype[Any]
-    start: int  # Of the values
+    values_offset: int  # Where the values start, in bytes from the start of the header.
 
     @classmethod
     def read(cls, file: Any, size: int, allows_objects: bool = False) -> NpyHeader:
-        """From an array of so many bytes, which must be exactly what it declares."""
+        """Parse the header at the start of ``file``, and check that it declares exactly ``size`` bytes.
+
+        An array of pickled objects is refused, unless ``allows_objects``. Its size cannot be checked.
+        """
         try:
-            is_first = np.lib.format.read_magic(file) == (1, 0)
-            read = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
-            header = cls(*read(file), file.tell())
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(file)
+            header = cls(shape, is_fortran, dtype, file.tell())
         except (ValueError, EOFError, OverflowError, SyntaxError, TokenError, TypeError) as error:
             raise InputError(f"it is not a whole .npy file of numbers: {error!s:.200}") from error
-        if header.dtype.hasobject:
+
+        if dtype.hasobject:
             if allows_objects:
                 return header
             raise InputError(
                 "it is not a whole .npy file of numbers: it holds pickled objects, which are not read."
             )
-        needed = header.start + math.prod(header.shape) * header.dtype.itemsize
-        if needed != size or min(header.shape, default=0) < 0:
-            more = " If several arrays were saved to it, read them with numpy.load." * (0 < needed < size)
+
+        declared_size = header.values_offset + math.prod(shape) * dtype.itemsize
+        if declared_size != size or min(shape, default=0) < 0:
+            advice = ""
+            if 0 < declared_size < size:
+                advice = " If several arrays were saved to it, read them with numpy.load."
             raise InputError(
-                f"it is not a whole .npy file of numbers: its shape {header.shape} takes {needed:,} bytes, "
-                f"but it has {size:,}.{more}"
+                f"it is not a whole .npy file of numbers: its shape {shape} takes {declared_size:,} bytes, "
+                f"but it has {size:,}.{advice}"
             )
         return header
 
-    def array(self, data: Any) -> NDArray[Any]:
-        """``data`` has the values' bytes."""
+    def view(self, data: Any) -> NDArray[Any]:
+        """Return the array that this header describes, as a view of its values' bytes in ``data``."""
         return np.ndarray(self.shape, self.dtype, data, order="F" if self.is_fortran else "C")
 
 
-def npy(path: str) -> NDArray[Any]:
+def read_npy(path: str) -> NDArray[Any]:
     with open(path, "rb") as file:
         header = NpyHeader.read(file, os.path.getsize(path))
-    return as_rows(header.array(file_bytes(path, header.start)))
+    return as_rows(header.view(read_or_map(path, header.values_offset)))
 
 
 def as_rows(array: NDArray[Any]) -> NDArray[Any]:
-    if array.ndim not in (1, 2) or not array.shape[-1]:
+    """Return a file's array as a 2-D array of real numbers. A 1-D array becomes a single row."""
+    if array.ndim not in (1, 2) or array.shape[-1] == 0:
         raise InputError(f"it must hold one vector or a 2-D array of them, not shape {array.shape}.")
     return np.atleast_2d(real_array("it", array))
 
 
-def bins(path: str, dtype: str) -> NDArray[Any]:
-    """The count of vectors and their dimension, and then the values."""
-    if (size := os.path.getsize(path)) < 8:
+def read_big_ann(path: str, dtype: str) -> NDArray[Any]:
+    """Read a file such as .fbin, which has the number of vectors, their dimension, and then the values."""
+    size = os.path.getsize(path)
+    if size < BIG_ANN_HEADER_BYTES:
         raise InputError("it has no vectors.")
-    data = file_bytes(path)
-    count, dim = data[:8].view("<u4").tolist()
-    if not dim or size != (needed := 8 + count * dim * np.dtype(dtype).itemsize):
+
+    data = read_or_map(path)
+    count, dim = data[:BIG_ANN_HEADER_BYTES].view("<u4").tolist()
+    declared_size = BIG_ANN_HEADER_BYTES + count * dim * np.dtype(dtype).itemsize
+    if dim == 0 or size != declared_size:
+        expected = f", not {declared_size:,}" if dim else ""
         raise InputError(
-            f"it declares {count:,} vectors of {dim:,}, but has {size:,} "
-            f"bytes{f', not {needed:,}' if dim else ''}. "
+            f"it declares {count:,} vectors of {dim:,}, but has {size:,} bytes{expected}. "
             "It is truncated, or in another format."
         )
-    return np.ndarray((count, dim), dtype, data, 8)
+    return np.ndarray((count, dim), dtype, data, offset=BIG_ANN_HEADER_BYTES)
 
 
-def vecs(path: str, dtype: str) -> NDArray[Any]:
-    """Each vector follows its dimension."""
+def read_texmex(path: str, dtype: str) -> NDArray[Any]:
+    """Read a file such as .fvecs, in which each vector follows its dimension, as a strided view."""
     size = os.path.getsize(path)
-    if size < 4:
+    if size < TEXMEX_PREFIX_BYTES:
         raise InputError("it has no vectors.")
-    data = file_bytes(path)
-    dim, each = int(data[:4].view("<i4")[0]), np.dtype(dtype).itemsize
-    record = 4 + dim * each
-    if dim < 1 or size % record:
+
+    data = read_or_map(path)
+    dim = int(data[:TEXMEX_PREFIX_BYTES].view("<i4")[0])
+    value_bytes = np.dtype(dtype).itemsize
+    record_bytes = TEXMEX_PREFIX_BYTES + dim * value_bytes
+    if dim < 1 or size % record_bytes != 0:
         raise InputError(
-            f"it starts with the dimension {dim:,}, but its {size:,} bytes are no whole number of such "
+            f"it starts with the dimension {dim:,}, but its {size:,} bytes are not a whole number of such "
             "vectors. It is truncated, or in another format."
         )
-    dims = np.ndarray(size // record, "<i4", data, 0, (record,))
-    for part in slices(len(dims), CHECKED_ROWS):
-        if len(others := np.flatnonzero(dims[part] != dim)):
-            row = part.start + int(others[0])
+
+    count = size // record_bytes
+    dims = np.ndarray(count, "<i4", data, strides=(record_bytes,))
+    for block in slices(count, CHECK_BLOCK_ROWS):
+        mismatches = np.flatnonzero(dims[block] != dim)
+        if len(mismatches):
+            row = block.start + int(mismatches[0])
             raise InputError(f"row {row:,} has the dimension {dims[row]:,}, but row 0 has {dim:,}.")
-    return np.ndarray((len(dims), dim), dtype, data, 4, (record, each))
+    return np.ndarray((count, dim), dtype, data, TEXMEX_PREFIX_BYTES, strides=(record_bytes, value_bytes))

@@ -1,7 +1,10 @@
-"""Vectors in CSV and its relatives. The first lines decide the layout, and every later line must fit it.
+"""The reader for CSV and other text tables. cells.py splits the lines, and defines the terms used here.
 
-The layout follows from the options, the columns' names, and which cells are text, numbers or vectors. Beyond
-that, values can only cause a refusal, which names the option that settles it.
+A sample of the first records decides where the header is and what each column holds, and every later record
+must fit. Those decisions follow only from the options, the columns' names, and which cells are text, numbers
+or vectors. Beyond that, the values can only cause a refusal, whose message names the option that settles it.
+
+A table has either one column for each dimension, or a *packed* column with a whole vector in each cell.
 """
 
 from __future__ import annotations
@@ -9,9 +12,9 @@ from __future__ import annotations
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,215 +23,254 @@ from .cells import (
     SAMPLE_RECORDS,
     NumberReader,
     Record,
-    any_cell_size,
-    is_bracketed,
+    allow_any_cell_size,
+    is_bracketed_vector,
+    is_integer,
     is_missing,
     is_number,
     is_text,
+    is_true_of_most,
     is_value,
     is_vector,
-    is_whole,
-    mostly,
-    past_titles,
+    last_third,
+    parse_attribute,
     read_records,
-    typed,
-    vector_cells,
+    split_vector,
 )
-from .coordinates import chosen_coordinates, require_no_ids, require_no_numeric_header, require_no_totals
-from .layout import FileRows, Layout, names_ids
+from .coordinates import (
+    choose_coordinate_columns,
+    require_no_id_like_column,
+    require_no_numeric_header,
+    require_no_totals,
+)
+from .layout import FileRows, Layout, is_id_name, is_likely_id_name
 from .spool import Spool
 
-TYPED_ROWS = 25  # These tell which columns have text, numbers or vectors.
-MAX_LABEL_VALUES = 4  # A short list, such as a point or a box, may be a row's id.
+TYPE_SAMPLE_ROWS = 25  # This many leading rows decide whether a column holds text, numbers or vectors.
+MAX_LABEL_VALUES = 4  # A list of up to this many numbers, such as a point or a box, may be a row's id.
+
+# An integer with a leading zero, such as "007". Such a cell may be a code rather than a number.
+_ZERO_PADDED_INTEGER = re.compile(r"0\d+")
+# A number after another delimiter within an id, such as the "|0" in "a|0.5" or the " 0.1" in "a 0.1".
+_VALUE_WITHIN_ID = re.compile(r".([\t;|,]\s*[+-]?\d+|\s[+-]?\d*\.\d+)")
+# The end of an id, a comma and the start of a vector, such as the "123,0." in "123,0.5,0.7".
+_ID_BEFORE_VALUES = re.compile(r"\d+,-?\d+\.")
 
 
 class Columns(NamedTuple):
-    """The columns' names, and which places hold what. If it ``is_packed``, one cell has a row's values."""
+    """The names of a table's columns, and which of them hold the ids and the vectors."""
 
     names: list[str]
-    ids: int | None
-    values: list[int]
+    id_position: int | None
+    vector_positions: list[int]  # The packed column alone, or one column for each dimension.
     is_packed: bool
 
 
 def read(lines: Iterator[str], layout: Layout) -> FileRows:
-    with any_cell_size():
-        rest, delimiter = read_records(lines, layout)
-        first = list(islice(rest, SAMPLE_RECORDS))
-        sample = list(filter(lambda record: record.cells, first))
-        if not sample:
-            raise InputError("it has no vectors.")
-        heading, rows, width = split(sample, layout, delimiter)
-        if not rows:
-            raise InputError("it has no vectors below its header.")
-        numbered = [f"column {place + 1}" for place in range(width)]
-        names = names_in(heading.cells, width, delimiter) if heading else numbered
-        columns = _columns(names, rows, layout)
-        if heading is None and layout.delimiter is None and columns.ids == 0:
-            _require_one_delimiter(rows, delimiter)
-        start = heading.line + 1 if heading else rows[0].line
-        every = (record for record in chain(first, rest) if record.line >= start)
-        found = _read_rows(every, heading, columns, layout, delimiter)
+    """Read a text table, and refuse it if its values suggest another reading."""
+    with allow_any_cell_size():
+        records, delimiter = read_records(lines, layout)
+        first_records = list(islice(records, SAMPLE_RECORDS))
+        header, columns, first_line = _detect_structure(first_records, layout, delimiter)
+        body = (record for record in chain(first_records, records) if record.line >= first_line)
+        rows = _read_body(body, header, columns, layout, delimiter)
+
     if not columns.is_packed:
-        if heading is None and layout.header is None:
-            require_no_numeric_header(found)
-        require_no_ids(found, columns.ids is not None and columns.names[columns.ids] != "", layout)
+        if header is None and layout.header is None:
+            require_no_numeric_header(rows)
+        # An unnamed column may be only pandas' row numbers, so the real ids could still be among the values.
+        has_named_ids = columns.id_position is not None and columns.names[columns.id_position] != ""
+        require_no_id_like_column(rows, has_named_ids, layout)
     if layout.id_column is None:
-        require_no_totals(found)
-    return found
+        require_no_totals(rows)
+    return rows
 
 
-def _columns(names: list[str], rows: list[Record], layout: Layout) -> Columns:
-    layout.require_names(names)
-    if twice := [name for name in layout.named if names.count(name) > 1]:
-        raise InputError(f"it has more than one column {twice[0]!r:.60}.")
-    cells = [[(row.cells[place:] or [""])[0] for row in rows[:TYPED_ROWS]] for place in range(len(names))]
-    id_name = layout.ids_among(names)
-    ids = None if id_name is None else names.index(id_name)
-    free = [place for place, name in enumerate(names) if place != ids and name not in layout.set_aside]
-    is_pair = len(names) == 2 and not layout.named  # After an id alone, a vector needs no brackets.
-    test = is_vector if is_pair else is_bracketed
-    packed = [place for place in free if names[place] == layout.column or mostly(cells[place], test)]
-    if layout.id_column is None and ids is None and 0 in free and 0 not in packed:
-        has_text = any(map(is_text, cells[0])) and mostly(cells[0], _is_text_or_code)
-        if names_ids(names[0]) or (has_text and (is_pair or not packed)):
-            ids = free.pop(0)
-        elif not packed and mostly(cells[0], lambda cell: re.fullmatch(r"0\d+", cell) is not None):
-            raise InputError("its first column has leading zeros. Pass id_column=True or id_column=False.")
-    free = [place for place in free if place > 0 or names[0]]  # An unnamed first column labels the rows.
-    name = layout.vector_column([names[place] for place in packed])
-    if name is None:
-        return Columns(names, ids, chosen_coordinates(names, free, layout), False)
-    place = names.index(name)
-    numbers = [cells[other][0] for other in free if is_number(cells[other][0])]
-    length = max(len(vector_cells(cell)) for cell in cells[place])
-    if numbers and layout.column is None and not (place == 0 and layout.id_column is False):
-        may_be_ids = is_pair if place > 0 else length <= max(len(numbers), MAX_LABEL_VALUES)
-        if may_be_ids and ids is None and layout.id_column is None:
-            raise InputError("its first column may hold ids. Pass id_column=True or id_column=False.")
-        if len(numbers) > length or sum(not is_whole(cell) for cell in numbers) >= length:
-            raise InputError(
-                f"either its column {name!r:.60} has the vectors, or its columns of numbers have. Name that "
-                "one in column= or in skip_columns=."
-            )
-    return Columns(names, ids, [place], True)
+def _detect_structure(
+    first_records: list[Record], layout: Layout, delimiter: str
+) -> tuple[Record | None, Columns, int]:
+    """Return the header or None, the columns, and the number of the line on which the rows start."""
+    sample = [record for record in first_records if record.cells]
+    if not sample:
+        raise InputError("it has no vectors.")
+    header, rows, width = _split_header_from_rows(sample, layout, delimiter)
+    if not rows:
+        raise InputError("it has no vectors below its header.")
+
+    if header is not None:
+        names = _header_names(header.cells, width, delimiter)
+        return header, _choose_columns(names, rows, layout), header.line + 1
+
+    names = [f"column {position + 1}" for position in range(width)]
+    columns = _choose_columns(names, rows, layout)
+    if layout.delimiter is None and columns.id_position == 0:
+        _require_one_delimiter(rows, delimiter)
+    return None, columns, rows[0].line
 
 
-def _is_text_or_code(cell: str) -> bool:
-    return is_text(cell) or re.match(r"0\d", cell) is not None
+# Finding the header and the first row
 
 
-def _require_one_delimiter(rows: list[Record], delimiter: str) -> None:
-    """Refuse rows such as "a|0.5;1;2" or "gi|123,0.5,0.7", where another delimiter may end the id."""
-    ids_have_values = all(re.search(r".([\t;|,]\s*[+-]?\d+|\s[+-]?\d*\.\d+)", cells[0]) for _, cells in rows)
-    values_have_ids = delimiter in ";|" and all(re.match(r"\d+,-?\d+\.", cells[-1]) for _, cells in rows)
-    if (ids_have_values and not is_bracketed(rows[0].cells[0])) or values_have_ids:
+def _split_header_from_rows(
+    sample: list[Record], layout: Layout, delimiter: str
+) -> tuple[Record | None, list[Record], int]:
+    """Return the header or None, the rows, and their usual number of cells. Titles above them are dropped."""
+    # The records are reversed so that, among equally common widths, the one that comes last wins.
+    width_counts = Counter(len(record.cells) for record in reversed(last_third(sample)))
+    [(width, _)] = width_counts.most_common(1)
+    last_rows_start_with_text = any(is_text(cells[0]) for _, cells in sample[-2:] if _has_values(cells))
+    has_ids = width > 1 and (last_rows_start_with_text or layout.id_column is True)
+
+    first_row = _find_first_row(sample, width, has_ids, delimiter)
+    header_position = _find_header(sample[: first_row + 1], width, has_ids, layout, delimiter)
+    if header_position is not None:
+        return sample[header_position], sample[header_position + 1 :], width
+
+    rows = sample[first_row:]
+    # A title with numbers in it may have been taken for the first row, with the real header below it.
+    if len(rows) > 1 and len(rows[1].cells) == width and not _has_values(rows[1].cells):
         raise InputError(
-            f"line {rows[0].line:,} has more than one kind of delimiter, so its id may not be "
-            f"{rows[0].cells[0]!r:.40}. Pass the one that follows the id as delimiter=."
+            f"line {rows[1].line:,} has no numbers. If it is the header, start the title above with #."
         )
+    _require_only_titles(sample[:first_row], width, has_ids, layout, delimiter)
+    return None, rows, width
 
 
-def _read_rows(
-    rows: Iterator[Record], heading: Record | None, columns: Columns, layout: Layout, delimiter: str
-) -> FileRows:
-    names = columns.names
-    numbers = NumberReader(layout.decimal, delimiter)
-    kept = [*map(names.index, layout.attributes), *([] if columns.ids is None else [columns.ids])]
-    texts: dict[int, list[str]] = {place: [] for place in kept}
-    repeated = heading.cells if heading and not all(map(is_number, heading.cells)) else None
-    lines = array("q")
-    dim = gap = 0
-    with Spool(np.float64) as spool:
-        for line, cells in rows:
-            if not cells or cells == repeated:  # Files that have been joined repeat the header.
-                gap = gap or (0 if cells else line)
-                continue
-            if gap and columns.ids is None:
-                raise InputError(
-                    f"line {gap:,} has only empty cells. Leaving it out would renumber the later rows, so "
-                    "fill or delete it."
-                )
-            values = _row_values(line, cells, columns, numbers)
-            if lines and len(values) != dim:
-                raise InputError(
-                    f"line {line:,} has {len(values):,} values, but line {lines[0]:,} has {dim:,}."
-                )
-            dim = len(values)
-            spool.append(values)
-            lines.append(line)
-            for place, column in texts.items():
-                column.append(cells[place] if place < len(cells) else "")
-        numbers.require_sure()
-        matrix = spool.rows(dim)
-    if heading and all(cell.startswith(" ") for cell in heading.cells[1:]):  # As in "a, b"
-        texts = {place: [cell.removeprefix(" ") for cell in column] for place, column in texts.items()}
-    ids = None if columns.ids is None else texts[columns.ids]
-    if ids and "" in ids:
-        raise InputError(f"line {lines[ids.index('')]:,} has no id.")
-    # Vectors in one cell keep their decimal point, whatever mark a spreadsheet gives its own numbers.
-    mark = layout.decimal if columns.is_packed and delimiter != "," else numbers.mark or "."
-    attributes = {}
-    for name in layout.attributes:
-        own_numbers = None if name in layout.text_attributes else NumberReader(mark, delimiter)
-        attributes[name] = typed(name, texts[names.index(name)], own_numbers)
-    value_names = [names[place] for place in columns.values] if heading and not columns.is_packed else None
-    return FileRows(matrix, ids, lines, value_names, attributes)
-
-
-def _row_values(line: int, cells: list[str], columns: Columns, numbers: NumberReader) -> list[float]:
-    if not columns.values[-1] < len(cells) <= len(columns.names):
-        raise InputError(
-            f"line {line:,} has {len(cells):,} columns, but the table has {len(columns.names):,}."
-        )
-    if columns.is_packed:
-        return numbers.row(line, vector_cells(cells[columns.values[0]]))
-    try:
-        return numbers.row(line, [cells[place] for place in columns.values])
-    except InputError as error:
-        place = next((i for i in columns.values if is_text(cells[i])), None)
-        if place is None:
-            raise
-        advice = f"If {columns.names[place]!r:.40} has no values, name it in skip_columns= or attributes=."
-        raise InputError(f"{error} {advice if place else 'If those are ids, pass id_column=True.'}") from None
-
-
-def split(sample: list[Record], layout: Layout, delimiter: str) -> tuple[Record | None, list[Record], int]:
-    """Return the header if there is one, the rows, and their usual width. What is above both is a title."""
-    width = Counter(len(cells) for _, cells in reversed(past_titles(sample))).most_common(1)[0][0]
-    ends_with_ids = any(is_text(cells[0]) for _, cells in sample[-2:] if _has_values(cells))
-    has_ids = width > 1 and (ends_with_ids or layout.id_column is True)
-    for first_row, (_, cells) in enumerate(sample):  # noqa: B007
+def _find_first_row(sample: list[Record], width: int, has_ids: bool, delimiter: str) -> int:
+    """Return the position of the first record that is wide enough, has values, and is not a comment."""
+    for position, (_, cells) in enumerate(sample):
+        # In a full row of a table with ids, a leading "#" belongs to the id.
         is_comment = _is_comment(cells) and not (has_ids and len(cells) == width)
-        is_wide = len(cells) == width if delimiter == " " else len(cells) >= width
-        if is_wide and _has_values(cells) and not is_comment:
-            break
-    else:
-        raise InputError(f"it has no line of numbers: line {sample[-1].line:,} has {cells[-1]!r:.40}.")
-    place = _find_header(sample[: first_row + 1], width, has_ids, layout, delimiter)
-    if place is not None:
-        return sample[place], sample[place + 1 :], width
-    for line, cells in sample[first_row + 1 : first_row + 2]:
-        if len(cells) == width and not _has_values(cells):
-            raise InputError(
-                f"line {line:,} has no numbers. If it is the header, start the title above with #."
-            )
-    for line, cells in sample[:first_row]:
-        # Without a header, only words that could not be an id are sure to be a title.
-        may_be_id = has_ids and (layout.header is False or " " not in delimiter.join(cells).strip())
-        if not _is_comment(cells) and (may_be_id or _has_values(cells) or len(cells) == width):
+        # With spaces as the delimiter, a wider line may be a title of many words.
+        has_row_width = len(cells) == width if delimiter == " " else len(cells) >= width
+        if has_row_width and _has_values(cells) and not is_comment:
+            return position
+    last = sample[-1]
+    raise InputError(f"it has no line of numbers: line {last.line:,} has {last.cells[-1]!r:.40}.")
+
+
+def _require_only_titles(
+    records: list[Record], width: int, has_ids: bool, layout: Layout, delimiter: str
+) -> None:
+    """Refuse to skip any of the ``records`` above a table without a header, if it could be a damaged row."""
+    for line, cells in records:
+        if _is_comment(cells):
+            continue
+        # A single word could be an id whose values are missing. With header=False, so could any text.
+        is_one_word = " " not in delimiter.join(cells).strip()
+        may_be_id = has_ids and (layout.header is False or is_one_word)
+        if may_be_id or _has_values(cells) or len(cells) == width:
             raise InputError(
                 f"line {line:,} may be a title, or a row that lacks values. Start a title with #."
             )
-    return None, sample[first_row:], width
 
 
-def names_in(cells: list[str], width: int, delimiter: str) -> list[str]:
-    """Return a header's names, without a comment's mark. R gives the column of its row names none."""
-    names = [cells[0].lstrip(" #").strip(), *(cell.strip() for cell in cells[1:])]
-    if cells[0] == "#" and delimiter == " ":
+def _find_header(
+    records: list[Record], width: int, has_ids: bool, layout: Layout, delimiter: str
+) -> int | None:
+    """Return the position of the header among ``records``, or None. The last record is the first row.
+
+    In order of preference, the header is a record that has all the columns that the options name, a text
+    record as wide as the rows, the supposed first row itself, or a text record of another width.
+    """
+    names = [_header_names(record.cells, width, delimiter) for record in records]
+    wanted_names = set(layout.named_columns)
+    if wanted_names:
+        for position in reversed(range(len(records))):
+            if wanted_names.issubset(names[position]):
+                return position
+    if layout.header is False:
+        return None
+
+    text_positions = [position for position, record in enumerate(records) if not _has_values(record.cells)]
+    full_width_positions = [
+        position
+        for position in text_positions
+        if len(names[position]) == width and len(records[position].cells) >= width
+    ]
+    text_header = _choose_text_header(records, full_width_positions, width)
+    first_row = records[-1]
+    # With header=True, a line such as "id,400,410" is the header, and any text above it is a title.
+    first_row_is_declared_header = layout.header and is_id_name(first_row.cells[0].strip())
+    if text_header is not None and not first_row_is_declared_header:
+        return text_header
+
+    if layout.header or _is_numeric_header(first_row):
+        return len(records) - 1
+    if text_positions:
+        position = text_positions[-1]
+        if _is_header_of_other_width(records[position], first_row, width, has_ids, layout, delimiter):
+            return position
+    return None
+
+
+def _choose_text_header(records: list[Record], candidates: list[int], width: int) -> int | None:
+    """Choose the header among ``candidates``, the positions of text records as wide as the rows.
+
+    The last one wins, but a comment only if all are comments. Raise if two could equally be the header.
+    """
+    uncommented = [position for position in candidates if not _is_comment(records[position].cells)]
+    if len(uncommented) > 1 and width > 1:
+        first_line = records[uncommented[0]].line
+        second_line = records[uncommented[1]].line
+        raise InputError(
+            f"line {second_line:,} has no numbers, so it or line {first_line:,} may be the header. Start a "
+            "title with #, or name one of the header's columns in id_column= or column=."
+        )
+    if uncommented:
+        return uncommented[-1]
+    return candidates[-1] if candidates else None
+
+
+def _is_numeric_header(record: Record) -> bool:
+    """Tell whether a record with values is plainly a header, such as ",0,1,2" or "id,400,410".
+
+    Raise for other numbers after an empty first cell, as those may be either a header or a row.
+    """
+    label, *others = (cell.strip() for cell in record.cells)
+    # pandas leaves the label empty and numbers its columns from 0. People may start at 1.
+    first_number = 1 if label and others[:1] == ["1"] else 0
+    column_numbers = [str(first_number + position) for position in range(len(others))]
+    if is_likely_id_name(label) and len(others) > 1 and others == column_numbers:
+        return True
+    if label == "id" and all(map(is_integer, others)):
+        return True
+    if not label and all(map(is_number, others)):
+        raise InputError(
+            f"line {record.line:,} starts with an empty cell. If it is a header, pass header=True."
+        )
+    return False
+
+
+def _is_header_of_other_width(
+    record: Record, first_row: Record, width: int, has_ids: bool, layout: Layout, delimiter: str
+) -> bool:
+    """Tell whether a text record is the header, although it is narrower or wider than the rows."""
+    if _is_comment(record.cells):
+        return False
+
+    # R's header is one cell short, as it has no name for the column of row names. Those count from 1.
+    is_one_short = len(record.cells) == width - 1 and len(record.cells) > 1
+    if is_one_short and is_number(first_row.cells[-1]):
+        if layout.id_column is None and not has_ids and first_row.cells[0].strip() == "1":
+            raise InputError(
+                f"line {record.line:,} may be R's header. Pass id_column=True or id_column=False."
+            )
+        return has_ids or bool(layout.id_column)
+
+    # A header is wider than the rows if their last column is empty, which spaces as delimiters cannot show.
+    return len(record.cells) > width and delimiter != " "
+
+
+def _header_names(cells: list[str], width: int, delimiter: str) -> list[str]:
+    """Return the column names in a header's cells, without any comment mark before the first."""
+    names = [cell.strip() for cell in cells]
+    names[0] = cells[0].lstrip(" #").strip()
+    if cells[0] == "#" and delimiter == " ":  # In "# x y z", the mark is a cell of its own.
         return names[1:]
-    return ["", *names] if len(names) == width - 1 else names
+    if len(names) == width - 1:  # R gives no name to the column of its row names.
+        return ["", *names]
+    return names
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -236,46 +278,238 @@ def _is_comment(cells: list[str]) -> bool:
 
 
 def _has_values(cells: list[str]) -> bool:
-    return (
-        any(map(is_value, cells))
-        or "[]" in cells
-        or (is_missing(cells[-1]) and all(map(is_missing, cells[1:])))
-    )
+    """Tell whether a record looks like a row: it has a value, an empty vector, or only missing values."""
+    if any(map(is_value, cells)) or "[]" in cells:
+        return True
+    # The first cell may be an id, unless it is the only cell.
+    return is_missing(cells[-1]) and all(map(is_missing, cells[1:]))
 
 
-def _find_header(
-    start: list[Record], width: int, has_ids: bool, layout: Layout, delimiter: str
-) -> int | None:
-    """Look among the records up to the first that has values."""
-    names = [names_in(cells, width, delimiter) for _, cells in start]
-    if named := [place for place, own in enumerate(names) if layout.named and {*layout.named} <= {*own}]:
-        return named[-1]
-    if layout.header is False:
-        return None
-    texts = [place for place, (_, cells) in enumerate(start) if not _has_values(cells)]
-    full = [place for place in texts if len(start[place].cells) >= len(names[place]) == width]
-    plain = [start[place].line for place in full if not _is_comment(start[place].cells)]
-    if len(plain) > 1 and width > 1:
+# Deciding what each column holds
+
+
+def _choose_columns(names: list[str], rows: list[Record], layout: Layout) -> Columns:
+    """Decide which columns hold the ids and the vectors, from their names and the sampled ``rows``."""
+    layout.require_columns_exist(names)
+    for name in layout.named_columns:
+        if names.count(name) > 1:
+            raise InputError(f"it has more than one column {name!r:.60}.")
+
+    samples = [_sample_column(rows, position) for position in range(len(names))]
+    id_name = layout.choose_id_column(names)
+    id_position = None if id_name is None else names.index(id_name)
+    # The candidates are the positions of the columns that may be part of the vectors.
+    candidates = [
+        position
+        for position, name in enumerate(names)
+        if position != id_position and name not in layout.non_vector_columns
+    ]
+
+    # A table of two columns may be just an id and a vector, and then the vector needs no brackets.
+    is_pair = len(names) == 2 and not layout.named_columns
+    is_packed_cell = is_vector if is_pair else is_bracketed_vector
+    packed_positions = [
+        position
+        for position in candidates
+        if names[position] == layout.column or is_true_of_most(samples[position], is_packed_cell)
+    ]
+
+    are_ids_undecided = layout.id_column is None and id_position is None
+    first_may_hold_ids = are_ids_undecided and 0 in candidates and 0 not in packed_positions
+    if first_may_hold_ids and _is_id_column(names[0], samples[0], is_pair, bool(packed_positions)):
+        id_position = 0
+    # An unnamed first column labels the rows, so it is no part of the vectors even if it is not the ids.
+    if 0 in candidates and (id_position == 0 or not names[0]):
+        candidates.remove(0)
+
+    packed_name = layout.choose_vector_column([names[position] for position in packed_positions])
+    if packed_name is None:
+        coordinates = choose_coordinate_columns(names, candidates, layout)
+        return Columns(names, id_position, coordinates, is_packed=False)
+
+    columns = Columns(names, id_position, [names.index(packed_name)], is_packed=True)
+    _require_unambiguous_packed_column(columns, samples, candidates, is_pair, layout)
+    return columns
+
+
+def _sample_column(rows: list[Record], position: int) -> list[str]:
+    """Return a column's cells in the leading rows. A row that ends before the column gives an empty cell."""
+    return [cells[position] if position < len(cells) else "" for _, cells in rows[:TYPE_SAMPLE_ROWS]]
+
+
+def _is_id_column(name: str, cells: list[str], is_pair: bool, has_packed_column: bool) -> bool:
+    """Tell whether the first column holds the ids, where no option and no other column's name has decided."""
+    if is_likely_id_name(name):
+        return True
+    is_text_column = any(map(is_text, cells)) and is_true_of_most(cells, _is_text_or_code)
+    # Beside a packed column, text is taken for the ids only if the table has no third column.
+    if is_text_column and (is_pair or not has_packed_column):
+        return True
+    if not has_packed_column and is_true_of_most(cells, _is_zero_padded):
+        raise InputError("its first column has leading zeros. Pass id_column=True or id_column=False.")
+    return False
+
+
+def _is_zero_padded(cell: str) -> bool:
+    return _ZERO_PADDED_INTEGER.fullmatch(cell) is not None
+
+
+def _is_text_or_code(cell: str) -> bool:
+    """Tell whether a cell is text, or starts with a zero-padded integer as "007" and "01.5" do."""
+    return is_text(cell) or _ZERO_PADDED_INTEGER.match(cell) is not None
+
+
+def _require_unambiguous_packed_column(
+    columns: Columns, samples: list[list[str]], candidates: list[int], is_pair: bool, layout: Layout
+) -> None:
+    """Refuse a packed column if the columns of numbers beside it could be the ids, or the real vectors.
+
+    ``samples`` has each column's leading cells, and ``candidates`` the columns that have no other use.
+    """
+    [position] = columns.vector_positions
+    first_row = [samples[candidate][0] for candidate in candidates]
+    numbers = [cell for cell in first_row if is_number(cell)]
+    is_settled_by_options = layout.column is not None or (position == 0 and layout.id_column is False)
+    if not numbers or is_settled_by_options:
+        return
+
+    packed_dim = max(len(split_vector(cell)) for cell in samples[position])
+    # The ids may be a short list before the real vector's numbers, or a lone number before the packed vector.
+    is_short_list = packed_dim <= max(len(numbers), MAX_LABEL_VALUES)
+    first_may_hold_ids = is_short_list if position == 0 else is_pair
+    if first_may_hold_ids and columns.id_position is None and layout.id_column is None:
+        raise InputError("its first column may hold ids. Pass id_column=True or id_column=False.")
+
+    fractions = [cell for cell in numbers if not is_integer(cell)]
+    if len(numbers) > packed_dim or len(fractions) >= packed_dim:
         raise InputError(
-            f"line {plain[1]:,} has no numbers, so it or line {plain[0]:,} may be the header. Start a title "
-            "with #, or name one of the header's columns in id_column= or column=."
+            f"either its column {columns.names[position]!r:.60} has the vectors, or its columns of numbers "
+            "have. Name that one in column= or in skip_columns=."
         )
-    label, *row = (cell.strip() for cell in start[-1].cells)
-    if full and not (layout.header and names_ids(label, surely=True)):
-        return max(full, key=lambda place: (start[place].line in plain, place))
-    first = int(bool(label) and row[:1] == ["1"])  # pandas numbers its columns from 0, and people from 1.
-    numbers_columns = len(row) > 1 and row == [str(first + place) for place in range(len(row))]
-    if layout.header or (names_ids(label) and numbers_columns) or (label == "id" and all(map(is_whole, row))):
-        return len(start) - 1
-    if not label and all(map(is_number, row)):
+
+
+def _require_one_delimiter(rows: list[Record], delimiter: str) -> None:
+    """Refuse rows such as "a|0.5;1;2" or "gi|123,0.5,0.7", where another delimiter may end the id."""
+    first_line, first_cells = rows[0]
+    ids_contain_values = all(_VALUE_WITHIN_ID.search(cells[0]) for _, cells in rows)
+    values_contain_ids = delimiter in ";|" and all(_ID_BEFORE_VALUES.match(cells[-1]) for _, cells in rows)
+    if (ids_contain_values and not is_bracketed_vector(first_cells[0])) or values_contain_ids:
         raise InputError(
-            f"line {start[-1].line:,} starts with an empty cell. If it is a header, pass header=True."
+            f"line {first_line:,} has more than one kind of delimiter, so its id may not be "
+            f"{first_cells[0]!r:.40}. Pass the one that follows the id as delimiter=."
         )
-    line, cells = start[texts[-1] if texts else -1]
-    if not texts or _is_comment(cells):
-        return None
-    if len(cells) == width - 1 > 1 and is_number(row[-1]):  # It may be R's.
-        if layout.id_column is None and not has_ids and label == "1":
-            raise InputError(f"line {line:,} may be R's header. Pass id_column=True or id_column=False.")
-        return texts[-1] if has_ids or layout.id_column else None
-    return texts[-1] if len(cells) > width and delimiter != " " else None  # The last column may be empty.
+
+
+# Reading the rows
+
+
+def _read_body(
+    records: Iterator[Record], header: Record | None, columns: Columns, layout: Layout, delimiter: str
+) -> FileRows:
+    """Read the vectors, ids and attributes from all the records below the header."""
+    attribute_positions = {name: columns.names.index(name) for name in layout.attributes}
+    # The cells of the attributes and the ids are collected as text, by their column's position.
+    kept_cells: dict[int, list[str]] = {position: [] for position in attribute_positions.values()}
+    if columns.id_position is not None:
+        kept_cells[columns.id_position] = []
+
+    numbers = NumberReader(layout.decimal, delimiter)
+    with Spool(np.float64) as spool:
+        lines, dim = _collect_rows(records, header, columns, numbers, spool, kept_cells)
+        numbers.require_unambiguous_mark()
+        matrix = spool.to_matrix(dim)
+
+    # A header such as "a, b" shows that the space after each delimiter is not part of the cell.
+    if header is not None and all(cell.startswith(" ") for cell in header.cells[1:]):
+        for position, cells in kept_cells.items():
+            kept_cells[position] = [cell.removeprefix(" ") for cell in cells]
+
+    ids = None
+    if columns.id_position is not None:
+        ids = kept_cells[columns.id_position]
+        if "" in ids:
+            raise InputError(f"line {lines[ids.index('')]:,} has no id.")
+
+    attribute_mark: str | None = numbers.mark or "."
+    if columns.is_packed and delimiter != ",":
+        # Packed vectors keep their decimal point, whatever mark a spreadsheet gives to its own numbers.
+        attribute_mark = layout.decimal
+    attributes: dict[str, Any] = {}
+    for name, position in attribute_positions.items():
+        attribute_numbers = (
+            None if name in layout.text_attributes else NumberReader(attribute_mark, delimiter)
+        )
+        attributes[name] = parse_attribute(name, kept_cells[position], attribute_numbers)
+
+    dimension_names = None
+    if header is not None and not columns.is_packed:
+        dimension_names = [columns.names[position] for position in columns.vector_positions]
+    return FileRows(matrix, ids, lines, dimension_names, attributes)
+
+
+def _collect_rows(
+    records: Iterator[Record],
+    header: Record | None,
+    columns: Columns,
+    numbers: NumberReader,
+    spool: Spool,
+    kept_cells: dict[int, list[str]],
+) -> tuple[Sequence[int], int]:
+    """Append each row's vector to ``spool``, and its cells to the lists in ``kept_cells``.
+
+    Return the rows' line numbers and the vectors' dimension.
+    """
+    # Files that have been concatenated repeat the header. A repeat that is all numbers could be a row,
+    # though.
+    skipped_header = None
+    if header is not None and not all(map(is_number, header.cells)):
+        skipped_header = header.cells
+
+    lines = array("q")
+    dim = 0
+    first_empty_line = None
+    for line, cells in records:
+        if not cells:
+            if first_empty_line is None:
+                first_empty_line = line
+            continue
+        if cells == skipped_header:
+            continue
+        if first_empty_line is not None and columns.id_position is None:
+            raise InputError(
+                f"line {first_empty_line:,} has only empty cells. Leaving it out would renumber the later "
+                "rows, so fill or delete it."
+            )
+
+        vector = _parse_vector(line, cells, columns, numbers)
+        if lines and len(vector) != dim:
+            raise InputError(f"line {line:,} has {len(vector):,} values, but line {lines[0]:,} has {dim:,}.")
+        dim = len(vector)
+        spool.append(vector)
+        lines.append(line)
+        for position, column in kept_cells.items():
+            column.append(cells[position] if position < len(cells) else "")
+    return lines, dim
+
+
+def _parse_vector(line: int, cells: list[str], columns: Columns, numbers: NumberReader) -> list[float]:
+    """Return the vector in a row's cells. The row may end early, but not before the vector does."""
+    if not columns.vector_positions[-1] < len(cells) <= len(columns.names):
+        raise InputError(
+            f"line {line:,} has {len(cells):,} columns, but the table has {len(columns.names):,}."
+        )
+    if columns.is_packed:
+        return numbers.parse_row(line, split_vector(cells[columns.vector_positions[0]]))
+
+    try:
+        return numbers.parse_row(line, [cells[position] for position in columns.vector_positions])
+    except InputError as error:
+        text_positions = [position for position in columns.vector_positions if is_text(cells[position])]
+        if not text_positions:
+            raise
+        if text_positions[0] == 0:
+            advice = "If those are ids, pass id_column=True."
+        else:
+            name = columns.names[text_positions[0]]
+            advice = f"If {name!r:.40} has no values, name it in skip_columns= or attributes=."
+        raise InputError(f"{error} {advice}") from None

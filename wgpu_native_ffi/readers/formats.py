@@ -1,4 +1,7 @@
-"""Opening a file, which may be gzipped, and telling its format by its first bytes or else its name."""
+"""Opening a file, which may be gzipped, and choosing its reader by its first bytes or its suffix.
+
+The readers' error messages are about "it", the file. `blaming` puts the file's path in front of them.
+"""
 
 from __future__ import annotations
 
@@ -17,15 +20,20 @@ from ..errors import InputError
 from . import arrays, binary, csv, jsonl, parquet, word2vec
 from .layout import FileRows, Layout
 
-MAPPED = {".npy", *binary.VECS, *binary.BINS}
-# An object, a list of objects or lists, or a bracket on a line of its own
-_JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[\s*[\[{]|[\[{]\s*$)')
+# These formats hold one raw array. They may be memory-mapped, so they cannot be gzipped.
+RAW_ARRAY_SUFFIXES = {".npy", *binary.VECS, *binary.BINS}
 
 GZIP_START = b"\x1f\x8b"
+MAGIC_BYTES = 8  # The length of the longest signature that identifies a format, which is HDF5's.
+WORD2VEC_PEEK_BYTES = 64  # This is enough for word2vec's first line, which has only two numbers.
+
+# The first line of JSON: an object such as '{"id":', a nested list such as '[[' or '[{', or a lone bracket.
+_JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[\s*[\[{]|[\[{]\s*$)')
 
 
 @contextmanager
 def blaming(path: str) -> Iterator[None]:
+    """Put ``path`` in front of the message of any `InputError` that the block raises."""
     try:
         yield
     except InputError as error:
@@ -33,77 +41,94 @@ def blaming(path: str) -> Iterator[None]:
 
 
 def start_of(path: str) -> bytes:
+    """Return a file's first bytes, which identify its format. Raise unless it is a regular file."""
     with open_regular(checked_path(path)) as file:
-        return file.read(8)
+        return file.read(MAGIC_BYTES)
 
 
 def read(path: str, layout: Layout) -> FileRows:
-    start, name = start_of(path), path.lower()
-    suffix = os.path.splitext(name.removesuffix(".gz"))[1]
+    """Detect a file's format, and read it with that format's reader."""
+    first_bytes = start_of(path)
+    lower_path = path.lower()
+    _, suffix = os.path.splitext(lower_path.removesuffix(".gz"))
+
     with blaming(path):
-        if suffix in MAPPED and name.endswith(".gz"):
+        if suffix in RAW_ARRAY_SUFFIXES and lower_path.endswith(".gz"):
             raise InputError("only text and word2vec files can be gzipped. Unpack it first.")
-        if suffix in MAPPED or start.startswith(NPY_START):
-            layout.require_unnamed()
-            if suffix in binary.VECS:
-                return FileRows(binary.vecs(path, binary.VECS[suffix]))
-            return FileRows(
-                binary.bins(path, binary.BINS[suffix]) if suffix in binary.BINS else binary.npy(path)
-            )
-        if start.startswith(ZIP_START):
-            return arrays.npz(path, layout)
-        if suffix in (".h5", ".hdf5") or start == arrays.HDF5_START:
-            return arrays.hdf5(path, layout)
+        if suffix in RAW_ARRAY_SUFFIXES or first_bytes.startswith(NPY_START):
+            return _read_raw_array(path, suffix, layout)
+        if first_bytes.startswith(ZIP_START):
+            return arrays.read_npz(path, layout)
+        if suffix in (".h5", ".hdf5") or first_bytes == arrays.HDF5_START:
+            return arrays.read_hdf5(path, layout)
         if suffix == ".safetensors":
-            return arrays.safetensors(path, layout)
-        if suffix == ".parquet" or start.startswith(parquet.PARQUET_START + b"\x15"):
+            return arrays.read_safetensors(path, layout)
+        if suffix == ".parquet" or first_bytes.startswith(parquet.PARQUET_START):
             return parquet.read(path, layout)
         if suffix == ".bin":
-            with unpacked(path) as file:
-                if word2vec.is_binary(file.peek(64)[:64]):
+            with _open_binary(path) as file:
+                # peek may return more bytes than it was asked for.
+                if word2vec.is_binary(file.peek(WORD2VEC_PEEK_BYTES)[:WORD2VEC_PEEK_BYTES]):
                     return word2vec.read_binary(file, layout)
-        with opened(path, layout.encoding) as text:
-            return _from_text(suffix, text, layout)
+        with open_text(path, layout.encoding) as lines:
+            return _read_text(lines, suffix, layout)
 
 
-def _from_text(suffix: str, text: Iterator[str], layout: Layout) -> FileRows:
-    first, filled = list[str](), list[str]()
-    for line in text:
-        first.append(line)
-        filled += [line] if line.strip() else []
-        if len(filled) == 2:
+def _read_raw_array(path: str, suffix: str, layout: Layout) -> FileRows:
+    layout.require_no_named_columns()
+    if suffix in binary.VECS:
+        return FileRows(binary.read_texmex(path, binary.VECS[suffix]))
+    if suffix in binary.BINS:
+        return FileRows(binary.read_big_ann(path, binary.BINS[suffix]))
+    return FileRows(binary.read_npy(path))
+
+
+def _read_text(lines: Iterator[str], suffix: str, layout: Layout) -> FileRows:
+    """Read JSON Lines, word2vec's text format or a table. The first two non-blank lines tell which it is."""
+    peeked = []
+    non_blank = []
+    for line in lines:
+        peeked.append(line)
+        if line.strip():
+            non_blank.append(line)
+        if len(non_blank) == 2:
             break
-    text = chain(first, text)
-    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match("".join(filled[:1])):
-        return jsonl.read(text, layout)
-    if word2vec.is_text(filled, layout):
-        return word2vec.read_text(text, layout)
-    return csv.read(text, layout)
+    all_lines = chain(peeked, lines)
+
+    if suffix in (".json", ".jsonl", ".ndjson") or (non_blank and _JSON_START.match(non_blank[0])):
+        return jsonl.read(all_lines, layout)
+    if word2vec.is_text(non_blank, layout):
+        return word2vec.read_text(all_lines, layout)
+    return csv.read(all_lines, layout)
 
 
 @contextmanager
-def unpacked(path: str) -> Iterator[Any]:
-    """Open a binary file."""
+def _open_binary(path: str) -> Iterator[Any]:
+    """Open a file for reading bytes, and decompress it if it is gzipped."""
     try:
         with open(path, "rb") as file:
-            is_packed = file.peek(2).startswith(GZIP_START)
-            with gzip.GzipFile(fileobj=file) if is_packed else file as contents:
+            is_gzipped = file.peek(len(GZIP_START)).startswith(GZIP_START)
+            with gzip.GzipFile(fileobj=file) if is_gzipped else file as contents:
                 yield contents
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"its gzip stream is truncated or damaged: {error}.") from error
 
 
 @contextmanager
-def opened(path: str, encoding: str | None) -> Iterator[Iterator[str]]:
-    """Open a text file. Line ends are left as they are, as the csv module wants."""
+def open_text(path: str, encoding: str | None) -> Iterator[Iterator[str]]:
+    """Open a text file, which may be gzipped, as an iterator of lines.
+
+    Line ends are left as they are, as the csv module requires.
+    """
     try:
-        with unpacked(path) as file, io.TextIOWrapper(file, encoding or "utf-8-sig", newline="") as text:
-            yield map(_checked, text)
+        with _open_binary(path) as file, io.TextIOWrapper(file, encoding or "utf-8-sig", newline="") as text:
+            yield map(_clean_line, text)
     except UnicodeError as error:
         raise InputError(f"it is not text in {encoding or 'UTF-8'}: {error}. Pass encoding=.") from error
 
 
-def _checked(line: str) -> str:
+def _clean_line(line: str) -> str:
+    """Return a line without any byte order mark. Raise if it has a zero byte, which text does not."""
     if "\0" in line:
         raise UnicodeError("it has zero bytes, as UTF-16 and binary formats do")
-    return line.removeprefix("\ufeff")  # Files that were joined have several byte order marks.
+    return line.removeprefix("\ufeff")  # Files that have been concatenated have a mark where each begins.

@@ -1,4 +1,4 @@
-"""Ids from a file of their own, with one on each line."""
+"""Reading ids from a separate text file, which has one id on each line."""
 
 from __future__ import annotations
 
@@ -6,38 +6,51 @@ from collections.abc import Iterator
 
 from .._util.files import NPY_START, ZIP_START
 from ..errors import InputError
-from .formats import blaming, opened, start_of
-from .layout import FileRows, names_ids
+from .formats import blaming, open_text, start_of
+from .layout import FileRows, is_id_name, is_likely_id_name
 
 
 def read_ids(path: str, vectors: FileRows, encoding: str | None) -> FileRows:
-    """With an id from each line that has more than spaces and tabs, as it stands there."""
-    start, count = start_of(path), len(vectors.values)
+    """Return ``vectors`` with the ids from the file at ``path``, and with those ids' line numbers.
+
+    Lines that have only spaces and tabs are skipped. Any other line is an id, and is not stripped. If there
+    is one line too many, the first may be a header such as "id".
+    """
+    first_bytes = start_of(path)
+    count = len(vectors.values)
     with blaming(path):
-        if start.startswith((NPY_START, ZIP_START)):
+        if first_bytes.startswith((NPY_START, ZIP_START)):
             raise InputError("ids must be text, with one on each line.")
-        with opened(path, encoding) as file:
-            found = _filled_lines(file)
-        ids, id_lines = [*found.values()], [*found]
-        if len(ids) == count + 1 and names_ids(ids[0]):
-            del ids[0], id_lines[0]
+        with open_text(path, encoding) as lines:
+            ids_by_line = _non_blank_lines(lines)
+        ids = list(ids_by_line.values())
+        line_numbers = list(ids_by_line)
+
+        has_header = len(ids) == count + 1 and is_likely_id_name(ids[0])
+        if has_header:
+            del ids[0]
+            del line_numbers[0]
         elif len(ids) != count:
             raise InputError(f"it has {len(ids):,} ids, one on each line, but there are {count:,} vectors.")
-        elif ids and names_ids(ids[0], surely=True):
+        elif ids and is_id_name(ids[0]):
             raise InputError(
-                f"{ids[0]!r:.60} may be a header, and an id be missing. If not, put the line id above it."
+                f"{ids[0]!r:.60} may be a header, in which case an id is missing. If it is an id, put a line "
+                "with the word id above it."
             )
         if ids and all("\t" in an_id for an_id in ids):
             raise InputError("every line has a tab, so it may be a table. Keep only the column of ids.")
-    return vectors._replace(ids=ids, lines=id_lines)
+    return vectors._replace(ids=ids, lines=line_numbers)
 
 
-def _filled_lines(file: Iterator[str]) -> dict[int, str]:
-    return {number: line.rstrip("\r\n") for number, line in enumerate(file, 1) if line.strip(" \t\r\n")}
+def _non_blank_lines(lines: Iterator[str]) -> dict[int, str]:
+    """Return the lines that are not blank, without their line ends, by line number."""
+    return {number: line.rstrip("\r\n") for number, line in enumerate(lines, 1) if line.strip(" \t\r\n")}
 
 
 def require_distinct_ids(vectors: FileRows) -> None:
+    """Raise if two rows have the same id, naming both lines. Rows without line numbers are not checked."""
     first_lines: dict[object, int] = {}
-    for name, line in zip(vectors.ids or (), vectors.lines, strict=False):
-        if first_lines.setdefault(name, line) != line:
-            raise InputError(f"line {line:,} has the id {name!r:.60}, and so has line {first_lines[name]:,}.")
+    for an_id, line in zip(vectors.ids or (), vectors.lines, strict=False):
+        first_line = first_lines.setdefault(an_id, line)
+        if first_line != line:
+            raise InputError(f"line {line:,} has the id {an_id!r:.60}, and so has line {first_line:,}.")
