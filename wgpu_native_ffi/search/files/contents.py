@@ -1,4 +1,8 @@
-"""What index files have in common: a header, ids, attributes and rows. docs/files.md has the format."""
+"""Writing and reading what all index files have in common: a header, ids, attributes and rows.
+
+docs/files.md describes the format. A file is written in the oldest format version that can hold its index.
+Whatever is read is checked as a user's input would be, and a fault is reported as damage to the file.
+"""
 
 from __future__ import annotations
 
@@ -25,20 +29,32 @@ from ..rows.ids import IdTable
 from ..rows.table import Table
 from .container import Reader, Writer
 
-VERSION = 4
-ATTRIBUTES_VERSION = 3  # An older release must refuse such a file, as it would drop them.
-MAX_HEADER_BYTES = 2**16
-IN_MEMORY = "memory"
-Check: TypeAlias = Callable[..., Iterable[NDArray[Any]]]
+LATEST_VERSION = 4  # The newest format version. Column names and narrow float attributes need it.
+# Attributes need this version, so that an older release refuses rather than drops them.
+ATTRIBUTES_VERSION = 3
+MAX_HEADER_BYTES = 2**16  # A file with a larger header is not taken for an index, and the header is not read.
+IN_MEMORY = "memory"  # The value of the ``originals`` option that keeps a quantized index's rows in memory.
+
+# Called as ``check(block, first=its first row's number)``. It yields the checked rows, or raises
+# `InputError`.
+BlockCheck: TypeAlias = Callable[..., Iterable[NDArray[Any]]]
+
+# The header's name for each value of `IdTable.strings`.
 _ID_TYPES = {None: "undecided", False: "integer", True: "string"}
 
-# Python's strings may hold lone surrogates, as file names do, and each comes back as it was given.
-_TEXT = ("utf-8", "surrogatepass")
+# The encoding and error handler for strings. Python's strings may hold lone surrogates, as file names do, and
+# each string must come back as it was given.
+_STRING_CODEC = ("utf-8", "surrogatepass")
 
 
 def write(writer: Writer, table: Table, version: int, kind: str, options: dict[str, Any]) -> None:
-    """The header, the ids and the attributes."""
+    """Write a table's header, ids, attributes and column names. The caller writes the rows.
+
+    ``version`` is the oldest format version that this ``kind`` of index can use, and ``options`` has the
+    header's entries that only this kind has.
+    """
     ids = table.ids
+    version = _required_version(ids, version)
     header = {
         "format": INDEX_FORMAT,
         "version": version,
@@ -52,63 +68,86 @@ def write(writer: Writer, table: Table, version: int, kind: str, options: dict[s
     }
     if ids.has_moved:
         header["has_moved"] = True
-    if ids.attributes:
-        version = max(version, ATTRIBUTES_VERSION)
-    if ids.column_names or any(column.widths.max(initial=0) > 1 for column in ids.attributes.values()):
-        version = VERSION
     if version >= ATTRIBUTES_VERSION:
-        header |= {"version": version, "attribute_types": [column.kind for column in ids.attributes.values()]}
-    writer.array("header", np.frombuffer(json.dumps(header | options).encode(), np.uint8))
+        header["attribute_types"] = [column.kind for column in ids.attributes.values()]
+    header_json = json.dumps(header | options).encode()
+    writer.array("header", np.frombuffer(header_json, np.uint8))
+
     if ids.strings:
         write_strings(writer, "id", ids.listed())
     else:
         writer.array("ids", ids.listed())
     if version >= ATTRIBUTES_VERSION:
-        write_attributes(writer, ids)
+        _write_attributes(writer, ids)
     if ids.column_names:
         write_strings(writer, "column_name", ids.column_names)
 
 
+def _required_version(ids: IdTable, min_version: int) -> int:
+    """Return the oldest format version, from ``min_version`` on, that can hold the attributes and names."""
+    has_narrow_floats = any(column.widths.max(initial=0) > 1 for column in ids.attributes.values())
+    if ids.column_names or has_narrow_floats:
+        return LATEST_VERSION
+    if ids.attributes:
+        return max(min_version, ATTRIBUTES_VERSION)
+    return min_version
+
+
 class Saved:
-    """A file whose header has been read. The other arguments come from `load_index`."""
+    """An index file that is being loaded. It parses the header, and reads the ids, attributes and rows.
+
+    ``is_mapped`` and ``originals`` are the ``mmap`` and ``originals`` options of `load_index`.
+    """
 
     def __init__(self, reader: Reader, is_mapped: bool = False, originals: Path = IN_MEMORY) -> None:
-        self.reader, self.is_mapped, self.originals = reader, is_mapped, originals
-        self._header = _header(reader)
-        if (version := self.number("version", 1)) > VERSION:
-            raise reader.error(
-                f"has format version {version}, which is newer than this release's {VERSION}. "
+        self.reader = reader
+        self.is_mapped = is_mapped
+        self.originals = originals
+        self._header = _read_header(reader)
+
+        self._version = self.number("version", 1)
+        if self._version > LATEST_VERSION:
+            raise reader.make_error(
+                f"has format version {self._version}, which is newer than this release's {LATEST_VERSION}. "
                 "Upgrade wgpu-native-ffi"
             )
-        self.dim, self.count = self.number("dim", 1, MAX_DIM), self.number("count", 0, MAX_ROWS)
+        self.dim = self.number("dim", 1, MAX_DIM)
+        self.count = self.number("count", 0, MAX_ROWS)
         self._id_type = self.choice("id_type", *_ID_TYPES.values())
         self._next_number = self.number("next_number", 0, LARGEST_ID + 1)
 
     def float_options(self, has_vectors: bool = True) -> dict[str, Any]:
-        """The ``dim``, ``metric`` and ``dtype`` of an index of float vectors."""
-        metric, dtype = self.choice("metric", *NAMES), self.choice("dtype", "float32", "float16")
+        """Return the ``dim``, ``metric`` and ``dtype`` arguments for an index of float vectors.
+
+        If the file ``has_vectors``, also check that their array agrees with the header.
+        """
+        metric = self.choice("metric", *NAMES)
+        dtype = self.choice("dtype", "float32", "float16")
         if has_vectors:
             self.reader.require("vectors", dtype, (self.count, self.dim))
         return {"dim": self.dim, "metric": metric, "dtype": dtype}
 
     def get(self, name: str) -> Any:
+        """Return an entry of the header without checking it, or None if it is absent."""
         return self._header.get(name)
 
     def number(self, name: str, low: int, high: float = float("inf")) -> int:
+        """Return an entry of the header that must be an integer from ``low`` to ``high`` inclusive."""
         value = self.get(name)
         if type(value) is not int or not low <= value <= high:
             raise self.reader.damaged(f"its header claims that {name} is {value!r:.80}")
         return value
 
     def choice(self, name: str, *allowed: str) -> str:
+        """Return an entry of the header that must be one of the ``allowed`` strings."""
         value = self.get(name)
         if value not in allowed:
-            raise self.reader.error(f"is damaged, or from a newer release: its {name} is {value!r:.80}")
+            raise self.reader.make_error(f"is damaged, or from a newer release: its {name} is {value!r:.80}")
         return str(value)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """What would be bad input from a user is damage in a file."""
+        """Report an `InputError` or undecodable text as damage, as the input came from the file."""
         try:
             yield
         except (InputError, UnicodeDecodeError) as error:
@@ -116,117 +155,159 @@ class Saved:
 
     @cached_property
     def attributes(self) -> Columns:
-        kinds = self.get("attribute_types")
+        """The attributes of all the rows, which are read on first use."""
+        if self._version < ATTRIBUTES_VERSION:
+            return {}
         with self.blamed():
-            has_none = self.number("version", 1) < ATTRIBUTES_VERSION
-            return {} if has_none else read_attributes(self.reader, kinds, self.count)
+            return _read_attributes(self.reader, self.get("attribute_types"), self.count)
 
     def no_rows(self) -> IdTable:
-        """With the file's numbering, and its kinds of id and attribute."""
-        ids = IdTable(None if self._id_type == "undecided" else self._id_type == "string", self._next_number)
+        """Return an `IdTable` without rows, but with the file's numbering, column names and types.
+
+        The types are those of the ids and of the attributes, which an index keeps even when it is empty.
+        """
+        has_string_ids = None if self._id_type == "undecided" else self._id_type == "string"
+        ids = IdTable(has_string_ids, self._next_number)
         ids.attributes = taken(self.attributes, slice(0))
         ids.has_moved = self.get("has_moved") is True
-        if "column_name_ends" in self.reader:
+        if has_strings(self.reader, "column_name"):
             with self.blamed():
                 ids.column_names = tuple(read_strings(self.reader, "column_name"))
         return ids
 
     def fill(self, table: Table, progress: Progress) -> None:
-        """Put the ids and vectors in a table that is empty."""
+        """Read the ids, attributes and vectors into an empty table."""
         with closing(self.checked("vectors", table.dtype, table.blocks)) as blocks:
             self.fill_from(table, table.store, reported(blocks, self.count, progress))
 
     def fill_from(self, table: Table, store: RowStore, blocks: Iterable[NDArray[Any]]) -> None:
-        """The same, but these rows go to this part of the table's store."""
+        """Read the ids and attributes into an empty table, and append the rows in ``blocks`` to ``store``.
+
+        ``store`` is the table's store, or a part of it such as a quantized table's codes.
+        """
         table.ids = self.no_rows()
         with self.blamed():
-            new, replaced = table.ids.admit(self._ids(), self.count, False)
+            new_ids, replaced_rows = table.ids.admit(self._read_ids(), self.count, False)
         store.admit(self.count)
         if self.count:
-            append = partial(store.append, blocks, self.count)
-            table.write(table.ids.extend, new, replaced, store, append, {}, None)
+            append_rows = partial(store.append, blocks, self.count)
+            # The rows are added without attributes or column names, as the file has those in their final
+            # form.
+            table.write(table.ids.extend, new_ids, replaced_rows, store, append_rows, {}, None)
             table.ids.attributes = self.attributes
 
-    def checked(self, name: str, dtype: DTypeLike, check: Check) -> Generator[NDArray[Any], None, None]:
-        """An array of rows, through a ``check`` such as `Table.blocks`."""
-        done = 0
-        for block in self.reader.blocks(name, dtype):
+    def checked(self, name: str, dtype: DTypeLike, check: BlockCheck) -> Generator[NDArray[Any], None, None]:
+        """Yield an array's rows in blocks, each passed through a ``check`` such as `Table.blocks`."""
+        first_row = 0
+        for block in self.reader.read_blocks(name, dtype):
             try:
-                yield from check(block, first=done)
+                yield from check(block, first=first_row)
             except InputError as error:
-                raise self.reader.damaged(str(error).partition(";")[0].rstrip(".")) from error
-            done += len(block)
+                # Any advice for a caller follows a semicolon. It is dropped, as it does not apply to a file.
+                problem, _, _ = str(error).partition(";")
+                raise self.reader.damaged(problem.rstrip(".")) from error
+            first_row += len(block)
 
-    def _ids(self) -> Ids:
-        reader = self.reader
-        if self._id_type != "string":
-            return reader.array("ids", np.int64, (self.count,))
-        return np.fromiter(read_strings(reader, "id", self.count), object, self.count)
+    def _read_ids(self) -> Ids:
+        if self._id_type == "string":
+            return np.fromiter(read_strings(self.reader, "id", self.count), object, self.count)
+        return self.reader.array("ids", np.int64, (self.count,))
 
 
-def _header(reader: Reader) -> dict[str, Any]:
+def _read_header(reader: Reader) -> dict[str, Any]:
+    """Parse the JSON header, or raise if the archive has none that declares an index."""
     header: Any = None
-    if "header" in reader and (size := reader.length("header", np.uint8)) <= MAX_HEADER_BYTES:
-        with suppress(ValueError, RecursionError):
-            header = json.loads(reader.array("header", np.uint8, (size,)).tobytes())
+    if "header" in reader:
+        size = reader.count_values("header", np.uint8)
+        if size <= MAX_HEADER_BYTES:
+            with suppress(ValueError, RecursionError):
+                header = json.loads(reader.array("header", np.uint8, (size,)).tobytes())
     if not isinstance(header, dict) or header.get("format") != INDEX_FORMAT:
-        raise reader.error("is an archive, but not an index file: it has no header that says so")
+        raise reader.make_error("is an archive, but not an index file: it has no header that says so")
     return header
 
 
 def write_strings(writer: Writer, name: str, strings: Iterable[str]) -> None:
-    texts = [each.encode(*_TEXT) for each in strings]
-    writer.array(f"{name}_ends", np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts))))
-    writer.array(f"{name}_text", np.frombuffer(b"".join(texts), np.uint8))
+    """Write strings as two arrays: NAME_text has all their bytes, and NAME_ends where each string ends."""
+    encoded = [string.encode(*_STRING_CODEC) for string in strings]
+    lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+    writer.array(f"{name}_ends", np.cumsum(lengths))
+    writer.array(f"{name}_text", np.frombuffer(b"".join(encoded), np.uint8))
+
+
+def has_strings(reader: Reader, name: str) -> bool:
+    """Tell whether the file has strings that `write_strings` has written under this name."""
+    return f"{name}_ends" in reader
 
 
 def read_strings(reader: Reader, name: str, count: int | None = None) -> list[str]:
-    count = reader.length(f"{name}_ends", np.int64) if count is None else count
-    ends = np.append(0, reader.array(f"{name}_ends", np.int64, (count,)))
-    if (ends[1:] < ends[:-1]).any():
+    """Read what `write_strings` has written. If ``count`` is given, there must be that many strings."""
+    if count is None:
+        count = reader.count_values(f"{name}_ends", np.int64)
+    offsets = np.append(0, reader.array(f"{name}_ends", np.int64, (count,)))
+    if (offsets[1:] < offsets[:-1]).any():
         raise reader.damaged(f"its {name}s overlap")
-    text = reader.array(f"{name}_text", np.uint8, (int(ends[-1]),)).tobytes()
-    return [text[a:b].decode(*_TEXT) for a, b in pairwise(ends.tolist())]
+    text = reader.array(f"{name}_text", np.uint8, (int(offsets[-1]),)).tobytes()
+    return [text[start:end].decode(*_STRING_CODEC) for start, end in pairwise(offsets.tolist())]
 
 
-def write_attributes(writer: Writer, ids: IdTable) -> None:
+def _write_attributes(writer: Writer, ids: IdTable) -> None:
+    """Write the attributes' names, and their values for the rows that have not been removed."""
     write_strings(writer, "attribute_name", ids.attributes)
-    rows = ids.present_rows()
-    for nth, whole in enumerate(ids.attributes.values()):
-        column = whole.take(rows)
-        writer.array(f"attribute_{nth}", column.values)
-        writer.array(f"attribute_{nth}_known", column.widths)
+    present_rows = ids.present_rows()
+    for position, full_column in enumerate(ids.attributes.values()):
+        column = full_column.take(present_rows)
+        writer.array(f"attribute_{position}", column.values)
+        writer.array(f"attribute_{position}_known", column.widths)
         if column.kind == "string":
-            write_strings(writer, f"attribute_{nth}_string", column.dictionary.strings)
+            write_strings(writer, f"attribute_{position}_string", column.dictionary.strings)
 
 
-def read_attributes(reader: Reader, kinds: Any, count: int) -> Columns:
-    """``kinds`` is as the header has them."""
-    if not (
-        isinstance(kinds, list) and len(kinds) <= MAX_ATTRIBUTES and all(each in [*DTYPES] for each in kinds)
-    ):
-        raise reader.error(f"is damaged, or from a newer release: its attribute_types are {kinds!r:.80}")
-    names = [*map(checked_name, read_strings(reader, "attribute_name", len(kinds)))]
-    if len({*names}) < len(names):
+def _read_attributes(reader: Reader, kinds: Any, count: int) -> Columns:
+    """Read the attributes of ``count`` rows. ``kinds`` is the header's "attribute_types", still unchecked."""
+    known_kinds = list(DTYPES)  # Looking up a damaged, unhashable entry in the dict would raise TypeError.
+    is_short_list = isinstance(kinds, list) and len(kinds) <= MAX_ATTRIBUTES
+    if not is_short_list or not all(kind in known_kinds for kind in kinds):
+        raise reader.make_error(f"is damaged, or from a newer release: its attribute_types are {kinds!r:.80}")
+
+    names = [checked_name(name) for name in read_strings(reader, "attribute_name", len(kinds))]
+    if len(set(names)) < len(names):
         raise reader.damaged("two attributes have one name")
-    return {name: _column(reader, f"attribute_{nth}", kinds[nth], count) for nth, name in enumerate(names)}
+    return {
+        name: _read_column(reader, f"attribute_{position}", kinds[position], count)
+        for position, name in enumerate(names)
+    }
 
 
-def _column(reader: Reader, name: str, kind: str, count: int) -> Column:
-    values, known = (
-        reader.array(name, DTYPES[kind], (count,)),
-        reader.array(f"{name}_known", np.uint8, (count,)),
-    )
-    dictionary = Dictionary(read_strings(reader, f"{name}_string") if kind == "string" else [])
-    size = len(dictionary.strings)
-    widths = {"undecided": [0], "float": [0, 1, *NARROW_FLOATS]}.get(kind, [0, 1])
-    is_sound = bool(np.isin(known, widths).all()) and not values[known == 0].any()
-    if kind == "string":
-        is_sound &= len(dictionary.codes) == size and (values[known != 0] < size).all()
-    elif kind != "integer":
-        is_sound &= (
-            not np.isnan(values).any() if kind == "float" else values.view(np.uint8).max(initial=0) <= 1
-        )
-    if not is_sound:
-        raise reader.damaged(f"{name!r} has values that no {kind} attribute has")
-    return Column(kind, values, known, dictionary)
+def _read_column(reader: Reader, array_name: str, kind: str, count: int) -> Column:
+    values = reader.array(array_name, DTYPES[kind], (count,))
+    widths = reader.array(f"{array_name}_known", np.uint8, (count,))
+    strings = read_strings(reader, f"{array_name}_string") if kind == "string" else []
+    column = Column(kind, values, widths, Dictionary(strings))
+    if not _is_valid_column(column):
+        raise reader.damaged(f"{array_name!r} has values that no {kind} attribute has")
+    return column
+
+
+def _is_valid_column(column: Column) -> bool:
+    """Tell whether a column from a file has only such contents as an index could have written."""
+    if column.kind == "undecided":
+        allowed_widths = [0]
+    elif column.kind == "float":
+        allowed_widths = [0, 1, *NARROW_FLOATS]
+    else:
+        allowed_widths = [0, 1]
+    is_missing = column.widths == 0
+    if not np.isin(column.widths, allowed_widths).all() or column.values[is_missing].any():
+        return False
+
+    if column.kind == "integer":
+        return True
+    if column.kind == "float":
+        return not np.isnan(column.values).any()
+    if column.kind == "string":
+        string_count = len(column.dictionary.strings)
+        are_strings_distinct = len(column.dictionary.codes) == string_count
+        return are_strings_distinct and bool((column.values[~is_missing] < string_count).all())
+    # The other kinds are stored as bool, whose bytes must be 0 or 1.
+    return bool(column.values.view(np.uint8).max(initial=0) <= 1)

@@ -1,10 +1,9 @@
-"""An index of any kind from a file, and to and from bytes."""
+"""Loading an index of any kind from a file, and converting an index to and from bytes for pickling."""
 
 from __future__ import annotations
 
 import importlib
 import io
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from ..._util.progress import Progress
 from ...compute.choice import DeviceChoice
 from ...errors import IndexFileError, InputError
 from .container import Reader
-from .contents import IN_MEMORY, Saved
+from .contents import IN_MEMORY, Saved, has_strings
 
 # The module in search/ and the class of each kind of index. Only the kind that a file holds is imported.
-KINDS = {
+INDEX_CLASSES = {
     "flat": ("flat", "FlatIndex"),
     "ivf": ("ivf", "IvfIndex"),
     "quantized": ("quantized", "QuantizedIndex"),
@@ -33,49 +32,64 @@ def load_index(
     mmap: bool = False,
     originals: Path = IN_MEMORY,
 ) -> Any:
-    """Open the index that ``save`` wrote, on any device.
+    """Load an index from a file that ``save`` has written. It need not be on the same device as before.
 
-    :param path: the file.
-    :param device: as for `FlatIndex`.
-    :param progress: called with how much is done and the total.
-    :param mmap: whether a `QuantizedIndex` leaves its originals in the file.
-    :param originals: where its other originals go: ``"memory"`` or a folder.
+    :param path: the file to load.
+    :param device: the device that holds and searches the index, as for `FlatIndex`.
+    :param progress: a function that is called with the number of rows read so far and their total.
+    :param mmap: whether a `QuantizedIndex` leaves its originals, the full-precision rows, in the file.
+    :param originals: where a `QuantizedIndex` keeps the originals that are not left in the file, such as
+        those added later: ``"memory"`` or a folder.
     :returns: an index of the kind that was saved.
-    :raises IndexFileError: for a file that is damaged, foreign or from a newer release.
+    :raises IndexFileError: if the file is damaged, is not an index, or is from a newer release.
     """
     name = checked_path(path)
     if originals is None:
         raise InputError('originals must be "memory" or a folder. To leave them in the file, pass mmap=True.')
     with open_regular(name) as file:
-        return load_saved(Saved(Reader(file, name), bool(mmap), originals), device, progress)
+        saved = Saved(Reader(file, name), is_mapped=bool(mmap), originals=originals)
+        return load_saved(saved, device, progress)
 
 
 def to_bytes(index: Any) -> bytes:
-    index._write(file := io.BytesIO(), None)
+    """Return the contents of the file that ``save`` would write."""
+    file = io.BytesIO()
+    index._write(file, None)
     return file.getvalue()
 
 
 def load_bytes(data: bytes, device: DeviceChoice) -> Any:
-    return load_saved(Saved(Reader(io.BytesIO(data), "The pickled index")), device, None)
+    """Load an index from the result of `to_bytes`."""
+    reader = Reader(io.BytesIO(data), "The pickled index")
+    return load_saved(Saved(reader), device, progress=None)
 
 
 def load_saved(saved: Saved, device: DeviceChoice, progress: Progress) -> Any:
-    module, name = KINDS[saved.choice("kind", *KINDS)]
-    kind = getattr(importlib.import_module(f"..{module}", __package__), name)
-    return kind._load(saved, device, progress)
+    """Load the index in a file whose header has been read, with the class that the header names."""
+    module_name, class_name = INDEX_CLASSES[saved.choice("kind", *INDEX_CLASSES)]
+    module = importlib.import_module(f"..{module_name}", __package__)
+    index_class = getattr(module, class_name)
+    return index_class._load(saved, device, progress)
 
 
 def is_index(path: str) -> bool:
-    """Tell an index's file from one of vectors. A damaged archive counts, so `load_index` explains it."""
+    """Tell whether a file is a saved index, as opposed to a file of vectors.
+
+    An archive that cannot be opened counts as an index, so that `load_index` gets to explain the damage.
+    """
     with open_regular(checked_path(path)) as file:
         if file.read(len(ZIP_START)) != ZIP_START:
             return False
-        with suppress(IndexFileError):
+        try:
             reader = Reader(file, path)
-            if "header" not in reader:
-                return False
-            with suppress(IndexFileError):
-                header = next(reader.blocks("header", "u1"), np.empty(0))
-                return INDEX_FORMAT.encode() in header.tobytes()
-            return "vectors" in reader and ("ids" in reader or "id_ends" in reader)
-    return True
+        except IndexFileError:
+            return True
+
+        if "header" not in reader:
+            return False
+        try:
+            header = next(reader.read_blocks("header", np.uint8), np.empty(0))
+        except IndexFileError:
+            # The header is either damaged or a user's own array, so the other arrays' names decide.
+            return "vectors" in reader and ("ids" in reader or has_strings(reader, "id"))
+        return INDEX_FORMAT.encode() in header.tobytes()

@@ -1,8 +1,12 @@
-"""The arrays that only a quantized index's file has. docs/files.md has the format."""
+"""Writing and reading the arrays that only a quantized index's file has. docs/files.md has the format.
+
+Those are the codec's rotation and mean, and each row's codes. The *originals*, which are the full-precision
+rows, are in the array "vectors" if the index keeps them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -20,11 +24,12 @@ from ..vectors import stored_blocks
 from .container import Writer
 from .contents import Saved
 
-MAX_SCALE_EXPONENT = 160  # float32 has none beyond it.
+# Codes stand for the rows divided by 2 to the "scale_exponent". No float32 has an exponent beyond this bound.
+MAX_SCALE_EXPONENT = 160
 
 
 def write_codec(writer: Writer, codec: Codec) -> dict[str, Any]:
-    """Returns its part of the header."""
+    """Write the codec's arrays, and return its entries for the header."""
     writer.array("permutations", codec.rotation.permutations)
     writer.array("signs", codec.rotation.signs)
     writer.array("mean", codec.mean[None])
@@ -32,56 +37,81 @@ def write_codec(writer: Writer, codec: Codec) -> dict[str, Any]:
 
 
 def read_codec(saved: Saved, metric: Metric, bits: int, centroids: Vectors) -> Codec:
-    reader, shape = saved.reader, (ROUNDS, rotated_dim(saved.dim))
-    rotation = Rotation(reader.array("permutations", np.uint32, shape), reader.array("signs", np.int8, shape))
+    """Read and check what `write_codec` has written, and make a codec with it."""
+    reader = saved.reader
+    rotation_shape = (ROUNDS, rotated_dim(saved.dim))
+    permutations = reader.array("permutations", np.uint32, rotation_shape)
+    signs = reader.array("signs", np.int8, rotation_shape)
+    rotation = Rotation(permutations, signs)
     if not rotation.is_valid():
-        raise reader.damaged("its permutations and signs are no rotation")
+        raise reader.damaged("its permutations and signs do not form a rotation")
+
     reader.require("mean", np.float32, (1, saved.dim))
-    [[mean]] = saved.checked(
-        "mean", np.float32, lambda block, first: stored_blocks(block, block.dtype, Metric.DOT)
-    )
+    [only_block] = saved.checked("mean", np.float32, _check_mean)
+    [mean] = only_block
+
     exponent = saved.number("scale_exponent", -MAX_SCALE_EXPONENT, MAX_SCALE_EXPONENT)
     return Codec(metric, bits, centroids, rotation, exponent, mean)
 
 
+def _check_mean(block: NDArray[Any], first: int) -> Iterable[NDArray[Any]]:
+    """Check the mean as a row for the dot product is checked, whatever the index's metric."""
+    return stored_blocks(block, block.dtype, Metric.DOT)
+
+
 def write_rows(writer: Writer, table: QuantizedTable, progress: Progress) -> None:
-    """Progress follows the originals if there are any, as they are far larger than the codes."""
-    store, count = table.quantized, table.ids.count
-    codes = reported(table.present_blocks(store=store.codes), count, None if store.originals else progress)
-    writer.blocks("codes", (count, store.codec.words), np.uint32, codes)
+    """Write the rows' codes, and then their originals if the index keeps those.
+
+    Progress follows the originals if there are any, as they are far larger than the codes.
+    """
+    store = table.quantized
+    count = table.ids.count
+    code_progress = None if store.originals else progress
+    code_blocks = reported(table.present_blocks(store=store.codes), count, code_progress)
+    writer.blocks("codes", (count, store.codec.words), np.uint32, code_blocks)
+
     if store.originals:
-        writer.blocks(
-            "vectors", (count, table.dim), table.dtype, reported(table.present_blocks(), count, progress)
-        )
+        original_blocks = reported(table.present_blocks(), count, progress)
+        writer.blocks("vectors", (count, table.dim), table.dtype, original_blocks)
 
 
 def read_rows(saved: Saved, table: QuantizedTable, progress: Progress) -> None:
-    """Into a table that is empty, and that no one else uses yet."""
+    """Read the ids, attributes, codes and any originals into an empty table that no other thread uses yet."""
     store = table.quantized
+    code_progress = None if store.originals else progress
     saved.reader.require("codes", np.uint32, (saved.count, store.codec.words))
-    with closing(saved.checked("codes", np.uint32, _checked_codes)) as blocks:
-        saved.fill_from(
-            table, store.codes, reported(blocks, saved.count, None if store.originals else progress)
-        )
+    with closing(saved.checked("codes", np.uint32, _check_codes)) as blocks:
+        saved.fill_from(table, store.codes, reported(blocks, saved.count, code_progress))
+
     if store.originals:
         with closing(saved.checked("vectors", table.dtype, table.blocks)) as blocks:
-            store.originals = _originals(saved, store.originals, reported(blocks, saved.count, progress))
+            store.originals = _load_originals(saved, store.originals, reported(blocks, saved.count, progress))
 
 
-def _checked_codes(rows: NDArray[np.uint32], first: int) -> Generator[NDArray[np.uint32], None, None]:
-    if len(bad := np.flatnonzero(~np.isfinite(factors(rows)).all(axis=1))):
-        raise InputError(f"codes: row {first + bad[0]} has a scale or bias that is not finite.")
-    yield rows
+def _check_codes(block: NDArray[np.uint32], first: int) -> Generator[NDArray[np.uint32], None, None]:
+    """Yield a block of codes, or raise if a scale or bias is not finite. Rows count from ``first``."""
+    is_finite_row = np.isfinite(factors(block)).all(axis=1)
+    bad_rows = np.flatnonzero(~is_finite_row)
+    if len(bad_rows):
+        raise InputError(f"codes: row {first + bad_rows[0]} has a scale or bias that is not finite.")
+    yield block
 
 
-def _originals(saved: Saved, empty: Originals, blocks: Iterator[NDArray[Any]]) -> Originals:
+def _load_originals(saved: Saved, empty: Originals, blocks: Iterator[NDArray[Any]]) -> Originals:
+    """Return the file's originals, either mapped in place or copied from ``blocks``.
+
+    ``empty`` is the new index's own storage. It receives the copy or, beside a map, the rows added later.
+    """
     if saved.is_mapped:
-        originals = SavedOriginals(saved.reader.mapped("vectors", empty.dtype), range(saved.count), empty)
-        for _ in blocks:  # They are read once all the same, to verify them.
+        saved_file = saved.reader.map_rows("vectors", empty.dtype)
+        mapped = SavedOriginals(saved_file, range(saved.count), empty)
+        for _ in blocks:  # The rows are still read once, to verify their values and their checksum.
             pass
-        return originals
-    copied, done = empty.grown(0, saved.count), 0
+        return mapped
+
+    copied = empty.grown(0, saved.count)
+    first_row = 0
     for block in blocks:
-        copied.write(done, [block])
-        done += len(block)
+        copied.write(first_row, [block])
+        first_row += len(block)
     return copied
