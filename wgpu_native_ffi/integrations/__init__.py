@@ -1,1 +1,1 @@
-"""Front ends for other libraries. Each needs an optional extra."""
+"""Front ends for LangChain, scikit-learn, Dask and FAISS. Each needs the optional extra of its library."""

@@ -1,4 +1,9 @@
-"""One index over several GPUs or machines, on Dask's distributed scheduler."""
+"""One index over several GPUs or machines, on Dask's distributed scheduler.
+
+This is the client's side. It holds a Dask future for each *shard*, an ordinary index over some of the rows
+that stays on a worker. A search goes to every shard, and the client merges their results. shard.py has the
+code that runs on the workers, and shard_call.py sees one call through to its shard.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +30,12 @@ from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
 from ..search.request import Neighbors
 from ..search.rows.attribute_input import checked_columns
-from ..search.rows.attributes import common_kind, taken
+from ..search.rows.attributes import Columns, common_kind, taken
 from ..search.rows.ids import first_ids, require_distinct
 from ..search.rows.where import parsed_each
 from ..search.top_k import padding_id
 from ..search.vectors import checked_vectors, stored_dtype
-from .shard import KINDS, Facts, Placement, Recipe, Search, Shard
+from .shard import SHARD_CLASSES, Placement, Recipe, SearchArguments, Shard, ShardSummary
 from .shard_call import ShardCall
 
 with needing("dask"):
@@ -39,15 +44,17 @@ with needing("dask"):
 
 
 class ShardedIndex(Closing):
-    """Shards that stay on Dask's workers. Flat ones together answer as one flat index would.
+    """A read-only index whose rows are divided into shards, which stay on Dask's workers.
 
-    Make one with `from_array` or `from_files`. If a worker dies, Dask makes its shards again from their
-    source, or the call raises: an answer is never partial.
+    Make one with `from_array` or `from_files`. Flat shards together answer as one flat index would. If a
+    worker dies, either Dask rebuilds its shards from their source or the call raises: an answer is never
+    partial.
 
-    :param client: a ``distributed.Client``; by default the current one.
-    :param device: None gives each worker of a host its own GPU, in turn, or NumPy if there is none. ``"gpu"``
-        insists on one, ``"webgpu"`` accepts a software adapter, and ``"cpu"`` is NumPy.
-    :param vram_budget: for each worker.
+    :param client: the ``distributed.Client`` to use. None means the current one.
+    :param device: what each worker computes on. None assigns a host's GPUs to its workers in turn, and uses
+        NumPy if there is none. ``"gpu"`` insists on a GPU, ``"webgpu"`` also accepts a software adapter, and
+        ``"cpu"`` is NumPy.
+    :param vram_budget: the most GPU memory that each worker may use, in bytes.
     :param timeout: the most seconds to wait for a worker.
     """
 
@@ -62,18 +69,16 @@ class ShardedIndex(Closing):
         if device is not None and (not isinstance(device, str) or device not in NAMES):
             raise InputError(f'device must be "gpu", "webgpu", "cpu" or None, not {device!r}.')
         budget = None if vram_budget is None else checked_budget(vram_budget)
-        self._timeout, self._client = checked_timeout(timeout), client or distributed.default_client()
-        self._shards: list[Any] | None = []
+        self._timeout = checked_timeout(timeout)
+        self._client = client or distributed.default_client()
+        self._shards: list[Any] | None = []  # A Dask future for each shard, or None once the index is closed.
         self._column_names: Names = None
-        workers = self._client.scheduler_info(n_workers=-1)["workers"]
-        self._workers: list[str] = sorted(workers)
-        if not self._workers:
+
+        worker_infos = self._client.scheduler_info(n_workers=-1)["workers"]  # -1 asks for all the workers.
+        self._worker_addresses: list[str] = sorted(worker_infos)
+        if not self._worker_addresses:
             raise StateError("The cluster has no workers. Start some, and call client.wait_for_workers.")
-        seen: Counter[str] = Counter()
-        ranks = {}
-        for address in self._workers:
-            name, host = workers[address]["name"], workers[address]["host"]
-            ranks[name], seen[host] = seen[host], seen[host] + 1
+        ranks = _rank_within_hosts(worker_infos[address] for address in self._worker_addresses)
         self._placement = Placement(device, budget, ranks)
 
     @classmethod
@@ -91,136 +96,150 @@ class ShardedIndex(Closing):
         recall: float | None = None,
         **options: Any,
     ) -> Self:
-        """From a 2-D Dask array, cut into so many ``shards``: by default one for each worker.
+        """Cut an array into shards of consecutive rows, and build an index of each on the workers.
 
-        :param vectors: a 2-D Dask array, or any other.
-        :param ids: one for each row. None numbers them.
-        :param metric: as for `FlatIndex`.
-        :param dtype: as for `FlatIndex`.
-        :param shards: how many.
-        :param attributes: as for `FlatIndex.add`. They pass through the client.
-        :param kind: of each shard: ``"flat"``, ``"ivf"`` or ``"quantized"``. Each trains on its own rows.
-        :param index_options: for that class, such as ``n_list`` or ``bits``.
-        :param recall: if given, each shard is tuned to it.
-        :param options: the constructor's.
+        :param vectors: a 2-D Dask array, or any other 2-D array.
+        :param ids: an id for each row. None numbers the rows from 0.
+        :param metric: how vectors are compared, as for `FlatIndex`.
+        :param dtype: the type in which vectors are stored, as for `FlatIndex`.
+        :param shards: the number of shards. None makes one for each worker.
+        :param attributes: the rows' attributes, as for `FlatIndex.add`. They pass through the client.
+        :param kind: the kind of index that each shard is: ``"flat"``, ``"ivf"`` or ``"quantized"``. Each
+            shard is trained on its own rows.
+        :param index_options: more arguments for that kind of index, such as ``n_list`` or ``bits``.
+        :param recall: the recall to tune each shard to. None leaves the shards untuned.
+        :param options: the arguments of `ShardedIndex`, such as ``client`` and ``device``.
         :returns: the index, once every shard is built.
         """
-        settings = {"metric": Metric.named(metric).name.lower(), "dtype": stored_dtype(dtype)}
-        recipe = Recipe(one_of("kind", kind, KINDS), settings | dict(index_options or {}), recall)
+        common_options = {"metric": Metric.named(metric).name.lower(), "dtype": stored_dtype(dtype)}
+        recipe = Recipe(
+            one_of("kind", kind, SHARD_CLASSES), common_options | dict(index_options or {}), recall
+        )
         if kind == "flat" and recall is not None:
             raise InputError('recall is for the kinds "ivf" and "quantized". Flat shards are exact.')
-        is_lazy = len(getattr(vectors, "shape", ())) == 2 and not hasattr(vectors, "columns")
-        index, array = (
-            cls(**options),
-            dask.array.asarray(vectors if is_lazy else real_array("vectors", vectors)),
-        )
-        if array.ndim != 2 or not all(size > 0 for size in array.shape):
-            raise DimensionMismatchError(
-                f"vectors must have a known shape (n, dim), with both above 0, not {array.shape}."
-            )
-        count = len(index._workers) if shards is None else whole_number("shards", shards, 1)
-        parts = list(pieces(len(array), ceil_div(len(array), count)))
-        every = range(len(array)) if ids is None else first_ids(ids, len(array))
-        require_same_rows(None if ids is None else np.asarray(every), ids, vectors, attributes)
-        index._column_names = column_names(vectors)
-        blocks = array.rechunk((tuple(size for _, size in parts), -1)).to_delayed().ravel()
-        build = dask.delayed(Shard.built, pure=False)
-        others, columns = (
-            [*map(_as_it_is, (index._placement, recipe))],
-            checked_columns(attributes, len(array)),
-        )
+        index = cls(**options)
 
-        def own_columns(rows: slice) -> Any:
-            return _as_it_is(taken(columns, rows))
+        array = _as_dask_array(vectors)
+        row_count = len(array)
+        shard_count = len(index._worker_addresses) if shards is None else whole_number("shards", shards, 1)
+        if ids is None:
+            all_ids: Any = range(row_count)
+            require_same_rows(None, ids, vectors, attributes)
+        else:
+            all_ids = first_ids(ids, row_count)
+            require_same_rows(np.asarray(all_ids), ids, vectors, attributes)
+        index._column_names = column_names(vectors)
+        columns = checked_columns(attributes, row_count)
 
         with closed_on_failure(index):
-            index._hold(
-                build(
-                    block,
-                    every[first : first + size],
-                    own_columns(slice(first, first + size)),
-                    first,
-                    *others,
-                )
-                for block, (first, size) in zip(blocks, parts, strict=True)
-            )
+            index._start_shards(_build_tasks(array, all_ids, columns, shard_count, index._placement, recipe))
         return index
 
     @classmethod
     def from_files(cls, paths: Iterable[Path], **options: Any) -> Self:
-        """From saved indexes that every worker can read, whose ids differ. Ties go to the earlier file.
+        """Load saved indexes on the workers, each as one shard.
 
-        :param paths: the files.
-        :param options: the constructor's.
+        No two files may share an id. In a search, ties go to the earlier file.
+
+        :param paths: the files, which every worker must be able to read.
+        :param options: the arguments of `ShardedIndex`, such as ``client`` and ``device``.
         :returns: the index, once every shard is loaded.
-        :raises InputError: if they share an id, or differ in dimension, metric or an attribute's type.
+        :raises InputError: if the files share an id, or differ in dimension, metric or an attribute's type.
         """
-        is_list = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
-        if not (names := [*map(checked_path, paths)] if is_list else []):
+        names = []
+        if isinstance(paths, Iterable) and not isinstance(paths, str | bytes):
+            names = [checked_path(path) for path in paths]
+        if not names:
             raise InputError(f"paths must be a list of one or more files, not {paths!r}.")
+
         index = cls(**options)
-        load = dask.delayed(Shard.loaded, pure=False)
-        placement = _as_it_is(index._placement)
+        load_shard = dask.delayed(Shard.load, pure=False)
+        placement = _as_literal(index._placement)
         with closed_on_failure(index):
-            index._require_distinct_ids(index._hold(load(name, placement) for name in names))
+            summaries = index._start_shards(load_shard(name, placement) for name in names)
+            index._require_distinct_ids(summaries)
         return index
 
-    def _hold(self, recipes: Iterable[Any]) -> list[Facts]:
+    def _start_shards(self, tasks: Iterable[Any]) -> list[ShardSummary]:
+        """Run the delayed tasks that make the shards, on the workers in turn. Return their summaries."""
+        # Other workers are allowed, so that Dask can rebuild a shard elsewhere if its worker dies.
         self._shards = [
-            self._client.compute(recipe, workers=[worker], allow_other_workers=True)
-            for recipe, worker in zip(recipes, cycle(self._workers), strict=False)
+            self._client.compute(task, workers=[address], allow_other_workers=True)
+            for task, address in zip(tasks, cycle(self._worker_addresses), strict=False)
         ]
         for shard in self._shards:
-            with self._waiting():
-                shard.exception(self._timeout)  # This waits. distributed.wait would need a default client.
-        facts = self._ask(Shard.facts)
-        for name in ("dim", "metric", "id_kind"):
-            if len(values := {getattr(each, name) for each in facts} - {None}) > 1:
-                raise InputError(f"The shards differ in their {name.replace('_', ' ')}: {sorted(values)}.")
-        self.attribute_types: dict[str, str] = {}
-        for name, own in (pair for each in facts for pair in each.attribute_types.items()):
-            self.attribute_types[name] = common_kind(name, self.attribute_types.get(name, own), own)
-        for shard in facts:
-            require_same_columns("A shard", shard.column_names, self._column_names)
-            self._column_names = self._column_names or shard.column_names
-        self._has_padding_ids = np.any([shard.has_padding_ids for shard in facts], axis=0)
-        self._options = {name for each in facts for name in each.options}
-        self.dim, self.metric = facts[0].dim, facts[0].metric
-        self._checksums, self._count = [each.checksums for each in facts], sum(each.rows for each in facts)
-        return facts
+            with self._translate_timeout():
+                # This call only waits for the shard. distributed.wait would need a default client.
+                shard.exception(self._timeout)
 
-    def _require_distinct_ids(self, facts: list[Facts]) -> None:
-        """The ids come to the client only if the shards' ranges overlap."""
-        ranges = sorted(each.id_range for each in facts if each.id_range)
-        if any(before[1] >= after[0] for before, after in pairwise(ranges)):
-            every = np.concatenate([ids for ids in self._ask(Shard.ids) if len(ids)])
-            try:
-                require_distinct(every)
-            except InputError as error:
-                raise InputError(
-                    f"Two shards have the same id. {error} Add each file's rows under ids of their own."
-                ) from None
+        summaries = self._ask(Shard.summarize)  # If making a shard has failed, this raises its error.
+        self._merge_summaries(summaries)
+        return summaries
+
+    def _merge_summaries(self, summaries: list[ShardSummary]) -> None:
+        """Check that the shards fit together, and record what the client needs to know about the whole."""
+        for field in ("dim", "metric", "id_kind"):
+            values = {getattr(summary, field) for summary in summaries} - {None}
+            if len(values) > 1:
+                raise InputError(f"The shards differ in their {field.replace('_', ' ')}: {sorted(values)}.")
+
+        self.attribute_types: dict[str, str] = {}
+        for summary in summaries:
+            for name, kind in summary.attribute_types.items():
+                self.attribute_types[name] = common_kind(name, self.attribute_types.get(name, kind), kind)
+
+        for summary in summaries:
+            require_same_columns("A shard", summary.column_names, self._column_names)
+            if not self._column_names:
+                self._column_names = summary.column_names
+
+        self.dim = summaries[0].dim
+        self.metric = summaries[0].metric
+        self._count = sum(summary.row_count for summary in summaries)
+        self._checksums = [summary.checksums for summary in summaries]
+        self._search_options = {name for summary in summaries for name in summary.search_options}
+        self._has_padding_ids = np.any([summary.has_padding_ids for summary in summaries], axis=0)
+
+    def _require_distinct_ids(self, summaries: list[ShardSummary]) -> None:
+        """Raise if two shards share an id. The ids come to the client only if the shards' ranges overlap."""
+        id_ranges = sorted(summary.id_range for summary in summaries if summary.id_range)
+        ranges_overlap = any(greatest >= next_least for (_, greatest), (next_least, _) in pairwise(id_ranges))
+        if not ranges_overlap:
+            return
+
+        all_ids = np.concatenate([ids for ids in self._ask(Shard.list_ids) if len(ids)])
+        try:
+            require_distinct(all_ids)
+        except InputError as error:
+            raise InputError(
+                f"Two shards have the same id. {error} Add each file's rows under ids of their own."
+            ) from None
 
     @contextmanager
-    def _waiting(self) -> Iterator[None]:
+    def _translate_timeout(self) -> Iterator[None]:
         try:
             yield
         except TimeoutError:
             raise GpuTimeoutError(f"A worker has not answered after {self._timeout:g} s.") from None
 
-    def _ask(self, question: Any, *arguments: Any, each_own: Sequence[Any] = ()) -> list[Any]:
-        """Each shard's answer, from the worker that holds it."""
+    def _ask(self, method: Any, *arguments: Any, per_shard: Sequence[Any] = ()) -> list[Any]:
+        """Call a ``method`` of `Shard` on every shard's worker, and return the results in the shards' order.
+
+        Every shard gets the ``arguments``. If ``per_shard`` is given, each also gets its own item of that.
+        """
+        if self._shards is None:
+            raise StateError("The index is closed.")
         if not self._shards:
-            raise StateError(
-                "The index is closed." if self._shards is None else "Use from_array or from_files."
-            )
+            raise StateError("The index has no shards. Make it with from_array or from_files.")
+
         holders = self._client.who_has(self._shards)
-        with ExitStack() as stack, self._waiting():
+        with ExitStack() as stack, self._translate_timeout():
             calls = []
-            for i, shard in enumerate(self._shards):
-                call = ShardCall(self._client, shard, question, *arguments, *each_own[i : i + 1])
-                calls.append(stack.enter_context(call))
-                call.follow(holders.get(shard.key, ()))
+            for position, shard in enumerate(self._shards):
+                shard_arguments = (*arguments, per_shard[position]) if per_shard else arguments
+                call = stack.enter_context(ShardCall(self._client, shard, method, *shard_arguments))
+                calls.append(call)
+                call.submit_to(holders.get(shard.key, ()))
             return [call.result(self._timeout) for call in calls]
 
     def __len__(self) -> int:
@@ -228,8 +247,8 @@ class ShardedIndex(Closing):
 
     @property
     def devices(self) -> list[str]:
-        """Where each shard is now, in words."""
-        return self._ask(Shard.device)
+        """A description of the device that each shard is on at present."""
+        return self._ask(Shard.describe_device)
 
     def search(
         self,
@@ -240,55 +259,131 @@ class ShardedIndex(Closing):
         nprobe: int | None = None,
         rescore: int | None = None,
     ) -> Neighbors:
-        """Like `FlatIndex.search`. ``nprobe`` and ``rescore`` go to each shard that takes them.
+        """Like `FlatIndex.search`, but search every shard and merge their results.
 
-        :param nprobe: as for `IvfIndex`.
-        :param rescore: as for `QuantizedIndex`.
+        :param nprobe: how many lists to search, as for `IvfIndex`. It goes to each shard that has lists.
+        :param rescore: how many candidates get exact scores, as a multiple of k, as for `QuantizedIndex`. It
+            goes to each quantized shard.
         :raises GpuTimeoutError: if a worker does not answer in time.
         """
-        metric, k = Metric.named(self.metric), whole_number("k", k)
+        metric = Metric.named(self.metric)
+        k = whole_number("k", k)
         require_same_columns("queries", column_names(queries), self._column_names)
-        array, single = checked_vectors("queries", queries, self.dim, metric)
-        given = {"nprobe": nprobe, "rescore": rescore}
-        options = {name: whole_number(name, value) for name, value in given.items() if value is not None}
-        if unused := options.keys() - self._options:
-            raise InputError(f"No shard of this index takes {min(unused)}.")
-        parsed_each(where)  # It is refused here, rather than by every worker.
-        asked = Search(np.asarray(array), k, where, [*self.attribute_types], options)
-        found = self._ask(Shard.search, asked, each_own=self._checksums)
-        found = [each for each in found if each.ids.shape[1]] or found  # An empty shard's ids have no kind.
-        scores, ids = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
-        if isinstance(where, list | tuple):  # Padding sorts last.
-            k = min(k, int(np.isfinite(scores).sum(axis=1).max(initial=0)))
-        order = np.argsort(scores if metric.is_distance else -scores, axis=1, kind="stable")[:, :k]
-        scores, ids = np.take_along_axis(scores, order, 1), np.take_along_axis(ids, order, 1)
-        if ids.dtype != object and np.isinf(scores).any():  # A shard knows only its own ids.
-            ids[np.isinf(scores)] = padding_id(self._has_padding_ids)
-        return Neighbors(scores[0], ids[0]) if single else Neighbors(scores, ids)
+        query_matrix, is_single = checked_vectors("queries", queries, self.dim, metric)
+        options = self._check_search_options(nprobe=nprobe, rescore=rescore)
+        parsed_each(where)  # A malformed filter is refused here, rather than by every worker.
+
+        arguments = SearchArguments(np.asarray(query_matrix), k, where, list(self.attribute_types), options)
+        results = self._ask(Shard.search, arguments, per_shard=self._checksums)
+        scores, ids = self._merge_results(results, k, metric, may_be_padded=isinstance(where, list | tuple))
+        if is_single:
+            return Neighbors(scores[0], ids[0])
+        return Neighbors(scores, ids)
+
+    def _check_search_options(self, **options: int | None) -> dict[str, int]:
+        """Return the options that are not None. Raise if there is one that no shard takes."""
+        checked = {name: whole_number(name, value) for name, value in options.items() if value is not None}
+        unsupported = checked.keys() - self._search_options
+        if unsupported:
+            raise InputError(f"No shard of this index takes {min(unsupported)}.")
+        return checked
+
+    def _merge_results(
+        self, results: list[Neighbors], k: int, metric: Metric, may_be_padded: bool
+    ) -> tuple[Any, Any]:
+        """Return the scores and ids of each query's top k among all shards. Ties go to the earlier shard.
+
+        If each query has its own filter, the results ``may_be_padded`` to one width with infinite scores.
+        """
+        # Results without hits are left out, as an empty shard's ids may have another dtype than the others'.
+        results_with_hits = [result for result in results if result.ids.shape[1] > 0]
+        if results_with_hits:
+            results = results_with_hits
+        scores = np.concatenate([result.scores for result in results], axis=1)
+        ids = np.concatenate([result.ids for result in results], axis=1)
+
+        if may_be_padded:  # Padding sorts last, so this drops the columns in which no query has a hit.
+            hit_counts = np.isfinite(scores).sum(axis=1)
+            k = min(k, int(hit_counts.max(initial=0)))
+        sort_keys = scores if metric.is_distance else -scores
+        best = np.argsort(sort_keys, axis=1, kind="stable")[:, :k]
+        scores = np.take_along_axis(scores, best, 1)
+        ids = np.take_along_axis(ids, best, 1)
+
+        # A shard pads with an integer id that it does not use itself, but that another shard may use.
+        is_padding = np.isinf(scores)
+        if ids.dtype != object and is_padding.any():
+            ids[is_padding] = padding_id(self._has_padding_ids)
+        return scores, ids
 
     def get_attributes(self, ids: Any) -> dict[str, Any]:
         """Like `FlatIndex.get_attributes`, but the arrays always hold objects."""
         require_ordered("ids", ids)
-        wanted, shape = existing_ids(ids, len(self), lambda part: None)
-        columns, is_found = (
-            {name: np.full(len(wanted), None) for name in self.attribute_types},
-            np.zeros(len(wanted), bool),
-        )
-        for places, own in self._ask(Shard.get_attributes, wanted, each_own=self._checksums):
-            is_found[places] = True
-            for name, values in own.items():
-                columns[name][places] = values
+        # The client cannot tell whether an id exists, so missing ones are detected after the shards answer.
+        wanted_ids, shape = existing_ids(ids, len(self), lambda part: None)
+        columns = {name: np.full(len(wanted_ids), None) for name in self.attribute_types}
+        is_found = np.zeros(len(wanted_ids), bool)
+
+        answers = self._ask(Shard.get_attributes, wanted_ids, per_shard=self._checksums)
+        for positions, shard_columns in answers:
+            is_found[positions] = True
+            for name, values in shard_columns.items():
+                columns[name][positions] = values
         if not is_found.all():
-            raise KeyError(wanted.item(is_found.argmin()))
-        return {name: each.reshape(shape) if shape else each.item() for name, each in columns.items()}
+            raise KeyError(wanted_ids.item(is_found.argmin()))
+
+        if shape == ():  # A single id gives plain values.
+            return {name: column.item() for name, column in columns.items()}
+        return {name: column.reshape(shape) for name, column in columns.items()}
 
     def close(self) -> None:
         """Let the workers drop the shards."""
-        shards, self._shards = self._shards, None
-        for shard in shards or ():
+        shards = self._shards or []
+        self._shards = None
+        for shard in shards:
             shard.release()
 
 
-def _as_it_is(value: object) -> Any:
-    """Dask would otherwise look inside it for tasks, and for the names of tasks."""
+def _rank_within_hosts(worker_infos: Iterable[dict[str, Any]]) -> dict[Any, int]:
+    """Number the workers of each host from 0, and return those numbers by the worker's name."""
+    workers_on_host: Counter[str] = Counter()
+    ranks = {}
+    for info in worker_infos:
+        ranks[info["name"]] = workers_on_host[info["host"]]
+        workers_on_host[info["host"]] += 1
+    return ranks
+
+
+def _as_dask_array(vectors: Any) -> Any:
+    """Return the vectors as a 2-D Dask array of known, non-empty shape."""
+    # A 2-D array may be lazy, so it is not converted on the client. A data frame or a list is.
+    is_2d_array = len(getattr(vectors, "shape", ())) == 2 and not hasattr(vectors, "columns")
+    array = dask.array.asarray(vectors if is_2d_array else real_array("vectors", vectors))
+    # Dask gives an unknown size as NaN, which fails this comparison too.
+    if array.ndim != 2 or not all(size > 0 for size in array.shape):
+        raise DimensionMismatchError(
+            f"vectors must have a known shape (n, dim), with both above 0, not {array.shape}."
+        )
+    return array
+
+
+def _build_tasks(
+    array: Any, ids: Any, columns: Columns, shard_count: int, placement: Placement, recipe: Recipe
+) -> Iterator[Any]:
+    """Yield a delayed call of `Shard.build` for each of up to ``shard_count`` nearly equal blocks of rows."""
+    starts_and_sizes = list(pieces(len(array), ceil_div(len(array), shard_count)))
+    block_sizes = tuple(size for _, size in starts_and_sizes)
+    blocks = array.rechunk((block_sizes, -1)).to_delayed().ravel()  # -1 keeps each row in one chunk.
+
+    build_shard = dask.delayed(Shard.build, pure=False)
+    literal_placement = _as_literal(placement)
+    literal_recipe = _as_literal(recipe)
+    for block, (first_row, size) in zip(blocks, starts_and_sizes, strict=True):
+        rows = slice(first_row, first_row + size)
+        attributes = _as_literal(taken(columns, rows))
+        yield build_shard(block, ids[rows], attributes, first_row, literal_placement, literal_recipe)
+
+
+def _as_literal(value: object) -> Any:
+    """Wrap a task's argument, so that Dask does not look inside it for tasks and the names of tasks."""
     return dask.delayed(value, traverse=False, pure=False)

@@ -1,4 +1,12 @@
-"""A LangChain vector store over an index. docs/integrations.md has an example."""
+"""A LangChain vector store over an index. docs/integrations.md has an example.
+
+The index holds the vectors and, as attributes, the metadata that filters can use. `Documents` holds the texts
+and all the metadata. A change is whole or absent, even after Ctrl-C or on a full disk, because the change to
+the index is its only commit point: documents.py explains how.
+
+The store's `SharedLock` guards both parts. Searches and `save` hold it as readers, and changes as the writer.
+Texts are embedded before the lock is taken.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +14,7 @@ import inspect
 import json
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,7 +30,7 @@ from ..compute.choice import DeviceChoice
 from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, InputError, StateError
 from ..search.files.container import Reader, Writer
-from ..search.files.contents import Saved, read_strings, write_strings
+from ..search.files.contents import Saved, has_strings, read_strings, write_strings
 from ..search.files.loading import load_saved
 from ..search.flat import FlatIndex
 from ..search.rows.attribute_input import checked_columns, kind_of
@@ -37,21 +44,34 @@ with needing("langchain"):
     from langchain_core.vectorstores import VectorStore
     from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
-MAX_UNIT_PRODUCT = 1.01  # The dot product of two unit vectors, after rounding to bfloat16
+MAX_UNIT_PRODUCT = 1.01  # The largest dot product of two unit vectors that have been rounded to bfloat16.
+# A store that has no index yet is saved with a placeholder: a new flat index of this dimension.
+PLACEHOLDER_DIM = 1
+# These options of a search are passed on to the index, if its ``search`` takes them.
+INDEX_SEARCH_OPTIONS = ("allow", "nprobe", "rescore", "progress")
+
+
+class _Hits(NamedTuple):
+    """The result of one search, best first."""
+
+    documents: list[Document]
+    scores: list[float]
+    vectors: Any  # The hits' vectors, which are fetched only on request.
 
 
 class WgpuVectorStore(VectorStore, Closing):
-    """Vectors go in an index, and documents in SQLite. Threads and asyncio tasks may share it.
+    """A LangChain vector store that keeps its vectors in an index, and its documents in SQLite.
 
-    Searches take ``filter=``, which is the index's ``where=`` over the metadata, and its other options, such
-    as ``nprobe``.
+    Threads and asyncio tasks may share a store. Its searches take ``filter=``, which is the index's
+    ``where=`` over the metadata. They also take the index's other search options, such as ``nprobe``.
 
-    :param embedding: makes the vectors.
-    :param index: an empty index of floats, trained if it has lists. None makes a `FlatIndex`.
-    :param metric: for that `FlatIndex`. None is ``"cosine"``, or the metric of ``index``.
-    :param device: for that `FlatIndex`.
-    :param filterable: the keys of the metadata that filters may name. None means all whose values are
-        numbers, booleans or strings. A key must keep one type.
+    :param embedding: the model that turns texts into vectors.
+    :param index: an empty index of float vectors to use, which must be trained if it has lists. None makes a
+        `FlatIndex` when the first documents are added.
+    :param metric: the metric of that `FlatIndex`. None means ``"cosine"``, or the metric of ``index``.
+    :param device: the device of that `FlatIndex`.
+    :param filterable: the keys of the metadata that filters may name. None means all keys whose values are
+        numbers, booleans or strings. Such a key must have the same type in every document.
     """
 
     def __init__(
@@ -67,12 +87,19 @@ class WgpuVectorStore(VectorStore, Closing):
             raise InputError(f"index must be empty, as its {len(index):,} rows have no documents.")
         if isinstance(filterable, str):
             raise InputError(f"filterable is a list of keys, not {filterable!r}.")
-        self._metric = Metric.named(metric or ("cosine" if index is None else index.metric))
+        default_metric = "cosine" if index is None else index.metric
+        self._metric = Metric.named(metric or default_metric)
         if index is not None and self._metric is not Metric.named(index.metric):
             raise InputError(f"metric is {metric!r}, but the index was made for {index.metric!r}.")
-        self.index, self._embedding, self._device = index, embedding, device
+
+        # Without an index, the first addition makes one, as only then is the dimension known.
+        self.index = index
+        self._embedding = embedding
+        self._device = device
         self._filterable = None if filterable is None else list(filterable)
-        self._documents, self._guard, self._is_closed = Documents(), SharedLock(), False
+        self._documents = Documents()
+        self._guard = SharedLock()
+        self._is_closed = False
 
     @property
     def embeddings(self) -> Embeddings:
@@ -88,8 +115,9 @@ class WgpuVectorStore(VectorStore, Closing):
         ids: list[str] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """The other options are the constructor's."""
-        with closed_on_failure(store := cls(embedding, **kwargs)):
+        """Make a store, and add the texts to it. Other keyword arguments go to the constructor."""
+        store = cls(embedding, **kwargs)
+        with closed_on_failure(store):
             store.add_texts(texts, metadatas, ids=ids)
         return store
 
@@ -102,46 +130,49 @@ class WgpuVectorStore(VectorStore, Closing):
         batch_size: int | None = None,
         **kwargs: Any,
     ) -> list[str]:
-        """Add documents, all of them or none. Each replaces any earlier one with its id.
+        """Add documents, either all of them or none. A document replaces any earlier one with the same id.
 
-        :param texts: their texts.
-        :param metadatas: a dict for each, with strings as keys.
-        :param ids: one for each. A document whose id is None or empty gets a UUID.
-        :param batch_size: the most texts that are embedded at a time.
-        :param kwargs: refused.
-        :returns: their ids.
+        :param texts: the documents' texts.
+        :param metadatas: a dict of metadata for each text, with strings as keys.
+        :param ids: an id for each text. A document whose id is None or empty gets a UUID.
+        :param batch_size: the most texts to embed in one call. None embeds them all at once.
+        :param kwargs: any other keyword is an error.
+        :returns: the documents' ids, in the order of ``texts``.
         """
-        _refuse_unknown(kwargs, ["ids", "batch_size"])
+        _refuse_unknown_options(kwargs, ["ids", "batch_size"])
         if isinstance(texts, str):
             raise InputError("texts is a list of strings, not one string.")
         require_ordered("ids", ids)
-        require_ordered("texts", () if metadatas is None and ids is None else texts)
+        if metadatas is not None or ids is not None:  # The texts' order matters only for matching them up.
+            require_ordered("texts", texts)
         require_same_rows(None, ids, texts, metadatas)
+
         texts = list(texts)
-        metadatas = [metadata or {} for metadata in ([] if metadatas is None else metadatas)] or [{}] * len(
-            texts
-        )
-        given = [""] * len(texts) if ids is None else _id_texts(ids)
-        names = [an_id or str(uuid.uuid4()) for an_id in given]
-        if not len(texts) == len(metadatas) == len(names):
+        metadatas = _fill_in_metadatas(metadatas, len(texts))
+        ids = _fill_in_ids(ids, len(texts))
+        if not len(texts) == len(metadatas) == len(ids):
             raise DimensionMismatchError(
                 f"{len(texts):,} texts need as many metadatas and ids, not {len(metadatas):,} and "
-                f"{len(names):,}."
+                f"{len(ids):,}."
             )
-        kept = list({name: place for place, name in enumerate(names)}.values())  # The last with each id
-        if kept:
-            versions = [
-                DocumentVersion.checked(names[place], texts[place], metadatas[place]) for place in kept
-            ]
-            vectors = self._embed([texts[place] for place in kept], batch_size)
-            kept_metadatas = [metadatas[place] for place in kept]
-            self._guard.write(self._require_open, self._upsert, versions, vectors, kept_metadatas)
-        return names
+        if not texts:
+            return ids
+
+        # Of several documents with the same id, only the last is kept.
+        last_positions = {an_id: position for position, an_id in enumerate(ids)}
+        kept_positions = list(last_positions.values())
+        versions = [DocumentVersion.encode(ids[i], texts[i], metadatas[i]) for i in kept_positions]
+        vectors = self._embed([texts[i] for i in kept_positions], batch_size)
+        kept_metadatas = [metadatas[i] for i in kept_positions]
+        self._guard.write(self._require_open, self._upsert, versions, vectors, kept_metadatas)
+        return ids
 
     def _embed(self, texts: list[str], batch_size: int | None) -> list[Any]:
-        size = len(texts) if batch_size is None else whole_number("batch_size", batch_size, 1)
-        batches = (self._embedding.embed_documents(texts[part]) for part in slices(len(texts), size))
-        vectors = [vector for batch in batches for vector in batch]
+        """Return a vector for each text, passing at most ``batch_size`` texts to the model at a time."""
+        batch_size = len(texts) if batch_size is None else whole_number("batch_size", batch_size, 1)
+        vectors: list[Any] = []
+        for batch in slices(len(texts), batch_size):
+            vectors.extend(self._embedding.embed_documents(texts[batch]))
         if len(vectors) != len(texts):
             raise DimensionMismatchError(
                 f"The embedding gave {len(vectors):,} vectors for {len(texts):,} texts."
@@ -149,36 +180,55 @@ class WgpuVectorStore(VectorStore, Closing):
         return vectors
 
     def _upsert(self, versions: list[DocumentVersion], vectors: Any, metadatas: list[dict[str, Any]]) -> None:
-        index = self._index_or_new(len(vectors[0]), self._device)
+        """Add or replace documents as one change. The caller holds the lock as the writer."""
+        index = self._get_or_make_index(len(vectors[0]), self._device)
         ids = [version.id for version in versions]
-        columns = self._columns(metadatas, index.attribute_types)
-        documents = self._documents
-        first = documents.committed
-        rows_added = index._table.ids.rows_added
+        columns = self._attribute_columns(metadatas, index.attribute_types)
+        first_new_version = self._documents.first_uncommitted
+        rows_added_before = index._table.ids.rows_added
 
-        def commit() -> None:
-            documents.committed = first + len(versions)
+        def change_index() -> None:
+            index.upsert(vectors, ids, attributes=columns)
+
+        def has_index_changed() -> bool:
+            return bool(index._table.ids.rows_added > rows_added_before)
+
+        def commit_documents() -> None:
+            # This runs again if Ctrl-C interrupts it, so it sets values and does not increment them.
+            self._documents.first_uncommitted = first_new_version + len(versions)
             self.index = index
 
-        documents.stage(versions)
-        upsert = partial(index.upsert, vectors, ids, attributes=columns)
-        change_both(upsert, lambda: index._table.ids.rows_added > rows_added, commit)
-        documents.prune(ids, below=first)
+        self._documents.stage(versions)
+        # This is the commit point. If the index changes, the documents are committed too, even after Ctrl-C.
+        change_both(change_index, has_index_changed, commit_documents)
+        self._documents.prune(ids, below=first_new_version)
 
-    def _index_or_new(self, dim: int, device: DeviceChoice) -> Any:
+    def _get_or_make_index(self, dim: int, device: DeviceChoice) -> Any:
+        """Return the store's index or, if it has none yet, a new `FlatIndex` that is not yet the store's."""
         if self.index is not None:
             return self.index
         return FlatIndex(dim, metric=self._metric.name.lower(), device=device)
 
-    def _columns(self, metadatas: list[dict[str, Any]], types: dict[str, str]) -> dict[str, list[Any]]:
-        """Make a column for every attribute, so that a replaced document keeps none of its old metadata."""
-        plain = [_scalars(metadata) for metadata in metadatas]
-        keys = [key for each in plain for key in each] if self._filterable is None else self._filterable
-        names = dict.fromkeys(key for key in (*types, *keys) if isinstance(key, str) and key[:1] != "$")
-        columns = {name: [each.get(name) for each in plain] for name in names}
+    def _attribute_columns(
+        self, metadatas: list[dict[str, Any]], existing_types: dict[str, str]
+    ) -> dict[str, list[Any]]:
+        """Convert the filterable part of some documents' metadata to columns of attributes for the index.
+
+        Every existing attribute gets a column too, so that a replaced document keeps none of its old
+        metadata.
+        """
+        rows = [_scalar_metadata(metadata) for metadata in metadatas]
+        keys = self._filterable
+        if keys is None:
+            keys = [key for row in rows for key in row]
+        # In a filter, a name that starts with "$" is an operator, so it cannot be an attribute.
+        names = [key for key in (*existing_types, *keys) if isinstance(key, str) and not key.startswith("$")]
+        columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(names)}
+
+        # The index would refuse a key of mixed types too. Checking here lets the message mention filterable=.
         try:
-            for name, column in checked_columns(columns, len(plain)).items():
-                common_kind(name, types.get(name, column.kind), column.kind)
+            for name, column in checked_columns(columns, len(rows)).items():
+                common_kind(name, existing_types.get(name, column.kind), column.kind)
         except InputError as error:
             raise InputError(
                 f"{error} To store a key but not filter on it, leave it out of filterable=."
@@ -188,30 +238,40 @@ class WgpuVectorStore(VectorStore, Closing):
     def delete(self, ids: list[str] | None = None, *, filter: Any = None, **kwargs: Any) -> bool:
         """Remove the documents that have these ids and match ``filter``. Give either or both.
 
-        :param ids: missing ones are ignored.
-        :param filter: as for the searches.
-        :param kwargs: refused, as one may be another store's word for a condition.
+        :param ids: the ids of the documents to remove. Ids that the store does not have are ignored.
+        :param filter: a condition on the metadata, as for the searches.
+        :param kwargs: any other keyword is an error, as it may be another store's word for a condition.
         :returns: True.
         """
-        _refuse_unknown(kwargs, ["ids", "filter"])
+        _refuse_unknown_options(kwargs, ["ids", "filter"])
         if is_empty(parsed(filter)) and ids is None:
             raise InputError("delete needs ids, or a filter that is not empty.")
-        self._guard.write(self._require_open, self._delete, None if ids is None else _id_texts(ids), filter)
+        if ids is not None:
+            ids = _ids_as_strings(ids)
+        self._guard.write(self._require_open, self._delete, ids, filter)
         return True
 
     def _delete(self, ids: list[str] | None, where: Any) -> None:
-        if self.index is not None and len(self.index):
-            self._require_filterable(where)
-            removed = self._present(ids or [])
-            if where:
-                removed = self.index.select(where, allow=None if ids is None else removed).tolist()
-            self.index.remove(removed)
-            self._documents.prune(removed, below=self._documents.committed)
+        """Remove documents as one change. The caller holds the lock as the writer."""
+        if self._is_empty():
+            return
+        self._require_filterable(where)
+        removed_ids = self._present_ids(ids or [])
+        if where:
+            allow = None if ids is None else removed_ids
+            removed_ids = self.index.select(where, allow=allow).tolist()
+
+        # This is the commit point, as no version is current once the index lacks its id.
+        self.index.remove(removed_ids)
+        self._documents.prune(removed_ids, below=self._documents.first_uncommitted)
+
+    def _is_empty(self) -> bool:
+        return self.index is None or len(self.index) == 0
 
     def _require_filterable(self, where: Any) -> None:
-        """Refuse a filter on a key that holds a list. The index would take the value as missing."""
+        """Refuse a filter on a key that holds a list or a dict, which the index would take as missing."""
         for key in attribute_names(parsed(where)):
-            an_id = self._documents.id_with_nested(self.index, key)
+            an_id = self._documents.find_id_with_nested_key(self.index, key)
             if an_id is not None:
                 raise InputError(
                     f"filter: the key {key!r:.80} holds a list or a dict in the document {an_id!r:.80}, and "
@@ -219,39 +279,54 @@ class WgpuVectorStore(VectorStore, Closing):
                 )
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        """Look up documents. Missing ids are left out."""
-        wanted = _id_texts(ids)
-        return self._guard.read(self._require_open, lambda: self._get(self._present(wanted)))
+        """Return the documents with these ids. Ids that the store does not have are left out."""
+        wanted_ids = _ids_as_strings(ids)
 
-    def _present(self, ids: list[str]) -> list[str]:
-        return [] if self.index is None else [an_id for an_id in ids if an_id in self.index]
+        def fetch() -> list[Document]:
+            return self._fetch_documents(self._present_ids(wanted_ids))
 
-    def _get(self, ids: Iterable[str]) -> list[Document]:
-        current = self._documents.current_json
-        return [Document(id=an_id, **json.loads(current(an_id))) for an_id in ids]
+        return self._guard.read(self._require_open, fetch)
 
-    def _search(
-        self, vector: Any, k: int, options: dict[str, Any], with_vectors: bool = False
-    ) -> tuple[list[Document], list[float], Any]:
-        """Return the hits' documents, scores and vectors, all under one hold of the lock."""
+    def _present_ids(self, ids: list[str]) -> list[str]:
+        """Return those of the ``ids`` that the index has."""
+        if self.index is None:
+            return []
+        return [an_id for an_id in ids if an_id in self.index]
+
+    def _fetch_documents(self, ids: Iterable[str]) -> list[Document]:
+        """Return the documents of ids that the index has. The caller holds the lock."""
+        return [Document(id=an_id, **json.loads(self._documents.current_json(an_id))) for an_id in ids]
+
+    def _search(self, vector: Any, k: int, options: dict[str, Any], with_vectors: bool = False) -> _Hits:
+        """Search the index and fetch the hits' documents under one hold of the lock, so that the two agree.
+
+        ``options`` is the caller's keyword arguments. Those that the index does not take are removed from it.
+        """
         where = options.pop("filter", None)
         threshold = options.pop("score_threshold", None)
-        # A retriever passes these to any search. Only MMR has a use for them, as filters apply before top-k.
+        # A retriever passes these two to any search. Only maximal marginal relevance has a use for them.
+        # Other searches need not fetch extra rows for a filter, as the index filters before it selects the
+        # top k.
         options.pop("fetch_k", None)
         options.pop("lambda_mult", None)
-        accepted = inspect.signature(FlatIndex.search if self.index is None else self.index.search).parameters
-        forwarded = [name for name in ("allow", "nprobe", "rescore", "progress") if name in accepted]
-        _refuse_unknown(options.keys() - forwarded, ["filter", "score_threshold", *forwarded])
 
-        def search() -> tuple[list[Document], list[float], Any]:
-            if self.index is None or not len(self.index):  # It knows no attribute to filter by.
-                return [], [], []
+        index_search = FlatIndex.search if self.index is None else self.index.search
+        parameters = inspect.signature(index_search).parameters
+        forwarded = [name for name in INDEX_SEARCH_OPTIONS if name in parameters]
+        _refuse_unknown_options(options.keys() - forwarded, ["filter", "score_threshold", *forwarded])
+
+        def search() -> _Hits:
+            if self._is_empty():  # An empty index may not know the attributes, and would refuse the filter.
+                return _Hits([], [], [])
             self._require_filterable(where)
             scores, ids = self.index.search(np.asarray(vector), k, where=where, **options)
             if threshold is not None:
-                passes = scores <= threshold if self._metric.is_distance else scores >= threshold
-                scores, ids = scores[passes], ids[passes]
-            return self._get(ids), scores.tolist(), self.index.get(ids) if with_vectors else None
+                is_kept = scores <= threshold if self._metric.is_distance else scores >= threshold
+                scores = scores[is_kept]
+                ids = ids[is_kept]
+            documents = self._fetch_documents(ids)
+            vectors = self.index.get(ids) if with_vectors else None
+            return _Hits(documents, scores.tolist(), vectors)
 
         return self._guard.read(self._require_open, search)
 
@@ -261,18 +336,18 @@ class WgpuVectorStore(VectorStore, Closing):
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
     ) -> list[Document]:
-        return self._search(embedding, k, kwargs)[0]
+        return self._search(embedding, k, kwargs).documents
 
     def similarity_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        """With the index's scores: a similarity or a distance, as its metric says."""
-        return list(zip(*self._search(self._embedding.embed_query(query), k, kwargs)[:2], strict=True))
+        """Return the nearest documents with the index's scores: similarities or distances, by its metric."""
+        hits = self._search(self._embedding.embed_query(query), k, kwargs)
+        return list(zip(hits.documents, hits.scores, strict=True))
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        if self._metric.is_distance:
-            return lambda distance: 1 / (1 + distance)
-        return _relevance_of_similarity
+        """Return the function with which LangChain turns a score into a relevance from 0 to 1."""
+        return _relevance_of_distance if self._metric.is_distance else _relevance_of_similarity
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
@@ -283,51 +358,57 @@ class WgpuVectorStore(VectorStore, Closing):
     def max_marginal_relevance_search_by_vector(
         self, embedding: list[float], k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> list[Document]:
-        documents, _, vectors = self._search(embedding, max(k, fetch_k), kwargs, with_vectors=True)
-        return [
-            documents[i] for i in maximal_marginal_relevance(np.asarray(embedding), vectors, lambda_mult, k)
-        ]
+        candidates = self._search(embedding, max(k, fetch_k), kwargs, with_vectors=True)
+        chosen = maximal_marginal_relevance(np.asarray(embedding), candidates.vectors, lambda_mult, k)
+        return [candidates.documents[position] for position in chosen]
 
     def save(self, path: Path) -> None:
-        """Write one file for `load`. Until it is whole, any old file at ``path`` stays as it was.
+        """Save the store as one file, which `load` opens.
 
-        :param path: the file.
+        Any old file at ``path`` stays as it was until the new one is complete.
+
+        :param path: the file to write.
         """
+        self._guard.read(self._require_open, replace_file, path, self._write_file)
 
-        def write(file: Any) -> None:
-            # A new index has no ids yet, which tells `load` that its dimension means nothing.
-            index = self._index_or_new(1, "cpu")
+    def _write_file(self, file: Any) -> None:
+        """Write an index file with the documents as extra arrays. The caller holds the lock."""
+        index = self._get_or_make_index(PLACEHOLDER_DIM, "cpu")
 
-            def append(writer: Writer) -> None:
-                self._documents.write(index, writer)
-                if self._filterable is not None:
-                    write_strings(writer, "filterable", self._filterable)
+        def write_extra_arrays(writer: Writer) -> None:
+            self._documents.save(index, writer)
+            if self._filterable is not None:
+                write_strings(writer, "filterable", self._filterable)
 
-            index._write(file, None, append)
-
-        self._guard.read(self._require_open, replace_file, path, write)
+        index._write(file, None, write_extra_arrays)
 
     @classmethod
     def load(cls, path: Path, embedding: Embeddings, *, device: DeviceChoice = None) -> Self:
-        """The store that `save` wrote. It runs no code from the file, and has no use for it afterwards.
+        """Load a store from a file that `save` has written.
 
-        :param path: the file.
-        :param embedding: the one that made its vectors.
-        :param device: as for `FlatIndex`.
+        Loading runs no code from the file, and the store does not need the file afterwards.
+
+        :param path: the file to load.
+        :param embedding: the model that made the store's vectors.
+        :param device: the device that holds and searches the index, as for `FlatIndex`.
         :returns: the store.
-        :raises IndexFileError: for a file that is damaged or holds no store.
+        :raises IndexFileError: if the file is damaged, or holds no store.
         """
-        with open_regular(name := checked_path(path)) as file:
-            saved = Saved(reader := Reader(file, name))
-            with saved.blamed():
-                keys = read_strings(reader, "filterable") if "filterable_ends" in reader else None
-            store = cls(
-                embedding, metric=saved.float_options(False)["metric"], device=device, filterable=keys
-            )
+        name = checked_path(path)
+        with open_regular(name) as file:
+            reader = Reader(file, name)
+            saved = Saved(reader)
+            filterable = None
+            if has_strings(reader, "filterable"):
+                with saved.blamed():
+                    filterable = read_strings(reader, "filterable")
+            metric = saved.float_options(has_vectors=False)["metric"]
+
+            store = cls(embedding, metric=metric, device=device, filterable=filterable)
             with closed_on_failure(store):
-                if (saved.dim, saved.get("id_type"), saved.get("kind")) != (1, "undecided", "flat"):
+                if not _is_placeholder(saved):
                     store.index = load_saved(saved, device, None)
-                store._documents.read(store._index_or_new(1, "cpu"), reader)
+                store._documents.load(store._get_or_make_index(PLACEHOLDER_DIM, "cpu"), reader)
         return store
 
     def _require_open(self) -> None:
@@ -336,6 +417,7 @@ class WgpuVectorStore(VectorStore, Closing):
 
     def close(self) -> None:
         """Free the index and the documents."""
+        # The lock is taken without the usual check, so that a store can be closed twice.
         self._guard.write(lambda: None, self._close)
 
     def _close(self) -> None:
@@ -345,27 +427,60 @@ class WgpuVectorStore(VectorStore, Closing):
             self.index.close()
 
 
-def _refuse_unknown(names: Collection[str], accepted: list[str]) -> None:
-    if names:
-        raise InputError(f"This call has no option {min(names)}=. It takes {'=, '.join(accepted)}=.")
+def _is_placeholder(saved: Saved) -> bool:
+    """Tell whether a file's index only stands in for a store that had none. It has never had ids."""
+    return (
+        saved.dim == PLACEHOLDER_DIM and saved.get("id_type") == "undecided" and saved.get("kind") == "flat"
+    )
 
 
-def _id_texts(ids: Any) -> list[str]:
-    """Convert a user's ids to strings. None becomes the empty string."""
-    given = listed_ids(ids)
-    for an_id in given:
+def _refuse_unknown_options(unknown: Collection[str], accepted: list[str]) -> None:
+    """Raise if there are any ``unknown`` keywords, and list the ``accepted`` ones in the message."""
+    if unknown:
+        accepted_text = ", ".join(f"{name}=" for name in accepted)
+        raise InputError(f"This call has no option {min(unknown)}=. It takes {accepted_text}.")
+
+
+def _fill_in_metadatas(metadatas: Iterable[dict[str, Any]] | None, count: int) -> list[dict[str, Any]]:
+    """Replace missing metadata with empty dicts. If no metadata is given, return ``count`` empty dicts."""
+    filled = [] if metadatas is None else [metadata or {} for metadata in metadatas]
+    if not filled:
+        return [{}] * count
+    return filled
+
+
+def _fill_in_ids(ids: Any, count: int) -> list[str]:
+    """Convert ids to strings, with a new UUID for each missing one. None gives ``count`` UUIDs."""
+    strings = [""] * count if ids is None else _ids_as_strings(ids)
+    return [an_id or str(uuid.uuid4()) for an_id in strings]
+
+
+def _ids_as_strings(ids: Any) -> list[str]:
+    """Convert a user's ids to strings. An id that is None becomes the empty string."""
+    items = listed_ids(ids)
+    for an_id in items:
         if isinstance(an_id, bool) or not isinstance(an_id, str | int | np.integer | uuid.UUID | None):
             raise InputError(f"An id is a string, an integer or a UUID, not {an_id!r:.80}.")
-    return ["" if an_id is None else str(an_id) for an_id in given]
+    return ["" if an_id is None else str(an_id) for an_id in items]
 
 
-def _scalars(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Return the part of a document's metadata that an index can hold."""
-    values = {key: value[()] if isinstance(value, np.ndarray) else value for key, value in metadata.items()}
-    return {key: value for key, value in values.items() if kind_of(type(value))}
+def _scalar_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of a document's metadata that an index can hold: numbers, booleans and strings."""
+    scalars = {}
+    for key, value in metadata.items():
+        if isinstance(value, np.ndarray):
+            value = value[()]  # This turns a 0-D array into a scalar, and leaves any other an array.
+        if kind_of(type(value)) is not None:
+            scalars[key] = value
+    return scalars
+
+
+def _relevance_of_distance(distance: float) -> float:
+    return 1 / (1 + distance)
 
 
 def _relevance_of_similarity(similarity: float) -> float:
+    """Clip a similarity to the range from 0 to 1. Raise if it cannot have come from two unit vectors."""
     if abs(similarity) > MAX_UNIT_PRODUCT:
         raise InputError(
             f"Relevance scores need embeddings of norm 1, but a dot product is {similarity:g}. Use "

@@ -1,4 +1,9 @@
-"""A neighbours transformer for scikit-learn."""
+"""A neighbours transformer for scikit-learn, which replaces its ``KNeighborsTransformer``.
+
+An index holds float32, which is too coarse for float64 samples far from the origin, such as Unix times. For
+those, unless the metric is cosine, the transformer indexes the samples less their centre, and keeps a float64
+copy with which it recomputes any distance that rounding may have spoiled.
+"""
 
 from __future__ import annotations
 
@@ -21,33 +26,48 @@ with needing("sklearn"):
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
     from sklearn.utils.validation import check_is_fitted, validate_data
 
-_METRICS = {name: name for name in ("euclidean", "l2", "sqeuclidean", "cosine")} | {"minkowski": "euclidean"}
-_EXACT = ("auto", "brute", "kd_tree", "ball_tree")
-_DTYPES = [np.float64, np.float32, np.float16]
-ROUNDING = 2.0**-23  # Rounding two samples to float32 moves them by at most this share of their norm.
-TOLERANCE = 1e-5  # The relative error that a distance may have, as in an index
+# The index's metric for each of scikit-learn's.
+_INDEX_METRICS = {
+    "euclidean": "euclidean",
+    "l2": "l2",
+    "sqeuclidean": "sqeuclidean",
+    "cosine": "cosine",
+    "minkowski": "euclidean",
+}
+_EXACT_ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")  # All of these use a `FlatIndex`.
+_MODES = ("distance", "connectivity")
+_ACCEPTED_DTYPES = [np.float64, np.float32, np.float16]  # scikit-learn converts any other dtype to the first.
+
+# Rounding two samples to float32 changes their distance by at most this fraction of their norm.
+ROUNDING_ERROR = 2.0**-23
+DISTANCE_TOLERANCE = 1e-5  # The relative error that a distance may have, as in an index.
+MAX_CENTRE_SAMPLES = 1000  # The centre is the median of at most this many evenly spaced samples.
+CANDIDATE_GROWTH = 4  # A query whose neighbours are in doubt is repeated with this many times the candidates.
 
 
 class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns samples into the sparse graph of their neighbours, as ``KNeighborsTransformer`` does.
 
-    As there, cosine is a distance, and ``mode="distance"`` gives one neighbour more, since a training
-    sample is its own. Distances between float64 samples are as accurate far from the origin as near it.
+    As in scikit-learn, cosine is a distance, and ``mode="distance"`` gives one extra neighbour, since a
+    training sample is its own neighbour. Distances between float64 samples are as accurate far from the
+    origin as near it.
 
-    :param mode: ``"distance"`` or ``"connectivity"``.
-    :param n_neighbors: how many each sample gets.
-    :param algorithm: ``"ivf"`` is approximate, with ``n_list`` and ``nprobe``. The usual names are exact.
-    :param leaf_size: ignored.
+    :param mode: what the graph's entries are: ``"distance"``, or ``"connectivity"`` for ones.
+    :param n_neighbors: how many neighbours each sample gets.
+    :param algorithm: ``"ivf"`` for an approximate search, which uses ``n_list`` and ``nprobe``.
+        scikit-learn's own names all mean an exact search.
+    :param leaf_size: ignored, and accepted for compatibility.
     :param metric: ``"minkowski"``, ``"euclidean"``, ``"l2"``, ``"sqeuclidean"`` or ``"cosine"``.
-    :param p: must be 2 with ``"minkowski"``.
-    :param metric_params: must be None.
-    :param n_jobs: ignored.
-    :param n_list: as for `IvfIndex`.
-    :param nprobe: as for `IvfIndex`.
-    :param device: ``"gpu"``, ``"webgpu"``, ``"cpu"`` or None. A `Device` cannot be cloned: use `init`.
+    :param p: the power of the ``"minkowski"`` metric, which must be 2.
+    :param metric_params: not supported, and must be None.
+    :param n_jobs: ignored, and accepted for compatibility.
+    :param n_list: the number of lists, as for `IvfIndex`.
+    :param nprobe: how many lists each query searches, as for `IvfIndex`.
+    :param device: ``"gpu"``, ``"webgpu"``, ``"cpu"`` or None. scikit-learn cannot clone a `Device`, so call
+        `init` to choose a particular one.
     """
 
-    # float64 samples are kept less their centre, so that the index's rounding loses little.
+    # The training samples less ``_centre``, if they are float64 and the metric is not cosine. Otherwise None.
     _samples: NDArray[np.float64] | None = None
     _centre: NDArray[np.float64]
 
@@ -66,126 +86,174 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         nprobe: int | None = None,
         device: str | None = None,
     ) -> None:
-        self.mode, self.n_neighbors, self.algorithm, self.leaf_size = mode, n_neighbors, algorithm, leaf_size
-        self.metric, self.p, self.metric_params, self.n_jobs = metric, p, metric_params, n_jobs
-        self.n_list, self.nprobe, self.device = n_list, nprobe, device
+        self.mode = mode
+        self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.n_list = n_list
+        self.nprobe = nprobe
+        self.device = device
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Put the training samples in an index.
 
-        :param X: dense samples.
-        :param y: ignored.
-        :returns: itself.
+        :param X: the training samples, as a dense 2-D array.
+        :param y: ignored, and accepted for compatibility.
+        :returns: this transformer.
         """
+        self._check_options()
+        X = validate_data(self, X, dtype=_ACCEPTED_DTYPES)
+        metric = _INDEX_METRICS[self.metric]
+
+        self._samples = None
+        if X.dtype == np.float64 and metric != "cosine":
+            stride = len(X) // MAX_CENTRE_SAMPLES + 1
+            self._centre = np.median(X[::stride], axis=0)
+            X = X - self._centre
+            self._samples = X
+
+        self.index_ = self._build_index(X, metric)
+        self.effective_metric_ = self.index_.metric
+        self.effective_metric_params_: dict[str, Any] = {}
+        self.n_samples_fit_ = len(X)
+        self._n_features_out = len(X)  # The graph has a column for each training sample.
+        return self
+
+    def _check_options(self) -> None:
+        """Check the constructor's arguments, which scikit-learn requires to be left unchecked until `fit`."""
         whole_number("n_neighbors", self.n_neighbors, 1)
-        one_of("mode", self.mode, ("distance", "connectivity"))
-        one_of("algorithm", self.algorithm, (*_EXACT, "ivf"))
-        one_of("metric", self.metric, tuple(_METRICS))
+        one_of("mode", self.mode, _MODES)
+        one_of("algorithm", self.algorithm, (*_EXACT_ALGORITHMS, "ivf"))
+        one_of("metric", self.metric, tuple(_INDEX_METRICS))
         if self.metric == "minkowski" and self.p != 2:
             raise InputError(f"With metric 'minkowski', p must be 2, not {self.p!r}.")
         if self.metric_params:
             raise InputError(f"metric_params must be None, not {self.metric_params!r}.")
-        X, metric = validate_data(self, X, dtype=_DTYPES), _METRICS[self.metric]
-        self._samples = None
-        if X.dtype == np.float64 and metric != "cosine":
-            self._centre = np.median(X[:: len(X) // 1000 + 1], axis=0)
-            X = self._samples = X - self._centre
-        index: FlatIndex | IvfIndex
+
+    def _build_index(self, samples: NDArray[Any], metric: str) -> FlatIndex | IvfIndex:
+        dim = samples.shape[1]
         if self.algorithm == "ivf":
-            index = IvfIndex(
-                X.shape[1], metric=metric, n_list=self.n_list, nprobe=self.nprobe, device=self.device
-            )
-            index.build(X)
-        else:
-            index = FlatIndex(X.shape[1], metric=metric, device=self.device)
-            index.add(X)
-        self.index_, self.effective_metric_ = index, index.metric
-        self.effective_metric_params_: dict[str, Any] = {}
-        self.n_samples_fit_ = self._n_features_out = len(X)
-        return self
+            ivf = IvfIndex(dim, metric=metric, n_list=self.n_list, nprobe=self.nprobe, device=self.device)
+            ivf.build(samples)
+            return ivf
+        flat = FlatIndex(dim, metric=metric, device=self.device)
+        flat.add(samples)
+        return flat
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """Find samples' neighbours among the training samples.
+        """Find each sample's nearest neighbours among the training samples.
 
-        :param X: None takes each training sample, among the others.
-        :param n_neighbors: None takes the constructor's.
-        :param return_distance: whether to return those too.
-        :returns: the distances and the indices, or only the indices.
+        :param X: the samples to look up. None looks up each training sample among the other training samples.
+        :param n_neighbors: how many neighbours to find for each sample. None uses the constructor's number.
+        :param return_distance: whether to return the distances as well as the indices.
+        :returns: the neighbours' distances and their indices, or only the indices.
         """
         check_is_fitted(self)
         k = whole_number("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors, 1)
-        if k > self.n_samples_fit_ - (X is None):
+        excludes_self = X is None
+        max_k = self.n_samples_fit_ - 1 if excludes_self else self.n_samples_fit_
+        if k > max_k:
+            relation = "<" if excludes_self else "<="
             raise InputError(
-                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k}, "
+                f"Expected n_neighbors {relation} n_samples_fit, but n_neighbors = {k}, "
                 f"n_samples_fit = {self.n_samples_fit_}."
             )
-        queries = None if X is None else validate_data(self, X, dtype=_DTYPES, reset=False)
+
+        queries = None if X is None else validate_data(self, X, dtype=_ACCEPTED_DTYPES, reset=False)
         if self._samples is not None:
-            distances, ids = self._float64_neighbors(self._samples, queries, k)
+            distances, indices = self._search_float64(self._samples, queries, k)
         else:
-            scores, ids = self.index_.knn_graph(k) if queries is None else self.index_.search(queries, k)
+            scores, indices = self.index_.knn_graph(k) if queries is None else self.index_.search(queries, k)
             distances = scores.astype(np.float64)
-        if self.effective_metric_ == "cosine":
+        if self.effective_metric_ == "cosine":  # The index gives the cosine similarity.
             distances = 1 - distances
-        return (distances, ids) if return_distance else ids
+        return (distances, indices) if return_distance else indices
 
-    def _float64_neighbors(self, samples: NDArray[Any], queries: Any, k: int) -> tuple[Any, Any]:
-        """Search the rounded samples, and take more candidates while rounding may have hidden a neighbour."""
-        is_graph = queries is None
-        queries = samples if is_graph else queries - self._centre
-        power = 2 if self.effective_metric_ == "sqeuclidean" else 1
-        distances, ids = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
-        pending = np.arange(len(queries))
-        count = k + is_graph
+    def _search_float64(self, samples: NDArray[Any], queries: Any, k: int) -> tuple[Any, Any]:
+        """Return the distances and indices of each query's k nearest among the centred ``samples``.
+
+        The index searches the rounded samples. A query is repeated with ever more candidates for as long as
+        rounding may have hidden a neighbour. If ``queries`` is None, each sample is looked up among the
+        others.
+        """
+        excludes_self = queries is None
+        queries = samples if excludes_self else queries - self._centre
+        power = 2 if self.effective_metric_ == "sqeuclidean" else 1  # A score is the distance to this power.
+        distances = np.empty((len(queries), k))
+        indices = np.empty((len(queries), k), np.int64)
+
+        pending = np.arange(len(queries))  # The numbers of the queries whose neighbours are still in doubt.
+        candidate_count = k + 1 if excludes_self else k
         while len(pending):
-            is_done = np.empty(len(pending), np.bool_)
-            for part in slices(len(pending), BLOCK_VALUES // max(count, samples.shape[1]) or 1):
-                asked = pending[part]
-                found, hits, nearest_other = self._candidates(samples, queries[asked], count, power)
-                if is_graph:
-                    found[hits == asked[:, None]] = np.inf
-                best = np.argsort(found, axis=1, kind="stable")[:, :k]
-                distances[asked] = np.take_along_axis(found, best, 1)
-                ids[asked] = np.take_along_axis(hits, best, 1)
-                is_done[part] = distances[asked, -1] * (1 - 2 * TOLERANCE) <= nearest_other
-            pending = pending[~is_done] if count < len(samples) else pending[:0]
-            count = min(4 * count, len(samples))
-        return distances**power, ids
+            is_settled = np.empty(len(pending), np.bool_)
+            batch_size = max(BLOCK_VALUES // max(candidate_count, samples.shape[1]), 1)
+            for part in slices(len(pending), batch_size):
+                batch = pending[part]
+                candidate_distances, candidates, min_other_distance = self._find_candidates(
+                    samples, queries[batch], candidate_count, power
+                )
+                if excludes_self:
+                    candidate_distances[candidates == batch[:, None]] = np.inf
+                best = np.argsort(candidate_distances, axis=1, kind="stable")[:, :k]
+                distances[batch] = np.take_along_axis(candidate_distances, best, 1)
+                indices[batch] = np.take_along_axis(candidates, best, 1)
+                # A query is settled if no other sample can be nearer than its kth, beyond the tolerance.
+                is_settled[part] = distances[batch, -1] * (1 - 2 * DISTANCE_TOLERANCE) <= min_other_distance
 
-    def _candidates(
+            if candidate_count >= len(samples):  # Every sample has been a candidate.
+                break
+            pending = pending[~is_settled]
+            candidate_count = min(CANDIDATE_GROWTH * candidate_count, len(samples))
+        return distances**power, indices
+
+    def _find_candidates(
         self, samples: NDArray[Any], queries: Any, count: int, power: int
     ) -> tuple[Any, Any, Any]:
-        """Return the candidates' distances and rows, and the least distance that another row can have."""
-        scores, hits = self.index_.search(queries, count)
+        """Search the index for ``count`` candidates for each query, and correct any inaccurate distances.
+
+        Return the candidates' Euclidean distances, their indices, and for each query the least distance that
+        a sample other than its candidates can have.
+        """
+        scores, candidates = self.index_.search(queries, count)
         distances = scores.astype(np.float64) ** (1 / power)
-        errors = ROUNDING * np.linalg.norm(queries, axis=1, keepdims=True)
-        nearest_other = np.maximum(distances[:, -1] - errors[:, 0], 0)
-        doubtful = np.argwhere(errors > TOLERANCE * distances)
-        for part in slices(len(doubtful), BLOCK_VALUES // samples.shape[1] or 1):
-            query, rank = doubtful[part].T
-            distances[query, rank] = np.linalg.norm(samples[hits[query, rank]] - queries[query], axis=1)
-        return distances, hits, nearest_other
+        error_bounds = ROUNDING_ERROR * np.linalg.norm(queries, axis=1, keepdims=True)
+        min_other_distance = np.maximum(distances[:, -1] - error_bounds[:, 0], 0)
+
+        # Where rounding may exceed the tolerance, the distance is recomputed in float64.
+        inaccurate = np.argwhere(error_bounds > DISTANCE_TOLERANCE * distances)
+        batch_size = max(BLOCK_VALUES // samples.shape[1], 1)
+        for part in slices(len(inaccurate), batch_size):
+            query_numbers, ranks = inaccurate[part].T
+            differences = samples[candidates[query_numbers, ranks]] - queries[query_numbers]
+            distances[query_numbers, ranks] = np.linalg.norm(differences, axis=1)
+        return distances, candidates, min_other_distance
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
-        """Like `NeighborsTransformer.kneighbors`, as a graph.
+        """Like `NeighborsTransformer.kneighbors`, but return the neighbours as a sparse graph.
 
-        :returns: a CSR matrix whose rows are sorted by distance. Distances of 0 are stored.
+        :returns: a CSR matrix with a row for each sample, whose entries are sorted by distance. Distances of
+            0 are stored explicitly.
         """
-        one_of("mode", mode, ("distance", "connectivity"))
-        distances, ids = self.kneighbors(X, n_neighbors)
-        values = distances.ravel() if mode == "distance" else np.ones(ids.size)
-        starts = np.arange(0, ids.size + 1, ids.shape[1])
-        kind = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
-        return kind((values, ids.ravel(), starts), shape=(len(ids), self.n_samples_fit_))
+        one_of("mode", mode, _MODES)
+        distances, indices = self.kneighbors(X, n_neighbors)
+        values = distances.ravel() if mode == "distance" else np.ones(indices.size)
+        row_starts = np.arange(0, indices.size + 1, indices.shape[1])
+        sparse_class = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
+        return sparse_class((values, indices.ravel(), row_starts), shape=(len(indices), self.n_samples_fit_))
 
     def transform(self, X: Any) -> Any:
-        """The graph of samples' neighbours.
+        """Return the graph of some samples' neighbours among the training samples.
 
-        :param X: dense samples.
+        :param X: the samples to look up, as a dense 2-D array.
         :returns: a CSR matrix, as `kneighbors_graph` does.
         """
         if X is None:
             raise InputError("transform needs samples, not None.")
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        extra_neighbors = 1 if self.mode == "distance" else 0  # A training sample is its own neighbour.
+        return self.kneighbors_graph(X, self.n_neighbors + extra_neighbors, self.mode)
