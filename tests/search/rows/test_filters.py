@@ -135,8 +135,8 @@ def test_queries_in_a_buffer_take_a_filter_each(dev, random):
 
 @pytest.mark.parametrize("tenant", [0, 1])
 def test_a_repeated_filter_is_evaluated_only_on_rows_that_change(dev, calls, random, monkeypatch, tenant):
-    x, evaluated, matches = random.standard_normal((9020, 4), np.float32), [], filters.matches
-    monkeypatch.setattr(filters, "matches", lambda *each: (evaluated.append(each[-1]), matches(*each))[1])
+    x, evaluated, matches = random.standard_normal((9020, 4), np.float32), [], filters.match_rows
+    monkeypatch.setattr(filters, "match_rows", lambda *each: (evaluated.append(each[-1]), matches(*each))[1])
     index = made(wn.FlatIndex, x[:9000], tenants(random, 9000), tuned(dev, **AUTOMATIC_INT8))
     for row in range(9000, 9020):
         if row == 9010:

@@ -1,4 +1,7 @@
-"""Checking the attributes that users pass."""
+"""Checks the attributes that users pass, and converts them to the columns of attributes.py.
+
+Users may pass a dict, or a data frame of pandas, Arrow or polars. None of those libraries is imported here.
+"""
 
 from __future__ import annotations
 
@@ -13,111 +16,162 @@ from numpy.typing import NDArray
 from ..._util.arrays import detached
 from ..._util.columns import has_nulls
 from ...errors import DimensionMismatchError, InputError
-from .attributes import DTYPES, NARROW_FLOATS, Column, Columns, Dictionary, require_exact, within_limit
+from .attributes import (
+    DTYPES,
+    NARROW_FLOATS,
+    Column,
+    Columns,
+    Dictionary,
+    check_attribute_count,
+    kind_holding,
+    require_exact_as_floats,
+)
 
-_BY_DTYPE = {"i": "integer", "u": "integer", "f": "float", "b": "boolean"}
-_WIDTHS = {kind: width for width, kind in NARROW_FLOATS.items()}
+# The kind of column that an array becomes, by its NumPy `dtype.kind`
+_KIND_BY_DTYPE = {"i": "integer", "u": "integer", "f": "float", "b": "boolean"}
+# The entry in `Column.widths` for each narrow float type. Values of any other type get 1.
+_WIDTH_BY_TYPE = {float_type: width for width, float_type in NARROW_FLOATS.items()}
 
 
 def checked_columns(attributes: Any, count: int) -> Columns:
-    """From a dict or a data frame of columns for ``count`` rows. A single value stands for all the rows."""
+    """Convert a dict or a data frame of attributes to columns of ``count`` rows.
+
+    An attribute may have a single value in place of a column. That value then stands for all the rows.
+    """
     if attributes is None:
         return {}
-    # A dict or pandas, Arrow, and polars
-    names = (
-        attributes.keys()
-        if hasattr(attributes, "keys")
-        else getattr(getattr(attributes, "schema", None), "names", None)
-    )
+
+    if hasattr(attributes, "keys"):  # A dict, or a pandas data frame
+        names = attributes.keys()
+    else:  # The schema's names are a list in Arrow, and a method in polars.
+        schema = getattr(attributes, "schema", None)
+        names = getattr(schema, "names", None)
     if names is None:
         raise InputError(
             f'attributes must be a dict of columns, such as {{"year": [2020, 2021]}}, not '
             f"{reprlib.repr(attributes)}."
         )
-    names = within_limit(names() if callable(names) else names)
-    return {checked_name(name): _column(name, attributes[name], count) for name in names}
+
+    names = check_attribute_count(names() if callable(names) else names)
+    return {checked_name(name): _as_column(name, attributes[name], count) for name in names}
 
 
 def checked_name(name: Any) -> str:
+    """Return an attribute's name as a plain ``str``, or raise if it is not a valid name."""
     if not isinstance(name, str) or name.startswith("$"):
         raise InputError(
             f'An attribute\'s name is a string that does not start with "$", not {reprlib.repr(name)}.'
         )
-    return str.__str__(name)
+    return str.__str__(name)  # Unlike str(name), this ignores a subclass's own __str__, such as an enum's.
 
 
-def kind_of(kind: type) -> str | None:
-    """That of the values of a type. None if it is not one that attributes have."""
-    if issubclass(kind, str):
+def kind_of(value_type: type) -> str | None:
+    """Return the kind of attribute that holds values of this type, or None if no attribute can."""
+    if issubclass(value_type, str):
         return "string"
-    if issubclass(kind, bool | np.bool_):
+    if issubclass(value_type, bool | np.bool_):
         return "boolean"
-    if issubclass(kind, int | np.integer) and not issubclass(kind, np.timedelta64):
+    if issubclass(value_type, int | np.integer) and not issubclass(value_type, np.timedelta64):
         return "integer"
-    return "float" if issubclass(kind, float | np.floating) else None
+    if issubclass(value_type, float | np.floating):
+        return "float"
+    return None
 
 
 def has_value_for_each_row(value: Any) -> bool:
-    """Tell a column from a single value for all the rows."""
+    """Return True if ``value`` is a column of values, and False if it is one value for all the rows."""
     if isinstance(value, Sequence):
         return not isinstance(value, str | bytes)
     return hasattr(value, "__array__") and np.ndim(value) > 0
 
 
-def _column(name: str, value: Any, count: int) -> Column:
-    if isinstance(value, Column):  # A shard gets columns that are checked already.
+def _as_column(name: str, value: Any, count: int) -> Column:
+    """Convert what a user has passed for one attribute to a column of ``count`` rows."""
+    if isinstance(value, Column):  # A shard of a Dask index gets columns that are checked already.
         return value
+
     value = detached(value)
     if not has_value_for_each_row(value):
-        one = _from_objects(name, [value[()] if isinstance(value, np.ndarray) else value])
-        return one._replace(values=one.values.repeat(count), widths=one.widths.repeat(count))
+        scalar = value[()] if isinstance(value, np.ndarray) else value
+        one_row = _column_from_objects(name, [scalar])
+        return one_row._replace(values=one_row.values.repeat(count), widths=one_row.widths.repeat(count))
+
     is_sequence = isinstance(value, Sequence)
-    if (shape := (len(value),) if is_sequence else np.shape(value)) != (count,):
+    shape = (len(value),) if is_sequence else np.shape(value)
+    if shape != (count,):
         raise DimensionMismatchError(f"The attribute {name!r} needs {count:,} values, not the shape {shape}.")
     if is_sequence:
-        return _from_objects(name, list(value))
-    # As an array, integers would become floats, and Arrow's categories other categories.
+        return _column_from_objects(name, list(value))
+
     if has_nulls(value):
-        column = _from_objects(name, value.to_pylist() if hasattr(value, "to_pylist") else list(value))
-        if column.kind != "float" or np.asarray(value).dtype.type not in _WIDTHS:
+        # Nulls spoil the conversion to an array: integers would become floats, and Arrow's null categories
+        # would become other categories. So the values are read one by one.
+        column = _column_from_objects(name, value.to_pylist() if hasattr(value, "to_pylist") else list(value))
+        # Narrow floats are the exception, because only the array still shows their width.
+        is_narrow_float = column.kind == "float" and np.asarray(value).dtype.type in _WIDTH_BY_TYPE
+        if not is_narrow_float:
             return column
-    array = np.asarray(value)
-    known = ~np.ma.getmaskarray(value) if isinstance(value, np.ma.MaskedArray) else np.ones(count, np.bool_)
-    if array.dtype.kind in "mM":
-        raise _wrong_type(name, 0, array.dtype)
+    return _column_from_array(name, value, count)
+
+
+def _column_from_array(name: str, array_like: Any, count: int) -> Column:
+    """Convert a 1-D array of ``count`` values, in which NaN or a masked entry means that a row has none."""
+    array = np.asarray(array_like)
+    is_masked_array = isinstance(array_like, np.ma.MaskedArray)
+    has_value = ~np.ma.getmaskarray(array_like) if is_masked_array else np.ones(count, np.bool_)
+    if array.dtype.kind in "mM":  # timedelta64 or datetime64
+        raise _wrong_type_error(name, 0, array.dtype)
     if array.dtype.kind == "f":
-        known &= ~np.isnan(array)
-    is_too_large = array.dtype.kind == "u" and array.max(initial=0) >= 2**63
-    if (kind := _BY_DTYPE.get(array.dtype.kind)) and (known.any() or not count) and not is_too_large:
-        values: NDArray[Any] = array.astype(DTYPES[kind])
-        values[~known] = 0
-        return Column(kind, values, known * np.uint8(_WIDTHS.get(array.dtype.type, 1)), Dictionary([]))
-    return _from_objects(name, (value if isinstance(value, np.ma.MaskedArray) else array).tolist())
+        has_value &= ~np.isnan(array)
+
+    kind = _KIND_BY_DTYPE.get(array.dtype.kind)
+    overflows_int64 = array.dtype.kind == "u" and array.max(initial=0) >= 2**63
+    is_all_missing = count > 0 and not has_value.any()
+    if kind is None or overflows_int64 or is_all_missing:
+        # The slower route takes strings and objects, reports an overflow, and can leave the kind undecided.
+        return _column_from_objects(name, (array_like if is_masked_array else array).tolist())
+
+    values: NDArray[Any] = array.astype(DTYPES[kind])
+    values[~has_value] = 0
+    width = _WIDTH_BY_TYPE.get(array.dtype.type, 1)
+    widths = np.where(has_value, np.uint8(width), np.uint8(0))
+    return Column(kind, values, widths, Dictionary([]))
 
 
-def _from_objects(name: str, items: list[Any]) -> Column:
-    known, types = np.ones(len(items), np.bool_), set(map(type, items))
-    if any(kind_of(each) in (None, "float") for each in types):
-        known = np.fromiter(map(_is_known, items), np.bool_, len(items))
-        types = set(map(type, items := list(compress(items, known.tolist()))))
-    kinds = {kind_of(each) for each in types}
-    if None in kinds or (len(kinds) > 1 and kinds != {"integer", "float"}):
-        raise _mixture(name, items, known)
-    kind = min(filter(None, kinds), default="undecided")
-    column = Column.empty(kind, len(known))
-    column.widths[known] = [_WIDTHS.get(type(item), 1) for item in items] if types & _WIDTHS.keys() else 1
+def _column_from_objects(name: str, items: list[Any]) -> Column:
+    """Convert a list with one Python or NumPy scalar for each row."""
+    # Drop the missing values. Only floats and unsupported types, such as None's, can stand for one.
+    has_value = np.ones(len(items), np.bool_)
+    item_types = set(map(type, items))
+    if any(kind_of(item_type) in (None, "float") for item_type in item_types):
+        has_value = np.fromiter(map(_is_value, items), np.bool_, len(items))
+        items = list(compress(items, has_value.tolist()))
+        item_types = set(map(type, items))
+
+    item_kinds = {kind_of(item_type) for item_type in item_types}
+    kind = kind_holding({item_kind for item_kind in item_kinds if item_kind is not None})
+    if kind is None or None in item_kinds:
+        raise _bad_items_error(name, items, has_value)
+
+    column = Column.empty(kind, len(has_value))
+    if item_types & _WIDTH_BY_TYPE.keys():
+        column.widths[has_value] = [_WIDTH_BY_TYPE.get(type(item), 1) for item in items]
+    else:
+        column.widths[has_value] = 1
+
     if kind == "string":
-        items = items if types == {str} else [*map(str.__str__, items)]
-        column = column._replace(dictionary=Dictionary([*dict.fromkeys(items)]))
-        items = [*map(column.dictionary.codes.__getitem__, items)]
-    elif len(kinds) > 1:
-        require_exact(
-            name, np.array([int(each) for each in items if kind_of(type(each)) == "integer"], object)
-        )
+        if item_types != {str}:
+            items = list(map(str.__str__, items))
+        dictionary = Dictionary(list(dict.fromkeys(items)))
+        column = column._replace(dictionary=dictionary)
+        items = list(map(dictionary.codes.__getitem__, items))
+    elif item_kinds == {"integer", "float"}:
+        integers = [int(item) for item in items if kind_of(type(item)) == "integer"]
+        require_exact_as_floats(name, np.array(integers, object))
+
+    numbers = map(int, items) if kind == "integer" else items
     try:
-        column.values[known] = np.fromiter(
-            map(int, items) if kind == "integer" else items, DTYPES[kind], len(items)
-        )
+        column.values[has_value] = np.fromiter(numbers, DTYPES[kind], len(items))
     except OverflowError:
         raise InputError(
             f"The attribute {name!r}: an integer must fit int64. Pass larger ones as strings."
@@ -125,26 +179,33 @@ def _from_objects(name: str, items: list[Any]) -> Column:
     return column
 
 
-def _is_known(item: Any) -> bool:
-    """None, NaN, a masked value and pandas' NA all mean that the row has no value."""
+def _is_value(item: Any) -> bool:
+    """Return False for None, NaN, a masked value and pandas' NA, which all mean that a row has no value."""
     if isinstance(item, float | np.floating):
-        return bool(item == item)
+        return bool(item == item)  # Only NaN differs from itself.
     return item is not None and type(item).__name__ not in ("NAType", "MaskedConstant")
 
 
-def _mixture(name: str, items: list[Any], known: NDArray[np.bool_]) -> InputError:
-    kinds, rows = [kind_of(type(each)) for each in items], known.nonzero()[0]
+def _bad_items_error(name: str, items: list[Any], has_value: NDArray[np.bool_]) -> InputError:
+    """Return the error for the first item of an unsupported type, or else for the first of a clashing kind.
+
+    ``items`` has the values of the rows that ``has_value`` flags.
+    """
+    kinds = [kind_of(type(item)) for item in items]
+    rows = has_value.nonzero()[0]
     if None in kinds:
-        return _wrong_type(name, rows[bad := kinds.index(None)], items[bad])
-    alike = ("integer", "float") if kinds[0] in ("integer", "float") else (kinds[0],)
-    bad = next(i for i, kind in enumerate(kinds) if kind not in alike)
+        bad = kinds.index(None)
+        return _wrong_type_error(name, rows[bad], items[bad])
+
+    compatible_kinds = ("integer", "float") if kinds[0] in ("integer", "float") else (kinds[0],)
+    bad = next(i for i, kind in enumerate(kinds) if kind not in compatible_kinds)
     return InputError(
         f"The attribute {name!r} mixes {kinds[0]}s and {kinds[bad]}s: row {rows[0]} has "
         f"{reprlib.repr(items[0])}, and row {rows[bad]} has {reprlib.repr(items[bad])}."
     )
 
 
-def _wrong_type(name: str, row: int, value: object) -> InputError:
+def _wrong_type_error(name: str, row: int, value: object) -> InputError:
     return InputError(
         f"The attribute {name!r}: row {row} has {reprlib.repr(value)}, but a value is an integer, a float, a "
         "boolean, a string or None. Pass a time as a number or as ISO text."

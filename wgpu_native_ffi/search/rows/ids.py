@@ -1,4 +1,12 @@
-"""Which id and attributes each row has, which rows have been removed, and finding rows by id."""
+"""Records each row's id and attributes and which rows have been removed, and finds rows by id.
+
+A *row* is a position in the table, counted from 0 in the order of adding. An *id* is the user's name for a
+row: an int64 or a string. A removed row keeps its position and its id until the next compaction, so several
+rows may have the same id. Only the last of them can be *present*, which means not removed.
+
+The table's lock guards an `IdTable`, and only a writer changes it. `_IdLookup` has a lock of its own, because
+readers bring it up to date.
+"""
 
 from __future__ import annotations
 
@@ -16,127 +24,157 @@ from ..._util.labels import Names
 from ..._util.locks import ForkSafeLock
 from ...compute.engine import Numbers
 from ...errors import InputError
-from .attributes import Columns, taken, with_rows, with_values
+from .attributes import Columns, prepare_append, prepare_update, taken
 from .version import Version
 
-MAX_LOGGED_EDITS = 2**16  # In rows. A mask that is further behind is made anew.
+MISSING = -1  # Stands in for the row of an id that is not in the table.
 
-MISSING = -1
-# Integers are sorted anew once the unsorted ones, or those asked for, are this fraction of the rows.
-UNSORTED_FRACTION = 1 / 16
-MIN_SORTED = 256
+# The edit log holds at most this many rows. A mask that is further behind than the log reaches is rebuilt.
+MAX_LOGGED_EDITS = 2**16
+
+# `_IdLookup` sorts its integer ids again once the unsorted ids and those asked for are, together, more than
+# the sum of these two.
+MAX_UNSORTED_SHARE = 1 / 16  # As a fraction of the rows
+MAX_UNSORTED_IDS = 256  # As a count, so that a small table is not sorted over and over
 
 
 class IdTable:
-    """Rows are numbered in the order of adding. A removed one keeps its number until `compact`.
+    """Holds everything about a table's rows except their vectors.
 
-    A change is worked out first and then committed, so Ctrl-C leaves it whole or absent.
+    Each change is worked out first, without touching what readers see. A ``commit`` function then stores the
+    results and raises the ``version``. It runs through `change_both` or `change_whole`, which call it again
+    after Ctrl-C, so the change is whole or absent. Calling a ``commit`` twice must therefore be harmless.
 
-    The commit raises the ``version``. A log keeps the rows that the latest edits have touched.
+    An *edit* is the removal of a row, or a change of its attributes. A log keeps the rows of the latest
+    edits, so that cached masks need to test only those rows again.
     """
 
     def __init__(self, strings: bool | None = None, next_number: int = 0) -> None:
-        self.strings = strings  # None until the first row decides it
-        self.next_number = next_number
-        self.of_row: Ids = np.empty(0, object if strings else np.int64)  # Both have spare capacity.
-        self._present = np.empty(0, np.bool_)
+        self.strings = strings  # Whether the ids are strings. It is None until the first row decides.
+        self.next_number = next_number  # The next default id, which is above every integer id so far
         self.version = Version.start_epoch(0)
-        self.count = 0  # Of the rows that are present
-        self._is_numbered = not strings  # Each row's id is its number.
-        self.peak = 0  # The greatest count so far
-        self.rows_added = 0  # It tells whether an addition has been committed.
-        self.has_moved = False  # True once a row has been removed or replaced, so that old masks are stale.
-        self.restarts = 0  # How often `build` has handed out default ids again, which outdates filters
-        self.column_names: Names = None  # From the first vectors whose dimensions had names
-        self._lookup = Lookup()
-        self._listed: Ids | None = None
+        self.count = 0  # The number of rows that are present
+        self.peak_count = 0  # The greatest `count` so far
         self.attributes: Columns = {}
-        self._edit_log: tuple[int, list[int]] = (0, [])  # How many edits it has forgotten, and the others
+        self.column_names: Names = None  # The dimensions' names, from the first vectors that had any
+
+        # These two arrays have an entry for each row, and then spare capacity.
+        self.of_row: Ids = np.empty(0, object if strings else np.int64)  # Each row's id
+        self._is_present = np.empty(0, np.bool_)
+
+        # The number of rows ever added. After an interrupt, it shows whether an addition was committed.
+        self.rows_added = 0
+        # True once a row has been removed or replaced. A user's array of flags may then be out of date.
+        self.has_moved = False
+        # How often `build` has handed out the default ids again. Each time makes existing filters invalid.
+        self.renumberings = 0
+
+        self._ids_equal_rows = not strings  # While each row's id is its own number, no lookup is needed.
+        self._lookup = _IdLookup()
+        self._present_ids: Ids | None = None  # The cached result of `listed`
+        # The number of edits that the log has forgotten, and the row of each later edit
+        self._edit_log: tuple[int, list[int]] = (0, [])
 
     @property
     def size(self) -> int:
-        """The count of rows, removed ones included."""
+        """The number of rows, including the removed ones."""
         return self.version.size
 
+    @property
+    def is_present(self) -> NDArray[np.bool_]:
+        """A flag for each row, which is False if the row has been removed."""
+        return self._is_present[: self.size]
+
     def emptied(self) -> IdTable:
-        """Return a table with no rows, and with this one's history and kinds of id and attribute."""
-        other = IdTable(self.strings, self.next_number)
-        other.attributes = taken(self.attributes, slice(0))
-        other.column_names = self.column_names
-        other.succeed(self, has_default_ids=False)
-        return other
+        """Return a table with no rows, but with this one's history and its kinds of id and attribute."""
+        empty = IdTable(self.strings, self.next_number)
+        empty.attributes = taken(self.attributes, slice(0))
+        empty.column_names = self.column_names
+        empty.succeed(self, has_default_ids=False)
+        return empty
 
     def succeed(self, old: IdTable, has_default_ids: bool) -> None:
-        """Take over the history of the table that this one is about to replace."""
+        """Take over the history of the ``old`` table, which this one is about to replace.
+
+        ``has_default_ids`` says that this table's rows were numbered from 0, so its ids may repeat old ones.
+        """
         self.has_moved = old.has_moved or old.size > 0
-        self.restarts = old.restarts
+        self.renumberings = old.renumberings
         if not has_default_ids:
             self.next_number = max(self.next_number, old.next_number)
         elif old.next_number > 0:
-            self.restarts += 1
-
-    @property
-    def present(self) -> NDArray[np.bool_]:
-        return self._present[: self.size]
+            self.renumberings += 1
 
     def listed(self) -> Ids:
-        """The ids that are present, in order, read-only."""
-        if self._listed is None:
+        """Return the ids of the present rows, in the rows' order, as a read-only array."""
+        if self._present_ids is None:
             ids = self.of_row[: self.size]
-            ids = ids[self._present[: self.size]] if self.count < self.size else ids
+            if self.count < self.size:
+                ids = ids[self._is_present[: self.size]]
             ids.flags.writeable = False
-            self._listed = ids
-        return self._listed
+            self._present_ids = ids
+        return self._present_ids
 
     def of_rows(self, rows: NDArray[np.int64]) -> Ids:
-        """It may return ``rows`` itself."""
-        return rows if self._is_numbered else self.of_row[rows]
+        """Return the ids of some rows. The result may be ``rows`` itself, and not a copy."""
+        return rows if self._ids_equal_rows else self.of_row[rows]
 
     def present_rows(self) -> Numbers:
-        return np.flatnonzero(self._present[: self.size])
+        """Return the numbers of the rows that have not been removed, in ascending order."""
+        return np.flatnonzero(self._is_present[: self.size])
 
     def find(self, ids: Ids) -> Numbers:
-        """Each id's row, or MISSING."""
+        """Return the present row that has each id, or `MISSING` where there is none."""
         if not self.size or ids.dtype != self.of_row.dtype:
             return np.full(len(ids), MISSING)
-        if self._is_numbered:
+
+        if self._ids_equal_rows:
             rows = np.where((ids >= 0) & (ids < self.size), ids, MISSING)
         else:
-            rows = self._lookup.last_rows(self.of_row[: self.size], ids)
+            rows = self._lookup.find_last_rows(self.of_row[: self.size], ids)
         if self.count < self.size:
-            rows[~self._present[rows]] = MISSING
+            rows[~self._is_present[rows]] = MISSING
         return rows
 
     def rows_of(self, ids: Ids) -> Numbers:
+        """Return the present row that has each id. Raise KeyError for the first id that has none."""
         rows = self.find(ids)
         if len(rows) and rows.min() == MISSING:
             raise KeyError(ids.item(rows.argmin()))
         return rows
 
-    def admit(self, new: Ids | None, count: int, replace: bool) -> tuple[Ids, Numbers]:
-        """The checked ids of ``count`` new rows, and the rows that they replace. Nothing changes."""
-        if new is None:
-            return self._numbered(count), np.empty(0, np.intp)
-        if len(new) != count:
-            raise count_mismatch(count, f"{len(new):,}")
+    def admit(self, ids: Ids | None, count: int, replace: bool) -> tuple[Ids, Numbers]:
+        """Check the ids of ``count`` new rows, or make default ids if ``ids`` is None. Nothing is changed.
+
+        Return the new rows' ids, and the existing rows that they replace. Unless ``replace`` is True, an id
+        that is in the table already is an error.
+        """
+        if ids is None:
+            return self._make_default_ids(count), np.empty(0, np.intp)
+        if len(ids) != count:
+            raise count_mismatch(count, f"{len(ids):,}")
         if not count:
             return self.of_row[:0].copy(), np.empty(0, np.intp)
-        self.require_kind(new)
-        require_distinct(new)
-        rows = self.find(new)
-        if not replace and rows.max() != MISSING:
-            taken = new.item(np.argmax(rows != MISSING))
-            raise InputError(
-                f"The id {taken!r:.80} is in the index already. To replace its vector, use upsert."
-            )
-        return new, rows[rows != MISSING]
 
-    def require_kind(self, ids: Ids) -> None:
-        if len(ids) and self.strings is not None and self.strings != (ids.dtype == object):
+        self.require_same_id_type(ids)
+        require_distinct(ids)
+        rows = self.find(ids)
+        if not replace and rows.max() != MISSING:
+            existing_id = ids.item(np.argmax(rows != MISSING))
+            raise InputError(
+                f"The id {existing_id!r:.80} is in the index already. To replace its vector, use upsert."
+            )
+        return ids, rows[rows != MISSING]
+
+    def require_same_id_type(self, ids: Ids) -> None:
+        """Raise if ``ids`` are strings and the table's ids are integers, or the other way round."""
+        are_strings = ids.dtype == object
+        if len(ids) and self.strings is not None and self.strings != are_strings:
             kind = "strings" if self.strings else "integers"
             raise InputError(f"This index's ids are {kind}, so it cannot take the id {ids.item(0)!r:.80}.")
 
-    def _numbered(self, count: int) -> Ids:
+    def _make_default_ids(self, count: int) -> Ids:
+        """Return the next ``count`` consecutive numbers, for rows that come without ids."""
         if not count:
             return self.of_row[:0].copy()
         if self.strings:
@@ -147,180 +185,224 @@ class IdTable:
 
     def extend(
         self,
-        new: Ids,
-        replaced: Numbers,
+        ids: Ids,
+        replaced_rows: Numbers,
         store: Sized,
-        append: Callable[[], None],
-        given: Columns,
-        names: Names,
+        append_vectors: Callable[[], None],
+        new_attributes: Columns,
+        column_names: Names,
     ) -> None:
-        """Take what `admit` gave, provided that ``append`` gets the rows themselves into the ``store``."""
+        """Add one or more rows, and remove the rows that they replace.
+
+        ``ids`` and ``replaced_rows`` are the results of `admit`. ``append_vectors`` must add the new rows'
+        vectors to the ``store``. The ids are committed if, and only if, the store has got those vectors.
+        """
+        # The new entries go into spare capacity or into new arrays, where no reader looks yet.
         old_size = self.size
-        size = old_size + len(new)
-        of_row = with_capacity(self.of_row if old_size else new[:0], old_size, size)
-        present = with_capacity(self._present, old_size, size)
-        of_row[old_size:size] = new
-        present[old_size:size] = True
-        count = self.count + len(new) - len(replaced)
-        strings = bool(new.dtype == object)
+        size = old_size + len(ids)
+        # The first rows decide the ids' dtype.
+        row_ids = with_capacity(self.of_row if old_size else ids[:0], old_size, size)
+        is_present = with_capacity(self._is_present, old_size, size)
+        row_ids[old_size:size] = ids
+        is_present[old_size:size] = True
+
+        are_strings = bool(ids.dtype == object)
         next_number = self.next_number
-        is_numbered = False
-        if not strings:  # For one row, NumPy's reductions would be a good part of the addition's time.
-            largest = new.item() if len(new) == 1 else int(new.max())
-            next_number = max(next_number, largest + 1)
-            is_numbered = self._is_numbered and largest == size - 1
-            if is_numbered and len(new) > 1:
-                is_numbered = bool((new == np.arange(old_size, size)).all())
+        ids_equal_rows = False
+        if not are_strings:
+            # One row gets by without NumPy's reductions, which would be a good part of its addition's time.
+            largest_id = ids.item() if len(ids) == 1 else int(ids.max())
+            next_number = max(next_number, largest_id + 1)
+            ids_equal_rows = self._ids_equal_rows and largest_id == size - 1
+            if ids_equal_rows and len(ids) > 1:
+                ids_equal_rows = bool((ids == np.arange(old_size, size)).all())
+
         attributes = self.attributes
-        if attributes or given:
-            old_rows = self.find(new) if len(replaced) else np.full(len(new), MISSING)
-            attributes = with_rows(attributes, old_size, len(of_row), given, old_rows)
-        rows_added = self.rows_added + len(new)
-        version = self._log_edits(replaced, size)
+        if attributes or new_attributes:
+            old_rows = self.find(ids) if len(replaced_rows) else np.full(len(ids), MISSING)
+            attributes = prepare_append(attributes, old_size, len(row_ids), new_attributes, old_rows)
+
+        count = self.count + len(ids) - len(replaced_rows)
+        rows_added = self.rows_added + len(ids)
+        version = self._log_edits(replaced_rows, size)
 
         def commit() -> None:
-            present[replaced] = False
-            self.of_row = of_row
-            self._present = present
-            self._listed = None
+            is_present[replaced_rows] = False
+            self.of_row = row_ids
+            self._is_present = is_present
+            self._present_ids = None
             self.attributes = attributes
             self.count = count
-            self.peak = max(self.peak, count)
-            self.strings = strings
+            self.peak_count = max(self.peak_count, count)
+            self.strings = are_strings
             self.next_number = next_number
-            self._is_numbered = is_numbered
+            self._ids_equal_rows = ids_equal_rows
             self.rows_added = rows_added
-            self.has_moved = self.has_moved or len(replaced) > 0
-            self.column_names = self.column_names or names
+            self.has_moved = self.has_moved or len(replaced_rows) > 0
+            self.column_names = self.column_names or column_names
             self.version = version
 
-        change_both(append, lambda: len(store) == size, commit)
+        change_both(append_vectors, lambda: len(store) == size, commit)
 
     def remove(self, rows: Numbers) -> None:
-        ordered = np.sort(rows)  # np.unique hashes, which takes far longer on millions of rows.
-        repeats = int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+        """Mark some present rows as removed. A row may be listed more than once."""
+        sorted_rows = np.sort(rows)  # np.unique hashes, which takes far longer on millions of rows.
+        repeats = int(np.count_nonzero(sorted_rows[1:] == sorted_rows[:-1]))
         count = self.count - len(rows) + repeats
         version = self._log_edits(rows, self.size)
 
         def commit() -> None:
-            self._present[rows] = False
-            self._listed = None
+            self._is_present[rows] = False
+            self._present_ids = None
             self.count = count
             self.has_moved = self.has_moved or len(rows) > 0
             self.version = version
 
         change_whole(commit)
 
-    def set_attributes(self, rows: Numbers, given: Columns) -> None:
-        attributes, writes = with_values(self.attributes, self.size, len(self.of_row), given, rows)
+    def set_attributes(self, rows: Numbers, new_attributes: Columns) -> None:
+        """Overwrite some attributes of distinct ``rows``. Each column has a value for each of those rows."""
+        attributes, writes = prepare_update(
+            self.attributes, self.size, len(self.of_row), new_attributes, rows
+        )
         version = self._log_edits(rows, self.size)
 
         def commit() -> None:
-            for column, *arguments in writes:
-                column.write(*arguments)
+            for column, written_rows, values, widths in writes:
+                column.write(written_rows, values, widths)
             self.attributes = attributes
             self.version = version
 
         change_whole(commit)
 
-    def _log_edits(self, rows: Numbers, size: int) -> Version:
-        """Log rows that are about to be edited, and return the version to commit.
+    def _log_edits(self, rows: Numbers, new_size: int) -> Version:
+        """Log rows that are about to be edited, and return the version that the change is to commit.
 
-        If the change then fails, the log names rows that are as they were, which does no harm.
+        If the change then fails, the log names rows that have not changed, which does no harm.
         """
-        forgotten, logged = self._edit_log
-        edits = forgotten + len(logged) + len(rows)
-        if edits - forgotten > MAX_LOGGED_EDITS:
-            self._edit_log = edits, []
+        forgotten_count, logged_rows = self._edit_log
+        edit_count = forgotten_count + len(logged_rows) + len(rows)
+        if edit_count - forgotten_count > MAX_LOGGED_EDITS:
+            self._edit_log = (edit_count, [])
         else:
-            logged += rows.tolist()
-        return Version(self.version.epoch, size, edits)
+            logged_rows.extend(rows.tolist())
+        return Version(self.version.epoch, new_size, edit_count)
 
     def rows_changed_since(self, old: Version, limit: float) -> Numbers | None:
-        """Return the rows that were added or edited in this epoch. None if they may be over ``limit``."""
-        forgotten, logged = self._edit_log
-        if old.edits < forgotten or self.version.edits - old.edits + self.size - old.size > limit:
-            return None
-        return np.fromiter({*logged[old.edits - forgotten :], *range(old.size, self.size)}, np.intp)
+        """Return the distinct rows that were added or edited since ``old``, a version in the same epoch.
 
-    def compact(self, store: Sized, keep: Callable[[Numbers], None]) -> None:
-        """Number the rows anew without the removed ones, provided that ``keep`` does so in the ``store``."""
-        rows = self.present_rows()
-        of_row = self.of_row[rows]
-        present = np.ones(len(rows), np.bool_)
-        lookup = Lookup()
-        attributes = taken(self.attributes, rows)
-        version = Version.start_epoch(len(rows))
+        Return None if there may be more than ``limit`` of them, or if the log no longer reaches back so far.
+        """
+        forgotten_count, logged_rows = self._edit_log
+        change_count = (self.version.edits - old.edits) + (self.size - old.size)
+        if old.edits < forgotten_count or change_count > limit:
+            return None
+
+        edited_rows = logged_rows[old.edits - forgotten_count :]
+        added_rows = range(old.size, self.size)
+        return np.fromiter({*edited_rows, *added_rows}, np.intp)
+
+    def compact(self, store: Sized, compact_store: Callable[[Numbers], None]) -> None:
+        """Drop the removed rows, renumber the others from 0, and start a new epoch.
+
+        ``compact_store`` gets the rows to keep, and must drop the others from the ``store``. The ids are
+        committed if, and only if, the store has dropped them.
+        """
+        kept_rows = self.present_rows()
+        row_ids = self.of_row[kept_rows]
+        is_present = np.ones(len(kept_rows), np.bool_)
+        lookup = _IdLookup()
+        attributes = taken(self.attributes, kept_rows)
+        version = Version.start_epoch(len(kept_rows))
 
         def commit() -> None:
-            self.of_row = of_row
-            self._present = present
+            self.of_row = row_ids
+            self._is_present = is_present
             self._lookup = lookup
             self.attributes = attributes
-            self._is_numbered = False
-            self._edit_log = 0, []
+            self._ids_equal_rows = False
+            self._edit_log = (0, [])
             self.version = version
 
-        change_both(lambda: keep(rows), lambda: len(store) == len(rows), commit)
+        change_both(lambda: compact_store(kept_rows), lambda: len(store) == len(kept_rows), commit)
 
 
 def first_ids(ids: Any, count: int) -> Ids:
-    """What a user has passed for the first ``count`` rows of an index, checked before there is one."""
-    return IdTable().admit(new_ids(ids, count)[0], count, False)[0]
+    """Check and return the ids that a user has passed for the first ``count`` rows of an index to be made."""
+    id_array, _ = new_ids(ids, count)
+    checked_ids, _ = IdTable().admit(id_array, count, replace=False)
+    return checked_ids
 
 
 def require_distinct(ids: NDArray[Any]) -> None:
+    """Raise if an id occurs more than once."""
+    # Distinct strings and ascending integers are recognised without sorting.
     if ids.dtype == object:
         if len(set(ids)) == len(ids):
             return
     elif (ids[1:] > ids[:-1]).all():
         return
-    ordered = np.sort(ids)
-    if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
-        raise InputError(f"The id {twice.item(0)!r:.80} is given more than once.")
+
+    sorted_ids = np.sort(ids)
+    repeated = sorted_ids[1:][sorted_ids[1:] == sorted_ids[:-1]]
+    if len(repeated):
+        raise InputError(f"The id {repeated.item(0)!r:.80} is given more than once.")
 
 
-class Lookup:
-    """An index over a growing array of ids, brought up to date when it is asked.
+class _IdLookup:
+    """Finds rows by id, for an array of ids that only grows. It takes in new ids when it is next asked.
 
-    Strings and the latest integers are in a dict. Other integers are sorted, which takes a sixth of the
-    memory and finds many at once.
+    Strings and the most recent integers are kept in a dict. Older integers are kept in a sorted array, which
+    takes a sixth of the memory and finds many ids at once.
     """
 
     def __init__(self) -> None:
-        self._sorted = np.empty(0, np.int64)
-        self._sorted_rows = np.empty(0, np.intp)
-        self._consecutive = False
-        self._latest: dict[Any, int] = {}
-        self._known = 0
+        self._sorted_ids = np.empty(0, np.int64)
+        self._sorted_rows = np.empty(0, np.intp)  # The row of each sorted id
+        self._is_consecutive = False  # If the sorted ids have no gaps or repeats, a subtraction finds one.
+        self._unsorted: dict[Any, int] = {}  # The last row of each id that has come since the last sort
+        self._indexed_count = 0  # The number of rows that the arrays and the dict cover together
         self._guard = ForkSafeLock()
 
-    def last_rows(self, of_row: Ids, ids: Ids) -> Numbers:
-        """The last row that has each of ``ids``, or MISSING. Threads may share this."""
+    def find_last_rows(self, row_ids: Ids, ids: Ids) -> Numbers:
+        """Return the last position in ``row_ids`` of each id, or `MISSING`. Threads may call this at once."""
         with self._guard.lock:
-            return self._last_rows(of_row, ids)
+            self._index_new_rows(row_ids, len(ids))
+            rows = self._find_sorted(ids) if len(self._sorted_ids) else np.full(len(ids), MISSING)
+            if self._unsorted:
+                # An id may be in both places. The larger row is the later one, and any row is above MISSING.
+                recent_rows = np.fromiter(
+                    map(self._unsorted.get, ids.tolist(), repeat(MISSING)), np.intp, len(ids)
+                )
+                np.maximum(rows, recent_rows, out=rows)
+            return rows
 
-    def _last_rows(self, of_row: Ids, ids: Ids) -> Numbers:
-        size, unsorted = len(of_row), len(of_row) - len(self._sorted)
-        is_due = unsorted and unsorted + len(ids) > MIN_SORTED + UNSORTED_FRACTION * size
-        if is_due and of_row.dtype != object:
-            self._sort(of_row)
-        self._latest.update(zip(of_row[self._known :].tolist(), range(self._known, size), strict=True))
-        self._known = size
-        rows = self._among_sorted(ids) if len(self._sorted) else np.full(len(ids), MISSING)
-        if self._latest:
-            latest = np.fromiter(map(self._latest.get, ids.tolist(), repeat(MISSING)), np.intp, len(ids))
-            np.maximum(rows, latest, out=rows)
-        return rows
+    def _index_new_rows(self, row_ids: Ids, wanted_count: int) -> None:
+        """Take in the rows that are new, before ``wanted_count`` ids are looked up."""
+        size = len(row_ids)
+        unsorted_count = size - len(self._sorted_ids)
+        limit = MAX_UNSORTED_IDS + MAX_UNSORTED_SHARE * size
+        if unsorted_count and unsorted_count + wanted_count > limit and row_ids.dtype != object:
+            self._sort(row_ids)
 
-    def _sort(self, of_row: NDArray[np.int64]) -> None:
-        rows = np.argsort(of_row, kind="stable")
-        ordered = of_row[rows]
-        consecutive, size = bool((np.diff(ordered) == 1).all()), len(rows)
-        self._sorted, self._sorted_rows, self._consecutive = ordered, rows, consecutive
-        self._latest, self._known = {}, size
+        first_new = self._indexed_count
+        self._unsorted.update(zip(row_ids[first_new:].tolist(), range(first_new, size), strict=True))
+        self._indexed_count = size
 
-    def _among_sorted(self, ids: NDArray[np.int64]) -> Numbers:
-        places = ids - self._sorted[0] if self._consecutive else self._sorted.searchsorted(ids, "right") - 1
-        found = self._sorted.take(places, mode="clip") == ids
-        return np.where(found, self._sorted_rows.take(places, mode="clip"), MISSING)
+    def _sort(self, row_ids: NDArray[np.int64]) -> None:
+        """Put all the ids in the sorted array, and empty the dict."""
+        rows = np.argsort(row_ids, kind="stable")  # Of the rows that share an id, the last one stays last.
+        sorted_ids = row_ids[rows]
+        is_consecutive = bool((np.diff(sorted_ids) == 1).all())
+        # Each of these is one statement, so that Ctrl-C cannot come between stores that belong together.
+        self._sorted_ids, self._sorted_rows, self._is_consecutive = sorted_ids, rows, is_consecutive
+        self._unsorted, self._indexed_count = {}, len(rows)
+
+    def _find_sorted(self, ids: NDArray[np.int64]) -> Numbers:
+        """Return the last row of each id among the sorted ones, or `MISSING`."""
+        if self._is_consecutive:
+            positions = ids - self._sorted_ids[0]
+        else:
+            positions = self._sorted_ids.searchsorted(ids, "right") - 1
+        is_match = self._sorted_ids.take(positions, mode="clip") == ids
+        return np.where(is_match, self._sorted_rows.take(positions, mode="clip"), MISSING)

@@ -1,4 +1,7 @@
-"""The centroids of an IVF index, and which inverted list each row belongs to."""
+"""Holds the centroids of an IVF index, and records which inverted list each row belongs to.
+
+An *inverted list* is the rows that are nearest to one centroid. A row's *label* is the number of its list.
+"""
 
 from __future__ import annotations
 
@@ -15,58 +18,80 @@ from ...compute.metrics import Metric
 
 Labels: TypeAlias = NDArray[np.integer[Any]]
 
-LISTS_PER_PROBE = 16  # The default nprobe is the count of lists over this.
+LISTS_PER_PROBE = 16  # By default, a search probes one in this many of the lists.
 
 
 class InvertedLists:
-    """The first ``count`` rows have a label: the number of their nearest centroid, by `assigning_metric`."""
+    """Keeps the centroids and the rows' labels. `assigning_metric` decides which centroid is the nearest.
+
+    Only the first ``count`` rows have a label. Rows that were added after those get theirs when the searcher
+    next syncs.
+    """
 
     def __init__(self, centroids: NDArray[np.float32]) -> None:
         self.centroids = centroids
         self.count = 0
-        self.sizes = np.zeros(len(centroids), np.intp)
+        self.sizes = np.zeros(len(centroids), np.intp)  # The number of labelled rows in each list
         # NumPy sorts 16-bit integers by radix, ten times as fast as wider ones.
-        self._array: Labels = np.empty(0, np.uint16 if len(centroids) <= 2**16 else np.uint32)
-        # What `tune` has found for these lists, or else 0
+        label_dtype = np.uint16 if len(centroids) <= 2**16 else np.uint32
+        self._labels: Labels = np.empty(0, label_dtype)  # It has spare capacity beyond `count`.
+        # The search settings that the index's `tune` has chosen for these lists, or 0 if it has chosen none
         self.tuned_nprobe = 0
         self.tuned_rescore = 0
 
     @property
     def labels(self) -> Labels:
-        return self._array[: self.count]
+        """The labels of the first ``count`` rows."""
+        return self._labels[: self.count]
 
     def extend(self, labels: Labels) -> None:
-        self.prepare_extension(labels)()
+        """Add the labels of the next rows."""
+        commit = self.prepare_extension(labels)
+        commit()
 
     def prepare_extension(self, labels: Labels) -> Callable[[], None]:
-        """Take the memory for the next rows' labels. Return a call that commits them, and cannot fail."""
+        """Allocate the memory for the next rows' labels, and return a function that commits them.
+
+        That function cannot fail, and calling it twice is harmless.
+        """
         count = self.count + len(labels)
-        array = with_capacity(self._array, self.count, count)
-        array[self.count : count] = labels
-        return partial(
-            self._commit, array, count, self.sizes + np.bincount(labels, minlength=len(self.sizes))
-        )
+        all_labels = with_capacity(self._labels, self.count, count)
+        all_labels[self.count : count] = labels
+        sizes = self.sizes + np.bincount(labels, minlength=len(self.sizes))
+        return partial(self._commit, all_labels, count, sizes)
 
-    def _commit(self, array: Labels, count: int, sizes: NDArray[np.intp]) -> None:
-        self._array, self.count, self.sizes = array, count, sizes  # One statement, for Ctrl-C
+    def _commit(self, labels: Labels, count: int, sizes: NDArray[np.intp]) -> None:
+        # One statement, so that Ctrl-C cannot come between the stores.
+        self._labels, self.count, self.sizes = labels, count, sizes
 
-    def compact(self, store: Sized, keep: Callable[[NDArray[np.intp]], None], rows: NDArray[np.intp]) -> None:
-        """Keep only these rows, provided that ``keep`` does so in the ``store``."""
-        labels = self._array[rows[: rows.searchsorted(self.count)]]
+    def compact(
+        self, store: Sized, compact_store: Callable[[NDArray[np.intp]], None], kept_rows: NDArray[np.intp]
+    ) -> None:
+        """Keep only the labels of ``kept_rows``, which ascend.
+
+        ``compact_store`` gets the same rows, and must drop the others from the ``store``. The labels are
+        committed if, and only if, the store has dropped them.
+        """
+        labelled_rows = kept_rows[: kept_rows.searchsorted(self.count)]
+        labels = self._labels[labelled_rows]
         sizes = np.bincount(labels, minlength=len(self.sizes))
         commit = partial(self._commit, labels, len(labels), sizes)
-        change_both(lambda: keep(rows), lambda: len(store) == len(rows), commit)
+        change_both(lambda: compact_store(kept_rows), lambda: len(store) == len(kept_rows), commit)
 
 
 def grouped(labels: Labels) -> Iterator[tuple[int, NDArray[np.intp]]]:
-    """Each label that occurs, and where."""
+    """Return an iterator over each distinct label and its positions in ``labels``. Both ascend."""
     order = np.argsort(labels, kind="stable")
-    ordered = labels[order]
-    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    present = [*ordered[:1].tolist(), *ordered[starts].tolist()]
-    return zip(present, np.split(order, starts), strict=False)
+    sorted_labels = labels[order]
+    later_starts = np.flatnonzero(sorted_labels[1:] != sorted_labels[:-1]) + 1  # Of every group but the first
+    distinct_labels = sorted_labels[:1].tolist() + sorted_labels[later_starts].tolist()
+    # The zip is not strict, because np.split gives one empty group even if there are no labels.
+    return zip(distinct_labels, np.split(order, later_starts), strict=False)
 
 
 def assigning_metric(metric: Metric) -> Metric:
-    """Return what makes a centroid a row's nearest. By dot product, the longest would get every row."""
+    """Return the metric by which the rows of an index with this ``metric`` are assigned to centroids.
+
+    Dot products are replaced by distances, or else the longest centroid would get every row.
+    """
     return Metric.SQEUCLIDEAN if metric is Metric.DOT else metric

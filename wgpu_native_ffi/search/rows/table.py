@@ -1,7 +1,12 @@
 """An index's table: its store of vectors, its ids and attributes, and the searcher that follows them.
 
-One lock guards it all. Readers run side by side, and a writer waits for those that have started. Every change
-is a record for `Table.apply`, and raises the table's version. The next reader syncs the searcher with it.
+One lock guards all of these. A *reader* is a call within `Table.read`, and a *writer* is a call within
+`Table.write`. Readers run side by side. A writer runs alone, and waits for the readers that have started.
+
+Every change is a record for `Table.apply`. It is made whole or not at all, and raises the table's version.
+The next reader then syncs the searcher with that version.
+
+Removing a row only masks it. A *compaction* frees the removed rows later, and renumbers the others.
 """
 
 from __future__ import annotations
@@ -39,13 +44,17 @@ from .where import Where
 
 T = TypeVar("T")
 
-# Removed rows are only masked until they are this fraction of all, so a removal pays for moving a few rows.
-MAX_REMOVED = 1 / 4
+# The table is compacted once more than this fraction of its rows are removed. On average, each removal then
+# pays for moving only a few rows.
+MAX_REMOVED_SHARE = 1 / 4
 FLOAT32 = np.dtype(np.float32)
 
 
 class Table(Closing):
-    """Methods that say "for a reader" are called within `read`."""
+    """Holds the rows of one index, and lets threads search and change them safely.
+
+    With ``centroids``, the rows are divided into inverted lists.
+    """
 
     def __init__(
         self,
@@ -64,115 +73,109 @@ class Table(Closing):
         self.ids = IdTable()
         self.filters = Filters()
         self.closed = False
-        self.int8: bool | None = None
-        self._retry_at = 0.0  # After a failed compaction, the count of removed rows at which to try again
+        self.int8: bool | None = None  # The last choice that was passed to `set_int8`
+        # After a compaction has failed, the next one waits until this many rows are removed.
+        self._retry_compaction_at = 0.0
         self._guard = SharedLock()
 
     def _open_store(self) -> tuple[RowStore, RowSearcher]:
-        store = self.engine.store(self.dim, self.dtype, len(self.lists.centroids) if self.lists else 0)
+        """Create an empty store on the engine, and the searcher for it."""
+        n_list = 0 if self.lists is None else len(self.lists.centroids)
+        store = self.engine.store(self.dim, self.dtype, n_list)
         return store, self.engine.searcher(store, self.metric, self.lists)
 
+    # Checking a user's vectors and ids
+
     def as_matrix(self, vectors: ArrayLike) -> Matrix:
+        """Return a user's vectors as a matrix with the table's dimension. `blocks` checks their values."""
         return shaped_vectors("vectors", vectors, self.dim, self.engine)[0]
 
     def blocks(self, array: Matrix, ids: Ids | None = None, first: int = 0) -> Generator[Matrix, None, None]:
-        """Yield the rows in blocks, checked and of the store's dtype. Errors count rows from ``first``."""
+        """Yield the rows in blocks, validated and converted to the store's dtype.
+
+        An error names the bad row by its entry in ``ids``, if any, and counts the rows from ``first``.
+        """
         return stored_blocks(array, self.dtype, self.metric, ids, first)
 
     def queries(self, queries: ArrayLike) -> tuple[Matrix, bool]:
-        """Return the queries as a checked matrix, and whether a single one was given."""
+        """Return a user's queries as a checked matrix, and whether they were a single 1-D query."""
         self.require_own_columns("queries", queries)
         return checked_vectors("queries", queries, self.dim, self.metric, self.engine)
 
     def require_own_columns(self, name: str, vectors: Any) -> None:
+        """Raise if the vectors' dimensions have other names than the table's. ``name`` is the argument's."""
         if self.ids.column_names:
             require_same_columns(name, column_names(vectors), self.ids.column_names)
 
+    def existing_ids(self, ids: Any, missing_ok: bool = False) -> tuple[Ids, tuple[int, ...]]:
+        """Read the ids by which a user names existing rows. Return them as a 1-D array, and their shape.
+
+        Call this before taking the lock, because a generator of ids may itself use the index.
+        """
+
+        def check_part(part: Ids) -> None:
+            """Stop lazy input, which may be endless, at an id that is not in the table."""
+            if not missing_ok:
+                self.read_ids(lambda id_table: id_table.rows_of(part))
+
+        return existing_ids(ids, self.ids.count, check_part)
+
+    def selected_ids(self, ids: Any, missing_ok: bool = False) -> Ids:
+        """Read ids that select a set of rows, in any order, as `existing_ids` does.
+
+        A user may pass a mask of zeros and ones here by mistake, so ids that look like one are refused.
+        """
+        selected, shape = self.existing_ids(ids, missing_ok)
+        if len(shape) == 1:
+            require_no_flags("ids", ids, selected, self.ids.count)
+        return selected
+
+    # Locking
+
     def read(self, work: Callable[..., T], /, *arguments: Any) -> T:
-        """Call ``work`` while the searcher is current and nothing changes."""
+        """Call ``work`` as a reader: the searcher is current, and nothing changes until the call returns."""
         return self._guard.read(self._sync_searcher, work, *arguments)
 
-    def shares_batches(self) -> bool:
-        """May another thread search for this one? With NumPy, each has a core of its own."""
-        guard, thread = self._guard, threading.get_ident()
-        return self.engine.device != "cpu" and thread != guard.writer and thread not in guard.readers
-
     def read_ids(self, work: Callable[[IdTable], T]) -> T:
-        """Like `read`, for work that needs no vectors."""
+        """Call ``work`` with the ids, as a reader that needs no vectors. The searcher is not synced."""
         return self._guard.read(self._require_idle, lambda: work(self.ids))
 
     def write(self, work: Callable[..., T], /, *arguments: Any) -> T:
-        """Call ``work`` while no other thread uses the table."""
+        """Call ``work`` as a writer: no other thread uses the table until the call returns."""
         self._require_not_reading()
         with np.errstate(all="ignore"):
             return self._guard.write(self._require_usable, work, *arguments)
 
+    def shares_batches(self) -> bool:
+        """Return whether this thread's search may be run by another thread, as part of a larger batch.
+
+        It may not if this thread is already a reader or the writer. Nor does that pay with NumPy, where each
+        thread has a core of its own.
+        """
+        guard = self._guard
+        thread = threading.get_ident()
+        return self.engine.device != "cpu" and thread != guard.writer and thread not in guard.readers
+
     def _sync_searcher(self) -> None:
+        """Admit a new reader: raise if the table is unusable, and bring the searcher up to date."""
+        # This test repeats those of `_require_idle`, which saves every search three calls.
         if self.closed or self._guard.writer or self._guard.is_abandoned:
             self._require_idle()
         self.engine.require_usable()
         if not self.searcher.is_current(self.ids.version):
             self.write(self.searcher.sync, self.ids.version)
 
-    def mask(self, allow: Any, where: Where | None) -> Mask | None:
-        """For a reader: the rows that are present and pass both filters. None stands for all."""
-        allowed = self.filters.allowed(self.ids, allow)
-        return self.filters.passing(self.ids, allowed, where)
-
-    def max_selective(self, nprobe: int) -> int:
-        """A cached filter of up to so many rows is searched as a list of them, rather than as a mask."""
-        limit = min(int(self.engine.tuning.max_listed_share * self.ids.size), self.searcher.max_listed_rows())
-        if nprobe and self.lists and (others := len(self.lists.centroids) - 1):  # See `with_mask`.
-            return min(limit, (nprobe * self.ids.count - 1) // others)
-        return limit
-
-    def resolve(self, request: SearchRequest) -> SearchRequest:
-        """For a reader: turn the filters of a request, which all its queries share, into a mask."""
-        assert not isinstance(request.where, list)
-        return self.with_mask(request, self.mask(request.allow, request.where))
-
-    def with_mask(self, request: SearchRequest, mask: Mask | None) -> SearchRequest:
-        """For a reader: fit k and nprobe to the rows that a `mask` allows."""
-        count = mask.count if mask else self.ids.count
-        if mask is None and request.k <= count:
-            return request
-        # A filter that allows a third of the rows gets three times the lists, and so as many rows.
-        nprobe = ceil_div(request.nprobe * self.ids.count, count) if count else 0
-        return request._replace(k=min(request.k, count), mask=mask, nprobe=nprobe)
-
-    def _normalized(self, request: SearchRequest) -> SearchRequest:
-        probes_all = not self.lists or request.nprobe >= len(self.lists.centroids)
-        return request._replace(nprobe=0) if probes_all else request
-
-    def warm_up(self, request: SearchRequest) -> None:
-        self.read(lambda: self.searcher.warm_up(self._normalized(self.resolve(request))))
-
-    def search(self, queries: Matrix, request: SearchRequest) -> Keys:
-        """For a reader. Where a query's lists have fewer than k rows, it probes twice as many."""
-        if request.nprobe:
-            request = self._normalized(request)
-        mask = request.mask
-        if mask and mask.is_cached and not request.nprobe and mask.count <= self.max_selective(0):
-            request = request._replace(mask=None, lists=FilterLists((mask.rows,)))
-        found = self.searcher.search(queries, request)
-        needs_k = request.nprobe and request.cutoff == NO_KEY
-        if needs_k and len(short := (found[:, -1] >= MIN_EMPTY_KEY).nonzero()[0]):
-            found[short] = self.search(queries[short], request._replace(nprobe=2 * request.nprobe))
-        return found
-
-    def brute_force(self, queries: Matrix, request: SearchRequest) -> Keys:
-        """For a reader: the exact top k of the rows that are present."""
-        return self.search(queries, request._replace(nprobe=0))
-
     def require_open(self) -> None:
         if self.closed:
             raise StateError("The index is closed.")
 
     def _require_usable(self) -> None:
+        """Raise unless the table is idle and its engine still works."""
         self._require_idle()
         self.engine.require_usable()
 
     def _require_idle(self) -> None:
+        """Raise if the table is closed, or is in the middle of a change."""
         self.require_open()
         if self._guard.is_abandoned:
             raise StateError(
@@ -183,13 +186,102 @@ class Table(Closing):
         self._require_not_changing()
 
     def _require_not_changing(self) -> None:
-        """The caller holds the lock, so a writer can only be its own thread."""
+        """Raise if this call comes from within a writer, such as from a progress callback.
+
+        The caller holds the lock, so a writer can only be the caller's own thread.
+        """
         if self._guard.writer is not None and not self.closed:
             raise StateError("The index is being changed, so a progress callback cannot use it.")
 
     def _require_not_reading(self) -> None:
+        """Raise if this thread is a reader, because as a writer it would then wait for itself."""
         if threading.get_ident() in self._guard.readers:
             raise StateError("The index is being read, so a progress callback cannot change or close it.")
+
+    # Searching and reading. Call these methods as a reader, except `warm_up`, which takes the lock itself.
+
+    def mask(self, allow: Any, where: Where | None) -> Mask | None:
+        """Return the mask of the present rows that pass both optional filters. None stands for all rows."""
+        allowed = self.filters.allowed(self.ids, allow)
+        return self.filters.passing(self.ids, allowed, where)
+
+    def max_selective(self, nprobe: int) -> int:
+        """Return the most rows that a cached filter may allow, to be searched as a list and not as a mask.
+
+        A list is searched in full. So with an ``nprobe``, a filter qualifies only if it is so selective that
+        `with_mask` would probe every inverted list anyway.
+        """
+        limit = min(int(self.engine.tuning.max_listed_share * self.ids.size), self.searcher.max_listed_rows())
+        if nprobe and self.lists is not None:
+            n_list = len(self.lists.centroids)
+            if n_list > 1:
+                # Every list is probed if nprobe * count / allowed rows > n_list - 1.
+                return min(limit, (nprobe * self.ids.count - 1) // (n_list - 1))
+        return limit
+
+    def resolve(self, request: SearchRequest) -> SearchRequest:
+        """Return the request with its filters turned into a mask. All its queries must share the filters."""
+        assert not isinstance(request.where, list)
+        return self.with_mask(request, self.mask(request.allow, request.where))
+
+    def with_mask(self, request: SearchRequest, mask: Mask | None) -> SearchRequest:
+        """Return the request with this mask, and with k and nprobe adjusted to the rows that it allows."""
+        allowed_count = self.ids.count if mask is None else mask.count
+        if mask is None and request.k <= allowed_count:
+            return request
+
+        # A filter that allows a third of the rows probes three times the lists, and so sees as many rows.
+        nprobe = ceil_div(request.nprobe * self.ids.count, allowed_count) if allowed_count else 0
+        return request._replace(k=min(request.k, allowed_count), mask=mask, nprobe=nprobe)
+
+    def _normalize_nprobe(self, request: SearchRequest) -> SearchRequest:
+        """Return the request with nprobe set to 0 if it visits every row anyway."""
+        probes_all = self.lists is None or request.nprobe >= len(self.lists.centroids)
+        return request._replace(nprobe=0) if probes_all else request
+
+    def warm_up(self, request: SearchRequest) -> None:
+        """Have the searcher compile and plan what searches like this one will need."""
+        self.read(lambda: self.searcher.warm_up(self._normalize_nprobe(self.resolve(request))))
+
+    def search(self, queries: Matrix, request: SearchRequest) -> Keys:
+        """Return each query's top k as packed keys, best first. The request must be resolved.
+
+        If the lists that a query probes have fewer than k rows, it is searched again with twice as many.
+        """
+        if request.nprobe:
+            request = self._normalize_nprobe(request)
+        mask = request.mask
+        if mask and mask.is_cached and not request.nprobe and mask.count <= self.max_selective(0):
+            request = request._replace(mask=None, lists=FilterLists((mask.rows,)))
+
+        keys = self.searcher.search(queries, request)
+
+        # A range search has a cutoff, and is allowed to find fewer than k hits.
+        if request.nprobe and request.cutoff == NO_KEY:
+            short_queries = (keys[:, -1] >= MIN_EMPTY_KEY).nonzero()[0]
+            if len(short_queries):
+                wider_request = request._replace(nprobe=2 * request.nprobe)
+                keys[short_queries] = self.search(queries[short_queries], wider_request)
+        return keys
+
+    def brute_force(self, queries: Matrix, request: SearchRequest) -> Keys:
+        """Return the exact top k of the present rows, whatever the request's nprobe is."""
+        return self.search(queries, request._replace(nprobe=0))
+
+    def present_blocks(
+        self, max_rows: int = MAX_ROWS, store: RowStore | None = None
+    ) -> Iterator[NDArray[Any]]:
+        """Return an iterator over the present rows' vectors, in order, in blocks of at most ``max_rows``.
+
+        The rows are read from ``store`` if that is passed, such as to get a quantized table's codes.
+        """
+        if store is None:
+            store = self.store
+        rows = self.ids.present_rows()
+        block_rows = min(max(BLOCK_VALUES // self.dim, 1), max_rows)
+        return (store.gather(rows[part]) for part in slices(len(rows), block_rows))
+
+    # Changing
 
     def add(
         self,
@@ -199,12 +291,12 @@ class Table(Closing):
         progress: Progress = None,
         attributes: Any = None,
     ) -> Ids:
-        """Check a caller's arguments, and apply an `Append` of them."""
-        array = self.as_matrix(vectors)
-        given = None if ids is None else new_ids(ids, len(array))[0]
-        columns = checked_columns(attributes, len(array))
-        require_same_rows(given, ids, vectors, attributes)
-        return self.apply(Append(array, given, replace, columns, column_names(vectors)), progress)
+        """Check a user's arguments, apply an `Append` of them, and return the new rows' ids."""
+        matrix = self.as_matrix(vectors)
+        id_array = None if ids is None else new_ids(ids, len(matrix))[0]
+        columns = checked_columns(attributes, len(matrix))
+        require_same_rows(id_array, ids, vectors, attributes)
+        return self.apply(Append(matrix, id_array, replace, columns, column_names(vectors)), progress)
 
     @overload
     def apply(self, change: Append, progress: Progress = None) -> Ids: ...
@@ -216,10 +308,14 @@ class Table(Closing):
     def apply(self, change: SetAttributes | Compact) -> None: ...
 
     def apply(self, change: Change, progress: Progress = None) -> Ids | int | None:
-        """Make a change, whole or not at all. Return the new rows' ids, or how many rows have gone."""
+        """Make a change as a writer, whole or not at all.
+
+        Return the new rows' ids for an `Append`, and the number of removed rows for a `Remove`.
+        """
         return self.write(self._apply, change, progress)
 
     def _apply(self, change: Change, progress: Progress = None) -> Ids | int | None:
+        """Do the work of `apply`, for a caller that is the writer already."""
         match change:
             case Append():
                 return self._append(change, progress)
@@ -237,54 +333,83 @@ class Table(Closing):
         count = len(change.vectors)
         if self.ids.count + count > MAX_ROWS:
             raise InputError(f"An index holds at most {MAX_ROWS:,} rows.")
-        new, replaced = self.ids.admit(change.ids, count, change.replace)
-        removed = self.ids.size - self.ids.count
-        is_peak = self.ids.count + count - len(replaced) > self.ids.peak
-        must_compact = count and self.store.admit(count, removed, len(replaced), is_peak)
-        if must_compact or self.ids.size + count > MAX_ROWS:
-            for _ in self.blocks(change.vectors, change.ids):  # A bad row is refused before anything moves.
+        ids, replaced_rows = self.ids.admit(change.ids, count, change.replace)
+
+        if self._must_compact_before_adding(count, len(replaced_rows)):
+            # Check all the vectors first, so that a bad one is refused before any row moves.
+            for _ in self.blocks(change.vectors, change.ids):
                 pass
             self._apply(Compact())
-            replaced = self.ids.admit(change.ids, count, change.replace)[1]
-        with closing(self.blocks(change.vectors, change.ids)) as checked:
-            append = partial(self.store.append, reported(checked, count, progress), count)
+            # The compaction has renumbered the rows that are to be replaced.
+            replaced_rows = self.ids.admit(change.ids, count, change.replace)[1]
+
+        with closing(self.blocks(change.vectors, change.ids)) as blocks:
+            append_vectors = partial(self.store.append, reported(blocks, count, progress), count)
             if count:
-                self.ids.extend(new, replaced, self.store, append, change.attributes, change.column_names)
+                self.ids.extend(
+                    ids, replaced_rows, self.store, append_vectors, change.attributes, change.column_names
+                )
         self._compact_if_due()
-        return new
+        return ids
+
+    def _must_compact_before_adding(self, count: int, replaced_count: int) -> bool:
+        """Return whether ``count`` new rows need the memory or the row numbers that removed rows take up.
+
+        The store raises if the new rows would not fit even after a compaction.
+        """
+        removed_count = self.ids.size - self.ids.count
+        is_peak = self.ids.count + count - replaced_count > self.ids.peak_count
+        if count and self.store.admit(count, removed_count, replaced_count, is_peak):
+            return True
+        return self.ids.size + count > MAX_ROWS
 
     def _remove(self, change: Remove) -> int:
         if change.ids is None:
             rows = self.ids.present_rows()
         elif change.missing_ok:
-            self.ids.require_kind(change.ids)
+            self.ids.require_same_id_type(change.ids)
             rows = self.ids.find(change.ids)
             rows = rows[rows != MISSING]
         else:
             rows = self.ids.rows_of(change.ids)
         if change.where:
-            rows = rows[self.filters.matching(self.ids, change.where).flags[rows]]
-        count = self.ids.count
+            rows = rows[self.filters.matching_mask(self.ids, change.where).flags[rows]]
+
+        count_before = self.ids.count
         self.ids.remove(rows)
         self._compact_if_due()
-        return count - self.ids.count
+        return count_before - self.ids.count
 
     def _compact_if_due(self) -> None:
-        size, removed = self.ids.size, self.ids.size - self.ids.count
-        if removed > MAX_REMOVED * size and (removed >= self._retry_at or removed == size):
-            # The change has been made, and what cannot be freed now can wait for the next.
-            try:
-                with suppress(MemoryError, OutOfMemoryError, GpuTimeoutError):
-                    self._apply(Compact())
-            except OSError:  # Filling a disk with originals is too slow to do at every change.
-                self._retry_at = removed + MAX_REMOVED * size
+        """Compact the table after a change, if enough of its rows are removed.
+
+        The change itself has been made by now, so a lack of memory, time or disk space is not an error. What
+        cannot be freed now can wait for a later change.
+        """
+        size = self.ids.size
+        removed_count = size - self.ids.count
+        if removed_count <= MAX_REMOVED_SHARE * size:
+            return
+        if removed_count < self._retry_compaction_at and removed_count != size:
+            return
+
+        try:
+            with suppress(MemoryError, OutOfMemoryError, GpuTimeoutError):
+                self._apply(Compact())
+        except OSError:
+            # Copying a quantized index's originals until the disk is full is too slow to try at every change.
+            self._retry_compaction_at = removed_count + MAX_REMOVED_SHARE * size
 
     def _compact(self) -> None:
+        # The calls nest: the ids commit if the lists have, and the lists commit if the store has.
         store = self.store
-        keep = partial(self.lists.compact, store, store.compact) if self.lists else store.compact
-        self.ids.compact(store, keep)
-        self._retry_at = 0
-        self.searcher.sync(self.ids.version)  # This moves the rows, and frees the memory.
+        compact_store: Callable[[NDArray[np.intp]], None] = store.compact
+        if self.lists is not None:
+            compact_store = partial(self.lists.compact, store, store.compact)
+        self.ids.compact(store, compact_store)
+
+        self._retry_compaction_at = 0
+        self.searcher.sync(self.ids.version)  # A GPU store moves its rows and frees their memory only here.
 
     def set_metric(self, metric: Metric) -> None:
         """Change the metric of a table that has no lists, and that no other thread uses."""
@@ -292,51 +417,34 @@ class Table(Closing):
         self.metric = metric
 
     def set_int8(self, choice: bool | None) -> None:
+        """Force the searcher's int8 screen on or off, or with None leave the choice to the engine."""
         self.searcher.set_int8(choice)
         self.int8 = choice
 
-    def swap(self, other: Table, first: Callable[[], None] = lambda: None) -> None:
-        """Trade contents with a table that no one else uses, unless ``first`` raises."""
+    def swap(self, other: Table, before_swap: Callable[[], None] = lambda: None) -> None:
+        """Exchange contents with a table that no other thread uses.
 
-        def trade() -> None:
-            first()
-            self._retry_at = 0
-            mine = self.store, self.searcher, self.lists, self.ids
-            theirs = other.store, other.searcher, other.lists, other.ids
+        ``before_swap`` is called first, under the same lock. If it raises, nothing is exchanged.
+        """
+
+        def exchange() -> None:
+            before_swap()
+            self._retry_compaction_at = 0
+            mine = (self.store, self.searcher, self.lists, self.ids)
+            theirs = (other.store, other.searcher, other.lists, other.ids)
+            # One statement for each table, so that Ctrl-C cannot leave a table with parts of both.
             self.store, self.searcher, self.lists, self.ids = theirs
             other.store, other.searcher, other.lists, other.ids = mine
 
-        self.write(trade)
-
-    def existing_ids(self, ids: Any, missing_ok: bool = False) -> tuple[Ids, tuple[int, ...]]:
-        """With their shape. Call it before taking the lock, since a generator of ids may use the index."""
-
-        def check(part: Ids) -> None:
-            if not missing_ok:
-                self.read_ids(lambda table: table.rows_of(part))
-
-        return existing_ids(ids, self.ids.count, check)
-
-    def selected_ids(self, ids: Any, missing_ok: bool = False) -> Ids:
-        """Read ids that select rows, in any order. A mask may be mistaken for such ids."""
-        selected, shape = self.existing_ids(ids, missing_ok)
-        if len(shape) == 1:
-            require_no_flags("ids", ids, selected, self.ids.count)
-        return selected
-
-    def present_blocks(
-        self, max_rows: int = MAX_ROWS, store: RowStore | None = None
-    ) -> Iterator[NDArray[Any]]:
-        """For a reader: the rows that have not been removed, in order, or their part in a ``store``."""
-        rows, gather = self.ids.present_rows(), (self.store if store is None else store).gather
-        size = min(BLOCK_VALUES // self.dim or 1, max_rows)
-        return (gather(rows[part]) for part in slices(len(rows), size))
+        self.write(exchange)
 
     def close(self) -> None:
+        """Wait for the readers, and then free the rows and all that is derived from them."""
         self._require_not_reading()
         self._guard.write(self._require_not_changing, self._close)
 
     def _close(self) -> None:
+        # One statement, so that Ctrl-C cannot come between closing the table and dropping its ids.
         self.closed, self.ids = True, IdTable()
         self.filters.clear()
         self.searcher.close()

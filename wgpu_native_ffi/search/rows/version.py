@@ -1,4 +1,4 @@
-"""The version of a table's rows, and how everything that is computed from them catches up with it."""
+"""Defines the version of a table's rows, and how everything that is computed from them catches up with it."""
 
 from __future__ import annotations
 
@@ -6,23 +6,23 @@ import itertools
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-_epochs = itertools.count(1)
+_epochs = itertools.count(1)  # All tables draw their epochs from here. Epoch 0 is for `Version.fixed`.
 
 
 class Version(NamedTuple):
-    """Every change to a table raises one of these.
+    """Identifies one state of a table's rows. Every change to the table raises at least one of the fields.
 
-    Within an ``epoch``, a row keeps its number and its vector. No two tables share an epoch, and a
-    compaction starts a new one. ``size`` counts the rows, removed ones included. ``edits`` counts how often
-    a row has been removed or given other attributes.
+    An *epoch* is the time between two compactions. Within it, a row keeps its number and its vector. No two
+    tables share an epoch.
     """
 
     epoch: int
-    size: int
-    edits: int = 0
+    size: int  # The number of rows, including the removed ones
+    edits: int = 0  # How often, in this epoch, a row has been removed or has had its attributes set
 
     @staticmethod
     def start_epoch(size: int) -> Version:
+        """Return the first version of a new epoch, which begins with ``size`` rows."""
         return Version(next(_epochs), size)
 
     @staticmethod
@@ -32,23 +32,28 @@ class Version(NamedTuple):
 
 
 class Derived(ABC):
-    """Something that is computed from the rows, such as norms, codes, a mask or plans.
+    """The base of everything that is computed from a table's rows, such as norms, codes, a mask or plans.
 
-    It is out of date from the start of a `sync` until its end. So after a failure or Ctrl-C, the next
-    `sync` starts afresh, and no subclass has to undo anything.
+    The object counts as out of date from the start of a `sync` until its end. So after a failure or Ctrl-C,
+    the next `sync` starts afresh, and no subclass has to undo anything.
     """
 
-    synced: Version | None = None
+    synced: Version | None = (
+        None  # The version of the last complete `sync`. None means that nothing is valid.
+    )
 
     def is_current(self, version: Version) -> bool:
-        """Tell whether `sync` can be skipped. Edits do not count, as they change no vector."""
+        """Return whether `sync` can be skipped. Edits are ignored, because they change no vector."""
         synced = self.synced
         return synced is not None and synced.epoch == version.epoch and synced.size == version.size
 
     def sync(self, version: Version) -> None:
+        """Bring this object up to date with the rows at ``version``."""
         old = self.synced
         self.synced = None
-        self._catch_up(old if old and old.epoch == version.epoch else None, version)
+        if old is not None and old.epoch != version.epoch:
+            old = None  # The rows have been renumbered, so nothing can be kept.
+        self._catch_up(old, version)
         self.synced = version
 
     def invalidate(self) -> None:
@@ -57,4 +62,7 @@ class Derived(ABC):
 
     @abstractmethod
     def _catch_up(self, old: Version | None, new: Version) -> None:
-        """What it has is still right for the rows of ``old``. None means that nothing can be kept."""
+        """Compute what is missing for the rows at ``new``.
+
+        What was computed for the rows at ``old`` is still valid. If ``old`` is None, nothing can be kept.
+        """
