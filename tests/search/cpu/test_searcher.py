@@ -11,7 +11,7 @@ from oracle import METRICS, assert_exact, assert_exact_among, assert_same
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.compute.cpu import norms
 from wgpu_native_ffi.search.cpu import searcher
-from wgpu_native_ffi.search.cpu.scan import dot_error, dots
+from wgpu_native_ffi.search.cpu.scan import compute_dots, dot_error_bound
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -95,8 +95,8 @@ def test_the_error_bound_holds_for_every_finite_half(random, column, factor):
     x[:, column] = halves[np.isfinite(halves)]
     query = np.eye(3, dtype=np.float32)[column] * np.float32(factor)
     with np.errstate(all="ignore"):
-        found = dots(x, [slice(0, len(x))], query, len(x))
-    slope, margin = dot_error(x, abs(factor))
+        found = compute_dots(x, [slice(0, len(x))], query, len(x))
+    slope, margin = dot_error_bound(x, abs(factor))
     values = x[:, column].astype(np.float64)
     assert (np.abs(found - values * query[column]) <= slope * np.abs(values) + margin).all()
 

@@ -1,4 +1,4 @@
-"""The engine that runs on NumPy."""
+"""The search engine that runs on NumPy, which `device="cpu"` selects."""
 
 from __future__ import annotations
 
@@ -20,22 +20,29 @@ from .store import HostVectors
 
 
 class NumpyEngine(NumpyComputeEngine, Engine):
-    seeds, lloyd = staticmethod(kmeans.seeds), staticmethod(kmeans.lloyd)
+    """Holds, searches and clusters rows in host memory. `Engine` describes the methods."""
+
+    seeds = staticmethod(kmeans.choose_seeds)
+    lloyd = staticmethod(kmeans.iterate_lloyd)
 
     def __init__(self, tuning: EngineTuning = DEFAULT_TUNING) -> None:
         super().__init__(tuning)
         self.tuning = tuning
 
     def resident(self, value: object) -> None:
+        """Return None, because this engine cannot use a GPU buffer where it is."""
         return None
 
     def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> HostVectors:
-        return HostVectors(self.tuning, words or dim, dtype)
+        row_length = words if words else dim  # A row of codes has `words` values, whatever its dimension.
+        return HostVectors(self.tuning, row_length, dtype)
 
     def searcher(self, store: HostVectors, metric: Metric, lists: InvertedLists | None = None) -> RowSearcher:
-        if store.array.dtype == np.uint8:
+        if store.array.dtype == np.uint8:  # The rows are packed bits.
             return HammingSearcher(store)
-        return NumpySearcher(store, metric) if lists is None else NumpyIvfSearcher(store, metric, lists)
+        if lists is None:
+            return NumpySearcher(store, metric)
+        return NumpyIvfSearcher(store, metric, lists)
 
     def code_searcher(self, store: HostVectors, lists: InvertedLists, codec: Codec) -> NumpyRabitqSearcher:
         return NumpyRabitqSearcher(store, lists, codec)

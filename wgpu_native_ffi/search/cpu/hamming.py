@@ -1,4 +1,4 @@
-"""Exact Hamming search of packed bits with NumPy."""
+"""Searches packed bits exactly with NumPy, by Hamming distance: the number of bits that differ."""
 
 from __future__ import annotations
 
@@ -13,50 +13,71 @@ from ..keys import NO_KEY, Keys, pack, unpack
 from ..protocol import RowSearcher
 from ..request import SearchRequest
 from ..rows.version import Version
-from .screen import merged
+from .screen import merge_top_k
 from .store import HostVectors
 
-MAX_BATCH, CACHED_WORDS = 64, 2**16
+MAX_BATCH = 64  # The most queries that are compared with the rows in one pass
+CACHED_WORDS = (
+    2**16
+)  # A temporary array has about this many 64-bit words, so that it stays in the CPU's cache.
 
 
 class HammingSearcher(RowSearcher):
+    """Compares each query with every allowed row. On bits, squared Euclidean distance is Hamming distance."""
+
     def __init__(self, store: HostVectors) -> None:
         super().__init__(Metric.SQEUCLIDEAN)
         self._store = store
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
-        """It derives nothing from the rows."""
+        """Do nothing, because this searcher derives nothing from the rows."""
 
     def rescore(self, queries: NDArray[np.uint8], candidates: Numbers) -> Keys:
         request = SearchRequest(self.metric, candidates.shape[1])
-        pairs = zip(queries, candidates, strict=True)
-        return np.concatenate(
-            [self._search(_words(query[None]), np.sort(rows), request) for query, rows in pairs]
-        )
+        keys = [
+            self._search_rows(_as_word_columns(query[None]), np.sort(rows), request)
+            for query, rows in zip(queries, candidates, strict=True)
+        ]
+        return np.concatenate(keys)
 
     def search(self, queries: NDArray[np.uint8], request: SearchRequest) -> Keys:
         rows = request.mask.rows.astype(np.intp) if request.mask else np.arange(len(self._store))
-        parts = slices(len(queries), MAX_BATCH)
-        return np.concatenate([self._search(_words(queries[part]), rows, request) for part in parts])
+        keys = [
+            self._search_rows(_as_word_columns(queries[batch]), rows, request)
+            for batch in slices(len(queries), MAX_BATCH)
+        ]
+        return np.concatenate(keys)
 
-    def _search(self, queries: NDArray[np.uint64], rows: Numbers, request: SearchRequest) -> Keys:
-        best, metric = np.full((queries.shape[1], request.k), request.cutoff, np.int64), request.metric
-        for part in slices(len(rows), max(CACHED_WORDS // max(queries.shape), request.k)):
-            block = _words(self._store.gather(rows[part]))
-            counts = np.zeros((len(best), block.shape[1]), np.int32)
-            for some in slices(len(block), CACHED_WORDS // counts.size or 1):
-                differing = popcounts(queries[some, :, None] ^ block[some, None])
-                counts += differing[0] if len(differing) == 1 else differing.sum(axis=0, dtype=np.int32)
-            worst = best.max(axis=1, keepdims=True)
-            which, place = np.nonzero(counts <= np.where(worst == NO_KEY, np.inf, unpack(worst, metric)[0]))
-            if len(which):
-                found = pack(counts[which, place].astype(np.float32), rows[part][place], metric)
-                best = merged(best, which, found)
-        return np.sort(best)
+    def _search_rows(self, query_words: NDArray[np.uint64], rows: Numbers, request: SearchRequest) -> Keys:
+        """Return each query's sorted top k among ``rows``. ``query_words`` has the shape (words, queries)."""
+        word_count, query_count = query_words.shape
+        metric = request.metric
+        top_keys = np.full((query_count, request.k), request.cutoff, np.int64)
+        block_size = max(CACHED_WORDS // max(word_count, query_count), request.k)
+
+        for part in slices(len(rows), block_size):
+            block_rows = rows[part]
+            row_words = _as_word_columns(self._store.gather(block_rows))  # (words, rows)
+
+            distances = np.zeros((query_count, len(block_rows)), np.int32)
+            for words in slices(word_count, CACHED_WORDS // distances.size or 1):
+                # The shape is (words, queries, rows).
+                differing = popcounts(query_words[words, :, None] ^ row_words[words, None])
+                distances += differing[0] if len(differing) == 1 else differing.sum(axis=0, dtype=np.int32)
+
+            # Only the pairs that are as near as the query's k-th hit so far become keys.
+            kth_keys = top_keys.max(axis=1, keepdims=True)
+            thresholds = np.where(kth_keys == NO_KEY, np.inf, unpack(kth_keys, metric)[0])
+            query_numbers, positions = np.nonzero(distances <= thresholds)
+            if len(query_numbers):
+                scores = distances[query_numbers, positions].astype(np.float32)
+                top_keys = merge_top_k(top_keys, query_numbers, pack(scores, block_rows[positions], metric))
+        return np.sort(top_keys)
 
 
-def _words(packed: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    """A row for each word, and a column for each vector."""
-    whole = np.zeros((len(packed), -(-packed.shape[1] // 8)), np.uint64)
-    whole.view(np.uint8)[:, : packed.shape[1]] = packed
-    return np.ascontiguousarray(whole.T)
+def _as_word_columns(packed: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    """Convert bytes of shape (vectors, bytes) to zero-padded 64-bit words of shape (words, vectors)."""
+    vector_count, byte_count = packed.shape
+    words = np.zeros((vector_count, (byte_count + 7) // 8), np.uint64)
+    words.view(np.uint8)[:, :byte_count] = packed
+    return np.ascontiguousarray(words.T)

@@ -1,4 +1,4 @@
-"""k-means with NumPy. Assignment is a search of the centroids, and sums are in float64."""
+"""Runs k-means with NumPy. A search of the centroids assigns the rows, and means are summed in float64."""
 
 from __future__ import annotations
 
@@ -16,73 +16,108 @@ from ..keys import unpack
 from ..protocol import PLAIN, Assignment, Objective
 from ..rows.lists import grouped
 from ..vectors import unit_centroids
-from .searcher import centroid_searchers
+from .searcher import make_centroid_searchers
 from .store import HostVectors
 
-# So many refused draws, and so many more for each accepted one, cost about as much as a pass over the rows.
-MAX_MISSES, MISSES_EACH = 64, 4
-# Each draw is compared with those since the last pass.
-MAX_DRAWN = 256
+# Seeding updates its weights with a pass over the rows once the rejected draws have cost about as much as
+# such a pass. That is after MAX_REJECTIONS + REJECTIONS_PER_SEED * (seeds accepted since the last pass).
+MAX_REJECTIONS = 64
+REJECTIONS_PER_SEED = 4
+# The most seeds between two passes. Each draw is compared with all of them, so draws become ever slower.
+MAX_SEEDS_PER_PASS = 256
 
 
-def seeds(store: HostVectors, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
-    """k-means++ by rejection sampling. A pass over the rows for each seed would be slow.
+def choose_seeds(store: HostVectors, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
+    """Yield the k rows that k-means++ chooses as the first centroids, some at a time.
 
-    So draws go by weights that are out of date, and one is accepted by the ratio of its true weight to that.
+    k-means++ draws each row with a *weight*: its squared distance from the nearest seed so far. A pass over
+    the rows to update the weights after every seed would be slow. So `_draw_seeds` draws several seeds from
+    weights that are out of date, and corrects for that by rejection sampling.
     """
-    vectors, weights = store.parts()[0], np.full(len(store), np.inf)
-    chosen = random.integers(len(vectors), size=1)
-    while k := k - len(chosen):
-        yield chosen
-        np.minimum(weights, _nearest(store, vectors[chosen])[0], out=weights)
-        chosen = _drawn(vectors, weights, k, random) if weights.any() else np.zeros(k, np.intp)
-    yield chosen
+    vectors = store.parts()[0]
+    weights = np.full(len(store), np.inf)
+    seeds = random.integers(len(vectors), size=1)
+    remaining = k - len(seeds)
+    while remaining:
+        yield seeds
+        np.minimum(weights, _assign_rows(store, vectors[seeds])[0], out=weights)
+        if weights.any():
+            seeds = _draw_seeds(vectors, weights, remaining, random)
+        else:  # Every row equals a seed, so any row serves for the rest.
+            seeds = np.zeros(remaining, np.intp)
+        remaining -= len(seeds)
+    yield seeds
 
 
-def lloyd(
+def _draw_seeds(
+    vectors: NDArray[Any], weights: NDArray[np.float64], max_count: int, random: np.random.Generator
+) -> Numbers:
+    """Draw up to ``max_count`` more seeds, without updating the rows' ``weights``.
+
+    A row is drawn in proportion to its old weight, and accepted with the probability true weight / old
+    weight. Its true weight is the smaller of the old one and its squared distance from this call's seeds.
+    """
+    cumulative_weights = np.cumsum(weights)
+    max_count = min(max_count, MAX_SEEDS_PER_PASS)
+    seeds: list[int] = []
+    rejections = 0
+    while len(seeds) < max_count and rejections <= MAX_REJECTIONS + REJECTIONS_PER_SEED * len(seeds):
+        # The target is in (0, total], so a row of weight 0 is never drawn.
+        target = cumulative_weights[-1] * (1 - random.random())
+        row = int(cumulative_weights.searchsorted(target))
+
+        differences = vectors[seeds] - vectors[row].astype(np.float64)  # (seeds, dim)
+        nearest_square = np.einsum("ij,ij->i", differences, differences).min(initial=np.inf)
+        if nearest_square > random.random() * weights[row]:
+            seeds.append(row)
+        else:
+            rejections += 1
+    return np.array(seeds, np.intp)
+
+
+def iterate_lloyd(
     store: HostVectors, centroids: Vectors, objective: Objective = PLAIN
 ) -> Generator[Assignment, None, None]:
-    vectors, weights = store.parts()[0], objective.weights
+    """Run Lloyd's iterations without end, and yield the assignment of the rows at the start of each.
+
+    An assignment can be read only until the next one is asked for.
+    """
+    vectors = store.parts()[0]
+    weights = objective.weights
     while True:
-        squares, labels = _nearest(store, centroids)
-        empty = np.flatnonzero(np.bincount(labels, minlength=len(centroids)) == 0)
+        squares, labels = _assign_rows(store, centroids)
+        empty_labels = np.flatnonzero(np.bincount(labels, minlength=len(centroids)) == 0)
         inertia = float((squares if weights is None else weights * squares).sum())
-        yield Assignment(inertia, len(empty), lambda: (centroids, labels), squares.copy)  # noqa: B023
+        yield Assignment(inertia, len(empty_labels), lambda: (centroids, labels), squares.copy)  # noqa: B023
+
         moved = centroids.copy()
         for label, rows in grouped(labels):
-            moved[label] = _mean(store, rows, weights)
-        for label in empty.tolist():
+            moved[label] = _mean_of_rows(store, rows, weights)
+
+        # A centroid with no rows moves to the row that is farthest from all centroids, those so moved too.
+        for label in empty_labels.tolist():
             moved[label] = vectors[squares.argmax()]
             np.minimum(squares, norms(vectors, moved[label]) ** 2, out=squares)
         centroids = unit_centroids(moved, centroids) if objective.is_spherical else moved
 
 
-def _mean(store: HostVectors, rows: Numbers, weights: NDArray[np.float64] | None) -> Any:
-    vectors, parts = store.parts()[0], slices(len(rows), store.tuning.block_pairs // store.dim or 1)
+def _mean_of_rows(store: HostVectors, rows: Numbers, weights: NDArray[np.float64] | None) -> Any:
+    """Return the float64 mean of some rows. ``weights``, if any, has a weight for every row of the store."""
+    vectors = store.parts()[0]
+    parts = slices(len(rows), max(store.tuning.block_pairs // store.dim, 1))
     if weights is None:
-        return sum(vectors[rows[part]].sum(axis=0, dtype=np.float64) for part in parts) / len(rows)
-    own = weights[rows] / weights[rows].max()
-    return sum((vectors[rows[part]] * own[part, None]).sum(axis=0) for part in parts) / own.sum()
+        total = sum(vectors[rows[part]].sum(axis=0, dtype=np.float64) for part in parts)
+        return total / len(rows)
+
+    relative_weights = weights[rows] / weights[rows].max()
+    total = sum((vectors[rows[part]] * relative_weights[part, None]).sum(axis=0) for part in parts)
+    return total / relative_weights.sum()
 
 
-def _nearest(store: HostVectors, centroids: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """For each row, the squared distance and the number of the nearest centroid."""
-    [searcher] = centroid_searchers(store.tuning, centroids, Metric.EUCLIDEAN)
-    distances, labels = unpack(searcher.nearest(store.parts()[0]), Metric.EUCLIDEAN)
+def _assign_rows(
+    store: HostVectors, centroids: NDArray[Any]
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Return each row's squared distance from its nearest centroid, and the number of that centroid."""
+    [searcher] = make_centroid_searchers(store.tuning, centroids, Metric.EUCLIDEAN)
+    distances, labels = unpack(searcher.search_nearest(store.parts()[0]), Metric.EUCLIDEAN)
     return np.square(distances, dtype=np.float64), labels
-
-
-def _drawn(
-    vectors: NDArray[Any], weights: NDArray[np.float64], count: int, random: np.random.Generator
-) -> Numbers:
-    ends, misses = np.cumsum(weights), 0
-    rows: list[int] = []
-    while len(rows) < min(count, MAX_DRAWN) and misses <= MAX_MISSES + MISSES_EACH * len(rows):
-        row = int(ends.searchsorted(ends[-1] * (1 - random.random())))
-        differences = vectors[rows] - vectors[row].astype(np.float64)
-        weight = np.einsum("ij,ij->i", differences, differences).min(initial=np.inf)
-        if weight > random.random() * weights[row]:
-            rows.append(row)
-        else:
-            misses += 1
-    return np.array(rows, np.intp)

@@ -1,4 +1,11 @@
-"""Encoding and searching RaBitQ codes with NumPy. shaders/quantize/rabitq_levels.wgsl has their packing."""
+"""Encodes and searches RaBitQ codes with NumPy.
+
+search/rabitq/codec.py derives the estimator, and defines the symbols z, y, v and m that are used here. A
+*code* u of b bits stands for the odd *level* y = 2u - (2^b - 1).
+
+The codes are packed as shaders/quantize/rabitq_levels.wgsl reads them. A 32-bit word holds 8 / b groups of
+four dimensions. Dimension 4j + i of the word is in byte i, from bit b * j.
+"""
 
 from __future__ import annotations
 
@@ -17,34 +24,42 @@ from ..rabitq.codec import Codec, Sums, factors
 from ..request import SearchRequest
 from ..rows.lists import InvertedLists, Labels, grouped
 from ..rows.version import Version
-from .searcher import centroid_searchers
+from .searcher import make_centroid_searchers
 from .store import HostVectors
 
-# The best step for Gaussian values, by bits, in units of their RMS value; and the multiples of it to try
+# The best quantization step for Gaussian values, in units of their RMS value, by the bits of a code
 GAUSSIAN_STEPS = {2: 0.9957, 4: 0.3352}
-TRIED = 0.8 + 0.45 * (np.arange(8) + 0.5) / 8
-CACHED_VALUES = 2**17
-# Queries become integers up to this, so that float64 sums them exactly, in whatever order BLAS takes.
-QUERY_PEAK = 2**30
+# The encoder tries these multiples of that step for each row: eight, evenly spaced between 0.8 and 1.25.
+STEP_MULTIPLES = 0.8 + 0.45 * (np.arange(8) + 0.5) / 8
+
+ENCODED_VALUES = 2**17  # The encoder takes this many values at a time, so that they stay in the CPU's cache.
+UNPACKED_VALUES = 2**20  # A search unpacks at most this many codes at a time.
+# A query is scaled and rounded to integers of up to this magnitude. float64 then sums its products with the
+# codes exactly, so the result does not depend on the order in which BLAS adds.
+MAX_QUERY_INTEGER = 2**30
 
 
 class NumpyRabitqSearcher(CodeSearcher):
+    """Encodes rows, and finds the rows with the best estimated scores in the lists that a query probes."""
+
     def __init__(self, store: HostVectors, lists: InvertedLists, codec: Codec) -> None:
         super().__init__(codec.list_metric)
         self._store = store
         self._lists = lists
         self._codec = codec
-        self._coarse, self._assigning = centroid_searchers(
+        # Both search the centroids: the first for the lists that a query probes, the second for a row's list.
+        self._probing_searcher, self._assigning_searcher = make_centroid_searchers(
             store.tuning, codec.centroids, self.metric, Metric.SQEUCLIDEAN
         )
-        self._shifts = np.arange(0, 8, codec.bits, dtype=np.uint8)[:, None]
-        self._members: dict[int, Numbers] = {}  # The rows of each list
+        # The bit at which each group of a word starts within its bytes, with the shape (groups, 1)
+        self._group_shifts = np.arange(0, 8, codec.bits, dtype=np.uint8)[:, None]
+        self._rows_by_list: dict[int, Numbers] = {}
 
     def close(self) -> None:
-        self._members = {}
+        self._rows_by_list = {}
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
-        self._members = dict(grouped(self._lists.labels))
+        self._rows_by_list = dict(grouped(self._lists.labels))
 
     @cached_property
     def _anchors(self) -> Vectors:
@@ -52,73 +67,127 @@ class NumpyRabitqSearcher(CodeSearcher):
 
     def encode(self, blocks: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:
         vectors = np.concatenate(blocks, dtype=np.float32)
-        labels = rows_of(self._assigning.nearest(vectors))
-        parts = slices(len(vectors), CACHED_VALUES // vectors.shape[1] or 1)
-        return labels, np.concatenate([self._encoded(vectors[part], labels[part]) for part in parts])
+        labels = rows_of(self._assigning_searcher.search_nearest(vectors))
+        parts = slices(len(vectors), max(ENCODED_VALUES // vectors.shape[1], 1))
+        return labels, np.concatenate([self._encode_block(vectors[part], labels[part]) for part in parts])
 
-    def _encoded(self, vectors: Vectors, labels: Labels) -> NDArray[np.uint32]:
-        codec, anchors = self._codec, self._anchors
-        z = codec.rotation.of(vectors - codec.centroids[labels])
-        zz, w, middle = _dots(z, z), anchors[labels], 2 ** (codec.bits - 1)
-        unit = z / divisors(np.sqrt(zz / z.shape[1]))[:, None]
-        codes = np.clip(np.floor(unit / _best_steps(unit, codec.bits)) + middle, 0, 2 * middle - 1)
-        y = 2 * codes - (2 * middle - 1)
-        sums = Sums(zz, _dots(y, z), _dots(y, w), _dots(z, w), y @ anchors[-1], z @ anchors[-1])
-        spread = codes.astype(np.uint8).reshape(len(z), -1, len(self._shifts), 4) << self._shifts
-        return codec.stored(
-            np.bitwise_or.reduce(spread, axis=2).reshape(len(z), -1).view("<u4"), labels, sums
+    def _encode_block(self, vectors: Vectors, labels: Labels) -> NDArray[np.uint32]:
+        """Return the vectors, whose lists are ``labels``, as rows of the store."""
+        codec = self._codec
+        row_anchors = self._anchors[labels]
+        rotated_mean = self._anchors[-1]
+
+        # z, the codes and y all have the shape (rows, rotated dim).
+        z = codec.rotation.rotate(vectors - codec.centroids[labels])
+        z_squares = _row_dots(z, z)
+        rms_values = np.sqrt(z_squares / z.shape[1])
+        normalized = z / divisors(rms_values)[:, None]
+
+        steps = _choose_steps(normalized, codec.bits)
+        first_positive_code = 2 ** (codec.bits - 1)
+        max_code = 2**codec.bits - 1
+        codes = np.clip(np.floor(normalized / steps) + first_positive_code, 0, max_code)
+        y = 2 * codes - max_code
+
+        sums = Sums(
+            zz=z_squares,
+            yz=_row_dots(y, z),
+            yw=_row_dots(y, row_anchors),
+            zw=_row_dots(z, row_anchors),
+            ym=y @ rotated_mean,
+            zm=z @ rotated_mean,
         )
+        return codec.stored(self._pack_codes(codes), labels, sums)
 
-    def _codes(self, rows: NDArray[np.uint32]) -> NDArray[np.float64]:
-        """One value a dimension."""
-        bits, words = self._codec.bits, self._codec.rotation.dim * self._codec.bits // 32
-        shifted = rows[:, :words, None] >> self._shifts[:, 0] & np.uint32((2**bits - 1) * 0x01010101)
-        return np.asarray(shifted.view(np.uint8).reshape(len(rows), -1), np.float64)
+    def _pack_codes(self, codes: NDArray[Any]) -> NDArray[np.uint32]:
+        """Pack codes of shape (rows, rotated dim) into words of shape (rows, words)."""
+        row_count = len(codes)
+        # The shape is (rows, words, groups of a word, bytes of a word).
+        by_group = codes.astype(np.uint8).reshape(row_count, -1, len(self._group_shifts), 4)
+        word_bytes = np.bitwise_or.reduce(by_group << self._group_shifts, axis=2)
+        words: NDArray[np.uint32] = word_bytes.reshape(row_count, -1).view("<u4")
+        return words
+
+    def _unpack_codes(self, stored_rows: NDArray[np.uint32]) -> NDArray[np.float64]:
+        """Return the codes of some rows of the store, with the shape (rows, rotated dim)."""
+        bits = self._codec.bits
+        word_count = self._codec.rotation.dim * bits // 32
+        low_bits_of_each_byte = np.uint32((2**bits - 1) * 0x01010101)
+        # The shape is (rows, words, groups of a word), and each entry has a group's codes as its four bytes.
+        groups = (stored_rows[:, :word_count, None] >> self._group_shifts[:, 0]) & low_bits_of_each_byte
+        return np.asarray(groups.view(np.uint8).reshape(len(stored_rows), -1), np.float64)
 
     def search(self, queries: Vectors, request: SearchRequest) -> Keys:
         tuning = self._store.tuning
-        batch = min(
-            tuning.block_pairs // max(request.k, request.nprobe), tuning.block_values // queries.shape[1]
-        )
+        keys_per_query = max(request.k, request.nprobe)
+        batch_size = min(tuning.block_pairs // keys_per_query, tuning.block_values // queries.shape[1])
+        batches = slices(len(queries), batch_size or 1)
         with np.errstate(all="ignore"):
-            return np.concatenate(
-                [self._search(queries[part], request) for part in slices(len(queries), batch or 1)]
-            )
+            return np.concatenate([self._search_batch(queries[batch], request) for batch in batches])
 
-    def _search(self, queries: Vectors, request: SearchRequest) -> Keys:
-        codec, k, nprobe = self._codec, request.k, request.nprobe
-        probes = self._coarse.search(queries, SearchRequest(request.metric, nprobe)).ravel()
-        centroid_scores, labels = unpack(probes, Metric.DOT)
-        rotated = codec.rotation.of(queries.astype(np.float64) - codec.mean)
-        units = divisors(np.abs(rotated).max(axis=1, keepdims=True)) / QUERY_PEAK
-        whole = np.rint(rotated / units)
-        offsets = (2**codec.bits - 1) * whole.sum(axis=1, keepdims=True)  # From codes to levels
-        best = np.full((len(queries), k), NO_KEY, np.int64)
-        for label, places in grouped(labels):
-            members, which = self._members.get(label, labels[:0]), places // nprobe
-            members = members[request.mask.flags[members]] if request.mask else members
-            size = min(self._store.tuning.block_pairs // len(which), 8 * CACHED_VALUES // rotated.shape[1])
-            for part in slices(len(members), size or 1):
-                rows = self._store.gather(members[part])
-                scale, bias = factors(rows).T
-                dots = (2 * (whole[which] @ self._codes(rows).T) - offsets[which]) * units[which]
-                estimates = (centroid_scores[places, None] + (bias + scale * dots)).astype(np.float32)
-                keys = np.hstack((best[which], pack(estimates, members[part], Metric.DOT)))
+    def _search_batch(self, queries: Vectors, request: SearchRequest) -> Keys:
+        """Return each query's top k by estimate = the centroid's score + bias + scale * <y, v>."""
+        codec = self._codec
+        k = request.k
+        nprobe = request.nprobe
+
+        # Probe i belongs to query i // nprobe. Unpacked as similarities, squared distances come out negated,
+        # which is how the estimates need them.
+        probes = self._probing_searcher.search(queries, SearchRequest(request.metric, nprobe)).ravel()
+        centroid_scores, probed_labels = unpack(probes, Metric.DOT)
+
+        # Each query's v becomes unit * integers. With y = 2u - max code, that gives
+        #     <y, v> = (2 <u, integers> - max code * sum(integers)) * unit
+        rotated = codec.rotation.rotate(queries.astype(np.float64) - codec.mean)
+        units = divisors(np.abs(rotated).max(axis=1, keepdims=True)) / MAX_QUERY_INTEGER
+        integers = np.rint(rotated / units)
+        offsets = (2**codec.bits - 1) * integers.sum(axis=1, keepdims=True)
+
+        top_keys = np.full((len(queries), k), NO_KEY, np.int64)
+        max_unpacked_rows = UNPACKED_VALUES // rotated.shape[1]
+        for label, probe_numbers in grouped(probed_labels):
+            query_numbers = probe_numbers // nprobe
+            rows = self._rows_by_list.get(label)
+            if rows is None:  # The list is empty.
+                continue
+            if request.mask:
+                rows = rows[request.mask.flags[rows]]
+
+            block_size = min(self._store.tuning.block_pairs // len(query_numbers), max_unpacked_rows)
+            for part in slices(len(rows), block_size or 1):
+                stored_rows = self._store.gather(rows[part])
+                scale, bias = factors(stored_rows).T
+                # The dot products <y, v> and the estimates have the shape (queries, rows).
+                dots = 2 * (integers[query_numbers] @ self._unpack_codes(stored_rows).T)
+                dots -= offsets[query_numbers]
+                dots *= units[query_numbers]
+                estimates = (centroid_scores[probe_numbers, None] + (bias + scale * dots)).astype(np.float32)
+
+                keys = np.hstack((top_keys[query_numbers], pack(estimates, rows[part], Metric.DOT)))
                 keys.partition(k - 1)
-                best[which] = keys[:, :k]
-        return np.sort(best)
+                top_keys[query_numbers] = keys[:, :k]
+        return np.sort(top_keys)
 
 
-def _dots(a: Vectors, b: Vectors) -> Vectors:
+def _row_dots(a: Vectors, b: Vectors) -> Vectors:
+    """Return the dot product of each row of ``a`` with the same row of ``b``."""
     return np.asarray(np.einsum("ij,ij->i", a, b))
 
 
-def _best_steps(unit: Vectors, bits: int) -> Vectors:
-    """For rows whose RMS value is 1: the step whose levels have the greatest cosine with the row."""
-    if bits == 1:
+def _choose_steps(normalized: Vectors, bits: int) -> Vectors:
+    """Return, as a column, the quantization step whose levels have the greatest cosine with each row.
+
+    The rows must have an RMS value of 1.
+    """
+    if bits == 1:  # A single bit is the value's sign, whatever the step.
         return np.ones((1, 1), np.float32)
-    sizes, steps, scores = np.abs(unit), (GAUSSIAN_STEPS[bits] * TRIED).astype(np.float32), []
+
+    # A level has the sign of its value, so the cosine depends only on the magnitudes.
+    magnitudes = np.abs(normalized)
+    steps = (GAUSSIAN_STEPS[bits] * STEP_MULTIPLES).astype(np.float32)
+    scores = []
     for step in steps:
-        y = np.minimum(np.floor(sizes / step), 2 ** (bits - 1) - 1) + 0.5
-        scores.append(_dots(y, sizes) ** 2 / _dots(y, y))
+        half_levels = np.minimum(np.floor(magnitudes / step), 2 ** (bits - 1) - 1) + 0.5  # |y| / 2
+        # This is the squared cosine times the row's squared norm, which is the same for every step.
+        scores.append(_row_dots(half_levels, magnitudes) ** 2 / _row_dots(half_levels, half_levels))
     return np.asarray(steps[np.argmax(scores, axis=0), None])

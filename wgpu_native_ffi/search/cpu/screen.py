@@ -1,7 +1,8 @@
-"""Top-k with NumPy, as the GPU's screened search does it.
+"""Finds the top k of a batch of queries with NumPy, in the same way as the GPU's screened search.
 
-A float32 GEMM screens a block of rows against each query's k-th best so far, allowing for its rounding.
-The few pairs that pass are rescored in float64.
+The *screen* multiplies the queries by a block of rows in float32, and bounds each score from above, allowing
+for the rounding. A pair of a query and a row *passes* if its bound reaches the query's k-th best score so
+far. The few pairs that pass are rescored in float64, and only those exact scores are reported.
 """
 
 from __future__ import annotations
@@ -17,123 +18,185 @@ from ...compute.metrics import Metric, divisors
 from ..keys import NO_KEY, Keys, pack, unpack
 from ..request import SearchRequest
 from ..screening import float32_error
-from .store import HostVectors, Selection, picked
+from .store import HostVectors, Selection, numbers_at
+
+# A block of float16 rows has this many times fewer values, so that its float32 copy fits in the CPU's cache.
+FLOAT16_BLOCK_DIVISOR = 16
 
 
 class NormedRows(NamedTuple):
-    """The norms are by slot, and from the centre if there is one."""
+    """A store's rows, with what a screen needs to know about them."""
 
     store: HostVectors
-    norms: Vectors
-    centre: Vectors | None
+    norms: Vectors  # For each slot, the norm of its row less the centre
+    centre: Vectors | None  # A point amid the rows, or None for the origin. See search/screening.py.
 
     @property
     def block_size(self) -> int:
-        """The most rows for `BatchTopK.add`. It widens float16 rows, so their blocks must fit the cache."""
+        """The most rows that one call of `BatchTopK.add` should get."""
         store = self.store
-        return store.tuning.block_values // (1 if store.array.dtype == np.float32 else 16) // store.dim or 1
+        block_values = store.tuning.block_values
+        if store.array.dtype != np.float32:
+            block_values //= FLOAT16_BLOCK_DIVISOR
+        return max(block_values // store.dim, 1)
 
-    def centred(self, vectors: NDArray[Any]) -> Vectors:
+    def subtract_centre(self, vectors: NDArray[Any]) -> Vectors:
+        """Return the vectors less the centre, as float32. The result may be ``vectors`` itself."""
         vectors = vectors.astype(np.float32, copy=False)
         return vectors if self.centre is None else vectors - self.centre
 
 
 class BatchTopK:
-    """``keys`` has each query's top k among the rows that have been added, unsorted."""
+    """Accumulates the top k of each of the ``queries``, over the rows that are passed to `add`.
+
+    ``keys`` has the shape (queries, k), and holds the top k so far in no order. It starts out filled with the
+    request's cutoff.
+    """
 
     def __init__(self, rows: NormedRows, queries: Vectors, request: SearchRequest) -> None:
         self.keys = np.full((len(queries), request.k), request.cutoff, np.int64)
-        self._rows, self._queries, self._metric = rows, queries, request.metric
-        self._centred = rows.centred(queries)
-        self._norms = norms(queries, rows.centre).astype(np.float32)[:, None]
+        self._rows = rows
+        self._queries = queries
+        self._metric = request.metric
+        self._centred_queries = rows.subtract_centre(queries)
+        self._query_norms = norms(queries, rows.centre).astype(np.float32)[:, None]
 
     def add(self, block: Selection, flags: NDArray[np.bool_] | None, queries: slice | Numbers) -> None:
-        """Screen a block of slots for some queries. Of all the rows, only those flagged count."""
-        rows, keys, metric = self._rows, self.keys[queries], self._metric
-        own = rows.centred(rows.store.array[block]), rows.norms[block]
-        numbers = rows.store.rows_at(block)
-        bounds = _Bounds(self._centred[queries], self._norms[queries], *own, metric)
+        """Screen a block of slots for some queries, and merge the pairs that pass, rescored, into ``keys``.
+
+        ``queries`` selects from the batch. ``flags``, if any, has an entry for every row of the store. Only
+        flagged rows can be hits.
+        """
+        rows = self._rows
+        metric = self._metric
+        keys = self.keys[queries]
+        centred_rows = rows.subtract_centre(rows.store.array[block])
+        row_numbers = rows.store.rows_at(block)
+
+        bounds = _ScoreBounds(
+            self._centred_queries[queries],
+            self._query_norms[queries],
+            centred_rows,
+            rows.norms[block],
+            metric,
+        )
         if flags is not None:
-            bounds.upper += np.where(flags[numbers], np.float32(0), np.float32(-np.inf))
-        threshold = np.maximum(bounds.threshold(keys.max(axis=1, keepdims=True)), np.finfo(np.float32).min)
-        passed = bounds.upper >= threshold
-        if np.count_nonzero(passed) > 2 * keys.size:  # The rows so far set no useful threshold.
-            passed = bounds.upper >= np.maximum(threshold, bounds.kth_lower(keys.shape[1]))
-        which, place = np.divmod(np.flatnonzero(passed), passed.shape[1])
-        if len(place):
-            exact = rescore(
-                self._queries[queries], which, rows.store, picked(numbers, place), rows.norms, metric
+            bounds.upper += np.where(flags[row_numbers], np.float32(0), np.float32(-np.inf))
+
+        # The thresholds are kept finite, so that the -inf of a row that is masked out never passes.
+        kth_keys = keys.max(axis=1, keepdims=True)
+        thresholds = np.maximum(bounds.thresholds_from_keys(kth_keys), np.finfo(np.float32).min)
+        passed = bounds.upper >= thresholds
+        if np.count_nonzero(passed) > 2 * keys.size:  # The hits so far give no useful threshold.
+            k = keys.shape[1]
+            passed = bounds.upper >= np.maximum(thresholds, bounds.thresholds_from_block(k))
+
+        query_numbers, positions = np.divmod(np.flatnonzero(passed), passed.shape[1])
+        if len(positions):
+            candidates = numbers_at(row_numbers, positions)
+            new_keys = rescore_pairs(
+                self._queries[queries], query_numbers, rows.store, candidates, rows.norms, metric
             )
-            self.keys[queries] = merged(keys, which, exact)
+            self.keys[queries] = merge_top_k(keys, query_numbers, new_keys)
 
 
-class _Bounds:
-    """Bounds on the scores of a block of pairs: similarities, or (|q|^2 - squared distance) / 2."""
+class _ScoreBounds:
+    """Bounds the scores of some queries q with a block of rows x, which are both less the centre.
+
+    Larger is better: a score here is the similarity, or for distances q.x - |x|^2 / 2, which equals
+    (|q|^2 - squared distance) / 2. With the relative error r and the absolute error a of `float32_error`, a
+    computed score is off by at most the sum of two parts:
+
+                      the row's part    the query's part
+        distances     r |x|^2 / 2       r |q|^2 / 2 + a
+        cosine        0                 r
+        dot product   (r |q| + a) |x|   a
+
+    ``upper`` has the shape (queries, rows), and holds each score plus the row's part. The query's part is
+    subtracted from the thresholds instead, which have the shape (queries, 1), as ``query_norms`` does.
+    """
 
     def __init__(
         self, queries: Vectors, query_norms: Vectors, rows: Vectors, row_norms: Vectors, metric: Metric
     ) -> None:
-        self._metric, self._query_norms, self._row_norms = metric, query_norms, row_norms
-        self._relative, self._absolute = float32_error(rows.shape[1])
-        # Only what differs from row to row is added here. `_query_margin` is the rest.
+        self._metric = metric
+        self._query_norms = query_norms
+        self._row_norms = row_norms
+        self._relative_error, self._absolute_error = float32_error(rows.shape[1])
+
         self.upper = queries @ rows.T
         if metric.is_distance:
-            self.upper -= np.float32(0.5 * (1 - self._relative)) * row_norms * row_norms
+            self.upper -= np.float32(0.5 * (1 - self._relative_error)) * row_norms * row_norms
         elif metric is Metric.COSINE:
             self.upper /= divisors(row_norms)
         else:
-            self.upper += self._dot_error() * row_norms
+            self.upper += self._error_per_row_norm() * row_norms
 
-    def _dot_error(self) -> Vectors:
-        return np.float32(self._relative) * self._query_norms + np.float32(self._absolute)
+    def _error_per_row_norm(self) -> Vectors:
+        """Return r |q| + a for each query, which times |x| is the row's part of a dot product's error."""
+        return np.float32(self._relative_error) * self._query_norms + np.float32(self._absolute_error)
 
-    def _query_margin(self) -> Any:
+    def _query_error(self) -> Any:
+        """Return the query's part of the error, as one float or as a column."""
         if self._metric.is_distance:
-            return 0.5 * self._relative * self._query_norms**2 + self._absolute
-        return self._relative if self._metric is Metric.COSINE else self._absolute
+            return 0.5 * self._relative_error * self._query_norms**2 + self._absolute_error
+        if self._metric is Metric.COSINE:
+            return self._relative_error
+        return self._absolute_error
 
-    def kth_lower(self, k: int) -> Any:
-        """A value of ``upper`` that every hit reaches, judging by this block alone."""
+    def thresholds_from_block(self, k: int) -> Any:
+        """Return, for each query, a value of ``upper`` that all of the top k of this block reach.
+
+        It is the k-th largest lower bound. A lower bound is the upper bound less twice the error.
+        """
         if self._metric.is_distance:
-            lower = self.upper - np.float32(self._relative) * self._row_norms * self._row_norms
+            lower = self.upper - np.float32(self._relative_error) * self._row_norms * self._row_norms
         elif self._metric is Metric.COSINE:
             lower = self.upper.copy()
         else:
-            lower = self.upper - 2 * self._dot_error() * self._row_norms
+            lower = self.upper - 2 * self._error_per_row_norm() * self._row_norms
         lower.partition(-k, axis=1)
-        return lower[:, -k, None] - 2 * self._query_margin()
+        return lower[:, -k, None] - 2 * self._query_error()
 
-    def threshold(self, kth: Keys) -> Any:
-        """A value of ``upper`` that every row as good as the key ``kth`` reaches."""
-        scores = unpack(kth, self._metric)[0]
+    def thresholds_from_keys(self, kth_keys: Keys) -> Any:
+        """Return, for each query, a value of ``upper`` that any row as good as its k-th key reaches."""
+        scores = unpack(kth_keys, self._metric)[0]
         if self._metric.is_distance:
-            squares = scores * scores if self._metric is Metric.EUCLIDEAN else scores
-            scores = np.float32(0.5) * (self._query_norms**2 - squares)
-        return np.where(kth == NO_KEY, np.float32(-np.inf), scores - self._query_margin())
+            squared_distances = scores * scores if self._metric is Metric.EUCLIDEAN else scores
+            scores = np.float32(0.5) * (self._query_norms**2 - squared_distances)
+        return np.where(kth_keys == NO_KEY, np.float32(-np.inf), scores - self._query_error())
 
 
-def merged(keys: Keys, which: NDArray[np.intp], found: Keys) -> Keys:
-    """Each query's top k of ``keys`` and ``found``, unsorted. ``which`` names the queries, in order."""
-    counts = np.bincount(which, minlength=len(keys))
-    k = keys.shape[1]
-    table = np.full((len(keys), k + int(counts.max())), NO_KEY, np.int64)
-    table[:, :k] = keys
-    table[which, k + np.arange(len(which)) - (np.cumsum(counts) - counts)[which]] = found
-    table.partition(k - 1, axis=1)
-    return table[:, :k]
+def merge_top_k(keys: Keys, query_numbers: NDArray[np.intp], new_keys: Keys) -> Keys:
+    """Return each query's best k of its ``keys``, of shape (queries, k), and its new keys, in no order.
+
+    ``new_keys[i]`` belongs to the query ``query_numbers[i]``. Those numbers must be in ascending order.
+    """
+    query_count, k = keys.shape
+    new_counts = np.bincount(query_numbers, minlength=query_count)
+    first_new = np.cumsum(new_counts) - new_counts  # Where each query's keys start in `new_keys`
+
+    # Each query gets one row with its old keys, then its new keys, and then padding.
+    all_keys = np.full((query_count, k + int(new_counts.max())), NO_KEY, np.int64)
+    all_keys[:, :k] = keys
+    columns = k + np.arange(len(query_numbers)) - first_new[query_numbers]
+    all_keys[query_numbers, columns] = new_keys
+
+    all_keys.partition(k - 1, axis=1)
+    return all_keys[:, :k]
 
 
-def rescore(
+def rescore_pairs(
     queries: Vectors,
-    which: Numbers,
+    query_numbers: Numbers,
     store: HostVectors,
     rows: NDArray[Any],
     slot_norms: Vectors,
     metric: Metric,
 ) -> Keys:
-    """The exact keys of ``queries[which[i]]`` and row ``rows[i]``."""
+    """Return, for each i, the key of ``queries[query_numbers[i]]`` and row ``rows[i]``, summed in float64."""
     slots: Any = store.slots_of(rows)
-    sums = pair_sums(queries, which, store.array, slots, metric.is_distance)
-    if metric is Metric.COSINE:
+    sums = pair_sums(queries, query_numbers, store.array, slots, metric.is_distance)
+    if metric is Metric.COSINE:  # The queries have norm 1 already.
         sums /= divisors(slot_norms[slots])
     return pack(metric.finished(sums).astype(np.float32), rows, metric)

@@ -1,4 +1,4 @@
-"""The rows of a quantized index: codes on the engine, and originals, if any, on the host."""
+"""Stores the rows of a quantized index: their codes on the engine, and any originals on the host."""
 
 from __future__ import annotations
 
@@ -22,7 +22,12 @@ from .originals import Originals
 
 
 class QuantizedVectors(Closing):
-    """A `RowStore` that encodes rows as they come. Only ``codes`` counts them, so a change ends there."""
+    """A `RowStore` that encodes rows as they are added. That protocol describes most of the methods.
+
+    A row has three parts: its codes, its label in the ``lists``, and its original unless ``originals`` is
+    None. The length of ``codes`` is the count of rows. So a change takes effect at the moment when ``codes``
+    changes, and the other parts are prepared before that and committed with it.
+    """
 
     def __init__(
         self,
@@ -32,11 +37,14 @@ class QuantizedVectors(Closing):
         dtype: np.dtype[Any],
         originals: Originals | None,
     ) -> None:
-        self.codec, self.originals, self._dtype, self._tuning = codec, originals, dtype, engine.tuning
+        self.codec = codec
+        self.originals = originals
+        self._dtype = dtype
+        self._tuning = engine.tuning
         self._dim = lists.centroids.shape[1]
-        self.codes = engine.store(self._dim, np.dtype(np.uint32), len(lists.centroids), codec.words)
         self._lists = lists
-        self.searcher = engine.code_searcher(self.codes, lists, codec)
+        self.codes = engine.store(self._dim, np.dtype(np.uint32), len(lists.centroids), codec.words)
+        self.searcher = engine.code_searcher(self.codes, lists, codec)  # It also encodes the rows.
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -45,69 +53,87 @@ class QuantizedVectors(Closing):
         return self.codes.admit(count, removed, replaced, is_peak)
 
     def append(self, blocks: Iterable[Matrix], count: int) -> None:
-        first = len(self)
-        self.originals = self.originals and self.originals.grown(first, count)
+        old_count = len(self)
+        if self.originals is not None:
+            self.originals = self.originals.grown(old_count, count)
+
+        # The labels are known only once the last block is encoded. `generate_codes` sets this then, which is
+        # before the store of codes commits the rows.
         commit_labels: Callable[[], None]
 
-        def encoded() -> Generator[NDArray[np.uint32], None, None]:
+        def generate_codes() -> Generator[NDArray[np.uint32], None, None]:
             nonlocal commit_labels
-            labels = yield from self._encode_blocks(blocks, first)
+            labels = yield from self._encode_blocks(blocks, old_count)
             commit_labels = self._lists.prepare_extension(labels)
 
         try:
-            with closing(encoded()) as codes:
-                append_codes = partial(self.codes.append, codes, count)
-                change_both(append_codes, lambda: len(self) > first, lambda: commit_labels())
+            with closing(generate_codes()) as code_blocks:
+                append_codes = partial(self.codes.append, code_blocks, count)
+                # The last lambda is needed because `commit_labels` has no value yet.
+                change_both(append_codes, lambda: len(self) > old_count, lambda: commit_labels())
         except Exception:
-            if self.originals:
+            if self.originals is not None:
                 self.originals.trim(len(self))
             raise
 
     def _encode_blocks(
-        self, blocks: Iterable[Matrix], first: int
+        self, blocks: Iterable[Matrix], first_row: int
     ) -> Generator[NDArray[np.uint32], None, Labels]:
-        """Yield the rows' codes, and return their labels. Meanwhile a thread writes their originals."""
-        all_labels = []
-        for group in regrouped(blocks, self._tuning.encoded_values // self._dim or 1):
+        """Yield the rows' codes in blocks, and finally return all their labels.
+
+        Meanwhile the rows' originals are written, from ``first_row`` on.
+        """
+        label_blocks = []
+        group_rows = max(self._tuning.encoded_values // self._dim, 1)
+        for group in regrouped(blocks, group_rows):
             arrays = [np.asarray(block).astype(self._dtype, copy=False) for block in group]
-            writing = Task(self.originals.write, first, arrays) if self.originals else None
+            write_task = None
+            if self.originals is not None:
+                write_task = Task(self.originals.write, first_row, arrays)
+
             try:
-                if writing and len(arrays) > 1:
-                    writing.start()
+                # Several arrays are written by another thread during the encoding. For a single array the
+                # task is not started, so `result` runs it in this thread.
+                if write_task is not None and len(arrays) > 1:
+                    write_task.start()
                 labels, codes = self.encode(arrays)
-                if writing:
-                    writing.result()
+                if write_task is not None:
+                    write_task.result()
             finally:
-                if writing:
-                    writing.cancel()
-            all_labels.append(labels.astype(self._lists.labels.dtype))
-            first += len(labels)
+                if write_task is not None:
+                    write_task.cancel()  # After an error, this waits for a write that is still running.
+
+            label_blocks.append(labels.astype(self._lists.labels.dtype))
+            first_row += len(labels)
             yield codes
-        return np.concatenate(all_labels)
+        return np.concatenate(label_blocks)
 
     def encode(self, arrays: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:
-        return self.searcher.encode(
-            arrays if self.codec.keeps_rows else [*in_threads(self.codec.rows, arrays)]
-        )
+        """Return the labels and the stored form of the rows of all the arrays. Nothing is stored."""
+        if self.codec.must_prepare_rows:
+            arrays = list(in_threads(self.codec.prepare_rows, arrays))
+        return self.searcher.encode(arrays)
 
     def compact(self, rows: Numbers) -> None:
-        originals = self.originals and self.originals.keeping(rows)
+        kept_originals = None if self.originals is None else self.originals.select(rows)
 
         def commit() -> None:
-            self.originals = originals
+            self.originals = kept_originals
 
         change_both(lambda: self.codes.compact(rows), lambda: len(self) == len(rows), commit)
 
     def require_originals(self) -> Originals:
+        """Return the originals. Raise if the index keeps none, or if their file has been changed."""
         if self.originals is None:
             raise StateError(
                 "This call needs the rows' originals, and the index was made with originals=None. It can "
                 'only search with rescore=0. Build it with originals="memory", or with a folder for them.'
             )
-        self.originals.check()
+        self.originals.require_unchanged()
         return self.originals
 
     def gather(self, rows: Numbers) -> NDArray[Any]:
+        """Return a copy of the originals of some rows."""
         return self.require_originals().take(rows)
 
     def close(self) -> None:
