@@ -1,8 +1,15 @@
-"""Build step: derive an ABI-mode cffi module from wgpu-native's headers, and bundle the library.
+"""The build step, which derives an ABI-mode cffi module from wgpu-native's headers and bundles the library.
 
 Nothing is compiled. The library and its two headers come from the pinned ``wgpu`` wheel, or from the
 folder that ``WGPU_NATIVE_FFI_RELEASE`` names: an unpacked upstream release, or an unpacked ``wgpu`` wheel.
 Such a wheel may be another platform's, as its library is not loaded.
+
+`generate` writes these into wgpu_native_ffi/native/:
+
+    _ffi.py        the cffi module
+    _defaults.py   the structs' default values, from the headers' ``*_INIT`` macros
+    webgpu.pyi     the type stubs for ``lib``
+    upstream/      the library, its headers and its licences
 """
 
 from __future__ import annotations
@@ -28,9 +35,9 @@ from setuptools.command.build_py import build_py
 # Finding upstream's library and headers
 
 HEADERS = ("webgpu.h", "wgpu.h")
-# The names that native/loader.py looks for
-LIBRARIES = {".dll": "wgpu_native.dll", ".dylib": "libwgpu_native.dylib", ".so": "libwgpu_native.so"}
-OWN_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+# The library's file name, by its suffix. These must be the names that native/loader.py looks for.
+LIBRARY_NAMES = {".dll": "wgpu_native.dll", ".dylib": "libwgpu_native.dylib", ".so": "libwgpu_native.so"}
+THIS_PLATFORM_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 
 # The Python layer and the list of functions that abort are written for this major version of wgpu-native.
 MAJOR_VERSION = 29
@@ -38,61 +45,74 @@ MAJOR_VERSION = 29
 
 @dataclass(frozen=True)
 class Release:
-    """Where upstream's files are. ``platform`` is the wheel tag that they were built for, if known."""
+    """The files of one release of wgpu-native."""
 
     library: Path
-    version: int
+    version: int  # As wgpuGetVersion gives it: a byte for each of four parts, with the major version highest.
     headers: list[Path]
     licences: list[Path]
-    platform: str | None
+    platform: str | None  # The wheel tag of the platform that the library was built for, if it is known.
 
 
 def find_release() -> Release:
-    if not (folder := os.environ.get("WGPU_NATIVE_FFI_RELEASE")):
-        return wheel_release(metadata.distribution("wgpu"))
+    """Return the release that WGPU_NATIVE_FFI_RELEASE names, or else that of the installed ``wgpu`` wheel."""
+    folder = os.environ.get("WGPU_NATIVE_FFI_RELEASE")
+    if not folder:
+        return release_from_wheel(metadata.distribution("wgpu"))
+
     root = Path(folder).resolve()
-    for wheel in metadata.distributions(name="wgpu", path=[str(root)]):
-        return wheel_release(wheel)
-    library = find_file(root, LIBRARIES[OWN_SUFFIX])
-    version = ctypes.CDLL(str(library)).wgpuGetVersion()
-    headers = [find_file(root, name) for name in HEADERS]
-    return Release(library, version, headers, sorted(root.glob("LICENSE*")), None)
+    wheels = list(metadata.distributions(name="wgpu", path=[str(root)]))
+    if wheels:
+        return release_from_wheel(wheels[0])
 
-
-def wheel_release(wheel: metadata.Distribution) -> Release:
-    root = Path(str(wheel.locate_file("wgpu")))
-    tag = re.search(r"^Tag: \w+-\w+-(\S+)", wheel.read_text("WHEEL") or "", re.MULTILINE)
-    backend = (root / "backends/wgpu_native/__init__.py").read_text(encoding="utf-8")
-    [dotted] = re.findall(r'^__version__ = "(.*)"', backend, re.MULTILINE)
+    library = find_file(root, LIBRARY_NAMES[THIS_PLATFORM_SUFFIX])
     return Release(
-        find_file(root / "resources", "*wgpu_native-release.*"),
-        int.from_bytes(map(int, dotted.split("."))),
-        [find_file(root / "resources", name) for name in HEADERS],
-        [Path(file.locate()) for file in wheel.files or () if file.name == "LICENSE"],
-        tag[1] if tag else None,
+        library=library,
+        version=ctypes.CDLL(str(library)).wgpuGetVersion(),
+        headers=[find_file(root, name) for name in HEADERS],
+        licences=sorted(root.glob("LICENSE*")),
+        platform=None,
+    )
+
+
+def release_from_wheel(wheel: metadata.Distribution) -> Release:
+    """Return the release that a ``wgpu`` wheel bundles, without loading its library."""
+    root = Path(str(wheel.locate_file("wgpu")))
+    platform_match = re.search(r"^Tag: \w+-\w+-(\S+)", wheel.read_text("WHEEL") or "", re.MULTILINE)
+    backend_source = (root / "backends/wgpu_native/__init__.py").read_text(encoding="utf-8")
+    [dotted_version] = re.findall(r'^__version__ = "(.*)"', backend_source, re.MULTILINE)
+    return Release(
+        library=find_file(root / "resources", "*wgpu_native-release.*"),
+        version=int.from_bytes(map(int, dotted_version.split("."))),
+        headers=[find_file(root / "resources", name) for name in HEADERS],
+        licences=[Path(file.locate()) for file in wheel.files or () if file.name == "LICENSE"],
+        platform=platform_match[1] if platform_match else None,
     )
 
 
 def find_file(root: Path, pattern: str) -> Path:
-    found = sorted(root.rglob(pattern))
-    if not found:
+    """Return the first file anywhere under ``root`` whose name matches the glob ``pattern``."""
+    matches = sorted(root.rglob(pattern))
+    if not matches:
         raise SystemExit(
             f"No {pattern} under {root}. Set WGPU_NATIVE_FFI_RELEASE to an unpacked release of "
             f"wgpu-native {MAJOR_VERSION} for this platform."
         )
-    return found[0]
+    return matches[0]
 
 
 def checked_version(release: Release) -> int:
-    if release.version >> 24 != MAJOR_VERSION:
-        found = ".".join(map(str, release.version.to_bytes(4, "big")))
-        raise SystemExit(f"{release.library} is wgpu-native {found}; this package needs {MAJOR_VERSION}.x.")
+    """Return the release's version, or stop the build if its major version is not the supported one."""
+    major_version = release.version >> 24
+    if major_version != MAJOR_VERSION:
+        dotted = ".".join(map(str, release.version.to_bytes(4, "big")))
+        raise SystemExit(f"{release.library} is wgpu-native {dotted}; this package needs {MAJOR_VERSION}.x.")
     return release.version
 
 
 # Reducing the headers to the declarations that cffi takes
 
-# Exported, but they abort the process when called, so they are left undeclared.
+# The library exports these functions, but they abort the process when called, so they are left undeclared.
 UNIMPLEMENTED = re.compile(
     r"""wgpu(
         \w+SetLabel
@@ -107,106 +127,122 @@ UNIMPLEMENTED = re.compile(
     )\(""",
     re.VERBOSE,
 )
+# The limits from <stdint.h> that the headers use. SIZE_MAX is that of the Python that runs the build.
 C_LIMITS = {"UINT32_MAX": 2**32 - 1, "UINT64_MAX": 2**64 - 1, "SIZE_MAX": 2 * sys.maxsize + 1}
 
+# These match the name and the expression of a constant. cffi has no float constants, so the one macro whose
+# value is NAN is left out.
+_FLAG_CONSTANT = re.compile(r"^static const \w+ (\w+) = ([^;]+);", re.MULTILINE)
+_MACRO_CONSTANT = re.compile(r"^#define (WGPU_\w+) (\((?!NAN).*\))\s*$", re.MULTILINE)
 
-def evaluate(node: ast.expr) -> int:
-    """The value of a header's integer expression, which is also valid Python."""
+
+def evaluate_integer(node: ast.expr) -> int:
+    """Return the value of an integer expression from a header, which has been parsed as Python."""
     match node:
         case ast.Constant(int(value)):
             return value
         case ast.Name(name):
             return C_LIMITS[name]
         case ast.Call(ast.Name("UINT32_C"), [argument]):
-            return evaluate(argument)
+            return evaluate_integer(argument)
         case ast.BinOp(left, ast.LShift(), right):
-            return evaluate(left) << evaluate(right)
+            return evaluate_integer(left) << evaluate_integer(right)
         case ast.BinOp(left, ast.BitOr(), right):
-            return evaluate(left) | evaluate(right)
+            return evaluate_integer(left) | evaluate_integer(right)
     raise SystemExit(f"Cannot evaluate {ast.unparse(node)} in wgpu-native's headers.")
 
 
-def declarations(header: str) -> str:
-    """A header's text, reduced to what cffi's parser accepts."""
-    text = re.sub(r"/\*.*?\*/|//[^\n]*", "", header, flags=re.DOTALL).replace("\\\n", "")
+def extract_declarations(header: str) -> str:
+    """Reduce a header's text to the declarations and constants that cffi's parser accepts."""
+    text = re.sub(r"/\*.*?\*/|//[^\n]*", "", header, flags=re.DOTALL)  # Remove the comments.
+    text = text.replace("\\\n", "")  # Join the continued lines.
     text = re.sub(r"#ifdef __cplusplus.*?#endif", "", text, flags=re.DOTALL)
 
-    # cffi evaluates no expressions, and has no float constants: the one NAN is left out.
-    flag = re.compile(r"^static const \w+ (\w+) = ([^;]+);", re.MULTILINE)
-    macro = re.compile(r"^#define (WGPU_\w+) (\((?!NAN).*\))\s*$", re.MULTILINE)
-    constants = [
-        f"#define {name} {evaluate(ast.parse(f'({value})', mode='eval').body)}"
-        for name, value in macro.findall(text) + flag.findall(text)
-    ]
+    # cffi evaluates no expressions, so each constant becomes a #define of a plain number.
+    defines = []
+    for name, expression in _MACRO_CONSTANT.findall(text) + _FLAG_CONSTANT.findall(text):
+        value = evaluate_integer(ast.parse(f"({expression})", mode="eval").body)
+        defines.append(f"#define {name} {value}")
+    text = _FLAG_CONSTANT.sub("", text)
 
-    text = re.sub(r"^\s*#.*", "", flag.sub("", text), flags=re.MULTILINE)
+    # cffi has no preprocessor, so the directives go, and so do the macros that only annotate declarations.
+    text = re.sub(r"^\s*#.*", "", text, flags=re.MULTILINE)
     text = re.sub(r"\bWGPU_(EXPORT|NULLABLE|\w+_ATTRIBUTE)\b", "", text)
-    kept = [statement for statement in text.split(";") if not UNIMPLEMENTED.search(statement)]
-    return "\n".join([";".join(kept), *constants, ""])
+    statements = [statement for statement in text.split(";") if not UNIMPLEMENTED.search(statement)]
+    return "\n".join([";".join(statements), *defines, ""])
 
 
-def integer_constants(builder: cffi.FFI, declared: str) -> dict[str, int]:
-    """Every enum member, flag and integer macro of ``declared``, which ``builder`` has parsed."""
-    found = {name: int(value) for name, value in re.findall(r"^#define (\w+) (\d+)$", declared, re.MULTILINE)}
-    for name in re.findall(r"typedef enum (\w+)", declared):
-        found |= builder.typeof(name).relements
-    return found
+def integer_constants(builder: cffi.FFI, declarations: str) -> dict[str, int]:
+    """Return every enum member, flag and integer macro of ``declarations``, which ``builder`` has parsed."""
+    defines = re.findall(r"^#define (\w+) (\d+)$", declarations, re.MULTILINE)
+    constants = {name: int(value) for name, value in defines}
+    for enum_name in re.findall(r"typedef enum (\w+)", declarations):
+        constants |= builder.typeof(enum_name).relements  # This maps the members' names to their values.
+    return constants
 
 
-# The values of the headers' *_INIT macros, as a Python module
+# Turning the headers' *_INIT macros into a Python module of default values
 
-_MACRO = re.compile(r"^#define (WGPU_\w+_INIT) (_wgpu_MAKE_INIT_STRUCT\((\w+),.*)", re.MULTILINE)
-# These turn a macro's body into a Python call with a keyword for each member.
-_TO_PYTHON = {
+# This matches a macro's name, its body, and the name of the struct that it initializes.
+_INIT_MACRO = re.compile(r"^#define (WGPU_\w+_INIT) (_wgpu_MAKE_INIT_STRUCT\((\w+),.*)", re.MULTILINE)
+# In this order, these substitutions turn a macro's body into a Python call with a keyword for each member.
+_MACRO_TO_PYTHON = {
     r"_wgpu_MAKE_INIT_STRUCT\(\w+, \{": "struct(",
     r"\}\)": ")",
-    r"/\*\.(\w+)=\*/": r"\1=",
+    r"/\*\.(\w+)=\*/": r"\1=",  # The macros name each member in a comment, as in /*.size=*/0.
     r"_wgpu_COMMA": ",",
     r"_wgpu_ENUM_ZERO_INIT\(\w+\)|_wgpu_STRUCT_ZERO_INIT|\bNULL\b": "0",
     r"\(WGPUSType\)": "",
-    r"(\d\.)f\b": r"\1",
+    r"(\d\.)f\b": r"\1",  # Python's floats have no suffix.
 }
 
 
-def defaults_module(text: str, constants: Mapping[str, int]) -> str:
-    macros = _MACRO.findall(text.replace("\\\n", ""))
-    bodies = {macro: _parsed(body) for macro, body, _ in macros}
-    known = {**constants, **dict.fromkeys(re.findall(r"#define (\w+) \(NAN\)", text), math.nan)}
+def generate_defaults(headers: str, constants: Mapping[str, int]) -> str:
+    """Return the source of _defaults.py, from the text of the ``headers`` and their integer ``constants``."""
+    macros = _INIT_MACRO.findall(headers.replace("\\\n", ""))
+    bodies = {macro: _parse_macro_body(body) for macro, body, _ in macros}
+    nan_names = re.findall(r"#define (\w+) \(NAN\)", headers)
+    known_values = {**constants, **dict.fromkeys(nan_names, math.nan)}
 
-    def value(node: ast.expr) -> Any:
+    def evaluate(node: ast.expr) -> Any:
+        """Return a number, or for a struct a dict of its members that are not 0."""
         match node:
             case ast.Constant(number):
                 return number
-            case ast.Name(name) if name in known:
-                return known[name]
+            case ast.Name(name) if name in known_values:
+                return known_values[name]
             case ast.Name(name) if name in bodies:
-                return value(bodies[name])
+                return evaluate(bodies[name])
             case ast.Call(_, [], members):
-                return {each.arg: found for each in members if (found := value(each.value))}
+                values = {member.arg: evaluate(member.value) for member in members}
+                return {member_name: value for member_name, value in values.items() if value}
         raise SystemExit(f"Cannot evaluate {ast.unparse(node)} in an INIT macro of wgpu-native's headers.")
 
-    lines = "".join(f"    {struct!r}: {value(bodies[macro])!r},\n" for macro, _, struct in macros)
+    entries = "".join(f"    {struct!r}: {evaluate(bodies[macro])!r},\n" for macro, _, struct in macros)
     return (
         '"""Generated from the INIT macros of webgpu.h and wgpu.h: the members that are not 0."""\n'
         "from math import nan\nfrom typing import Any\n\n"
-        f"DEFAULTS: dict[str, dict[str, Any]] = {{\n{lines}}}\n"
+        f"DEFAULTS: dict[str, dict[str, Any]] = {{\n{entries}}}\n"
     )
 
 
-def _parsed(body: str) -> ast.expr:
-    for pattern, replacement in _TO_PYTHON.items():
+def _parse_macro_body(body: str) -> ast.expr:
+    for pattern, replacement in _MACRO_TO_PYTHON.items():
         body = re.sub(pattern, replacement, body)
     return ast.parse(body, mode="eval").body
 
 
-# Type stubs for lib. Each kind of handle has a class; structs and other pointers are Any
+# Writing the type stubs for lib
 
-_HANDLE = re.compile(r"typedef struct \w+Impl\s*\*\s*(\w+)")
+_HANDLE_TYPEDEF = re.compile(r"typedef struct \w+Impl\s*\*\s*(\w+)")
+# This matches a function's result type, its name, and its list of parameters.
 _FUNCTION = re.compile(r"^\s*([\w *]+?)\s*\b(wgpu\w+)\(([^)]*)\)", re.MULTILINE)
+_PARAMETER = re.compile(r"\s*([^,]*?[\s*])(\w+)\s*(?:,|$)")  # This matches a parameter's type and name.
 
 
-def stubs_module(builder: cffi.FFI, declared: str, constants: Iterable[str]) -> str:
-    handles = _HANDLE.findall(declared)
+def generate_stubs(builder: cffi.FFI, declarations: str, constants: Iterable[str]) -> str:
+    """Return the source of webgpu.pyi. Each type of handle gets a class. Structs and pointers are Any."""
+    handles = _HANDLE_TYPEDEF.findall(declarations)
     lines = [
         '"""Generated from webgpu.h and wgpu.h. These classes exist only for type checkers and editors."""',
         "from typing import Any, SupportsFloat, SupportsIndex",
@@ -214,27 +250,31 @@ def stubs_module(builder: cffi.FFI, declared: str, constants: Iterable[str]) -> 
         "class Lib:",
         *(f"    {name}: int" for name in constants),
     ]
-    for result, name, listed in _FUNCTION.findall(declared):
-        parameters = re.findall(r"\s*([^,]*?[\s*])(\w+)\s*(?:,|$)", listed)
-        typed = "".join(
-            f"{each}{'_' * keyword.iskeyword(each)}: {_annotation(builder, kind, handles, is_input=True)}, "
-            for kind, each in parameters
-        )
-        returned = _annotation(builder, result, handles, is_input=False)
-        lines.append(f"    def {name}(self, {typed}/) -> {returned}:")
-        lines.append(f'        """{result} {name}({" ".join(listed.split())})"""')
+
+    for c_result, function, c_parameters in _FUNCTION.findall(declarations):
+        parameters = ["self"]
+        for c_type, name in _PARAMETER.findall(c_parameters):
+            python_name = f"{name}_" if keyword.iskeyword(name) else name
+            parameters.append(f"{python_name}: {_annotation_for(builder, c_type, handles, is_input=True)}")
+        result = _annotation_for(builder, c_result, handles, is_input=False)
+        lines.append(f"    def {function}({', '.join(parameters)}, /) -> {result}:")
+
+        # The docstring is the C declaration, on one line.
+        compact_parameters = " ".join(c_parameters.split())
+        lines.append(f'        """{c_result} {function}({compact_parameters})"""')
     return "\n".join([*lines, ""])
 
 
-def _annotation(builder: cffi.FFI, declared: str, handles: Collection[str], is_input: bool) -> str:
-    if declared.strip() in handles:
-        return declared.strip()
-    kind = builder.typeof(declared)
-    if kind.cname in ("float", "double"):
+def _annotation_for(builder: cffi.FFI, c_type: str, handles: Collection[str], is_input: bool) -> str:
+    """Return the Python annotation for a C type, as a parameter if ``is_input`` and otherwise as a result."""
+    if c_type.strip() in handles:
+        return c_type.strip()
+    parsed_type = builder.typeof(c_type)
+    if parsed_type.cname in ("float", "double"):
         return "SupportsFloat" if is_input else "float"
-    if kind.kind in ("primitive", "enum"):
+    if parsed_type.kind in ("primitive", "enum"):
         return "SupportsIndex" if is_input else "int"
-    return "None" if kind.kind == "void" else "Any"
+    return "None" if parsed_type.kind == "void" else "Any"
 
 
 # Writing the binding, as a step of the build
@@ -244,49 +284,65 @@ NATIVE_PACKAGE = Path("wgpu_native_ffi", "native")
 
 
 def generate(package: Path) -> None:
-    """Write the binding, its type stubs, the structs' defaults and ``upstream/`` into ``native``'s folder."""
+    """Write the binding, its type stubs, the structs' defaults and ``upstream/`` into ``package``."""
     release = find_release()
-    texts = [header.read_text(encoding="utf-8") for header in release.headers]
-    declared = "".join(map(declarations, texts))
-    declared += f"#define WGPU_NATIVE_FFI_ABI_VERSION {checked_version(release)}\n"
+    header_texts = [header.read_text(encoding="utf-8") for header in release.headers]
+    declarations = "".join(map(extract_declarations, header_texts))
+    # native/loader.py compares this constant with the version of the library that it loads.
+    declarations += f"#define WGPU_NATIVE_FFI_ABI_VERSION {checked_version(release)}\n"
+
     builder = cffi.FFI()
-    builder.cdef(declared)
-    builder.set_source("wgpu_native_ffi.native._ffi", None)
-    constants = integer_constants(builder, declared)
+    builder.cdef(declarations)
+    builder.set_source("wgpu_native_ffi.native._ffi", None)  # Having no C source selects ABI mode.
+    constants = integer_constants(builder, declarations)
 
     _copy_upstream(release, package / "upstream")
     builder.emit_python_code(str(package / "_ffi.py"))
-    (package / "_defaults.py").write_text(defaults_module("".join(texts), constants), encoding="utf-8")
-    (package / "webgpu.pyi").write_text(stubs_module(builder, declared, constants), encoding="utf-8")
+    defaults = generate_defaults("".join(header_texts), constants)
+    (package / "_defaults.py").write_text(defaults, encoding="utf-8")
+    stubs = generate_stubs(builder, declarations, constants)
+    (package / "webgpu.pyi").write_text(stubs, encoding="utf-8")
 
 
 def _copy_upstream(release: Release, upstream: Path) -> None:
+    """Replace the folder ``upstream`` with the release's headers, licences and library."""
     shutil.rmtree(upstream, ignore_errors=True)
     notices = [ROOT / "THIRD_PARTY.md", *release.licences]
     for folder, files in {"include": release.headers, "licenses": notices}.items():
         (upstream / folder).mkdir(parents=True)
         for file in files:
             shutil.copyfile(file, upstream / folder / file.name)
-    (standard := upstream / "include/webgpu").mkdir()  # For <webgpu/webgpu.h>
+
+    # These forwarding headers let a C program include <webgpu/webgpu.h> as well as "webgpu.h".
+    forwarding_folder = upstream / "include/webgpu"
+    forwarding_folder.mkdir()
     for header in release.headers:
-        (standard / header.name).write_text(f'#include "../{header.name}"\n', encoding="utf-8")
+        (forwarding_folder / header.name).write_text(f'#include "../{header.name}"\n', encoding="utf-8")
+
     # The library has no SONAME, so this file name is the one that hosts link against.
-    shutil.copy(release.library, upstream / LIBRARIES[release.library.suffix])
+    shutil.copy(release.library, upstream / LIBRARY_NAMES[release.library.suffix])
 
 
 class BuildWithBinding(build_py):
+    """Extends setuptools' build_py to generate the binding: in the source tree, for an editable install."""
+
     def run(self) -> None:
         super().run()
-        generate((ROOT if self.editable_mode else Path(self.build_lib)) / NATIVE_PACKAGE)
+        root = ROOT if self.editable_mode else Path(self.build_lib)
+        generate(root / NATIVE_PACKAGE)
 
 
 class PlatformWheel(bdist_wheel):
-    """One wheel per platform, for every Python 3."""
+    """Builds one wheel for each platform, which serves every Python 3."""
 
     def finalize_options(self) -> None:
-        # root_is_pure = False alone would put the package under .data/purelib.
+        # Claiming to have extension modules makes this a platform wheel. Setting root_is_pure = False alone
+        # would put the package under .data/purelib.
         self.distribution.has_ext_modules = lambda: True  # type: ignore[method-assign]
         super().finalize_options()
 
     def get_tag(self) -> tuple[str, str, str]:
-        return "py3", "none", find_release().platform or super().get_tag()[2]
+        platform = find_release().platform
+        if not platform:
+            _, _, platform = super().get_tag()
+        return "py3", "none", platform

@@ -2,7 +2,7 @@
 
 
 class GpuError(Exception):
-    """The base of all errors here."""
+    """The base class of all the package's exceptions."""
 
 
 class LibraryError(GpuError):
@@ -14,11 +14,11 @@ class NoAdapterError(GpuError):
 
 
 class DeviceRequestError(GpuError):
-    """The adapter refused to make a device with these limits or features."""
+    """The adapter refused to make a device with the requested limits or features."""
 
 
 class ShaderError(GpuError):
-    """WGSL does not compile, or does not fit the device."""
+    """A WGSL shader does not compile, or does not fit the device."""
 
 
 class ValidationError(GpuError):
@@ -28,7 +28,7 @@ class ValidationError(GpuError):
 class OutOfMemoryError(GpuError):
     """An allocation exceeds the VRAM budget, or the driver refused it.
 
-    ``needed`` is the bytes asked for, and ``available`` the bytes that the budget had left.
+    ``needed`` is the number of bytes requested, and ``available`` is the number that the budget had left.
     """
 
     def __init__(self, message: str, needed: int = 0, available: int = 0) -> None:
@@ -38,19 +38,19 @@ class OutOfMemoryError(GpuError):
 
 
 class DeviceLostError(GpuError):
-    """The device is gone, with all that it held. A new device may work."""
+    """The device has been lost, with everything that it held. A new device may work."""
 
 
 class GpuTimeoutError(GpuError):
-    """A wait outlasted the device's ``timeout``. The work itself goes on."""
+    """A wait outlasted the device's ``timeout``. The work itself continues on the GPU."""
 
 
 class StateError(GpuError):
-    """The object cannot do this now: it is closed, or belongs to a parent process."""
+    """The object's state does not allow the call. It may be closed, or belong to a parent process."""
 
 
 class IndexFileError(GpuError):
-    """A file is not a whole index that this version can read."""
+    """A file is not a complete index that this version can read."""
 
 
 class InputError(GpuError, ValueError):

@@ -1,6 +1,6 @@
-"""Helpers for programs that call ``lib`` themselves. They take and give plain handles, and need no NumPy.
+"""Helpers for programs that call ``lib`` themselves. They take and return plain handles, and need no NumPy.
 
-Error scopes belong to a whole device, so use these on one device from one thread at a time.
+Error scopes belong to a whole device, so only one thread at a time may use these helpers on a device.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ._util.sizes import round_up
 from .errors import DeviceLostError, InputError, ValidationError
 from .native import backends, callbacks, ffi, lib, opening, waiting
 from .native.callbacks import Mailbox
-from .native.handles import checked_handle, releaser
+from .native.handles import checked_handle, release_function
 from .native.scopes import Scoped, exception_for, means_lost, scope_calls
 from .native.structs import new, string, string_view
 
@@ -39,129 +39,146 @@ __all__ = [
     "wait",
 ]
 
-H = TypeVar("H")
+Handle = TypeVar("Handle")
 
-MAX_NOTES = 10
+MAX_NOTES = 10  # An exception carries at most this many later errors as notes.
+# WebGPU requires the offset and the size of a mapped range to be multiples of these numbers of bytes.
+MAP_OFFSET_ALIGNMENT = 8
+MAP_SIZE_ALIGNMENT = 4
 
-_uncaptured: dict[Any, Mailbox] = {}  # The errors that no scope has caught, by device
+# For each device from `request_device`, the mailbox of the errors that no scope has caught.
+_uncaptured_errors: dict[Any, Mailbox] = {}
 
 
 def create_instance(**extras: Any) -> WGPUInstance:
-    """A new instance, for the back ends that ``WGPU_NATIVE_FFI_BACKEND`` allows.
+    """Create an instance, with the back ends that ``WGPU_NATIVE_FFI_BACKEND`` allows.
 
-    :param extras: members of ``WGPUInstanceExtras``, as for `new`.
-    :returns: the handle, which the caller releases.
+    :param extras: members of ``WGPUInstanceExtras``, given as for `new`.
+    :returns: the instance's handle, which the caller releases.
     """
     with opening.quiet_mesa():
         return cast("WGPUInstance", opening.create_instance(backends.from_environment(), **extras))
 
 
 def request_adapter(instance: WGPUInstance, **options: Any) -> WGPUAdapter:
-    """An adapter: by default the high-performance one.
+    """Request an adapter, by default the high-performance one.
 
-    :param instance: the one to ask.
-    :param options: members of ``WGPURequestAdapterOptions``, as for `new`.
-    :returns: the handle, which the caller releases.
-    :raises NoAdapterError: if none matches.
+    :param instance: the instance whose adapters to choose from.
+    :param options: members of ``WGPURequestAdapterOptions``, given as for `new`.
+    :returns: the adapter's handle, which the caller releases.
+    :raises NoAdapterError: if no adapter matches the options.
     """
     with opening.quiet_mesa():
         return cast("WGPUAdapter", opening.request_adapter(checked_handle("instance", instance), **options))
 
 
 def request_device(adapter: WGPUAdapter, **descriptor: Any) -> WGPUDevice:
-    """A device whose uncaptured errors wait for `check`, where they would otherwise abort the process.
+    """Request a device whose uncaptured errors are kept for `check`, instead of aborting the process.
 
-    :param adapter: the one to ask.
-    :param descriptor: members of ``WGPUDeviceDescriptor``, as for `new`. A callback that is given there
-        replaces ours, and the caller keeps it alive for as long as the device.
-    :returns: the handle, which the caller releases.
-    :raises DeviceRequestError: if the adapter lacks the limits or features.
+    :param adapter: the adapter on which to create the device.
+    :param descriptor: members of ``WGPUDeviceDescriptor``, given as for `new`. A callback among them replaces
+        the package's own, and the caller must keep it alive for as long as the device.
+    :returns: the device's handle, which the caller releases.
+    :raises DeviceRequestError: if the adapter lacks the requested limits or features.
     """
     errors = Mailbox()
-    device = opening.request_device(
-        checked_handle("adapter", adapter), "The adapter", errors, Mailbox(), **descriptor
-    )
-    _uncaptured[device] = errors
+    losses = Mailbox()  # Nothing reads this mailbox: `check` recognizes a loss by the errors that follow.
+    adapter = checked_handle("adapter", adapter)
+    device = opening.request_device(adapter, "The adapter", errors, losses, **descriptor)
+    _uncaptured_errors[device] = errors
     return cast("WGPUDevice", device)
 
 
 def release(*handles: object) -> None:
-    """Call each handle's own ``wgpu...Release``.
+    """Release handles of any type, each with the ``wgpu...Release`` function for its type.
 
-    :param handles: in this order.
+    :param handles: the handles, in the order in which to release them.
     """
-    for function, handle in [(releaser(each), each) for each in handles]:
+    # Finding the functions first means that nothing is released if an argument is not a handle.
+    functions = [release_function(handle) for handle in handles]
+    for function, handle in zip(functions, handles, strict=True):
         function(handle)
 
 
 @contextmanager
-def releasing() -> Iterator[Callable[[H], H]]:
-    """A context that releases handles at its end, newest first.
+def releasing() -> Iterator[Callable[[Handle], Handle]]:
+    """Collect handles during a ``with`` block, and release them at its end, newest first.
 
-    :returns: a context manager, which gives a function ``own(handle)`` that returns the handle.
+    :returns: a context manager. It gives a function ``own(handle)``, which collects a handle and returns it.
     """
     with ExitStack() as stack:
 
-        def own(handle: H) -> H:
-            stack.callback(releaser(handle), handle)
+        def release_later(handle: Handle) -> Handle:
+            stack.callback(release_function(handle), handle)
             return handle
 
-        yield own
+        yield release_later
 
 
 def check(device: WGPUDevice) -> None:
-    """Raise the first error that no scope has caught since the last check, on a device of `request_device`.
+    """Raise the first error that no error scope has caught since the last check.
 
-    :param device: the one to check.
-    :raises ValidationError, OutOfMemoryError, DeviceLostError: with any later errors as notes.
+    :param device: a device from `request_device`. Nothing is raised for any other device.
+    :raises ValidationError, OutOfMemoryError, DeviceLostError: if there was such an error. Later errors are
+        attached as notes.
     """
-    if errors := _uncaptured.get(checked_handle("device", device)):
-        _raise_from(errors)
+    errors = _uncaptured_errors.get(checked_handle("device", device))
+    if errors:
+        _raise_first_error(errors)
 
 
 @contextmanager
 def error_scope(device: WGPUDevice) -> Iterator[None]:
-    """Catch the errors of the calls in the block, on any device, and raise the first at its end.
+    """Catch the errors of the calls in a ``with`` block, and raise the first of them at its end.
 
-    :param device: the one whose errors to catch.
+    :param device: the device whose errors to catch. It need not come from `request_device`.
     :returns: a context manager.
-    :raises ValidationError, OutOfMemoryError, DeviceLostError: unless the block raises something itself.
+    :raises ValidationError, OutOfMemoryError, DeviceLostError: if a call has failed, unless the block raises
+        an exception itself.
     """
-    pushes, pops = scope_calls(checked_handle("device", device), errors := Mailbox())
+    device = checked_handle("device", device)
+    errors = Mailbox()
+    pushes, pops = scope_calls(device, errors)
+
+    # A pop without a push aborts the process. `map` runs no bytecode between its calls, so even after Ctrl-C
+    # this list has exactly one item for each scope that was pushed.
     pushed: list[object] = []
     try:
         pushed.extend(map(operator.call, pushes))
         yield
     finally:
-        list(map(operator.call, pops[: len(pushed)]))  # A pop without a push aborts.
-    _raise_from(errors)
+        list(map(operator.call, pops[: len(pushed)]))
+    _raise_first_error(errors)
 
 
 def submit(device: WGPUDevice, encoder: WGPUCommandEncoder) -> None:
-    """Finish an encoder and submit its commands, unless they are invalid, which would abort the process.
+    """Finish an encoder and submit its commands. Invalid commands raise, instead of aborting the process.
 
     The caller still releases the encoder. Commands that use a mapped or destroyed buffer still abort.
 
-    :param device: the encoder's.
-    :param encoder: a ``WGPUCommandEncoder``.
-    :raises ValidationError: for invalid commands, and whatever `check` raises.
+    :param device: the device that created the encoder.
+    :param encoder: the ``WGPUCommandEncoder`` that holds the commands.
+    :raises ValidationError: for invalid commands. This call also raises whatever `check` raises.
     """
-    device, encoder = checked_handle("device", device), checked_handle("commandEncoder", encoder)
+    device = checked_handle("device", device)
+    encoder = checked_handle("commandEncoder", encoder)
     check(device)
-    with releasing() as own:
+    with releasing() as release_later:
         with error_scope(device):
-            commands = own(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL))
-        lib.wgpuQueueSubmit(own(lib.wgpuDeviceGetQueue(device)), 1, [commands])
+            commands = release_later(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL))
+        queue = release_later(lib.wgpuDeviceGetQueue(device))
+        lib.wgpuQueueSubmit(queue, 1, [commands])
 
 
 def wait(device: WGPUDevice, *, timeout: float = waiting.DEFAULT_TIMEOUT) -> None:
-    """Run the device's callbacks until its submitted work is done. Ctrl-C interrupts this.
+    """Run the device's callbacks until its submitted work is done. Ctrl-C interrupts the wait.
 
-    :param device: the one to wait for.
-    :param timeout: in seconds.
-    :raises GpuTimeoutError: after so many seconds.
+    :param device: the device to wait for.
+    :param timeout: the longest time to wait, in seconds.
+    :raises GpuTimeoutError: if the work is not done within ``timeout``.
     """
-    device, timeout = checked_handle("device", device), checked_timeout(timeout)
+    device = checked_handle("device", device)
+    timeout = checked_timeout(timeout)
     _poll_until(device, timeout, lambda is_idle: is_idle)
 
 
@@ -173,68 +190,99 @@ def read_buffer(
     *,
     timeout: float = waiting.DEFAULT_TIMEOUT,
 ) -> bytes:
-    """Read a buffer, once the work submitted so far is done.
+    """Read bytes from a buffer, once the work submitted so far is done.
 
-    :param device: the buffer's.
-    :param buffer: one with the usage CopySrc or MapRead, which is neither mapped nor destroyed.
-    :param offset: the first byte.
-    :param size: how many. None goes up to its end.
-    :param timeout: in seconds.
+    :param device: the device that created the buffer.
+    :param buffer: a buffer with the usage CopySrc or MapRead, which is neither mapped nor destroyed.
+    :param offset: the position of the first byte to read.
+    :param size: how many bytes to read. None reads to the end of the buffer.
+    :param timeout: the longest time to wait for the GPU, in seconds.
     :returns: the bytes.
     :raises InputError: for bytes that are not within the buffer's whole 4-byte words.
-    :raises GpuTimeoutError: after ``timeout``. It also raises whatever `check` does.
+    :raises GpuTimeoutError: if a wait outlasts ``timeout``. This call also raises whatever `check` raises.
     """
-    device, buffer = checked_handle("device", device), checked_handle("buffer", buffer)
-    whole, timeout = lib.wgpuBufferGetSize(buffer), checked_timeout(timeout)
-    offset = whole_number("offset", offset, 0, whole)
-    size = whole - offset if size is None else whole_number("size", size, 0, whole - offset)
-    start, end = offset - offset % 8, round_up(offset + size, 4)  # The alignments of a mapped range
-    if end > whole:
-        raise InputError(f"The buffer has {whole:,} bytes, and the GPU moves only whole words of 4.")
+    device = checked_handle("device", device)
+    buffer = checked_handle("buffer", buffer)
+    buffer_size = lib.wgpuBufferGetSize(buffer)
+    timeout = checked_timeout(timeout)
+    offset = whole_number("offset", offset, 0, buffer_size)
+    max_size = buffer_size - offset
+    size = max_size if size is None else whole_number("size", size, 0, max_size)
+
+    # Widen the range to one that can be mapped.
+    start = offset - offset % MAP_OFFSET_ALIGNMENT
+    end = round_up(offset + size, MAP_SIZE_ALIGNMENT)
+    if end > buffer_size:
+        raise InputError(f"The buffer has {buffer_size:,} bytes, and the GPU moves only whole words of 4.")
+
     wait(device, timeout=timeout)  # A software driver would block in the submission, without a timeout.
-    with releasing() as own:
+    data = _read_aligned_range(device, buffer, start, end - start, timeout)
+    skipped = offset - start
+    return data[skipped : skipped + size]
+
+
+def _read_aligned_range(device: Any, buffer: Any, offset: int, size: int, timeout: float) -> bytes:
+    """Return a range of a buffer. If the buffer cannot be mapped, the bytes go through a staging buffer."""
+    with releasing() as release_later:
         with error_scope(device):
-            encoder = own(lib.wgpuDeviceCreateCommandEncoder(device, ffi.NULL))
-            source, at = buffer, start
-            if not lib.wgpuBufferGetUsage(buffer) & lib.WGPUBufferUsage_MapRead:
+            encoder = release_later(lib.wgpuDeviceCreateCommandEncoder(device, ffi.NULL))
+            if lib.wgpuBufferGetUsage(buffer) & lib.WGPUBufferUsage_MapRead:
+                mappable = buffer
+                map_offset = offset
+            else:
                 usage = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
-                staging = new("WGPUBufferDescriptor", size=end - start, usage=usage)
-                source, at = own(lib.wgpuDeviceCreateBuffer(device, staging)), 0
-                lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer, start, source, 0, end - start)
-        submit(device, encoder)  # Even with no copy, as queued writes land only with a submission.
-        return _mapped_bytes(device, source, at, end - start, timeout)[offset - start :][:size]
+                descriptor = new("WGPUBufferDescriptor", size=size, usage=usage)
+                mappable = release_later(lib.wgpuDeviceCreateBuffer(device, descriptor))
+                map_offset = 0
+                lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer, offset, mappable, 0, size)
+
+        # Even an empty encoder is submitted, because queued writes take effect only with a submission.
+        submit(device, encoder)
+        return _map_and_read(device, mappable, map_offset, size, timeout)
 
 
-def _mapped_bytes(device: Any, buffer: Any, offset: int, size: int, timeout: float) -> bytes:
-    errors, mapped = Mailbox(), Mailbox()
-    calls = cast("Lib", Scoped(device, errors))
-    calls.wgpuBufferMapAsync(buffer, lib.WGPUMapMode_Read, offset, size, mapped.info(callbacks.on_map))
-    _raise_from(errors)  # Before the `try`, which must not undo a map of the caller's
+def _map_and_read(device: Any, buffer: Any, offset: int, size: int, timeout: float) -> bytes:
+    """Map a range of a buffer, copy its bytes, and unmap the buffer again."""
+    errors = Mailbox()
+    replies = Mailbox()
+    scoped_lib = cast("Lib", Scoped(device, errors))
+    scoped_lib.wgpuBufferMapAsync(buffer, lib.WGPUMapMode_Read, offset, size, replies.info(callbacks.on_map))
+    # This check precedes the `try`, so that a buffer that the caller had already mapped is not unmapped.
+    _raise_first_error(errors)
+
     try:
-        _poll_until(device, timeout, lambda _: bool(mapped.events))
-        if mapped.events[0] is not callbacks.SUCCESS:
-            raise ValidationError(f"The buffer could not be mapped: {mapped.events[0].message}")
-        return bytes(ffi.buffer(lib.wgpuBufferGetConstMappedRange(buffer, offset, size), size))
+        _poll_until(device, timeout, lambda _: bool(replies.events))
+        reply = replies.events[0]
+        if reply is not callbacks.SUCCESS:
+            raise ValidationError(f"The buffer could not be mapped: {reply.message}")
+        pointer = lib.wgpuBufferGetConstMappedRange(buffer, offset, size)
+        return bytes(ffi.buffer(pointer, size))
     finally:
-        calls.wgpuBufferUnmap(buffer)  # It also cancels a pending map.
+        scoped_lib.wgpuBufferUnmap(buffer)  # Unmapping also cancels a map that is still pending.
 
 
 def _poll_until(device: Any, timeout: float, is_done: Callable[[bool], bool]) -> None:
+    """Poll the device until ``is_done`` returns True. Its argument says whether the queue is idle."""
     start = time.monotonic()
     while not is_done(waiting.poll(device)):
         callbacks.deliver()
-        if seconds := waiting.sleep_after(time.monotonic() - start, timeout):
+        seconds = waiting.sleep_after(time.monotonic() - start, timeout)
+        if seconds:
             time.sleep(seconds)
     callbacks.deliver()
 
 
-def _raise_from(errors: Mailbox) -> None:
+def _raise_first_error(errors: Mailbox) -> None:
+    """Empty the mailbox, and raise its first error if it had any, with the later ones as notes."""
     callbacks.deliver()
     events = errors.events[:]
-    del errors.events[: len(events)]
-    if events:
-        first, *others = events
-        error = DeviceLostError(first.message) if any(map(means_lost, events)) else exception_for(first)
-        for each in others[:MAX_NOTES]:
-            error.add_note(f"Then: {each.message}")
-        raise error
+    del errors.events[: len(events)]  # An event that another thread has posted since the copy stays.
+    if not events:
+        return
+
+    first, *later_events = events
+    is_lost = any(map(means_lost, events))
+    error = DeviceLostError(first.message) if is_lost else exception_for(first)
+    for event in later_events[:MAX_NOTES]:
+        error.add_note(f"Then: {event.message}")
+    raise error

@@ -1,1 +1,1 @@
-"""The one name that stored pickles of indexes need. The indexes themselves are in search/."""
+"""Holds only `loading.from_bytes`, which stored pickles of indexes name. The indexes are in search/."""

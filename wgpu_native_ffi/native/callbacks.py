@@ -1,11 +1,11 @@
-"""The C callbacks, and how what they hear reaches Python.
+"""The C callbacks, and how the events that they receive reach Python.
 
 A caller opens a `Mailbox` and passes its token as ``userdata1``. The callback appends an `Event` to it
 and does nothing else: calling the library from a callback can deadlock. The callbacks live as long as
 the process, and one that fires after its mailbox is gone is ignored.
 
 A signal that is pending when a callback starts raises inside it, before its body runs, and cffi would
-print and drop the exception. `_redo` runs the body again and keeps the exception, and `deliver`
+print and drop the exception. `redo` runs the body again and keeps the exception, and `deliver`
 raises it once C has returned. Log messages wait for `deliver` too, since a handler may do anything.
 """
 
@@ -28,36 +28,43 @@ log = logging.getLogger("wgpu_native_ffi")
 log.addHandler(logging.NullHandler())
 _native_log = log.getChild("native")
 
-_LEVELS = {
-    lib.WGPULogLevel_Trace: 5,
+_PYTHON_LOG_LEVELS = {
+    lib.WGPULogLevel_Trace: 5,  # Python has no name for a level below DEBUG.
     lib.WGPULogLevel_Debug: logging.DEBUG,
     lib.WGPULogLevel_Info: logging.INFO,
     lib.WGPULogLevel_Warn: logging.WARNING,
     lib.WGPULogLevel_Error: logging.ERROR,
 }
+MAX_WAITING_MESSAGES = 10_000  # The log messages that can wait for `deliver`. Beyond this, the oldest go.
 
 
 class Event(NamedTuple):
-    status: int
+    """What wgpu-native passed to one call of a callback."""
+
+    status: int  # The callback's own enum: a request's status, an error's type, or the reason for a loss.
     message: str
-    handle: Any = None
+    handle: Any = None  # The adapter or device that was requested.
 
 
-# A map and a wait for work report success with the same number.
-_SUCCEEDED = lib.WGPUMapAsyncStatus_Success
-SUCCESS = Event(_SUCCEEDED, "")
+# Mapping a buffer and waiting for submitted work report success with the same number.
+_SUCCESS_STATUS = lib.WGPUMapAsyncStatus_Success
+# Every successful map or wait posts this very object, so callers can test for it with ``is``.
+SUCCESS = Event(_SUCCESS_STATUS, "")
 _NO_ERROR = lib.WGPUErrorType_NoError
 
 _tokens = itertools.count(1)
-_mailboxes: dict[Any, weakref.ref[Mailbox]] = {}
+_mailboxes: dict[Any, weakref.ref[Mailbox]] = {}  # The key is the mailbox's token.
+# By thread id, the exception that has interrupted a callback, until `deliver` raises it.
 interrupts: dict[int, BaseException] = {}
-# By thread: where its errors go instead, during a call that it makes without the device's lock
+# By thread id, the list that takes a thread's errors in place of the device's mailbox. A thread has an entry
+# during a call that it makes without the device's lock.
 diverted: dict[int, list[Event]] = {}
-messages: deque[tuple[int, str]] = deque(maxlen=10_000)
+# The level and text of each log message that is waiting for `deliver`.
+messages: deque[tuple[int, str]] = deque(maxlen=MAX_WAITING_MESSAGES)
 
 
 class Mailbox:
-    """Collects the events of one request, or of one device's standing callback."""
+    """Collects the events of one request, or of a callback that stays registered with one device."""
 
     __slots__ = ("__weakref__", "events", "token")
 
@@ -67,82 +74,103 @@ class Mailbox:
         _mailboxes[self.token] = weakref.ref(self, partial(_mailboxes.pop, self.token))
 
     def info(self, callback: Any) -> tuple[Any, ...]:
-        """An initialiser for the ``WGPU...CallbackInfo`` struct that goes with ``callback``."""
+        """Return the members of a ``WGPU...CallbackInfo`` struct that makes ``callback`` post here."""
         return ffi.NULL, lib.WGPUCallbackMode_AllowProcessEvents, callback, self.token, ffi.NULL
 
     def reply(self) -> Event:
-        """The answer to a request whose callback runs inside the requesting call."""
+        """Return the answer to a request whose callback runs inside the requesting call."""
         return self.events[0] if self.events else Event(0, "it did not answer the request.")
 
 
 def _post(token: Any, event: Event) -> None:
-    if (reference := _mailboxes.get(token)) and (mailbox := reference()):
+    """Append ``event`` to the mailbox that has this token, if that mailbox still exists."""
+    reference = _mailboxes.get(token)
+    mailbox = reference() if reference else None
+    if mailbox:
         mailbox.events.append(event)
 
 
-def _callback(ctype: str, body: Callable[..., None]) -> Any:
-    names = body.__code__.co_varnames[: body.__code__.co_argcount]
+def _make_callback(ctype: str, body: Callable[..., None]) -> Any:
+    """Wrap ``body`` as a C callback of type ``ctype`` that loses neither its event nor a Ctrl-C."""
+    parameter_names = body.__code__.co_varnames[: body.__code__.co_argcount]
 
-    def _redo(_kind: object, error: BaseException, traceback: TracebackType | None) -> None:
+    def redo(_error_type: object, error: BaseException, traceback: TracebackType | None) -> None:
         interrupts[threading.get_ident()] = error
         if traceback is not None:
-            body(*[traceback.tb_frame.f_locals[name] for name in names])
+            # cffi does not pass the callback's arguments here, but the interrupted frame still has them.
+            arguments = [traceback.tb_frame.f_locals[name] for name in parameter_names]
+            body(*arguments)
 
-    return ffi.callback(ctype, body, onerror=_redo)
+    return ffi.callback(ctype, body, onerror=redo)
 
 
-def _requested(status: int, handle: Any, message: Any, token: Any, _unused: Any) -> None:
+def _post_handle(status: int, handle: Any, message: Any, token: Any, _unused: Any) -> None:
+    """Post the answer to a request for an adapter or a device."""
     _post(token, Event(status, string(message), handle))
 
 
-def _finished(status: int, message: Any, token: Any, _unused: Any) -> None:
-    _post(token, SUCCESS if status == _SUCCEEDED else Event(status, string(message)))
+def _post_completion(status: int, message: Any, token: Any, _unused: Any) -> None:
+    """Post the outcome of mapping a buffer, or of waiting for submitted work."""
+    _post(token, SUCCESS if status == _SUCCESS_STATUS else Event(status, string(message)))
 
 
-def _failed(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> None:
+def _post_failure(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> None:
+    """Post an error on a device, or the loss of the device."""
     _post(token, Event(kind, string(message)))
 
 
-def _uncaptured(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> None:
-    if (own := diverted.get(threading.get_ident())) is None:
-        _failed(_device, kind, message, token, _unused)
+def _post_uncaptured_error(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> None:
+    """Post an error that no scope has caught, or divert it if this thread has asked for that."""
+    thread_errors = diverted.get(threading.get_ident())
+    if thread_errors is None:
+        _post_failure(_device, kind, message, token, _unused)
     else:
-        own.append(Event(kind, string(message)))
+        thread_errors.append(Event(kind, string(message)))
 
 
-def _popped(_status: int, kind: int, message: Any, token: Any, _unused: Any) -> None:
+def _post_scope_error(_status: int, kind: int, message: Any, token: Any, _unused: Any) -> None:
+    """Post the error that a popped error scope had caught, if it had one."""
     if kind != _NO_ERROR:
         _post(token, Event(kind, string(message)))
 
 
-def _logged(level: int, message: Any, _unused: Any) -> None:
-    messages.append((_LEVELS.get(level, logging.ERROR), string(message)))
+def _queue_log_message(level: int, message: Any, _unused: Any) -> None:
+    messages.append((_PYTHON_LOG_LEVELS.get(level, logging.ERROR), string(message)))
 
 
-on_adapter = _callback("WGPURequestAdapterCallback", _requested)
-on_device = _callback("WGPURequestDeviceCallback", _requested)
-on_map = _callback("WGPUBufferMapCallback", _finished)
-on_work_done = _callback("WGPUQueueWorkDoneCallback", _finished)
-on_error = _callback("WGPUUncapturedErrorCallback", _uncaptured)
-on_scope = _callback("WGPUPopErrorScopeCallback", _popped)
-on_lost = _callback("WGPUDeviceLostCallback", _failed)
-_on_log = _callback("WGPULogCallback", _logged)
+on_adapter = _make_callback("WGPURequestAdapterCallback", _post_handle)
+on_device = _make_callback("WGPURequestDeviceCallback", _post_handle)
+on_map = _make_callback("WGPUBufferMapCallback", _post_completion)
+on_work_done = _make_callback("WGPUQueueWorkDoneCallback", _post_completion)
+on_error = _make_callback("WGPUUncapturedErrorCallback", _post_uncaptured_error)
+on_scope = _make_callback("WGPUPopErrorScopeCallback", _post_scope_error)
+on_lost = _make_callback("WGPUDeviceLostCallback", _post_failure)
+_on_log = _make_callback("WGPULogCallback", _queue_log_message)
 
 
 def forward_log() -> None:
-    """Send the library's messages to `logging`, down to the level that its logger has now."""
-    wanted = (native for native, level in _LEVELS.items() if _native_log.isEnabledFor(level))
+    """Send wgpu-native's messages to `logging`, down to the level that its logger has at this moment."""
     lib.wgpuSetLogCallback(_on_log, ffi.NULL)
-    lib.wgpuSetLogLevel(next(wanted, lib.WGPULogLevel_Off))
+    lib.wgpuSetLogLevel(_most_verbose_enabled_level())
+
+
+def _most_verbose_enabled_level() -> int:
+    for native_level, python_level in _PYTHON_LOG_LEVELS.items():
+        if _native_log.isEnabledFor(python_level):
+            return native_level
+    return lib.WGPULogLevel_Off
 
 
 def deliver() -> None:
-    """Log the waiting messages, and raise what interrupted a callback on this thread."""
+    """Log the waiting messages, and raise any exception that has interrupted a callback on this thread."""
     while messages:
         try:
             level, message = messages.popleft()
-        except IndexError:  # Another thread took the last one.
+        except IndexError:  # Another thread took the last message.
             break
         _native_log.log(level, "%s", message)
-    if interrupts and (interrupt := interrupts.pop(threading.get_ident(), None)):
-        raise interrupt
+
+    if interrupts:
+        interrupt = interrupts.pop(threading.get_ident(), None)
+        if interrupt:
+            raise interrupt

@@ -1,4 +1,8 @@
-"""Checking and releasing handles. Nearly every native function aborts on a null one."""
+"""Checks the handles that users pass, and finds the function that releases one.
+
+A handle is an opaque pointer to one of wgpu-native's objects. Nearly every native function aborts the process
+on a null one.
+"""
 
 from __future__ import annotations
 
@@ -9,28 +13,39 @@ from .._util.checks import whole_number
 from ..errors import InputError
 from . import ffi, lib
 
+MAX_ADDRESS = 2**64 - 1
+
 
 def checked_handle(name: str, value: Any) -> Any:
-    """From an address, or a pointer of any cffi module. ``name`` is the type's: "device" for a WGPUDevice."""
-    kind = ffi.typeof(f"WGPU{name[0].upper()}{name[1:]}")
-    title = _type_name(kind)
+    """Return ``value`` as a handle of this package's ``ffi``. Raise InputError if it is null or mistyped.
+
+    :param name: the handle's type without its prefix, such as "device" for a ``WGPUDevice``.
+    :param value: an address, or a pointer from any cffi module.
+    """
+    ctype = ffi.typeof(f"WGPU{name[0].upper()}{name[1:]}")
+    type_name = _handle_type_name(ctype)
     if isinstance(value, ffi.CData):
-        if ffi.typeof(value).cname not in (kind.cname, "void *"):
-            raise InputError(f"{name} must be a {title}, not {ffi.typeof(value).cname}.")
+        if ffi.typeof(value).cname not in (ctype.cname, "void *"):
+            raise InputError(f"{name} must be a {type_name}, not {ffi.typeof(value).cname}.")
         value = int(ffi.cast("uintptr_t", value))
-    if type(value) is int and not value:
-        raise InputError(f"The {title} is null.")
-    return ffi.cast(kind, whole_number(f"{name}, unless a cffi pointer,", value, 1, 2**64 - 1))
+
+    if type(value) is int and value == 0:
+        raise InputError(f"The {type_name} is null.")
+    address = whole_number(f"{name}, unless a cffi pointer,", value, 1, MAX_ADDRESS)
+    return ffi.cast(ctype, address)
 
 
-def releaser(handle: Any) -> Any:
-    """The ``wgpu...Release`` function for a handle's type."""
-    name = _type_name(ffi.typeof(handle)) if isinstance(handle, ffi.CData) else None
-    if not name or not handle:
-        raise InputError(f"{handle!r:.80} is {'a null' if name else 'no WebGPU'} handle.")
-    return getattr(lib, f"wgpu{name.removeprefix('WGPU')}Release")
+def release_function(handle: Any) -> Any:
+    """Return the ``wgpu...Release`` function for a handle's type."""
+    type_name = _handle_type_name(ffi.typeof(handle)) if isinstance(handle, ffi.CData) else None
+    if not type_name:
+        raise InputError(f"{handle!r:.80} is not a WebGPU handle.")
+    if not handle:
+        raise InputError(f"{handle!r:.80} is a null handle.")
+    return getattr(lib, f"wgpu{type_name.removeprefix('WGPU')}Release")
 
 
-def _type_name(kind: Any) -> str | None:
-    found = re.fullmatch(r"struct (WGPU\w+)Impl \*", kind.cname)
-    return found[1] if found else None
+def _handle_type_name(ctype: Any) -> str | None:
+    """Return a name such as "WGPUDevice" for a handle's cffi type, or None for any other type."""
+    match = re.fullmatch(r"struct (WGPU\w+)Impl \*", ctype.cname)
+    return match[1] if match else None

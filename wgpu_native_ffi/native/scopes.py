@@ -1,4 +1,8 @@
-"""Catching a device's errors in error scopes, and the exceptions that they become."""
+"""Catches a device's errors in error scopes, and turns them into exceptions.
+
+An error scope is WebGPU's ``try``. While one is pushed on a device, it catches the errors that match its
+filter, which then do not reach the device's uncaptured-error callback. Popping it reports the first of them.
+"""
 
 from __future__ import annotations
 
@@ -11,33 +15,37 @@ from ..errors import GpuError, OutOfMemoryError, ValidationError
 from . import callbacks, ffi, lib
 from .callbacks import Event, Mailbox
 
-# The filter for internal errors aborts the process, so those go to the device's own callback.
+# Pushing the filter for internal errors aborts the process, so internal errors go to the device's callback.
 _FILTERS = (lib.WGPUErrorFilter_Validation, lib.WGPUErrorFilter_OutOfMemory)
 
 
 def exception_for(error: Event, kind: type[GpuError] = ValidationError) -> GpuError:
-    # The library reports a refused allocation as a validation error.
-    is_memory = error.status == lib.WGPUErrorType_OutOfMemory or "Not enough memory left" in error.message
-    return OutOfMemoryError(error.message) if is_memory else kind(error.message)
+    """Return an OutOfMemoryError if ``error`` is a lack of memory, and otherwise an exception of ``kind``."""
+    # wgpu-native reports a refused allocation as a validation error, so only the message tells them apart.
+    if error.status == lib.WGPUErrorType_OutOfMemory or "Not enough memory left" in error.message:
+        return OutOfMemoryError(error.message)
+    return kind(error.message)
 
 
 def means_lost(error: Event) -> bool:
+    """Return whether ``error`` says that its device is lost."""
     return "Parent device is lost" in error.message
 
 
 def scope_calls(device: Any, errors: Mailbox) -> tuple[list[Callable[[], Any]], list[Callable[[], Any]]]:
-    """The calls that push the scopes, and those that pop them into the mailbox."""
-    info = ffi.new("WGPUPopErrorScopeCallbackInfo *", errors.info(callbacks.on_scope))[0]
+    """Return the calls that push one scope for each filter, and the calls that pop them into ``errors``."""
+    callback_info = ffi.new("WGPUPopErrorScopeCallbackInfo *", errors.info(callbacks.on_scope))[0]
     return (
-        [partial(lib.wgpuDevicePushErrorScope, device, each) for each in _FILTERS],
-        [partial(lib.wgpuDevicePopErrorScope, device, info) for _ in _FILTERS],
+        [partial(lib.wgpuDevicePushErrorScope, device, error_filter) for error_filter in _FILTERS],
+        [partial(lib.wgpuDevicePopErrorScope, device, callback_info) for _ in _FILTERS],
     )
 
 
 class Scoped:
-    """Stands in for ``lib``, and catches each call's errors in scopes, as the error callback is the host's.
+    """Stands in for ``lib``, and wraps each call in error scopes that post to the mailbox ``errors``.
 
-    No scope stays open between calls, where it would swallow the host's own errors.
+    This is for a device whose uncaptured-error callback belongs to the host, the program that created the
+    device. No scope stays open between calls, where it would swallow the host's own errors.
     """
 
     def __init__(self, device: Any, errors: Mailbox) -> None:
@@ -46,10 +54,11 @@ class Scoped:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         function = getattr(lib, name)
 
-        def scoped(*arguments: Any) -> Any:
-            # No bytecode runs between these calls, so Ctrl-C cannot leave a scope open.
+        def call_in_scopes(*arguments: Any) -> Any:
             calls: list[Callable[[], Any]] = [*self._pushes, partial(function, *arguments), *self._pops]
-            return list(map(operator.call, calls))[len(_FILTERS)]
+            # `map` runs no bytecode between the calls, so Ctrl-C cannot leave a scope open.
+            results = list(map(operator.call, calls))
+            return results[len(_FILTERS)]  # The function's result follows those of the pushes.
 
-        setattr(self, name, scoped)
-        return scoped
+        setattr(self, name, call_in_scopes)  # Later lookups find the attribute without this method.
+        return call_in_scopes
