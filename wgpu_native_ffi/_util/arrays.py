@@ -1,4 +1,7 @@
-"""Turning what users pass into NumPy arrays, without copying what already is one."""
+"""Turns what users pass into NumPy arrays, without copying what already is one.
+
+A parameter called ``name`` is the name of the user's argument, for error messages.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from .columns import from_column, require_unmasked, stacked
+from .columns import column_as_array, require_unmasked, stack_rows
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
+    """Convert a list, a tensor, a data frame or any other array-like to an array of any dtype.
+
+    Sparse, masked and ragged input raises InputError, as do the nulls of Arrow and polars vectors.
+    """
     if type(value) is np.ndarray:
         return value
+
     if type(value) is not list:
         value = detached(value)
         require_unmasked(name, value)
-        if (column := from_column(name, value)) is not None:
+        column = column_as_array(name, value)
+        if column is not None:
             return column
         if _is_sparse(value):
             raise InputError(
@@ -27,53 +36,61 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         if str(getattr(value, "dtype", None)) == "torch.bfloat16":  # NumPy has no such type.
             value = value.float()
     elif value and isinstance(value[0], np.ndarray) and np.ma.MaskedArray in map(type, value):
-        stacked(name, value)  # np.asarray would drop the masks.
-    elif value and hasattr(value[0], "requires_grad"):
+        stack_rows(name, value)  # This raises if a value is masked. np.asarray would just drop the masks.
+    elif value and hasattr(value[0], "requires_grad"):  # The list holds PyTorch tensors.
         value = [as_array(name, tensor) for tensor in value]
+
     try:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         if isinstance(value, list | tuple):
-            stacked(name, value)  # It names a ragged row.
+            stack_rows(name, value)  # If the rows are ragged, this raises a better error, which names one.
         raise InputError(f"{name} cannot be read as an array: {error}") from error
 
 
 def detached(value: Any) -> Any:
-    """Return a PyTorch tensor without its gradient, with which it would not give up its values."""
+    """Detach a PyTorch tensor that requires a gradient, as NumPy cannot read one. Other values pass as is."""
     return value.detach() if getattr(value, "requires_grad", None) is True else value
 
 
 def _is_sparse(value: Any) -> bool:
-    """As in SciPy or PyTorch. It asks the type, since a recarray or Series may have a field of any name."""
-    kind = type(value)
-    return hasattr(kind, "toarray") or (hasattr(kind, "is_sparse") and value.is_sparse is True)
+    """Return whether ``value`` is a sparse array of SciPy or PyTorch."""
+    # The type is asked, because a recarray or a Series has an attribute for each field, whatever its name.
+    value_type = type(value)
+    return hasattr(value_type, "toarray") or (hasattr(value_type, "is_sparse") and value.is_sparse is True)
 
 
 def popcounts(words: NDArray[np.uint64]) -> NDArray[np.uint8]:
-    """How many bits of each word are set."""
-    if count := getattr(np, "bitwise_count", None):  # NumPy 1 lacks it.
-        return cast("NDArray[np.uint8]", count(words))
-    bits = np.unpackbits(np.ascontiguousarray(words)[..., None].view(np.uint8), axis=-1)
+    """Return the number of set bits in each word."""
+    bitwise_count = getattr(np, "bitwise_count", None)  # NumPy 1 lacks this function.
+    if bitwise_count:
+        return cast("NDArray[np.uint8]", bitwise_count(words))
+    word_bytes = np.ascontiguousarray(words)[..., None].view(np.uint8)
+    bits = np.unpackbits(word_bytes, axis=-1)
     return cast("NDArray[np.uint8]", bits.sum(axis=-1, dtype=np.uint8))
 
 
 def real_array(name: str, value: Any) -> NDArray[Any]:
-    """An array that NumPy can cast to float32 without dropping anything but precision."""
+    """Convert ``value`` to an array that NumPy can cast to float32 without losing anything but precision."""
     array = as_array(name, value)
-    if array.dtype.hasobject and array.ndim == 1 and (rows := stacked(name, array)) is not None:
-        array = rows
+    if array.dtype.hasobject and array.ndim == 1:  # The objects may be vectors.
+        rows = stack_rows(name, array)
+        if rows is not None:
+            array = rows
+
     kind = array.dtype.kind
-    # Other libraries' float types, such as bfloat16, have the kind of records.
+    # Other libraries' float types, such as bfloat16, have the kind "V", as records do.
     if kind in "fiub" or (kind == "V" and np.can_cast(array.dtype, np.float32)):
         return array
     if kind != "O":
         raise InputError(f"{name} must hold real numbers, not {array.dtype} values.")
-    for place, each in enumerate(array.flat):
-        if not isinstance(each, numbers.Real):
-            row = place // array[0].size if array.ndim > 1 else 0
-            raise InputError(f"{name} must hold real numbers, but row {row} has {each!r:.40}.")
+
+    for position, item in enumerate(array.flat):
+        if not isinstance(item, numbers.Real):
+            row = position // array[0].size if array.ndim > 1 else 0
+            raise InputError(f"{name} must hold real numbers, but row {row} has {item!r:.40}.")
     try:
         return array.astype(np.float64)
     except OverflowError as error:
@@ -83,10 +100,11 @@ def real_array(name: str, value: Any) -> NDArray[Any]:
 def with_capacity(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
     """Return the array if it has ``needed`` rows, or else a longer one that starts with its ``used`` rows.
 
-    It grows by at least half, so that many small additions copy each row only a few times.
+    The array grows by at least half, so that many small additions copy each row only a few times.
     """
     if needed <= len(array):
         return array
-    longer = np.zeros((max(needed, used * 3 // 2), *array.shape[1:]), array.dtype)
+    capacity = max(needed, used * 3 // 2)
+    longer = np.zeros((capacity, *array.shape[1:]), array.dtype)
     longer[:used] = array[:used]
     return longer

@@ -1,4 +1,4 @@
-"""Cutting work on arrays into blocks."""
+"""Cuts ranges and arrays into blocks, so that work on them needs only a bounded amount of memory."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from .sizes import ceil_div
 
 
-def block_shape(shape: tuple[int, ...], fits: Callable[..., bool]) -> tuple[int, ...]:
-    """Halve the longest side until the block ``fits``, or is a single value."""
+def fit_block_shape(shape: tuple[int, ...], fits: Callable[..., bool]) -> tuple[int, ...]:
+    """Halve the longest side of ``shape`` until ``fits(*sides)`` is true, or the block is a single value."""
     sides = list(shape)
     while max(sides) > 1 and not fits(*sides):
         longest = sides.index(max(sides))
@@ -20,49 +20,70 @@ def block_shape(shape: tuple[int, ...], fits: Callable[..., bool]) -> tuple[int,
 
 
 def cut(total: int, size: int) -> Iterator[range]:
+    """Split ``range(total)`` into consecutive ranges of ``size`` items. The last may be shorter."""
     return (range(start, min(start + size, total)) for start in range(0, total, size))
 
 
 def slices(total: int, size: int) -> Iterator[slice]:
+    """Split ``total`` items into consecutive slices of ``size`` items. The last may be shorter."""
     return (slice(part.start, part.stop) for part in cut(total, size))
 
 
 def pieces(total: int, limit: int) -> Iterator[tuple[int, int]]:
-    """The start and size of each of the fewest pieces, of nearly equal size, that are at most ``limit``."""
+    """Split ``total`` items into the fewest pieces of at most ``limit``, and yield each one's start and size.
+
+    The sizes differ by at most one. A ``limit`` below 1 counts as 1.
+    """
     count = ceil_div(total, max(limit, 1))
     for i in range(count):
-        yield total * i // count, total * (i + 1) // count - total * i // count
+        start = total * i // count
+        stop = total * (i + 1) // count
+        yield start, stop - start
 
 
 def overlap(whole: range, other: range) -> tuple[int, int]:
-    """Where in ``whole`` their common part starts, and its size."""
+    """Return where the ranges' common part starts, counted from the start of ``whole``, and its size."""
     start = min(max(whole.start, other.start), whole.stop)
-    return start - whole.start, max(min(whole.stop, other.stop) - start, 0)
+    stop = min(whole.stop, other.stop)
+    return start - whole.start, max(stop - start, 0)
 
 
 def regrouped(blocks: Iterable[NDArray[Any]], size: int) -> Iterator[list[NDArray[Any]]]:
-    """The same rows, as lists of blocks, or parts of them, that have ``size`` rows each but for the last."""
-    group, missing = [], size
+    """Yield the rows of ``blocks`` in groups of ``size`` rows. The last group may have fewer.
+
+    Nothing is copied: each group is a list of views of the blocks.
+    """
+    group = []
+    missing_rows = size
     for block in blocks:
         while len(block):
-            group.append(part := block[:missing])
-            block, missing = block[missing:], missing - len(part)
-            if not missing:
+            part = block[:missing_rows]
+            block = block[missing_rows:]
+            group.append(part)
+            missing_rows -= len(part)
+            if missing_rows == 0:
                 yield group
-                group, missing = [], size
+                group = []
+                missing_rows = size
     if group:
         yield group
 
 
 def leading_blocks(array: NDArray[Any], limit: int, whole_rows: bool = False) -> Iterator[tuple[Any, ...]]:
-    """Indices that cut an array of any layout, in C order, into views of at most ``limit`` values.
+    """Yield indices that cut an array of any layout into views of at most ``limit`` values, in C order.
 
-    With ``whole_rows`` the last axis is never cut, however long it is.
+    The leading axes are cut first. With ``whole_rows`` the last axis is never cut, however long it is.
     """
-    if array.size <= limit or array.ndim <= whole_rows:
+    uncut_axes = 1 if whole_rows else 0
+    if array.size <= limit or array.ndim <= uncut_axes:
         yield (...,)
-    elif (each := array.size // len(array)) <= limit:
-        yield from ((part,) for part in slices(len(array), limit // each))
+        return
+
+    values_per_item = array.size // len(array)
+    if values_per_item <= limit:
+        for part in slices(len(array), limit // values_per_item):
+            yield (part,)
     else:
         for i in range(len(array)):
-            yield from ((i, *rest) for rest in leading_blocks(array[i], limit, whole_rows))
+            for inner_index in leading_blocks(array[i], limit, whole_rows):
+                yield (i, *inner_index)

@@ -1,4 +1,7 @@
-"""Checks of plain arguments, shared by all layers."""
+"""Checks the plain arguments that all layers take, and raises InputError for a bad one.
+
+A parameter called ``name`` is the name of the user's argument, for the error message.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,16 @@ from ..errors import InputError
 
 
 def on_off_or_none(name: str, value: Any) -> bool | None:
-    if value is None or type(value).__name__ in ("bool", "bool_"):  # NumPy's too, without importing it
-        return None if value is None else bool(value)
+    """Return ``value``, which must be True, False or None."""
+    if value is None:
+        return None
+    if type(value).__name__ in ("bool", "bool_"):  # Comparing names accepts NumPy's bool without an import.
+        return bool(value)
     raise InputError(f"{name} must be True, False or None, not {value!r}.")
 
 
 def whole_number(name: str, value: Any, low: int = 0, high: int | None = None) -> int:
-    """``value`` as an int, which must be from ``low`` to ``high``."""
+    """Return ``value`` as an int from ``low`` to ``high``, both included. Floats and bools are refused."""
     try:
         number = None if type(value) is bool else operator.index(value)
     except TypeError:
@@ -31,31 +37,35 @@ def whole_number(name: str, value: Any, low: int = 0, high: int | None = None) -
 
 
 def one_of(name: str, value: Any, allowed: Collection[str]) -> str:
+    """Return ``value``, which must be one of the ``allowed`` strings."""
     if isinstance(value, str) and value in allowed:
         return value
     raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}.")
 
 
 def require_ordered(name: str, value: Any) -> None:
-    """Refuse a set, where items are matched with others by position."""
+    """Refuse a set, for an argument whose items are matched with other items by position."""
     if isinstance(value, Set) and not isinstance(value, KeysView):
         raise InputError(f"{name} must be in a definite order, which a set is not. Pass a list.")
 
 
 def checked_budget(value: Any) -> int:
-    """Bytes. A float is taken too, as in ``4e9``."""
-    is_float = isinstance(value, float) and math.isfinite(value)
-    return whole_number("vram_budget", int(value) if is_float else value, 1)
+    """Return a ``vram_budget`` as a positive number of bytes. A float such as ``4e9`` is accepted too."""
+    if isinstance(value, float) and math.isfinite(value):
+        value = int(value)
+    return whole_number("vram_budget", value, 1)
 
 
 def checked_timeout(value: Any) -> float:
-    with suppress(OverflowError):
+    """Return a ``timeout`` as a positive, finite number of seconds."""
+    with suppress(OverflowError):  # An int can be too large for a float.
         if isinstance(value, numbers.Real) and 0 < float(value) < math.inf:
             return float(value)
     raise InputError(f"timeout must be a positive, finite number of seconds, not {value!r}.")
 
 
 def checked_label(label: object) -> str | None:
+    """Return a ``label``, which must be a printable str or None."""
     if label is not None and not (isinstance(label, str) and label.isprintable()):
         raise InputError(f"label must be a printable str, not {label!r}.")
     return label

@@ -1,4 +1,4 @@
-"""Cleaning up: closing resources, and finishing a change that Ctrl-C has interrupted."""
+"""Helps to close resources, and to finish a change that Ctrl-C has interrupted."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import NoReturn, Self
 
 
 class Unique:
-    """Refuses to be pickled or copied. A copy would go on using native objects that have been released."""
+    """A base class whose instances cannot be pickled or copied.
+
+    A copy would go on using native objects after the original had released them.
+    """
 
     __slots__ = ()
 
@@ -18,7 +21,7 @@ class Unique:
 
 
 class Closing(Unique, ABC):
-    """Makes a class with ``close`` a context manager."""
+    """A base class that makes a resource a context manager, which calls `close` at the end of the block."""
 
     __slots__ = ()
 
@@ -33,21 +36,22 @@ class Closing(Unique, ABC):
 
 
 @contextmanager
-def closed_on_failure(thing: Closing) -> Iterator[None]:
-    """Free at once what a failed call has made: its traceback would keep it alive."""
+def closed_on_failure(resource: Closing) -> Iterator[None]:
+    """Close ``resource`` if the block raises. Otherwise the exception's traceback would keep it alive."""
     try:
         yield
     except BaseException:
-        thing.close()
+        resource.close()
         raise
 
 
 def change_both(
     first: Callable[[], object], has_changed: Callable[[], bool], second: Callable[[], object]
 ) -> None:
-    """Call ``first`` and then ``second``, even after an error if ``first`` has made its change by then.
+    """Call ``first`` and then ``second``, so that either both changes take effect or neither does.
 
-    ``second`` must not fail, and it must be harmless to call it twice.
+    After an error or Ctrl-C, ``has_changed`` says whether ``first`` has made its change. If so, ``second`` is
+    called before the exception goes on. ``second`` must not fail, and it must be harmless to call it twice.
     """
     try:
         first()
@@ -59,5 +63,5 @@ def change_both(
 
 
 def change_whole(change: Callable[[], object]) -> None:
-    """Call ``change``, and again if that is interrupted. It must be harmless to call it twice."""
+    """Call ``change``, and call it again if Ctrl-C interrupts it. Calling it twice must be harmless."""
     change_both(lambda: None, lambda: True, change)

@@ -1,4 +1,4 @@
-"""Importing what an optional extra provides."""
+"""Imports the modules of the package's optional extras, and says which extra to install if one is missing."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
+    """Wrap imports, so that a missing module raises an error that says to install ``extra``."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -18,5 +19,6 @@ def needing(extra: str) -> Iterator[None]:
 
 
 def optional(module: str, extra: str) -> Any:
+    """Import and return ``module``, which the optional ``extra`` installs."""
     with needing(extra):
         return importlib.import_module(module)

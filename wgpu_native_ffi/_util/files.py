@@ -1,4 +1,8 @@
-"""Opening and replacing files without losing what they held."""
+"""Opens files safely, and replaces them atomically.
+
+After `replace_file`, a crash or an error leaves either the whole old file or the whole new one. This module
+also holds what both the readers and the index files need to know about file formats.
+"""
 
 from __future__ import annotations
 
@@ -18,21 +22,26 @@ from ..errors import InputError
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 
-ZIP_START = b"PK\x03\x04"
-NPY_START = b"\x93NUMPY"
+ZIP_START = b"PK\x03\x04"  # The first bytes of a zip archive.
+NPY_START = b"\x93NUMPY"  # The first bytes of a .npy file.
 INDEX_FORMAT = "wgpu-native-ffi index"  # An index file's header has this as its "format".
-# A zip member's header ends in the lengths of the two fields that follow it.
-_LOCAL_HEADER = struct.Struct("<26xHH")
+# A zip member's local header ends in the lengths of the two fields that follow it: the name and the extra.
+_ZIP_LOCAL_HEADER = struct.Struct("<26xHH")
 
-REPLACE_RETRIES = 20
-REPLACE_PAUSE_SECONDS = 0.1
+# Windows refuses to replace a file that is open, and a virus scanner keeps one open for a moment.
+REPLACE_RETRIES = 20  # How often to try again after such a refusal.
+REPLACE_PAUSE_SECONDS = 0.1  # The pause before each retry.
 
-# Extended attributes on Linux
-_ACL = "system.posix_acl_access"
-_TIED_TO_CONTENTS = {"security.capability", "security.evm", "security.ima"}
+# A temporary file's name repeats at most this many characters of the target's, so that it is never too long.
+MAX_REPEATED_NAME_LENGTH = 40
+
+_ACL_ATTRIBUTE = "system.posix_acl_access"  # Linux keeps a file's ACL in this extended attribute.
+# These extended attributes vouch for the old file's contents, so the new file must not get them.
+_CONTENT_ATTRIBUTES = {"security.capability", "security.evm", "security.ima"}
 
 
 def checked_path(path: Path) -> str:
+    """Return ``path`` as a str. Raise InputError if it cannot be a file's name."""
     try:
         name = os.fsdecode(path)
     except TypeError:
@@ -43,97 +52,118 @@ def checked_path(path: Path) -> str:
 
 
 def open_regular(name: str) -> BinaryIO:
-    _regular_stat(name)  # Opening a pipe would wait for a writer.
+    """Open a regular file for reading. Refuse anything else, as opening a pipe would wait for a writer."""
+    _stat_regular_file(name)
     return open(name, "rb")
 
 
 def replace_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    """Have ``write`` fill a new file beside ``path``, which then takes its place.
+    """Have ``write`` fill a temporary file beside ``path``, and then rename that file to ``path``.
 
     Symbolic links are followed, and the old file's owner and permissions are kept where that is allowed.
     """
     name = checked_path(path)
     if not os.path.basename(name):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-    target, old = os.path.realpath(name), None
+    target = os.path.realpath(name)
+    old_status = None
     with suppress(FileNotFoundError):
-        old = _regular_stat(name)
-    if old is not None and not os.access(target, os.W_OK):
+        old_status = _stat_regular_file(name)
+    # A rename would succeed even if the old file is read-only.
+    if old_status is not None and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
-    folder, base = os.path.split(target)
-    temporary = os.path.join(folder, f".{base[:40]}.{os.urandom(6).hex()}.partial")
-    mode = 0o666 if old is None else 0o600  # Private until it has the old file's permissions
+
+    folder, base_name = os.path.split(target)
+    temporary = os.path.join(folder, f".{base_name[:MAX_REPEATED_NAME_LENGTH]}.{os.urandom(6).hex()}.partial")
+    # A replacement stays private until it has the old file's permissions.
+    mode = 0o666 if old_status is None else 0o600
     try:
         with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
-            if old is not None:
-                _copy_permissions(target, old, file)
+            if old_status is not None:
+                _copy_permissions(target, old_status, file)
             write(file)
             file.flush()
-            _sync(file.fileno())
-        _put_in_place(temporary, target)
+            _sync_to_disk(file.fileno())
+        _rename_into_place(temporary, target)
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary)
         if isinstance(error, OSError) and error.filename == temporary:
-            error.filename = name
+            error.filename = name  # The user knows nothing of the temporary file.
         raise
+
+    _sync_folder(folder)
+
+
+def _sync_to_disk(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # On macOS, fsync leaves the data in the drive's cache.
+        import fcntl
+
+        with suppress(OSError):  # Network file systems lack F_FULLFSYNC.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def _sync_folder(folder: str) -> None:
+    """Try to make a rename in ``folder`` durable."""
     with suppress(OSError):  # Not every system can sync a folder, and the file is in place already.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            _sync(descriptor)
+            _sync_to_disk(descriptor)
         finally:
             os.close(descriptor)
 
 
-def _sync(descriptor: int) -> None:
-    os.fsync(descriptor)
-    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
-        import fcntl
-
-        with suppress(OSError):  # Network file systems lack this.
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-
-
-def _put_in_place(temporary: str, target: str) -> None:
-    """Rename the file. Windows refuses while the target is open, as a virus scanner keeps it for a moment."""
-    for _ in range(REPLACE_RETRIES if sys.platform == "win32" else 0):
+def _rename_into_place(temporary: str, target: str) -> None:
+    """Rename ``temporary`` to ``target``. If that is refused, keep it under another name, and raise."""
+    retries = REPLACE_RETRIES if sys.platform == "win32" else 0
+    for _ in range(retries):
         with suppress(PermissionError):
-            return os.replace(temporary, target)
+            os.replace(temporary, target)
+            return
         time.sleep(REPLACE_PAUSE_SECONDS)
+
     try:
         os.replace(temporary, target)
     except PermissionError as error:
-        os.replace(temporary, kept := f"{target}.unplaced")
-        reason = f"{error.strerror}. Another program may have it open. The new contents are in {kept}"
+        fallback = f"{target}.unplaced"
+        os.replace(temporary, fallback)
+        reason = f"{error.strerror}. Another program may have it open. The new contents are in {fallback}"
         raise PermissionError(error.errno, reason, target) from None
 
 
-def _copy_permissions(source: str, old: os.stat_result, file: BinaryIO) -> None:
-    """The owner comes last, because the other steps need the file to be ours."""
+def _copy_permissions(old_path: str, old_status: os.stat_result, file: BinaryIO) -> None:
+    """Give ``file`` the old file's group, extended attributes, mode and owner, as far as that is allowed."""
     descriptor = file.fileno()
-    new = os.fstat(descriptor)
-    if hasattr(os, "fchown") and new.st_gid != old.st_gid:
+    new_status = os.fstat(descriptor)
+    if hasattr(os, "fchown") and new_status.st_gid != old_status.st_gid:
         with suppress(OSError):
-            os.fchown(descriptor, -1, old.st_gid)
+            os.fchown(descriptor, -1, old_status.st_gid)
+
     if hasattr(os, "listxattr"):
-        _copy_extended_attributes(source, descriptor)
-    with suppress(OSError):  # Some network shares have no modes. Elsewhere the file stays private.
-        os.chmod(descriptor if os.chmod in os.supports_fd else file.name, stat.S_IMODE(old.st_mode))
-    if hasattr(os, "fchown") and new.st_uid != old.st_uid:
-        with suppress(OSError):
-            os.fchown(descriptor, old.st_uid, -1)
+        _copy_extended_attributes(old_path, descriptor)
 
-
-def _copy_extended_attributes(source: str, descriptor: int) -> None:
-    with suppress(OSError):  # An ACL inherited from the folder may grant more than the old file did.
-        os.removexattr(descriptor, _ACL)
+    # Some network shares have no modes. If chmod fails anywhere else, the file just stays private.
     with suppress(OSError):
-        for name in set(os.listxattr(source)) - _TIED_TO_CONTENTS:
+        os.chmod(descriptor if os.chmod in os.supports_fd else file.name, stat.S_IMODE(old_status.st_mode))
+
+    # The owner changes last, because the other steps need this process to own the file.
+    if hasattr(os, "fchown") and new_status.st_uid != old_status.st_uid:
+        with suppress(OSError):
+            os.fchown(descriptor, old_status.st_uid, -1)
+
+
+def _copy_extended_attributes(old_path: str, descriptor: int) -> None:
+    with suppress(OSError):  # An ACL inherited from the folder may grant more than the old file did.
+        os.removexattr(descriptor, _ACL_ATTRIBUTE)
+    with suppress(OSError):
+        for attribute in set(os.listxattr(old_path)) - _CONTENT_ATTRIBUTES:
             with suppress(OSError):
-                os.setxattr(descriptor, name, os.getxattr(source, name))
+                os.setxattr(descriptor, attribute, os.getxattr(old_path, attribute))
 
 
-def _regular_stat(name: str) -> os.stat_result:
+def _stat_regular_file(name: str) -> os.stat_result:
+    """Return a file's status, and raise unless it is a regular file."""
     status = os.stat(name)
     if stat.S_ISDIR(status.st_mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
@@ -143,7 +173,7 @@ def _regular_stat(name: str) -> os.stat_result:
 
 
 def data_offset(file: BinaryIO, member: zipfile.ZipInfo) -> int:
-    """Return where in an archive a member's bytes start."""
+    """Return the position in a zip archive at which a member's bytes start."""
     file.seek(member.header_offset)
-    lengths: tuple[int, int] = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
-    return member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+    field_lengths: tuple[int, int] = _ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))
+    return member.header_offset + _ZIP_LOCAL_HEADER.size + sum(field_lengths)

@@ -1,4 +1,11 @@
-"""Checking the ids that users pass."""
+"""Converts the ids that users pass to arrays, and refuses bad ones.
+
+An id is an integer that fits int64, or a string. Bytes and UUIDs count as strings. Ids are read in two steps:
+`_read_items` collects the *items* of whatever the user has passed, and `_as_ids` checks their types.
+
+*Lazy* input is an iterator or a range. It may be huge or endless, so it is read in parts, and a callback can
+refuse each part before more is read.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +22,18 @@ from ..errors import DimensionMismatchError, InputError
 from .arrays import as_array
 from .checks import require_ordered
 
-# int64, or str objects: NumPy's own strings drop trailing NULs, and are all as long as the longest.
+# An array of int64, or of str objects. NumPy's own string types drop trailing NULs, and make every string as
+# long as the longest.
 Ids: TypeAlias = NDArray[Any]
-Items: TypeAlias = "NDArray[Any] | list[Any]"
+Items: TypeAlias = "NDArray[Any] | list[Any]"  # What a user has passed as ids, before any check of the types.
 
 LARGEST_ID = 2**63 - 1
-# Reading this many items takes milliseconds, so shorter input is checked only once, as a whole.
-MIN_UNCHECKED = 2**16
-# An iterator or a range may have this many more items than expected. Beyond that it is taken to be endless.
-MAX_LAZY_IDS = 2**22
+# Lazy input of up to this many items is checked only once, as a whole. Reading it takes milliseconds.
+MIN_UNCHECKED_ITEMS = 2**16
+# Lazy input may have this many more items than expected. Beyond that it is taken to be endless.
+MAX_SURPLUS_ITEMS = 2**22
+# np.arange computes its length in float64, which holds integers exactly only below this magnitude.
+_EXACT_ARANGE_LIMIT = 2**53
 
 
 class IdArray(NamedTuple):
@@ -33,48 +43,61 @@ class IdArray(NamedTuple):
 
 
 def new_ids(value: Any, count: int) -> tuple[Ids, bool]:
-    """A new 1-D array of ids for ``count`` rows, and whether the value was a single id.
+    """Read the ids for ``count`` new rows. Return a new 1-D array, and whether ``value`` was a single id.
 
-    Too many ids are refused as soon as that shows. The caller checks for too few.
+    Lazy input is refused as soon as it shows too many ids. The caller checks the exact number.
     """
 
-    def refuse(_: Items) -> NoReturn:
+    def refuse_surplus(_: Items) -> NoReturn:
         raise count_mismatch(count, f"{count + 1:,} or more")
 
     require_ordered("ids", value)
+    # An array that computes its values on demand is refused by its shape, before it computes them.
     shape = getattr(value, "shape", None)
-    if isinstance(shape, tuple) and len(shape) == 1 and (shape[0] or 0) > count:  # It may be a lazy array.
+    if isinstance(shape, tuple) and len(shape) == 1 and (shape[0] or 0) > count:
         raise count_mismatch(count, f"{shape[0]:,}")
-    items, single = _items("ids", value, count, refuse)
-    return _as_ids("ids", items), single
+
+    items, is_single = _read_items("ids", value, count, refuse_surplus)
+    return _as_ids("ids", items), is_single
 
 
-def count_mismatch(count: int, given: str) -> DimensionMismatchError:
-    return DimensionMismatchError(f"{count:,} vectors need as many ids, not {given}.")
+def count_mismatch(vector_count: int, id_count: str) -> DimensionMismatchError:
+    """Return the error for a wrong number of ids. ``id_count`` is text, such as "11 or more"."""
+    return DimensionMismatchError(f"{vector_count:,} vectors need as many ids, not {id_count}.")
 
 
 def existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -> tuple[Ids, tuple[int, ...]]:
-    """Ids among an index's ``count`` rows, flattened, and their shape. They may repeat any number of times.
+    """Read ids that refer to an index of ``count`` rows. Return them flattened, and their original shape.
 
-    Lazy input that outnumbers the rows goes to ``check`` in parts, which raises if an id is missing.
+    Ids may repeat any number of times. Lazy input that outnumbers the rows is passed to ``check`` in parts,
+    and ``check`` should raise if an id is missing from the index.
     """
-    if isinstance(value, list) and value and all(isinstance(each, list) for each in value):
+    if isinstance(value, list) and value and all(isinstance(item, list) for item in value):
         value = np.array(value, object)
     if isinstance(value, np.ndarray) and value.ndim > 1:
-        return existing_ids(value.reshape(-1), count, check)[0], value.shape
-    items, single = _items("ids", value, max(count, MIN_UNCHECKED), lambda part: check(_as_ids("ids", part)))
-    return _as_ids("ids", items), () if single else (len(items),)
+        flat_ids, _ = existing_ids(value.reshape(-1), count, check)
+        return flat_ids, value.shape
+
+    limit = max(count, MIN_UNCHECKED_ITEMS)
+    items, is_single = _read_items("ids", value, limit, lambda part: check(_as_ids("ids", part)))
+    shape = () if is_single else (len(items),)
+    return _as_ids("ids", items), shape
 
 
 def listed_ids(value: Any) -> Items:
     """Return the items of a user's ids, without checking their types."""
-    return _items("ids", value, 0, lambda part: None)[0]
+    items, _ = _read_items("ids", value, 0, lambda part: None)
+    return items
 
 
 def require_no_flags(name: str, value: Any, ids: Ids, count: int) -> None:
-    """Refuse ``ids`` that look like a mask of zeros and ones over ``count`` rows. They came as ``value``."""
+    """Refuse ``ids`` that could be meant as a mask: a 0 or a 1 for each of an index's ``count`` rows.
+
+    ``value`` is the argument from which the ids were read.
+    """
     if isinstance(value, IdArray) or ids.dtype == object or len(ids) != count or count < 2:
         return
+    # Zeros and ones are suspect only if they repeat. For two rows, 0 and 1 are just the default ids.
     if 0 <= ids.min() <= ids.max() <= 1 and (count > 2 or ids[0] == ids[1]):
         raise InputError(
             f"{name} has a 0 or a 1 for each row, which may be a mask or ids. For a mask, pass "
@@ -83,24 +106,28 @@ def require_no_flags(name: str, value: Any, ids: Ids, count: int) -> None:
 
 
 def flags_or_ids(value: Any, count: int, check: Callable[[NDArray[Any]], object]) -> NDArray[Any]:
-    """Like `existing_ids`, for a 1-D ``allow``: an array of booleans if that is what ``value`` holds."""
-    items, single = _items("allow", value, max(count, MIN_UNCHECKED), lambda part: check(_as_filter(part)))
-    return _as_ids("allow", items) if single else _as_filter(items)
+    """Read an ``allow`` argument as a 1-D array: a mask if it holds booleans, and otherwise ids.
+
+    ``count`` and ``check`` are as for `existing_ids`.
+    """
+    limit = max(count, MIN_UNCHECKED_ITEMS)
+    items, is_single = _read_items("allow", value, limit, lambda part: check(_as_mask_or_ids(part)))
+    return _as_ids("allow", items) if is_single else _as_mask_or_ids(items)
 
 
-def _as_filter(items: Items) -> NDArray[Any]:
+def _as_mask_or_ids(items: Items) -> NDArray[Any]:
     if isinstance(items, np.ndarray):
-        is_flags = items.dtype == np.bool_
+        is_mask = items.dtype == np.bool_
     else:
-        is_flags = bool(items) and all(isinstance(each, bool | np.bool_) for each in items)
-    return np.asarray(items) if is_flags else _as_ids("allow", items)
+        is_mask = bool(items) and all(isinstance(item, bool | np.bool_) for item in items)
+    return np.asarray(items) if is_mask else _as_ids("allow", items)
 
 
-def _items(name: str, value: Any, limit: int, check: Callable[[Items], object]) -> tuple[Items, bool]:
-    """The items, and whether the value was a single one.
+def _read_items(name: str, value: Any, limit: int, check: Callable[[Items], object]) -> tuple[Items, bool]:
+    """Return the items of ``value``, and whether it was a single item rather than a collection.
 
-    A range or an iterator may be huge or endless. Once it has given more than ``limit`` items, and again at
-    each doubling, ``check`` gets the new ones and can raise.
+    Once lazy input has given more than ``limit`` items, and again at each doubling, ``check`` gets the new
+    items and can raise.
     """
     if isinstance(value, str | bytes | bytearray | np.generic):
         return [value], True
@@ -108,79 +135,101 @@ def _items(name: str, value: Any, limit: int, check: Callable[[Items], object]) 
         return value.ids, False
     if isinstance(value, Mapping):
         raise InputError(f"{name} is a dict, whose keys or values may be meant. Pass one or the other.")
-    if (
-        isinstance(value, range)
-        and not value[limit:]
-        and max(map(abs, (value.start, value.stop, value.step))) < 2**53
-    ):
+    if isinstance(value, range) and _is_small_range(value, limit):
         return np.arange(value.start, value.stop, value.step), False
-    if not (hasattr(value, "__array__") or hasattr(value, "__dlpack__")):
-        return (
-            (_read_iterable(name, value, limit, check), False)
-            if isinstance(value, Iterable)
-            else ([value], True)
-        )
+
+    is_array_like = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+    if not is_array_like:
+        if isinstance(value, Iterable):
+            return _read_iterable(name, value, limit, check), False
+        return [value], True
+
     array = as_array(name, value)
     if array.ndim > 1:
         raise DimensionMismatchError(f"{name} must be 1-D, not of shape {array.shape}.")
     flat = array.reshape(-1)
-    return flat if array.dtype.kind in "iub" else list(flat), array.ndim == 0
+    items = flat if array.dtype.kind in "iub" else list(flat)
+    return items, array.ndim == 0
+
+
+def _is_small_range(ids: range, limit: int) -> bool:
+    """Return whether a range has at most ``limit`` items, and np.arange would reproduce it exactly."""
+    if ids[limit:]:  # len() would overflow for a huge range.
+        return False
+    return max(abs(ids.start), abs(ids.stop), abs(ids.step)) < _EXACT_ARANGE_LIMIT
 
 
 def _read_iterable(name: str, value: Iterable[Any], limit: int, check: Callable[[Items], object]) -> Items:
+    """Return the items of an iterable as a list, reading lazy input in parts as `_read_items` describes."""
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
-    source, start, stop = iter(value), 0, limit + 1
-    items = list(islice(source, stop))
-    while len(items) == stop:
-        if stop > limit + MAX_LAZY_IDS:
+
+    iterator = iter(value)
+    max_items = limit + MAX_SURPLUS_ITEMS
+    checked = 0
+    requested = limit + 1
+    items = list(islice(iterator, requested))
+    while len(items) == requested:
+        if requested > max_items:
             raise InputError(
-                f"{name} has over {stop - 1:,} items, and may be endless. Pass a list or an array."
+                f"{name} has over {requested - 1:,} items, and may be endless. Pass a list or an array."
             )
-        check(items[start:])
-        start, stop = stop, min(2 * stop, limit + MAX_LAZY_IDS + 1)
-        items += islice(source, stop - start)
+        check(items[checked:])
+        checked = requested
+        requested = min(2 * requested, max_items + 1)
+        items += islice(iterator, requested - checked)
     return items
 
 
 def _as_ids(name: str, items: Items) -> Ids:
+    """Convert items to a new array of ids. They must be all integers or all strings."""
     if isinstance(items, np.ndarray):
         if np.can_cast(items.dtype, np.int64) and items.dtype != np.bool_:
             return items.astype(np.int64)
         if items.dtype.kind == "u" and items.max(initial=0) <= LARGEST_ID:
             return items.astype(np.int64)
         items = items.tolist()
-    kinds = {kind: _id_type(kind) for kind in set(map(type, items))}
-    if None in kinds.values():
-        bad = next(each for each in items if kinds[type(each)] is None)
-        raise InputError(f"{name}: an id is an integer or a string, not {bad!r:.80}.")
-    if len(set(kinds.values())) > 1:
-        other = next(each for each in items if kinds[type(each)] is not kinds[type(items[0])])
+
+    # Each distinct type is classified once, which is much less work than classifying each item.
+    id_types = {item_type: _id_type_for(item_type) for item_type in set(map(type, items))}
+    if None in id_types.values():
+        invalid = next(item for item in items if id_types[type(item)] is None)
+        raise InputError(f"{name}: an id is an integer or a string, not {invalid!r:.80}.")
+    if len(set(id_types.values())) > 1:
+        first_id_type = id_types[type(items[0])]
+        other = next(item for item in items if id_types[type(item)] is not first_id_type)
         raise InputError(
             f"{name} must be all integers or all strings, but has {items[0]!r:.80} and {other!r:.80}."
         )
-    if str in kinds.values():
-        return np.fromiter(
-            items if set(kinds) == {str} else map(partial(_text, name), items), object, len(items)
-        )
+
+    if str in id_types.values():
+        are_plain_strings = set(id_types) == {str}
+        strings = items if are_plain_strings else map(partial(_as_plain_string, name), items)
+        return np.fromiter(strings, object, len(items))
     try:
         return np.fromiter(map(int, items), np.int64, len(items))
     except OverflowError:
         raise InputError(f"{name}: an integer id must fit int64. Pass larger ones as strings.") from None
 
 
-def _text(name: str, an_id: str | bytes | UUID) -> str:
-    if not isinstance(an_id, bytes):
-        return str.__str__(an_id) if isinstance(an_id, str) else str(an_id)
+def _as_plain_string(name: str, item: str | bytes | UUID) -> str:
+    if isinstance(item, str):
+        return str.__str__(item)  # A subclass, such as an enum, may override __str__ to give other text.
+    if not isinstance(item, bytes):
+        return str(item)
     try:
-        return an_id.decode()
+        return item.decode()
     except UnicodeDecodeError:
         raise InputError(
-            f"{name}: bytes are taken as UTF-8 text, which {an_id!r:.80} is not. Pass its hex()."
+            f"{name}: bytes are taken as UTF-8 text, which {item!r:.80} is not. Pass its hex()."
         ) from None
 
 
-def _id_type(kind: type) -> type | None:
-    if issubclass(kind, str | bytes | UUID):
+def _id_type_for(item_type: type) -> type | None:
+    """Return the type of id, str or int, that items of ``item_type`` become, or None if they are not ids."""
+    if issubclass(item_type, str | bytes | UUID):
         return str
-    return int if issubclass(kind, int | np.integer) and not issubclass(kind, bool | np.timedelta64) else None
+    # bool and timedelta64 are subclasses of the integer types.
+    if issubclass(item_type, int | np.integer) and not issubclass(item_type, bool | np.timedelta64):
+        return int
+    return None

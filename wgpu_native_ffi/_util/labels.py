@@ -1,4 +1,8 @@
-"""The labels of data frames. Rows and columns go by position, so labels in another order are refused."""
+"""Checks the labels of data frames' rows and columns.
+
+The package matches rows and columns by position, whereas pandas matches them by label. If the labels show
+that the two would disagree, the arguments are refused, instead of giving wrong results silently.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +16,21 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 
-Names: TypeAlias = tuple[str, ...] | None  # One for each dimension, or None if the dimensions have no names
+Names: TypeAlias = tuple[str, ...] | None  # A name for each dimension, or None if the dimensions have none.
 
 
 class NamedRows(np.ndarray[Any, Any]):
-    """A table's values with its columns' names. Rows and copies keep those, and arithmetic drops them."""
+    """An array of a table's values that remembers the names of its columns.
+
+    Selections of rows and copies keep the names. Any other indexing, and arithmetic, give a plain array.
+    """
 
     column_names: Sequence[str] = ()
 
     def __getitem__(self, key: Any) -> Any:
-        is_rows = self.ndim == 2 and not isinstance(key, tuple) and np.ndim(key) < 2
-        return with_names(self.view(np.ndarray)[key], self.column_names if is_rows else None)
+        selects_rows = self.ndim == 2 and not isinstance(key, tuple) and np.ndim(key) < 2
+        names = self.column_names if selects_rows else None
+        return with_names(self.view(np.ndarray)[key], names)
 
     def astype(self, *arguments: Any, **options: Any) -> Any:
         return with_names(super().astype(*arguments, **options), self.column_names)
@@ -31,10 +39,12 @@ class NamedRows(np.ndarray[Any, Any]):
         return with_names(super().copy(order), self.column_names)
 
     def __array_wrap__(self, array: Any, *_: Any) -> Any:
+        """Give the result of a ufunc as a plain array, or as a scalar if it has no axes."""
         return array.view(np.ndarray)[()]
 
 
 def with_names(values: NDArray[Any], names: Sequence[str] | None) -> NDArray[Any]:
+    """Return a view of ``values`` that carries the column ``names``, or ``values`` if there are none."""
     if not names:
         return values
     named = values.view(NamedRows)
@@ -43,51 +53,79 @@ def with_names(values: NDArray[Any], names: Sequence[str] | None) -> NDArray[Any
 
 
 def column_names(vectors: Any) -> Names:
-    """Return the names of the dimensions of a pandas, polars or Arrow table, or of one row from pandas."""
-    kind = type(vectors)  # pandas' objects also answer to their labels, and their types do not.
-    if hasattr(kind, "column_names"):
+    """Return the names of the dimensions of a pandas, polars or Arrow table, or of one row from pandas.
+
+    Return None for anything else, and for a table with a single column.
+    """
+    # The type is asked, because a pandas object has an attribute for each of its labels.
+    vectors_type = type(vectors)
+    if hasattr(vectors_type, "column_names"):  # It is an Arrow table, or NamedRows.
         labels = vectors.column_names
-    elif hasattr(kind, "columns"):
+    elif hasattr(vectors_type, "columns"):  # It is a pandas or polars data frame.
         labels = vectors.columns
-    elif hasattr(kind, "iloc") and len(vectors) and np.ndim(vectors.iloc[0]) == 0:
-        labels = vectors.index
+    elif hasattr(vectors_type, "iloc") and len(vectors) and np.ndim(vectors.iloc[0]) == 0:
+        labels = vectors.index  # A pandas Series of numbers is one vector.
     else:
         return None
     return tuple(map(str, labels)) if len(labels) > 1 else None
 
 
-def require_same_columns(name: str, given: Names, known: Names) -> None:
-    """Refuse columns of which one has the name of another dimension."""
-    if given is None or known is None or given == known or (_are_numbered(given) and _are_numbered(known)):
+def require_same_columns(name: str, columns: Names, known_columns: Names) -> None:
+    """Refuse ``columns`` if one of their names is at another position in ``known_columns``.
+
+    Case is ignored, and names that ``known_columns`` lacks are allowed. ``name`` is the argument's name.
+    """
+    if columns is None or known_columns is None or columns == known_columns:
         return
-    known_names = {label.casefold() for label in known}
-    for label, expected in zip(given, known, strict=False):
-        if label.casefold() != expected.casefold() and label.casefold() in known_names:
+    if _are_numbered(columns) and _are_numbered(known_columns):
+        return
+
+    known_labels = {label.casefold() for label in known_columns}
+    for label, expected in zip(columns, known_columns, strict=False):
+        if label.casefold() != expected.casefold() and label.casefold() in known_labels:
             raise InputError(
                 f"{name} has its columns in another order than the other vectors: {label!r:.60} is where "
-                f"they have {expected!r:.60}. Order them as {reprlib.repr(list(known))}."
+                f"they have {expected!r:.60}. Order them as {reprlib.repr(list(known_columns))}."
             )
 
 
 def _are_numbered(names: tuple[str, ...]) -> bool:
-    """Tell whether names end in ascending numbers. Whether those start at 0 or at 1 means nothing."""
-    numbers = [int(found[0]) for label in names if (found := re.search(r"(?<!\d)\d{1,18}$", label))]
-    return len(numbers) == len(names) and numbers == sorted(set(numbers))
+    """Return whether the names end in ascending numbers. Such columns are in order, from 0 or from 1."""
+    numbers = []
+    for name in names:
+        match = re.search(r"(?<!\d)\d{1,18}$", name)
+        if not match:
+            return False
+        numbers.append(int(match[0]))
+    return numbers == sorted(set(numbers))
 
 
 def _row_labels(value: Any) -> Any:
+    """Return the row labels of a pandas Series or DataFrame, or None for any other value."""
     return value.index.to_flat_index() if hasattr(type(value), "iloc") else None
 
 
+def _are_default_labels(labels: Any) -> bool:
+    """Return whether the labels are 0, 1, 2 and so on, which pandas gives to rows that have no others."""
+    return np.array_equal(labels, np.arange(len(labels)))
+
+
 def require_same_rows(ids: NDArray[Any] | None, given_ids: Any, vectors: Any, attributes: Any) -> None:
-    """Refuse pandas arguments whose labels are the ``ids``, or each other's labels, in another order."""
+    """Refuse pandas arguments whose row labels are the ``ids``, or each other's labels, in another order.
+
+    ``given_ids``, ``vectors`` and ``attributes`` are as the user passed them. ``ids`` is the array that was
+    read from ``given_ids``.
+    """
     columns = attributes.values() if isinstance(attributes, Mapping) else [attributes]
     id_labels = _row_labels(given_ids)
-    every = [labels for labels in map(_row_labels, (given_ids, vectors, *columns)) if labels is not None]
-    for labels in every:
-        # pandas' default labels are only positions, and labels that came with the ids match theirs.
-        may_be_ids = not (np.array_equal(labels, np.arange(len(labels))) or labels.equals(id_labels))
-        if _is_reordered(labels, every[0]) or (ids is not None and may_be_ids and _is_reordered(labels, ids)):
+    arguments = (given_ids, vectors, *columns)
+    all_labels = [labels for labels in map(_row_labels, arguments) if labels is not None]
+
+    for labels in all_labels:
+        # Default labels are only positions. Labels that the ids' own Series has too are aligned with it.
+        may_be_ids = not (_are_default_labels(labels) or labels.equals(id_labels))
+        contradicts_others = _is_reordered(labels, all_labels[0])
+        if contradicts_others or (ids is not None and may_be_ids and _is_reordered(labels, ids)):
             raise InputError(
                 "The arguments' pandas labels name the same rows in different orders. To match rows by "
                 "label, reorder them with .loc. To match them by position, use .reset_index(drop=True)."
@@ -95,11 +133,12 @@ def require_same_rows(ids: NDArray[Any] | None, given_ids: Any, vectors: Any, at
 
 
 def _is_reordered(labels: Any, others: Any) -> bool:
-    """Tell whether labels name the same rows in other places. Only numbers can overlap by chance."""
+    """Return whether ``labels`` names the same rows as ``others``, but at other positions."""
     if len(labels) != len(others) or np.array_equal(labels, others):
         return False
     is_shared = labels.isin(others)
     is_misplaced = is_shared & (np.asarray(labels, object) != np.asarray(others, object))
+    # Unrelated numbers can overlap by chance, so they count only if all are shared. One string is enough.
     return bool(is_misplaced.any() and (is_shared.all() or labels.dtype.kind == "O"))
 
 
@@ -108,9 +147,12 @@ def require_mask_in_order(mask: Any, ids: NDArray[Any]) -> None:
     labels = _row_labels(mask)
     if labels is None or np.array_equal(labels, ids):
         return
-    are_ids = labels.isin(ids)
-    may_be_ids = are_ids.all() if np.array_equal(labels, np.arange(len(labels))) else are_ids.any()
-    if labels.dtype.kind not in "iu" or not labels.is_monotonic_increasing or may_be_ids:
+
+    is_id = labels.isin(ids)
+    # Default labels often overlap with the ids by chance, so they count as ids only if all of them are.
+    may_be_ids = is_id.all() if _are_default_labels(labels) else is_id.any()
+    are_ascending_numbers = labels.dtype.kind in "iu" and labels.is_monotonic_increasing
+    if may_be_ids or not are_ascending_numbers:
         raise InputError(
             "allow is a pandas mask whose labels are not in the order of index.ids. If its labels are ids, "
             "pass mask.index[mask]. If it goes by position, pass mask.to_numpy()."

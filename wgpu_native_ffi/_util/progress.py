@@ -1,4 +1,8 @@
-"""What ``progress=`` means: a function of how much is done and the total. If it raises, the call fails."""
+"""Supports the ``progress=`` argument of long calls.
+
+That argument is None, or a function that is called with the amount of work done and the total. If the
+function raises, the long call fails with that exception.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +13,26 @@ from ..errors import InputError
 
 Report: TypeAlias = Callable[[int, int], object]
 Progress: TypeAlias = "Report | None"
-S = TypeVar("S", bound=Sized)
+Block = TypeVar("Block", bound=Sized)
 
 
 def checked_progress(progress: Progress) -> Report:
-    if progress is not None and not callable(progress):
+    """Return the user's progress function, or one that does nothing if ``progress`` is None."""
+    if progress is None:
+        return _ignore_progress
+    if not callable(progress):
         raise InputError(f"progress must be a function of (done, total), not {progress!r}.")
-    return (lambda done, total: None) if progress is None else progress
+    return progress
 
 
-def reported(blocks: Iterable[S], total: int, progress: Progress) -> Iterator[S]:
-    """Each block counts as done, by its length, when the next is asked for."""
-    done, report = 0, checked_progress(progress)
+def _ignore_progress(done: int, total: int) -> None:
+    pass
+
+
+def reported(blocks: Iterable[Block], total: int, progress: Progress) -> Iterator[Block]:
+    """Yield the blocks and report progress. A block's length counts as done when the next is asked for."""
+    report = checked_progress(progress)
+    done = 0
     for block in blocks:
         yield block
         done += len(block)

@@ -1,28 +1,31 @@
-"""The WGSL files that come with the package. A file's name is its folder and stem, such as "search/top_k"."""
+"""Reads the WGSL files that come with the package.
+
+A shader's name is its folder and its file's stem, such as "search/top_k".
+"""
 
 from functools import cache
 from importlib import resources
 
-FOLDER = resources.files("wgpu_native_ffi.shaders")
-RUNTIME_KERNELS = ("runtime/indirect", "runtime/probe", "runtime/receipt")  # Plain WGSL, which gpu/ runs
+SHADER_FOLDER = resources.files("wgpu_native_ffi.shaders")
+# The gpu/ layer runs these kernels itself. They are plain WGSL, which needs no preprocessing.
+RUNTIME_KERNELS = ("runtime/indirect", "runtime/probe", "runtime/receipt")
 
 
 @cache
 def read_wgsl(name: str) -> str:
-    return FOLDER.joinpath(*f"{name}.wgsl".split("/")).read_text(encoding="utf-8")
+    """Return the text of the shader ``name``, before any preprocessing."""
+    path_parts = f"{name}.wgsl".split("/")
+    return SHADER_FOLDER.joinpath(*path_parts).read_text(encoding="utf-8")
 
 
 def kernel_names() -> list[str]:
-    """The files that have an entry point. The others are included by them."""
-    files = (
-        f"{folder.name}/{each.name}"
-        for folder in FOLDER.iterdir()
-        if folder.is_dir()
-        for each in folder.iterdir()
-    )
-    names = (each.removesuffix(".wgsl") for each in files if each.endswith(".wgsl"))
+    """Return the sorted names of the shaders that have an entry point. The others are only included."""
+    folders = [entry for entry in SHADER_FOLDER.iterdir() if entry.is_dir()]
+    paths = [f"{folder.name}/{file.name}" for folder in folders for file in folder.iterdir()]
+    names = [path.removesuffix(".wgsl") for path in paths if path.endswith(".wgsl")]
     return sorted(name for name in names if "@compute" in read_wgsl(name))
 
 
 def stem(name: str) -> str:
+    """Return a shader's name without its folder."""
     return name.rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""Work on several cores. NumPy and cffi let go of the interpreter while they work."""
+"""Runs work on several cores with threads. NumPy and cffi release the GIL while they work."""
 
 from __future__ import annotations
 
@@ -17,29 +17,36 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = os.cpu_count() or 1
-# Also how many results may wait to be taken, which bounds the memory.
+# The most threads that `in_threads` runs ahead of its caller. This is also how many results may wait to be
+# taken, so it bounds the memory.
 MAX_THREADS = 6
 
 
 class Task(Generic[R]):
-    """A call that a thread of its own makes ahead of time. If that has not begun, `result` makes it.
+    """A call that runs ahead of time on its own thread. If that thread has not begun it, `result` does.
 
-    So it works where the standard library's pools refuse to: after the main thread's end, and at exit.
+    So a task works where the standard library's pools refuse to: after the main thread's end, and at exit.
+    Whichever thread makes the call holds the task's lock meanwhile, so acquiring the lock waits for the call.
     """
 
     def __init__(self, work: Callable[..., R], *arguments: Any) -> None:
-        self._call: Callable[[], R] | None = partial(work, *arguments)
-        self._errors: list[Exception] = []
+        self._call: Callable[[], R] | None = partial(work, *arguments)  # None once finished or cancelled.
+        self._errors: list[Exception] = []  # The call's exception, if it has raised one.
         self._guard = ForkSafeLock()
 
     def start(self) -> None:
-        """Only once whoever has to `cancel` it can reach it."""
+        """Start the task's thread, if a thread can be started.
+
+        First store the task where the clean-up code will find it, so that it is cancelled even after Ctrl-C.
+        """
         with suppress(RuntimeError):
             _thread.start_new_thread(self._run, ())
 
     def _run(self) -> None:
+        """Make the call and keep its outcome, unless it has been made or cancelled."""
         with self._guard.lock:
-            if call := self._call:
+            call = self._call  # `cancel` clears the attribute without the lock, so it is read only once.
+            if call:
                 try:
                     self._value = call()
                 except Exception as error:
@@ -47,37 +54,44 @@ class Task(Generic[R]):
                 self._call = None
 
     def cancel(self) -> None:
-        """Or wait for it, if it has begun."""
+        """Cancel the call, or wait for it if it is already running."""
         self._call = None
         with self._guard.lock:
             pass
 
     def result(self) -> R:
-        """Once."""
+        """Return the call's result, or raise its error. Call this at most once."""
         self._run()
         if self._errors:
-            raise self._errors.pop()  # Held here, its traceback would be a cycle.
+            # The error's traceback refers to this task, so keeping the error would make a reference cycle.
+            raise self._errors.pop()
         return self._value
 
 
 def in_threads(
     work: Callable[[T], R], items: Iterable[T], threads: int = MAX_THREADS
 ) -> Generator[R, None, None]:
-    """``map(work, items)``, a few items ahead of the caller. Closing it waits for the threads."""
+    """Yield ``work(item)`` for each item in order, while up to ``threads`` threads work on the next items.
+
+    Closing the generator cancels the calls that have not begun, and waits for those that have.
+    """
     if isinstance(items, Sized) and len(items) < 2:
         yield from map(work, items)
         return
-    ahead: deque[Task[R]] = deque()
-    waiting = iter(items)
+
+    max_tasks = 1 + min(threads, CORES)  # One task is the one whose result the caller is about to get.
+    tasks: deque[Task[R]] = deque()
+    remaining_items = iter(items)
     try:
         while True:
-            for item in islice(waiting, 1 + min(threads, CORES) - len(ahead)):
-                ahead.append(Task(work, item))
-                ahead[-1].start()
-            if not ahead:
+            for item in islice(remaining_items, max_tasks - len(tasks)):
+                tasks.append(Task(work, item))
+                tasks[-1].start()
+            if not tasks:
                 return
-            yield ahead[0].result()
-            ahead.popleft()
+            # The task stays in the queue until its result is taken, so that the clean-up waits for it too.
+            yield tasks[0].result()
+            tasks.popleft()
     finally:
-        for task in ahead:
+        for task in tasks:
             task.cancel()

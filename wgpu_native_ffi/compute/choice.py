@@ -1,4 +1,7 @@
-"""What ``device=`` means. The library is loaded only if it is needed, so NumPy works where it cannot be."""
+"""Resolves the ``device=`` argument of the public calls.
+
+wgpu-native is loaded only once a choice needs it, so the NumPy engine works where it cannot be loaded.
+"""
 
 from __future__ import annotations
 
@@ -16,33 +19,34 @@ if TYPE_CHECKING:
 
 DeviceChoice: TypeAlias = "Device | str | ComputeEngine | None"
 
+# "gpu" is a hardware adapter, "webgpu" is any adapter, even a software one, and "cpu" is NumPy.
 NAMES = ("gpu", "webgpu", "cpu")
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
-# Set once it has been found out, and said, that there is no GPU.
-_no_gpu = False
+# True once the search for a GPU has failed and the user has been warned. Neither is then repeated.
+_has_warned_of_no_gpu = False
 
 
 def checked_choice(device: DeviceChoice) -> DeviceChoice:
-    """Put WGPU_NATIVE_FFI_DEVICE in place of None, and check a name."""
-    label = "device"
+    """Return ``device``, or WGPU_NATIVE_FFI_DEVICE in place of None. Refuse a name that is unknown."""
+    origin = "device"
     if device is None:
-        label = "WGPU_NATIVE_FFI_DEVICE"
-        device = os.environ.get(label) or None
+        origin = "WGPU_NATIVE_FFI_DEVICE"
+        device = os.environ.get(origin) or None
     if isinstance(device, str) and device not in NAMES:
-        raise InputError(f'{label} must be "gpu", "webgpu" or "cpu", not {device!r}.')
+        raise InputError(f'{origin} must be "gpu", "webgpu" or "cpu", not {device!r}.')
     return device
 
 
 def choose_device(choice: DeviceChoice, *operands: object) -> Device | str | ComputeEngine:
     """Return an open `Device` or "cpu". An engine that was passed as ``device=`` is returned as it is.
 
-    Without a choice, the work runs where the first Buffer among the ``operands`` is.
+    Without a choice, the work runs on the device of the first Buffer among the ``operands``.
     """
     buffers = [operand for operand in operands if is_buffer(operand)]
     choice = buffers[0].device if buffers and choice is None else checked_choice(choice)
     if choice is None:
-        return _gpu_or_else_cpu()
+        return _choose_automatically()
     if isinstance(choice, ComputeEngine) or (isinstance(choice, str) and choice == "cpu"):
         return choice
 
@@ -57,30 +61,36 @@ def choose_device(choice: DeviceChoice, *operands: object) -> Device | str | Com
 
 
 def is_buffer(value: object) -> TypeGuard[Buffer]:
-    # Importing Buffer would load the library, which the NumPy engine must do without.
+    """Return whether ``value`` is a `Buffer`, without loading wgpu-native as importing that class would."""
+    # Until its module has been imported, no Buffer can exist. Nothing is an instance of the empty tuple.
     module = sys.modules.get("wgpu_native_ffi.gpu.buffer")
     return isinstance(value, getattr(module, "Buffer", ()))
 
 
-def _gpu_or_else_cpu() -> Device | str:
-    global _no_gpu
+def _choose_automatically() -> Device | str:
+    """Return the device from `init` if there is one, or else a hardware GPU, or else "cpu" with a warning."""
+    global _has_warned_of_no_gpu
     try:
         from ..gpu import default
 
         if default.made_by_init():
             return default.default_device()
-        if not _no_gpu or default.current():
+        # After a failed search, try again only if a default device has been opened since.
+        if not _has_warned_of_no_gpu or default.current():
             return default.hardware_device()
     except (LibraryError, NoAdapterError, DeviceRequestError) as error:
-        if not _no_gpu:
-            _no_gpu = True
+        if not _has_warned_of_no_gpu:
+            _has_warned_of_no_gpu = True
             message = f'Computing with NumPy on the CPU; device="cpu" does so without this warning. {error}'
-            warnings.warn(message, RuntimeWarning, stacklevel=_callers_level())
+            warnings.warn(message, RuntimeWarning, stacklevel=_user_stack_level())
     return "cpu"
 
 
-def _callers_level() -> int:
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
+def _user_stack_level() -> int:
+    """Return the ``stacklevel`` at which the caller's warning names the first frame outside this package."""
+    frame = sys._getframe(1)
+    level = 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame = frame.f_back
+        level += 1
     return level

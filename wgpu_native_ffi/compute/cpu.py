@@ -1,7 +1,7 @@
-"""The array operations in NumPy, a block at a time.
+"""The NumPy engine for the array operations. It works a block at a time, to bound its temporary arrays.
 
 NumPy sums each contiguous row in one fixed order, which BLAS does not promise. So `norms` and `pair_sums`
-give a vector or a pair the same bits whatever others it comes with.
+give the same bits for a vector or a pair, whichever others are in the same call.
 """
 
 from __future__ import annotations
@@ -12,22 +12,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.blocks import block_shape, leading_blocks, slices
+from .._util.blocks import fit_block_shape, leading_blocks, slices
 from .engine import ComputeEngine, ComputeTuning, Numbers, Vectors
 from .metrics import Metric, divisors
 
-# Below this fraction of the squared norms, too much of a float64 squared distance has cancelled.
-CANCELLED = 1e-6
-SUMMED_VALUES = 2**16  # Values that are widened to float64 at a time, so that they stay in the cache
+# If a squared distance is below this fraction of the two squared norms, too many of its float64 digits have
+# cancelled, and it is computed again from the differences.
+CANCELLATION_THRESHOLD = 1e-6
+SUMMED_VALUES = 2**16  # This many values are widened to float64 at a time, so that they stay in the cache.
+CENTRE_SAMPLE_ROWS = 16  # A block's centre is the median of at most this many evenly spaced rows.
 
 
 class NumpyComputeEngine(ComputeEngine):
+    """Runs the array operations with NumPy. Its operands and results are always arrays."""
+
     def __init__(self, tuning: ComputeTuning) -> None:
         self.device = "cpu"
-        self._values = tuning.block_values // 2
+        # The most values that a block's queries, rows and scores may have together.
+        self._max_scoring_values = tuning.block_values // 2
 
     def require_usable(self) -> None:
-        """NumPy is always usable."""
+        """Do nothing, as NumPy is always usable."""
 
     def convert(self, values: Any, out: Any) -> None:
         out[...] = values
@@ -36,56 +41,87 @@ class NumpyComputeEngine(ComputeEngine):
         out[...] = norms(vectors)
 
     def scores(self, queries: Any, rows: Any, metric: Metric, out: Any, by_columns: bool = False) -> None:
-        rows = rows.T if by_columns else rows
+        if by_columns:
+            rows = rows.T
         if metric is Metric.COSINE:
-            query_norms, row_norms = (divisors(norms(each))[:, None] for each in (queries, rows))
+            query_norms = divisors(norms(queries))[:, None]
+            row_norms = divisors(norms(rows))[:, None]
+
+        def fits(query_count: int, row_count: int, column_count: int) -> bool:
+            values = (query_count + row_count) * column_count + query_count * row_count
+            return values <= self._max_scoring_values
+
         dim = queries.shape[1]
-        m, n, k = block_shape((*out.shape, dim), lambda m, n, k: (m + n) * k + m * n <= self._values)
-        for some_queries, some_rows in product(slices(len(queries), m), slices(len(rows), n)):
-            total: Any = 0
-            for columns in slices(dim, k):
-                q = np.asarray(queries[some_queries, columns], np.float32)
-                x = np.asarray(rows[some_rows, columns], np.float32)
+        max_queries, max_rows, max_columns = fit_block_shape((*out.shape, dim), fits)
+        for query_slice, row_slice in product(slices(len(queries), max_queries), slices(len(rows), max_rows)):
+            sums: Any = 0
+            for columns in slices(dim, max_columns):
+                query_block = np.asarray(queries[query_slice, columns], np.float32)
+                row_block = np.asarray(rows[row_slice, columns], np.float32)
                 if metric is Metric.COSINE:
-                    q = (q / query_norms[some_queries]).astype(np.float32)
-                    x = (x / row_norms[some_rows]).astype(np.float32)
-                total += _squared_distances(q, x) if metric.is_distance else q @ x.T
-            out[some_queries, some_rows] = metric.finished(total)
+                    query_block = (query_block / query_norms[query_slice]).astype(np.float32)
+                    row_block = (row_block / row_norms[row_slice]).astype(np.float32)
+                if metric.is_distance:
+                    sums += _squared_distances(query_block, row_block)
+                else:
+                    sums += query_block @ row_block.T
+            out[query_slice, row_slice] = metric.finished(sums)
 
 
 def _squared_distances(queries: Vectors, rows: Vectors) -> NDArray[np.float64]:
-    """By a matrix product, and from differences for the pairs where that cancels."""
-    centre = np.nan_to_num(np.median(rows[:: len(rows) // 16 + 1], axis=0), posinf=0, neginf=0)
-    q, x = queries - centre.astype(np.float64), rows - centre.astype(np.float64)
-    scale = np.einsum("ij,ij->i", q, q)[:, None] + np.einsum("ij,ij->i", x, x)
-    squares: NDArray[np.float64] = scale - 2 * (q @ x.T)
-    which, row = np.nonzero(~(squares > CANCELLED * scale))
-    squares[which, row] = pair_sums(queries, which, rows, row, True)
-    return squares
+    """Return the squared distance of each query from each row, as |q|^2 + |x|^2 - 2 q.x in float64.
+
+    The pairs for which that formula cancels are computed again from their differences.
+    """
+    # Distances do not depend on the origin, and less cancels if the origin lies among the rows.
+    sample = rows[:: len(rows) // CENTRE_SAMPLE_ROWS + 1]
+    centre = np.nan_to_num(np.median(sample, axis=0), posinf=0, neginf=0).astype(np.float64)
+    centred_queries = queries - centre
+    centred_rows = rows - centre
+
+    query_squares = np.einsum("ij,ij->i", centred_queries, centred_queries)
+    row_squares = np.einsum("ij,ij->i", centred_rows, centred_rows)
+    squared_norms = query_squares[:, None] + row_squares
+    distances: NDArray[np.float64] = squared_norms - 2 * (centred_queries @ centred_rows.T)
+
+    # The comparison is negated so that it also selects NaN.
+    query_numbers, row_numbers = np.nonzero(~(distances > CANCELLATION_THRESHOLD * squared_norms))
+    recomputed = pair_sums(queries, query_numbers, rows, row_numbers, differences=True)
+    distances[query_numbers, row_numbers] = recomputed
+    return distances
 
 
 def norms(vectors: NDArray[Any], centre: Vectors | None = None) -> NDArray[np.float64]:
-    """Return float64 norms along the last axis, of the values rounded to float32."""
+    """Return float64 norms along the last axis, of the values rounded to float32 and less any ``centre``."""
     squares = np.zeros(vectors.shape[:-1])
     for index in leading_blocks(vectors, SUMMED_VALUES, whole_rows=True):
         for columns in slices(vectors.shape[-1], SUMMED_VALUES):
             block = np.ascontiguousarray(vectors[index][..., columns], np.float32)
-            block = block if centre is None else block - centre[columns]
+            if centre is not None:
+                block = block - centre[columns]
             squares[index] += np.add.reduce(np.square(block, dtype=np.float64), axis=-1)
     return np.sqrt(squares, out=squares)
 
 
 def pair_sums(
-    queries: Vectors, which: Numbers, vectors: Vectors, rows: NDArray[Any], differences: bool
+    queries: Vectors, query_numbers: Numbers, vectors: Vectors, rows: NDArray[Any], differences: bool
 ) -> NDArray[np.float64]:
-    """Return each squared distance or dot product of ``queries[which[i]]`` and ``vectors[rows[i]]``."""
-    sums, size = np.empty(len(rows)), SUMMED_VALUES // queries.shape[1] or 1
-    for start in range(0, len(rows), size):
-        part = slice(start, start + size)
-        x = vectors[rows[part]].astype(np.float64)
-        q = queries.astype(np.float64) if len(queries) == 1 else queries[which[part]]
+    """Return a float64 sum for each pair of ``queries[query_numbers[i]]`` and ``vectors[rows[i]]``.
+
+    The sum is the pair's squared distance if ``differences`` is true, and otherwise its dot product.
+    """
+    sums = np.empty(len(rows))
+    dim = queries.shape[1]
+    pairs_per_block = SUMMED_VALUES // dim if dim < SUMMED_VALUES else 1
+    for start in range(0, len(rows), pairs_per_block):
+        pairs = slice(start, start + pairs_per_block)
+        terms = vectors[rows[pairs]].astype(np.float64)
+        # A single query is broadcast, which saves gathering a copy of it for each pair.
+        pair_queries = queries.astype(np.float64) if len(queries) == 1 else queries[query_numbers[pairs]]
         if differences:
-            x -= q
-        x *= x if differences else q
-        np.add.reduce(x, axis=1, out=sums[part])
+            terms -= pair_queries
+            terms *= terms
+        else:
+            terms *= pair_queries
+        np.add.reduce(terms, axis=1, out=sums[pairs])
     return sums

@@ -1,6 +1,7 @@
-"""What the array operations ask of an engine. There are two engines: NumPy, and a WebGPU device.
+"""Defines what the array operations ask of an engine.
 
-An engine trusts its input, which the public calls have checked.
+An engine is what computes, and there are two: NumPy (cpu.py), and a WebGPU device (webgpu.py). An engine
+trusts its input, which the public calls have checked.
 """
 
 from __future__ import annotations
@@ -19,26 +20,28 @@ if TYPE_CHECKING:
     from ..gpu.device import Device
 
 Vectors: TypeAlias = NDArray[np.float32]
-Numbers: TypeAlias = NDArray[np.intp]  # Of rows, queries or slots
+Numbers: TypeAlias = NDArray[np.intp]  # The positions of rows, queries or slots.
 Data: TypeAlias = "NDArray[Any] | Buffer"
 
 
 @dataclass(frozen=True)
 class ComputeTuning:
-    """Sizes that decide speed and memory. Tests pass others, so that small inputs take every path."""
+    """Settings that decide speed and memory. Tests change them, so that small inputs take every path."""
 
-    submission_work: int | None = None  # Multiply-adds in one submission. None follows the GPU's speed.
-    may_use_fxc: bool | None = None  # None asks the device whether Direct3D's old compiler may be in use.
-    block_values: int = 2**24  # The values in one of NumPy's temporary arrays
+    # The most multiply-adds in one submission to the GPU. None derives this from the GPU's measured speed.
+    submission_work: int | None = None
+    # Whether the shaders must suit FXC, Direct3D's old and slow compiler. None asks the device.
+    may_use_fxc: bool | None = None
+    block_values: int = 2**24  # The most values in one of NumPy's temporary arrays.
 
 
 class ComputeEngine(ABC):
-    """Each operation fills ``out``, and none of its operands is empty.
+    """The interface of an engine. Each operation writes its result to ``out``.
 
-    Arrays have any real dtype and layout. Buffers hold float32 or float16.
+    No operand is empty. Arrays have any real dtype and layout. Buffers hold float32 or float16.
     """
 
-    device: Device | str  # "cpu" for NumPy
+    device: Device | str  # This is "cpu" for the NumPy engine.
 
     @abstractmethod
     def require_usable(self) -> None:
@@ -46,12 +49,15 @@ class ComputeEngine(ABC):
 
     @abstractmethod
     def convert(self, values: Data, out: Data) -> None:
-        """Convert float32 to float16, or back. Both are arrays, or both are buffers."""
+        """Convert float32 to float16, or back. The arguments are both arrays or both buffers."""
 
     @abstractmethod
     def norms(self, vectors: Data, out: Data) -> None:
-        """Compute norms along the last axis. Both are arrays, or both are buffers."""
+        """Compute norms along the last axis. The arguments are both arrays or both buffers."""
 
     @abstractmethod
     def scores(self, queries: Data, rows: Data, metric: Metric, out: Data, by_columns: bool = False) -> None:
-        """Score each query with each row. ``by_columns`` takes the columns of ``rows``, for dot only."""
+        """Put the score of query i against row j in ``out[i, j]``.
+
+        With ``by_columns``, the vectors are the columns of ``rows``. Only the dot metric supports that.
+        """

@@ -12,7 +12,7 @@ from ..errors import InputError
 
 
 class Metric(IntEnum):
-    """Numbered as in shaders/common/metric.wgsl."""
+    """A way to score a pair of vectors. The numbers must match those in shaders/common/metric.wgsl."""
 
     EUCLIDEAN = 0
     SQEUCLIDEAN = 1
@@ -21,23 +21,33 @@ class Metric(IntEnum):
 
     @classmethod
     def named(cls, name: str) -> Metric:
+        """Return the metric that a user's ``metric=`` argument names."""
         if not isinstance(name, str) or name not in NAMES:
             raise InputError(f"metric must be one of {', '.join(map(repr, NAMES))}, not {name!r}.")
         return NAMES[name]
 
     def __init__(self, number: int) -> None:
+        # EUCLIDEAN and SQEUCLIDEAN are distances, for which lower is better. The others are similarities.
         self.is_distance = number <= 1
 
     def finished(self, sums: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Scores from sums of squared differences, or from dot products (of unit vectors, for cosine)."""
+        """Turn sums into scores.
+
+        For a distance, the sums are of squared differences. Otherwise they are dot products, which for cosine
+        must be of unit vectors.
+        """
         if self is Metric.EUCLIDEAN:
             return np.sqrt(sums)
-        return np.clip(sums, -1, 1) if self is Metric.COSINE else sums
+        if self is Metric.COSINE:
+            return np.clip(sums, -1, 1)
+        return sums
 
 
-NAMES = {metric.name.lower(): metric for metric in Metric} | {"l2": Metric.EUCLIDEAN, "ip": Metric.DOT}
+_ALIASES = {"l2": Metric.EUCLIDEAN, "ip": Metric.DOT}
+# Each name that ``metric=`` accepts, and its metric.
+NAMES = {metric.name.lower(): metric for metric in Metric} | _ALIASES
 
 
 def divisors(norms: NDArray[Any]) -> NDArray[Any]:
-    """What to divide by for a cosine, so that a zero vector scores 0."""
+    """Replace each norm of 0 by 1, so that dividing by the norms gives a zero vector a cosine of 0."""
     return np.where(norms == 0, norms.dtype.type(1), norms)

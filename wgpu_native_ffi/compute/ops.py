@@ -1,4 +1,12 @@
-"""The launchers of shaders/ops."""
+"""The launchers of the shaders in shaders/ops.
+
+A launcher adds one shader's dispatches to a `Steps`, and does not run them. It splits the work so that each
+dispatch fits the device's limits on bindings, grids and submissions.
+
+A binding must start at an aligned offset. So data is bound through `Gpu.window`, and a shader parameter such
+as ``first_value`` says where in the window the data starts. A *pitch* is the distance from the start of one
+row or item to the start of the next.
+"""
 
 from __future__ import annotations
 
@@ -16,21 +24,34 @@ from .metrics import Metric
 from .shapes import Teams, Tile
 from .steps import READ_COST, UNUSED, Steps
 
-INFINITY = 0x7F800000  # As float32 bits
+INFINITY_BITS = 0x7F800000  # Positive infinity as a float32.
+VEC4_BYTES = 16
 
 
 def convert(steps: Steps, values: Buffer, out: Buffer) -> None:
-    """From float32 to float16, or back."""
-    gpu, size, out_size = steps.gpu, values.dtype.itemsize, out.dtype.itemsize
-    group_words = shader_constant("ops/convert", "4 * THREADS * PER_THREAD")
-    step = min(gpu.window_bytes // 4, gpu.max_groups * group_words, gpu.submission_work // 32) // 8 * 8
-    for part in cut(math.prod(out.shape), step):
-        source, first_value = gpu.window(span_of(values).part(size * part.start, size * len(part)), size)
-        nbytes = round_up(out_size * len(part), 16)
-        target, first_out = gpu.window(span_of(out).part(out_size * part.start, nbytes), 16)
+    """Convert ``values`` from float32 to float16, or back, into ``out``."""
+    gpu = steps.gpu
+    in_itemsize = values.dtype.itemsize
+    out_itemsize = out.dtype.itemsize
+    shader = f"ops/to_float{8 * out_itemsize}"
+    words_per_group = shader_constant("ops/convert", "4 * THREADS * PER_THREAD")
+    work_per_value = 2 * READ_COST  # Each value is read and written.
+
+    max_values = min(
+        gpu.window_bytes // 4, gpu.max_groups * words_per_group, gpu.submission_work // work_per_value
+    )
+    # The shaders write whole vec4s, each of up to 8 values, so every part must start at such a boundary.
+    max_values = max_values // 8 * 8
+
+    for part in cut(math.prod(out.shape), max_values):
+        in_span = span_of(values).part(in_itemsize * part.start, in_itemsize * len(part))
+        source, first_value = gpu.window(in_span, in_itemsize)
+        out_bytes = round_up(out_itemsize * len(part), VEC4_BYTES)
+        target, first_out = gpu.window(span_of(out).part(out_itemsize * part.start, out_bytes), VEC4_BYTES)
+
         params = dict(count=len(part), first_value=first_value, first_out=first_out)
-        groups, work = (ceil_div(nbytes, 4 * group_words),), 2 * READ_COST * len(part)
-        steps.add(f"ops/to_float{8 * out_size}", {}, groups, work, params, source=source, out=target)
+        grid = (ceil_div(out_bytes, 4 * words_per_group),)
+        steps.add(shader, {}, grid, work_per_value * len(part), params, source=source, out=target)
 
 
 def norms(
@@ -44,90 +65,160 @@ def norms(
     pitch: int = 1,
     first_row: int = 0,
 ) -> None:
-    """Of each row of ``values`` or, given a ``piece`` size, of each piece. They go ``pitch`` floats apart.
+    """Compute the Euclidean norm of each row of ``values``, or of each piece of each row, into ``out``.
 
-    The variable "encoded" narrows whole rows to a range, in which the first has the number ``first_row``.
+    If the pieces are whole rows, ``steps.update("encoded", rows)`` restricts later runs to a range of rows.
+
+    :param piece: the number of values in a piece. None takes whole rows.
+    :param centre: a vector to subtract from each row first.
+    :param half: whether ``values`` holds float16 rather than float32.
+    :param pitch: the number of floats from one norm to the next in ``out``.
+    :param first_row: the number that the ranges of "encoded" give to the first row of ``values``.
     """
-    gpu, piece, size = steps.gpu, piece or dim, 2 if half else 4
-    row_pieces, teams = ceil_div(dim, piece), Teams.of(ceil_div(piece, 4))
+    gpu = steps.gpu
+    piece = piece or dim
+    itemsize = 2 if half else 4
+    pieces_per_row = ceil_div(dim, piece)
+    piece_count = values.nbytes // (itemsize * dim) * pieces_per_row
+    teams = Teams.of(ceil_div(piece, 4))
     settings = dict(LANES=teams.lanes, CENTRED=centre is not None, HALF=half)
 
-    def offset(nth: int) -> int:
-        return size * (nth // row_pieces * dim + nth % row_pieces * piece)
+    def byte_offset(piece_number: int) -> int:
+        row, piece_in_row = divmod(piece_number, pieces_per_row)
+        return itemsize * (row * dim + piece_in_row * piece)
 
-    def narrowed(own: range, first_value: int, first_norm: int, rows: range) -> dict[str, int]:
-        skip, count = overlap(own, rows)
+    def restrict(dispatch_rows: range, first_value: int, first_norm: int, rows: range) -> dict[str, int]:
+        """Return the parameters with which a dispatch handles only those of its rows that are in ``rows``."""
+        skip, count = overlap(dispatch_rows, rows)
         return dict(count=count, first_value=first_value + skip * dim, first_norm=first_norm + skip * pitch)
 
-    max_count = min(teams.max_vectors(gpu), gpu.window_bytes // (4 * max(piece, pitch)))
-    for first, count in pieces(values.nbytes // (size * dim) * row_pieces, max_count):
-        start, stop = offset(first), offset(first + count)
-        source, first_value = gpu.window(values.part(start, stop - start), size)
-        target, first_norm = gpu.window(out.part(4 * first * pitch, 4 * ((count - 1) * pitch + 1)))
-        params = dict(count=count, dim=dim, piece=piece, row_pieces=row_pieces, pitch=pitch)
-        params |= dict(first_piece=first % row_pieces, first_value=first_value, first_norm=first_norm)
-        launch = "ops/norms", settings, (teams.groups(gpu, count),), count * teams.work
-        own = range(first_row + first, first_row + first + count)
-        variable = "encoded", partial(narrowed, own, first_value, first_norm)
-        steps.add(*launch, params, variable, values=source, centre=centre or UNUSED, norms=target)
+    max_pieces = min(teams.max_vectors(gpu), gpu.window_bytes // (4 * max(piece, pitch)))
+    for first, count in pieces(piece_count, max_pieces):
+        start = byte_offset(first)
+        stop = byte_offset(first + count)
+        source, first_value = gpu.window(values.part(start, stop - start), itemsize)
+        out_floats = (count - 1) * pitch + 1
+        target, first_norm = gpu.window(out.part(4 * first * pitch, 4 * out_floats))
+
+        params = dict(
+            count=count,
+            dim=dim,
+            piece=piece,
+            row_pieces=pieces_per_row,
+            first_piece=first % pieces_per_row,
+            first_value=first_value,
+            first_norm=first_norm,
+            pitch=pitch,
+        )
+        grid = (teams.groups(gpu, count),)
+        dispatch_rows = range(first_row + first, first_row + first + count)
+        variable = ("encoded", partial(restrict, dispatch_rows, first_value, first_norm))
+        bindings = dict(values=source, centre=centre or UNUSED, norms=target)
+        steps.add("ops/norms", settings, grid, count * teams.work, params, variable, **bindings)
 
 
 class SourceRows(NamedTuple):
-    """Rows within one binding, numbered from ``first_row``: all of them, or the ``picks``."""
+    """Contiguous rows for a shader to read, which fit one binding."""
 
     values: Span
     dim: int
-    half: bool = False
-    first_row: int = 0
-    picks: Buffer | None = None
+    half: bool = False  # Whether the values are float16 rather than float32.
+    first_row: int = 0  # The number that ``picks`` gives to the first row of ``values``.
+    picks: Buffer | None = None  # The numbers of the rows to read. None reads the rows in order.
 
 
 def ingest(
     steps: Steps, source: SourceRows, count: int, out: Span, first: int, unit: bool, half: bool
 ) -> None:
-    """Copy rows to ``out`` from its row ``first`` on: padded to vec4s, and normalized if ``unit``."""
+    """Copy ``count`` rows into the form that searches read, in which each is padded to whole vec4s.
+
+    :param first: the row of ``out`` that gets the first copy.
+    :param unit: whether to scale each row to a norm of 1.
+    :param half: whether ``out`` holds float16 rather than float32.
+    """
     teams = Teams.of(ceil_div(source.dim, 4))
-    values, skip = steps.gpu.window(source.values, 2 if source.half else 4)
+    source_itemsize = 2 if source.half else 4
+    values, first_value = steps.gpu.window(source.values, source_itemsize)
+
     settings = dict(LANES=teams.lanes, HALF=source.half, UNIT=unit, TO_HALF=half)
-    params = dict(count=count, dim=source.dim, first_value=skip, first_row=source.first_row)
-    params |= dict(picked=source.picks is not None, first_out=first)
-    launch = "ops/ingest", settings, (teams.groups(steps.gpu, count),), count * teams.work
-    steps.add(*launch, params, values=values, picks=source.picks or UNUSED, out=out)
+    params = dict(
+        count=count,
+        dim=source.dim,
+        first_value=first_value,
+        first_row=source.first_row,
+        picked=source.picks is not None,
+        first_out=first,
+    )
+    grid = (teams.groups(steps.gpu, count),)
+    work = count * teams.work
+    steps.add(
+        "ops/ingest", settings, grid, work, params, values=values, picks=source.picks or UNUSED, out=out
+    )
 
 
-def gather(steps: Steps, moves: Buffer, which: range, source: Buffer, out: Buffer) -> None:
-    """Copy rows, as some of the ``moves`` say: each is a row of ``source`` and a row of ``out``."""
-    row_bytes, group_bytes = out.nbytes // len(out), shader_constant("ops/gather", "8 * THREADS * PER_THREAD")
-    max_bytes = min(steps.gpu.max_groups * group_bytes, steps.gpu.submission_work // READ_COST)
-    for first, count in pieces(len(which), max_bytes // row_bytes):
-        params = dict(first_move=which[first], count=count * row_bytes // 8, width=row_bytes // 8)
-        groups, work = (ceil_div(count * row_bytes, group_bytes),), count * row_bytes * READ_COST
-        steps.add("ops/gather", {}, groups, work, params, moves=moves, source=source, out=out)
+def gather(steps: Steps, moves: Buffer, move_range: range, source: Buffer, out: Buffer) -> None:
+    """Copy rows as the ``moves`` in ``move_range`` say. A move is a row of ``source`` and one of ``out``."""
+    gpu = steps.gpu
+    row_bytes = out.nbytes // len(out)
+    bytes_per_group = shader_constant("ops/gather", "8 * THREADS * PER_THREAD")
+    max_bytes = min(gpu.max_groups * bytes_per_group, gpu.submission_work // READ_COST)
+
+    for first, count in pieces(len(move_range), max_bytes // row_bytes):
+        nbytes = count * row_bytes
+        # The shader counts in pairs of words, which are 8 bytes.
+        params = dict(first_move=move_range[first], count=nbytes // 8, width=row_bytes // 8)
+        grid = (ceil_div(nbytes, bytes_per_group),)
+        steps.add("ops/gather", {}, grid, nbytes * READ_COST, params, moves=moves, source=source, out=out)
 
 
 class Operand(NamedTuple):
-    """Vectors that are the rows of ``matrix``, or its columns. Cosine needs their ``norms``."""
+    """One side of a matrix product: the vectors in a float32 matrix."""
 
     matrix: Buffer
-    by_columns: bool = False
-    norms: Buffer | None = None
+    by_columns: bool = False  # Whether the vectors are the matrix's columns rather than its rows.
+    norms: Buffer | None = None  # The vectors' norms, which only cosine needs.
 
 
 def pack(steps: Steps, operand: Operand, vectors: range, columns: range, packed: Span, pitch: int) -> None:
-    """Copy some columns of some vectors, ``pitch`` values apart, for `gemm`."""
-    side, (matrix, by_columns, all_norms) = shader_constant("ops/pack", "SIDE"), operand
+    """Copy some ``columns`` of some of an operand's ``vectors`` into ``packed``, for `gemm` to read.
+
+    Each vector is padded with zeros to ``pitch`` values. If the operand has norms, it is divided by its norm.
+    """
+    matrix, by_columns, all_norms = operand
+    square_side = shader_constant("ops/pack", "SIDE")  # A workgroup copies a square of values.
     if len(columns) < pitch:
         steps.clear(packed.part(0, 4 * pitch * len(vectors)))
     settings = dict(METRIC=Metric.DOT if all_norms is None else Metric.COSINE, TRANSPOSE=by_columns)
-    down, along, step = (columns, vectors, 1) if by_columns else (vectors, columns, pitch)
-    for first, size, source, skip in _windows(steps.gpu, matrix, down, along):
-        own: tuple[Span | bytes, int] = UNUSED, 0
+
+    # ``packed_step`` is how far apart two consecutive rows of the matrix start in ``packed``.
+    if by_columns:
+        matrix_rows = columns
+        matrix_columns = vectors
+        packed_step = 1
+    else:
+        matrix_rows = vectors
+        matrix_columns = columns
+        packed_step = pitch
+
+    for first, count, source, first_source in _block_windows(steps.gpu, matrix, matrix_rows, matrix_columns):
+        row_norms: Span | bytes = UNUSED
+        first_norm = 0
         if all_norms is not None:
-            own = steps.gpu.window(span_of(all_norms).part(4 * down[first], 4 * size))
-        params = dict(rows=size, columns=len(along), first_source=skip, source_pitch=matrix.shape[1])
-        params |= dict(first_packed=first * step, packed_pitch=pitch, first_norm=own[1])
-        groups, work = (ceil_div(len(along), side), ceil_div(size, side)), 2 * size * len(along) * READ_COST
-        steps.add("ops/pack", settings, groups, work, params, source=source, norms=own[0], packed=packed)
+            norms_span = span_of(all_norms).part(4 * matrix_rows[first], 4 * count)
+            row_norms, first_norm = steps.gpu.window(norms_span)
+
+        params = dict(
+            rows=count,
+            columns=len(matrix_columns),
+            first_source=first_source,
+            source_pitch=matrix.shape[1],
+            first_packed=first * packed_step,
+            packed_pitch=pitch,
+            first_norm=first_norm,
+        )
+        grid = (ceil_div(len(matrix_columns), square_side), ceil_div(count, square_side))
+        work = 2 * count * len(matrix_columns) * READ_COST  # Each value is read and written.
+        steps.add("ops/pack", settings, grid, work, params, source=source, norms=row_norms, packed=packed)
 
 
 def gemm(
@@ -141,22 +232,51 @@ def gemm(
     is_first: bool,
     is_last: bool,
 ) -> None:
-    """Add the ``packed`` queries' and rows' scores, over one slice of columns, to a ``block`` of ``out``."""
-    settings, rows = dict(tile.settings(tile.depth), METRIC=metric, HALF=False), len(block[1])
-    for first, size, target, skip in _windows(steps.gpu, out, *block):
-        params = dict(first_query=first, query_count=size, row_count=rows, width=pitch // 4, first_out=skip)
-        params |= dict(out_pitch=out.shape[1], is_first=is_first, is_last=is_last, infinity=INFINITY)
-        groups = ceil_div(size, tile.queries), ceil_div(rows, tile.rows)
-        work = round_up(size, tile.queries) * rows * (pitch + READ_COST)
-        steps.add("ops/gemm", settings, groups, work, params, queries=packed[0], rows=packed[1], out=target)
+    """Score packed queries against packed rows over one slice of their columns, and add that to ``out``.
+
+    :param packed: the queries and the rows, as `pack` has written them with this ``pitch``.
+    :param block: the rows and the columns of ``out`` that get the scores.
+    :param is_first: whether this is the first slice, which overwrites ``out`` instead of adding to it.
+    :param is_last: whether this is the last slice, which turns the sums into the metric's scores.
+    """
+    packed_queries, packed_rows = packed
+    out_rows, out_columns = block
+    row_count = len(out_columns)
+    # The pitch is always a multiple of the tile's depth, so any such width gives the same settings.
+    settings = dict(tile.settings(tile.depth), METRIC=metric, HALF=False)
+
+    for first_query, query_count, target, first_out in _block_windows(steps.gpu, out, out_rows, out_columns):
+        params = dict(
+            first_query=first_query,
+            query_count=query_count,
+            row_count=row_count,
+            width=pitch // 4,
+            first_out=first_out,
+            out_pitch=out.shape[1],
+            is_first=is_first,
+            is_last=is_last,
+            infinity=INFINITY_BITS,
+        )
+        grid = (ceil_div(query_count, tile.queries), ceil_div(row_count, tile.rows))
+        work = round_up(query_count, tile.queries) * row_count * (pitch + READ_COST)
+        steps.add(
+            "ops/gemm", settings, grid, work, params, queries=packed_queries, rows=packed_rows, out=target
+        )
 
 
-def _windows(gpu: Gpu, matrix: Buffer, rows: range, columns: range) -> Iterator[tuple[int, int, Span, int]]:
-    """A block of a matrix, as many rows at a time as one binding reaches.
+def _block_windows(
+    gpu: Gpu, matrix: Buffer, rows: range, columns: range
+) -> Iterator[tuple[int, int, Span, int]]:
+    """Split a block of a float32 matrix into runs of rows, each of which fits one binding.
 
-    For each: the first of those rows within the block, their number, the binding, and where in it they start.
+    For each run, yield its first row counted within the block, its number of rows, the window to bind, and
+    the position of its first value in that window.
     """
     pitch = matrix.shape[1]
-    for first, size in pieces(len(rows), (gpu.window_bytes // 4 - len(columns)) // pitch + 1):
-        start, values = rows[first] * pitch + columns.start, (size - 1) * pitch + len(columns)
-        yield first, size, *gpu.window(span_of(matrix).part(4 * start, 4 * values))
+    # A binding must span every row of the run in full, except for the last.
+    max_rows = (gpu.window_bytes // 4 - len(columns)) // pitch + 1
+    for first, count in pieces(len(rows), max_rows):
+        start = rows[first] * pitch + columns.start
+        spanned_values = (count - 1) * pitch + len(columns)
+        window, first_value = gpu.window(span_of(matrix).part(4 * start, 4 * spanned_values))
+        yield first, count, window, first_value

@@ -1,4 +1,8 @@
-"""How threads share the work: tiles for GEMMs, and teams for sums along vectors."""
+"""Describes how a shader's threads share its work.
+
+A *tile* is the queries and rows that one workgroup of a matrix product multiplies. A *team* is the threads
+that share the sum along one vector, and each of them is a *lane*. A vector's *width* is its length in vec4s.
+"""
 
 from __future__ import annotations
 
@@ -8,105 +12,144 @@ from .._util.sizes import ceil_div, power_of_two_below, round_up
 from .gpu import THREADS, Gpu
 from .steps import READ_COST
 
-# lavapipe 22 silently stops an invocation's loops after 65,535 iterations in all.
+# The loop iterations that one thread may run in all. lavapipe 22 silently stops its loops after 65,535.
 LOOP_BUDGET = 40_000
-# Threads that share one vector, and workgroups that stride over a scan. More gain nothing.
-MAX_LANES = 16
-SCAN_GROUPS = 8192
-# The workgroup memory that a kernel may use beside its tile
-TILE_EXTRA_BYTES = 4352
+MAX_LANES = 16  # The most threads that share one vector. More gain nothing.
+LOADS_PER_LANE = 4  # The vec4s that a lane reads in one iteration: LOADS in shaders/common/team_sum.wgsl.
+SCAN_GROUPS = 8192  # The workgroups that stride over the vectors of a scan. More gain nothing.
+# A shorter vector counts as the work of this many values, because its time is mostly overhead.
+MIN_COUNTED_VALUES = 16
+
+TILE_EXTRA_BYTES = 4352  # The workgroup memory that a kernel may use beside its tile.
+TILE_PADDING_VEC4S = 16  # The padding of a tile's two arrays in workgroup memory, against bank conflicts.
+TILE_WORK_PER_PAIR = 16  # The multiply-adds that a query and a row count for, beside their products.
 
 
 class Tile(NamedTuple):
-    """The settings of shaders/common/tile.wgsl."""
+    """The shape of a tile. In upper case, the fields' names are the settings of shaders/common/tile.wgsl."""
 
-    queries_each: int
+    queries_each: int  # A thread computes the sums of this many queries with ``rows_each`` rows.
     rows_each: int
-    query_threads: int
+    query_threads: int  # A workgroup has ``query_threads`` x ``row_threads`` threads.
     row_threads: int
-    depth: int
+    depth: int  # The vec4s of each vector that pass through workgroup memory at a time.
 
     @property
     def queries(self) -> int:
+        """The number of queries in the tile."""
         return self.queries_each * self.query_threads
 
     @property
     def rows(self) -> int:
+        """The number of rows in the tile."""
         return self.rows_each * self.row_threads
 
     def settings(self, width: int, quantizer: str = "float32") -> dict[str, int | str]:
-        """For vectors of so many vec4s."""
-        named = {name.upper(): value for name, value in self._asdict().items()}
-        return named | {"RAGGED": width % self.depth != 0, "QUANTIZER": quantizer}
+        """Return the shader settings for this tile, and for vectors of ``width`` vec4s."""
+        shape_settings = {name.upper(): value for name, value in self._asdict().items()}
+        return shape_settings | {"RAGGED": width % self.depth != 0, "QUANTIZER": quantizer}
 
     def work(self, width: int) -> int:
-        """For one workgroup, in multiply-adds."""
-        return self.queries * self.rows * (4 * round_up(width, self.depth) + 16)
+        """Return the multiply-adds that one tile takes, for vectors of ``width`` vec4s."""
+        padded_values = 4 * round_up(width, self.depth)
+        return self.queries * self.rows * (padded_values + TILE_WORK_PER_PAIR)
 
     def max_tiles(self, width: int) -> int:
-        """How many tiles one workgroup can take in turn, within the loop budget."""
-        return max(LOOP_BUDGET // (ceil_div(width, self.depth) + 2 * self.queries_each * self.rows_each), 1)
+        """Return how many tiles one workgroup can take in turn, within the loop budget."""
+        iterations_per_tile = ceil_div(width, self.depth) + 2 * self.queries_each * self.rows_each
+        return max(LOOP_BUDGET // iterations_per_tile, 1)
 
-    def fitted(self, size: int) -> Tile:
-        """With a depth that suits so many bytes of workgroup memory."""
-        needed = 16 * (self.depth * (self.queries + self.rows) + 16) + TILE_EXTRA_BYTES
-        return self if needed <= size else self._replace(depth=self.depth // 2).fitted(size)
+    def fitted(self, workgroup_bytes: int) -> Tile:
+        """Return this tile with its depth halved as often as it takes to fit the workgroup memory."""
+        vec4s = self.depth * (self.queries + self.rows) + TILE_PADDING_VEC4S
+        if 16 * vec4s + TILE_EXTRA_BYTES <= workgroup_bytes:
+            return self
+        return self._replace(depth=self.depth // 2).fitted(workgroup_bytes)
 
 
 class Tiles(NamedTuple):
-    """Each tile with the relative time of one pass over the rows. The narrow ones wait for memory.
+    """The tiles to choose from, each with the relative time of one pass over the rows.
 
-    FXC, Direct3D's old compiler, takes up to a minute for the usual ones. Its time grows faster than a
-    thread's count of unrolled products, queries_each x rows_each x depth.
+    A tile with few queries waits for memory, so its time does not shrink in proportion.
+
+    FXC, Direct3D's old compiler, takes up to a minute to compile the ``usual`` tiles, so it has its own. Its
+    time grows faster than a thread's count of unrolled products, queries_each x rows_each x depth.
     """
 
     usual: dict[Tile, float]
     for_fxc: dict[Tile, float]
 
     def usable(self, may_use_fxc: bool, workgroup_bytes: int) -> list[Tile]:
-        return [tile.fitted(workgroup_bytes) for tile in (self.for_fxc if may_use_fxc else self.usual)]
+        """Return every tile that `best` can choose on a device with this compiler and workgroup memory."""
+        tiles = self.for_fxc if may_use_fxc else self.usual
+        return [tile.fitted(workgroup_bytes) for tile in tiles]
 
     def best(self, gpu: Gpu, queries: float, varies: bool = False) -> Tile:
-        """Where the count of queries ``varies`` around that, the last tile is half empty on average."""
-        costs = self.for_fxc if gpu.may_use_fxc else self.usual
+        """Return the fastest tile for this number of ``queries``, which is an average if it ``varies``."""
+        pass_times = self.for_fxc if gpu.may_use_fxc else self.usual
 
-        def cost(tile: Tile) -> float:
-            return costs[tile] * (queries / tile.queries + 0.5 if varies else -(-queries // tile.queries))
+        def total_time(tile: Tile) -> float:
+            if varies:
+                mean_passes = queries / tile.queries + 0.5  # The last tile is half empty on average.
+                return pass_times[tile] * mean_passes
+            passes = -(-queries // tile.queries)  # This division rounds up.
+            return pass_times[tile] * passes
 
-        return min(costs, key=cost).fitted(gpu.workgroup_bytes)
+        return min(pass_times, key=total_time).fitted(gpu.workgroup_bytes)
 
 
 FLOAT32_TILES = Tiles(
-    {
+    usual={
         Tile(4, 2, 2, 64, 8): 1.1,
         Tile(4, 4, 4, 32, 8): 1.2,
         Tile(8, 4, 4, 32, 8): 1.4,
         Tile(8, 8, 8, 16, 4): 2.5,
         Tile(8, 8, 16, 16, 4): 4.4,
     },
-    {Tile(4, 2, 2, 64, 4): 1.1, Tile(4, 4, 8, 32, 2): 1.3, Tile(8, 4, 8, 32, 2): 1.9},
+    for_fxc={
+        Tile(4, 2, 2, 64, 4): 1.1,
+        Tile(4, 4, 8, 32, 2): 1.3,
+        Tile(8, 4, 8, 32, 2): 1.9,
+    },
 )
 
 
 class Teams(NamedTuple):
-    """How shaders/common/team_sum.wgsl shares out vectors of one width."""
+    """How shaders/common/team_sum.wgsl shares out vectors of one width among a workgroup's threads.
 
-    lanes: int
-    per_group: int
-    max_steps: int  # that a workgroup may take within the loop budget
-    work: int  # for one vector, in multiply-adds; short ones are mostly overhead
+    In each *step*, every team of the workgroup sums one vector.
+    """
+
+    lanes: int  # The threads in a team.
+    per_group: int  # The teams in a workgroup.
+    max_steps: int  # The steps that a workgroup may take within the loop budget.
+    work: int  # The multiply-adds that one vector counts for.
 
     @classmethod
     def of(cls, width: int) -> Teams:
-        lanes = min(power_of_two_below(width // 4), MAX_LANES)
-        iterations = ceil_div(width, 4 * lanes) * 9 // 8 + 8
-        return cls(lanes, THREADS // lanes, max(LOOP_BUDGET // iterations, 1), READ_COST * max(4 * width, 16))
+        """Return the teams for vectors of ``width`` vec4s."""
+        lanes = min(power_of_two_below(width // LOADS_PER_LANE), MAX_LANES)
+        inner_iterations = ceil_div(width, LOADS_PER_LANE * lanes)
+        iterations_per_step = inner_iterations * 9 // 8 + 8  # The margin allows for the enclosing loops.
+        return cls(
+            lanes=lanes,
+            per_group=THREADS // lanes,
+            max_steps=max(LOOP_BUDGET // iterations_per_step, 1),
+            work=READ_COST * max(4 * width, MIN_COUNTED_VALUES),
+        )
 
-    def groups(self, gpu: Gpu, vectors: int, wanted: int = SCAN_GROUPS) -> int:
-        """About ``wanted`` workgroups for so many ``vectors``: none idle, and none past the loop budget."""
+    def groups(self, gpu: Gpu, vectors: int, preferred: int = SCAN_GROUPS) -> int:
+        """Return how many workgroups to dispatch for this number of ``vectors``.
+
+        That is ``preferred``, or fewer if some would be idle, or more if they would exceed the loop budget.
+        """
         steps = ceil_div(vectors, self.per_group)
-        return max(min(wanted, gpu.max_groups, steps), ceil_div(steps, self.max_steps), 1)
+        busy_groups = min(preferred, gpu.max_groups, steps)
+        min_groups = ceil_div(steps, self.max_steps)
+        return max(busy_groups, min_groups, 1)
 
     def max_vectors(self, gpu: Gpu) -> int:
-        """For one dispatch."""
-        return max(min(gpu.submission_work // self.work, gpu.max_groups * self.max_steps * self.per_group), 1)
+        """Return the most vectors that one dispatch may take."""
+        within_submission = gpu.submission_work // self.work
+        within_loop_budget = gpu.max_groups * self.max_steps * self.per_group
+        return max(min(within_submission, within_loop_budget), 1)

@@ -1,4 +1,8 @@
-"""Work as a series of submissions, each short enough for a GPU watchdog."""
+"""Collects dispatches of the shipped shaders into submissions, each short enough for a GPU's watchdog.
+
+The dispatches are bound once and can run many times. Those of their parameters that change between runs
+follow a named *variable*, which `Steps.update` sets.
+"""
 
 from __future__ import annotations
 
@@ -20,109 +24,153 @@ from . import shaders
 from .gpu import Gpu
 from .shaders import Settings
 
-Grid = tuple[int, ...]
-# A name for `Steps.update`, and the parameters of a dispatch that follow from its value
+Grid = tuple[int, ...]  # The number of workgroups along each axis.
+# A variable's name, and a function that takes its value and returns the parameters that change with it.
 Variable = tuple[str, Callable[[Any], dict[str, int]]]
 
 # Work is counted in multiply-adds. Reading a value from memory, as an exact score does, costs this many.
 READ_COST = 16
-# The fraction of a submission that speculation may waste
+# Commands that are finished ahead of time run even if nothing asks for them. They may waste at most this
+# fraction of a submission's work.
 MAX_SPECULATED_WORK = 1 / 8
-# For a binding that the variant declares but does not read
+# Pass this for a binding that the variant declares but does not read.
 UNUSED = bytes(16)
+
+# Each dispatch's parameters take a slot of this many bytes of GPU memory while its command list is submitted.
+PARAMETER_SLOT_BYTES = 256
+# A command list is full once it has this many steps, however little work they are. That is the most that
+# gpu/runtime/commands.py records in one submission.
+MAX_STEPS_PER_LIST = 256
 
 
 class Steps:
-    """It keeps the Buffers that its dispatches use alive."""
+    """A sequence of dispatches, clears and copies, split into command lists of one submission each.
+
+    It keeps alive the Buffers that its dispatches use.
+    """
 
     def __init__(self, gpu: Gpu) -> None:
-        self.gpu, self._queue = gpu, gpu.queue
-        # Each dispatch's parameters take a slot of GPU memory while their command list is submitted.
-        self._max_steps = max(min(gpu.pool.available // (8 * 256), 256), 1)
-        self._work = 0
-        self._kept: list[object] = []
-        self._speculation: Speculation | None = None
+        self.gpu = gpu
+        self._queue = gpu.queue
+        # The parameters of one command list may take an eighth of the available memory.
+        affordable_steps = gpu.pool.available // (8 * PARAMETER_SLOT_BYTES)
+        self._max_steps = max(min(affordable_steps, MAX_STEPS_PER_LIST), 1)
+
         self.lists = [CommandList(gpu.queue)]
+        self._last_list_work = 0
+        self._keep_alive: list[object] = []
+        self._speculation: Speculation | None = None  # The next `run_and_read`, recorded ahead of time.
         self._variables: list[tuple[Variable, ValueEditor]] = []
-        self._values: dict[str, object] = {}
+        self._variable_values: dict[str, object] = {}
 
     def add(
         self,
         shader: str,
         settings: Settings,
-        groups: Grid,
+        grid: Grid,
         work: int,
         params: Any,
         variable: Variable | None = None,
         /,
         **bindings: Argument,
     ) -> None:
-        """Bindings go by the shader's names, and ``params`` is packed as the shader declares them."""
-        is_full = self._work + work > self.gpu.submission_work or len(self.lists[-1].steps) >= self._max_steps
-        if self._work and is_full:
+        """Append a dispatch of a shader's variant. Start a new command list if the last one is full.
+
+        :param work: the dispatch's cost, in multiply-adds.
+        :param params: the value of the shader's binding ``params``, which is packed as the shader declares.
+        :param variable: the variable that some of the ``params`` follow, if any.
+        :param bindings: the shader's other bindings, by their names in the shader.
+        """
+        has_too_much_work = self._last_list_work + work > self.gpu.submission_work
+        is_full = has_too_much_work or len(self.lists[-1].steps) >= self._max_steps
+        if is_full and self._last_list_work > 0:
             self.lists.append(CommandList(self._queue))
-            self._work = 0
-        self._kept.append(bindings)
+            self._last_list_work = 0
+
+        self._keep_alive.append(bindings)
         kernel = shaders.kernel(self.gpu, shader, settings)
-        self.lists[-1].add(dispatch := dispatch_of(kernel, dict(bindings, params=params), groups))
-        self._work += work
+        dispatch = dispatch_of(kernel, dict(bindings, params=params), grid)
+        commands = self.lists[-1]
+        commands.add(dispatch)
+        self._last_list_work += work
         if variable:
-            self._variables.append((variable, ValueEditor(self.lists[-1], dispatch, kernel, "params")))
+            self._variables.append((variable, ValueEditor(commands, dispatch, kernel, "params")))
 
     def update(self, name: str, value: object) -> None:
-        """Change the parameters that follow a variable. Nothing is bound or recorded again."""
-        if self._values.get(name) == value:
+        """Set a variable, and so the parameters that follow it. Nothing is bound or recorded again."""
+        if self._variable_values.get(name) == value:
             return
-        self._values.pop(name, None)
+        # The old value is forgotten first, so that an interrupted update is repeated whatever comes next.
+        self._variable_values.pop(name, None)
         with self._queue.context.lock:
-            self._set(name, value)
-        self._values[name] = value
+            self._write_parameters(name, value)
+        self._variable_values[name] = value
 
-    def _set(self, name: str, value: object) -> None:
-        for (own, fields), editor in self._variables:
-            if own == name:
-                editor.set(fields(value))
-        for commands in self.lists:  # This writes the values now, as commands that are finished would not.
+    def _write_parameters(self, name: str, value: object) -> None:
+        """Write the parameters that follow the variable ``name``. The caller holds the device's lock."""
+        for (variable_name, parameters_for), editor in self._variables:
+            if variable_name == name:
+                editor.set(parameters_for(value))
+        # Preparing writes the new values to the GPU at once. Commands that are already finished would not.
+        for commands in self.lists:
             commands.prepared()
 
     def clear(self, span: Span) -> None:
+        """Append a step that fills ``span`` with zeros."""
         self.lists[-1].add_clear(span)
 
     def copy(self, source: Span, target: Span) -> None:
+        """Append a step that copies ``source`` to ``target``."""
         self.lists[-1].add_copy(source, target)
 
     def run(self) -> None:
-        self._run_all_but_last()
+        """Submit all the steps, without waiting for the last submission to finish."""
+        self._submit_all_but_last()
         self.lists[-1].submit()
 
     def repeat(self, times: int) -> None:
-        together = max(self.gpu.submission_work // self._work, 1) if len(self.lists) == 1 else 1
-        for part in cut(times, together):
-            self._run_all_but_last()
-            self.lists[-1].run(len(part))
+        """Submit all the steps ``times`` times over. Short runs share a submission."""
+        runs_per_submission = 1
+        if len(self.lists) == 1:
+            runs_per_submission = max(self.gpu.submission_work // self._last_list_work, 1)
+        for runs in cut(times, runs_per_submission):
+            self._submit_all_but_last()
+            self.lists[-1].run(len(runs))
             self._queue.throttle()
 
     def write_input(self, span: Span, data: Any) -> None:
-        """A write that leaves pre-recorded commands waiting."""
+        """Write ``data`` at the start of the span's block, and leave the commands of `prerecord` waiting.
+
+        An ordinary write would first submit any commands that were finished ahead of time.
+        """
         if self._speculation:
             self._speculation.write(span.block, data)
         else:
             self._queue.write(span.block, 0, data)
 
     def run_and_read(self, span: Span) -> Readback:
-        if self._speculation and self._speculation.span == span and (readback := self._speculation.submit()):
-            return readback
-        self._run_all_but_last()
+        """Submit all the steps, and start to read ``span`` back. Use the commands of `prerecord` if valid."""
+        if self._speculation and self._speculation.span == span:
+            readback = self._speculation.submit()
+            if readback:
+                return readback
+        self._submit_all_but_last()
         return start_readback(self._queue, span, self.lists[-1].record)
 
     def prerecord(self, result: Span, is_likely: bool) -> None:
-        """Record the next `run_and_read` now. Short work that ``is_likely`` to come is finished too."""
-        if len(self.lists) == 1:  # Beside more work than that, recording does not count.
-            self._speculation = self._speculation or Speculation(self.lists[0], result)
-            is_short = self._work <= MAX_SPECULATED_WORK * self.gpu.submission_work
-            self._speculation.prepare(is_likely and is_short)
+        """Record the commands of the next ``run_and_read(result)`` ahead of time.
 
-    def _run_all_but_last(self) -> None:
+        If that call ``is_likely`` to come and its work is short, the commands are finished too. That saves
+        more time, but finished commands cannot be dropped, so they run even if the call does not come.
+        """
+        if len(self.lists) > 1:  # Beside several submissions' work, the time to record is negligible.
+            return
+        if not self._speculation:
+            self._speculation = Speculation(self.lists[0], result)
+        is_short = self._last_list_work <= MAX_SPECULATED_WORK * self.gpu.submission_work
+        self._speculation.prepare(is_likely and is_short)
+
+    def _submit_all_but_last(self) -> None:
         for commands in self.lists[:-1]:
             self._queue.submit(commands.record)
             self._queue.throttle()
