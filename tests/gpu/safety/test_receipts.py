@@ -27,7 +27,7 @@ WORK = {
         return lambda: index.search(x[8:16], 1).ids[:, 0].tolist() == list(range(8, 16))
     """,
     "searches that were finished early": """
-        speculation.may_finish = lambda context: True
+        speculation.may_finish_early = lambda context: True
         index = filled(x[:300], device=short(device))
         assert [index.search(row, 1).ids for row in x[:12]] and Internals(device).context.before_change
         return lambda: [index.search(x[i], 1).ids for i in (7, 8)] == [7, 8] and device.upload(2).read()
@@ -104,7 +104,7 @@ WORK = {
 EVERY_VICTIM = """
 for part in ("commands", "uploads"):
     if part == "uploads":
-        receipts.ALL_OR_NOTHING = ()  # As on Metal
+        receipts.ALL_OR_NOTHING_BACKENDS = ()  # As on Metal
     driver, losses = Dropping(part).install(), 0
     for victim in range(100):
         driver.aim(None)

@@ -8,7 +8,7 @@ from helpers import filled, native_counts
 from wgpu_native_ffi.gpu.runtime import speculation
 x = np.random.default_rng(0).standard_normal((300, 8), np.float32)
 device = wn.Device(vram_budget=2**20)
-speculation.may_finish = lambda context: True  # Also on a software adapter
+speculation.may_finish_early = lambda context: True  # Also on a software adapter
 context, index = Internals(device).context, filled(x, "cosine", device)
 
 def repeat(index=index, times=11):

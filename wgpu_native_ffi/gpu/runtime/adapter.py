@@ -1,4 +1,8 @@
-"""Listing adapters and choosing one."""
+"""Lists the machine's adapters, and chooses the one to open.
+
+An adapter is one GPU or software renderer, as one back end (such as Vulkan) sees it. The native adapter
+handles here last only as long as the ``with`` block that obtained them.
+"""
 
 from __future__ import annotations
 
@@ -21,15 +25,20 @@ _DEVICE_TYPES = {
     lib.WGPUAdapterType_CPU: "cpu",
 }
 
+# The device types, best first.
 PREFERENCE = ("discrete-gpu", "integrated-gpu", "unknown", "cpu")
+
+# The call that lists the adapters is not told the array's capacity. The array has this many spare entries,
+# in case a GPU is plugged in after the adapters were counted.
+_SPARE_ADAPTER_ENTRIES = 16
 
 
 @dataclass(frozen=True)
 class AdapterInfo:
-    """One GPU, or software renderer, as one backend sees it.
+    """Describes one GPU or software renderer, as one back end sees it.
 
     ``device_type`` is ``"discrete-gpu"``, ``"integrated-gpu"``, ``"cpu"`` or ``"unknown"``.
-    ``position`` is its place in `adapters`, which tells identical cards apart.
+    ``position`` is the adapter's index in the result of `adapters`, which tells identical cards apart.
     """
 
     name: str
@@ -42,21 +51,23 @@ class AdapterInfo:
 
     @property
     def is_hardware(self) -> bool:
-        """False for a software renderer."""
+        """True for a GPU, and False for a software renderer."""
         return self.device_type != "cpu"
 
     def __str__(self) -> str:
         return f"{self.name} ({self.backend}, {self.device_type})"
 
 
-def describe(handle: Any, position: int | None = None) -> AdapterInfo:
+def describe_adapter(handle: Any, position: int | None = None) -> AdapterInfo:
+    """Read a ``WGPUAdapter``'s names, limits and features."""
     native = ffi.new("WGPUAdapterInfo *")
     if lib.wgpuAdapterGetInfo(handle, native) != lib.WGPUStatus_Success:
         raise NoAdapterError("wgpu-native could not describe an adapter.")
     try:
+        backend_constant = ffi.string(ffi.cast("WGPUBackendType", native.backendType))
         return AdapterInfo(
             name=string(native.device),
-            backend=ffi.string(ffi.cast("WGPUBackendType", native.backendType)).partition("_")[2].lower(),
+            backend=backend_constant.partition("_")[2].lower(),  # "WGPUBackendType_Vulkan" gives "vulkan".
             device_type=_DEVICE_TYPES.get(native.adapterType, "unknown"),
             driver=f"{string(native.vendor)} {string(native.description)}".strip(),
             limits=read_limits(lib.wgpuAdapterGetLimits, handle),
@@ -68,16 +79,16 @@ def describe(handle: Any, position: int | None = None) -> AdapterInfo:
 
 
 def adapters() -> list[AdapterInfo]:
-    """Every adapter of this machine; empty if there is no driver.
+    """List every adapter of this machine. The list is empty if there is no driver.
 
     :returns: one `AdapterInfo` for each GPU or software renderer, on each back end.
     """
-    with instance() as handle, _enumerated(handle) as found:
-        return [describe(adapter, position) for position, adapter in enumerate(found)]
+    with instance() as instance_handle, _enumerate_adapters(instance_handle) as handles:
+        return [describe_adapter(handle, position) for position, handle in enumerate(handles)]
 
 
 def alternatives(failed: AdapterInfo) -> list[AdapterInfo]:
-    """The adapters to try after the preferred one, best first. Software never stands in for a GPU."""
+    """Return the adapters to try after one has failed, best first. Software never stands in for a GPU."""
     others = [info for info in adapters() if info.is_hardware == failed.is_hardware]
     if failed in others:
         others.remove(failed)
@@ -86,17 +97,24 @@ def alternatives(failed: AdapterInfo) -> list[AdapterInfo]:
 
 @contextmanager
 def chosen_adapter(choice: AdapterInfo | int | str | None) -> Iterator[tuple[Any, Any, AdapterInfo]]:
-    """The instance, an adapter and its description. To keep the adapter, add a reference."""
-    with instance() as handle, _preferred(handle) if choice is None else _enumerated(handle) as found:
+    """Yield the ``WGPUInstance``, the ``WGPUAdapter`` that matches ``choice``, and its description.
+
+    ``choice`` is the ``adapter`` argument of `Device`. The adapter is released at the end of the ``with``
+    block, so a caller that keeps it must add a reference.
+    """
+    with instance() as instance_handle:
         if choice is None:
-            yield handle, found[0], describe(found[0])
+            with _request_preferred_adapter(instance_handle) as handle:
+                yield instance_handle, handle, describe_adapter(handle)
         else:
-            infos = [describe(adapter, position) for position, adapter in enumerate(found)]
-            position = _match(choice, infos)
-            yield handle, found[position], infos[position]
+            with _enumerate_adapters(instance_handle) as handles:
+                infos = [describe_adapter(handle, position) for position, handle in enumerate(handles)]
+                position = _find_position(choice, infos)
+                yield instance_handle, handles[position], infos[position]
 
 
-def _match(choice: AdapterInfo | int | str, infos: list[AdapterInfo]) -> int:
+def _find_position(choice: AdapterInfo | int | str, infos: list[AdapterInfo]) -> int:
+    """Return the position of the first adapter that matches a description, a position or part of a name."""
     if isinstance(choice, AdapterInfo):
         matches = [i for i, info in enumerate(infos) if info == choice and choice.position in (i, None)]
     elif isinstance(choice, str):
@@ -104,31 +122,36 @@ def _match(choice: AdapterInfo | int | str, infos: list[AdapterInfo]) -> int:
     else:
         position = whole_number("An adapter's position", choice)
         matches = [position] if position < len(infos) else []
-    if not matches:
-        listed = "; ".join(f"{i}: {info}" for i, info in enumerate(infos)) or f"none. {DRIVER_ADVICE}"
-        raise NoAdapterError(f"No adapter matches {choice!r}. The adapters are {listed}")
-    return matches[0]
+    if matches:
+        return matches[0]
+
+    listing = "; ".join(f"{i}: {info}" for i, info in enumerate(infos))
+    if not listing:
+        listing = f"none. {DRIVER_ADVICE}"
+    raise NoAdapterError(f"No adapter matches {choice!r}. The adapters are {listing}")
 
 
 @contextmanager
-def _enumerated(handle: Any) -> Iterator[list[Any]]:
-    count = lib.wgpuInstanceEnumerateAdapters(handle, ffi.NULL, ffi.NULL)
-    # The second call takes no capacity, so leave room for a GPU that is plugged in meanwhile.
-    array = ffi.new("WGPUAdapter[]", count + 16)
-    found = list(array[0 : lib.wgpuInstanceEnumerateAdapters(handle, ffi.NULL, array)])
+def _enumerate_adapters(instance_handle: Any) -> Iterator[list[Any]]:
+    """Yield a handle for each adapter, and release them all afterwards."""
+    count = lib.wgpuInstanceEnumerateAdapters(instance_handle, ffi.NULL, ffi.NULL)
+    array = ffi.new("WGPUAdapter[]", count + _SPARE_ADAPTER_ENTRIES)
+    count = lib.wgpuInstanceEnumerateAdapters(instance_handle, ffi.NULL, array)
+    handles = list(array[0:count])
     try:
         callbacks.deliver()
-        yield found
+        yield handles
     finally:
-        for adapter in found:
-            lib.wgpuAdapterRelease(adapter)
+        for handle in handles:
+            lib.wgpuAdapterRelease(handle)
 
 
 @contextmanager
-def _preferred(handle: Any) -> Iterator[list[Any]]:
-    adapter = request_adapter(handle)
+def _request_preferred_adapter(instance_handle: Any) -> Iterator[Any]:
+    """Yield the adapter that wgpu-native picks for high performance, and release it afterwards."""
+    handle = request_adapter(instance_handle)
     try:
         callbacks.deliver()
-        yield [adapter]
+        yield handle
     finally:
-        lib.wgpuAdapterRelease(adapter)
+        lib.wgpuAdapterRelease(handle)

@@ -1,4 +1,12 @@
-"""How many bytes a device's buffers may take: the user's budget, or less where the GPU has less free."""
+"""Works out how many bytes a device's buffers and textures may take.
+
+The *cap* is the user's ``vram_budget``. The *limit* is what the pool may really hold: the cap, or less if the
+GPU has less free memory. Two things lower the limit. A *reading* asks the system how much memory is free. A
+*refusal* is an allocation that the driver has failed.
+
+A reading never puts the limit below the bytes that are in use, so the pool can always evict its way down to
+it. The pool makes readings and notes refusals under the device's lock.
+"""
 
 from __future__ import annotations
 
@@ -7,67 +15,97 @@ import time
 from . import free_memory
 from .adapter import AdapterInfo
 
-DEFAULT_BUDGET = 10 * 2**30
+DEFAULT_BUDGET = 10 * 2**30  # Bytes. The cap where the user gives none.
 
-# The driver needs memory too, for pipelines and commands, and running out there aborts the process.
-MARGIN_SHARE, MIN_MARGIN, MAX_MARGIN = 1 / 32, 32 * 2**20, 256 * 2**20
-# wgpu takes memory in blocks of 128 MiB or more, which the system counts as used however empty they are. So
-# a lower limit always leaves this much for small buffers, if the limit before it did.
+# The margin is memory that is left to the driver. The driver needs some for pipelines and commands, and
+# running out there aborts the process.
+MARGIN_SHARE = 1 / 32  # The margin as a fraction of the memory that the device could have.
+MIN_MARGIN = 32 * 2**20  # Bytes.
+MAX_MARGIN = 256 * 2**20  # Bytes.
+
+# Bytes that a lowered limit still leaves for small buffers, if the limit before it did. wgpu takes memory in
+# pieces of 128 MiB or more, which the system counts as used however empty they are.
 MIN_WORKSPACE = 32 * 2**20
-# The system is asked again once so many bytes have been allocated or, while memory is short, after so long.
-READING_BYTES, READING_SECONDS = 64 * 2**20, 1.0
-# A refusal counts for this long. Only another attempt shows that memory is free again, and it drops caches.
+
+READING_BYTES = 64 * 2**20  # A new reading is due once this many bytes have been allocated.
+READING_SECONDS = 1.0  # While memory is short, a new reading is also due after this time.
+
+# How long a refusal keeps the limit down. Only another attempt can show that memory is free again, and an
+# attempt that fails drops the caches.
 REFUSAL_SECONDS = 10.0
 
 
 def default_budget(info: AdapterInfo) -> int:
-    """Where the GPU shares the host's memory, nothing refuses an allocation before the machine swaps."""
-    is_shared = info.device_type != "discrete-gpu"
-    return min(DEFAULT_BUDGET, free_memory.host_bytes() // 2) if is_shared else DEFAULT_BUDGET
+    """Return the cap, in bytes, for a device whose user has given none."""
+    if info.device_type == "discrete-gpu":
+        return DEFAULT_BUDGET
+    # This GPU shares the host's memory, so nothing would refuse an allocation before the machine swaps.
+    return min(DEFAULT_BUDGET, free_memory.host_bytes() // 2)
 
 
 class Budget:
-    """``limit`` is ``cap``, or less by what the system reports or the driver has refused.
+    """Tracks one device's ``limit``, which is its ``cap`` unless a reading or a refusal has lowered it.
 
-    ``held`` is the bytes that the device has on the GPU, and ``in_use`` those that the pool cannot free.
+    In the methods, ``held`` is the bytes that the device has on the GPU, and ``in_use`` is the bytes that the
+    pool cannot free.
     """
 
     def __init__(self, info: AdapterInfo, cap: int) -> None:
         self._info = info
-        self.cap = self.limit = self._reported = self._refused = cap
-        self._unread_bytes, self._read_at, self._refused_until = 0, 0.0, 0.0
-        self.min_limit = 0  # The system's figure does not lower the limit below this.
+        self.cap = cap
+        self.limit = cap
+        self.min_limit = 0  # A reading does not lower the limit below this. See `Pool.restore`.
+
+        self._limit_from_reading = cap
+        self._last_reading_time = 0.0
+        self._bytes_since_reading = 0
+
+        self._limit_from_refusal = cap
+        self._refusal_expiry_time = 0.0
 
     @property
     def is_short(self) -> bool:
+        """True if the GPU has less memory to give than the cap allows."""
         return self.limit < self.cap
 
-    def is_stale(self) -> bool:
-        return time.monotonic() > self._read_at + READING_SECONDS
+    def is_reading_old(self) -> bool:
+        return time.monotonic() > self._last_reading_time + READING_SECONDS
 
-    def is_stale_after(self, size: int) -> bool:
-        """Count an allocation."""
-        self._unread_bytes += size
-        return self._unread_bytes >= READING_BYTES
+    def count_allocation(self, size: int) -> bool:
+        """Count an allocation of ``size`` bytes, and return True if a new reading is due."""
+        self._bytes_since_reading += size
+        return self._bytes_since_reading >= READING_BYTES
 
     def read(self, held: int, in_use: int) -> None:
-        self._unread_bytes, self._read_at = 0, time.monotonic()
-        if self._read_at > self._refused_until:
-            self._refused = self.cap
-        if (free := free_memory.free_bytes(self._info, held)) is not None:
-            workspace = min(self._reported, in_use + MIN_WORKSPACE)
-            self._reported = max(_less_margin(held + free), workspace, self.min_limit, in_use)
-        self.limit = max(min(self.cap, self._reported, self._refused), in_use)
+        """Ask the system how much memory is free, drop an expired refusal, and update the limit."""
+        self._last_reading_time = time.monotonic()
+        self._bytes_since_reading = 0
+        if self._last_reading_time > self._refusal_expiry_time:
+            self._limit_from_refusal = self.cap
 
-    def note_refusal(self, held: int, largest: int) -> None:
-        """The driver has refused a buffer, and ``largest`` is the size of one that it would still give."""
-        self._refused = max(_less_margin(held + largest), held + min(largest, MIN_WORKSPACE))
-        self.limit, self._refused_until = min(self.limit, self._refused), time.monotonic() + REFUSAL_SECONDS
+        free = free_memory.free_bytes(self._info, held)
+        if free is not None:
+            with_workspace = min(self._limit_from_reading, in_use + MIN_WORKSPACE)
+            reported = _subtract_margin(held + free)
+            self._limit_from_reading = max(reported, with_workspace, self.min_limit, in_use)
+
+        lowest = min(self.cap, self._limit_from_reading, self._limit_from_refusal)
+        self.limit = max(lowest, in_use)
+
+    def note_refusal(self, held: int, largest_size: int) -> None:
+        """Lower the limit after a refusal. ``largest_size`` is the largest buffer that the driver gives."""
+        with_workspace = held + min(largest_size, MIN_WORKSPACE)
+        self._limit_from_refusal = max(_subtract_margin(held + largest_size), with_workspace)
+
+        expiry_time = time.monotonic() + REFUSAL_SECONDS
+        self.limit = min(self.limit, self._limit_from_refusal)
+        self._refusal_expiry_time = expiry_time
 
     def forget_refusal(self) -> None:
-        """From the next `read` on."""
-        self._refused_until = 0.0
+        """Let the last refusal expire now. The limit rises only at the next `read`."""
+        self._refusal_expiry_time = 0.0
 
 
-def _less_margin(total: int) -> int:
-    return total - int(min(max(total * MARGIN_SHARE, MIN_MARGIN), MAX_MARGIN))
+def _subtract_margin(total: int) -> int:
+    margin = min(max(total * MARGIN_SHARE, MIN_MARGIN), MAX_MARGIN)
+    return total - int(margin)

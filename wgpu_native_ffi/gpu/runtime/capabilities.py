@@ -1,4 +1,8 @@
-"""Limits and features: their Python names, and what a device asks for."""
+"""Translates limits and features between their native form and their Python names.
+
+A limit's name is in snake case, such as "max_buffer_size". A feature's name has hyphens, such as
+"shader-f16". This module reads both from an adapter or a device, and checks those that a user asks for.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,8 @@ from ..._util.checks import whole_number
 from ...errors import DeviceRequestError, InputError
 from ...native import ffi, lib
 
-# Adapters list experimental features that cannot be requested, so the default is a list of known ones.
+# The features that a device gets by default, where its adapter has them. A device cannot just ask for all of
+# the adapter's features, because adapters list experimental ones that cannot be requested.
 USABLE_FEATURES = frozenset(
     {
         "float32-filterable",
@@ -22,63 +27,96 @@ USABLE_FEATURES = frozenset(
     }
 )
 
+_MAX_ALIGNMENT = 2**16  # Bytes. The largest offset alignment that a user may ask for.
 
-def _words(name: str, separator: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z]|\d+D$)|(?<=[A-Z\d])(?=[A-Z][a-z])", separator, name).lower()
+# A word starts at a capital, or a final "2D" or the like, that follows a lower-case letter. A capitalised
+# word also starts after an acronym or a digit.
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z]|\d+D$)|(?<=[A-Z\d])(?=[A-Z][a-z])")
 
 
+def _split_camel_case(name: str, separator: str) -> str:
+    """Return the name's words in lower case, joined by ``separator``."""
+    return _WORD_BOUNDARY.sub(separator, name).lower()
+
+
+# The field of ``WGPULimits`` for each limit's Python name.
 _LIMIT_FIELDS = {
-    _words(field, "_"): field for field, _ in ffi.typeof("WGPULimits").fields if field != "nextInChain"
+    _split_camel_case(field, "_"): field
+    for field, _ in ffi.typeof("WGPULimits").fields
+    if field != "nextInChain"
 }
+# The enum value for each feature's Python name. "Force32" only sets the size of a C enum.
 _FEATURE_CODES = {
-    _words(name.partition("_")[2], "-"): code
+    _split_camel_case(constant.partition("_")[2], "-"): code
     for enum in ("WGPUFeatureName", "WGPUNativeFeature")
-    for name, code in ffi.typeof(enum).relements.items()
-    if not name.endswith("Force32")
+    for constant, code in ffi.typeof(enum).relements.items()
+    if not constant.endswith("Force32")
 }
 
 
-def read_limits(getter: Callable[..., int], handle: Any) -> dict[str, int]:
+def read_limits(get_limits: Callable[..., int], handle: Any) -> dict[str, int]:
+    """Return the limits of an adapter or a device. ``get_limits`` is its native ``GetLimits`` function."""
     native = ffi.new("WGPULimits *")
-    if getter(handle, native) != lib.WGPUStatus_Success:
+    if get_limits(handle, native) != lib.WGPUStatus_Success:
         raise DeviceRequestError("wgpu-native could not report the limits.")
-    limits = {name: getattr(native, field) for name, field in _LIMIT_FIELDS.items()}
-    # Asked for, the largest u32 would mean "undefined" and give the default.
-    return {name: value - (value == lib.WGPU_LIMIT_U32_UNDEFINED) for name, value in limits.items()}
+
+    limits = {}
+    for name, field in _LIMIT_FIELDS.items():
+        value = getattr(native, field)
+        # In a device request the largest u32 means "undefined", and would give the default limit.
+        if value == lib.WGPU_LIMIT_U32_UNDEFINED:
+            value -= 1
+        limits[name] = value
+    return limits
 
 
-def read_features(getter: Callable[..., None], handle: Any) -> frozenset[str]:
+def read_features(get_features: Callable[..., None], handle: Any) -> frozenset[str]:
+    """Return the features of an adapter or a device. ``get_features`` is its ``GetFeatures`` function."""
     native = ffi.new("WGPUSupportedFeatures *")
-    getter(handle, native)
+    get_features(handle, native)
     codes = {native.features[i] for i in range(native.featureCount)}
     lib.wgpuSupportedFeaturesFreeMembers(native[0])
     return frozenset(name for name, code in _FEATURE_CODES.items() if code in codes)
 
 
 def required_limits(offered: Mapping[str, int], lowered: Mapping[str, int] | None) -> Any:
-    """A ``WGPULimits`` with all that the adapter offers, except where the caller asks for less."""
+    """Return a request's ``WGPULimits``: all that the adapter offers, except where the user asks for less."""
     if not isinstance(lowered, Mapping | None):
         raise InputError(f"limits must map names to integers, not {lowered!r}.")
+
     limits = dict(offered)
     for name, value in (lowered or {}).items():
         if name not in limits:
             raise InputError(f"There is no limit {name!r}. The limits are: {', '.join(limits)}.")
-        limits[name] = value = whole_number(name, value)
-        # For an alignment, the larger number is the lesser ability.
-        if value < offered[name] if name.startswith("min_") else value > offered[name]:
+        value = whole_number(name, value)
+
+        # The limits named "min_..." are alignments, for which a smaller number asks more of the adapter.
+        is_alignment = name.startswith("min_")
+        exceeds_adapter = value < offered[name] if is_alignment else value > offered[name]
+        if exceeds_adapter:
             raise DeviceRequestError(f"{name} = {value:,} is beyond the adapter's {offered[name]:,}.")
-        if name.startswith("min_") and (value.bit_count() != 1 or value > 2**16):
-            raise InputError(f"{name} must be a power of two up to 65,536, not {value:,}.")
+        if is_alignment and (value.bit_count() != 1 or value > _MAX_ALIGNMENT):
+            raise InputError(f"{name} must be a power of two up to {_MAX_ALIGNMENT:,}, not {value:,}.")
+        limits[name] = value
     return ffi.new("WGPULimits *", {_LIMIT_FIELDS[name]: value for name, value in limits.items()})
 
 
-def required_features(offered: frozenset[str], wanted: Iterable[str] | None, extra: Iterable[str]) -> Any:
-    """A ``WGPUFeatureName[]``. The library ignores unknown numbers, so names are checked here."""
+def required_features(
+    offered: frozenset[str], features: Iterable[str] | None, extra_features: Iterable[str]
+) -> Any:
+    """Return a request's ``WGPUFeatureName[]``. The last two arguments are those of `Device`.
+
+    The names are checked here, because wgpu-native ignores feature numbers that it does not know.
+    """
+    if features is None:
+        features = sorted(offered & USABLE_FEATURES)
+
     names: list[str] = []
-    for given in (sorted(offered & USABLE_FEATURES) if wanted is None else wanted, extra):
-        if isinstance(given, str) or not isinstance(given, Iterable):
-            raise InputError(f"features and extra_features are collections of names, not {given!r}.")
-        names += given
+    for collection in (features, extra_features):
+        if isinstance(collection, str) or not isinstance(collection, Iterable):
+            raise InputError(f"features and extra_features are collections of names, not {collection!r}.")
+        names += collection
+
     for name in names:
         if not isinstance(name, str) or name not in offered:
             raise DeviceRequestError(

@@ -1,4 +1,15 @@
-"""Dispatches, copies and clears that are bound once, and submitted any number of times."""
+"""Keeps lists of dispatches, copies and clears, which are bound once and submitted any number of times.
+
+A *step* is one dispatch, copy or clear. *Binding* a list makes its bind groups and turns its steps into a
+*program*. A program is a list of *parts*: a `Pass` for each run of consecutive dispatches, and a `Command`
+for each copy or clear. A part holds the native calls that record it, with their arguments ready.
+
+The device's lock guards a list's steps, its program and its bind groups. A change that needs a new program
+discards the old one before it touches the step, so an interrupt never leaves a program that is out of date.
+
+A program holds raw handles, which dangle once their block is freed, and submitting a freed block aborts the
+process. So all recording goes through `CommandList.prepared`, which checks every block first.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +26,7 @@ from ...errors import StateError
 from ...native import ffi, lib
 from ...native.recording import new_memory
 from .bind_groups import BindGroups
+from .context import Context
 from .passes import (
     BoundDispatch,
     Command,
@@ -27,66 +39,83 @@ from .passes import (
 )
 from .pipelines import Pipeline, Slot, compile_pipeline
 from .queue import Queue
-from .resources import IN_BLOCKS, Block, Resource, Span
+from .resources import BLOCK_RESOURCE_TYPES, WORD_BYTES, Block, Resource, Span
 from .timing import Timestamps, Timing
 
-# The library holds a command buffer in host memory, so more repeats than this go in several.
+# Repeats that come to more steps than this go in several submissions, because wgpu-native holds a whole
+# command buffer in host memory.
 MAX_SUBMITTED_STEPS = 2**16
-# A part is a pass, a copy or a clear. On Metal a pass takes up to three of the queue's 4,096 command buffers,
+# The most parts in one submission. On Metal a pass takes up to three of the queue's 4,096 command buffers,
 # and the device is lost when one submission needs more (gfx-rs/wgpu issue 8047).
 MAX_SUBMITTED_PARTS = 256
 
-COUNTS_BYTES = 12
-_USAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Indirect
+COUNTS_BYTES = 12  # The size of an indirect dispatch's three u32 workgroup counts.
+_CHECKED_COUNTS_BYTES = 16  # The size of the buffer to which they are copied: a vec3u, with its padding.
+_CHECKED_COUNTS_USAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Indirect
 
 
-def _never() -> bool:
+def _never_changes() -> bool:
+    """Serve as the ``may_change`` of a dispatch whose small values are constant."""
     return False
 
 
 class Dispatch:
-    """One step. Equal small values of several steps share memory, unless ``may_change()`` is true."""
+    """A step that runs a pipeline on some resources, with one resource for each of the pipeline's slots."""
 
     __slots__ = ("grid", "immediates", "may_change", "pipeline", "resources")
 
     def __init__(self, pipeline: Pipeline, resources: list[Resource], grid: Grid) -> None:
-        self.pipeline, self.resources, self.grid = pipeline, resources, grid
-        self.may_change: Callable[[], object] = _never
+        self.pipeline = pipeline
+        self.resources = resources
+        self.grid = grid
+        # Equal small values of several steps share GPU memory, unless this returns something true.
+        self.may_change: Callable[[], object] = _never_changes
+        # Once the step is bound, this is the host memory from which its immediate data is recorded, if any.
         self.immediates: Any = None
 
     @property
     def blocks(self) -> list[Block]:
-        return [each.block for each in (*self.resources, self.grid) if isinstance(each, IN_BLOCKS)]
+        """The blocks that the dispatch binds, or reads its workgroup counts from."""
+        inputs = (*self.resources, self.grid)
+        return [resource.block for resource in inputs if isinstance(resource, BLOCK_RESOURCE_TYPES)]
 
 
 class CommandList:
-    """Each step sees what the steps before it wrote. It keeps no Buffer or Texture from being freed."""
+    """A list of steps that run in order, so that each step sees what the steps before it wrote.
+
+    The list does not keep any Buffer or Texture from being freed. Running it after that raises `StateError`.
+    """
 
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
         self.is_closed = False
         self.steps: list[Dispatch | Command] = []
-        self._blocks: set[Block] = set()
-        self._program: Program | None = None  # Made by the first run
-        self._groups = BindGroups(queue.context, queue.pool)
-        queue.context.watch(self, BindGroups.release, self._groups)
+        self._blocks: set[Block] = set()  # Every block that the steps used when they were last bound.
+        self._program: Program | None = None  # None until the first run, and again after a step changes.
+        self._bind_groups = BindGroups(queue.context, queue.pool)
+        queue.context.watch(self, BindGroups.release, self._bind_groups)
+
+    # Adding and changing steps
 
     def add(self, step: Dispatch | Command) -> None:
+        """Append a step. The next run binds the list again."""
         with self.queue.context.lock:
             self.require_open()
-            self._program, self._groups.is_stale = None, True
+            self._program = None
+            self._bind_groups.is_stale = True
             self.steps.append(step)
 
     def add_copy(self, source: Span, target: Span) -> None:
         """Append a copy of whole words between two blocks."""
         source.block.require_usage("CopySrc")
         target.block.require_usage("CopyDst")
-        ends = (self.queue.require(source.block), source.offset, self.queue.require(target.block))
-        arguments = (*ends, target.offset, source.nbytes)
+        source_handle = self.queue.require(source.block)
+        target_handle = self.queue.require(target.block)
+        arguments = (source_handle, source.offset, target_handle, target.offset, source.nbytes)
         self.add(Command(lib.wgpuCommandEncoderCopyBufferToBuffer, arguments, (source.block, target.block)))
 
     def add_clear(self, span: Span) -> None:
-        """Append a clear of whole words."""
+        """Append a step that sets whole words to zero."""
         span.block.require_usage("CopyDst")
         arguments = (self.queue.require(span.block), span.offset, span.nbytes)
         if span.nbytes:  # An empty clear aborts the process.
@@ -95,73 +124,105 @@ class CommandList:
     def set_values(
         self, step: Dispatch, resources: list[Resource], grid: Grid, encoder: Encoder | None = None
     ) -> None:
-        """Change a step's direct grid and the contents of its small values, and `record` if given an encoder.
+        """Change a step's workgroup counts and the contents of its small values. The caller holds the lock.
 
-        No bind group changes. The caller holds the lock.
+        No bind group changes, so the step's other resources, and the span of an indirect grid, must stay the
+        same. Given an ``encoder``, this also records the whole list into it.
         """
         if grid != step.grid:
-            self._program, step.grid = None, grid
+            self._program = None
+            step.grid = grid
+
         if step.immediates is not None:
-            at: Any = step.pipeline.immediate
-            step.immediates.raw = step.resources[at] = resources[at]  # Ctrl-C cannot come between the two.
+            position: Any = step.pipeline.immediate_position
+            # One statement, so that Ctrl-C cannot come between the two stores.
+            step.immediates.raw = step.resources[position] = resources[position]
+
         if resources != step.resources:
-            self._groups.changed[step], step.resources = None, resources
-        if encoder:
+            self._bind_groups.changed_steps[step] = None
+            step.resources = resources
+
+        if encoder:  # This repeats `record`, to save a call on every kernel launch.
             for part in self.prepared():
                 part.record(encoder)
 
     def replace(self, step: Dispatch, other: Dispatch) -> None:
-        """Change a step in any way. The next run binds again."""
+        """Give ``step`` the pipeline, resources and grid of ``other``. The next run binds the list again."""
         with self.queue.context.lock:
-            self._program, self._groups.is_stale, step.immediates = None, True, None
+            self._program = None
+            self._bind_groups.is_stale = True
+            step.immediates = None
+            # One statement, so that Ctrl-C cannot leave a pipeline with another pipeline's resources.
             step.pipeline, step.resources, step.grid = other.pipeline, other.resources, other.grid
 
+    # Running
+
     def submit(self) -> None:
+        """Run the steps once, in one submission, without waiting for them."""
         self.queue.submit(self.record)
 
     def run(self, repeat: int, timed: bool = False) -> Timing:
-        """Submit the steps ``repeat`` times over, timed if they can be."""
-        start, queue = time.perf_counter(), self.queue
+        """Run the steps ``repeat`` times over, in as many submissions as that needs.
+
+        With ``timed``, the GPU's time is measured too, if the device has timestamp queries.
+        """
+        start = time.perf_counter()
+        queue = self.queue
         timestamps: list[Timestamps] = []
         if repeat == 1 and not timed and len(self.steps) <= MAX_SUBMITTED_PARTS:
             queue.submit(self.record)
             return Timing(time.perf_counter() - start, timestamps)
+
         program = queue.when_ready(self.prepared)
         timed = timed and "timestamp-query" in queue.context.features
+        # A position counts parts through all the repeats, so position i means program[i % len(program)].
         for positions in cut(len(program) * repeat, self._parts_per_submission(len(program))):
-            if positions.start:
+            if positions.start > 0:
                 queue.throttle()
+            # Only a pass can write timestamps.
             if timed and any(isinstance(program[i % len(program)], Pass) for i in positions):
-                timestamps.append(Timestamps(queue, 2, partial(self._record_timed, positions)))
+                timestamps.append(Timestamps(queue, 2, partial(self._record_parts_timed, positions)))
             else:
                 queue.submit(partial(self._record_parts, positions))
         return Timing(time.perf_counter() - start, timestamps)
 
     def _parts_per_submission(self, part_count: int) -> int:
-        """Return a whole number of repeats, unless one repeat has too many parts."""
-        repeats = max(MAX_SUBMITTED_STEPS // max(len(self.steps), 1), 1)
-        if part_count <= 1:
+        """Return how many parts to submit at once, for a program that has ``part_count`` parts.
+
+        That is a whole number of repeats, unless one repeat alone has too many parts.
+        """
+        step_count = max(len(self.steps), 1)
+        repeats = max(MAX_SUBMITTED_STEPS // step_count, 1)
+        if part_count <= 1:  # The repeats of a single pass stay within that pass.
             return repeats
-        return min(repeats, MAX_SUBMITTED_PARTS // part_count) * part_count or MAX_SUBMITTED_PARTS
+        if part_count > MAX_SUBMITTED_PARTS:
+            return MAX_SUBMITTED_PARTS
+        return min(repeats, MAX_SUBMITTED_PARTS // part_count) * part_count
 
     def profile(self) -> list[tuple[str, float | None]]:
-        """Run once, and return each dispatch's kernel name and seconds on the GPU."""
+        """Run the steps once, and return each dispatch's kernel name and its seconds on the GPU."""
         self.require_open()
         if "timestamp-query" not in self.queue.context.features:
             raise StateError('Profiling needs a device with the feature "timestamp-query".')
         names = [step.pipeline.name for step in self._dispatches()]
         whole_number("The number of dispatches to profile", len(names), 1)
-        timestamps = []
+
+        submissions = []
         for positions in cut(len(self.steps), MAX_SUBMITTED_PARTS):
-            if count := sum(isinstance(self.steps[i], Dispatch) for i in positions):
-                timestamps.append(Timestamps(self.queue, 2 * count, partial(self._record_each, positions)))
+            record = partial(self._record_steps_timed, positions)
+            dispatch_count = len([i for i in positions if isinstance(self.steps[i], Dispatch)])
+            if dispatch_count:
+                submissions.append(Timestamps(self.queue, 2 * dispatch_count, record))
             else:
-                self.queue.submit(partial(self._record_each, positions, queries=None, first=0))
-        seconds = [interval for part in timestamps for interval in part.intervals]
+                self.queue.submit(partial(record, query_set=None, first_query=0))
+
+        seconds = [interval for timestamps in submissions for interval in timestamps.intervals]
         return list(zip(names, seconds, strict=True))
 
     def _dispatches(self) -> list[Dispatch]:
         return [step for step in self.steps if isinstance(step, Dispatch)]
+
+    # Recording. The queue calls these methods with the lock held.
 
     def record(self, encoder: Encoder) -> None:
         """Record all the steps. There must be no more than `MAX_SUBMITTED_PARTS`."""
@@ -169,9 +230,9 @@ class CommandList:
             part.record(encoder)
 
     def _parts_at(self, positions: range) -> tuple[Program, int]:
-        """Return those parts of the endlessly repeated program, and how often to record each."""
+        """Return the parts at these positions of the repeated program, and how often to record each part."""
         program = self.prepared()
-        if len(program) == 1:  # Its repeats stay within one pass.
+        if len(program) == 1:  # The repeats of a single pass stay within that pass.
             return program, len(positions)
         return [program[i % len(program)] for i in positions], 1
 
@@ -180,81 +241,133 @@ class CommandList:
         for part in parts:
             part.record(encoder, repeat)
 
-    def _record_timed(self, positions: range, encoder: Encoder, queries: Any, first: int) -> None:
-        record_whole_timed(*self._parts_at(positions), encoder, queries, first)
+    def _record_parts_timed(
+        self, positions: range, encoder: Encoder, query_set: Any, first_query: int
+    ) -> None:
+        """Record the parts at these positions, with one pair of timestamps around them all."""
+        parts, repeat = self._parts_at(positions)
+        record_whole_timed(parts, repeat, encoder, query_set, first_query)
 
-    def _record_each(self, positions: range, encoder: Encoder, queries: Any, first: int) -> None:
-        record_each_timed(self.prepared(), positions, encoder, queries, first)
+    def _record_steps_timed(
+        self, positions: range, encoder: Encoder, query_set: Any, first_query: int
+    ) -> None:
+        """Record the steps at these positions, with a pair of timestamps around each dispatch."""
+        record_each_timed(self.prepared(), positions, encoder, query_set, first_query)
+
+    # Binding
 
     def prepared(self) -> Program:
-        """What to record. It is a new list whenever a step has changed. The caller holds the lock."""
-        groups = self._groups
-        if groups.values and groups.values.handle is None:  # The pool has evicted them.
-            self._program, groups.is_stale = None, True
+        """Bind the steps if needed, check their blocks, upload changed values, and return the program.
+
+        The program is a new object whenever the steps have been bound again, so its identity shows whether
+        commands that were recorded earlier are still valid. The caller holds the lock.
+        """
+        bind_groups = self._bind_groups
+        if bind_groups.values_block and bind_groups.values_block.handle is None:  # The pool has evicted it.
+            self._program = None
+            bind_groups.is_stale = True
         if self._program is None:
             self._program = self._bind()
-        for block in self._blocks:  # Commands hold raw handles, which dangle once a block is freed.
+
+        for block in self._blocks:
             if block.handle is None:
-                self.queue.require(block)
-        if groups.changed:
-            groups.write_changes(self.queue)
+                self.queue.require(block)  # This raises the error for a closed block.
+        if bind_groups.changed_steps:
+            bind_groups.write_changes(self.queue)
         return self._program
 
     def _bind(self) -> Program:
+        """Turn the steps into a program. Bind groups are made again only if they are stale."""
         self.require_open()
-        if self._groups.is_stale:
+        if self._bind_groups.is_stale:
             self._blocks = {block for step in self.steps for block in step.blocks}
-            self._groups.start(self.queue, self._dispatches())
+            self._bind_groups.reset(self.queue, self._dispatches())
         self.queue.require_open(self._blocks)
+
         program: Program = []
-        for kind, run in groupby(self.steps, type):
-            steps: list[Any] = list(run)
-            program += steps if kind is Command else [Pass([self._bound(step) for step in steps])]
+        for step_type, consecutive_steps in groupby(self.steps, type):
+            steps: list[Any] = list(consecutive_steps)
+            if step_type is Command:
+                program += steps
+            else:
+                program.append(Pass([self._bind_dispatch(step) for step in steps]))
         return program
 
-    def _bound(self, step: Dispatch) -> list[BoundDispatch]:
-        pipeline, grid, before = step.pipeline, step.grid, []
+    def _bind_dispatch(self, step: Dispatch) -> list[BoundDispatch]:
+        """Return the step's bound dispatch, preceded by the check of its counts if it is indirect."""
+        pipeline = step.pipeline
+        grid = step.grid
+        dispatches = []
         if isinstance(grid, Span):
-            check, resources, grid = check_counts(self.queue, grid)
-            before = [BoundDispatch(check.handle, self._groups.get(check, resources), (1, 1, 1))]
-        if pipeline.immediate is not None:
-            data: Any = step.resources[pipeline.immediate]
+            check_pipeline, check_resources, grid = check_counts(self.queue, grid)
+            check_groups = self._bind_groups.get(check_pipeline, check_resources)
+            dispatches.append(BoundDispatch(check_pipeline.handle, check_groups, (1, 1, 1)))
+
+        if pipeline.immediate_position is not None:
+            data: Any = step.resources[pipeline.immediate_position]
             step.immediates = new_memory(data, len(data))
-        groups = self._groups.get(pipeline, step.resources, step)
-        return [*before, BoundDispatch(pipeline.handle, groups, grid, step.immediates)]
+
+        bind_groups = self._bind_groups.get(pipeline, step.resources, step)
+        dispatches.append(BoundDispatch(pipeline.handle, bind_groups, grid, step.immediates))
+        return dispatches
+
+    # Closing
 
     def require_open(self) -> None:
+        """Raise if the device is unusable or the list is closed."""
         self.queue.context.require_usable()
         if self.is_closed:
             raise StateError("The sequence is closed.")
 
     def close(self) -> None:
+        """Drop the steps, and release their bind groups."""
         with self.queue.context.lock:
+            # One statement, so that Ctrl-C cannot leave a closed list with a program that would still run.
             self.is_closed, self.steps, self._program = True, [], None
-            self._groups.release()
+            self._bind_groups.release()
 
 
 def check_counts(queue: Queue, counts: Span) -> tuple[Pipeline, list[Resource], Span]:
-    """Return the dispatch that precedes an indirect one: its pipeline, its resources and its output.
+    """Prepare the dispatch that checks an indirect dispatch's workgroup counts. The caller holds the lock.
 
-    WebGPU silently skips an indirect dispatch with too many workgroups. This one counts those in the receipt,
-    so that the next readback raises. It also copies the counts to a buffer of its own, so the caller's buffer
-    needs no Indirect usage, and the kernel may write to it. The caller holds the lock.
+    WebGPU silently skips an indirect dispatch with too many workgroups. The check counts such dispatches in
+    the receipt, so that the next readback raises. It also copies the counts to a buffer of the device's, so
+    the caller's buffer needs no Indirect usage, and the kernel may write to it.
+
+    Return the check's pipeline, its resources, and the span that it copies the counts to.
     """
     context = queue.context
-    skip = counts.offset % context.limits["min_storage_buffer_offset_alignment"]
+    # A binding starts at an aligned offset, so it takes in some bytes before the counts.
+    leading_bytes = counts.offset % context.limits["min_storage_buffer_offset_alignment"]
+    checked_counts = _get_checked_counts_span(context)
+    pipeline = _get_check_pipeline(context, leading_bytes)
+
+    source = counts.part(-leading_bytes, leading_bytes + COUNTS_BYTES)
+    return pipeline, [source, checked_counts, queue.receipts.counter], checked_counts
+
+
+def _get_checked_counts_span(context: Context) -> Span:
+    """Return the buffer from which all of a device's indirect dispatches read. The first call creates it."""
     if "indirect" not in context.cache:
-        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": _USAGE, "size": 16})
-        handle = context.create(
-            context.calls.wgpuDeviceCreateBuffer(context.device, descriptor), lib.wgpuBufferRelease
-        )
-        context.cache["indirect"] = Span(Block(context, handle, 16, _USAGE), 0, 16)
-    if ("indirect", skip) not in context.cache:
-        constants = {"FIRST": skip // 4, "MAX_GROUPS": context.limits["max_compute_workgroups_per_dimension"]}
+        size = _CHECKED_COUNTS_BYTES
+        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": _CHECKED_COUNTS_USAGE, "size": size})
+        handle = context.calls.wgpuDeviceCreateBuffer(context.device, descriptor)
+        context.create(handle, lib.wgpuBufferRelease)
+        context.cache["indirect"] = Span(Block(context, handle, size, _CHECKED_COUNTS_USAGE), 0, size)
+    span: Span = context.cache["indirect"]
+    return span
+
+
+def _get_check_pipeline(context: Context, leading_bytes: int) -> Pipeline:
+    """Return the pipeline that checks counts at this offset in its binding. The first call compiles it."""
+    key = ("indirect", leading_bytes)
+    if key not in context.cache:
+        constants = {
+            "FIRST": leading_bytes // WORD_BYTES,
+            "MAX_GROUPS": context.limits["max_compute_workgroups_per_dimension"],
+        }
         slots = [Slot.storage(0, is_writable=False), Slot.storage(1), Slot.storage(2)]
-        context.cache["indirect", skip] = compile_pipeline(
-            context, read_wgsl("runtime/indirect"), "indirect_main", constants, slots
-        )
-    checked = context.cache["indirect"]
-    resources: list[Resource] = [counts.part(-skip, skip + COUNTS_BYTES), checked, queue.receipts.counter]
-    return context.cache["indirect", skip], resources, checked
+        wgsl = read_wgsl("runtime/indirect")
+        context.cache[key] = compile_pipeline(context, wgsl, "indirect_main", constants, slots)
+    pipeline: Pipeline = context.cache[key]
+    return pipeline

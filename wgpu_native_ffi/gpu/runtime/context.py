@@ -1,16 +1,26 @@
-"""A native device with what makes it safe to call: a lock, error checks, ownership and bounded waits.
+"""Wraps a native device in what makes it safe to call: a lock, error checks, ownership and bounded waits.
 
-Every use of the library on a device has one form::
+Every use of wgpu-native on a device has one form::
 
     with context.lock:
         context.enter()     # raises if the device is closed, lost or inherited through fork
         ...                 # native calls
         context.check()     # raises what those calls reported
 
-The lock is never held while waiting, nor, on most devices, while a kernel is compiled.
+**The lock** guards the native device, and the state of its pool, queue and command lists. wgpu-native reports
+errors for a device as a whole, so the lock is also what ties an error to the thread that caused it. The lock
+is never held while waiting, nor, on most devices, while a kernel is compiled.
 
-No class here has a ``__del__``: it could run inside a callback, where the library deadlocks, and
-Python discards a Ctrl-C that lands in one. `Context.watch` takes its place.
+**Ownership.** The context owns every lasting native handle that is made on the device. It releases each one
+exactly once, on request or else with the device, because a second release corrupts the heap.
+
+**Finalizers.** No class of the runtime has a ``__del__``. One could run inside a callback, where wgpu-native
+deadlocks, and Python discards a Ctrl-C that lands in one. `Context.watch` takes its place.
+
+**Waiting** is done by polling, because a blocking poll has no timeout and ignores Ctrl-C.
+
+A device is *adopted* if it belongs to a *host program*, which has lent us its own handles. "A host" means
+such a program, whereas "the host" beside "the GPU" means the CPU's side.
 """
 
 from __future__ import annotations
@@ -35,19 +45,21 @@ from ...native import callbacks, ffi, lib, waiting
 from ...native.callbacks import Event, Mailbox
 from ...native.scopes import Scoped, exception_for, means_lost
 from . import capabilities, instance
-from .adapter import chosen_adapter, describe
+from .adapter import chosen_adapter, describe_adapter
 from .origins import HostHandles, Request
 
 if TYPE_CHECKING:
     from ...native.webgpu import Lib
 
-# OpenGL compiles under a lock of the library's, and another thread that waits long for that aborts.
+# The back ends on which other threads may use a device while one compiles. OpenGL compiles under a lock
+# inside wgpu-native, and another thread that waits long for that lock aborts the process.
 CONCURRENT_BACKENDS = ("vulkan", "d3d12", "metal")
 
 _NULL = ffi.NULL
 
-# Error scopes belong to the native device, so the contexts that have adopted one share a lock.
-_locks: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+# The lock of each native device. Error scopes belong to the native device, so all the contexts that have
+# adopted the same one must share a lock.
+_device_locks: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 
 
 class Handles(NamedTuple):
@@ -60,80 +72,130 @@ class Handles(NamedTuple):
 
 
 class Context:
-    """``calls`` is ``lib`` for the functions that can report an error."""
+    """One native device, with its lock, its pending errors and the native objects that it owns.
+
+    A native function that can report an error is called through ``calls``, so that `check` sees the error.
+    On a device that we opened, ``calls`` is just ``lib``. On an adopted device the error callback is the
+    host's, so ``calls`` wraps each function in error scopes.
+    """
 
     def __init__(self, source: Request | HostHandles, timeout: float) -> None:
-        self.timeout, self.is_adopted = timeout, isinstance(source, HostHandles)
+        self.timeout = timeout  # The most seconds that one wait may last.
+        self.is_adopted = isinstance(source, HostHandles)
         self.lock = threading.RLock()
         self.closed = False
-        self.speed: float | None = None  # Multiply-adds a second, from probe.py; None for software
-        # Called under the lock before the next write, submission, free or close. It unsets itself.
-        self.before_change: Callable[[], object] | None = None
-        self.cache: dict[object, Any] = {}  # Native objects that last as long as the device, such as layouts
+        # Once the device is closed or lost, this is the type and the message of the error that calls raise.
         self.refusal: tuple[type[GpuError], str] | None = None
-        self._errors, self._losses = Mailbox(), Mailbox()
-        self.errors, self.losses = self._errors.events, self._losses.events  # What `check` would raise
+        # Multiply-adds a second, as probe.py measured them. It is None for a software adapter.
+        self.speed: float | None = None
+        # A hook that is called under the lock before the next write, submission, free or close. The hook
+        # unsets itself. See speculation.py.
+        self.before_change: Callable[[], object] | None = None
+        # Native objects that last as long as the device, such as layouts and samplers.
+        self.cache: dict[object, Any] = {}
+
+        # The callbacks append to these two lists, and `check` raises what they hold.
+        self._error_mailbox = Mailbox()
+        self._loss_mailbox = Mailbox()
+        self.errors = self._error_mailbox.events
+        self.losses = self._loss_mailbox.events
+
+        # Each owned handle with the function that releases it, oldest first.
         self._owned: dict[Any, Callable[[Any], None]] = {}
+        # For each `watch`, by the id of its weak reference: the reference, the release and the resource.
         self._watched: dict[int, tuple[object, Callable[[Any], None], Any]] = {}
+        # The weak references of the watched owners that have died, which wait for `release_dropped`.
         self.dropped: deque[object] = deque()
-        self._unlocked: dict[object, int] = {}  # The thread of each running `create_unlocked`
+        # The thread of each running `create_unlocked`, by a token for that call.
+        self._unlocked_calls: dict[object, int] = {}
+
         try:
-            instance_handle, adapter = (
-                self._adopt(source) if isinstance(source, HostHandles) else self._open(source)
-            )
-            self.lock = _locks.setdefault(self.device, self.lock)
-            self.queue = self.own(lib.wgpuDeviceGetQueue(self.device), lib.wgpuQueueRelease)
-            self.check(DeviceRequestError)
-            self.handles = Handles(instance_handle, adapter, self.device, self.queue)
-            self.dxc = instance.dxc_of(instance_handle) if self.info.backend == "d3d12" else None
-            self.limits = capabilities.read_limits(lib.wgpuDeviceGetLimits, self.device)
-            self.features = capabilities.read_features(lib.wgpuDeviceGetFeatures, self.device)
+            self._connect(source)
         except BaseException:
             self._release_all()
             raise
 
-    def _adopt(self, host: HostHandles) -> tuple[Any, Any]:
-        instance.note_device()
+    def _connect(self, source: Request | HostHandles) -> None:
+        """Open or adopt the native device, and read its limits and features."""
+        if isinstance(source, HostHandles):
+            instance_handle, adapter = self._adopt_device(source)
+        else:
+            instance_handle, adapter = self._open_device(source)
+        self.lock = _device_locks.setdefault(self.device, self.lock)
+        self.queue = self.own(lib.wgpuDeviceGetQueue(self.device), lib.wgpuQueueRelease)
+        self.check(DeviceRequestError)
+
+        self.handles = Handles(instance_handle, adapter, self.device, self.queue)
+        self.dxc = instance.dxc_path_of(instance_handle) if self.info.backend == "d3d12" else None
+        self.limits = capabilities.read_limits(lib.wgpuDeviceGetLimits, self.device)
+        self.features = capabilities.read_features(lib.wgpuDeviceGetFeatures, self.device)
+
+    def _adopt_device(self, host: HostHandles) -> tuple[Any, Any]:
+        """Take references of our own to a host's handles. Return the instance and the adapter."""
+        instance.note_device_opened()
         for name, handle in zip(("Instance", "Adapter", "Device"), host, strict=True):
             getattr(lib, f"wgpu{name}AddRef")(handle)
             self.own(handle, getattr(lib, f"wgpu{name}Release"))
-        self.info, self.device = describe(host.adapter), host.device
-        self.calls = cast("Lib", Scoped(host.device, self._errors))
+
+        self.info = describe_adapter(host.adapter)
+        self.device = host.device
+        self.calls = cast("Lib", Scoped(host.device, self._error_mailbox))
         return host.instance, host.adapter
 
-    def _open(self, request: Request) -> tuple[Any, Any]:
-        with chosen_adapter(request.choice) as (instance_handle, adapter, self.info):
+    def _open_device(self, request: Request) -> tuple[Any, Any]:
+        """Choose an adapter, and request a new device from it. Return the instance and the adapter."""
+        with chosen_adapter(request.choice) as (instance_handle, adapter, info):
+            self.info = info
             lib.wgpuAdapterAddRef(adapter)
             self.own(adapter, lib.wgpuAdapterRelease)
-        device = request.send(adapter, self.info, self._errors, self._losses)
-        self.device, self.calls = self.own(device, lib.wgpuDeviceRelease), lib
+
+        device = request.open_device(adapter, info, self._error_mailbox, self._loss_mailbox)
+        self.device = self.own(device, lib.wgpuDeviceRelease)
+        self.calls = lib
         return instance_handle, adapter
 
     @property
     def may_use_fxc(self) -> bool:
+        """True on Direct3D 12 unless DXC is known to compile the shaders. The other compiler is FXC."""
         return self.info.backend == "d3d12" and not self.dxc
 
     @property
     def compiles_unlocked(self) -> bool:
-        """A host's error scopes are shared by all threads. A software driver would block behind new work."""
+        """True if a pipeline may be compiled without the device's lock.
+
+        An adopted device needs the lock, because all threads share its error scopes. A software driver needs
+        it because the compilation would block behind work that another thread submits meanwhile.
+        """
         return self.info.is_hardware and self.info.backend in CONCURRENT_BACKENDS and not self.is_adopted
 
     # Errors
 
     def require_usable(self) -> None:
+        """Raise if the device is closed, lost or inherited through fork. This needs no lock."""
         if self.refusal:
-            raise self.refusal[0](self.refusal[1])
+            error_type, message = self.refusal
+            raise error_type(message)
 
     def enter(self) -> None:
-        if self.errors:  # Caused through the raw handles, so not this caller's.
+        """Prepare for native calls: raise if the device is unusable, and release what has been dropped.
+
+        The caller holds the lock.
+        """
+        # An error that is already waiting was caused through the raw handles, so it is not this caller's.
+        if self.errors:
             for event in self._take_errors():
                 callbacks.log.error("%s", event.message)
         if self.refusal:
             self.require_usable()
         if self.dropped:
-            self.collect()
+            self.release_dropped()
 
-    def check(self, kind: type[GpuError] = ValidationError) -> None:
+    def check(self, error_type: type[GpuError] = ValidationError) -> None:
+        """Raise the first error that the native calls have reported, or a Ctrl-C that hit a callback.
+
+        The error has the type ``error_type``, unless memory has run out or the device is unusable. The caller
+        holds the lock.
+        """
         if not (self.errors or self.losses):
             if callbacks.interrupts or callbacks.messages:
                 callbacks.deliver()
@@ -141,96 +203,128 @@ class Context:
         try:
             events = self._take_errors()
             self.require_usable()
-            raise exception_for(events[0], kind)
+            raise exception_for(events[0], error_type)
         finally:
-            callbacks.deliver()  # An interrupt goes first, and carries the error as its context.
+            # An interrupt that is raised here replaces the error, and carries the error as its context.
+            callbacks.deliver()
 
     def _take_errors(self) -> list[Event]:
+        """Remove and return the waiting errors. Mark the device as lost if any event says that it is."""
         events = self.errors[:]
         self.errors.clear()
-        for event in self.losses + [e for e in events if means_lost(e)]:
+        loss_events = self.losses + [event for event in events if means_lost(event)]
+        for event in loss_events:
             self.mark_lost(event.message)
         return events
 
     def is_lost(self) -> bool:
-        return bool(self.losses or (self.refusal and self.refusal[0] is DeviceLostError))
+        """Return True if a loss of the device has been reported, even one that `check` has not seen yet."""
+        if self.losses:
+            return True
+        return self.refusal is not None and self.refusal[0] is DeviceLostError
 
     def mark_lost(self, reason: str) -> None:
-        self.refusal = self.refusal or (DeviceLostError, f"The device is lost; open a new one. {reason}")
+        """Make every later call raise `DeviceLostError`, unless the device is already unusable."""
+        if not self.refusal:
+            self.refusal = (DeviceLostError, f"The device is lost; open a new one. {reason}")
 
     # Ownership
 
     def own(self, handle: Any, release: Callable[[Any], None]) -> Any:
-        """Take charge of a new handle: it is released on request, or else with the device."""
+        """Take charge of a new handle, and return it. It is released on request, or else with the device."""
         if not handle:
             raise GpuError("wgpu-native returned a null handle.")
         self._owned[handle] = release
         return handle
 
     def create(
-        self, handle: Any, release: Callable[[Any], None], kind: type[GpuError] = ValidationError
+        self, handle: Any, release: Callable[[Any], None], error_type: type[GpuError] = ValidationError
     ) -> Any:
-        """`own` the result of a call that can fail. A failed call gives a handle too, an invalid one."""
+        """Own and return the handle from a native call that can fail, or raise that call's error.
+
+        A failed call gives a handle too. That handle is invalid, and is released here.
+        """
         self.own(handle, release)
         try:
-            self.check(kind)
+            self.check(error_type)
         except BaseException:
             self.release(handle)
             raise
         return handle
 
     def create_unlocked(
-        self, make: Callable[[], Any], release: Callable[[Any], None], kind: type[GpuError]
+        self, make_handle: Callable[[], Any], release: Callable[[Any], None], error_type: type[GpuError]
     ) -> Any:
-        """`create`, for a slow native call that needs no lock. The device is not released until it ends."""
+        """Make a slow native call without taking the lock, and then pass its handle to `create`.
+
+        The call's errors go to a list of their own meanwhile, so that no other thread's `check` raises them.
+        The device is not released until the call has ended. ``make_handle`` should run no Python bytecode,
+        as a ``partial`` of a native function does not.
+        """
         errors: list[Event] = []
-        made: list[Any] = []
-        thread, token = threading.get_ident(), object()
-        calls: list[Callable[[], Any]] = [partial(callbacks.diverted.__setitem__, thread, errors), make]
-        calls.append(partial(callbacks.diverted.pop, thread))
-        self._unlocked[token] = thread
+        thread = threading.get_ident()
+        divert_errors = partial(callbacks.diverted.__setitem__, thread, errors)
+        stop_diverting = partial(callbacks.diverted.pop, thread)
+        calls: list[Callable[[], Any]] = [divert_errors, make_handle, stop_diverting]
+        handle_position = 1
+        results: list[Any] = []
+
+        token = object()
+        self._unlocked_calls[token] = thread
         try:
             self.require_usable()
-            made.extend(map(call, calls))  # No bytecode runs between them, so no interrupt does.
+            # No bytecode runs between the three calls, so Ctrl-C can neither lose the handle nor leave the
+            # errors diverted.
+            results.extend(map(call, calls))
             with self.lock:
                 self.errors.extend(errors)
-                return self.create(made.pop(1), release, kind)
+                return self.create(results.pop(handle_position), release, error_type)
         finally:
-            del self._unlocked[token]
-            if len(made) == 3:
-                release(made[1])
+            del self._unlocked_calls[token]
+            if len(results) == len(calls):  # The handle was made, but an interrupt kept it from `create`.
+                release(results[handle_position])
 
     def owns(self, handle: Any) -> bool:
         return handle in self._owned
 
     def release(self, handle: Any) -> None:
-        if release := self._owned.pop(handle, None):
+        """Release an owned handle. Do nothing for any other, such as None or one that is already released."""
+        release = self._owned.pop(handle, None)
+        if release is not None:
             release(handle)
 
-    def watch(self, owner: object, release: Callable[[Any], None], thing: Any) -> None:
-        """Once ``owner`` has been dropped, the next call on the device runs ``release(thing)``.
+    def watch(self, owner: object, release: Callable[[Any], None], resource: Any) -> None:
+        """Have the next call on the device run ``release(resource)``, once ``owner`` is garbage-collected.
 
-        If that is interrupted it runs again, so it must be safe to repeat.
+        If ``release`` is interrupted it runs again, so it must be safe to repeat.
         """
         reference = weakref.ref(owner, self.dropped.append)
-        self._watched[id(reference)] = (reference, release, thing)
+        self._watched[id(reference)] = (reference, release, resource)
 
-    def collect(self) -> None:
+    def release_dropped(self) -> None:
+        """Release the resources of the watched owners that have died. The caller holds the lock."""
         while self.dropped:
             key = id(self.dropped[0])
-            if watched := self._watched.get(key):
-                watched[1](watched[2])
+            watched = self._watched.get(key)
+            if watched:
+                _, release, resource = watched
+                release(resource)
                 self._watched.pop(key, None)
-            self.dropped.popleft()
+            self.dropped.popleft()  # This comes last, so that a release that is interrupted runs again.
 
     # Waiting
 
     def poll(self) -> bool:
+        """Run the callbacks that are due, and return True if the GPU is idle. This does not block."""
         return waiting.poll(self.device)
 
     def wait_for(self, mailbox: Mailbox) -> Event:
-        """Poll until a callback has answered. Any thread's poll may be the one that runs it."""
-        events, start = mailbox.events, time.monotonic()
+        """Poll until a callback has posted to the mailbox, and return its event. Raise at the timeout.
+
+        Any thread's poll may be the one that runs the callback.
+        """
+        events = mailbox.events
+        start = time.monotonic()
         spin_until = start + min(waiting.SPIN_SECONDS, self.timeout)
         while True:
             with self.lock:
@@ -243,57 +337,84 @@ class Context:
                 self.pause(start)
 
     def drain(self, with_compiles: bool = True) -> None:
-        """Wait until nothing runs, whatever state the device is in."""
+        """Wait until the GPU is idle, even if the device is closed or lost. Raise at the timeout.
+
+        With ``with_compiles``, also wait for the compilations that run without the lock.
+        """
         start = time.monotonic()
         while True:
             with self.lock:
-                finished = not self._owned or (self.poll() and not (with_compiles and self._unlocked))
+                is_idle = self._poll_for_idle(with_compiles)
             callbacks.deliver()
-            if finished:
+            if is_idle:
                 return
             self.pause(start)
 
+    def _poll_for_idle(self, with_compiles: bool) -> bool:
+        """Poll once, and return True if `drain` has nothing more to wait for. The caller holds the lock."""
+        if not self._owned:  # The native device is released or disowned, so it must not be polled.
+            return True
+        if not self.poll():
+            return False
+        return not (with_compiles and self._unlocked_calls)
+
     def pause(self, start: float, timeout: float | None = None) -> None:
-        """Between two polls."""
-        timeout = self.timeout if timeout is None else timeout
-        if seconds := waiting.sleep_after(time.monotonic() - start, timeout):
+        """Sleep between two polls of a wait that began at ``start``, or raise if that wait has timed out.
+
+        ``start`` is a `time.monotonic` value. A ``timeout`` of None means the device's.
+        """
+        if timeout is None:
+            timeout = self.timeout
+        seconds = waiting.sleep_after(time.monotonic() - start, timeout)
+        if seconds:
             time.sleep(seconds)
         elif not self.info.is_hardware:
-            time.sleep(waiting.MIN_SLEEP)  # Spinning would take a core from the driver's threads.
+            time.sleep(waiting.MIN_SLEEP)  # Spinning would take a core from the software driver's threads.
 
-    # The end
+    # Closing. lifetime.py decides when these methods are called.
 
     def refuse_calls(self) -> None:
+        """Mark the device as closed, so that every later call raises. Its native objects stay for now."""
         with self.lock:
             if not self.closed:
                 if self.before_change:
                     self.before_change()
+                # One statement, so that Ctrl-C cannot come between the two stores.
                 self.closed, self.refusal = True, (StateError, "The device is closed.")
                 self._watched.clear()
 
     def is_mid_call(self) -> bool:
-        """Has a signal handler or a log handler interrupted this thread's own call on the device?"""
-        is_locked = self.lock._is_owned()  # type: ignore[attr-defined]
-        return is_locked or threading.get_ident() in self._unlocked.copy().values()
+        """Return True if this thread is inside a call on the device.
+
+        A signal handler or a log handler can run there. Such code must not wait for the device or release it.
+        """
+        holds_lock = self.lock._is_owned()  # type: ignore[attr-defined]
+        return holds_lock or threading.get_ident() in self._unlocked_calls.copy().values()
 
     def release_if_idle(self) -> bool:
-        """Release everything, unless work is running: that would block without limit, or abort."""
+        """Release the device and all that it owns, and return True. If it is busy, only return False.
+
+        Releasing a device whose work is still running would block without limit, or abort the process.
+        """
         if self.is_mid_call():
             return False
         with self.lock:
-            if self._owned and (self._unlocked or not self.poll()):
+            if self._owned and (self._unlocked_calls or not self.poll()):
                 return False
             self._release_all()
             return True
 
     def _release_all(self) -> None:
-        while self._owned:  # Newest first, which ends with queue, device, adapter.
+        """Release the owned handles, newest first, which ends with the queue, the device and the adapter."""
+        while self._owned:
             handle, release = self._owned.popitem()
             release(handle)
 
     def disown(self) -> None:
-        """In a forked child, forget the native objects: even releasing them hangs."""
-        self.lock, self.before_change = threading.RLock(), None
-        self.closed, self.refusal = True, (StateError, instance.FORKED)
+        """Forget the native objects in a forked child, where even releasing them hangs."""
+        self.lock = threading.RLock()  # A thread that only the parent has may have held the old lock.
+        self.before_change = None
+        self.closed = True
+        self.refusal = (StateError, instance.FORKED_MESSAGE)
         self._owned.clear()
         self._watched.clear()

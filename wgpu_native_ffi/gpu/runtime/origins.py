@@ -1,4 +1,8 @@
-"""Where a native device comes from: a request of our own, or a host program's handles."""
+"""Describes the two origins of a native device: a request of our own, or a host program's handles.
+
+A process can hold several copies of wgpu-native, such as the host's and ours. One copy would take another's
+handles for its own objects, without any error. So this module also checks that a host uses our copy.
+"""
 
 from __future__ import annotations
 
@@ -17,23 +21,23 @@ from .adapter import AdapterInfo
 
 
 class Request(NamedTuple):
-    """See `Device`."""
+    """What a user asks of a new device. The fields are arguments of `Device`; ``choice`` is ``adapter``."""
 
     choice: AdapterInfo | int | str | None
     limits: Mapping[str, int] | None
     features: Iterable[str] | None
     extra_features: Iterable[str]
 
-    def send(self, adapter: Any, info: AdapterInfo, errors: Mailbox, losses: Mailbox) -> Any:
-        """A new ``WGPUDevice``, which reports to those mailboxes."""
+    def open_device(self, adapter: Any, info: AdapterInfo, errors: Mailbox, losses: Mailbox) -> Any:
+        """Return a new ``WGPUDevice``, which reports its errors and its loss to the two mailboxes."""
         limits = capabilities.required_limits(info.limits, self.limits)
         features = capabilities.required_features(info.features, self.features, self.extra_features)
-        instance.note_device()
+        instance.note_device_opened()
         return request_device(adapter, info, errors, losses, requiredLimits=limits, requiredFeatures=features)
 
 
 class HostHandles(NamedTuple):
-    """A host's handles."""
+    """The ``WGPUInstance``, ``WGPUAdapter`` and ``WGPUDevice`` that a host program lends us."""
 
     instance: Any
     adapter: Any
@@ -41,12 +45,15 @@ class HostHandles(NamedTuple):
 
     @staticmethod
     def checked(*handles: Any) -> HostHandles:
+        """Validate an instance, an adapter and a device, each given as a cffi pointer or an integer."""
         return HostHandles(*map(checked_handle, HostHandles._fields, handles))
 
     def require_one_copy(self) -> None:
-        """One copy of the library would take the other's handles for its own objects, without any error."""
-        is_known = instance.is_ours(self.instance) or os.environ.get("WGPU_NATIVE_FFI_LIBRARY")
-        if not is_known and len(copies := loaded_copies()) > 1:
+        """Raise if the process has several copies of wgpu-native, and the handles may come from another."""
+        if instance.is_ours(self.instance) or os.environ.get("WGPU_NATIVE_FFI_LIBRARY"):
+            return  # We made the instance, or the user has said which copy to use.
+        copies = _find_loaded_copies()
+        if len(copies) > 1:
             raise LibraryError(
                 f"This process has {len(copies)} copies of wgpu-native ({', '.join(copies)}), and the "
                 f"package uses {get_library()}. Set WGPU_NATIVE_FFI_LIBRARY to the one that made the handles."
@@ -54,7 +61,10 @@ class HostHandles(NamedTuple):
 
 
 def require_same_copy(get_version: Any) -> None:
-    """Given a pointer to the host's own ``wgpuGetVersion``, which is surer than counting copies."""
+    """Raise unless ``get_version``, the address of the host's ``wgpuGetVersion``, is in our copy.
+
+    This is surer than counting the copies, as `HostHandles.require_one_copy` does.
+    """
     if get_version != ffi.cast("void *", lib.wgpuGetVersion):
         raise LibraryError(
             f"The host has its own copy of wgpu-native, and the library has loaded {get_library()}. "
@@ -63,16 +73,22 @@ def require_same_copy(get_version: Any) -> None:
         )
 
 
-def loaded_copies() -> list[str]:
-    """The shared libraries with "wgpu" in their name that define its functions. Only Linux lists them."""
-    paths: dict[str, None] = {}
+def _find_loaded_copies() -> list[str]:
+    """Return a path for each loaded copy of wgpu-native that has "wgpu" in its file name.
+
+    Only Linux lists the loaded libraries, so the result is empty elsewhere.
+    """
+    paths: dict[str, None] = {}  # The dict serves as an ordered set.
     with suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        # The path is a line's sixth field, and may contain spaces.
         paths = {os.fsdecode(line.split(maxsplit=5)[-1].rstrip(b"\n")): None for line in maps}
-    copies: dict[int, str] = {}
+
+    # Copies are told apart by the address of a function. A library that only links to wgpu-native gives the
+    # address in the copy that it links to, so it is not counted again.
+    paths_by_address: dict[int, str] = {}
     for path in paths:
         if "wgpu" in os.path.basename(path):
             with suppress(OSError, ffi.error):
-                # A library that only links wgpu-native gives the address in that copy.
                 function = ffi.dlopen(path, os.RTLD_NOLOAD | os.RTLD_LAZY).wgpuGetVersion
-                copies.setdefault(int(ffi.cast("uintptr_t", function)), path)
-    return list(copies.values())
+                paths_by_address.setdefault(int(ffi.cast("uintptr_t", function)), path)
+    return list(paths_by_address.values())

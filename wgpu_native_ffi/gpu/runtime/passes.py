@@ -1,4 +1,12 @@
-"""Putting bound steps into a command encoder."""
+"""Records bound steps into a command encoder.
+
+A `Pass` or a `Command` works out its native calls once, so that recording it again is only a loop over them.
+The calls hold raw handles. The caller holds the device's lock, and has checked that no block is freed.
+
+A pass is *counted* if it ends with the dispatch that adds 1 to the receipt's counter (see receipts.py). Every
+pass is counted, except one that writes timestamps. The `Encoder` keeps track of both kinds, because the host
+must add exactly the same number to its own count.
+"""
 
 from __future__ import annotations
 
@@ -23,29 +31,35 @@ from ...native.recording import (
 )
 from .resources import Block, Span
 
+# A dispatch's three workgroup counts or, for an indirect dispatch, the span that holds them on the GPU.
 Grid: TypeAlias = tuple[int, ...] | Span
+# A function of a compute pass, and its arguments after the first, which is the pass itself.
+PassCall: TypeAlias = tuple[Any, tuple[Any, ...]]
 
 NO_TIMESTAMP = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
-_NULL, _cast = ffi.NULL, ffi.cast
+
+# These aliases save an attribute lookup each time a pass is recorded.
+_NULL = ffi.NULL
+_cast = ffi.cast
 
 
 class Encoder:
-    """A ``WGPUCommandEncoder``, and how many ``passes`` in it count themselves. See receipts.py."""
+    """A ``WGPUCommandEncoder``, with what the receipts need to know about the commands in it."""
 
     handle: Any
-    counting: tuple[tuple[Any, tuple[Any, ...]], ...]  # The calls that end such a pass
-    passes = 0
-    timed_passes = 0  # These do not count themselves.
-    is_counted = False  # Does such a pass follow all the work so far?
-    has_copy = False  # Of the counter, to a staging buffer
+    counting_calls: tuple[PassCall, ...]  # The calls with which a counted pass ends.
+    counted_passes = 0
+    timed_passes = 0
+    is_counted = False  # True if the receipt covers all the work so far, so that no further pass is needed.
+    copies_counter = False  # True if the commands copy the receipt's counter to a staging buffer.
 
 
 class Command(NamedTuple):
     """A copy or a clear, which goes between compute passes."""
 
     function: Callable[..., None]
-    arguments: tuple[Any, ...]
-    blocks: tuple[Block, ...]
+    arguments: tuple[Any, ...]  # The function's arguments after the first, which is the encoder.
+    blocks: tuple[Block, ...]  # The blocks whose handles are among the arguments.
 
     def record(self, encoder: Encoder, repeat: int = 1) -> None:
         encoder.is_counted = False
@@ -54,34 +68,44 @@ class Command(NamedTuple):
 
 
 class BoundDispatch(NamedTuple):
-    """``groups`` are bind groups, and ``grid`` is three workgroup counts or the span that holds them."""
+    """A dispatch whose pipeline and bind groups are native handles."""
 
     pipeline: Any
-    groups: list[Any]
+    bind_groups: list[Any]
     grid: Grid
-    immediates: Any = None  # From `recording.new_memory`, so that they can change
+    # The immediate data, in memory from `new_memory`, so that it can change without binding again.
+    immediates: Any = None
 
 
 class Pass:
-    """Steps that follow one another. Each is a dispatch, after the check of its counts if it is indirect."""
+    """A compute pass of consecutive steps.
+
+    Each step is a list that ends with its dispatch. For an indirect dispatch, the check of its counts comes
+    first.
+    """
 
     def __init__(self, steps: list[list[BoundDispatch]]) -> None:
         self.steps = steps
-        self._first = self._calls({})
+        self._first = self._list_calls({})  # The calls that record the steps at the start of a pass.
 
-    def _calls(self, state: dict[int | None, Any]) -> list[tuple[Any, tuple[Any, ...]]]:
-        """The native calls, less those that would set a pipeline or bind group that ``state`` has."""
-        calls: list[tuple[Any, tuple[Any, ...]]] = []
-        for pipeline, groups, grid, immediates in chain.from_iterable(self.steps):
-            if pipeline != state.get(None):
+    def _list_calls(self, state: dict[int | str, Any]) -> list[PassCall]:
+        """Return the calls that record the steps, leaving out those that would set what is already set.
+
+        ``state`` holds what the pass has set so far, and is updated. Its keys are "pipeline" and the numbers
+        of the bind groups.
+        """
+        calls: list[PassCall] = []
+        for pipeline, bind_groups, grid, immediates in chain.from_iterable(self.steps):
+            if pipeline != state.get("pipeline"):
                 calls.append((set_pipeline, (argument(pipeline),)))
-                state[None] = pipeline
-            for number, group in enumerate(groups):
-                if group != state.get(number):
-                    calls.append((set_bind_group, (number, argument(group), NONE, NONE)))
-                    state[number] = group
+                state["pipeline"] = pipeline
+            for number, bind_group in enumerate(bind_groups):
+                if bind_group != state.get(number):
+                    calls.append((set_bind_group, (number, argument(bind_group), NONE, NONE)))
+                    state[number] = bind_group
             if immediates is not None:
                 calls.append((set_immediates, (0, immediates, size_t(len(immediates)))))
+
             if isinstance(grid, Span):
                 calls.append((dispatch_indirect, (argument(grid.block.handle), uint64(grid.offset))))
             else:
@@ -89,60 +113,91 @@ class Pass:
         return calls
 
     @cached_property
-    def _again(self) -> list[tuple[Any, tuple[Any, ...]]]:
-        state: dict[int | None, Any] = {}
-        self._calls(state)
-        return self._calls(state)
+    def _again(self) -> list[PassCall]:
+        """The calls that record the steps once more in the same pass, from the state that they have left."""
+        state: dict[int | str, Any] = {}
+        self._list_calls(state)
+        return self._list_calls(state)
 
     def record(self, encoder: Encoder, repeat: int = 1, descriptor: Any = _NULL) -> None:
-        """A pass with a ``descriptor`` is being timed, so it is not counted."""
-        encoder.is_counted = is_counted = descriptor is _NULL
-        encoder.passes += is_counted
+        """Record one compute pass that runs the steps ``repeat`` times over.
+
+        Only `record_timed` gives a ``descriptor``. Such a pass is being timed, so it is not counted.
+        """
+        is_counted = descriptor is _NULL
+        encoder.is_counted = is_counted
+        if is_counted:
+            encoder.counted_passes += 1
+
         handle = lib.wgpuCommandEncoderBeginComputePass(encoder.handle, descriptor)
         try:
-            compute = pointer(int(_cast(UINTPTR, handle)))  # `argument`, without the cost of a call
+            # This is ``argument(handle)``, written out to save a call.
+            compute_pass = pointer(int(_cast(UINTPTR, handle)))
             for function, arguments in self._first:
-                function(compute, *arguments)
+                function(compute_pass, *arguments)
             if repeat > 1:
-                again = [(function, (compute, *arguments)) for function, arguments in self._again]
-                for function, arguments in again * (repeat - 1):
+                one_repeat = [(function, (compute_pass, *arguments)) for function, arguments in self._again]
+                for function, arguments in one_repeat * (repeat - 1):
                     function(*arguments)
-            for function, arguments in encoder.counting if is_counted else ():
-                function(compute, *arguments)
+            if is_counted:
+                for function, arguments in encoder.counting_calls:
+                    function(compute_pass, *arguments)
             lib.wgpuComputePassEncoderEnd(handle)
         finally:
             lib.wgpuComputePassEncoderRelease(handle)
 
-    def record_timed(self, encoder: Encoder, repeat: int, marks: tuple[Any, int, int]) -> None:
-        """``marks`` is a query set, and where in it the start and the end go."""
+    def record_timed(
+        self, encoder: Encoder, repeat: int, query_set: Any, start_query: int, end_query: int
+    ) -> None:
+        """Record the pass, with timestamps for its start and its end at these positions in the query set.
+
+        Either position may be `NO_TIMESTAMP`.
+        """
         encoder.timed_passes += 1
-        writes = ffi.new("WGPUPassTimestampWrites *", (_NULL, *marks))
-        self.record(encoder, repeat, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
+        writes = ffi.new("WGPUPassTimestampWrites *", (_NULL, query_set, start_query, end_query))
+        descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+        self.record(encoder, repeat, descriptor)
 
 
 Program = list[Pass | Command]
-# An empty pass, for a submission whose work does not end with a counted one
+
+# ``add_counted_pass(encoder)`` records a counted pass with no steps. A submission needs one if its work does
+# not already end with a counted pass.
 add_counted_pass = Pass([]).record
 
 
-def record_whole_timed(parts: Program, repeat: int, encoder: Encoder, queries: Any, first: int) -> None:
-    """Write timestamp ``first`` before the first dispatch, and the next one after the last."""
-    passes = [i for i, part in enumerate(parts) if isinstance(part, Pass)]
+def record_whole_timed(
+    parts: Program, repeat: int, encoder: Encoder, query_set: Any, first_query: int
+) -> None:
+    """Record the parts, with timestamp ``first_query`` before the first pass and the next after the last."""
+    pass_positions = [i for i, part in enumerate(parts) if isinstance(part, Pass)]
     for i, part in enumerate(parts):
-        if isinstance(part, Pass) and i in (passes[0], passes[-1]):
-            start = first if i == passes[0] else NO_TIMESTAMP
-            end = first + 1 if i == passes[-1] else NO_TIMESTAMP
-            part.record_timed(encoder, repeat, (queries, start, end))
+        if isinstance(part, Pass) and i in (pass_positions[0], pass_positions[-1]):
+            start_query = first_query if i == pass_positions[0] else NO_TIMESTAMP
+            end_query = first_query + 1 if i == pass_positions[-1] else NO_TIMESTAMP
+            part.record_timed(encoder, repeat, query_set, start_query, end_query)
         else:
             part.record(encoder, repeat)
 
 
-def record_each_timed(program: Program, positions: range, encoder: Encoder, queries: Any, first: int) -> None:
-    """Record the steps at these positions, with two timestamps around each dispatch from ``first`` on."""
-    steps = [step for part in program for step in (part.steps if isinstance(part, Pass) else [part])]
+def record_each_timed(
+    program: Program, positions: range, encoder: Encoder, query_set: Any, first_query: int
+) -> None:
+    """Record the program's steps at these positions, with each dispatch in a timed pass of its own.
+
+    Each dispatch takes two timestamps, which are numbered from ``first_query`` on.
+    """
+    steps: list[Command | list[BoundDispatch]] = []
+    for part in program:
+        if isinstance(part, Pass):
+            steps += part.steps
+        else:
+            steps.append(part)
+
+    query = first_query
     for step in steps[positions.start : positions.stop]:
         if isinstance(step, Command):
             step.record(encoder)
         else:
-            Pass([step]).record_timed(encoder, 1, (queries, first, first + 1))
-            first += 2
+            Pass([step]).record_timed(encoder, 1, query_set, query, query + 1)
+            query += 2

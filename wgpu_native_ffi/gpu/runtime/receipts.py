@@ -1,14 +1,17 @@
-"""Proof that submitted work has run.
+"""Proves that submitted work has run.
 
 A finished map proves nothing: on Metal, wgpu carries on after a command buffer has failed, and the staging
 buffer still holds the last result. So each compute pass ends with a dispatch that adds 1 to a counter on the
-GPU, and the host counts along. A readback brings the counter with it, as its receipt. If any pass since the
-device was opened has not run, the two counts differ for good.
+GPU, and the host counts along. A readback brings a copy of the counter with it, which is its *receipt*. If
+any pass since the device was opened has not run, the two counts differ for good, and the device is given up.
 
-A submission's uploads travel in a command buffer of their own. Where that can fail alone, the last write in
-it sets a flag that the next such dispatch adds to the counter.
+A submission's uploads travel in a command buffer of their own. On a back end where that can fail alone, the
+last write in it sets the *upload flag*. The next counting dispatch adds the flag to the count and clears it.
 
 The receipt also has the number of indirect dispatches that were too large to run. See `check_counts`.
+
+Callers hold the device's lock. The host's count must change if and only if the commands are submitted, even
+after Ctrl-C, or else a sound device would be given up.
 """
 
 from __future__ import annotations
@@ -22,72 +25,113 @@ from ...native import ffi, lib
 from ...native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
 from .context import Context
 from .pipelines import Slot, create_bind_group, create_module, create_pipeline
-from .resources import GENERAL, Block, Span
+from .resources import GENERAL, WORD_BYTES, Block, Span
 
-# On these a failed command buffer loses the device, so nothing after it runs. The flag costs 3% of a query.
-ALL_OR_NOTHING = ("vulkan", "d3d12")
+# On these back ends a failed command buffer loses the device, so nothing after it runs. They do without the
+# upload flag, which costs 3% of a query.
+ALL_OR_NOTHING_BACKENDS = ("vulkan", "d3d12")
 
+# The counter is three u32 words, as shaders/runtime/receipt.wgsl declares it. These are their positions.
+_COUNT_WORD = 0
+_UPLOAD_FLAG_WORD = 1
+_SKIPPED_WORD = 2
+_COUNTER_BYTES = 3 * WORD_BYTES
+
+_U32_MASK = 0xFFFFFFFF  # The GPU's count wraps around, and the host's does not.
 _WORD_POINTER = ffi.typeof("uint32_t *")
-_COUNTER_BYTES = 12  # As shaders/runtime/receipt.wgsl declares it
-_ONE = ffi.new(_WORD_POINTER, 1)
+_UPLOAD_FLAG_VALUE = ffi.new(_WORD_POINTER, 1)
 
 
 class Receipts:
-    """Callers hold the device's lock. ``expected`` is the count once all that is submitted has run."""
+    """Keeps a device's counter and the host's count, submits commands, and checks their receipts."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._commands = context, ffi.new("WGPUCommandBuffer[1]")
-        # From a random start, so that no memory holds the right count by chance.
-        self.expected, self.proven = int.from_bytes(os.urandom(4)), -1
-        self.flags_uploads = context.info.backend not in ALL_OR_NOTHING
-        self.owes_flag = False
-        self.is_copied = True  # May a staging buffer hold the expected count already?
-        self._skipped = 0
+        self._context = context
+        self._command_buffers = ffi.new("WGPUCommandBuffer[1]")  # Every submission reuses this array.
+
+        # The count once all that is submitted has run. It starts at random, so that no stale memory holds the
+        # right count by chance.
+        self.expected = int.from_bytes(os.urandom(WORD_BYTES))
+        self.proven = -1  # The count of the last receipt that was checked.
+        self.uses_upload_flag = context.info.backend not in ALL_OR_NOTHING_BACKENDS
+        self.owes_upload_flag = False  # True if writes are waiting, and the flag must follow them.
+        self.is_count_copied = True  # True if some staging buffer may hold the expected count already.
+        self._reported_skips = 0  # The skipped indirect dispatches for which an error has been raised.
+
         descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": GENERAL, "size": _COUNTER_BYTES})
         handle = context.calls.wgpuDeviceCreateBuffer(context.device, descriptor)
-        self._counter = context.create(handle, lib.wgpuBufferRelease)
+        self._counter_handle = context.create(handle, lib.wgpuBufferRelease)
         self.counter = Span(Block(context, handle, _COUNTER_BYTES, GENERAL), 0, _COUNTER_BYTES)
-        context.calls.wgpuQueueWriteBuffer(context.queue, handle, 0, self.expected.to_bytes(4, "little"), 4)
-        module, slots = create_module(context, read_wgsl("runtime/receipt")), [Slot.storage(0)]
-        self._pipeline = pipeline = create_pipeline(context, module, "receipt_main", {}, slots)
-        group = create_bind_group(context, pipeline.groups[0], [self.counter])
+        first_count = self.expected.to_bytes(WORD_BYTES, "little")
+        context.calls.wgpuQueueWriteBuffer(context.queue, handle, 0, first_count, WORD_BYTES)
+
+        module = create_module(context, read_wgsl("runtime/receipt"))
+        # The attribute keeps the pipeline alive, as the calls below hold only its raw handle.
+        self._pipeline = create_pipeline(context, module, "receipt_main", {}, [Slot.storage(0)])
+        bind_group = create_bind_group(context, self._pipeline.groups[0], [self.counter])
+        # The calls that record the counting dispatch at the end of a pass.
         self.counting = (
-            (set_pipeline, (argument(pipeline.handle),)),
-            (set_bind_group, (0, argument(group), NONE, NONE)),
+            (set_pipeline, (argument(self._pipeline.handle),)),
+            (set_bind_group, (0, argument(bind_group), NONE, NONE)),
             (dispatch, (1, 1, 1)),
         )
 
-    def flag_uploads(self) -> None:
-        """Call it after the last write before a `submit`, if ``owes_flag``. It can lose the device."""
-        self._context.calls.wgpuQueueWriteBuffer(self._context.queue, self._counter, 4, _ONE, 4)
+    def write_upload_flag(self) -> None:
+        """Write the upload flag. If ``owes_upload_flag``, call this between the last write and `submit`.
 
-    def submit(self, commands: Any, passes: int, has_copy: bool) -> int:
-        """Submit commands with so many ``passes``. Returns the count that their receipt must show."""
-        self._commands[0] = commands
-        # No call lies between these lines, so Ctrl-C cannot come between the two counts.
-        expected = self.expected + passes + self.owes_flag
-        self.expected, self.owes_flag, self.is_copied = expected, False, has_copy
-        lib.wgpuQueueSubmit(self._context.queue, 1, self._commands)
+        Like any write, this one can lose the device, so the caller must check before it submits.
+        """
+        context = self._context
+        offset = _UPLOAD_FLAG_WORD * WORD_BYTES
+        context.calls.wgpuQueueWriteBuffer(
+            context.queue, self._counter_handle, offset, _UPLOAD_FLAG_VALUE, WORD_BYTES
+        )
+
+    def submit(self, command_buffer: Any, counted_passes: int, copies_counter: bool) -> int:
+        """Submit a command buffer, and return the count that its receipt must show.
+
+        ``copies_counter`` says whether the commands copy the counter to a staging buffer.
+        """
+        self._command_buffers[0] = command_buffer
+        expected = self.expected + counted_passes
+        if self.owes_upload_flag:
+            expected += 1
+
+        # No call comes before the submission, so Ctrl-C cannot separate the host's count from the GPU's.
+        self.expected = expected
+        self.owes_upload_flag = False
+        self.is_count_copied = copies_counter
+        lib.wgpuQueueSubmit(self._context.queue, 1, self._command_buffers)
         return expected
 
-    def record_copy(self, encoder: Any, staging: Any) -> None:
-        """Copy the counter to the start of a staging buffer."""
-        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, self._counter, 0, staging, 0, _COUNTER_BYTES)
+    def record_copy(self, encoder_handle: Any, staging_handle: Any) -> None:
+        """Record a copy of the counter to the start of a staging buffer."""
+        lib.wgpuCommandEncoderCopyBufferToBuffer(
+            encoder_handle, self._counter_handle, 0, staging_handle, 0, _COUNTER_BYTES
+        )
 
     def require(self, mapped: Any, expected: int) -> None:
-        """Raise, and give the device up, unless that mapped staging buffer starts with this count."""
+        """Check the receipt at the start of a mapped staging buffer.
+
+        If its count is not ``expected``, give the device up and raise `DeviceLostError`. If it shows
+        skipped dispatches that are not reported yet, raise `ValidationError`. The device then goes on.
+        """
         words = ffi.cast(_WORD_POINTER, mapped)
-        if words[0] != expected & 0xFFFFFFFF:
+        if words[_COUNT_WORD] != expected & _U32_MASK:
             self._context.mark_lost(
                 "Work that was submitted to it has not run, though the driver reported no error. The GPU may "
                 "have run out of memory, or a watchdog may have stopped the work."
             )
             self._context.require_usable()
-        if words[2] > self._skipped:  # Each is reported once, and the device goes on.
-            count, self._skipped = words[2] - self._skipped, words[2]
+
+        skips = words[_SKIPPED_WORD]
+        if skips > self._reported_skips:
+            new_skips = skips - self._reported_skips
+            self._reported_skips = skips
+            noun = "dispatches" if new_skips > 1 else "dispatch"
             limit = self._context.limits["max_compute_workgroups_per_dimension"]
             raise ValidationError(
-                f"{count:,} indirect dispatch{'es' * (count > 1)} did not run: a workgroup count "
+                f"{new_skips:,} indirect {noun} did not run: a workgroup count "
                 f"was over max_compute_workgroups_per_dimension, {limit:,}."
             )
         self.proven = expected

@@ -1,9 +1,19 @@
-"""Recording the next run of a command list and its readback while the GPU is busy with this one.
+"""Records the next run of a command list, and its readback, while the GPU is busy with the present run.
 
-The commands can be finished too, which is a fifth of a short search. But finished commands that are never
-submitted leak, and submitting them after one of their buffers has been destroyed aborts. So a device has at
-most one such set, its work must be harmless, and `Context.before_change` submits it for nothing as soon as
-anything else happens on the device.
+The next run's commands can be prepared to one of two stages:
+
+- *Recorded*: they are in an encoder, which can simply be dropped if the run never comes.
+- *Finished*: ``wgpuCommandEncoderFinish`` has been called too, which takes a fifth of a short search.
+
+Finished commands are dangerous. They leak if they are never submitted, and submitting them after one of their
+buffers has been destroyed aborts the process. So these rules hold:
+
+- A device has at most one set of finished commands, and that set is its `Context.before_change`.
+- Any other write or submission, and any free or close, first calls that hook. The hook submits the commands,
+  and their result is ignored.
+- The commands must therefore be harmless to run when no one has asked for them.
+
+The device's lock guards all the state here.
 """
 
 from __future__ import annotations
@@ -17,107 +27,147 @@ from .context import Context
 from .passes import Encoder, Program
 from .receipts import Receipts
 from .resources import STAGING, Block, Span
-from .transfers import SMALL_BYTES, Readback, record_copy
+from .transfers import SMALL_TRANSFER_BYTES, Readback, record_copy
 
-# The result takes a second staging buffer, which is not worth it beside the time to read more than this.
+# The largest result for which a run is prepared. That takes a second staging buffer, which is not worth it
+# beside the time to read a larger result.
 MAX_RESULT_BYTES = 2**20
 
 
-def may_finish(context: Context) -> bool:
-    """A host may submit, or destroy the device, unseen. A software driver would block in `_Finished`."""
+def may_finish_early(context: Context) -> bool:
+    """Return True if finished commands may be left waiting on this device.
+
+    A host may submit work to an adopted device, or destroy it, without calling the hook. A software driver
+    would block when the hook submits the commands.
+    """
     return context.info.is_hardware and not context.is_adopted
 
 
-class _Finished:
-    """A command buffer. It holds neither the queue nor any Buffer, so it keeps none of them alive."""
+class _FinishedCommands:
+    """A command buffer that waits to be submitted. It serves as the `Context.before_change` hook.
 
-    def __init__(self, context: Context, receipts: Receipts, commands: Any, passes: int) -> None:
-        self._context, self._receipts, self._commands, self.passes = context, receipts, commands, passes
+    It holds neither the queue nor any Buffer, so it does not keep them or the device alive.
+    """
 
-    def __call__(self, was_checked: bool = False) -> int:
-        """Submit it, and return the count that its receipt must show.
+    def __init__(
+        self, context: Context, receipts: Receipts, command_buffer: Any, counted_passes: int
+    ) -> None:
+        self._context = context
+        self._receipts = receipts
+        self._command_buffer = command_buffer
+        self.counted_passes = counted_passes
 
-        Submitting on a lost device would abort. ``was_checked`` says that a write has just shown it alive.
+    def __call__(self, is_known_alive: bool = False) -> int:
+        """Unset the hook, submit and release the commands, and return the count that their receipt must show.
+
+        Submitting on a lost device would abort, so then nothing is submitted, and the result is 0.
+        ``is_known_alive`` says that a write has just shown that the device is not lost.
         """
         context = self._context
-        if self._receipts.owes_flag:
-            self._receipts.flag_uploads()
-            was_checked = False
-        if not was_checked:  # Making an encoder reveals a loss.
+        if self._receipts.owes_upload_flag:
+            self._receipts.write_upload_flag()
+            is_known_alive = False  # That write may have lost the device.
+        if not is_known_alive:  # Creating an encoder makes wgpu-native report a lost device.
             lib.wgpuCommandEncoderRelease(lib.wgpuDeviceCreateCommandEncoder(context.device, ffi.NULL))
         is_lost = context.is_lost()
-        waiting, context.before_change = context.before_change, None
-        if waiting is None:  # A signal handler has closed the device.
+
+        # One statement, so that neither Ctrl-C nor a signal handler can come between reading and unsetting.
+        hook, context.before_change = context.before_change, None
+        if hook is None:  # A signal handler has closed the device meanwhile, which submitted the commands.
             return 0
         try:
-            return 0 if is_lost else self._receipts.submit(self._commands, self.passes, True)
+            if is_lost:
+                return 0
+            return self._receipts.submit(self._command_buffer, self.counted_passes, copies_counter=True)
         finally:
-            lib.wgpuCommandBufferRelease(self._commands)
+            lib.wgpuCommandBufferRelease(self._command_buffer)
 
 
-class _Recorded:
-    """An encoder that is not finished, which can simply be dropped."""
+class _RecordedCommands:
+    """Holds an unfinished encoder, if there is one.
+
+    This is a separate object so that the encoder can be released after its `Speculation` is
+    garbage-collected.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self.encoder: Encoder | None = None
 
     def keep(self, encoder: Encoder) -> None:
+        """Hold the encoder, and have the context own its handle."""
         self._context.own(encoder.handle, lib.wgpuCommandEncoderRelease)
         self.encoder = encoder
 
     def drop(self) -> None:
-        encoder, self.encoder = self.encoder, None
+        """Release the encoder, if there is one."""
+        encoder = self.encoder
+        self.encoder = None
         if encoder:
             self._context.release(encoder.handle)
 
 
 class Speculation:
-    """The next run of ``commands``, with the readback of ``span``."""
+    """Prepares the next run of ``commands`` with a readback of ``span``, and submits it when it is wanted."""
 
     def __init__(self, commands: CommandList, span: Span) -> None:
-        self._commands, self.span, self._queue = commands, span, commands.queue
-        self._context = context = commands.queue.context
-        self._program: Program | None = None
-        self._staging: Block | None = None
-        self._finished: _Finished | None = None
-        self._recorded = _Recorded(context)
-        context.watch(self, _Recorded.drop, self._recorded)
+        self.span = span
+        self._commands = commands
+        self._queue = commands.queue
+        self._context = commands.queue.context
+        self._program: Program | None = None  # The program from which the commands were recorded.
+        self._staging: Block | None = None  # The commands copy the result here. It waits idle in the pool.
+        self._finished: _FinishedCommands | None = None
+        self._recorded = _RecordedCommands(self._context)
+        self._context.watch(self, _RecordedCommands.drop, self._recorded)
 
     def prepare(self, finish: bool) -> None:
-        """With ``finish``, the commands may come to run although no one asks for them."""
-        queue, context = self._queue, self._context
+        """Record the next run, unless its result is too large or memory is short.
+
+        With ``finish``, the commands are finished too where that is safe. They may then come to run although
+        no one asks for them.
+        """
+        queue = self._queue
+        context = self._context
         with context.lock:
             context.enter()
             self._recorded.drop()
             self._finished = None
-            if self.span.nbytes > min(MAX_RESULT_BYTES, (queue.pool.available - SMALL_BYTES) // 2):
+            spare_bytes = (queue.pool.available - SMALL_TRANSFER_BYTES) // 2
+            if self.span.nbytes > min(MAX_RESULT_BYTES, spare_bytes):
                 return
-            self._staging = staging = queue.pool.acquire(self.span.nbytes, STAGING)
+
+            staging = queue.pool.acquire(self.span.nbytes, STAGING)
+            self._staging = staging
             try:
                 self._program = self._commands.prepared()
-                copy = partial(record_copy, queue, self.span, staging, True)
-                self._recorded.keep(encoder := queue.encode(self._commands.record, copy))
-                if finish and may_finish(context):
-                    self._finish(encoder)
+                follows_work = True
+                record_readback = partial(record_copy, queue, self.span, staging, follows_work)
+                encoder = queue.encode(self._commands.record, record_readback)
+                self._recorded.keep(encoder)
+                if finish and may_finish_early(context):
+                    self._finish_commands(encoder)
             finally:
                 queue.pool.release(staging)
 
-    def _finish(self, encoder: Encoder) -> None:
+    def _finish_commands(self, encoder: Encoder) -> None:
+        """Finish the recorded commands, and make them the device's hook. The encoder is dropped."""
         context = self._context
         try:
-            if context.before_change:
+            if context.before_change:  # A device has only one set of finished commands.
                 context.before_change()
-            commands = lib.wgpuCommandEncoderFinish(encoder.handle, ffi.NULL)
+            command_buffer = lib.wgpuCommandEncoderFinish(encoder.handle, ffi.NULL)
             context.check()
-            self._finished = context.before_change = _Finished(
-                context, self._queue.receipts, commands, encoder.passes
-            )
+
+            receipts = self._queue.receipts
+            finished = _FinishedCommands(context, receipts, command_buffer, encoder.counted_passes)
+            self._finished = finished
+            context.before_change = finished
         finally:
             self._recorded.drop()
 
     def write(self, block: Block, data: Any) -> None:
-        """Write the commands' input, which leaves them waiting."""
+        """Write the next run's input to the start of a block, without setting off its finished commands."""
         context = self._context
         with context.lock:
             if self._finished and context.before_change is self._finished:
@@ -127,35 +177,55 @@ class Speculation:
                 self._queue.write(block, 0, data)
 
     def submit(self) -> Readback | None:
-        """None, with nothing submitted, unless the commands of `prepare` are still valid."""
-        return self._queue.when_ready(self._submit) if self._finished or self._recorded.encoder else None
+        """Submit the prepared run, and return its readback.
 
-    def _submit(self) -> Readback | None:
-        queue, context, staging = self._queue, self._context, self._staging
-        finished, self._finished = self._finished, None
-        if not (finished and context.before_change is finished) and not self._is_encoder_valid():
+        Return None if no run is prepared or its commands are no longer valid. The caller must then submit the
+        work in the usual way.
+        """
+        if not (self._finished or self._recorded.encoder):
+            return None
+        return self._queue.when_ready(self._submit_when_ready)
+
+    def _submit_when_ready(self) -> Readback | None:
+        """Do the work of `submit`, under the lock."""
+        queue = self._queue
+        context = self._context
+        staging = self._staging
+        finished = self._finished
+        self._finished = None
+
+        # Finished commands are valid for as long as they are the hook, since any change would have run them.
+        are_finished_waiting = finished is not None and context.before_change is finished
+        if not are_finished_waiting and not self._validate_recorded():
             return None
         if not (staging and queue.pool.reacquire((Span(staging, 0, 0),))):
-            self._recorded.drop()
+            self._recorded.drop()  # The staging buffer has been evicted, or is in use.
             return None
+
         readback = Readback(queue, staging, self.span.nbytes)
         try:
-            if encoder := self._recorded.encoder:
-                lib.wgpuCommandEncoderAddRef(encoder.handle)  # For the queue to release
+            encoder = self._recorded.encoder
+            if encoder:
+                lib.wgpuCommandEncoderAddRef(encoder.handle)  # `Queue.submit` releases this reference.
                 self._recorded.drop()
-                queue.submit(then=readback.map, encoder=encoder, is_ready=True)
+                queue.submit(on_submitted=readback.map, encoder=encoder, is_ready=True)
             elif finished:
-                expected = finished(queue.unsent > 0)  # Any write but ours would have submitted them.
+                # Unsent bytes are from `write` above, as any other write would have submitted the commands.
+                expected_count = finished(queue.unsent_bytes > 0)
                 context.check()
-                queue.note_submission(finished.passes)
-                readback.map(expected)
+                queue.note_submission(finished.counted_passes)
+                readback.map(expected_count)
                 context.check()
         except BaseException:
             readback.close()
             raise
         return readback
 
-    def _is_encoder_valid(self) -> bool:
+    def _validate_recorded(self) -> bool:
+        """Return True if there are recorded commands that still match the steps. Otherwise drop them.
+
+        Any finished commands that wait on the device are submitted first. A block that is freed raises.
+        """
         context = self._context
         if context.before_change:
             context.before_change()

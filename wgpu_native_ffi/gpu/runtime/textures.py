@@ -1,4 +1,9 @@
-"""Making textures and samplers, and moving texels to and from the host."""
+"""Creates textures and samplers, and moves texels to and from the host.
+
+A texture is a block of the pool, so it counts in the budget. Samplers are cached, and last as long as the
+device. The functions here take the device's lock where they need it. Arrays of texels have the axes z, y, x
+and channel.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +20,17 @@ from .passes import Encoder
 from .queue import MAX_UNSENT_BYTES, Queue
 from .resources import Block, NativeSampler, Span
 from .texels import Format, Region
-from .transfers import Piece, Readback, slice_bytes, start_readback
+from .transfers import Piece, Readback, choose_piece_bytes, start_readback
 
-_USAGE = lib.WGPUTextureUsage_TextureBinding | lib.WGPUTextureUsage_CopySrc | lib.WGPUTextureUsage_CopyDst
-_DIMENSIONS = {"1d": lib.WGPUTextureDimension_1D, "3d": lib.WGPUTextureDimension_3D}
+# The usage that every texture has.
+_BASE_USAGE = (
+    lib.WGPUTextureUsage_TextureBinding | lib.WGPUTextureUsage_CopySrc | lib.WGPUTextureUsage_CopyDst
+)
+_NO_BUFFER_USAGE = 0  # This `Block.usage` marks a block as a texture.
+_MAX_LEVEL_OF_DETAIL = 32  # WebGPU's default for a sampler, which leaves every mip level within reach.
+
+# A texture of any other dimension, such as "2d-array", is a native 2D texture.
+_TEXTURE_DIMENSIONS = {"1d": lib.WGPUTextureDimension_1D, "3d": lib.WGPUTextureDimension_3D}
 
 VIEW_DIMENSIONS = {
     "1d": lib.WGPUTextureViewDimension_1D,
@@ -39,68 +51,96 @@ ADDRESS_MODES = {
 def create_texture(
     queue: Queue, format: Format, dimension: str, levels: list[Region], usage: int, label: str | None
 ) -> tuple[Block, bool]:
-    """A texture of zeros, and whether it can be a storage texture. Only trying tells that of a format."""
+    """Create a texture of zeros, with one mip level for each region and with ``usage`` as extra usage.
+
+    Return its block, and whether it can be bound as a storage texture.
+    """
     descriptor = ffi.new("WGPUTextureDescriptor *", {"size": levels[0].extent, "format": format.code})
-    descriptor.dimension = _DIMENSIONS.get(dimension, lib.WGPUTextureDimension_2D)
-    descriptor.mipLevelCount, descriptor.sampleCount = len(levels), 1
+    descriptor.dimension = _TEXTURE_DIMENSIONS.get(dimension, lib.WGPUTextureDimension_2D)
+    descriptor.mipLevelCount = len(levels)
+    descriptor.sampleCount = 1
     nbytes = sum(level.row_bytes * level.rows * len(level.z) for level in levels)
+
+    # The only way to learn whether the format allows storage is to try it.
     try:
-        descriptor.usage = _USAGE | usage | lib.WGPUTextureUsage_StorageBinding
-        return queue.pool.allocate(nbytes, 0, descriptor, label), True
+        descriptor.usage = _BASE_USAGE | usage | lib.WGPUTextureUsage_StorageBinding
+        return queue.pool.allocate(nbytes, _NO_BUFFER_USAGE, descriptor, label), True
     except ValidationError:
-        descriptor.usage = _USAGE | usage
-    return queue.pool.allocate(nbytes, 0, descriptor, label), False
+        descriptor.usage = _BASE_USAGE | usage
+    return queue.pool.allocate(nbytes, _NO_BUFFER_USAGE, descriptor, label), False
 
 
 def write_texels(
     queue: Queue, block: Block, level: Region, texels: NDArray[Any], dtype: np.dtype[Any]
 ) -> None:
-    """``texels`` has the axes z, y, x and channel."""
+    """Fill one mip level with ``texels``, converted to ``dtype``. A large level is written in parts."""
     if level.padded_bytes > MAX_UNSENT_BYTES:
-        queue.wait()  # If earlier work is to time out, then before anything is written.
+        queue.wait()  # If earlier work times out, it does so here, and not with the level half written.
     for region in level.split(MAX_UNSENT_BYTES):
-        queue.send_writes()
+        queue.send_writes_if_large()
         queue.write_texture(block, region, np.ascontiguousarray(texels[region.slices], dtype))
 
 
 def texture_pieces(queue: Queue, block: Block, level: Region, out: NDArray[Any]) -> Iterator[Piece]:
-    """Like `readback.buffer_pieces`. ``out`` has the axes z, y, x and channel.
+    """Yield the pieces that read one mip level into ``out``. Each is submitted when it is asked for.
 
-    The rows go by way of another buffer, as some back ends need them at an offset that leaves no receipt.
+    The rows go to an ordinary buffer first, and from there to a staging buffer. Some back ends need them at
+    an offset that would leave no room for the staging buffer's receipt.
     """
-    for region in level.split(slice_bytes(queue, queue.pool.available // 2)):
+    piece_bytes = choose_piece_bytes(queue, queue.pool.available // 2)  # A piece needs both buffers.
+    for region in level.split(piece_bytes):
         rows = Span(queue.pool.acquire(region.padded_bytes), 0, region.padded_bytes)
         try:
-            readback = start_readback(queue, rows, partial(_record_rows, queue, block, region, rows))
+            readback = start_readback(queue, rows, partial(_record_row_copy, queue, block, region, rows))
         finally:
             queue.pool.release(rows.block)
         yield Piece(readback, partial(_collect_rows, readback, region, out))
 
 
-def _record_rows(queue: Queue, block: Block, region: Region, rows: Span, encoder: Encoder) -> None:
-    target = ffi.new("WGPUTexelCopyBufferInfo *", ((0, region.pitch, region.rows), queue.require(rows.block)))
-    source = region.texture_info(queue.require(block))
+def _record_row_copy(queue: Queue, block: Block, region: Region, rows: Span, encoder: Encoder) -> None:
+    """Record a copy of a texture's region to the buffer ``rows``, where each row is padded."""
+    target_layout = (0, region.pitch, region.rows)  # The offset, bytesPerRow and rowsPerImage.
+    target = ffi.new("WGPUTexelCopyBufferInfo *", (target_layout, queue.require(rows.block)))
+    source = region.new_copy_info(queue.require(block))
     lib.wgpuCommandEncoderCopyTextureToBuffer(encoder.handle, source, target, [region.extent])
 
 
 def _collect_rows(readback: Readback, region: Region, out: NDArray[Any]) -> None:
-    padded = np.empty((len(region.z), region.rows, region.pitch), np.uint8)
-    readback.copy_into(padded)
-    place = out[region.slices]
-    place[...] = padded[..., : region.row_bytes].view(out.dtype).reshape(place.shape)
+    """Wait for a region's padded rows, and put their texels in the region's place in ``out``."""
+    padded_rows = np.empty((len(region.z), region.rows, region.pitch), np.uint8)
+    readback.copy_into(padded_rows)
+
+    target = out[region.slices]
+    row_values = padded_rows[..., : region.row_bytes].view(out.dtype)
+    target[...] = row_values.reshape(target.shape)
 
 
 def get_sampler(queue: Queue, filter: str, addresses: tuple[str, ...]) -> NativeSampler:
-    """There are few kinds, so each is made once."""
-    context, key = queue.context, ("sampler", filter, addresses)
+    """Return the sampler with this filter and these address modes for x, y and z.
+
+    There are few combinations, so each is created once and kept.
+    """
+    context = queue.context
+    key = ("sampler", filter, addresses)
     with context.lock:
         context.enter()
         if key not in context.cache:
-            descriptor = ffi.new("WGPUSamplerDescriptor *", {"lodMaxClamp": 32, "maxAnisotropy": 1})
-            u, v, w = (ADDRESS_MODES[each] for each in addresses)
-            descriptor.addressModeU, descriptor.addressModeV, descriptor.addressModeW = u, v, w
-            descriptor.magFilter = descriptor.minFilter = FILTERS[filter]
-            descriptor.mipmapFilter = getattr(lib, f"WGPUMipmapFilterMode_{filter.title()}")
+            descriptor = _new_sampler_descriptor(filter, addresses)
             handle = context.calls.wgpuDeviceCreateSampler(context.device, descriptor)
             context.cache[key] = context.create(handle, lib.wgpuSamplerRelease)
-        return NativeSampler(context.cache[key], filter == "linear")
+        return NativeSampler(context.cache[key], is_filtering=filter == "linear")
+
+
+def _new_sampler_descriptor(filter: str, addresses: tuple[str, ...]) -> Any:
+    x_address, y_address, z_address = addresses
+    fields = {
+        "addressModeU": ADDRESS_MODES[x_address],
+        "addressModeV": ADDRESS_MODES[y_address],
+        "addressModeW": ADDRESS_MODES[z_address],
+        "magFilter": FILTERS[filter],
+        "minFilter": FILTERS[filter],
+        "mipmapFilter": getattr(lib, f"WGPUMipmapFilterMode_{filter.title()}"),
+        "lodMaxClamp": _MAX_LEVEL_OF_DETAIL,
+        "maxAnisotropy": 1,
+    }
+    return ffi.new("WGPUSamplerDescriptor *", fields)

@@ -1,4 +1,9 @@
-"""Timing work on the GPU with timestamp queries."""
+"""Times work on the GPU with timestamp queries.
+
+A device has one query set, because Metal has only 32 of them for all programs. Its timestamps are used in
+turn, as a ring. The submission that writes some timestamps also copies them out to a staging buffer, so later
+submissions can use the same ones again.
+"""
 
 from __future__ import annotations
 
@@ -12,70 +17,95 @@ from ...native import ffi, lib
 from .context import Context
 from .passes import Encoder
 from .queue import Queue
-from .resources import QUERY_RESULTS, Span
+from .resources import QUERY_RESULTS_USAGE, Span
 from .transfers import start_readback
 
 MAX_TIMESTAMPS = 4096  # WebGPU's limit for one query set. Fewer than that are ever in flight.
+TIMESTAMP_BYTES = 8  # A timestamp is a u64 count of ticks.
+SECONDS_PER_NANOSECOND = 1e-9
 
 
 class Timestamps:
     """Submits work that writes ``count`` timestamps, and reads them back when they are asked for.
 
-    ``work`` is given an encoder, a query set, and the number of its first timestamp in that set.
+    ``record_work`` is given an encoder, a query set, and the position of its first timestamp in that set.
     """
 
-    def __init__(self, queue: Queue, count: int, work: Callable[[Encoder, Any, int], None]) -> None:
+    def __init__(self, queue: Queue, count: int, record_work: Callable[[Encoder, Any, int], None]) -> None:
         context = queue.context
         self._count = count
-        results = queue.pool.acquire(8 * count, QUERY_RESULTS)
+        nbytes = count * TIMESTAMP_BYTES
+        results = queue.pool.acquire(nbytes, QUERY_RESULTS_USAGE)
 
         def record(encoder: Encoder) -> None:
-            queries, first = _reserve_queries(context, count)
-            self._period = lib.wgpuQueueGetTimestampPeriod(context.queue)
-            work(encoder, queries, first)
-            lib.wgpuCommandEncoderResolveQuerySet(encoder.handle, queries, first, count, results.handle, 0)
+            query_set, first_query = _reserve_queries(context, count)
+            self._nanoseconds_per_tick = lib.wgpuQueueGetTimestampPeriod(context.queue)
+            record_work(encoder, query_set, first_query)
+            lib.wgpuCommandEncoderResolveQuerySet(
+                encoder.handle, query_set, first_query, count, results.handle, 0
+            )
 
         try:
-            self._readback = start_readback(queue, Span(results, 0, 8 * count), record)
+            self._readback = start_readback(queue, Span(results, 0, nbytes), record)
         finally:
             queue.pool.release(results)
 
     @cached_property
     def intervals(self) -> list[float | None]:
-        """Seconds from each even timestamp to the one after it. None where macOS 26 has left zeros."""
+        """The seconds between the timestamps of each pair. Reading this waits for the work.
+
+        An interval is None if the driver has not measured it. macOS 26 can leave timestamps at zero.
+        """
         ticks = np.empty(self._count, np.uint64)
-        self._readback.wait()
+        self._readback.wait()  # A timeout here leaves the readback open, whereas `copy_into` would close it.
         self._readback.copy_into(ticks)
-        pairs = ticks.reshape(-1, 2).tolist()
-        return [(end - start) * self._period * 1e-9 if 0 < start <= end else None for start, end in pairs]
+
+        intervals: list[float | None] = []
+        for start, end in ticks.reshape(-1, 2).tolist():
+            if 0 < start <= end:
+                intervals.append((end - start) * self._nanoseconds_per_tick * SECONDS_PER_NANOSECOND)
+            else:
+                intervals.append(None)
+        return intervals
 
 
 def _reserve_queries(context: Context, count: int) -> tuple[Any, int]:
-    """Return the device's one query set, and the first of ``count`` timestamps in it, which are used in turn.
+    """Take the next ``count`` timestamps of the device's query set. The caller holds the lock.
 
-    Metal has only 32 query sets for all programs. The caller holds the lock.
+    Return the query set, and the position of the first of those timestamps.
     """
+    # The cache holds the query set and the position of its next unused timestamp.
     if "queries" not in context.cache:
         descriptor = ffi.new("WGPUQuerySetDescriptor *", {"type": lib.WGPUQueryType_Timestamp})
         descriptor.count = MAX_TIMESTAMPS
         handle = context.calls.wgpuDeviceCreateQuerySet(context.device, descriptor)
-        context.cache["queries"] = context.create(handle, lib.wgpuQuerySetRelease), 0
-    queries, first = context.cache["queries"]
-    if first + count > MAX_TIMESTAMPS:
-        first = 0
-    context.cache["queries"] = queries, first + count
-    return queries, first
+        context.cache["queries"] = (context.create(handle, lib.wgpuQuerySetRelease), 0)
+
+    query_set, first_query = context.cache["queries"]
+    if first_query + count > MAX_TIMESTAMPS:
+        first_query = 0
+    context.cache["queries"] = (query_set, first_query + count)
+    return query_set, first_query
 
 
 class Timing:
-    """What one run of a sequence took. ``record_seconds`` is the CPU's time to record and submit it."""
+    """Tells how long one run of a sequence took.
+
+    ``record_seconds`` is the time that the CPU took to record and submit the run.
+    """
 
     def __init__(self, record_seconds: float, timestamps: list[Timestamps]) -> None:
         self.record_seconds = record_seconds
-        self._timestamps = timestamps
+        self._timestamps = timestamps  # One pair of timestamps for each timed submission.
 
     @property
     def gpu_seconds(self) -> float | None:
-        """From the first dispatch to the end of the last. Waits for the run; None if it was not timed."""
-        seconds: list[Any] = [part.intervals[0] for part in self._timestamps]
-        return sum(seconds) if seconds and None not in seconds else None
+        """The GPU's time from the start of the first dispatch to the end of the last.
+
+        Reading this waits for the run. It is None if the run was not timed.
+        """
+        seconds: list[Any] = [timestamps.intervals[0] for timestamps in self._timestamps]
+        if not seconds or None in seconds:
+            return None
+        total_seconds: float = sum(seconds)
+        return total_seconds
