@@ -1,10 +1,12 @@
 import gc
+import itertools
 import json
 import os
 import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
@@ -51,6 +53,29 @@ def run_script(script, **options):
     result = run("-c", prelude + textwrap.dedent(script), **options)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
     return result.stdout.strip()
+
+
+def run_until_line(change, line, modules):
+    """Call ``change``, and raise KeyboardInterrupt at the given line. Return whether that line came.
+
+    Only lines in modules whose names start with one of ``modules`` are counted.
+    """
+    lines = itertools.count()
+
+    def trace(frame, event, argument):
+        if not frame.f_globals["__name__"].startswith(modules):
+            return None
+        if event == "line" and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace
+
+    with suppress(KeyboardInterrupt):
+        sys.settrace(trace)
+        try:
+            change()
+        finally:
+            sys.settrace(None)
+    return next(lines) > line
 
 
 def native_counts(device):

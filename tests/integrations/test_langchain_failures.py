@@ -2,12 +2,11 @@
 
 import itertools
 import sqlite3
-import sys
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 import pytest
-from helpers import rewrite, run_script
+from helpers import rewrite, run_script, run_until_line
 from langchain_core.embeddings import Embeddings
 
 import wgpu_native_ffi as wn
@@ -40,29 +39,7 @@ def new_store(device, kind):
     return store
 
 
-def run_until_line(change, line):
-    """Raise KeyboardInterrupt at that line of the store, its index and its engine. Return whether it came."""
-    lines = itertools.count()
-
-    def trace(frame, event, argument):
-        name = frame.f_globals["__name__"]
-        if not name.startswith(
-            ("wgpu_native_ffi.in", "wgpu_native_ffi.search", "wgpu_native_ffi._util.closing")
-        ):
-            return None
-        if event == "line" and next(lines) == line:
-            raise KeyboardInterrupt
-        return trace
-
-    with suppress(KeyboardInterrupt):
-        sys.settrace(trace)
-        try:
-            change()
-        finally:
-            sys.settrace(None)
-    return next(lines) > line
-
-
+STORE_MODULES = ("wgpu_native_ffi.in", "wgpu_native_ffi.search", "wgpu_native_ffi._util.closing")
 CHANGES = {
     "replace": lambda store: store.add_texts(["4 of b", "5 new"], [{"tenant": "b"}] * 2, ids=[*"dn"]),
     "delete": lambda store: store.delete(filter={"tenant": "a"}),
@@ -87,7 +64,7 @@ def test_an_interrupt_at_any_line_leaves_the_change_whole_or_absent(tmp_path, de
     outcomes = []
     for line in itertools.count(0, 1 if device == "cpu" else 5):
         with new_store(device, kind) as store:
-            if not run_until_line(lambda: CHANGES[change](store), line):
+            if not run_until_line(lambda: CHANGES[change](store), line, STORE_MODULES):
                 break
             outcomes.append(shown := contents(store))
             assert shown in (before, after), line

@@ -1,11 +1,13 @@
 """`train`, and rows that come from HDF5 a block at a time."""
 
+import itertools
 import threading
+from functools import partial
 
 import h5py
 import numpy as np
 import pytest
-from helpers import tuned
+from helpers import run_until_line, tuned
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
@@ -91,3 +93,20 @@ def test_hdf5_is_read_a_block_at_a_time(engine, kind, tmp_path, monkeypatch):
             wn.knn(X[0], rows, 1, device=engine)
     with pytest.raises(wn.InputError, match="file is closed"):
         kind(12, device=engine).build(rows)
+
+
+@pytest.mark.parametrize("call", ["build", "train"])
+def test_training_that_is_interrupted_at_any_line_leaves_a_whole_index(kind, call):
+    modules = ("wgpu_native_ffi.search.inverted", "wgpu_native_ffi.search.rows.table")
+    list_counts = set()
+    for line in itertools.count():
+        with kind(12, device="cpu", kmeans_iters=1) as index:
+            index.train(centroids=X[:2])
+            was_interrupted = run_until_line(partial(getattr(index, call), X[:16]), line, modules)
+            list_counts.add(index.n_list)
+            assert len(index) == (16 if call == "build" and index.n_list == 4 else 0)
+            index.add(X[20], 100)
+            assert index.search(X[20], 1).ids == [100]
+        if not was_interrupted:
+            break
+    assert list_counts == {2, 4}

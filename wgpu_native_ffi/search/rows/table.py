@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..._util.blocks import slices
-from ..._util.closing import Closing
+from ..._util.closing import Closing, change_whole
 from ..._util.ids import Ids, existing_ids, new_ids, require_no_flags
 from ..._util.labels import column_names, require_same_columns, require_same_rows
 from ..._util.locks import SharedLock
@@ -432,9 +432,13 @@ class Table(Closing):
             self._retry_compaction_at = 0
             mine = (self.store, self.searcher, self.lists, self.ids)
             theirs = (other.store, other.searcher, other.lists, other.ids)
-            # One statement for each table, so that Ctrl-C cannot leave a table with parts of both.
-            self.store, self.searcher, self.lists, self.ids = theirs
-            other.store, other.searcher, other.lists, other.ids = mine
+
+            def commit() -> None:
+                self.store, self.searcher, self.lists, self.ids = theirs
+                other.store, other.searcher, other.lists, other.ids = mine
+
+            # If Ctrl-C left both tables with the same store, closing `other` would free our rows.
+            change_whole(commit)
 
         self.write(exchange)
 
