@@ -96,7 +96,7 @@ def test_more_components_are_kept_where_the_energy_is_spread(automatic, random):
 
 
 def test_inverted_lists_keep_more_components_as_a_query_visits_fewer_rows(dev, random, monkeypatch):
-    monkeypatch.setattr(prefix, "PROBES", 16)
+    monkeypatch.setattr(prefix, "PROBE_ROWS", 16)
     x, kept = random.standard_normal((800, 100)) @ np.eye(100, 192), []
     for kind, options in ((wn.FlatIndex, {}), (wn.IvfIndex, {"n_list": 2})):
         index = kind(
@@ -115,7 +115,7 @@ def test_it_is_not_used_for_a_k_whose_candidates_would_overflow():
 
 
 def test_long_rows_get_nearly_the_same_axes(random, monkeypatch):
-    units = Directions.of(decaying(2000, 200, random), None).units
+    units = Directions.from_vectors(decaying(2000, 200, random), None).units
     exact = Prefix(prefix.principal_axes(units)[:63], 1)
     monkeypatch.setattr(prefix, "MAX_EIGEN_DIM", 128)
     monkeypatch.setattr(prefix, "MAX_COMPONENTS", 64)
@@ -214,7 +214,7 @@ def test_rows_from_another_distribution_get_a_new_basis(automatic, random):
         index.remove(range(5000, 6000))
         index.add(other[2000:])
     assert same_by(automatic, both, other[:3])[-1] == "prefix"
-    assert fitted(both[0]).tail_share(Directions.of(other, None).units) < 1e-4
+    assert fitted(both[0]).tail_share(Directions.from_vectors(other, None).units) < 1e-4
 
 
 def test_a_centre_that_moves_along_a_leading_axis_hides_no_drift(automatic, random):

@@ -137,7 +137,7 @@ def test_plans_do_not_outlive_the_centre(dev, random, first, later, int8):
         index.search(queries, 5)
     searcher = Internals(index).searcher
     was_centred = searcher.norms.centre is not None
-    index.add(x[3600 : 3600 + searcher.store.chunks[-1].spare])
+    index.add(x[3600 : 3600 + searcher.store.chunks[-1].spare_slots])
     for queries in (q, q[:1]):
         assert_exact(index.search(queries, 5), queries, x[: len(index)], 5, "euclidean")
     assert (searcher.norms.centre is not None) != was_centred

@@ -9,7 +9,7 @@ from oracle import assert_exact
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.search.tuning import DEFAULT_TUNING
-from wgpu_native_ffi.search.webgpu.rounds import max_sampled_hits, rounds
+from wgpu_native_ffi.search.webgpu.rounds import max_sampled_hits, plan_rounds
 
 ESTIMATED, EXACT = "Screened(float32)", "Screened(float32, exact thresholds)"
 
@@ -76,7 +76,7 @@ def test_several_batches_and_many_submissions_give_the_same_answer(webgpu, calls
 @pytest.mark.parametrize("growth", [1, 3, 7, 61])
 def test_rounds_visit_each_row_once(count, growth):
     visited = []
-    for each in rounds(count, 48, growth):
+    for each in plan_rounds(count, 48, growth):
         nth = np.arange(each.size(count))
         visited.append((nth + nth // each.run + 1 if each.run else nth) * each.stride)
     assert len(visited[0]) >= min(count, 48)

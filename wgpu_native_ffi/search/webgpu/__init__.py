@@ -1,22 +1,35 @@
-"""The engine that runs on a WebGPU device."""
+"""The search engine that runs on a WebGPU device.
+
+A *store* (store.py) holds the rows on the GPU. A *searcher* (searcher.py) keeps what is derived from them,
+such as norms and int8 codes. For each search, its *planner* (planner.py) picks a *strategy* (strategies/),
+and an *executor* (executor.py) runs the dispatches that the strategy records through the launchers/.
+
+Three things are named after the *screen*, the cheap arithmetic that rules rows out before they are scored:
+
+- `ScreenChoice` says which codes one search screens with, and whether it estimates its thresholds.
+- `ScreenChooser` keeps a store's codes, and makes that choice for each search.
+- `Screened` is the strategy that screens a batch of queries with a tiled GEMM.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
 
+from ...compute.engine import Numbers, Vectors
 from ...compute.metrics import Metric
 from ...compute.webgpu import WebGpuComputeEngine
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
-from ..protocol import Engine, RowSearcher
+from ..protocol import PLAIN, Assignment, Engine, Objective, RowSearcher
 from ..rabitq.codec import Codec
 from ..rows.lists import InvertedLists
 from ..tuning import DEFAULT_TUNING, EngineTuning
 from .codes import Codes
 from .ivf_searcher import WebGpuIvfSearcher
-from .kmeans import lloyd, seeds
+from .kmeans import run_lloyd, sample_seeds
 from .quantizers import Hamming
 from .rabitq import RabitqSearcher
 from .resident import BufferRows
@@ -26,7 +39,7 @@ from .store import DeviceVectors
 
 
 class WebGpuEngine(WebGpuComputeEngine, Engine):
-    seeds, lloyd = staticmethod(seeds), staticmethod(lloyd)
+    """Holds, searches and clusters rows on one WebGPU device. `Engine` documents the methods."""
 
     def __init__(self, device: Device, tuning: EngineTuning = DEFAULT_TUNING) -> None:
         super().__init__(device, tuning)
@@ -48,7 +61,19 @@ class WebGpuEngine(WebGpuComputeEngine, Engine):
     ) -> RowSearcher:
         if store.is_bits:
             return PlannedRowSearcher(metric, ScreenChooser(Codes(store, Hamming(store.dim))))
-        return WebGpuSearcher(store, metric) if lists is None else WebGpuIvfSearcher(store, metric, lists)
+        if lists is None:
+            return WebGpuSearcher(store, metric)
+        return WebGpuIvfSearcher(store, metric, lists)
 
     def code_searcher(self, store: DeviceVectors, lists: InvertedLists, codec: Codec) -> RabitqSearcher:
         return RabitqSearcher(store, lists, codec)
+
+    def seeds(
+        self, store: DeviceVectors, k: int, random: np.random.Generator
+    ) -> Generator[Numbers, None, None]:
+        return sample_seeds(store, k, random)
+
+    def lloyd(
+        self, store: DeviceVectors, centroids: Vectors, objective: Objective = PLAIN
+    ) -> Generator[Assignment, None, None]:
+        return run_lloyd(store, centroids, objective)

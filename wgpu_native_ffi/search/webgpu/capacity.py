@@ -1,4 +1,9 @@
-"""The memory policy: what rows cost of the budget, and how much of it they may take."""
+"""The memory policy of a store: what a row costs of the device's budget, and how many rows may be added.
+
+Rows leave some of the budget free, the *headroom*, so that a full index can still be read, saved and
+compacted. Half of the headroom is the *overdraft*, which rows may use for a while when they replace others.
+Without it, each replaced row of a full index would force a compaction, which moves all the other rows.
+"""
 
 from __future__ import annotations
 
@@ -9,60 +14,73 @@ import numpy as np
 from ...errors import OutOfMemoryError
 from ...gpu.internal import Pool
 
-# Rows leave this much of the budget free, so that a full index can still be read, saved and compacted.
-# Half of it is the overdraft, without which each replaced row of a full index would move all the others.
-HEADROOM_FRACTION, MIN_HEADROOM, MAX_HEADROOM = 1 / 64, 4096, 2**26
-# The headroom also holds the list offsets of so many chunks that are not full.
-SPARE_LIST_OFFSETS = 8
+HEADROOM_FRACTION = 1 / 64  # The share of the budget that is headroom
+MIN_HEADROOM_BYTES = 4096  # This is added to that share, so that a tiny budget has some headroom too.
+MAX_HEADROOM_BYTES = 2**26  # The sum of the two is capped at this.
+PARTIAL_CHUNKS = 8  # The headroom also holds the list offsets of this many chunks that are not full.
 
-_FOR_FLOATS = (
+_ADVICE_FOR_FLOATS = (
     'use a QuantizedIndex, which keeps 1, 2 or 4 bits a value on the GPU, use device="cpu", or search with '
     "wn.knn, which streams the rows"
 )
-WAYS_OUT = {
-    "float32": f'halve the rows with dtype="float16", {_FOR_FLOATS}',
-    "float16": _FOR_FLOATS,
+# The end of the out-of-memory message. A quantized index stores uint32, and a binary index stores uint8.
+ADVICE_BY_DTYPE = {
+    "float32": f'halve the rows with dtype="float16", {_ADVICE_FOR_FLOATS}',
+    "float16": _ADVICE_FOR_FLOATS,
     "uint32": 'use fewer bits if it has 2 or 4, or use device="cpu"',
     "uint8": 'or use device="cpu"',
 }
 
 
-class Capacity:
+class RowCapacity:
+    """Works out how many more rows of one store fit the memory that the pool has free."""
+
     def __init__(
         self, pool: Pool, vector_bytes: int, dtype: np.dtype[Any], chunk_rows: int, n_list: int
     ) -> None:
-        self._pool, self._dtype, self._n_list = pool, dtype, n_list
-        self.row_bytes = vector_bytes + 4 * (dtype.kind == "f") + 4 * bool(n_list)  # Its norm, and its number
-        self._with_list_offsets = self.row_bytes + 4 * n_list / chunk_rows
+        self._pool = pool
+        self._dtype = dtype
+        self._n_list = n_list
+
+        self.row_bytes = vector_bytes
+        if dtype.kind == "f":
+            self.row_bytes += 4  # The row's norm
+        if n_list:
+            self.row_bytes += 4  # The row's number, in its chunk's list offsets
+        # Each chunk also has an offset for each list. The rows of a full chunk share that cost.
+        self._amortized_row_bytes = self.row_bytes + 4 * n_list / chunk_rows
 
     @property
-    def headroom(self) -> int:
-        """In bytes."""
-        share = min(int(self._pool.budget.limit * HEADROOM_FRACTION) + MIN_HEADROOM, MAX_HEADROOM)
-        return share + SPARE_LIST_OFFSETS * 4 * self._n_list
+    def headroom_bytes(self) -> int:
+        """The part of the budget that rows leave free."""
+        share = int(self._pool.budget.limit * HEADROOM_FRACTION)
+        return min(share + MIN_HEADROOM_BYTES, MAX_HEADROOM_BYTES) + PARTIAL_CHUNKS * 4 * self._n_list
 
     @property
-    def overdraft(self) -> int:
-        """How many rows may go into the headroom, until the rows that they replace are compacted away."""
-        return self.headroom // 2 // self.row_bytes
+    def overdraft_rows(self) -> int:
+        """The number of rows that may go into the headroom, until those they replace are compacted away."""
+        return self.headroom_bytes // 2 // self.row_bytes
 
     @property
-    def affordable(self) -> int:
-        """How many rows there is memory for, in new buffers. It is negative while some are overdrawn."""
-        return max(int((self._pool.available - self.headroom) // self._with_list_offsets), -self.overdraft)
+    def affordable_rows(self) -> int:
+        """The number of rows that new buffers have memory for. It is negative while some are overdrawn."""
+        free_bytes = self._pool.available - self.headroom_bytes
+        return max(int(free_bytes // self._amortized_row_bytes), -self.overdraft_rows)
 
     @property
     def is_overdrawn(self) -> bool:
-        return self._pool.available < self.headroom
+        """True if some of the headroom is in use."""
+        return self._pool.available < self.headroom_bytes
 
-    def refusal(self, rows: int, short: int) -> OutOfMemoryError:
-        """Of ``rows``, of which ``short`` do not fit."""
-        available, budget = max(self.affordable, 0) * self.row_bytes, self._pool.budget
-        needed = available + short * self.row_bytes
+    def out_of_memory_error(self, rows: int, excess_rows: int) -> OutOfMemoryError:
+        """Return the error for an addition of ``rows`` rows, of which ``excess_rows`` do not fit."""
+        available = max(self.affordable_rows, 0) * self.row_bytes
+        needed = available + excess_rows * self.row_bytes
+        budget = self._pool.budget
         holder = "the GPU" if budget.is_short else f"the budget of {budget.cap:,}"
         return OutOfMemoryError(
             f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and {holder} has {available:,} left "
-            f"for rows. {self._pool.remedy}, {WAYS_OUT[self._dtype.name]}.",
+            f"for rows. {self._pool.remedy}, {ADVICE_BY_DTYPE[self._dtype.name]}.",
             needed,
             available,
         )

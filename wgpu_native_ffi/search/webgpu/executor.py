@@ -1,7 +1,9 @@
 """Running one strategy, batch by batch. An executor is kept for the next search of its size class.
 
-Batch sizes, k and the count of rows are rounded up to those classes, so that one plan serves a range of each.
-Making a plan takes a millisecond or more, which is several small searches.
+Making a plan takes a millisecond or more, which is several small searches. So batch sizes, k and the count of
+rows are rounded up to *size classes*, and one plan serves a range of each.
+
+`Executor.run` is on the path of every search, which is timed in microseconds. It makes few calls on purpose.
 """
 
 from __future__ import annotations
@@ -20,77 +22,114 @@ from ..protocol import Matrix
 from ..request import SearchRequest
 from ..rows.mask import Mask
 from ..vectors import prepared
-from .chunks import padded
+from .chunks import pad_columns
 from .codes import Window
 from .filters import MaskUploads, PackedLists
-from .launchers.search import KEY_BYTES, STATE, Candidates
-from .plan import Buffers
+from .launchers.search import KEY_BYTES, QUERY_STATE, Candidates
+from .plan import SearchBuffers
 from .resident import BufferRows
 from .strategies.strategy import Strategy
 
-# Larger searches take longer than their planning, and are planned exactly.
-MAX_ROUNDED_BATCH, MAX_ROUNDED_K = 256, 128
-MIN_K = 16
-# A scan or an IVF search pays for each query of padding, so plans come in finer steps than executors.
+# A search with more queries or a larger k than these takes longer than its planning, and is planned exactly.
+MAX_ROUNDED_BATCH = 256
+MAX_ROUNDED_K = 128
+MIN_ROUNDED_K = 16  # Every k up to this shares one plan.
+# A scan or an IVF search pays for each query of padding, so plans come in finer steps than executors: there
+# are this many batch sizes from one power of two to the next.
 PLANS_PER_DOUBLING = 4
-# A growing index is planned for this many more rows. Slots without a row cost a screen as much as rows do.
-GROWTH_FRACTION, MIN_GROWTH = 1 / 64, 1024
 
-# After so many searches of one shape with nothing between them, the next one's commands are finished early.
+# A growing index is planned for this share of extra rows. It is small, because slots without a row cost a
+# screen as much as rows do.
+GROWTH_FRACTION = 1 / 64
+MIN_GROWTH_ROWS = 1024  # A small index is planned for this many extra rows instead.
+
+# After this many searches of one shape with nothing between them, the next one's commands are finished early.
 MIN_REPEATS = 8
 
 
 def batch_class(queries: int) -> int:
-    """What an executor's strategy and memory are chosen for."""
+    """Round a count of queries up to the count that an executor's strategy and memory are chosen for."""
     return power_of_two_above(queries) if queries <= MAX_ROUNDED_BATCH else queries
 
 
 def padded_batch(queries: int) -> int:
-    """The size of a plan. It is exact up to 8."""
+    """Round a count of queries up to the size of the plan that serves it. Up to 8, that is the same count."""
     step = power_of_two_below(queries) // PLANS_PER_DOUBLING
     return round_up(queries, step) if step and queries <= MAX_ROUNDED_BATCH else queries
 
 
-def k_class(k: int, queries: int, rows: int) -> int:
-    """Among so many allowed ``rows``."""
+def k_class(k: int, queries: int, allowed_rows: int) -> int:
+    """Round k up to the k that a search is planned for, which is never more than the allowed rows."""
     if k > MAX_ROUNDED_K or queries > MAX_ROUNDED_BATCH:
         return k
-    return min(MIN_K if k <= MIN_K else power_of_two_above(k), rows)
+    rounded_k = MIN_ROUNDED_K if k <= MIN_ROUNDED_K else power_of_two_above(k)
+    return min(rounded_k, allowed_rows)
 
 
-def growth(rows: int) -> int:
-    return max(int(rows * GROWTH_FRACTION), MIN_GROWTH)
+def planned_growth(rows: int) -> int:
+    """Return how many extra rows to plan for, in a growing index that has ``rows`` of them."""
+    return max(int(rows * GROWTH_FRACTION), MIN_GROWTH_ROWS)
+
+
+def _scratch_sizes(strategy: Strategy, mask_bytes: int) -> dict[str, int]:
+    """Return the bytes of each field of `SearchBuffers` that a strategy needs."""
+    problem = strategy.problem
+    batch = strategy.batch
+    query_slots = batch + 1 if problem.screen else batch  # A screen may put the centre after the queries.
+    query_bytes = 16 * problem.store.width * query_slots
+
+    sizes = dict(queries=query_bytes, work=strategy.work_bytes)
+    if mask_bytes:
+        sizes["mask"] = mask_bytes
+    if strategy.coarse:
+        sizes["coarse_work"] = strategy.coarse.work_bytes
+    if problem.metric is Metric.COSINE:
+        sizes["raw_queries"] = query_bytes
+    if problem.screen and problem.screen.codes is not problem.rows:
+        sizes["query_codes"] = 16 * problem.screen.codes.quantizer.width * batch
+    if problem.filter_shape:
+        sizes["lists"] = problem.filter_shape.starts[-1]
+        sizes["probes"] = KEY_BYTES * batch
+    if problem.rows.rotation:
+        rotated_bytes = 4 * problem.rows.rotation.dim * (batch + 1)
+        sizes["rotated"] = rotated_bytes
+        sizes["rotating"] = rotated_bytes
+    return sizes
 
 
 class Executor:
-    """If it ``is_primed``, the host writes the queries' states: for a radius, or a later page of hits.
+    """Runs the searches of one size class with one strategy, and keeps their plans.
 
-    With a ``window``, each run first encodes its new rows.
+    Only one thread uses an executor at a time, and the planner drops one whose run has failed. An executor
+    holds scratch memory only during a run. Its plans stay valid while the pool gives it the same spans again.
+
+    If ``is_primed``, the host writes the queries' initial states, for a radius or for a later page of hits.
+    With a ``window``, each run first encodes that window's new rows.
     """
 
     def __init__(
-        self, strategy: Strategy, is_primed: bool, mask_bytes: int, masks: MaskUploads, window: Window | None
+        self,
+        strategy: Strategy,
+        is_primed: bool,
+        mask_bytes: int,
+        uploads: MaskUploads,
+        window: Window | None,
     ) -> None:
-        problem, batch = strategy.problem, strategy.batch
-        self.strategy, self._is_primed, self._store = strategy, is_primed, problem.store
-        self.plans: dict[int, Candidates] = {}  # By batch size
+        self.strategy = strategy
+        self.plans: dict[int, Candidates] = {}  # Each plan's steps and memory, by its batch size
+        self._store = strategy.problem.store
         self._gpu = self._store.gpu
+        self._is_primed = is_primed
+        self._is_growing = strategy.problem.is_growing
+        self._uploads = uploads
+        self._window = window
         self._repeats = 0  # How many searches in a row have been alike, with nothing between them
         self._last_search = (-1, 0)  # The device's count of submissions after it, and its count of queries
-        codes = problem.screen.codes if problem.screen else problem.rows
-        query_bytes = 16 * self._store.width * (batch + bool(problem.screen))  # The centre may follow them.
-        sizes = dict(queries=query_bytes, work=strategy.work_bytes, mask=mask_bytes)
-        sizes["coarse_work"] = strategy.coarse.work_bytes if strategy.coarse else 0
-        sizes["raw_queries"] = query_bytes * (problem.metric is Metric.COSINE)
-        sizes["query_codes"] = 16 * codes.quantizer.width * batch * (codes is not problem.rows)
-        if problem.listed:
-            sizes |= dict(lists=problem.listed.starts[-1], probes=KEY_BYTES * batch)
-        if rotation := problem.rows.rotation:
-            sizes["rotated"] = sizes["rotating"] = 4 * rotation.dim * (batch + 1)
-        self._names = [name for name, size in sizes.items() if size]
-        self._scratch = self._gpu.scratch(tuple(sizes[name] for name in self._names))
-        self._masks, self._window, self._is_growing = masks, window, problem.is_growing
-        self._spans: tuple[Span, ...] = ()
+
+        sizes = _scratch_sizes(strategy, mask_bytes)
+        self._buffer_names = list(sizes)
+        self._scratch = self._gpu.scratch(tuple(sizes.values()))
+        self._spans: tuple[Span, ...] = ()  # The scratch memory that the plans are bound to
 
     def run(
         self, queries: Matrix, request: SearchRequest, after: Keys | None, lists: PackedLists | None
@@ -98,96 +137,130 @@ class Executor:
         """Return each query's top k, sorted. Given ``after``, only keys worse than its key there count."""
         batch = self.strategy.batch
         unread: list[Readback] = []
-        found = np.empty((len(queries), self.strategy.problem.k), np.int64)
+        keys = np.empty((len(queries), self.strategy.problem.k), np.int64)
         try:
             with self._scratch as spans:
                 if spans is not self._spans:
-                    self._take(spans)
+                    self._adopt_spans(spans)
+
                 is_repeat = self._last_search == (self._gpu.submissions, len(queries))
                 can_repeat = isinstance(queries, np.ndarray) and len(queries) <= batch and not self._is_primed
-                has_written = bool(request.mask or lists) and self._upload_filters(request.mask, lists)
-                self._repeats = self._repeats + 1 if is_repeat and can_repeat and not has_written else 0
+                has_written = False
+                if request.mask or lists:
+                    has_written = self._upload_filters(request.mask, lists)
+                if is_repeat and can_repeat and not has_written:
+                    self._repeats += 1
+                else:
+                    self._repeats = 0
+
+                # Each batch is submitted before the one before it is read, so that the GPU is never idle.
                 for start in range(0, len(queries), batch):
-                    plan = self._load(queries[start : start + batch], request, after, start)
+                    plan = self._upload_batch(queries[start : start + batch], request, after, start)
                     unread.append(plan.steps.run_and_read(plan.top_k))
-                    self._collect_batch_before(start, unread, found)  # So the GPU is never idle.
-                self._last_search = self._gpu.submissions, len(queries)
-                following = plan if start == 0 else self.plans[batch]
-                # The next search is recorded while the GPU runs this one.
-                following.steps.prerecord(following.top_k, self._repeats >= MIN_REPEATS)
-            self._collect_batch_before(start + batch, unread, found)
+                    self._collect_batch_before(start, unread, keys)
+                self._last_search = (self._gpu.submissions, len(queries))
+
+                # The first batch of the next such search is recorded while the GPU runs this one.
+                next_plan = plan if start == 0 else self.plans[batch]
+                next_plan.steps.prerecord(next_plan.top_k, self._repeats >= MIN_REPEATS)
+            self._collect_batch_before(start + batch, unread, keys)
         finally:
             for readback in unread:
                 readback.close()
-        return found
-
-    def _upload_filters(self, mask: Mask | None, lists: PackedLists | None) -> bool:
-        """Return whether this search writes anything for its filters."""
-        if mask and self._buffers.mask:
-            return self._masks.upload(mask, self._buffers.mask)
-        assert lists and self._buffers.lists
-        return self._masks.upload_lists(lists, self._buffers.lists) or lists.shape.n_list > 1
+        return keys
 
     def warm_up(self, queries: int) -> None:
-        """Plan and record a search, without running it."""
-        count = min(padded_batch(queries), self.strategy.batch)
+        """Plan and record a search of this many queries, without running it."""
+        plan_size = min(padded_batch(queries), self.strategy.batch)
         with self._scratch as spans:
             if spans is not self._spans:
-                self._take(spans)
-            plan = self.plans.get(count) or self._plan(count)
+                self._adopt_spans(spans)
+            plan = self.plans.get(plan_size) or self._add_plan(plan_size)
             plan.steps.prerecord(plan.top_k, False)
 
-    def _take(self, spans: tuple[Span, ...]) -> None:
-        buffers = Buffers(**dict(zip(self._names, spans, strict=True)))
-        self._spans, self._buffers, self.plans = spans, buffers, {}
+    def _adopt_spans(self, spans: tuple[Span, ...]) -> None:
+        """Switch to other scratch memory, and drop the plans that were bound to the old."""
+        self._buffers = SearchBuffers(**dict(zip(self._buffer_names, spans, strict=True)))
+        self.plans = {}
+        self._spans = spans
 
-    def _plan(self, count: int) -> Candidates:
+    def _add_plan(self, plan_size: int) -> Candidates:
+        """Make, keep and return the plan for batches of ``plan_size`` queries."""
         steps = self._window.new_steps() if self._window else Steps(self._gpu)
-        self.plans[count] = self.strategy.plan(steps, count, self._buffers, self._is_primed).candidates
-        return self.plans[count]
+        plan = self.strategy.build_plan(steps, plan_size, self._buffers, self._is_primed)
+        self.plans[plan_size] = plan.candidates
+        return plan.candidates
 
-    def _load(self, queries: Matrix, request: SearchRequest, after: Keys | None, start: int) -> Candidates:
-        """Upload one batch, and return its plan. Copies of the last query pad it to the plan's size."""
-        given = count = len(queries)
-        if given < self.strategy.batch and not isinstance(queries, BufferRows):
-            count = min(padded_batch(given), self.strategy.batch)
-            queries = queries[np.minimum(np.arange(count), given - 1)] if count > given else queries
-        plan = self.plans.get(count) or self._plan(count)
+    def _upload_filters(self, mask: Mask | None, lists: PackedLists | None) -> bool:
+        """Upload the mask or the filter lists. Return whether this search writes anything for its filters."""
+        if mask and self._buffers.mask:
+            return self._uploads.upload_mask(mask, self._buffers.mask)
+        assert lists and self._buffers.lists
+        has_written = self._uploads.upload_lists(lists, self._buffers.lists)
+        return has_written or lists.shape.n_list > 1  # With several lists, each batch writes its probes.
+
+    def _upload_batch(
+        self, queries: Matrix, request: SearchRequest, after: Keys | None, start: int
+    ) -> Candidates:
+        """Upload one batch, which begins at query ``start`` of the search, and return its plan.
+
+        Copies of the last query pad the batch to the plan's size.
+        """
+        query_count = len(queries)
+        plan_size = query_count
+        if query_count < self.strategy.batch and not isinstance(queries, BufferRows):
+            plan_size = min(padded_batch(query_count), self.strategy.batch)
+            if plan_size > query_count:
+                queries = queries[np.minimum(np.arange(plan_size), query_count - 1)]
+
+        store = self._store
+        plan = self.plans.get(plan_size) or self._add_plan(plan_size)
         if self._is_growing:
-            plan.steps.update("used", self._store.chunks[-1].used)
+            plan.steps.update("used", store.chunks[-1].used)
         if self._window:
             plan.steps.update("encoded", self._window.new_rows())
+
         target = self._buffers.raw_queries or self._buffers.queries
         if isinstance(queries, BufferRows):
-            queries.copy_to(target, 0, False)
-        elif (store := self._store).is_bits:
-            plan.steps.write_input(target, padded(queries, store.pitch, store.dtype))
+            queries.copy_to(target, first_row=0, half=False)
+        elif store.is_bits:
+            plan.steps.write_input(target, pad_columns(queries, store.pitch, store.dtype))
         else:
-            values = prepared(queries, Metric.DOT)
-            plan.steps.write_input(target, padded(values, 4 * store.width) if store.dim % 4 else values)
+            values = prepared(queries, Metric.DOT)  # For cosine too, as the GPU normalizes the queries.
+            if store.dim % 4:
+                values = pad_columns(values, 4 * store.width)
+            plan.steps.write_input(target, values)
+
         if request.lists and len(request.lists.rows) > 1:
-            self._write_probes(request.lists.of_query, start + np.minimum(np.arange(count), given - 1))
+            query_numbers = start + np.minimum(np.arange(plan_size), query_count - 1)
+            self._write_probes(request.lists.of_query, query_numbers)
         if self._is_primed:
-            states, span = np.zeros(count, STATE), plan.states
+            states = np.zeros(plan_size, QUERY_STATE)
             states["threshold"] = threshold_bits(request.cutoff)
             if after is not None:
-                states["after"][:given] = after[start : start + given, None].copy().view(np.uint32)
-                states["has_after"][:given] = 1
-            self._gpu.write(span, states)
+                last_keys = after[start : start + query_count, None].copy()
+                states["after"][:query_count] = last_keys.view(np.uint32)
+                states["has_after"][:query_count] = 1
+            self._gpu.write(plan.states, states)
         return plan
 
-    def _write_probes(self, of_query: Numbers | None, queries: Numbers) -> None:
-        """A probe is a packed key, whose low half is the list."""
+    def _write_probes(self, list_of_query: Numbers | None, query_numbers: Numbers) -> None:
+        """Upload the filter list that each of these queries probes, as the low half of a packed key."""
         span = self._buffers.probes
-        assert of_query is not None and span
-        self._gpu.write(span, of_query[queries].astype(np.int64))
+        assert list_of_query is not None and span
+        self._gpu.write(span, list_of_query[query_numbers].astype(np.int64))
 
-    def _collect_batch_before(self, end: int, unread: list[Readback], found: Keys) -> None:
-        if end:
-            out, each = found[end - self.strategy.batch : end], self._store.tuning.sorted_per_thread
-            unread.pop(0).copy_into(out)
-            if out.size < 2 * each:
-                out.sort()
-            else:
-                parts = [out[part] for part in slices(len(out), each // out.shape[1] or 1)]
-                list(in_threads(np.ndarray.sort, parts))
+    def _collect_batch_before(self, end: int, unread: list[Readback], keys: Keys) -> None:
+        """Read the batch that ends at query ``end``, if there is one, into ``keys``, and sort its hits."""
+        if not end:
+            return
+        batch_keys = keys[end - self.strategy.batch : end]
+        unread.pop(0).copy_into(batch_keys)
+
+        keys_per_thread = self._store.tuning.sorted_per_thread
+        if batch_keys.size < 2 * keys_per_thread:
+            batch_keys.sort()
+        else:
+            queries_per_thread = max(keys_per_thread // batch_keys.shape[1], 1)
+            parts = [batch_keys[part] for part in slices(len(batch_keys), queries_per_thread)]
+            list(in_threads(np.ndarray.sort, parts))

@@ -1,7 +1,8 @@
 """Getting a search's mask or its selective filters into scratch memory, with as few bytes as possible.
 
-Selective filters take the form of shaders/search/lists.wgsl, so that the IVF strategies can search them.
-Each filter is a list, whose members name slots. A query has one probe, which the host gives.
+A *mask* has a bit for each row. A *selective filter* allows so few rows that it is better to list them. Such
+filters take the form of shaders/search/lists.wgsl, so that the IVF strategies can search them. Each filter is
+a list, whose members name slots. A query has one probe, which the host gives.
 """
 
 from __future__ import annotations
@@ -19,82 +20,123 @@ from ...gpu.internal import Block, Span
 from ..rows.mask import Mask
 from .chunks import Chunk
 
-MIN_CAPACITY = 16
-
-MAX_WRITTEN_WORDS = 8  # One at a time. For more, a single write of the whole mask is faster.
+MIN_MEMBER_CAPACITY = 16  # A chunk's lists have memory for at least this many members.
+# Up to this many changed words of a mask are written one by one. For more, one write of it all is faster.
+MAX_WRITTEN_WORDS = 8
 
 
 class ListShape(NamedTuple):
-    """All that a plan knows of the lists. Counts are rounded up, so that it serves other filters too."""
+    """All that a plan knows of the filters' lists. Counts are rounded up, so that it serves others too."""
 
     n_list: int
-    typical: int  # Rows in a list
-    longest: int
+    typical: int  # The rows in an average list
+    longest: int  # The rows in the longest list
     capacities: tuple[int, ...]  # The members that each chunk has memory for
     starts: tuple[int, ...]  # The byte at which each chunk's lists start, and the one after the last
 
 
 class PackedLists:
-    """``parts`` has each chunk's list offsets and members."""
+    """The lists of some selective filters, on the host, in the layout that the shaders read.
+
+    ``filter_rows`` has each filter's allowed rows, in ascending order. They are divided among the chunks, and
+    ``chunk_lists`` gets an array for each chunk: its list offsets, followed by its members.
+    """
 
     def __init__(
-        self, rows: tuple[NDArray[np.uint32], ...], chunks: tuple[Chunk, ...], alignment: int
+        self, filter_rows: tuple[NDArray[np.uint32], ...], chunks: tuple[Chunk, ...], alignment: int
     ) -> None:
-        self._rows, self._chunks, n_list = rows, chunks, power_of_two_above(len(rows))
-        bounds = np.array([*(chunk.start for chunk in chunks), chunks[-1].stop], np.uint32)
-        ends = np.array([each.searchsorted(bounds) for each in rows])
-        self.parts = [_packed(rows, ends[:, i : i + 2], chunk, n_list) for i, chunk in enumerate(chunks)]
-        capacities = tuple(power_of_two_above(max(int(part[n_list]), MIN_CAPACITY)) for part in self.parts)
-        sizes = (round_up(4 * (n_list + 1 + each), alignment) for each in capacities)
-        typical, longest = (power_of_two_above(int(each)) for each in (ends[:, -1].mean(), ends[:, -1].max()))
-        self.shape = ListShape(n_list, typical, longest, capacities, (0, *accumulate(sizes)))
+        self._filter_rows = filter_rows
+        self._chunks = chunks
+        n_list = power_of_two_above(len(filter_rows))
 
-    def is_of(self, rows: tuple[NDArray[np.uint32], ...], chunks: tuple[Chunk, ...]) -> bool:
-        return chunks is self._chunks and [*map(id, rows)] == [*map(id, self._rows)]
+        # The rows of filter f that lie in chunk c are those from cuts[f, c] up to cuts[f, c + 1].
+        chunk_bounds = np.array([*(chunk.start for chunk in chunks), chunks[-1].stop], np.uint32)
+        cuts = np.array([rows.searchsorted(chunk_bounds) for rows in filter_rows])
+        self.chunk_lists = [
+            _pack_chunk_lists(filter_rows, cuts[:, i : i + 2], chunk, n_list)
+            for i, chunk in enumerate(chunks)
+        ]
+
+        # A chunk's last offset is its count of members.
+        capacities = tuple(
+            power_of_two_above(max(int(packed[n_list]), MIN_MEMBER_CAPACITY)) for packed in self.chunk_lists
+        )
+        chunk_bytes = (round_up(4 * (n_list + 1 + capacity), alignment) for capacity in capacities)
+        list_lengths = cuts[:, -1]
+        self.shape = ListShape(
+            n_list,
+            typical=power_of_two_above(int(list_lengths.mean())),
+            longest=power_of_two_above(int(list_lengths.max())),
+            capacities=capacities,
+            starts=(0, *accumulate(chunk_bytes)),
+        )
+
+    def matches(self, filter_rows: tuple[NDArray[np.uint32], ...], chunks: tuple[Chunk, ...]) -> bool:
+        """Tell whether these lists were packed from the very same arrays and chunks."""
+        return chunks is self._chunks and [*map(id, filter_rows)] == [*map(id, self._filter_rows)]
 
 
-def _packed(
-    rows: tuple[NDArray[np.uint32], ...], ends: NDArray[np.intp], chunk: Chunk, n_list: int
+def _pack_chunk_lists(
+    filter_rows: tuple[NDArray[np.uint32], ...], cuts: NDArray[np.intp], chunk: Chunk, n_list: int
 ) -> NDArray[np.uint32]:
-    offsets = np.zeros(n_list + 1, np.uint32)
-    offsets[1 : len(rows) + 1] = ends[:, 1] - ends[:, 0]
-    members = (each[start:stop] for each, (start, stop) in zip(rows, ends.tolist(), strict=True))
-    packed = np.concatenate([offsets.cumsum(dtype=np.uint32), *members])
-    if chunk.start or chunk.slots is not None:
+    """Return one chunk's list offsets and members. ``cuts`` has a start and a stop in each filter's rows."""
+    lengths = np.zeros(n_list + 1, np.uint32)  # The leading 0 becomes the first offset.
+    lengths[1 : len(filter_rows) + 1] = cuts[:, 1] - cuts[:, 0]
+    members = (rows[start:stop] for rows, (start, stop) in zip(filter_rows, cuts.tolist(), strict=True))
+    packed = np.concatenate([lengths.cumsum(dtype=np.uint32), *members])
+    if chunk.start or chunk.slots is not None:  # Otherwise each row's number is its slot already.
         packed[n_list + 1 :] = chunk.slots_of(packed[n_list + 1 :])
     return packed
 
 
 class MaskUploads:
-    """It knows what each block was left with. The pool may have lent the block to others since."""
+    """Uploads masks and filter lists to scratch memory, and skips what a block holds from the last search.
+
+    The pool may have lent a block to others since then. So a block's record counts only if the block has been
+    acquired exactly once more, by the present search. The record is removed while the block is written, so a
+    failed upload leaves none.
+    """
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        # The mask, how many of its changes the block has, and the block's count of acquisitions
-        self._held: weakref.WeakKeyDictionary[Block, tuple[weakref.ref[object], int, int]]
-        self._held = weakref.WeakKeyDictionary()
+        # A record has the mask or the lists, how many of the mask's changes the block has, and the block's
+        # count of acquisitions.
+        self._records: weakref.WeakKeyDictionary[Block, tuple[weakref.ref[object], int, int]]
+        self._records = weakref.WeakKeyDictionary()
 
-    def upload(self, mask: Mask, span: Span) -> bool:
-        """Into a span that this thread has acquired. Returns whether anything had to be written."""
-        block, bits, changes = span.block, mask.bits, self._take(span.block, mask)
-        words = None if changes is None else set(mask.changed_words[changes:])
-        if words is None or len(words) > MAX_WRITTEN_WORDS:
+    def upload_mask(self, mask: Mask, span: Span) -> bool:
+        """Bring the mask into a span that this thread has acquired. Return whether anything was written."""
+        block = span.block
+        bits = mask.bits
+        uploaded_changes = self._take(block, mask)
+        stale_words = None if uploaded_changes is None else set(mask.changed_words[uploaded_changes:])
+
+        if stale_words is None or len(stale_words) > MAX_WRITTEN_WORDS:
             self._gpu.write(span, bits)
         else:
-            for word in words:
+            for word in stale_words:
                 self._gpu.write(span.part(bits.itemsize * word, bits.itemsize), bits[word : word + 1])
-        self._held[block] = weakref.ref(mask), len(mask.changed_words), block.acquisitions
-        return words != set()
+        self._records[block] = (weakref.ref(mask), len(mask.changed_words), block.acquisitions)
+        return stale_words is None or len(stale_words) > 0
 
     def upload_lists(self, lists: PackedLists, span: Span) -> bool:
-        """Like `upload`."""
-        if is_new := self._take(span.block, lists) is None:
-            for start, part in zip(lists.shape.starts, lists.parts, strict=False):
-                self._gpu.write(span.part(start, part.nbytes), part)
-        self._held[span.block] = weakref.ref(lists), 0, span.block.acquisitions
-        return is_new
+        """Bring the lists into a span that this thread has acquired. Return whether anything was written."""
+        must_write = self._take(span.block, lists) is None
+        if must_write:
+            for start, packed in zip(lists.shape.starts, lists.chunk_lists, strict=False):
+                self._gpu.write(span.part(start, packed.nbytes), packed)
+        self._records[span.block] = (weakref.ref(lists), 0, span.block.acquisitions)
+        return must_write
 
     def _take(self, block: Block, contents: object) -> int | None:
-        """How many changes of ``contents`` the block has, if it has them at all. It is then forgotten."""
-        held = self._held.pop(block, None)
-        return held[1] if held and held[0]() is contents and held[2] == block.acquisitions - 1 else None
+        """Remove a block's record, and return how many changes of ``contents`` the block has.
+
+        The result is None if the block does not hold ``contents`` at all.
+        """
+        record = self._records.pop(block, None)
+        if record is None:
+            return None
+        reference, uploaded_changes, acquisitions = record
+        if reference() is contents and acquisitions == block.acquisitions - 1:
+            return uploaded_changes
+        return None

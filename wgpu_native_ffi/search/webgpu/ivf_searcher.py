@@ -1,4 +1,4 @@
-"""The `Searcher` of rows on the GPU that are kept in inverted lists."""
+"""The `Searcher` of float rows on the GPU that are kept in inverted lists."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from ..request import SearchRequest
 from ..rows.lists import InvertedLists, assigning_metric
 from ..rows.version import Version
 from ..screening import float32_error
-from .assignment import can_tile, labels_from
+from .assignment import can_label_by_tiles, label_rows
 from .codes import Window
-from .lists import Tail, sort_by_list
+from .lists import TailLists, sort_by_list
 from .planner import Attempt
 from .searcher import CentroidSearcher, WebGpuSearcher
 from .store import DeviceVectors
@@ -23,54 +23,70 @@ from .variants import Shape, assignment_variants, score_variant
 
 
 class WebGpuIvfSearcher(WebGpuSearcher):
-    _tail: Tail | None = None
+    """Searches an IVF index, and puts new rows into their lists as it catches up with the store."""
+
+    _tail: TailLists | None = None  # The lists of the last chunk, while that chunk stays in order
 
     def __init__(self, store: DeviceVectors, metric: Metric, lists: InvertedLists) -> None:
         self._lists = lists
         with ExitStack() as undo:
-            self._coarse = CentroidSearcher(store, lists.centroids, metric, undo)
-            super().__init__(store, metric, (lists, self._coarse.norms))
-            self._held = undo.pop_all()
+            self._centroid_searcher = CentroidSearcher(store, lists.centroids, metric, undo)
+            super().__init__(store, metric, (lists, self._centroid_searcher.norms))
+            self._cleanup = undo.pop_all()
 
     def _arrange_rows(self, version: Version) -> None:
         """Label the new rows, and sort them into their lists."""
         lists = self._lists
+        centroids = self._centroid_searcher
         if lists.count < version.size:
             metric = assigning_metric(self.metric)
-            lists.extend(self._gpu.run_job(labels_from, self.norms, lists.count, self._coarse, metric))
+            lists.extend(self._gpu.run_job(label_rows, self.norms, lists.count, centroids, metric))
         self._tail = sort_by_list(self.store, lists.labels)
-        self.sync_norms(version)  # The sorted chunks have none yet.
-        self._coarse.planner.executors.clear()  # They are bound to a window that has ended.
-        self._coarse.prepare_for(self.metric)
+        self.sync_norms(version)  # Sorting has made new chunks, which have no norms yet.
+        centroids.planner.executors.clear()  # These executors are bound to a `Window` that has ended.
+        centroids.prepare_for(self.metric)
 
     def _encode_appended(self, window: Window) -> bool:
-        """For a few rows, a scan of the centroids beats a tile. It shares the encoding's submission."""
-        store, rows = self.store, window.new_rows()
-        if not (self._tail and 0 < len(rows) <= len(store.newest)):
+        """Encode a few new rows, and add them to their lists. Return False if a full catch-up is needed.
+
+        For a few rows, a scan of the centroids beats a tile, and it shares the encoding's submission. Its
+        queries are the store's copy of the newest rows on the host.
+        """
+        store = self.store
+        new_rows = window.new_rows()
+        if not (self._tail and 0 < len(new_rows) <= len(store.newest_rows)):
             return False
-        # Unscreened, it needs no norms but those that the centroids have for cosine.
-        request = SearchRequest(assigning_metric(self.metric), min(2, store.n_list))
+
+        # A scan has no screen, so it needs no norms but those that the centroids have for cosine.
         scan = Attempt(None, window=window)
-        found = self._coarse.search(store.newest[-len(rows) :], request, scan)
-        window.note_encoded()
-        scores, labels = (unpack_one if len(found) == 1 else unpack)(found, request.metric)
-        relative, absolute = float32_error(store.dim)
-        for own in scores.tolist():
-            scale = 1 if self.metric is Metric.COSINE else own[-1]
-            if abs(own[-1] - own[0]) <= 2 * (relative * scale + absolute):
-                return False  # `labels_from` may round a near tie the other way, so it decides them all.
+        request = SearchRequest(assigning_metric(self.metric), min(2, store.n_list))
+        nearest_two = self._centroid_searcher.search(store.newest_rows[-len(new_rows) :], request, scan)
+        window.mark_encoded()
+        if len(nearest_two) == 1:
+            scores, labels = unpack_one(nearest_two, request.metric)
+        else:
+            scores, labels = unpack(nearest_two, request.metric)
+
+        relative_error, absolute_error = float32_error(store.dim)
+        for row_scores in scores.tolist():
+            best = row_scores[0]
+            second_best = row_scores[-1]
+            scale = 1 if self.metric is Metric.COSINE else second_best
+            if abs(second_best - best) <= 2 * (relative_error * scale + absolute_error):
+                return False  # `label_rows` may round a near tie the other way, so it decides all such ties.
+
         self._lists.extend(labels[:, 0])
         self._tail.extend(labels[:, 0].tolist())
         return True
 
-    def _variants(self) -> Iterator[Variant]:
-        yield from super()._variants()
+    def _shader_variants(self) -> Iterator[Variant]:
+        yield from super()._shader_variants()
         metric = assigning_metric(self.metric)
-        yield score_variant(Shape.of(self._coarse.norms, metric))
-        if can_tile(self.store):
+        yield score_variant(Shape.from_codes(self._centroid_searcher.norms, metric))
+        if can_label_by_tiles(self.store):
             tile = FLOAT32_TILES.best(self._gpu, self.store.n_list)
-            yield from assignment_variants(Shape.of(self.norms, metric), tile)
+            yield from assignment_variants(Shape.from_codes(self.norms, metric), tile)
 
     def close(self) -> None:
         super().close()
-        self._held.close()
+        self._cleanup.close()

@@ -1,6 +1,7 @@
-"""k-means on the GPU. One iteration reads back only a count, and a number for each chunk of the rows.
+"""k-means on the GPU: Lloyd's iteration, and k-means++ seeding.
 
-With weights, each row's label and distance come back too. For cosine, the host normalizes the centroids.
+One iteration reads back only a count, and a number for each chunk of the rows. With weights, each row's label
+and distance come back too. For cosine, the host normalizes the centroids.
 """
 
 from __future__ import annotations
@@ -22,161 +23,228 @@ from ...gpu.internal import shader_dtype, span_of
 from ..protocol import PLAIN, Assignment, Objective
 from ..rows.version import Version
 from ..vectors import unit_centroids
-from .assignment import can_tile, pieces_from, progress_bytes, searched_labels, whole_chunks
-from .chunks import padded
+from .assignment import can_label_by_tiles, chunks_as_runs, label_by_search, progress_bytes, split_into_runs
+from .chunks import pad_columns
 from .launchers import kmeans
-from .launchers.kmeans import CentroidSums
+from .launchers.kmeans import CentroidSums, RowRun, SeedingBuffers
 from .searcher import CentroidSearcher, WebGpuSearcher
 from .store import DeviceVectors
 
-# The inertia is the squared norm of the vector of all distances, which is taken in parts of this size.
-PART = 4096
+# The inertia is the squared norm of the vector of all distances. The GPU first takes the norms of parts of
+# this many distances, and then the norm of those norms.
+DISTANCES_PER_PART = 4096
 
 
-def lloyd(
+def run_lloyd(
     store: DeviceVectors, centroids: Vectors, objective: Objective = PLAIN
 ) -> Generator[Assignment, None, None]:
-    with ExitStack() as held:
-        state = Lloyd(store, centroids, held, objective)
+    """Yield the assignment of each iteration, without end. Closing the generator frees the GPU memory."""
+    with ExitStack() as cleanup:
+        lloyd = Lloyd(store, centroids, cleanup, objective)
         while True:
-            yield (found := state.assign())
-            state.move(found.empty_clusters)
+            assignment = lloyd.assign()
+            yield assignment
+            lloyd.move(assignment.empty_clusters)
 
 
 class Lloyd:
-    """``held`` frees its memory."""
+    """The state of Lloyd's iteration, whose two halves are `assign` and `move`.
+
+    The dispatches of both are bound once, and run again in each iteration. Closing ``cleanup`` frees all the
+    memory.
+    """
 
     def __init__(
-        self, store: DeviceVectors, centroids: Vectors, held: ExitStack, objective: Objective = PLAIN
+        self, store: DeviceVectors, centroids: Vectors, cleanup: ExitStack, objective: Objective = PLAIN
     ) -> None:
-        self._objective, self._unit_centroids = objective, centroids
         self._store = store
-        self._held = held
-        rows = held.enter_context(closing(WebGpuSearcher(store, Metric.SQEUCLIDEAN)))
-        rows.sync_norms(Version.fixed(len(store)))
-        self._norms = rows.norms
-        self._centroids = CentroidSearcher(store, centroids, Metric.SQEUCLIDEAN, held)
-        self._pieces = {each: self._zeros(len(each.slots), np.uint32) for each in pieces_from(store)}
-        self._distances = {chunk.vectors: self._zeros(chunk.used) for chunk in store.chunks}
-        cluster, zeros = shader_dtype("kmeans/cluster", "Cluster"), self._zeros
-        self._sums = [
-            CentroidSums(
-                each, zeros(len(each.slots), cluster), zeros(each.vectors.shape), zeros(each.vectors.shape)
-            )
-            for each in whole_chunks(self._centroids.store)
-        ]
-        self._summary = self._zeros(1 + len(self._distances))  # The count of clusters with rows, then norms
-        self.assigning, self.moving = self._assignment_steps(), Steps(store.gpu)
-        weighted = (
-            [*self._pieces, *(sums.centroids for sums in self._sums)] if objective.weights is not None else []
+        self._cleanup = cleanup
+        self._objective = objective
+        self._unit_centroids = centroids  # For cosine, the host's copy of the current centroids
+
+        # This searcher only computes the rows' centre and their norms.
+        row_searcher = cleanup.enter_context(closing(WebGpuSearcher(store, Metric.SQEUCLIDEAN)))
+        row_searcher.sync_norms(Version.fixed(len(store)))
+        self._norms = row_searcher.norms
+        self._centroids = CentroidSearcher(store, centroids, Metric.SQEUCLIDEAN, cleanup)
+
+        self._labels = {run: self._allocate(len(run.slots), np.uint32) for run in split_into_runs(store)}
+        # Each row's distance from its centroid, by the vectors of the row's chunk
+        self._distances = {chunk.vectors: self._allocate(chunk.used) for chunk in store.chunks}
+        self._sums = [self._allocate_sums(run) for run in chunks_as_runs(self._centroids.store)]
+        # The count of clusters that have rows, as a uint32, and then the norm of each chunk's distances
+        self._summary = self._allocate(1 + len(self._distances))
+        # A run of rows has its rows' weights here, and a run of centroids has its clusters' total weights.
+        self._weights: dict[RowRun, Buffer] = {}
+
+        self.assigning = self._record_assignment()
+        self.moving = self._record_move()
+
+    def _allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
+        """Return a buffer of zeros that lasts until the clean-up."""
+        return self._cleanup.enter_context(self._store.gpu.device.zeros(shape, dtype))
+
+    def _allocate_sums(self, centroids: RowRun) -> CentroidSums:
+        return CentroidSums(
+            centroids,
+            clusters=self._allocate(len(centroids.slots), shader_dtype("kmeans/cluster", "Cluster")),
+            low=self._allocate(centroids.vectors.shape),
+            high=self._allocate(centroids.vectors.shape),
         )
-        self._weights = {each: zeros(len(each.slots)) for each in weighted}  # For centroids, their totals
+
+    def _record_assignment(self) -> Steps:
+        """Return the steps that label the rows, and that fill in the distances and the summary."""
+        steps = Steps(self._store.gpu)
+        centre = self._norms.centre
+        centroids = [sums.centroids for sums in self._sums]
+        summary = span_of(self._summary)
+        filled_clusters = span_of(self._summary[:1])
+        progress = span_of(self._allocate(progress_bytes(self._labels), np.uint8))
+        longest_chunk = max(len(distances) for distances in self._distances.values())
+        part_norms = span_of(self._allocate(ceil_div(longest_chunk, DISTANCES_PER_PART)))
+
+        steps.clear(filled_clusters)
         for sums in self._sums:
-            for piece, labels in self._pieces.items():
-                kmeans.accumulate(self.moving, piece, labels, sums, self._weights.get(piece))
-            kmeans.update_centroids(self.moving, sums, self._weights.get(sums.centroids))
+            steps.clear(span_of(sums.clusters))
+        self._centroids.norms.encode_all_from(steps, centre)
 
-    def _zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
-        return self._held.enter_context(self._store.gpu.device.zeros(shape, dtype))
-
-    def _assignment_steps(self) -> Steps:
-        steps, summary, filled = Steps(self._store.gpu), span_of(self._summary), span_of(self._summary[:1])
-        chunks = [sums.centroids for sums in self._sums]
-        progress = span_of(self._zeros(progress_bytes(self._pieces), np.uint8))
-        parts = span_of(self._zeros(ceil_div(max(map(len, self._distances.values())), PART)))
-        for span in (filled, *(span_of(sums.clusters) for sums in self._sums)):
-            steps.clear(span)
-        self._centroids.norms.encode_for(steps, self._norms.centre)
-        for piece, labels in self._pieces.items():
-            if can_tile(self._store):
-                kmeans.assign(steps, piece, chunks, Metric.SQEUCLIDEAN, self._norms.centre, progress, labels)
+        for run, labels in self._labels.items():
+            if can_label_by_tiles(self._store):
+                kmeans.assign(steps, run, centroids, Metric.SQEUCLIDEAN, centre, progress, labels)
             for sums in self._sums:
-                kmeans.cluster_stats(steps, piece, labels, sums, self._distances[piece.vectors], filled)
-        for i, distances in enumerate(self._distances.values()):
-            used = parts.part(0, 4 * ceil_div(len(distances), PART))
-            ops.norms(steps, span_of(distances), len(distances), used, piece=min(PART, len(distances)))
-            ops.norms(steps, used, used.nbytes // 4, summary.part(4 + 4 * i, 4))
+                kmeans.cluster_stats(steps, run, labels, sums, self._distances[run.vectors], filled_clusters)
+
+        for chunk_index, distances in enumerate(self._distances.values()):
+            count = len(distances)
+            part_count = ceil_div(count, DISTANCES_PER_PART)
+            chunk_part_norms = part_norms.part(0, 4 * part_count)
+            ops.norms(steps, span_of(distances), count, chunk_part_norms, min(DISTANCES_PER_PART, count))
+            ops.norms(steps, chunk_part_norms, part_count, summary.part(4 * (1 + chunk_index), 4))
+        return steps
+
+    def _record_move(self) -> Steps:
+        """Return the steps that move each centroid to the mean of its rows, and allocate their weights."""
+        steps = Steps(self._store.gpu)
+        if self._objective.weights is not None:
+            for run in [*self._labels, *(sums.centroids for sums in self._sums)]:
+                self._weights[run] = self._allocate(len(run.slots))
+
+        for sums in self._sums:
+            for run, labels in self._labels.items():
+                kmeans.accumulate(steps, run, labels, sums, self._weights.get(run))
+            kmeans.update_centroids(steps, sums, self._weights.get(sums.centroids))
         return steps
 
     def assign(self) -> Assignment:
-        for piece, labels in () if can_tile(self._store) else self._pieces.items():
-            labels.write(searched_labels(self._store, piece, self._centroids, Metric.SQEUCLIDEAN))
+        """Label each row with its nearest centroid."""
+        if not can_label_by_tiles(self._store):
+            for run, labels in self._labels.items():
+                labels.write(label_by_search(self._store, run, self._centroids, Metric.SQEUCLIDEAN))
         summary = np.empty(len(self._summary), np.float32)
         self.assigning.run_and_read(span_of(self._summary)).copy_into(summary)
-        empty = len(self._centroids.store) - int(summary.view(np.uint32)[0])
+
+        empty_clusters = len(self._centroids.store) - int(summary.view(np.uint32)[0])
         inertia = np.square(summary[1:], dtype=np.float64).sum()
-        if (weights := self._objective.weights) is not None:
-            inertia = (weights * self._squares()).sum()
-        return Assignment(float(inertia), empty, self._read, self._squares)
+        weights = self._objective.weights
+        if weights is not None:
+            inertia = (weights * self._read_squared_distances()).sum()
+        return Assignment(
+            float(inertia), empty_clusters, self._read_centroids_and_labels, self._read_squared_distances
+        )
 
-    def _squares(self) -> NDArray[np.float64]:
-        return np.concatenate([each.read() for each in self._distances.values()], dtype=np.float64) ** 2
-
-    def _write_weights(self, weights: NDArray[np.float64]) -> None:
-        """Each cluster's are scaled to a greatest of 1, so that its fixed-point sums keep their precision."""
-        labels, greatest = self._labels(), np.zeros(len(self._centroids.store))
-        np.maximum.at(greatest, labels, weights)
-        scaled = (weights / greatest[labels]).astype(np.float32)
-        totals = np.maximum(np.bincount(labels, scaled, len(greatest)), 1)
-        for piece, buffer in self._weights.items():
-            buffer.write((scaled if piece in self._pieces else totals)[piece.start :][: len(piece.slots)])
-
-    def move(self, empty: int) -> None:
+    def move(self, empty_clusters: int) -> None:
+        """Move each centroid to the mean of its rows. ``empty_clusters`` is the count from `assign`."""
         if self._objective.weights is not None:
             self._write_weights(self._objective.weights)
         self.moving.run()
-        if empty:
-            far = self._store.gather(
-                np.concatenate([*sample_by_distance(self._store, self._distances, empty, None)])
-            )
-            vectors = iter(padded(far, self._store.pitch))
-            for sums in self._sums:
-                for i in np.flatnonzero(sums.clusters.read()["count"] == 0).tolist():
-                    sums.centroids.vectors.view(i, i + 1).write(next(vectors))
+        if empty_clusters:
+            self._reseed_empty_clusters(empty_clusters)
         if self._objective.is_spherical:
-            self._unit_centroids = unit_centroids(self._read_centroids(), self._unit_centroids)
-            for own in (sums.centroids for sums in self._sums):
-                some = self._unit_centroids[own.start :][: len(own.slots)]
-                own.vectors.view(0, len(some)).write(padded(some, own.vectors.shape[1]))
+            self._normalize_centroids()
 
-    def _labels(self) -> NDArray[np.int64]:
-        return np.concatenate([labels.read() for labels in self._pieces.values()], dtype=np.int64)
+    def _write_weights(self, weights: NDArray[np.float64]) -> None:
+        """Upload the rows' weights and the clusters' totals, for the current labels.
+
+        Each cluster's weights are scaled to a greatest of 1, so that its fixed-point sums stay precise.
+        """
+        labels = self._read_labels()
+        greatest = np.zeros(len(self._centroids.store))
+        np.maximum.at(greatest, labels, weights)
+        scaled = (weights / greatest[labels]).astype(np.float32)
+        totals = np.maximum(np.bincount(labels, scaled, len(greatest)), 1)
+
+        for run, buffer in self._weights.items():
+            values = scaled if run in self._labels else totals
+            buffer.write(values[run.start : run.start + len(run.slots)])
+
+    def _reseed_empty_clusters(self, count: int) -> None:
+        """Move the ``count`` centroids that have no rows to the rows that are farthest from all centroids."""
+        farthest_rows = np.concatenate(list(pick_rows_by_distance(self._store, self._distances, count, None)))
+        vectors = iter(pad_columns(self._store.gather(farthest_rows), self._store.pitch))
+        for sums in self._sums:
+            for slot in np.flatnonzero(sums.clusters.read()["count"] == 0).tolist():
+                sums.centroids.vectors.view(slot, slot + 1).write(next(vectors))
+
+    def _normalize_centroids(self) -> None:
+        self._unit_centroids = unit_centroids(self._read_centroids(), self._unit_centroids)
+        for sums in self._sums:
+            run = sums.centroids
+            vectors = self._unit_centroids[run.start : run.start + len(run.slots)]
+            run.vectors.view(0, len(vectors)).write(pad_columns(vectors, run.vectors.shape[1]))
+
+    def _read_squared_distances(self) -> NDArray[np.float64]:
+        return np.concatenate([buffer.read() for buffer in self._distances.values()], dtype=np.float64) ** 2
+
+    def _read_labels(self) -> NDArray[np.int64]:
+        return np.concatenate([labels.read() for labels in self._labels.values()], dtype=np.int64)
 
     def _read_centroids(self) -> Vectors:
         return self._centroids.store.gather(np.arange(len(self._centroids.store)))
 
-    def _read(self) -> tuple[Vectors, NDArray[np.int64]]:
-        labels = self._labels()
+    def _read_centroids_and_labels(self) -> tuple[Vectors, NDArray[np.int64]]:
+        labels = self._read_labels()
         return self._read_centroids(), labels
 
 
-def seeds(store: DeviceVectors, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
-    with ExitStack() as held:
-        zeros = store.gpu.device.zeros
-        distances = {each.vectors: held.enter_context(zeros(each.used)) for each in store.chunks}
-        yield from sample_by_distance(store, distances, k, random)
+def sample_seeds(store: DeviceVectors, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
+    """Yield the ``k`` rows that k-means++ chooses, some at a time."""
+    device = store.gpu.device
+    with ExitStack() as cleanup:
+        distances = {chunk.vectors: cleanup.enter_context(device.zeros(chunk.used)) for chunk in store.chunks}
+        yield from pick_rows_by_distance(store, distances, k, random)
 
 
-def sample_by_distance(
+def pick_rows_by_distance(
     store: DeviceVectors, distances: dict[Buffer, Buffer], count: int, random: np.random.Generator | None
 ) -> Generator[Numbers, None, None]:
-    """Rows by k-means++ sampling; or without ``random``, by farthest-first traversal from ``distances``.
+    """Yield ``count`` rows, some at a time, each chosen by its distance from those before.
 
-    ``distances`` has a buffer for each chunk, under the chunk's vectors.
+    With ``random``, this is k-means++ sampling. Without it, this is a farthest-first traversal that starts
+    from the values in ``distances``. That maps each chunk's vectors to a buffer with a distance for each row,
+    which is overwritten.
     """
-    device, steps, pieces = store.gpu.device, Steps(store.gpu), pieces_from(store)
+    device = store.gpu.device
+    steps = Steps(store.gpu)
+    runs = split_into_runs(store)
     seed = [0, 0] if random is None else random.integers(1, 2**32, 2).tolist()
-    state = np.zeros((), shader_dtype("kmeans/seeding", "Seeding"))
-    state["has_distances"] = random is None
-    with ExitStack() as held:
-        newest = held.enter_context(device.zeros(4 * store.width))
-        choice = shader_dtype("kmeans/seeding", "Choice")
-        bests = {piece: held.enter_context(device.zeros(piece.groups(steps), choice)) for piece in pieces}
-        on_gpu = kmeans.Seeding(newest, held.enter_context(device.upload(state)), bests)
-        for piece in pieces:
-            kmeans.seed_distances(steps, piece, seed, on_gpu, distances[piece.vectors])
-        for piece in pieces:
-            kmeans.seed_choose(steps, piece, on_gpu, piece is pieces[-1])
-        for part in cut(count, len(state["chosen"])):
+    initial_state = np.zeros((), shader_dtype("kmeans/seeding", "Seeding"))
+    initial_state["has_distances"] = random is None
+    choice_dtype = shader_dtype("kmeans/seeding", "Choice")
+
+    with ExitStack() as cleanup:
+        newest = cleanup.enter_context(device.zeros(4 * store.width))
+        group_bests = {
+            run: cleanup.enter_context(device.zeros(run.group_count(steps), choice_dtype)) for run in runs
+        }
+        buffers = SeedingBuffers(newest, cleanup.enter_context(device.upload(initial_state)), group_bests)
+
+        # One run of these steps picks one row.
+        for run in runs:
+            kmeans.seed_distances(steps, run, seed, buffers, distances[run.vectors])
+        for run in runs:
+            kmeans.seed_choose(steps, run, buffers, is_last=run is runs[-1])
+
+        # The picks go into a ring, which is read whenever it is full.
+        for part in cut(count, len(initial_state["chosen"])):
             steps.repeat(len(part))
-            yield on_gpu.seeding.read()["chosen"][: len(part)].astype(np.intp)
+            yield buffers.seeding.read()["chosen"][: len(part)].astype(np.intp)

@@ -1,4 +1,4 @@
-"""A search's sizes, as a `Problem`, and the dispatches of one batch of it, as a `Plan`."""
+"""What a strategy works with: the sizes of a search (`Problem`), and the dispatches of one batch (`Plan`)."""
 
 from __future__ import annotations
 
@@ -15,27 +15,28 @@ from ...gpu.internal import Span, span_of
 from .chunks import Chunk
 from .codes import Codes
 from .filters import ListShape
-from .launchers.quantize import Encoded, rotate
-from .launchers.search import INFO_OFFSET, KEY_BYTES, STATE, Candidates, Operands, Sample, score
+from .launchers.quantize import EncoderTarget, rotate
+from .launchers.search import INFO_OFFSET, KEY_BYTES, QUERY_STATE, Candidates, Operands, Sample, score
 from .rounds import Round
 from .store import DeviceVectors
 
-# Radix select reads a query's candidates nine times, which must fit the loop budget.
+# The most candidates for one query. Radix select reads them nine times, which must fit the loop budget.
 MAX_CAPACITY = 2**20
 
 
 class Coverage(NamedTuple):
-    """How many rows a query visits, in how many runs of slots."""
+    """How much of the store one query visits."""
 
-    typical: int
-    maximum: int
-    runs: int
+    typical: int  # The rows that an average query visits
+    maximum: int  # The most rows that any query can visit
+    runs: int  # The runs of slots that those rows lie in: one for each visited list of each chunk
 
 
-class Screen(NamedTuple):
-    """How rows may be ruled out before they are scored exactly. Any screen can fail for a query.
+class ScreenChoice(NamedTuple):
+    """How a search may rule rows out before it scores them exactly. Any screen can fail for a query.
 
-    Estimated thresholds let fewer rows through. Without them, a query gets more capacity for candidates.
+    The screen computes with ``codes``. If it ``estimates_thresholds``, it lets fewer rows through, but an
+    estimate can be wrong. Otherwise each query gets more capacity for candidates.
     """
 
     codes: Codes
@@ -44,161 +45,215 @@ class Screen(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The top ``k`` of so many ``queries``, within a ``workspace`` of bytes.
+    """The sizes of a search, from which a strategy is chosen. It holds no query's values."""
 
-    ``chunks`` are the store's, but the last may count slots that are still to be filled.
-    For IVF, ``coarse`` is the search of the centroids, whose k is nprobe, and ``probed`` is what that covers.
-    Selective filters are ``listed`` instead, and have ``probed`` too.
-    """
-
-    rows: Codes
-    chunks: tuple[Chunk, ...]
+    rows: Codes  # The codes from which the reported scores are computed
+    chunks: tuple[Chunk, ...]  # The store's chunks. The last may count slots that are still to be filled.
     metric: Metric
-    queries: int
+    queries: int  # The number of queries
     k: int
-    workspace: int
-    screen: Screen | None = None
-    coarse: Problem | None = None
-    probed: Coverage | None = None
-    listed: ListShape | None = None
+    workspace_bytes: int  # The scratch memory that the search may plan with
+    screen: ScreenChoice | None = None  # None if every visited row is to be scored exactly
+    coarse: Problem | None = None  # For IVF, the search of the centroids, whose k is nprobe
+    probed: Coverage | None = None  # What a query's lists cover, for IVF and for selective filters
+    filter_shape: ListShape | None = None  # For selective filters, the shape of their lists
 
     @property
     def store(self) -> DeviceVectors:
         return self.rows.store
 
     @property
-    def count(self) -> int:
+    def planned_rows(self) -> int:
+        """The number of rows that the plans have slots for, which may be more than the store has."""
         return self.chunks[-1].stop
 
     @property
     def is_growing(self) -> bool:
-        """Does it visit slots that have no row yet? Inverted lists name none."""
-        return self.count > self.store.count and not self.probed
+        """True if the search visits slots that have no row yet. Inverted lists never name such a slot."""
+        return self.planned_rows > self.store.count and not self.probed
 
     @property
     def n_list(self) -> int:
-        return self.listed.n_list if self.listed else self.store.n_list
+        """The number of lists: the filters' if there are any, and otherwise the store's."""
+        return self.filter_shape.n_list if self.filter_shape else self.store.n_list
 
     @property
     def nprobe(self) -> int:
+        """The number of lists that a query probes. A selective filter is one list."""
         return self.coarse.k if self.coarse else 1
 
     @cached_property
     def coverage(self) -> Coverage:
-        return self.probed or Coverage(self.count, self.count, len(self.chunks))
+        """What one query visits: its lists, or else all the rows."""
+        return self.probed or Coverage(self.planned_rows, self.planned_rows, len(self.chunks))
 
     @cached_property
     def teams(self) -> Teams:
+        """How threads share the sums of exact scores."""
         return Teams.of(self.rows.quantizer.width)
 
     @cached_property
     def max_pairs(self) -> int:
-        """That one dispatch may score exactly."""
+        """The most pairs of a query and a row that one dispatch may score exactly."""
         return self.teams.max_vectors(self.rows.store.gpu)
 
     @cached_property
     def max_capacity(self) -> int:
         """The most candidates that one query can have memory for."""
         gpu = self.rows.store.gpu
-        by_memory = min(gpu.binding_bytes, self.workspace // 4) // KEY_BYTES
-        return max(min(MAX_CAPACITY, by_memory, gpu.max_groups * self.teams.per_group), 1)
+        limit_by_memory = min(gpu.binding_bytes, self.workspace_bytes // 4) // KEY_BYTES
+        limit_by_groups = gpu.max_groups * self.teams.per_group
+        return max(min(MAX_CAPACITY, limit_by_memory, limit_by_groups), 1)
 
 
-class Buffers(NamedTuple):
+class SearchBuffers(NamedTuple):
     """A search's scratch memory. It is several buffers, as one cannot be bound both to read and to write.
 
     No plan may overwrite the queries where they arrive, as commands that were finished early may run twice.
     """
 
     queries: Span
-    work: Span  # See `Strategy.workspace`.
-    coarse_work: Span | None = None
+    work: Span  # The candidates and the top k. `Strategy.work_part_sizes` divides it.
+    coarse_work: Span | None = None  # The same for IVF's search of the centroids
     mask: Span | None = None
     raw_queries: Span | None = None  # Where queries for cosine arrive, before they are normalized
-    query_codes: Span | None = None
-    rotated: Span | None = None  # The queries, for rows that have a rotation
-    rotating: Span | None = None  # Between its rounds
-    lists: Span | None = None  # See filters.py.
-    probes: Span | None = None
+    query_codes: Span | None = None  # The queries in the screen's codes
+    rotated: Span | None = None  # The rotated queries, for rows that have a rotation
+    rotating: Span | None = None  # The queries between two rounds of that rotation
+    lists: Span | None = None  # The lists of selective filters. See filters.py.
+    probes: Span | None = None  # Which of those lists each query probes
 
 
 @dataclass
 class Plan:
-    """The steps that strategies share. ``query_codes`` is where `encode_queries` has left them."""
+    """The dispatches of one batch while a strategy records them, with the steps that strategies share.
+
+    The methods add dispatches to ``candidates.steps``, and run nothing.
+    """
 
     problem: Problem
-    buffers: Buffers
+    buffers: SearchBuffers
     candidates: Candidates
-    query_codes: Span | None = None
+    query_codes: Span | None = None  # Where `encode_queries` leaves the queries' codes
 
-    def unstaged(self) -> Plan:
-        """One whose scores and candidates go straight to the keys."""
+    def without_staging(self) -> Plan:
+        """Return a plan with the same steps and memory, whose candidates go straight to the keys."""
         return replace(self, candidates=self.candidates._replace(bucket_count=0))
 
     def normalize_queries(self) -> None:
-        if raw := self.buffers.raw_queries:
-            to, dim = self.candidates, 4 * self.problem.store.width
-            source = SourceRows(raw.part(0, 4 * dim * to.queries), dim)
-            ingest(to.steps, source, to.queries, self.buffers.queries, 0, unit=True, half=False)
+        """Scale the queries to norm 1, if the metric is cosine."""
+        raw_queries = self.buffers.raw_queries
+        if not raw_queries:
+            return
+        count = self.candidates.queries
+        padded_dim = 4 * self.problem.store.width
+        source = SourceRows(raw_queries.part(0, 4 * padded_dim * count), padded_dim)
+        ingest(self.candidates.steps, source, count, self.buffers.queries, 0, unit=True, half=False)
 
     def rotate_queries(self) -> None:
-        """If the rows have a rotation. The rotated queries then replace the others."""
-        to, buffers, rotation = self.candidates, self.buffers, self.problem.rows.rotation
-        if rotation and buffers.rotated and buffers.rotating:
-            source = SourceRows(buffers.queries, 4 * self.problem.store.width)
-            rotate(to.steps, rotation, source, to.queries, buffers.rotated, buffers.rotating)
-            self.buffers = buffers._replace(queries=buffers.rotated)
+        """Rotate the queries, if the rows have a rotation. Later dispatches read the rotated ones."""
+        buffers = self.buffers
+        rotation = self.problem.rows.rotation
+        if not (rotation and buffers.rotated and buffers.rotating):
+            return
+        candidates = self.candidates
+        source = SourceRows(buffers.queries, 4 * self.problem.store.width)
+        rotate(candidates.steps, rotation, source, candidates.queries, buffers.rotated, buffers.rotating)
+        self.buffers = buffers._replace(queries=buffers.rotated)
 
     def encode_queries(self, codes: Codes) -> None:
-        to, queries, dim = self.candidates, self.buffers.queries, 4 * self.problem.rows.quantizer.width
-        if codes.centre and not codes.quantizer.SUBTRACTS_CENTRE:  # A screen has no binding left for it.
-            to.steps.copy(span_of(codes.centre), queries.part(4 * dim * to.queries, 4 * dim))
+        """Encode the queries with the quantizer and the centre of ``codes``, for a screen."""
+        steps = self.candidates.steps
+        count = self.candidates.queries
+        queries = self.buffers.queries
+        padded_dim = 4 * self.problem.rows.quantizer.width
+        if codes.centre and not codes.quantizer.SUBTRACTS_CENTRE:
+            # The screen kernel has no binding left for the centre, so the centre goes after the last query.
+            query_bytes = 4 * padded_dim
+            steps.copy(span_of(codes.centre), queries.part(query_bytes * count, query_bytes))
+
         self.query_codes = self.buffers.query_codes or queries
-        info = to.states.part(INFO_OFFSET, to.states.nbytes - INFO_OFFSET)
-        out = Encoded(self.query_codes, info, STATE.itemsize, codes.basis)
-        codes.quantizer.encode(to.steps, SourceRows(queries, dim), range(to.queries), codes.centre, out)
+        states = self.candidates.states  # Each query's info is a field of its state.
+        info = states.part(INFO_OFFSET, states.nbytes - INFO_OFFSET)
+        target = EncoderTarget(self.query_codes, info, QUERY_STATE.itemsize, codes.basis)
+        codes.quantizer.encode(steps, SourceRows(queries, padded_dim), range(count), codes.centre, target)
 
     def operands(self, chunk: Chunk, codes: Codes | None = None) -> Operands:
-        """For exact scores, unless it is given ``codes``, which the queries have been encoded for."""
-        queries, codes = (self.query_codes, codes) if codes else (self.buffers.queries, self.problem.rows)
-        assert queries
-        store, quantizer = codes.store, codes.quantizer
-        shader = quantizer.settings(self.problem.metric, store.half), quantizer.SCORE, quantizer.SCREEN
-        kind = *shader, quantizer.width, quantizer.pitch, quantizer.error
-        rows, mask = range(chunk.start, chunk.stop), self.buffers.mask
-        lists, (own, info) = (
-            (chunk.list_offsets, store.n_list, chunk.used, chunk.slots is not None),
-            codes[chunk],
-        )
-        whole = *kind, queries, own, info, rows, mask, *lists
-        return Operands(*whole, self.problem.is_growing and chunk is self.problem.chunks[-1])
+        """Return the operands of a kernel that visits ``chunk``.
 
-    def listed(self, nth: int, codes: Codes | None = None) -> Operands:
-        """The `operands` of the nth chunk, for a kernel that walks the lists which the queries probe."""
-        operands, shape = self.operands(self.problem.chunks[nth], codes), self.problem.listed
+        By default they give exact scores. For a screen, pass the ``codes`` that `encode_queries` was given.
+        """
+        queries = self.query_codes if codes else self.buffers.queries
+        assert queries
+        codes = codes or self.problem.rows
+        quantizer = codes.quantizer
+        chunk_codes, chunk_info = codes[chunk]
+        return Operands(
+            settings=quantizer.settings(self.problem.metric, codes.store.half),
+            score_part=quantizer.SCORE,
+            screen_part=quantizer.SCREEN,
+            width=quantizer.width,
+            pitch=quantizer.pitch,
+            error=quantizer.error,
+            queries=queries,
+            codes=chunk_codes,
+            info=chunk_info,
+            rows=range(chunk.start, chunk.stop),
+            mask=self.buffers.mask,
+            list_offsets=chunk.list_offsets,
+            n_list=codes.store.n_list,
+            members=chunk.used,
+            is_sorted=chunk.slots is not None,
+            is_growing=self.problem.is_growing and chunk is self.problem.chunks[-1],
+        )
+
+    def list_operands(self, chunk_index: int, codes: Codes | None = None) -> Operands:
+        """Return a chunk's `operands` for a kernel that walks the probed lists.
+
+        With selective filters, their lists take the place of the chunk's own.
+        """
+        operands = self.operands(self.problem.chunks[chunk_index], codes)
+        shape = self.problem.filter_shape
         if not (shape and self.buffers.lists):
             return operands
-        own = self.buffers.lists.part(shape.starts[nth], shape.starts[nth + 1] - shape.starts[nth])
+        start = shape.starts[chunk_index]
+        stop = shape.starts[chunk_index + 1]
         return operands._replace(
-            list_offsets=own, n_list=shape.n_list, members=shape.capacities[nth], is_sorted=False
+            list_offsets=self.buffers.lists.part(start, stop - start),
+            n_list=shape.n_list,
+            members=shape.capacities[chunk_index],
+            is_sorted=False,
         )
 
     def score_sample(
         self, sample: Round, codes: Codes | None = None, groups: int = SCAN_GROUPS
     ) -> Iterator[tuple[int, bool]]:
-        """Score every row of a sample. Whenever the candidates are full, and at the end, it yields.
+        """Score every row of a sample: exactly, or as bounds from ``codes``. A dispatch has about ``groups``.
 
-        It gives their count, and whether they are the last. The caller must then select from them.
+        Whenever the candidates' memory is full, and at the end, this yields the count of keys for each query
+        and whether they are the last. The caller must then select from them, as the next keys overwrite them.
         """
-        to, chunks = self.candidates, self.problem.chunks
-        max_rows, groups = max(self.problem.max_pairs // to.queries, 1), ceil_div(groups, to.queries)
-        filled, left = 0, sum(sample.size(chunk.used) for chunk in chunks)
+        candidates = self.candidates
+        chunks = self.problem.chunks
+        is_staged = candidates.bucket_count > 0
+        max_rows_per_dispatch = max(self.problem.max_pairs // candidates.queries, 1)
+        groups_per_query = ceil_div(groups, candidates.queries)
+
+        key_count = 0
+        rows_left = sum(sample.size(chunk.used) for chunk in chunks)
         for chunk in chunks:
-            first, size, operands = 0, sample.size(chunk.used), self.operands(chunk, codes)
-            while first < size:
-                rows = min(size - first, to.capacity - filled, max_rows)
-                score(to, operands, Sample(*sample, first, rows), groups, rows, bool(to.bucket_count), filled)
-                first, filled, left = first + rows, filled + rows, left - rows
-                if filled == to.capacity or not left:
-                    yield filled, not left
-                    filled = 0
+            operands = self.operands(chunk, codes)
+            rows_in_chunk = sample.size(chunk.used)
+            first = 0
+            while first < rows_in_chunk:
+                rows = min(rows_in_chunk - first, candidates.capacity - key_count, max_rows_per_dispatch)
+                part = Sample(sample.stride, sample.run, first, rows)
+                score(candidates, operands, part, groups_per_query, rows, is_staged, key_count)
+                first += rows
+                key_count += rows
+                rows_left -= rows
+
+                is_last = rows_left == 0
+                if key_count == candidates.capacity or is_last:
+                    yield key_count, is_last
+                    key_count = 0

@@ -1,4 +1,12 @@
-"""Choosing a strategy for each search, and running its fallbacks and further pages."""
+"""Choosing a strategy for each search, and running its retries and further pages.
+
+A search is one or more *passes* over the rows. The first uses the screen that the `ScreenChooser` picks. The
+queries for which that screen fails are searched again with a safer one. A pass finds a limited number of
+hits, so a very large k takes further passes, each for the next *page* of hits.
+
+Threads may search at the same time. Each takes its executor out of the cache, and puts it back only if the
+run succeeds. A thread that wants the same executor meanwhile makes its own.
+"""
 
 from __future__ import annotations
 
@@ -20,190 +28,265 @@ from ..rows.mask import FilterLists, mask_bytes
 from ..rows.version import Derived, Version
 from .chunks import Chunk
 from .codes import Codes, Window
-from .executor import Executor, batch_class, growth, k_class
+from .executor import Executor, batch_class, k_class, planned_growth
 from .filters import ListShape, MaskUploads, PackedLists
 from .launchers.search import KEY_BYTES
-from .plan import MAX_CAPACITY, Coverage, Problem, Screen
+from .plan import MAX_CAPACITY, Coverage, Problem, ScreenChoice
 from .screens import ScreenChooser
 from .strategies.ivf import IvfScan, IvfScreened
 from .strategies.scan import QuantizedScan, Scan
 from .strategies.screened import Screened
 from .strategies.strategy import Strategy
 
-# The first that applies is taken, and the last always does.
+# The strategies that visit all rows, and those that visit some lists. The first that applies is taken, and
+# the last always applies.
 FLAT: tuple[type[Strategy], ...] = (Screened, QuantizedScan, Scan)
 IVF: tuple[type[Strategy], ...] = (IvfScreened, IvfScan)
 
-CACHED_EXECUTORS = 64
-RETRIED_BATCHES = 8  # Failed queries are copied so many batches at a time.
+CACHED_EXECUTORS = 64  # A planner keeps this many of the most recently used executors.
+RETRIED_BATCHES = 8  # Failed queries are copied and searched again this many batches at a time.
 
-_VECTORS = attrgetter("vectors")
+# A search is refused if its workspace is so small that it would go beyond one of these.
+MAX_TOP_K_DISPATCHES = 1024  # In one pass
+MAX_PAGES = 64
+MIN_WORKSPACE_BYTES = 256
+WORKSPACE_BYTES_PER_HIT = 64  # A pass finds at most one hit for each this many bytes of its workspace.
+
+_get_vectors = attrgetter("vectors")
 
 
 class Attempt(NamedTuple):
-    """One pass over the rows: for failed queries, or for the page of hits ``after`` these keys.
+    """How to make one pass over the rows, where that is not left to the planner."""
 
-    With a ``window`` of another store, its new rows are encoded in the same submission.
-    """
-
-    screen: Screen | None
-    after: Keys | None = None
-    window: Window | None = None
+    screen: ScreenChoice | None  # None makes the pass a scan.
+    after: Keys | None = None  # For a later page of hits, each query's last key so far
+    window: Window | None = None  # A window of another store, whose new rows the same submission encodes
 
 
 class Planner(Derived):
-    """For IVF, ``coarse`` is the inverted lists and their centroids."""
+    """Turns each search of one store into passes, and keeps the executors that run them.
 
-    def __init__(self, screens: ScreenChooser, coarse: tuple[InvertedLists, Codes] | None) -> None:
-        self.screens = screens
-        self._rows = screens.rows
-        self._coarse = coarse
-        self._gpu = screens.rows.store.gpu
-        self._tuning = screens.rows.store.tuning
+    For IVF, ``coarse`` is the inverted lists and the codes of their centroids.
+    """
+
+    def __init__(self, screen_chooser: ScreenChooser, coarse: tuple[InvertedLists, Codes] | None) -> None:
+        self.screen_chooser = screen_chooser
         self.executors: Recent[Any, Executor] = Recent(CACHED_EXECUTORS)
-        self._masks = MaskUploads(self._gpu)
-        self._chunks: tuple[Chunk, ...] = ()  # See `Problem`.
-        self._packed: PackedLists | None = None  # The last search's
+        self._rows = screen_chooser.rows
+        self._coarse = coarse
+        self._gpu = self._rows.store.gpu
+        self._tuning = self._rows.store.tuning
+        self._uploads = MaskUploads(self._gpu)
+        # The chunks that the executors are planned for. The last may count slots that have no row yet.
+        self._planned_chunks: tuple[Chunk, ...] = ()
+        self._last_packed_lists: PackedLists | None = None
 
     def covers_store(self) -> bool:
         """Tell whether this epoch's changes have only filled slots that the executors are planned for."""
-        store, old = self._rows.store, self._chunks
-        if not old or store.count > old[-1].stop:
+        store = self._rows.store
+        planned = self._planned_chunks
+        if not planned or store.count > planned[-1].stop:
             return False
-        return [*map(_VECTORS, store.chunks)] == [*map(_VECTORS, old)]
+        return [*map(_get_vectors, store.chunks)] == [*map(_get_vectors, planned)]
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
-        """A store that has grown between searches is expected to grow further."""
         if old and self.covers_store():
             return
         store = self._rows.store
         chunks = store.chunks
-        is_growing = old is not None and bool(self.executors)
-        if is_growing and chunks and (spare := min(chunks[-1].spare, growth(store.count))):
-            chunks = (*chunks[:-1], chunks[-1]._replace(used=chunks[-1].used + spare))
-        self.executors.clear()
-        self._chunks = chunks
-        self._packed = None
 
-    def search(self, queries: Matrix, request: SearchRequest, given: Attempt | None = None) -> Keys:
-        """Call it in a job of the pool."""
+        # A store that has grown between searches is expected to grow further, into its spare slots.
+        is_growing = old is not None and bool(self.executors)
+        if is_growing and chunks:
+            last = chunks[-1]
+            extra_slots = min(last.spare_slots, planned_growth(store.count))
+            if extra_slots:
+                chunks = (*chunks[:-1], last._replace(used=last.used + extra_slots))
+
+        self.executors.clear()
+        self._planned_chunks = chunks
+        self._last_packed_lists = None
+
+    def search(self, queries: Matrix, request: SearchRequest, attempt: Attempt | None = None) -> Keys:
+        """Return each query's top k, best first. Call this in a job of the pool.
+
+        Given an ``attempt``, it returns only one page, which may have fewer than k hits.
+        """
         try:
-            lists = self._packed_lists(request.lists) if request.lists else None
-            shape = lists.shape if lists else None
-            screen, after, window = given or (self.screens.first(request, queries, shape), None, None)
-            key, executor = self._executor(len(queries), request, screen, after is not None, window, shape)
-            found = executor.run(queries, request, after, lists)
+            lists = self._pack_lists(request.lists) if request.lists else None
+            filter_shape = lists.shape if lists else None
+            if attempt:
+                screen, after, window = attempt
+            else:
+                screen = self.screen_chooser.first(request, queries, filter_shape)
+                after = None
+                window = None
+            is_page = after is not None
+            key, executor = self._take_executor(len(queries), request, screen, is_page, window, filter_shape)
+            hits = executor.run(queries, request, after, lists)
         finally:
-            self.screens.unpin()
+            self.screen_chooser.unpin()
         self.executors.put(key, executor)
+
         strategy = executor.strategy
         if self._tuning.trace:
             self._tuning.trace(strategy.name, len(queries))
-        found = found[:, : request.k]
-        if strategy.problem.screen and (len(found) > 1 or found.item(0) == OVERFLOWED):
-            self._retry_failed(queries, request, strategy, found)
-        elif self.screens.is_recovering:
-            self.screens.note(strategy, 0, 1)
-        return found if given or found.shape[1] == request.k else self._with_pages(queries, request, found)
+        hits = hits[:, : request.k]  # The plan's k may have been rounded up.
+
+        # A failed query's first key is OVERFLOWED. For one query that is tested here, which saves a call.
+        if strategy.problem.screen and (len(hits) > 1 or hits.item(0) == OVERFLOWED):
+            self._retry_failed(queries, request, strategy, hits)
+        elif self.screen_chooser.is_recovering:
+            self.screen_chooser.record_outcome(strategy, failed=0, queries=1)
+
+        if attempt or hits.shape[1] == request.k:
+            return hits
+        return self._add_later_pages(queries, request, hits)
 
     def warm_up(self, queries: int, request: SearchRequest) -> None:
-        """Make the executor and the plans for such a search. Call it in a job of the pool."""
+        """Make the executor and the plan for a search of this many queries. Call it in a job of the pool."""
         try:
-            key, executor = self._executor(queries, request, self.screens.first(request), False, None)
+            screen = self.screen_chooser.first(request)
+            key, executor = self._take_executor(queries, request, screen, is_page=False, window=None)
             executor.warm_up(queries)
         finally:
-            self.screens.unpin()
+            self.screen_chooser.unpin()
         self.executors.put(key, executor)
 
-    def _packed_lists(self, lists: FilterLists) -> PackedLists:
-        if not ((packed := self._packed) and packed.is_of(lists.rows, self._chunks)):
-            self._packed = packed = PackedLists(lists.rows, self._chunks, self._gpu.alignment)
+    def _pack_lists(self, lists: FilterLists) -> PackedLists:
+        """Return the filters' lists in the shaders' layout. The last search's are reused if they match."""
+        packed = self._last_packed_lists
+        if not (packed and packed.matches(lists.rows, self._planned_chunks)):
+            packed = PackedLists(lists.rows, self._planned_chunks, self._gpu.alignment)
+            self._last_packed_lists = packed
         return packed
 
-    def _retry_failed(self, queries: Matrix, request: SearchRequest, strategy: Strategy, found: Keys) -> None:
-        failed = (found[:, 0] == OVERFLOWED).nonzero()[0]
-        self.screens.note(strategy, len(failed), len(queries))
-        for part in slices(len(failed), RETRIED_BATCHES * strategy.batch) if len(failed) else ():
-            # The fallback may have less workspace, and so need pages of its own.
-            again, same_k = (
-                queries[failed[part]],
-                request.for_queries(failed[part])._replace(k=found.shape[1]),
-            )
-            first = self.search(again, same_k, Attempt(self.screens.fallback(strategy)))
-            found[failed[part]] = self._with_pages(again, same_k, first)
+    def _retry_failed(self, queries: Matrix, request: SearchRequest, strategy: Strategy, hits: Keys) -> None:
+        """Search again for the queries that the strategy's screen has failed, and overwrite their hits."""
+        failed = (hits[:, 0] == OVERFLOWED).nonzero()[0]
+        self.screen_chooser.record_outcome(strategy, len(failed), len(queries))
+        if not len(failed):
+            return
 
-    def _with_pages(self, queries: Matrix, request: SearchRequest, first: Keys) -> Keys:
-        """One pass finds at most ``max_k`` hits, so a larger k takes several."""
-        pages = [first]
-        while missing := request.k - sum(page.shape[1] for page in pages):
-            pages.append(self.search(queries, request._replace(k=missing), Attempt(None, pages[-1][:, -1])))
+        for part in slices(len(failed), RETRIED_BATCHES * strategy.batch):
+            retry_queries = queries[failed[part]]
+            retry_request = request.for_queries(failed[part])._replace(k=hits.shape[1])
+            retry = Attempt(self.screen_chooser.fallback(strategy))
+            first_page = self.search(retry_queries, retry_request, retry)
+            # The retry may have less workspace, and so need several pages for the same k.
+            hits[failed[part]] = self._add_later_pages(retry_queries, retry_request, first_page)
+
+    def _add_later_pages(self, queries: Matrix, request: SearchRequest, first_page: Keys) -> Keys:
+        """Return all k hits, given the first page of them. Each later page takes a scan."""
+        pages = [first_page]
+        missing = request.k - first_page.shape[1]
+        while missing:
+            scan = Attempt(screen=None, after=pages[-1][:, -1])
+            pages.append(self.search(queries, request._replace(k=missing), scan))
+            missing -= pages[-1].shape[1]
         return np.concatenate(pages, axis=1)
 
-    def _executor(
+    def _take_executor(
         self,
         queries: int,
         request: SearchRequest,
-        screen: Screen | None,
+        screen: ScreenChoice | None,
         is_page: bool,
         window: Window | None,
-        listed: ListShape | None = None,
+        filter_shape: ListShape | None = None,
     ) -> tuple[Any, Executor]:
-        """It is taken out of the cache, so another thread that wants it meanwhile makes its own."""
-        metric, k, nprobe, *_ = request
+        """Take the executor of this size class out of the cache, or make one. Return its key with it."""
         mask = request.mask
         is_primed = is_page or request.cutoff != NO_KEY
-        for_mask = mask_bytes(self._chunks[-1].stop) if mask else 0
-        queries, for_filters = batch_class(queries), listed.starts[-1] if listed else for_mask
-        k = k_class(k, queries, mask.count if mask else self._rows.store.count)
-        # Memory counts in powers of two, so that an executor outlives small changes in what is free.
-        memory = min(max(self._gpu.pool.available - 2 * for_filters, 0), 2 * MAX_WORKSPACE).bit_length()
+        queries = batch_class(queries)
+        k = k_class(request.k, queries, mask.count if mask else self._rows.store.count)
+
+        mask_size = mask_bytes(self._planned_chunks[-1].stop) if mask else 0
+        filter_bytes = filter_shape.starts[-1] if filter_shape else mask_size
+        # Free memory counts in powers of two, so that an executor outlives small changes in it. The pool
+        # rounds sizes up, so the filters may take twice their size.
+        free_bytes = min(max(self._gpu.pool.available - 2 * filter_bytes, 0), 2 * MAX_WORKSPACE)
+        memory_class = free_bytes.bit_length()
+
         key = (
             queries,
-            metric,
+            request.metric,
             k,
-            nprobe,
+            request.nprobe,
             screen,
             is_primed,
-            for_mask,
-            memory,
-            screen and screen.codes.blocks,
-            self._rows.centre,  # Plans subtract it from the queries.
+            mask_size,
+            memory_class,
+            screen.codes.blocks if screen else None,  # Codes that were evicted come back in other blocks.
+            self._rows.centre,  # Plans subtract the centre from the queries.
             window,
-            listed,
+            filter_shape,
         )
-        if executor := self.executors.take(key):
+        executor = self.executors.take(key)
+        if executor:
             return key, executor
-        workspace = self._gpu.workspace(2**memory // 2)
-        problem = self._problem(queries, request._replace(k=k), screen, workspace, for_filters)
-        if listed:
-            problem = replace(
-                problem, probed=Coverage(listed.typical, listed.longest, len(self._chunks)), listed=listed
-            )
-        attempts = [problem]
-        if screen and screen.codes is not self._rows:  # Codes may let more rows through than fit in memory.
-            attempts.append(replace(problem, screen=screen._replace(codes=self._rows)))
-        choices = (kind.choose(each) for kind in (IVF if problem.probed else FLAT) for each in attempts)
-        return key, Executor(next(filter(None, choices)), is_primed, for_mask, self._masks, window)
 
-    def _problem(
-        self, queries: int, request: SearchRequest, screen: Screen | None, workspace: int, for_filters: int
+        workspace_bytes = self._gpu.workspace(2**memory_class // 2)
+        self._check_workspace(workspace_bytes, k, filter_bytes)
+        problem = self._describe_problem(queries, request._replace(k=k), screen, workspace_bytes)
+        if filter_shape:
+            probed = Coverage(filter_shape.typical, filter_shape.longest, len(self._planned_chunks))
+            problem = replace(problem, probed=probed, filter_shape=filter_shape)
+        return key, Executor(_choose_strategy(problem), is_primed, mask_size, self._uploads, window)
+
+    def _check_workspace(self, workspace_bytes: int, k: int, filter_bytes: int) -> None:
+        """Raise `OutOfMemoryError` if the workspace is too small to search in a reasonable time."""
+        min_capacity = min(self._rows.store.count // MAX_TOP_K_DISPATCHES, MAX_CAPACITY)
+        min_page = min(k // MAX_PAGES, self._tuning.max_k)
+        capacity_bytes = 4 * KEY_BYTES * min_capacity  # A query's keys get a quarter of the workspace.
+        page_bytes = WORKSPACE_BYTES_PER_HIT * min_page
+        needed = power_of_two_above(max(capacity_bytes, page_bytes, MIN_WORKSPACE_BYTES))
+        if workspace_bytes < needed:
+            pool = self._gpu.pool
+            advice = f"A search needs that as scratch memory. {pool.remedy}."
+            raise pool.refusal(2 * (needed + filter_bytes), advice)
+
+    def _describe_problem(
+        self, queries: int, request: SearchRequest, screen: ScreenChoice | None, workspace_bytes: int
     ) -> Problem:
+        """Return the sizes of one pass, whose k may be less than the request's."""
         store = self._rows.store
-        gpu = self._gpu
-        metric, k, nprobe, *_ = request
-        # A smaller workspace would need over 1,024 top-k dispatches a pass, or over 64 passes.
-        capacity, page = min(store.count // 1024, MAX_CAPACITY), min(k // 64, self._tuning.max_k)
-        if workspace < (needed := power_of_two_above(max(4 * KEY_BYTES * capacity, 64 * page, 256))):
-            raise gpu.pool.refusal(
-                2 * (needed + for_filters), f"A search needs that as scratch memory. {gpu.pool.remedy}."
-            )
-        k = max(min(k, self._tuning.max_k, gpu.binding_bytes // KEY_BYTES, workspace // 64), 1)
+        chunks = self._planned_chunks
+        metric = request.metric
+        nprobe = request.nprobe
+        max_k = min(
+            self._tuning.max_k,
+            self._gpu.binding_bytes // KEY_BYTES,
+            workspace_bytes // WORKSPACE_BYTES_PER_HIT,
+        )
+        k = max(min(request.k, max_k), 1)
+        # With more probes than one pass over the centroids can find, all the rows are visited instead.
         if not (self._coarse and 0 < nprobe <= self._tuning.max_k):
-            return Problem(self._rows, self._chunks, metric, queries, k, workspace, screen)
-        (lists, centroids), unfilled = self._coarse, self._chunks[-1].stop - store.count
-        maximum = int(np.partition(lists.sizes, -nprobe)[-nprobe:].sum()) + unfilled
-        # Queries are taken to lie where the rows do, so they prefer the long lists.
-        typical = min(nprobe * int(np.square(lists.sizes, dtype=np.float64).sum() / store.count), maximum)
-        coarse = Problem(centroids, centroids.store.chunks, metric, queries, nprobe, workspace // 2)
-        probed = Coverage(typical, maximum, nprobe * len(store.chunks))
-        return Problem(self._rows, self._chunks, metric, queries, k, workspace // 2, screen, coarse, probed)
+            return Problem(self._rows, chunks, metric, queries, k, workspace_bytes, screen)
+
+        # At most, a query visits the longest lists, and all the rows that are still to come.
+        lists, centroids = self._coarse
+        unfilled_slots = chunks[-1].stop - store.count
+        maximum = int(np.partition(lists.sizes, -nprobe)[-nprobe:].sum()) + unfilled_slots
+        # Queries are taken to lie where the rows do, so they probe a list in proportion to its length.
+        typical_list = int(np.square(lists.sizes, dtype=np.float64).sum() / store.count)
+        probed = Coverage(min(nprobe * typical_list, maximum), maximum, runs=nprobe * len(store.chunks))
+
+        half_workspace = workspace_bytes // 2  # The searches of the centroids and of the rows get half each.
+        coarse = Problem(centroids, centroids.store.chunks, metric, queries, nprobe, half_workspace)
+        return Problem(self._rows, chunks, metric, queries, k, half_workspace, screen, coarse, probed)
+
+
+def _choose_strategy(problem: Problem) -> Strategy:
+    """Return the first strategy that applies, with the problem's screen or else with the rows themselves."""
+    problems = [problem]
+    screen = problem.screen
+    if screen and screen.codes is not problem.rows:  # Codes may let more rows through than fit in memory.
+        problems.append(replace(problem, screen=screen._replace(codes=problem.rows)))
+
+    for strategy_class in IVF if problem.probed else FLAT:
+        for variant in problems:
+            strategy = strategy_class.choose(variant)
+            if strategy:
+                return strategy
+    raise AssertionError("The last strategy is a scan, which always applies.")

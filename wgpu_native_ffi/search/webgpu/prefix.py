@@ -1,6 +1,8 @@
 """Fitting a `Prefix` quantizer: finding the rows' principal axes, and how many of them to keep.
 
-It is fitted again when the rows have drifted. This decides speed, and no result.
+Fewer components make the screen faster, but let more rows through it. The fit measures that on a sample, with
+some rows in the part of queries, the *probes*. The quantizer is fitted again when the rows have drifted. All
+this decides the speed of a search, and never its result.
 """
 
 from __future__ import annotations
@@ -22,39 +24,55 @@ from ..rows.lists import LISTS_PER_PROBE
 from ..rows.version import Derived, Version
 from ..screening import Centre
 from .launchers.quantize import MAX_COMPONENTS
-from .plan import Screen
+from .plan import ScreenChoice
 from .planner import Attempt, Planner
-from .quantizers import DIMS, MAX_PREFIX_COST, Directions, Prefix, search_cost
+from .quantizers import INT8_DIMS, MAX_PREFIX_COST, Directions, Prefix, search_cost
 from .store import DeviceVectors
 
-# Each query's k-th best score among all the rows
-Thresholds: TypeAlias = Callable[[Vectors, Metric, int], Vectors]
+# Given queries, a metric and k, this returns each query's k-th best score among all the rows.
+FindThresholds: TypeAlias = Callable[[Vectors, Metric, int], Vectors]
 
-STEP = 64  # Components come in whole slices of a tile.
-PROBES, HELD_OUT = 256, 4096  # Rows that play the queries, and rows on which their pass rate is measured
-MAX_TRAINING_ROWS, MAX_TRAINING_VALUES = 2**14, 2**24
-MAX_EIGEN_DIM = 1024  # An eigendecomposition takes a quarter of a second here, and grows with the cube.
-MEASURED_K, TYPICAL_K = 32, 16
-INT8_ERROR = 0.014  # What quantizing both sides adds to an upper bound on a cosine
-# dim x the mean squared cosine is 1 for isotropic rows, and 1.49 if half of the axes hold 85% of the energy.
+COMPONENT_STEP = 64  # The count of components is a multiple of this, so that it fills whole slices of a tile.
+PROBE_ROWS = 256  # This many rows play the part of queries.
+HELD_OUT_ROWS = 4096  # The probes' pass rate is measured on this many rows, which the axes are not fitted to.
+MAX_TRAINING_ROWS = 2**14  # The axes are fitted to at most this many rows,
+MAX_TRAINING_VALUES = 2**24  # and to at most this many values in all.
+# At this dimension an eigendecomposition takes a quarter of a second, and its time grows with the cube.
+MAX_EIGEN_DIM = 1024
+MEASURED_K = 32  # The pass rate is measured against the thresholds for this k.
+TYPICAL_K = 16  # The count of components is chosen for searches with this k.
+INT8_ERROR = 0.014  # What quantizing both the query and the row adds to an upper bound on their cosine
+# A prefix is fitted only if dim times the mean squared cosine between rows is at least this. That product is
+# 1 for isotropic rows, and 1.49 if half of the axes hold 85% of the energy.
 MIN_ANISOTROPY = 1.3
 
-CHECKED_GROWTH = 9 / 8  # Drift is looked for after a compaction, and whenever the rows have grown by this.
-MAX_DRIFT = 0.02  # The rows have drifted when their tails' share of the energy has grown by this.
+# Drift is looked for after a compaction, and whenever the count of rows has grown by this factor.
+CHECKED_GROWTH = 9 / 8
+MAX_DRIFT = 0.02  # The rows have drifted when their `Prefix.tail_share` has grown by more than this.
 
 
-def sampled(store: VectorStore, count: int, seed: int = 0) -> NDArray[Any]:
-    return store.gather(np.random.default_rng(seed).choice(len(store), min(count, len(store)), replace=False))
+def sample_rows(store: VectorStore, count: int, seed: int = 0) -> NDArray[Any]:
+    """Return ``count`` distinct random rows of the store, or all of them if it has fewer."""
+    rows = np.random.default_rng(seed).choice(len(store), min(count, len(store)), replace=False)
+    return store.gather(rows)
 
 
 def principal_axes(units: Vectors) -> NDArray[np.float64]:
-    """Orthonormal rows, from the most energy down. The mean is not subtracted: it costs only one axis."""
-    if units.shape[1] <= MAX_EIGEN_DIM:
-        return np.linalg.eigh((units.T @ units).astype(np.float64))[1].T[::-1]
+    """Return the principal axes of unit vectors as orthonormal rows, from the most energy down.
+
+    The mean is not subtracted, as it costs only one axis. Above `MAX_EIGEN_DIM`, only the leading axes are
+    returned, and they are approximate.
+    """
+    dim = units.shape[1]
+    if dim <= MAX_EIGEN_DIM:
+        _, eigenvectors = np.linalg.eigh((units.T @ units).astype(np.float64))
+        return eigenvectors.T[::-1]
+
     # One step of subspace iteration, from some of the rows themselves, finds a space that holds those axes.
-    start = np.resize(units, (3 * MAX_COMPONENTS // 2, units.shape[1]))
-    space = np.linalg.qr((units.T @ (units @ start.T)).astype(np.float64))[0]
-    return np.asarray(principal_axes(units @ space.astype(np.float32)) @ space.T, np.float64)
+    start = np.resize(units, (3 * MAX_COMPONENTS // 2, dim))
+    subspace = np.linalg.qr((units.T @ (units @ start.T)).astype(np.float64))[0]
+    axes_in_subspace = principal_axes(units @ subspace.astype(np.float32))
+    return np.asarray(axes_in_subspace @ subspace.T, np.float64)
 
 
 def fit_prefix(
@@ -62,58 +80,92 @@ def fit_prefix(
     probes: NDArray[Any],
     metric: Metric,
     centre: Vectors | None,
-    thresholds: Thresholds,
-    visited: int,
+    find_thresholds: FindThresholds,
+    visited_rows: int,
 ) -> Prefix | None:
-    """Return the prefix of least `search_cost` for ``visited`` rows, or None if plain int8 is as good."""
+    """Return the prefix of least `search_cost`, or None if plain int8 is as good.
+
+    The cost is that of a query which is like the ``probes``, and which visits ``visited_rows`` rows.
+    """
     count = len(store)
-    queries, dim = Directions.of(probes, centre), probes.shape[1]
+    dim = probes.shape[1]
+    queries = Directions.from_vectors(probes, centre)
     cosines = (queries.units @ queries.units.T)[np.triu_indices(len(probes), 1)]
-    if dim < 2 * STEP or count < 2 * MEASURED_K or dim * np.square(cosines).mean() < MIN_ANISOTROPY:
+    if dim < 2 * COMPONENT_STEP or count < 2 * MEASURED_K or dim * np.square(cosines).mean() < MIN_ANISOTROPY:
         return None
-    training = min(MAX_TRAINING_ROWS, MAX_TRAINING_VALUES // dim)
-    units, norms = Directions.of(sampled(store, HELD_OUT + training, seed=1), centre)
-    held_out = min(HELD_OUT, len(units) // 2)
-    rows, axes = Directions(units[:held_out], norms[:held_out]), principal_axes(units[held_out:])
-    needed = _needed_cosines(metric, thresholds(probes, metric, MEASURED_K), queries.norms, rows.norms)
-    inflations = {
-        m: max(np.mean(bounds >= needed) * count / MEASURED_K, 1)
-        for m, bounds in _upper_bounds(axes, queries.units, rows.units)
-    }
-    cost, m = min(
-        (search_cost(m, dim, TYPICAL_K * each, visited, store.tuning), m) for m, each in inflations.items()
-    )
-    return Prefix(axes[: m - 1].copy(), float(inflations[m]), centre) if cost <= MAX_PREFIX_COST else None
+
+    # One part of a sample gives the axes, and the other is held out to measure them.
+    training_rows = min(MAX_TRAINING_ROWS, MAX_TRAINING_VALUES // dim)
+    units, norms = Directions.from_vectors(sample_rows(store, HELD_OUT_ROWS + training_rows, seed=1), centre)
+    held_out_count = min(HELD_OUT_ROWS, len(units) // 2)
+    held_out = Directions(units[:held_out_count], norms[:held_out_count])
+    axes = principal_axes(units[held_out_count:])
+
+    # A row passes the screen if the bound on its cosine reaches the cosine that a hit needs.
+    thresholds = find_thresholds(probes, metric, MEASURED_K)
+    needed_cosines = _needed_cosines(metric, thresholds, queries.norms, held_out.norms)
+    inflations = {}
+    costs = {}
+    for components, bounds in _cosine_upper_bounds(axes, queries.units, held_out.units):
+        pass_rate = np.mean(bounds >= needed_cosines)
+        inflation = max(pass_rate * count / MEASURED_K, 1)
+        inflations[components] = inflation
+        costs[components] = search_cost(components, dim, TYPICAL_K * inflation, visited_rows, store.tuning)
+
+    least_cost, best_components = min((cost, components) for components, cost in costs.items())
+    if least_cost <= MAX_PREFIX_COST:
+        return Prefix(axes[: best_components - 1].copy(), float(inflations[best_components]), centre)
+    return None
 
 
-def _needed_cosines(metric: Metric, scores: Vectors, queries: NDArray[Any], rows: NDArray[Any]) -> Any:
-    """With which each pair reaches its query's score, given the norms of ``queries`` and ``rows``."""
-    threshold, queries = scores.astype(np.float64)[:, None], queries[:, None]
+def _needed_cosines(
+    metric: Metric, thresholds: Vectors, query_norms: NDArray[Any], row_norms: NDArray[Any]
+) -> Any:
+    """Return, for each query and row, the cosine at which their score reaches the query's threshold."""
+    threshold = thresholds.astype(np.float64)[:, None]
+    query_norms = query_norms[:, None]
     if metric is Metric.COSINE:
         return threshold
-    if metric.is_distance:
-        squared = threshold**2 if metric is Metric.EUCLIDEAN else threshold
-        threshold = (queries**2 + rows**2 - squared) / 2
-    return threshold / np.maximum(queries * rows, np.finfo(np.float32).tiny ** np.float64(2))
+
+    needed_dot = threshold
+    if metric.is_distance:  # The squared distance is |q|^2 + |x|^2 - 2 q.x.
+        squared_distance = threshold**2 if metric is Metric.EUCLIDEAN else threshold
+        needed_dot = (query_norms**2 + row_norms**2 - squared_distance) / 2
+    min_norm_product = np.finfo(np.float32).tiny ** np.float64(2)  # This avoids a division by zero.
+    return needed_dot / np.maximum(query_norms * row_norms, min_norm_product)
 
 
-def _upper_bounds(axes: NDArray[Any], queries: Vectors, rows: Vectors) -> Iterator[tuple[int, Vectors]]:
-    """For each count of components, the screen's bound on each pair's cosine."""
-    limit = min(MAX_COMPONENTS, int(MAX_PREFIX_COST * axes.shape[1]))
-    heads = [each @ axes[:limit].T.astype(np.float32) for each in (queries, rows)]
-    for m in range(STEP, limit + 1, STEP):
-        q, x = (each[:, : m - 1] for each in heads)
-        tails = (np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", each, each), 0)) for each in (q, x))
-        yield m, q @ x.T + np.outer(*tails) + INT8_ERROR
+def _cosine_upper_bounds(
+    axes: NDArray[Any], queries: Vectors, rows: Vectors
+) -> Iterator[tuple[int, Vectors]]:
+    """Yield each possible count of components, with the screen's bound on each pair of unit vectors' cosine.
+
+    The bound is the dot product of their *heads*, their coordinates on the axes, plus the product of their
+    tails' norms.
+    """
+    max_components = min(MAX_COMPONENTS, int(MAX_PREFIX_COST * axes.shape[1]))
+    projection = axes[:max_components].T.astype(np.float32)
+    projected_queries = queries @ projection
+    projected_rows = rows @ projection
+    for components in range(COMPONENT_STEP, max_components + 1, COMPONENT_STEP):
+        query_heads = projected_queries[:, : components - 1]
+        row_heads = projected_rows[:, : components - 1]
+        tail_products = np.outer(_tail_norms(query_heads), _tail_norms(row_heads))
+        yield components, query_heads @ row_heads.T + tail_products + INT8_ERROR
+
+
+def _tail_norms(heads: Vectors) -> Any:
+    """Return the norm of what each unit vector has beyond its head."""
+    return np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", heads, heads), 0))
 
 
 class PrefixFit(Derived):
-    """The prefix that suits a planner's rows. ``quantizer`` is None where plain int8 is as good."""
+    """Keeps a prefix fitted to a planner's rows. ``quantizer`` is None where plain int8 is as good."""
 
     def __init__(self, planner: Planner, metric: Metric, centre: Centre) -> None:
         self._planner = planner
         self._centre = centre
-        self._store = planner.screens.rows.store
+        self._store = planner.screen_chooser.rows.store
         self.metric = metric
         self.quantizer: Prefix | None = None
         self._size_when_fitted = 0
@@ -125,15 +177,17 @@ class PrefixFit(Derived):
         self.awaited_bytes = 0
         if old is None:
             self._size_when_checked = 0
-        if not self._may_pay():
+        if not self._may_be_worthwhile():
             self.quantizer = None
-            self._size_when_fitted = self._size_when_checked = 0
+            self._size_when_fitted = 0
+            self._size_when_checked = 0
             return
         if new.size < CHECKED_GROWTH * self._size_when_checked:
             return
-        smallest_codes = new.size * (self._store.tuning.forced_components or STEP)
-        if pool.available < smallest_codes:  # No codes would fit, and the fit's search would be slow.
-            self.awaited_bytes = smallest_codes
+
+        smallest_codes_bytes = new.size * (self._store.tuning.forced_components or COMPONENT_STEP)
+        if pool.available < smallest_codes_bytes:  # No codes would fit, and the fit's search would be slow.
+            self.awaited_bytes = smallest_codes_bytes
             return
         try:
             if self._needs_fit():
@@ -141,39 +195,46 @@ class PrefixFit(Derived):
                     self._fit()
             self._size_when_checked = new.size
         except OutOfMemoryError:
-            self.awaited_bytes = 2 * pool.available + 1
+            self.awaited_bytes = 2 * pool.available + 1  # The next try waits until free memory has doubled.
 
-    def _may_pay(self) -> bool:
+    def _may_be_worthwhile(self) -> bool:
+        """Tell whether the store's size and its device allow a prefix, whatever the rows' values."""
         store = self._store
         is_large = store.tuning.forced_components or store.count * store.dim >= store.tuning.min_prefix_values
         # Longer rows would take more roundings than encode_prefix.wgsl allows for.
-        if not (is_large and store.count and store.dim <= DIMS[-1]):
+        is_short_enough = store.dim <= INT8_DIMS[-1]
+        if not (is_large and store.count and is_short_enough):
             return False
-        return self._planner.screens.wants_int8(store.count)
+        return self._planner.screen_chooser.wants_int8(store.count)
 
     def _needs_fit(self) -> bool:
-        """The pass rate follows the count of rows. In a new epoch, they may all be other rows."""
+        """Tell whether the rows have changed enough for a new fit. This also updates the prefix's centre."""
+        # The pass rate depends on the count of rows, so it is measured again when that has doubled or halved.
         if not self._size_when_fitted / 2 < self._store.count < 2 * self._size_when_fitted:
             return True
         prefix = self.quantizer
-        if prefix is None:
+        if prefix is None:  # No prefix suited the last fit, but a new epoch may have quite different rows.
             return not self._size_when_checked
         prefix.centre = self._rows_centre()
-        return prefix.tail_share(sampled(self._store, PROBES)) > prefix.rows_tail_share + MAX_DRIFT
+        return prefix.tail_share(sample_rows(self._store, PROBE_ROWS)) > prefix.rows_tail_share + MAX_DRIFT
 
     def _rows_centre(self) -> Vectors | None:
         return self._centre.point if self.metric.is_distance else None
 
     def _fit(self) -> None:
+        """Replace the quantizer with one that is fitted to the present rows, or with None."""
         store = self._store
         centre = self._rows_centre()
-        probes = sampled(store, PROBES)
+        probes = sample_rows(store, PROBE_ROWS)
+        prefix: Prefix | None
         if store.tuning.forced_components:
-            axes = principal_axes(Directions.of(probes, centre).units)
-            prefix: Prefix | None = Prefix(axes[: store.tuning.forced_components - 1], 1, centre)
+            axes = principal_axes(Directions.from_vectors(probes, centre).units)
+            prefix = Prefix(axes[: store.tuning.forced_components - 1], inflation=1, centre=centre)
         else:
-            visited = ceil_div(store.count, LISTS_PER_PROBE) if store.n_list else store.count
-            prefix = fit_prefix(store, probes, self.metric, centre, self._thresholds, visited)
+            # An IVF search is taken to have the default nprobe.
+            visited_rows = ceil_div(store.count, LISTS_PER_PROBE) if store.n_list else store.count
+            prefix = fit_prefix(store, probes, self.metric, centre, self._find_thresholds, visited_rows)
+
         if prefix and prefix.basis.nbytes > store.gpu.binding_bytes:
             prefix = None
         if prefix:
@@ -181,8 +242,9 @@ class PrefixFit(Derived):
         self.quantizer = prefix
         self._size_when_fitted = store.count
 
-    def _thresholds(self, queries: Vectors, metric: Metric, k: int) -> Vectors:
+    def _find_thresholds(self, queries: Vectors, metric: Metric, k: int) -> Vectors:
         """Return each query's k-th best score, found without codes."""
-        in_float32 = Attempt(Screen(self._planner.screens.rows, True))
-        found = self._store.gpu.run_job(self._planner.search, queries, SearchRequest(metric, k), in_float32)
-        return unpack(found[:, -1], metric)[0]
+        in_float32 = Attempt(ScreenChoice(self._planner.screen_chooser.rows, estimates_thresholds=True))
+        hits = self._store.gpu.run_job(self._planner.search, queries, SearchRequest(metric, k), in_float32)
+        scores, _ = unpack(hits[:, -1], metric)
+        return scores

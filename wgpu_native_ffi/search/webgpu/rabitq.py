@@ -1,4 +1,4 @@
-"""The `CodeSearcher` of RaBitQ codes on the GPU. It searches them with the IVF strategies."""
+"""The `CodeSearcher` of RaBitQ codes on the GPU. search/rabitq/codec.py explains the codes."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from ..protocol import CodeSearcher
 from ..rabitq.codec import Codec, Sums
 from ..rows.lists import InvertedLists, Labels
 from ..rows.version import Version
-from .assignment import max_piece_rows, progress_bytes, whole_chunks
-from .chunks import padded
+from .assignment import chunks_as_runs, max_run_rows, progress_bytes
+from .chunks import pad_columns
 from .codes import Codes
 from .launchers import kmeans, quantize
 from .launchers.kmeans import RowRun
@@ -30,72 +30,110 @@ from .screens import ScreenChooser
 from .searcher import CentroidSearcher, PlannedSearcher
 from .store import DeviceVectors
 
+ROW_OVERHEAD_BYTES = 32  # This covers the norm, the label and the progress of a row that is being encoded.
+
 
 class RabitqSearcher(PlannedSearcher, CodeSearcher):
+    """Encodes rows as RaBitQ codes, and searches a store of such codes with the IVF strategies."""
+
     def __init__(self, store: DeviceVectors, lists: InvertedLists, codec: Codec) -> None:
-        gpu, (permutations, signs) = store.gpu, codec.rotation
-        if store.n_list > (
-            limit := min(gpu.binding_bytes // (4 * codec.rotation.dim) - 1, store.tuning.max_k)
-        ):
+        device = store.gpu.device
+        rotated_dim = codec.rotation.dim
+        # One binding holds each list's anchor and the rotated mean, and one pass must find all the probes.
+        max_lists = min(store.gpu.binding_bytes // (4 * rotated_dim) - 1, store.tuning.max_k)
+        if store.n_list > max_lists:
             raise InputError(
-                f"On this device, a quantized index of {store.dim:,} dimensions has at most {limit:,} lists, "
-                f"not {store.n_list:,}. Lower n_list."
+                f"On this device, a quantized index of {store.dim:,} dimensions has at most {max_lists:,} "
+                f"lists, not {store.n_list:,}. Lower n_list."
             )
-        self._lists, self._codec = lists, codec
-        self._encoded = np.dtype(
-            [("sums", RABITQ_SUMS), ("codes", "<u4", (codec.rotation.dim * codec.bits // 32,))]
-        )
+        self._lists = lists
+        self._codec = codec
+        code_words = rotated_dim * codec.bits // 32
+        self._encoded_row_dtype = np.dtype([("sums", RABITQ_SUMS), ("codes", "<u4", (code_words,))])
+
         with ExitStack() as undo:
-            self._coarse = CentroidSearcher(store, codec.centroids, codec.list_metric, undo)
-            moves = permutations | (signs < 0).astype(np.uint32) << 31
-            tables = moves, padded(codec.mean[None], 4 * store.width), codec.anchors()
-            *rotation, self._anchors = (undo.enter_context(gpu.device.upload(each)) for each in tables)
-            self._rotation = DeviceRotation(*rotation)
+            self._centroid_searcher = CentroidSearcher(store, codec.centroids, codec.list_metric, undo)
+            permutations, signs = codec.rotation
+            sign_bits = (signs < 0).astype(np.uint32) << 31
+            mean = pad_columns(codec.mean[None], 4 * store.width)
+            anchors = codec.anchors()
+            self._rotation = DeviceRotation(
+                moves=undo.enter_context(device.upload(permutations | sign_bits)),
+                mean=undo.enter_context(device.upload(mean)),
+            )
+            self._anchors = undo.enter_context(device.upload(anchors))
+
+            # Both read the store's codes. They differ in how the queries are encoded.
             rows = Codes(store, RabitqFloat32(store.dim, codec.bits), rotation=self._rotation)
             int8 = Codes(store, RabitqInt8(store.dim, codec.bits))
-            super().__init__(codec.list_metric, ScreenChooser(rows, int8), (lists, self._coarse.norms))
-            self._held = undo.pop_all()
+            coarse = (lists, self._centroid_searcher.norms)
+            super().__init__(codec.list_metric, ScreenChooser(rows, int8), coarse)
+            self._cleanup = undo.pop_all()
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
-        self.store.settle()
+        self.store.finish_moves()
         sort_by_list(self.store, self._lists.labels)
-        self._coarse.prepare_for(self.metric)
+        self._centroid_searcher.prepare_for(self.metric)
         super()._catch_up(old, new)
 
     def encode(self, blocks: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:
-        self.invalidate()  # The centroids' norms change, and the rows may never be added.
-        self._coarse.prepare_for(Metric.SQEUCLIDEAN)
-        encoded = self.store.gpu.run_job(self._encode, blocks)
-        labels, sums = encoded["sums"]["label"], Sums(*(encoded["sums"][name] for name in Sums._fields))
+        # Labelling changes the centroids' norms. The next search must restore them even if no row is added.
+        self.invalidate()
+        self._centroid_searcher.prepare_for(Metric.SQEUCLIDEAN)
+        encoded = self.store.gpu.run_job(self._encode_blocks, blocks)
+
+        labels = encoded["sums"]["label"]
+        sums = Sums(*(encoded["sums"][name] for name in Sums._fields))
         return labels, self._codec.stored(encoded["codes"], labels, sums)
 
-    def _encode(self, blocks: list[NDArray[Any]]) -> NDArray[Any]:
-        """It takes only scratch memory, so it works when the codes have filled the budget."""
-        gpu, dtype, pitch = self.store.gpu, blocks[0].dtype, 4 * self.store.width
-        out, done = np.empty(sum(map(len, blocks)), self._encoded), 0
-        row_bytes = pitch * dtype.itemsize + 8 * self._rotation.dim + 2 * out.itemsize + 32
-        size = min(len(out), gpu.workspace() // row_bytes or 1, max_piece_rows(self.store))
-        size = min(size, quantize.max_rotated(gpu, self._rotation), gpu.binding_bytes // out.itemsize)
+    def _encode_blocks(self, blocks: list[NDArray[Any]]) -> NDArray[Any]:
+        """Return each row's sums and codes.
+
+        This takes only scratch memory, so it works when the codes have filled the budget.
+        """
+        gpu = self.store.gpu
+        dtype = blocks[0].dtype
+        pitch = 4 * self.store.width
+        out = np.empty(sum(len(block) for block in blocks), self._encoded_row_dtype)
+
+        # A row needs its vector, two rotated copies in float32, and its result with a copy to read back.
+        row_bytes = pitch * dtype.itemsize + 8 * self._rotation.dim + 2 * out.itemsize + ROW_OVERHEAD_BYTES
+        max_rows = min(
+            len(out),
+            max(gpu.workspace() // row_bytes, 1),
+            max_run_rows(self.store),
+            quantize.max_rotated_vectors(gpu, self._rotation),
+            gpu.binding_bytes // out.itemsize,
+        )
         with (
-            gpu.pooled_buffer((size, pitch), dtype) as vectors,
-            gpu.pooled_buffer(size, np.float32) as norms,
+            gpu.pooled_buffer((max_rows, pitch), dtype) as vectors,
+            gpu.pooled_buffer(max_rows, np.float32) as norms,
         ):
-            for group in regrouped(blocks, size):
+            encoded_count = 0
+            for group in regrouped(blocks, max_rows):
                 count = 0
                 for block in group:
-                    vectors.view(count, count := count + len(block)).write(padded(block, pitch, dtype))
-                piece = RowRun(vectors, norms, range(count), 0, self.store.dim)
-                self._encode_piece(piece, out[done : (done := done + count)])
+                    vectors.view(count, count + len(block)).write(pad_columns(block, pitch, dtype))
+                    count += len(block)
+                run = RowRun(vectors, norms, range(count), 0, self.store.dim)
+                self._encode_run(run, out[encoded_count : encoded_count + count])
+                encoded_count += count
         return out
 
-    def _encode_piece(self, rows: RowRun, out: NDArray[Any]) -> None:
-        steps, count, centre = Steps(self.store.gpu), len(out), self._coarse.norms.centre
-        centroids, rotated_bytes = whole_chunks(self._coarse.store), 4 * self._rotation.dim * count
+    def _encode_run(self, rows: RowRun, out: NDArray[Any]) -> None:
+        """Label some rows, rotate their residuals, quantize those, and read the results into ``out``."""
+        steps = Steps(self.store.gpu)
+        count = len(out)
+        centre = self._centroid_searcher.norms.centre
+        centroids = chunks_as_runs(self._centroid_searcher.store)
         source = ops.SourceRows(span_of(rows.vectors.view(0, count)), 4 * rows.width, rows.half)
-        sizes = progress_bytes([rows]), 4 * count, rotated_bytes, rotated_bytes, out.nbytes
+
+        rotated_bytes = 4 * self._rotation.dim * count
+        sizes = (progress_bytes([rows]), 4 * count, rotated_bytes, rotated_bytes, out.nbytes)
         with steps.gpu.scratch(sizes) as (progress, labels, rotated, rotating, encoded):
             ops.norms(steps, source.values, source.dim, span_of(rows.norms), centre=centre, half=rows.half)
             kmeans.assign(steps, rows, centroids, Metric.SQEUCLIDEAN, centre, progress, labels)
+            # The limit on n_list keeps all the centroids in one chunk.
             quantize.rotate(
                 steps, self._rotation, source, count, rotated, rotating, centroids[0].vectors, labels
             )
@@ -104,4 +142,4 @@ class RabitqSearcher(PlannedSearcher, CodeSearcher):
 
     def close(self) -> None:
         super().close()
-        self._held.close()
+        self._cleanup.close()

@@ -23,12 +23,15 @@ from ...gpu.internal import Span, span_of
 
 @dataclass(frozen=True, eq=False)
 class BufferRows:
-    """Some ``rows`` of a 2-D buffer, which ascend. See `protocol.Resident`."""
+    """Some rows of a 2-D buffer, which stand in for a NumPy array. See `protocol.Resident`.
 
-    buffer: Buffer
+    Indexing and normalizing only make another such view. The work is done when the rows are copied.
+    """
+
+    buffer: Buffer  # The caller owns it.
     gpu: Gpu
-    rows: range | Numbers
-    is_unit: bool = False
+    rows: range | Numbers  # The buffer's rows that are meant, in ascending order
+    is_unit: bool = False  # If True, the rows are scaled to norm 1 as they are copied.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -41,64 +44,81 @@ class BufferRows:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: slice | Numbers) -> BufferRows:
+    def __getitem__(self, selection: slice | Numbers) -> BufferRows:
         rows: Any = self.rows
-        if isinstance(rows, range) and not isinstance(which, slice):
-            return replace(self, rows=rows.start + rows.step * which)
-        return replace(self, rows=rows[which])
+        if isinstance(rows, range) and not isinstance(selection, slice):  # A range takes no array as index.
+            return replace(self, rows=rows.start + rows.step * selection)
+        return replace(self, rows=rows[selection])
 
     def normalized(self) -> BufferRows:
         return replace(self, is_unit=True)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.gpu.run_job(self._read), dtype)
+        return np.asarray(self.gpu.run_job(self._read_rows), dtype)
 
-    def _read(self) -> Vectors:
+    def _read_rows(self) -> Vectors:
+        dim = self.shape[1]
         out = np.empty(self.shape, np.float32)
-        for part, buffer in self._in_scratch(4 * ceil_div(self.shape[1], 4)):
-            self[part].copy_to(span_of(buffer), 0, False)
-            out[part] = buffer.read()[:, : self.shape[1]]
+        for part, scratch in self._parts_with_scratch(columns=4 * ceil_div(dim, 4)):
+            self[part].copy_to(span_of(scratch), first_row=0, half=False)
+            out[part] = scratch.read()[:, :dim]
         return out
 
     def norms(self) -> Vectors:
-        return self.gpu.run_job(self._norms)
+        """Return the norm of each row. The rows must be consecutive."""
+        return self.gpu.run_job(self._compute_norms)
 
-    def _norms(self) -> Vectors:
-        out, half = np.empty(len(self), np.float32), bool(self.dtype == np.float16)
-        for part, buffer in self._in_scratch(1):
-            steps, rows = Steps(self.gpu), self.rows[part]
+    def _compute_norms(self) -> Vectors:
+        out = np.empty(len(self), np.float32)
+        half = bool(self.dtype == np.float16)
+        for part, scratch in self._parts_with_scratch(columns=1):
+            steps = Steps(self.gpu)
+            rows = self.rows[part]
             values = span_of(self.buffer.view(rows[0], rows[-1] + 1))
-            ops.norms(steps, values, self.shape[1], span_of(buffer), half=half)
-            steps.run_and_read(span_of(buffer)).copy_into(out[part])
+            ops.norms(steps, values, self.shape[1], span_of(scratch), half=half)
+            steps.run_and_read(span_of(scratch)).copy_into(out[part])
         return out
 
-    def _in_scratch(self, columns: int) -> Iterator[tuple[slice, Buffer]]:
+    def _parts_with_scratch(self, columns: int) -> Iterator[tuple[slice, Buffer]]:
+        """Yield slices of the rows, each with a float32 buffer of ``columns`` that lasts until the next."""
         max_bytes = min(self.gpu.workspace() // 4, self.gpu.binding_bytes)
-        for part in slices(len(self), max_bytes // (4 * columns) or 1):
-            with self.gpu.pooled_buffer((part.stop - part.start, columns), np.float32) as buffer:
-                yield part, buffer
+        for part in slices(len(self), max(max_bytes // (4 * columns), 1)):
+            with self.gpu.pooled_buffer((part.stop - part.start, columns), np.float32) as scratch:
+                yield part, scratch
 
-    def copy_to(self, out: Span, first: int, half: bool) -> None:
-        """As padded rows of one binding, from its row ``first`` on."""
-        gpu, rows, dim, size = self.gpu, self.rows, self.shape[1], self.dtype.itemsize
-        in_window = gpu.window_bytes // (dim * size)
-        max_rows = min(Teams.of(ceil_div(dim, 4)).max_vectors(gpu), in_window)
-        if not (is_run := isinstance(rows, range) and rows.step == 1):
-            max_rows = min(max_rows, gpu.workspace() // 8 or 1, gpu.binding_bytes // 4)
-        done = 0
-        while done < len(rows):
-            some = rows[done : done + max_rows]
-            with ExitStack() as held:
+    def copy_to(self, out: Span, first_row: int, half: bool) -> None:
+        """Copy the rows, padded to vec4s, into one binding from its row ``first_row`` on.
+
+        They are written as float16 if ``half``, and otherwise as float32.
+        """
+        gpu = self.gpu
+        rows = self.rows
+        dim = self.shape[1]
+        source_is_half = self.dtype.itemsize == 2
+        is_consecutive = isinstance(rows, range) and rows.step == 1
+
+        # A dispatch reads the caller's buffer through one binding.
+        rows_per_binding = gpu.window_bytes // (dim * self.dtype.itemsize)
+        max_rows = min(Teams.of(ceil_div(dim, 4)).max_vectors(gpu), rows_per_binding)
+        if not is_consecutive:  # The rows' numbers are then uploaded too, at 4 bytes each.
+            max_rows = min(max_rows, max(gpu.workspace() // 8, 1), gpu.binding_bytes // 4)
+
+        copied = 0
+        while copied < len(rows):
+            part = rows[copied : copied + max_rows]
+            with ExitStack() as cleanup:
                 picks = None
-                if not is_run:
-                    some = np.asarray(some)
-                    some = some[: some.searchsorted(some[0] + in_window)]
-                    picks = held.enter_context(gpu.pooled_buffer(len(some), np.uint32))
-                    picks.write(some)
-                values, steps = span_of(self.buffer.view(some[0], some[-1] + 1)), Steps(gpu)
-                source = ops.SourceRows(values, dim, size == 2, int(some[0]), picks)
-                ops.ingest(steps, source, len(some), out, first + done, self.is_unit, half)
-                if done:
+                if not is_consecutive:
+                    part = np.asarray(part)
+                    part = part[: part.searchsorted(part[0] + rows_per_binding)]
+                    picks = cleanup.enter_context(gpu.pooled_buffer(len(part), np.uint32))
+                    picks.write(part)
+
+                values = span_of(self.buffer.view(part[0], part[-1] + 1))
+                source = ops.SourceRows(values, dim, source_is_half, int(part[0]), picks)
+                steps = Steps(gpu)
+                ops.ingest(steps, source, len(part), out, first_row + copied, self.is_unit, half)
+                if copied:
                     gpu.throttle()
                 steps.run()
-            done += len(some)
+            copied += len(part)

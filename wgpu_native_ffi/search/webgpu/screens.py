@@ -1,4 +1,11 @@
-"""Which codes a search screens with: a prefix, plain int8, or the rows themselves. It decides only speed."""
+"""Choosing the codes that a search screens with: a prefix, plain int8, or the rows themselves.
+
+The choice decides only speed. A screen *fails* for a query if it lets more rows through than there is memory
+for, or if an estimated threshold was too high. That query is then searched again, which is costly. So a
+screen that fails often is left out of more and more searches, until it succeeds again.
+
+Searches in several threads share the statistics of failures without a lock, as a race changes no result.
+"""
 
 from __future__ import annotations
 
@@ -14,18 +21,20 @@ from ..rows.version import Derived, Version
 from ..screening import MAX_SCREENED_DIM
 from .codes import Codes
 from .filters import ListShape
-from .plan import Screen
-from .quantizers import Prefix, Quantizer, int8_pays
+from .plan import ScreenChoice
+from .quantizers import Prefix, Quantizer, is_int8_worthwhile
 from .strategies.strategy import Strategy
 
-MAX_FAILED = 1 / 8  # If a screen fails for over this share of the queries, ever more searches do without it.
-MAX_BACKOFF_SEARCHES = 255
+MAX_FAILED_SHARE = 1 / 8  # A screen that fails for over this share of the queries is backed off.
+FIRST_BACKOFF_SEARCHES = 1  # After a first failure, this many searches use float32 with exact thresholds.
+FIRST_PREFIX_BACKOFF_SEARCHES = 15  # After the prefix's first failure, this many searches do without it.
+MAX_BACKOFF_SEARCHES = 255  # Either count grows with further failures, up to this.
 RETRY_COST_IN_QUERIES = 16  # A retry reads all rows again, which costs as much as 16 more queries.
 FAILURE_WINDOW_QUERIES = 512  # The prefix's failure rate is a moving average over this many queries.
 # A failure of the prefix costs several searches. So from a batch of this size on, and after a backoff, the
 # host first compares a few of the queries with the rows.
 MIN_COMPARED_BATCH = 512
-COMPARED_QUERIES = 16
+COMPARED_QUERIES = 16  # About this many queries are compared.
 
 
 class Backoff:
@@ -33,14 +42,19 @@ class Backoff:
 
     def __init__(self, first_length: int) -> None:
         self._first_length = first_length
-        self.length = 0
+        self.length = 0  # The searches in the current backoff, or 0 if the last try succeeded
         self._searches_to_skip = 0
 
-    def note(self, is_failing: bool) -> None:
-        self.length = min(2 * self.length + self._first_length, MAX_BACKOFF_SEARCHES) if is_failing else 0
+    def record(self, is_failing: bool) -> None:
+        """Start a longer backoff after a failure, or end the backoff after a success."""
+        if is_failing:
+            self.length = min(2 * self.length + self._first_length, MAX_BACKOFF_SEARCHES)
+        else:
+            self.length = 0
         self._searches_to_skip = self.length
 
-    def skips(self) -> bool:
+    def skip_search(self) -> bool:
+        """Return whether this search should skip the screen, and count it if so."""
         if self._searches_to_skip <= 0:
             return False
         self._searches_to_skip -= 1
@@ -48,36 +62,39 @@ class Backoff:
 
 
 class ScreenChooser(Derived):
-    """Keeps the codes of a store. The ``rows`` give the scores that are reported.
+    """Keeps a store's int8 and prefix codes, and makes the `ScreenChoice` for each search.
 
-    While there are ``prefix`` codes, the ``int8`` ones are made only once a search needs them. Codes that it
-    hands out are pinned until the thread calls `unpin`. Call `sync` in a job of the pool.
+    ``rows`` are the codes that give the reported scores, and that screen when no others do. While there are
+    ``prefix`` codes, the ``int8`` ones are made only once a search needs them. The codes of a choice are
+    pinned until the thread calls `unpin`. Call `sync` in a job of the pool.
     """
 
     def __init__(self, rows: Codes, int8: Codes | None = None) -> None:
         self.rows = rows
         self.int8 = int8
         self.prefix: Codes | None = None
-        self.caches = [int8] if int8 and int8.is_cache else []
-        self._choice: bool | None = None
-        self._is_int8_wanted = False
+        self.caches = [int8] if int8 and int8.is_cache else []  # The codes that the pool may evict
+        self._int8_setting: bool | None = None  # The index's int8_screen. None leaves the choice open.
+        self._is_int8_wanted = False  # The answer of `wants_int8` at the last `sync`
         self._forget_failures()
 
     def _forget_failures(self) -> None:
-        self._backoff = Backoff(1)
-        self._prefix_backoff = Backoff(15)
-        self._failed_share = 0.0
-        self._encoding = threading.Lock()
-        self._has_prefix = False
+        """Reset what searches have learnt about the codes."""
+        self._backoff = Backoff(FIRST_BACKOFF_SEARCHES)  # For int8, and for float32 with estimates
+        self._prefix_backoff = Backoff(FIRST_PREFIX_BACKOFF_SEARCHES)
+        self._prefix_failed_share = 0.0  # The moving average of the prefix's failures
+        self._encoding_lock = threading.Lock()  # Held by the one thread that makes int8 codes on demand
+        self._has_prefix = False  # True if the last `sync` left complete prefix codes
         # After a failure, successes are reported too, so that the backoff can end.
         self.is_recovering = False
 
     def set_int8(self, choice: bool | None) -> None:
-        """Take the index's int8_screen, and drop the codes."""
-        self._choice = choice
-        for codes in filter(None, (self.int8, self.prefix)):
-            codes.is_forced = bool(choice)
-            codes.drop()
+        """Force int8 screens on or off, or with None use them where they pay. This drops the codes."""
+        self._int8_setting = choice
+        for codes in (self.int8, self.prefix):
+            if codes:
+                codes.is_forced = bool(choice)
+                codes.drop()
         self._forget_failures()
 
     def wants_int8(self, count: int) -> bool:
@@ -86,21 +103,28 @@ class ScreenChooser(Derived):
         if self.int8 is None or store.dim > MAX_SCREENED_DIM:
             return False
         quantizer = self.int8.quantizer
-        if self.int8.is_cache and store.chunk_rows * 16 * quantizer.width > store.gpu.binding_bytes:
+        chunk_codes_bytes = store.chunk_rows * 16 * quantizer.width
+        if self.int8.is_cache and chunk_codes_bytes > store.gpu.binding_bytes:
             return False
-        return int8_pays(store, quantizer.dim, count) if self._choice is None else self._choice
+        if self._int8_setting is not None:
+            return self._int8_setting
+        return is_int8_worthwhile(store, quantizer.dim, count)
 
     def set_prefix(self, quantizer: Prefix | None) -> None:
-        """Replace the prefix, if this is another. `sync` must follow."""
-        old = self.prefix
-        if quantizer is (old and old.quantizer):
+        """Replace the prefix codes, unless they have this quantizer already. `sync` must follow."""
+        old_quantizer = self.prefix.quantizer if self.prefix else None
+        if quantizer is old_quantizer:
             return
-        if old:
-            old.drop()
-        new = Codes(self.rows.store, quantizer, is_cache=True) if quantizer else None
-        if new:
-            new.is_forced = bool(self._choice)
-        self.prefix, self.caches = new, [*filter(None, (self.int8, new))]  # One statement, for Ctrl-C
+        if self.prefix:
+            self.prefix.drop()
+
+        prefix = None
+        if quantizer:
+            prefix = Codes(self.rows.store, quantizer, is_cache=True)
+            prefix.is_forced = bool(self._int8_setting)
+        caches = [codes for codes in (self.int8, prefix) if codes]
+        # One statement, so that Ctrl-C cannot come between the two stores.
+        self.prefix, self.caches = prefix, caches
 
     def can_refill(self) -> bool:
         """Tell whether codes that searches want are missing, and there is memory for them."""
@@ -114,21 +138,26 @@ class ScreenChooser(Derived):
         if int8 is None:
             return
         self._is_int8_wanted = self.wants_int8(new.size)
+
         if prefix:
-            is_new = not prefix.blocks
+            had_codes = bool(prefix.blocks)
             prefix.set_centre(self.rows.centre)
             prefix.sync(new)
-            if prefix.blocks and is_new:
+            if prefix.blocks and not had_codes:  # New prefix codes take the place of plain int8.
                 int8.drop()
                 self._forget_failures()
         self._has_prefix = bool(prefix and prefix.blocks)
+
         if not self._is_int8_wanted:
             int8.drop()
         elif int8.is_cache and (int8.blocks or not self._has_prefix):
             self._sync_int8(int8, new)
 
     def _sync_int8(self, int8: Codes, version: Version) -> None:
-        """The prefix is pinned meanwhile. Otherwise, where only one fits, each would evict the other."""
+        """Bring the plain int8 codes up to date.
+
+        The prefix is pinned meanwhile. Otherwise, where only one of them fits, each would evict the other.
+        """
         try:
             if self.prefix:
                 self.prefix.pin()
@@ -139,7 +168,7 @@ class ScreenChooser(Derived):
                 self.prefix.unpin()
 
     def possible_quantizers(self) -> list[Quantizer]:
-        """Return those that it screens with, or would with more rows."""
+        """Return the quantizers that it screens with, or would with more rows."""
         quantizers = [self.rows.quantizer]
         if self.int8 and self.wants_int8(MAX_ROWS):
             quantizers.append(self.int8.quantizer)
@@ -148,88 +177,123 @@ class ScreenChooser(Derived):
         return quantizers
 
     def pin_all(self) -> list[Codes]:
+        """Pin every cache until `unpin`, and return the caches that have codes."""
         return [cache for cache in self.caches if cache.pin()]
 
     def unpin(self) -> None:
+        """End all of this thread's pins."""
         for cache in self.caches:
             cache.unpin()
 
     def first(
-        self, request: SearchRequest, queries: Matrix | None = None, listed: ListShape | None = None
-    ) -> Screen:
-        """Choose the screen for a search's first attempt."""
+        self, request: SearchRequest, queries: Matrix | None = None, filter_shape: ListShape | None = None
+    ) -> ScreenChoice:
+        """Choose the screen for a search's first pass, and pin its codes.
+
+        :raises OutOfMemoryError: if the user has forced int8 codes, and they do not fit
+        """
         int8 = self.int8
         prefix = self.prefix
         if prefix and self._has_prefix:
-            if (
-                self._prefix_suits(cast("Prefix", prefix.quantizer), request, queries, listed)
-                and prefix.pin()
-            ):
-                return Screen(prefix, True)
+            quantizer = cast("Prefix", prefix.quantizer)
+            if self._should_try_prefix(quantizer, request, queries, filter_shape) and prefix.pin():
+                return ScreenChoice(prefix, estimates_thresholds=True)
         elif int8 and int8.is_forced and int8.needed_bytes:
             advice = "The int8 screen needs that. Set int8_screen to None."
             raise int8.store.gpu.pool.refusal(int8.needed_bytes, advice)
-        return self._without_prefix(may_encode=not listed)  # Selective filters visit too few rows to gain.
+        # Selective filters visit too few rows to gain from int8 codes that are made just for them.
+        return self._choose_without_prefix(may_encode=not filter_shape)
 
-    def _prefix_suits(
-        self, prefix: Prefix, request: SearchRequest, queries: Matrix | None, listed: ListShape | None
+    def _should_try_prefix(
+        self, prefix: Prefix, request: SearchRequest, queries: Matrix | None, filter_shape: ListShape | None
     ) -> bool:
+        """Tell whether the prefix is likely to speed this search up. The search counts towards a backoff."""
         store = self.rows.store
         if store.tuning.forced_components:
             return True
-        rows = store.count * request.nprobe // store.n_list if request.nprobe else store.count
-        visited = (listed.typical if listed else rows) or 1
-        backoff = self._prefix_backoff
-        if not prefix.suits(request.k, visited, store.tuning) or (backoff.length and backoff.skips()):
-            return False
-        if not isinstance(queries, np.ndarray) or not (backoff.length or len(queries) >= MIN_COMPARED_BATCH):
-            return True
-        is_like = prefix.is_like_rows(queries[:: len(queries) // COMPARED_QUERIES or 1])
-        if backoff.length and not is_like:
-            backoff.note(is_failing=True)
-        return is_like
 
-    def _without_prefix(self, may_encode: bool) -> Screen:
+        if filter_shape:
+            visited_rows = filter_shape.typical
+        elif request.nprobe:
+            visited_rows = store.count * request.nprobe // store.n_list
+        else:
+            visited_rows = store.count
+        if not prefix.suits(request.k, visited_rows or 1, store.tuning):
+            return False
+        backoff = self._prefix_backoff
+        if backoff.length and backoff.skip_search():
+            return False
+
+        if not isinstance(queries, np.ndarray):  # Only queries on the host can be compared with the rows.
+            return True
+        if not backoff.length and len(queries) < MIN_COMPARED_BATCH:
+            return True
+        stride = max(len(queries) // COMPARED_QUERIES, 1)
+        are_like_rows = prefix.is_like_rows(queries[::stride])
+        if backoff.length and not are_like_rows:
+            backoff.record(is_failing=True)
+        return are_like_rows
+
+    def _choose_without_prefix(self, may_encode: bool) -> ScreenChoice:
+        """Choose between plain int8 and the rows themselves.
+
+        If ``may_encode``, this makes the int8 codes that were left out in favour of a prefix.
+        """
         int8 = self.int8
-        if self._backoff.length and not self._choice and self._backoff.skips():
-            return Screen(self.rows, False)
+        if self._backoff.length and not self._int8_setting and self._backoff.skip_search():
+            return ScreenChoice(self.rows, estimates_thresholds=False)
         if int8 is None or not self._is_int8_wanted:
-            return Screen(self.rows, True)
+            return ScreenChoice(self.rows, estimates_thresholds=True)
+
         has_codes = int8.pin()
         if not has_codes and self._has_prefix and may_encode:
             self._encode_on_demand(int8)
             has_codes = int8.pin()
-        return Screen(int8 if has_codes else self.rows, True)
+        return ScreenChoice(int8 if has_codes else self.rows, estimates_thresholds=True)
 
     def _encode_on_demand(self, int8: Codes) -> None:
-        """Other threads' searches do without the codes meanwhile, as they may hold up this one's job."""
-        if self._encoding.acquire(blocking=False):
+        """Make the plain int8 codes during a search, unless another thread is making them.
+
+        The other threads do without the codes meanwhile. They must not wait for them, as their own jobs of
+        the pool may be holding up this thread's job.
+        """
+        if self._encoding_lock.acquire(blocking=False):
             try:
                 if self.synced and not int8.pin() and (not int8.needed_bytes or int8.can_refill()):
                     int8.unpin()
                     self._sync_int8(int8, self.synced)
             finally:
-                self._encoding.release()
+                self._encoding_lock.release()
 
-    def note(self, strategy: Strategy, failed: int, queries: int) -> None:
+    def record_outcome(self, strategy: Strategy, failed: int, queries: int) -> None:
         """Record for how many of a search's queries its screen has failed."""
         screen = strategy.problem.screen
         if screen and screen.codes is self.prefix:
-            share = (failed + RETRY_COST_IN_QUERIES) / (queries + RETRY_COST_IN_QUERIES) if failed else 0
-            weight = min((queries + RETRY_COST_IN_QUERIES) / FAILURE_WINDOW_QUERIES, 1)
-            self._failed_share += weight * (share - self._failed_share)
-            # With hysteresis: a few successes among the failures do not reset the backoff.
-            is_failing = self._failed_share > MAX_FAILED / (2 if self._prefix_backoff.length else 1)
-            if failed or not is_failing:
-                self._prefix_backoff.note(is_failing)
-        elif strategy.fallback:
-            self._backoff.note(failed > MAX_FAILED * queries)
-        self.is_recovering = bool(self._backoff.length) or self._failed_share > MAX_FAILED / 8
+            self._record_prefix_outcome(failed, queries)
+        elif strategy.safer_screen:
+            self._backoff.record(is_failing=failed > MAX_FAILED_SHARE * queries)
+        self.is_recovering = self._backoff.length > 0 or self._prefix_failed_share > MAX_FAILED_SHARE / 8
 
-    def fallback(self, strategy: Strategy) -> Screen | None:
-        """Choose the screen for the failed queries. A prefix's rare failures are not worth more codes."""
+    def _record_prefix_outcome(self, failed: int, queries: int) -> None:
+        """Update the prefix's moving average of failures, and its backoff."""
+        share = (failed + RETRY_COST_IN_QUERIES) / (queries + RETRY_COST_IN_QUERIES) if failed else 0
+        weight = min((queries + RETRY_COST_IN_QUERIES) / FAILURE_WINDOW_QUERIES, 1)
+        self._prefix_failed_share += weight * (share - self._prefix_failed_share)
+
+        # The limit is lower during a backoff, so that a few successes among the failures do not end it.
+        limit = MAX_FAILED_SHARE / 2 if self._prefix_backoff.length else MAX_FAILED_SHARE
+        is_failing = self._prefix_failed_share > limit
+        if failed or not is_failing:  # A search that has succeeded never lengthens the backoff.
+            self._prefix_backoff.record(is_failing)
+
+    def fallback(self, strategy: Strategy) -> ScreenChoice | None:
+        """Choose the screen for the queries that a strategy has failed. None means a scan.
+
+        After the prefix comes plain int8, if its codes exist or the prefix fails often. Rare failures are not
+        worth the memory of those codes.
+        """
         screen = strategy.problem.screen
         has_int8 = self.int8 and self.int8.blocks
         if screen and screen.codes is self.prefix and (self._prefix_backoff.length or has_int8):
-            return self._without_prefix(may_encode=True)
-        return strategy.fallback
+            return self._choose_without_prefix(may_encode=True)
+        return strategy.safer_screen

@@ -1,4 +1,10 @@
-"""The searchers of rows on the GPU. They keep norms and codes up to date, and the planner does the rest."""
+"""The searchers of rows on the GPU. They keep norms and codes up to date, and the planner does the rest.
+
+- `PlannedSearcher` searches any codes. RaBitQ's searcher builds on it.
+- `PlannedRowSearcher` adds rescoring, for stores that have the rows themselves. It serves packed bits.
+- `WebGpuSearcher` adds what float rows need: a centre, norms, and int8 or prefix codes.
+- `CentroidSearcher` is a `WebGpuSearcher` that owns a small store of centroids.
+"""
 
 from __future__ import annotations
 
@@ -29,25 +35,32 @@ from .screens import ScreenChooser
 from .store import DeviceVectors
 from .variants import Shape, search_variants
 
-# The sizes of a server's usual calls, and of the batches that they share
+# `warm_up` plans these batch sizes: those of a server's usual calls, and of the batches that they share.
 WARM_BATCHES = sorted({padded_batch(queries) for queries in range(1, 65)})
-MAX_LISTED_ROWS = 2**22  # In all the filter lists of one search
+MAX_LISTED_ROWS = 2**22  # The most rows in all the filter lists of one search
 
 
 class PlannedSearcher(Searcher):
-    """For IVF, ``coarse`` is the inverted lists and the codes of their centroids."""
+    """Searches a `ScreenChooser`'s codes through a `Planner`.
+
+    For IVF, ``coarse`` is the inverted lists and the codes of their centroids.
+    """
 
     def __init__(
-        self, metric: Metric, screens: ScreenChooser, coarse: tuple[InvertedLists, Codes] | None = None
+        self,
+        metric: Metric,
+        screen_chooser: ScreenChooser,
+        coarse: tuple[InvertedLists, Codes] | None = None,
     ) -> None:
         super().__init__(metric)
-        self.screens = screens
-        self.store = screens.rows.store
-        self.planner = Planner(screens, coarse)
+        self.screens = screen_chooser
+        self.store = screen_chooser.rows.store
+        self.planner = Planner(screen_chooser, coarse)
         self._gpu = self.store.gpu
-        self._centroids = coarse[1] if coarse else None
+        self._centroid_codes = coarse[1] if coarse else None
 
     def search(self, queries: Matrix, request: SearchRequest, attempt: Attempt | None = None) -> Keys:
+        """Return each query's top k, best first. An ``attempt`` overrides the choice of a screen."""
         return self._gpu.run_job(self.planner.search, queries, request, attempt)
 
     def set_int8(self, choice: bool | None) -> None:
@@ -56,44 +69,52 @@ class PlannedSearcher(Searcher):
         self.screens.set_int8(choice)
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
-        self.store.settle()
+        self.store.finish_moves()
         self.planner.sync(new)
         self._gpu.run_job(self.screens.sync, new)
 
     def max_listed_rows(self) -> int:
-        gpu = self._gpu  # With their offsets and rounding, lists take up to 16 bytes a row.
-        return min(MAX_LISTED_ROWS, gpu.binding_bytes // 32, gpu.pool.available // 256)
+        # With their offsets and rounding, lists take up to 16 bytes a row. They may fill half of a binding,
+        # and a sixteenth of the free memory.
+        return min(MAX_LISTED_ROWS, self._gpu.binding_bytes // 32, self._gpu.pool.available // 256)
 
     def warm_up(self, request: SearchRequest) -> None:
-        compile_all(self._gpu, self._variants())
-        ks = {k_class(k, 1, request.k) for k in range(1, min(request.k, MAX_ROUNDED_K) + 1)}
-        for queries, k in product(WARM_BATCHES, ks):
+        compile_all(self._gpu, self._shader_variants())
+        max_k = min(request.k, MAX_ROUNDED_K)
+        k_classes = {k_class(k, 1, request.k) for k in range(1, max_k + 1)}
+        for queries, k in product(WARM_BATCHES, k_classes):
             self._gpu.run_job(self.planner.warm_up, queries, request._replace(k=k))
 
-    def _variants(self) -> Iterator[Variant]:
+    def _shader_variants(self) -> Iterator[Variant]:
         """Yield the shader variants of its searches, and of catching up with small changes."""
         for quantizer in self.screens.possible_quantizers():
-            yield from search_variants(Shape.of(self.screens.rows, self.metric, quantizer))
-        if self._centroids:
-            yield from search_variants(Shape.of(self._centroids, self.metric), has_lists=False)
+            yield from search_variants(Shape.from_codes(self.screens.rows, self.metric, quantizer))
+        if self._centroid_codes:
+            yield from search_variants(Shape.from_codes(self._centroid_codes, self.metric), has_lists=False)
 
     def close(self) -> None:
-        self.set_int8(False)
+        self.set_int8(False)  # This frees the codes, and drops the executors.
 
 
 class PlannedRowSearcher(PlannedSearcher, RowSearcher):
+    """A `PlannedSearcher` whose store has the rows themselves, so that it can rescore given candidates."""
+
     def rescore(self, queries: Matrix, candidates: Numbers) -> Keys:
-        """Each query's candidates become a filter list, all of whose rows are hits."""
+        """Score each query with its own candidates, and return their keys, best first.
+
+        Each query's candidates become a filter list, which is searched with a k of its whole length. That
+        takes several searches if the lists exceed the limits of one.
+        """
         rows = np.sort(candidates).astype(np.uint32)
         keys = np.empty(rows.shape, np.int64)
         max_rows = self.max_listed_rows() or 1
         for columns in slices(rows.shape[1], max_rows):
-            count = columns.stop - columns.start
-            for part in slices(len(rows), min(max_rows // count, MAX_FILTER_LISTS)):
+            list_length = columns.stop - columns.start
+            max_queries = min(max_rows // list_length, MAX_FILTER_LISTS)
+            for part in slices(len(rows), max_queries):
                 lists = FilterLists(tuple(rows[part, columns]), np.arange(part.stop - part.start))
-                keys[part, columns] = self.search(
-                    queries[part], SearchRequest(self.metric, count, lists=lists)
-                )
+                request = SearchRequest(self.metric, list_length, lists=lists)
+                keys[part, columns] = self.search(queries[part], request)
         return np.sort(keys)
 
 
@@ -104,59 +125,65 @@ class WebGpuSearcher(PlannedRowSearcher):
         self, store: DeviceVectors, metric: Metric, coarse: tuple[InvertedLists, Codes] | None = None
     ) -> None:
         self.norms = Codes(store, Float32(store.dim))
-        super().__init__(
-            metric, ScreenChooser(self.norms, Codes(store, Int8(store.dim), is_cache=True)), coarse
-        )
+        int8 = Codes(store, Int8(store.dim), is_cache=True)
+        super().__init__(metric, ScreenChooser(self.norms, int8), coarse)
         self._centre = DeviceCentre(store)
-        self._fit = PrefixFit(self.planner, metric, self._centre)
-        self._window: Window | None = None
+        self._prefix_fit = PrefixFit(self.planner, metric, self._centre)
+        self._window: Window | None = None  # Kept from one small addition to the next
 
     def set_metric(self, metric: Metric) -> None:
         super().set_metric(metric)
-        self._fit.metric = metric
+        self._prefix_fit.metric = metric
 
     def is_current(self, version: Version) -> bool:
         return super().is_current(version) and not self._can_refill()
 
     def _can_refill(self) -> bool:
         """Tell whether there is memory again for codes that were evicted, or that did not fit."""
-        return 0 < self._fit.awaited_bytes <= self._gpu.pool.available or self.screens.can_refill()
+        return 0 < self._prefix_fit.awaited_bytes <= self._gpu.pool.available or self.screens.can_refill()
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
-        if old and self.planner.covers_store() and self.store.chunks[-1].spare and self._catch_up_in_place():
+        only_filled_spare_slots = old and self.planner.covers_store() and self.store.chunks[-1].spare_slots
+        if only_filled_spare_slots and self._catch_up_in_place():
             return
+
         self._window = None
         self.sync_norms(new)
         self._arrange_rows(new)
-        self.planner.sync(new)
-        self._fit.sync(new)
-        self.screens.set_prefix(self._fit.quantizer)
+        self.planner.sync(new)  # This comes before the prefix's fit, which searches the rows.
+        self._prefix_fit.sync(new)
+        self.screens.set_prefix(self._prefix_fit.quantizer)
         self._gpu.run_job(self.screens.sync, new)
 
     def sync_norms(self, version: Version) -> None:
-        self.store.settle()
+        """Bring the centre and the rows' norms up to date, and nothing else."""
+        self.store.finish_moves()
+        centre = None
         if self.metric.is_distance:
             self._centre.sync(version)
-        self.norms.set_centre(self._centre.buffer if self.metric.is_distance else None)
+            centre = self._centre.buffer
+        self.norms.set_centre(centre)
         self.norms.sync(version)
 
     def _arrange_rows(self, version: Version) -> None:
-        """Without inverted lists, rows stay where they were added."""
+        """Move new rows to where searches expect them. Without inverted lists, they stay where they are."""
 
     def _catch_up_in_place(self) -> bool:
-        """Encode rows that have only gone into spare slots. Return False if that has not sufficed."""
+        """Encode rows that have only gone into spare slots. Return False if a full catch-up is needed."""
         try:
-            kinds = [self.norms, *self.screens.pin_all()]
+            all_codes = [self.norms, *self.screens.pin_all()]
             if self._can_refill():
                 return False
             window = self._window
-            if not (window and window.is_of(kinds) and window.holds_new_rows()):
-                self._window = window = Window(kinds)
+            if not (window and window.is_bound_to(all_codes) and window.holds_new_rows()):
+                window = Window(all_codes)
+                self._window = window
             return window.holds_new_rows() and self._encode_appended(window)
         finally:
             self.screens.unpin()
 
     def _encode_appended(self, window: Window) -> bool:
+        """Encode the window's new rows. An override returns False if a full catch-up is still needed."""
         window.encode()
         return True
 
@@ -167,23 +194,31 @@ class WebGpuSearcher(PlannedRowSearcher):
 
 
 class CentroidSearcher(WebGpuSearcher):
-    """Searches centroids, in a store of its own. ``held`` closes both."""
+    """Searches centroids, which it copies into a store of its own on the device that has ``rows``.
 
-    def __init__(self, rows: DeviceVectors, centroids: Vectors, metric: Metric, held: ExitStack) -> None:
-        store = held.enter_context(DeviceVectors(rows.gpu, rows.tuning, centroids.shape[1], centroids.dtype))
+    Closing ``cleanup`` closes both the searcher and that store.
+    """
+
+    def __init__(self, rows: DeviceVectors, centroids: Vectors, metric: Metric, cleanup: ExitStack) -> None:
+        dim = centroids.shape[1]
+        store = cleanup.enter_context(DeviceVectors(rows.gpu, rows.tuning, dim, centroids.dtype))
         store.admit(len(centroids))
         store.append([centroids], len(centroids))
         super().__init__(store, metric)
-        held.callback(self.close)
+        cleanup.callback(self.close)
         self.set_int8(False)
 
     def prepare_for(self, metric: Metric) -> None:
+        """Make the searcher current for searches with this metric."""
         self.set_metric(metric)
         version = Version.fixed(self.store.count)
         if not self.is_current(version):
             self.sync(version)
 
-    def take_norms_from(self, steps: Steps, centre: Buffer | None) -> None:
-        """Add the steps that compute the norms from the rows' centre, as assigning rows needs them."""
+    def measure_norms_from(self, steps: Steps, centre: Buffer | None) -> None:
+        """Add the steps that compute the centroids' norms from the rows' centre, as labelling rows needs.
+
+        `prepare_for` must be called before the next search.
+        """
         self.invalidate()
-        self.norms.encode_for(steps, centre)
+        self.norms.encode_all_from(steps, centre)

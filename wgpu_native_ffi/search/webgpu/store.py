@@ -1,4 +1,14 @@
-"""A `VectorStore` on the GPU, in as many chunks as the binding size makes necessary."""
+"""A `VectorStore` on the GPU, in as many chunks as the binding size makes necessary.
+
+The store owns its chunks' buffers. It has no lock: the table's lock gives each change the store to itself.
+
+A change must leave the store consistent after a failure or Ctrl-C. So it prepares new chunks first, commits
+them in one statement, and frees the old ones last. A compaction only renumbers the rows. `finish_moves` then
+moves them a chunk at a time, and can be interrupted and resumed.
+
+Free memory is read inside the pool's jobs, so that other threads' scratch memory does not count as taken. The
+pool may run a job again after an `OutOfMemoryError`.
+"""
 
 from __future__ import annotations
 
@@ -20,31 +30,31 @@ from ...gpu.buffer import Buffer
 from ...gpu.internal import SLICE_BYTES, span_of
 from ..protocol import Matrix
 from ..tuning import EngineTuning
-from .capacity import Capacity
-from .chunks import Chunk, gather, mergeable, padded
+from .capacity import RowCapacity
+from .chunks import Chunk, count_mergeable, gather, pad_columns
 from .resident import BufferRows
 
-# A store with lists takes small additions into a chunk of up to so many rows, and sorts it once it is full.
-TAIL_ROWS, TAIL_FRACTION = 4096, 1 / 16
-MAX_NEWEST = 64
+# A store with lists takes small additions into a last chunk, the tail, and sorts that once it is full.
+TAIL_ROWS = 4096  # The most slots of a tail
+TAIL_FRACTION = 1 / 16  # The slots of a new tail, as a share of the store's rows
+MAX_NEWEST_ROWS = 64  # The most rows in `DeviceVectors.newest_rows`
 
 
-class Spilled(NamedTuple):
+class SpilledChunk(NamedTuple):
     """A chunk's rows on the host, while the GPU cannot hold both its old buffers and its new ones."""
 
-    place: int
+    position: int  # Where the chunk belongs among the store's chunks
     start: int
     vectors: NDArray[Any]
     list_offsets: NDArray[np.uint32] | None
-    limit: int  # The pool's, when the rows left
+    budget_limit: int  # The pool's limit in bytes when the rows left the GPU
 
 
 class DeviceVectors(Closing):
-    """A row has ``columns`` values, padded with zeros to ``pitch``. A query takes ``width`` vec4s.
+    """The rows of an index in GPU memory. `VectorStore` documents the methods that it overrides.
 
-    With ``n_list`` above 0, chunks can have list offsets. Only rows of floats have norms.
-    With lists, ``newest`` is a copy of the last few rows, if they came from the host in small additions.
-    Free memory is read in the pool's jobs, so that other threads' scratch memory does not count as taken.
+    The rows are float vectors, packed bits, or RaBitQ codes of ``words`` uint32s. Only float rows have norms.
+    With ``n_list`` above 0, each chunk has list offsets.
     """
 
     def __init__(
@@ -55,17 +65,26 @@ class DeviceVectors(Closing):
         self.dim = dim
         self.dtype = dtype
         self.n_list = n_list
-        self.half, self.is_bits = bool(dtype == np.float16), bool(dtype == np.uint8)
-        in_vec4 = 16 if self.is_bits else 4
-        self.width = ceil_div(dim, in_vec4)
-        self.columns, self.pitch = words or dim, words or in_vec4 * self.width
+        self.half = bool(dtype == np.float16)
+        self.is_bits = bool(dtype == np.uint8)
+        self._pool = gpu.pool
+
+        values_per_vec4 = 16 if self.is_bits else 4
+        self.width = ceil_div(dim, values_per_vec4)  # The vec4s of a query
+        self.columns = words or dim  # The values of a row
+        self.pitch = words or values_per_vec4 * self.width  # The values of a row with its padding of zeros
+        self._vector_bytes = self.pitch * dtype.itemsize
+        self.chunk_rows = gpu.binding_bytes // self._vector_bytes  # The most rows in a chunk
+
         self.chunks: tuple[Chunk, ...] = ()
         self.count = 0
-        self.newest = self._no_rows = np.empty((0, self.columns), dtype)
-        self._has_gaps = False
-        self._spilled: Spilled | None = None
-        self._pool, self._vector_bytes = gpu.pool, self.pitch * dtype.itemsize
-        self.chunk_rows = gpu.binding_bytes // self._vector_bytes
+        self._no_rows = np.empty((0, self.columns), dtype)
+        # With lists, this is a copy of the last few rows, if they came from the host in small additions. The
+        # searcher finds their lists from it.
+        self.newest_rows = self._no_rows
+        self._has_gaps = False  # True from a compaction until its rows have been moved
+        self._spilled: SpilledChunk | None = None
+
         if 16 * self.width > gpu.window_bytes:
             raise InputError(
                 f"A row of dimension {dim:,} does not fit one binding of {gpu.binding_bytes:,} bytes. "
@@ -76,7 +95,7 @@ class DeviceVectors(Closing):
                 f"With bindings of {gpu.binding_bytes:,} bytes, n_list must be under "
                 f"{gpu.binding_bytes // 8:,}, not {n_list:,}."
             )
-        self.capacity = Capacity(self._pool, self._vector_bytes, dtype, self.chunk_rows, n_list)
+        self.row_capacity = RowCapacity(self._pool, self._vector_bytes, dtype, self.chunk_rows, n_list)
 
     def __len__(self) -> int:
         return self.count
@@ -84,182 +103,246 @@ class DeviceVectors(Closing):
     # Appending
 
     def admit(self, count: int, removed: int = 0, replaced: int = 0, is_peak: bool = True) -> bool:
-        """Removed and replaced rows count as free. Below its peak count, an index may use the overdraft."""
-        if not count or (self.chunks and count <= self.chunks[-1].spare and not self.capacity.is_overdrawn):
-            return False
-        overdraft = self.capacity.overdraft
-        freed = removed + (min(replaced, overdraft) if is_peak else overdraft)
-        return self._pool.run_job(self._shortfall, count, freed) > overdraft
+        """Raise unless ``count`` more rows fit, and return whether they do only after a `compact`.
 
-    def _shortfall(self, count: int, tolerated: int) -> int:
-        """How many of so many more rows there is no memory for. Raises if that is more than is tolerated."""
-        short = count - self.capacity.affordable - sum(chunk.spare for chunk in self.chunks[-1:])
-        if short > tolerated:
-            raise self.capacity.refusal(count, short - tolerated)
-        return short
+        Removed rows count as free. Replaced rows may use the overdraft, and so may any rows while the index
+        is below its peak count.
+        """
+        if not count:
+            return False
+        if self.chunks and count <= self.chunks[-1].spare_slots and not self.row_capacity.is_overdrawn:
+            return False
+        overdraft = self.row_capacity.overdraft_rows
+        usable_overdraft = min(replaced, overdraft) if is_peak else overdraft
+        return self._pool.run_job(self._check_shortfall, count, removed + usable_overdraft) > overdraft
+
+    def _check_shortfall(self, count: int, tolerated: int) -> int:
+        """Return how many of ``count`` new rows there is no memory for. Raise if over ``tolerated``."""
+        spare_slots = self.chunks[-1].spare_slots if self.chunks else 0
+        shortfall = count - self.row_capacity.affordable_rows - spare_slots
+        if shortfall > tolerated:
+            raise self.row_capacity.out_of_memory_error(count, shortfall - tolerated)
+        return shortfall
 
     def reserve(self, count: int) -> int:
-        limit = min(self.tuning.max_streamed_bytes // self.capacity.row_bytes, self.chunk_rows)
-        return self._pool.run_job(self._reserve, min(count, limit))
+        max_rows = min(self.tuning.max_streamed_bytes // self.row_capacity.row_bytes, self.chunk_rows)
+        return self._pool.run_job(self._reserve_chunk, min(count, max_rows))
 
-    def _reserve(self, count: int) -> int:
-        if (affordable := self.capacity.affordable) < 1:
-            raise self._pool.refusal(self.capacity.headroom + self.capacity.row_bytes)
+    def _reserve_chunk(self, count: int) -> int:
+        """Allocate the store's only chunk, in at most a quarter of the free memory. Return its slot count."""
+        affordable = self.row_capacity.affordable_rows
+        if affordable < 1:
+            raise self._pool.refusal(self.row_capacity.headroom_bytes + self.row_capacity.row_bytes)
+        slots = max(min(count, affordable // 4), 1)
         with ExitStack() as undo:
-            self.chunks = (self._allocate(max(min(count, affordable // 4), 1), undo),)
+            self.chunks = (self._allocate(slots, undo),)
             undo.pop_all()
-        return self.chunks[0].spare
+        return self.chunks[0].spare_slots
 
     def append(self, blocks: Iterable[Matrix], count: int) -> None:
-        """New rows go beyond the used ones, so nothing shows until the last lines."""
-        self.settle()
-        old, newest = self.chunks, self._no_rows
-        if self.n_list and count <= MAX_NEWEST and isinstance((blocks := list(blocks))[0], np.ndarray):
-            newest = np.concatenate((self.newest, *blocks))[-MAX_NEWEST:]
-        if old and old[-1].spare >= count:
-            total = self._fill(chunks := [old[-1]], blocks)
+        """Add ``count`` rows, or none. They are written beyond the used slots, and show only at the end."""
+        self.finish_moves()
+        old_chunks = self.chunks
+        newest_rows = self._no_rows
+        if self.n_list and count <= MAX_NEWEST_ROWS:
+            blocks = list(blocks)
+            if isinstance(blocks[0], np.ndarray):
+                newest_rows = np.concatenate((self.newest_rows, *blocks))[-MAX_NEWEST_ROWS:]
+
+        # `last_chunks` takes the place of the last old chunk.
+        if old_chunks and old_chunks[-1].spare_slots >= count:
+            last_chunks = [old_chunks[-1]]
+            new_count = self._fill_spare_slots(last_chunks, blocks)
         else:
             with ExitStack() as undo:
-                total = self._fill(chunks := self._pool.run_job(self._grown, count, undo), blocks)
+                last_chunks = self._pool.run_job(self._make_room, count, undo)
+                new_count = self._fill_spare_slots(last_chunks, blocks)
                 undo.pop_all()
-        # This is one statement, so that Ctrl-C cannot split it.
-        self.chunks, self.count, self.newest = (*old[:-1], *chunks), total, newest
-        if old and chunks[0].vectors is not old[-1].vectors:
-            old[-1].close()
 
-    def _grown(self, rows: int, undo: ExitStack) -> list[Chunk]:
-        """The last chunk, or a larger copy of it, and new chunks: together they have ``rows`` spare slots."""
-        undo.close()  # What an earlier attempt of this job has allocated
-        chunks, capacity = list(self.chunks[-1:]), self.capacity
-        missing = rows - sum(chunk.spare for chunk in chunks)
-        if missing <= 0:
+        # One statement, so that Ctrl-C cannot come between the stores.
+        self.chunks, self.count, self.newest_rows = (*old_chunks[:-1], *last_chunks), new_count, newest_rows
+        if old_chunks and last_chunks[0].vectors is not old_chunks[-1].vectors:
+            old_chunks[-1].close()
+
+    def _make_room(self, rows: int, undo: ExitStack) -> list[Chunk]:
+        """Return the last chunk, or a larger copy of it, and any new chunks that it takes to hold ``rows``.
+
+        The store itself does not change. Closing ``undo`` frees what this has allocated.
+        """
+        undo.close()  # This frees what an earlier attempt of this job has allocated.
+        chunks = list(self.chunks[-1:])
+        missing_slots = rows - sum(chunk.spare_slots for chunk in chunks)
+        if missing_slots <= 0:
             return chunks
-        is_short = self._shortfall(rows, capacity.overdraft) > 0
-        affordable = capacity.affordable + capacity.overdraft * is_short
 
-        # Growing by half makes many small additions cheap, but most of what is left stays for searches.
-        unsorted = sum(chunk.used for chunk in self.chunks if chunk.slots is None)
-        tail = min(int(self.count * TAIL_FRACTION), TAIL_ROWS) if self.n_list else 0
-        missing += max(min(max(unsorted // 2, tail) - missing, (affordable - missing) // 4), 0)
-        last = chunks[0] if chunks and chunks[0].slots is None else None
-        # Few chunks search faster, but until the copy is done both are held.
-        if last and len(last.vectors) < self.chunk_rows and len(last.vectors) + missing <= affordable:
-            size = min(len(last.vectors) + missing, self.chunk_rows)
-            chunks[0] = self._allocate(size, undo)._replace(start=last.start, used=last.used)
-            chunks[0].vectors.view(0, last.used).copy_from(last.vectors.view(0, last.used))
-            missing -= size - len(last.vectors)
-        while (spare := sum(chunk.spare for chunk in chunks)) < rows:
-            size = min(max(missing, rows - spare), self.chunk_rows)
+        needs_overdraft = self._check_shortfall(rows, self.row_capacity.overdraft_rows) > 0
+        affordable = self.row_capacity.affordable_rows
+        if needs_overdraft:
+            affordable += self.row_capacity.overdraft_rows
+        new_slots = missing_slots + self._extra_slots(missing_slots, affordable)
+
+        # Fewer chunks search faster, so a last chunk that is in order is replaced by a larger copy. That
+        # needs memory for both until the copy is done.
+        if chunks and chunks[0].slots is None:
+            last = chunks[0]
+            old_size = len(last.vectors)
+            if old_size < self.chunk_rows and old_size + new_slots <= affordable:
+                size = min(old_size + new_slots, self.chunk_rows)
+                chunks[0] = self._allocate(size, undo)._replace(start=last.start, used=last.used)
+                chunks[0].vectors.view(0, last.used).copy_from(last.vectors.view(0, last.used))
+                new_slots -= size - old_size
+
+        missing_slots = rows - sum(chunk.spare_slots for chunk in chunks)
+        while missing_slots > 0:
+            size = min(max(new_slots, missing_slots), self.chunk_rows)
             chunks.append(self._allocate(size, undo))
-            missing -= size
+            new_slots -= size
+            missing_slots -= size
         return chunks
 
-    def _fill(self, chunks: list[Chunk], blocks: Iterable[Matrix]) -> int:
-        """Write into the spare slots of ``chunks``, and update those. Returns the new count."""
-        place, total = 0, self.count
+    def _extra_slots(self, missing_slots: int, affordable: int) -> int:
+        """Return how many slots to allocate for later additions, beyond those that are missing now.
+
+        Growing by half makes many small additions cheap, but most of the free memory stays for searches.
+        """
+        unsorted_rows = sum(chunk.used for chunk in self.chunks if chunk.slots is None)
+        tail_slots = min(int(self.count * TAIL_FRACTION), TAIL_ROWS) if self.n_list else 0
+        desired = max(unsorted_rows // 2, tail_slots) - missing_slots
+        allowed = (affordable - missing_slots) // 4
+        return max(min(desired, allowed), 0)
+
+    def _fill_spare_slots(self, chunks: list[Chunk], blocks: Iterable[Matrix]) -> int:
+        """Write the rows into the spare slots of ``chunks``, and update that list. Return the new count."""
+        position = 0
+        count = self.count
         for block in blocks:
             while len(block):
-                place += not chunks[place].spare
-                chunk, spare = chunks[place], chunks[place].spare
-                part, block = block[:spare], block[spare:]
+                if not chunks[position].spare_slots:
+                    position += 1
+                chunk = chunks[position]
+                spare_slots = chunk.spare_slots
+                part = block[:spare_slots]
+                block = block[spare_slots:]
                 self._write(chunk, part)
-                chunks[place] = chunk._replace(start=total - chunk.used, used=chunk.used + len(part))
-                total += len(part)
-        return total
+                chunks[position] = chunk._replace(start=count - chunk.used, used=chunk.used + len(part))
+                count += len(part)
+        return count
 
-    def _allocate(self, rows: int, undo: ExitStack) -> Chunk:
-        zeros = self.gpu.device.zeros
-        vectors = undo.enter_context(zeros((rows, self.pitch), self.dtype))
-        norms = undo.enter_context(zeros(rows if self.dtype.kind == "f" else 1))
-        offsets = undo.enter_context(zeros(self.n_list + 1 + rows, np.uint32)) if self.n_list else None
-        return Chunk(vectors, norms, offsets, 0, 0)
+    def _allocate(self, slots: int, undo: ExitStack) -> Chunk:
+        """Return an empty chunk. Closing ``undo`` frees it."""
+        device = self.gpu.device
+        vectors = undo.enter_context(device.zeros((slots, self.pitch), self.dtype))
+        norms = undo.enter_context(device.zeros(slots if self.dtype.kind == "f" else 1))
+        list_offsets = None
+        if self.n_list:
+            list_offsets = undo.enter_context(device.zeros(self.n_list + 1 + slots, np.uint32))
+        return Chunk(vectors, norms, list_offsets, start=0, used=0)
 
     def _write(self, chunk: Chunk, vectors: Matrix) -> None:
+        """Write the vectors into the slots after the chunk's used ones."""
         if isinstance(vectors, BufferRows):
             self._pool.run_job(vectors.copy_to, span_of(chunk.vectors), chunk.used, self.half)
             return
-        size, step = self._vector_bytes, SLICE_BYTES // self._vector_bytes or 1
-        for start in range(0, len(vectors), step):
-            rows = padded(vectors[start : start + step], self.pitch, self.dtype)
-            target = span_of(chunk.vectors).part(size * (chunk.used + start), rows.nbytes)
+        vector_bytes = self._vector_bytes
+        rows_per_write = SLICE_BYTES // vector_bytes or 1
+        for start in range(0, len(vectors), rows_per_write):
+            rows = pad_columns(vectors[start : start + rows_per_write], self.pitch, self.dtype)
+            target = span_of(chunk.vectors).part(vector_bytes * (chunk.used + start), rows.nbytes)
             self.gpu.write(target, rows)
 
     # Moving rows
 
     def compact(self, rows: Numbers) -> None:
-        """Only the numbers change here. The rows move in `settle`, which can be interrupted and resumed."""
-        self.settle()
-        chunks, count = tuple(chunk.keeping(rows) for chunk in self.chunks), len(rows)
-        self.newest = self._no_rows
-        self.chunks, self.count, self._has_gaps = chunks, count, True  # One statement, for Ctrl-C
+        """Keep only these rows, which ascend, and number them anew. They move later, in `finish_moves`."""
+        self.finish_moves()
+        chunks = tuple(chunk.after_compaction(rows) for chunk in self.chunks)
+        count = len(rows)
+        self.newest_rows = self._no_rows
+        # One statement, so that Ctrl-C cannot come between the stores.
+        self.chunks, self.count, self._has_gaps = chunks, count, True
 
     def clear(self) -> None:
         chunks = tuple(chunk._replace(used=0) for chunk in self.chunks)
-        self.chunks, self.count, self.newest = chunks, 0, self._no_rows  # One statement, for Ctrl-C
+        # One statement, so that Ctrl-C cannot come between the stores.
+        self.chunks, self.count, self.newest_rows = chunks, 0, self._no_rows
 
-    def reorder(self, place: int, end: int, rows: Numbers, list_offsets: NDArray[np.uint32]) -> None:
-        """Make the chunks from ``place`` up to ``end`` one, which has their ``rows`` in that order."""
-        self._pool.run_job(self._rebuild, place, end, rows, list_offsets)
+    def reorder(self, first: int, stop: int, rows: Numbers, list_offsets: NDArray[np.uint32]) -> None:
+        """Merge ``chunks[first:stop]`` into one sorted chunk, which has their ``rows`` in that order."""
+        self._pool.run_job(self._rebuild_chunks, first, stop, rows, list_offsets)
         self._restore_spilled()
 
-    def settle(self) -> None:
-        """Finish moving rows."""
+    def finish_moves(self) -> None:
+        """Upload any rows that were spilled to the host, and close the gaps that a compaction has left."""
         self._restore_spilled()
         if self._has_gaps:
             self._pool.run_job(self._close_gaps)
             self._has_gaps = False
 
     def _close_gaps(self) -> None:
-        self._restore_spilled()
-        place = 0
-        while place < len(self.chunks):
-            end, first = place + mergeable(self.chunks[place:], self.chunk_rows), self.chunks[place]
-            rows = np.arange(first.start, self.chunks[end - 1].stop)
-            if end > place + 1 or first.slots is not None or first.spare:
-                self._rebuild(place, end, rows)
+        """Rebuild the chunks as full ones that are in order, and merge neighbours that fit one chunk."""
+        self._restore_spilled()  # An earlier attempt of this job may have spilled a chunk.
+        position = 0
+        while position < len(self.chunks):
+            chunk = self.chunks[position]
+            stop = position + count_mergeable(self.chunks[position:], self.chunk_rows)
+            rows = np.arange(chunk.start, self.chunks[stop - 1].stop)
+            if stop > position + 1 or chunk.slots is not None or chunk.spare_slots:
+                self._rebuild_chunks(position, stop, rows)
                 self._restore_spilled()
-            place += bool(len(rows))
+            if len(rows):  # Otherwise the chunks are gone, and the next one has taken their position.
+                position += 1
 
-    def _rebuild(
-        self, place: int, end: int, rows: Numbers, offsets: NDArray[np.uint32] | None = None
+    def _rebuild_chunks(
+        self, first: int, stop: int, rows: Numbers, list_offsets: NDArray[np.uint32] | None = None
     ) -> None:
-        """Replace some chunks with one that has just ``rows``. `_restore_spilled` must follow."""
-        old, spilled = self.chunks[place:end], None
-        new: tuple[Chunk, ...] = ()
-        if len(rows) > max(self.capacity.affordable, 0):
-            spilled = Spilled(place, old[0].start, self._read(rows), offsets, self._pool.budget.limit)
+        """Replace ``chunks[first:stop]`` with one chunk that has just ``rows``, or with none if it is empty.
+
+        If the GPU cannot hold the new chunk beside the old ones, the rows are spilled to the host instead. So
+        `_restore_spilled` must follow.
+        """
+        old_chunks = self.chunks[first:stop]
+        start = old_chunks[0].start
+        new_chunks: tuple[Chunk, ...] = ()
+        spilled = None
+        if len(rows) > max(self.row_capacity.affordable_rows, 0):
+            spilled = SpilledChunk(first, start, self._read_rows(rows), list_offsets, self._pool.budget.limit)
         elif len(rows):
             with ExitStack() as undo:
-                new = (self._allocate(len(rows), undo).filled(old[0].start, offsets),)
-                gather(self.gpu, old, rows, new[0].vectors)
+                new_chunks = (self._allocate(len(rows), undo).mark_full(start, list_offsets),)
+                gather(self.gpu, old_chunks, rows, new_chunks[0].vectors)
                 undo.pop_all()
-        self.chunks, self._spilled = (*self.chunks[:place], *new, *self.chunks[end:]), spilled
-        for chunk in old:
+
+        # One statement, so that Ctrl-C cannot come between the two stores.
+        self.chunks, self._spilled = (*self.chunks[:first], *new_chunks, *self.chunks[stop:]), spilled
+        for chunk in old_chunks:
             chunk.close()
 
     def _restore_spilled(self) -> None:
+        """Put a spilled chunk back on the GPU, under the budget that it had when it left."""
         if self._spilled:
-            self._pool.restore(self._spilled.limit, partial(self._upload, self._spilled))
+            self._pool.restore(self._spilled.budget_limit, partial(self._upload_spilled, self._spilled))
 
-    def _upload(self, spilled: Spilled) -> None:
+    def _upload_spilled(self, spilled: SpilledChunk) -> None:
         with ExitStack() as undo:
             chunk = self._allocate(len(spilled.vectors), undo)
             self._write(chunk, spilled.vectors)
-            chunk = chunk.filled(spilled.start, spilled.list_offsets)
+            chunk = chunk.mark_full(spilled.start, spilled.list_offsets)
             undo.pop_all()
-        chunks = (*self.chunks[: spilled.place], chunk, *self.chunks[spilled.place :])
+        chunks = (*self.chunks[: spilled.position], chunk, *self.chunks[spilled.position :])
+        # One statement, so that Ctrl-C cannot come between the two stores.
         self.chunks, self._spilled = chunks, None
 
     # Reading
 
     def gather(self, rows: Numbers) -> NDArray[Any]:
-        return self._pool.run_job(self._read, rows)
+        return self._pool.run_job(self._read_rows, rows)
 
-    def _read(self, rows: Numbers) -> NDArray[Any]:
+    def _read_rows(self, rows: Numbers) -> NDArray[Any]:
+        """Copy some rows to the host, without their padding. Call this in a job of the pool."""
         out = np.empty((len(rows), self.columns), self.dtype)
         max_bytes = min(self.gpu.workspace() // 2, self.gpu.binding_bytes, SLICE_BYTES)
-        for part in slices(len(rows), max_bytes // self._vector_bytes or 1):
-            shape = part.stop - part.start, self.pitch
+        for part in slices(len(rows), max(max_bytes // self._vector_bytes, 1)):
+            shape = (part.stop - part.start, self.pitch)
             with self.gpu.pooled_buffer(shape, self.dtype) as buffer:
                 gather(self.gpu, self.chunks, rows[part], buffer)
                 out[part] = buffer.read()[:, : self.columns]
@@ -271,4 +354,5 @@ class DeviceVectors(Closing):
     def close(self) -> None:
         for chunk in self.chunks:
             chunk.close()
+        # One statement, so that Ctrl-C cannot come between the stores.
         self.chunks, self.count, self._spilled = (), 0, None

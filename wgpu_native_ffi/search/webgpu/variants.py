@@ -1,4 +1,4 @@
-"""The one list of the shader variants that search can need.
+"""The one list of the shader variants that search can need. A *variant* is a shader with its settings.
 
 `warm_up` compiles those of an index's own shapes, and scripts/shader_variants.py lists them for every shape.
 The tests fail if a search compiles a variant that is not listed here.
@@ -34,42 +34,52 @@ class Shape(NamedTuple):
     quantizer: Quantizer
     metric: Metric
     half: bool  # True if the rows are float16
-    is_centred: bool
-    may_use_fxc: bool
-    workgroup_bytes: int
+    is_centred: bool  # True if a centre is subtracted from the rows
+    may_use_fxc: bool  # True if Direct3D's old compiler may compile the shaders, which needs smaller tiles
+    workgroup_bytes: int  # The device's workgroup memory, which limits a tile's depth
 
     @staticmethod
-    def of(rows: Codes, metric: Metric, quantizer: Quantizer | None = None) -> Shape:
+    def from_codes(rows: Codes, metric: Metric, quantizer: Quantizer | None = None) -> Shape:
+        """Return the shape of a search of ``rows``, with their own quantizer unless another is given."""
         gpu = rows.store.gpu
-        quantizer = quantizer or rows.quantizer
         return Shape(
-            quantizer, metric, rows.store.half, rows.centre is not None, gpu.may_use_fxc, gpu.workgroup_bytes
+            quantizer=quantizer or rows.quantizer,
+            metric=metric,
+            half=rows.store.half,
+            is_centred=rows.centre is not None,
+            may_use_fxc=gpu.may_use_fxc,
+            workgroup_bytes=gpu.workgroup_bytes,
         )
 
     @property
     def lanes(self) -> int:
-        """The threads that share one of the vectors, before it is encoded."""
+        """The number of threads that share one vector before it is encoded."""
         return Teams.of(ceil_div(self.quantizer.dim, 4)).lanes
 
 
 def search_variants(shape: Shape, has_lists: bool = True) -> Iterator[Variant]:
-    """Yield those for any count of rows and queries. Selective filters give any index lists."""
+    """Yield the variants that a search of this shape can need, for any count of rows and queries.
+
+    Selective filters give any index lists, so ``has_lists`` is False only for a search of centroids.
+    """
     quantizer = shape.quantizer
     is_rotated = quantizer.SCREEN == "rabitq"
+
     yield from ((name, {}) for name in PLAIN_SHADERS)
     if is_rotated:
         yield "quantize/rotate", dict(HALF=False)
-    if shape.metric is Metric.COSINE:  # This normalizes the queries.
+    if shape.metric is Metric.COSINE:  # The ingest shader normalizes the queries.
         yield "ops/ingest", dict(LANES=shape.lanes, HALF=False, UNIT=True, TO_HALF=False)
     if quantizer.ENCODER:
         yield _encoder_variant(shape, shape.half)
         yield _encoder_variant(shape, half=False)  # Queries are float32.
     if quantizer.SCORE:
         yield score_variant(shape)
+
     if quantizer.dim > MAX_SCREENED_DIM:
         return
-    screens_lists = has_lists and quantizer.SCREEN != "hamming"  # Lists of bits are only scanned.
-    if screens_lists:
+    can_screen_lists = has_lists and quantizer.SCREEN != "hamming"  # Lists of bits are only scanned.
+    if can_screen_lists:
         yield "search/group_by_list", {}
     for tile in quantizer.TILES.usable(shape.may_use_fxc, shape.workgroup_bytes):
         settings = tile.settings(quantizer.width) | quantizer.settings(shape.metric, shape.half)
@@ -78,19 +88,20 @@ def search_variants(shape: Shape, has_lists: bool = True) -> Iterator[Variant]:
         settings["STAGED"] = quantizer.IS_LOOSE
         if not is_rotated:  # Rotated rows are searched only through their lists.
             yield "search/screen", settings
-        if screens_lists:
+        if can_screen_lists:
             yield "search/screen_lists", settings
 
 
 def score_variant(shape: Shape) -> Variant:
+    """Return the variant of shaders/search/score.wgsl that reads the shape's codes."""
     quantizer = shape.quantizer
+    settings = quantizer.settings(shape.metric, shape.half)
     lanes = scoring_teams(quantizer.SCORE, quantizer.width).lanes
-    return "search/score", dict(
-        quantizer.settings(shape.metric, shape.half), SCORE=quantizer.SCORE, LANES=lanes
-    )
+    return "search/score", dict(settings, SCORE=quantizer.SCORE, LANES=lanes)
 
 
 def _encoder_variant(shape: Shape, half: bool) -> Variant:
+    """Return the variant of the quantizer's encoder that reads float16 if ``half``, and else float32."""
     settings: dict[str, int | str] = dict(CENTRED=shape.is_centred, HALF=half)
     if not isinstance(shape.quantizer, Prefix):
         settings["LANES"] = shape.lanes
@@ -98,6 +109,6 @@ def _encoder_variant(shape: Shape, half: bool) -> Variant:
 
 
 def assignment_variants(shape: Shape, tile: Tile) -> Iterator[Variant]:
-    """Yield those that label float rows with their nearest centroids."""
+    """Yield the variants that label float rows with their nearest centroids."""
     for settings in assign_settings(tile, shape.quantizer.width, shape.metric, shape.is_centred, shape.half):
         yield "kmeans/assign", settings

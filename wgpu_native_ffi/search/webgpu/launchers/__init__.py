@@ -1,1 +1,5 @@
-"""One typed launcher for each shader. It adds dispatches to a `Steps`, cut to fit a submission."""
+"""One typed launcher for each shader.
+
+A launcher runs nothing. It adds the shader's dispatches to a `Steps`, with an estimate of each one's work in
+multiply-adds, and cuts work that would not fit one submission into several dispatches.
+"""

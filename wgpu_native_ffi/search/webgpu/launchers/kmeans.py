@@ -1,4 +1,4 @@
-"""The launchers of shaders/kmeans."""
+"""The launchers of shaders/kmeans: labelling rows, moving centroids, and k-means++ seeding."""
 
 from __future__ import annotations
 
@@ -10,16 +10,20 @@ from ....compute.gpu import THREADS
 from ....compute.metrics import Metric
 from ....compute.shaders import Settings
 from ....compute.shapes import FLOAT32_TILES, SCAN_GROUPS, Teams, Tile
-from ....compute.steps import UNUSED, Steps
+from ....compute.steps import UNUSED, Grid, Steps
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Argument, Span
 from ...screening import float32_error
 
-PIECE_GROUPS = 2048  # Workgroups that stride over a piece
+GROUPS_PER_RUN = 2048  # About this many workgroups stride over the rows of a `RowRun`.
 
 
 class RowRun(NamedTuple):
-    """The vectors in some ``slots`` of a chunk that is in order. They are numbered from ``start``."""
+    """Consecutive rows of a chunk whose rows lie in order.
+
+    ``vectors`` and ``norms`` are the whole chunk's buffers, and ``slots`` says which part of them is meant.
+    ``start`` is the number of the run's first row in the store.
+    """
 
     vectors: Buffer
     norms: Buffer
@@ -29,18 +33,25 @@ class RowRun(NamedTuple):
 
     @property
     def width(self) -> int:
+        """The length of a padded row, in vec4s."""
         return self.vectors.shape[1] // 4
 
     @property
     def half(self) -> bool:
+        """True if the rows are float16."""
         return self.vectors.dtype.itemsize == 2
 
-    def groups(self, steps: Steps) -> int:
-        return Teams.of(self.width).groups(steps.gpu, len(self.slots), PIECE_GROUPS)
+    def group_count(self, steps: Steps) -> int:
+        """Return the number of workgroups for a shader that computes one distance for each row."""
+        return Teams.of(self.width).groups(steps.gpu, len(self.slots), GROUPS_PER_RUN)
 
 
 class CentroidSums(NamedTuple):
-    """For a chunk of centroids. See shaders/kmeans/cluster.wgsl."""
+    """The buffers in which the rows of each cluster are added up, for one chunk of centroids.
+
+    ``clusters`` has each cluster's count and radius. ``low`` and ``high`` are the two words of its
+    fixed-point sums, which shaders/kmeans/cluster.wgsl explains.
+    """
 
     centroids: RowRun
     clusters: Buffer
@@ -48,21 +59,25 @@ class CentroidSums(NamedTuple):
     high: Buffer
 
 
-class Seeding(NamedTuple):
-    """See shaders/kmeans/seeding.wgsl."""
+class SeedingBuffers(NamedTuple):
+    """The GPU's state while it picks rows one at a time. See shaders/kmeans/seeding.wgsl."""
 
-    newest: Buffer
-    seeding: Buffer
-    group_bests: dict[RowRun, Buffer]
+    newest: Buffer  # The vector of the row that was picked last
+    seeding: Buffer  # The shader's `Seeding` struct, which lists the rows picked so far
+    group_bests: dict[RowRun, Buffer]  # For each run of rows, the best row of each workgroup
 
 
 def assign_settings(tile: Tile, width: int, metric: Metric, is_centred: bool, half: bool) -> list[Settings]:
-    """Return the settings of each pass. For distances, a second pass settles near ties by differences."""
-    first = dict(tile.settings(width), METRIC=metric, CENTRED=is_centred, DIFFERENCES=False, HALF=half)
+    """Return the shader settings of each pass of `assign`.
+
+    Cosine takes one pass. For distances, a second pass settles near ties by differences.
+    """
+    first_pass = dict(tile.settings(width), METRIC=metric, CENTRED=is_centred, DIFFERENCES=False, HALF=half)
     if metric is Metric.COSINE:
-        return [first]
-    first["METRIC"] = Metric.SQEUCLIDEAN
-    return [first, dict(first, CENTRED=False, DIFFERENCES=True)]
+        return [first_pass]
+    first_pass["METRIC"] = Metric.SQEUCLIDEAN
+    second_pass = dict(first_pass, CENTRED=False, DIFFERENCES=True)
+    return [first_pass, second_pass]
 
 
 def assign(
@@ -74,83 +89,170 @@ def assign(
     progress: Span,
     labels: Argument,
 ) -> None:
-    """The norms of both are from ``centre``. ``progress`` is scratch memory."""
-    total = sum(len(chunk.slots) for chunk in centroids)
+    """Write the number of each row's nearest centroid to ``labels``.
+
+    The norms of the rows and of the centroids must both be measured from ``centre``. ``progress`` is scratch
+    memory, which carries each row's best centroids from one dispatch to the next.
+    """
+    centroid_count = sum(len(chunk.slots) for chunk in centroids)
     width = rows.width
-    tile = FLOAT32_TILES.best(steps.gpu, total)
+    tile = FLOAT32_TILES.best(steps.gpu, centroid_count)  # The centroids are the tile's queries.
     groups = ceil_div(len(rows.slots), tile.rows)
-    bindings = dict(rows=rows.vectors, row_norms=rows.norms, centre=centre or UNUSED, labels=labels)
+
     steps.clear(progress.part(0, 4))
     for settings in assign_settings(tile, width, metric, centre is not None, rows.half):
-        work = groups * tile.work(width) * (2 if settings["DIFFERENCES"] else 1)
-        max_tiles = min(steps.gpu.submission_work // work, tile.max_tiles(width))
+        work_per_tile = groups * tile.work(width)
+        if settings["DIFFERENCES"]:
+            work_per_tile *= 2
+        max_tiles = min(steps.gpu.submission_work // work_per_tile, tile.max_tiles(width))
+
         for chunk in centroids:
             for first_tile, tiles in pieces(ceil_div(len(chunk.slots), tile.queries), max_tiles):
-                some = chunk.slots[first_tile * tile.queries :][: tiles * tile.queries]
-                params = dict(float32_error(rows.dim)._asdict(), **_rows(rows), first_centroid=some.start)
-                params |= dict(centroid_count=len(some), first_label=chunk.start + some.start)
-                params |= dict(is_last=chunk.start + some.stop == total)
-                bindings |= dict(queries=chunk.vectors, centroid_norms=chunk.norms, progress=progress)
-                steps.add("kmeans/assign", settings, (groups,), tiles * work, params, **bindings)
+                centroid_slots = chunk.slots[first_tile * tile.queries : (first_tile + tiles) * tile.queries]
+                params = dict(
+                    float32_error(rows.dim)._asdict(),
+                    **_row_params(rows),
+                    first_centroid=centroid_slots.start,
+                    centroid_count=len(centroid_slots),
+                    first_label=chunk.start + centroid_slots.start,
+                    is_last=chunk.start + centroid_slots.stop == centroid_count,
+                )
+                steps.add(
+                    "kmeans/assign",
+                    settings,
+                    (groups,),
+                    tiles * work_per_tile,
+                    params,
+                    rows=rows.vectors,
+                    row_norms=rows.norms,
+                    centre=centre or UNUSED,
+                    labels=labels,
+                    queries=chunk.vectors,
+                    centroid_norms=chunk.norms,
+                    progress=progress,
+                )
 
 
 def cluster_stats(
     steps: Steps, rows: RowRun, labels: Buffer, sums: CentroidSums, distances: Buffer, filled: Span
 ) -> None:
-    """Each row's distance from its centroid, each cluster's count and radius, and how many have a row."""
-    bindings = dict(queries=sums.centroids.vectors, clusters=sums.clusters, distances=distances)
-    launch = _per_row(steps, "kmeans/cluster_stats", rows)
-    steps.add(*launch, _labelled(rows, sums), rows=rows.vectors, labels=labels, filled=filled, **bindings)
+    """Compute each row's distance from its centroid, and each cluster's count and radius.
+
+    ``filled`` counts the clusters that have a row.
+    """
+    settings, grid, work = _distance_launch(steps, rows)
+    steps.add(
+        "kmeans/cluster_stats",
+        settings,
+        grid,
+        work,
+        _row_and_label_params(rows, sums),
+        rows=rows.vectors,
+        labels=labels,
+        filled=filled,
+        queries=sums.centroids.vectors,
+        clusters=sums.clusters,
+        distances=distances,
+    )
 
 
 def accumulate(
     steps: Steps, rows: RowRun, labels: Buffer, sums: CentroidSums, weights: Buffer | None
 ) -> None:
-    launch = "kmeans/accumulate", dict(HALF=rows.half, WEIGHTED=weights is not None), *_per_vec4(steps, rows)
-    bindings = dict(rows=rows.vectors, labels=labels, weights=weights or UNUSED)
-    steps.add(*launch, _labelled(rows, sums), **bindings, **_summed(sums))
+    """Add each row's difference from its centroid to its cluster's sums."""
+    grid, work = _vec4_launch(steps, rows)
+    steps.add(
+        "kmeans/accumulate",
+        dict(HALF=rows.half, WEIGHTED=weights is not None),
+        grid,
+        work,
+        _row_and_label_params(rows, sums),
+        rows=rows.vectors,
+        labels=labels,
+        weights=weights or UNUSED,
+        **_sum_bindings(sums),
+    )
 
 
 def update_centroids(steps: Steps, sums: CentroidSums, totals: Buffer | None) -> None:
-    params = dict(count=len(sums.centroids.slots), width=sums.centroids.width)
-    launch = "kmeans/update_centroids", dict(WEIGHTED=totals is not None), *_per_vec4(steps, sums.centroids)
-    steps.add(*launch, params, totals=totals or UNUSED, **_summed(sums))
+    """Move each centroid to the mean of its rows. With weights, ``totals`` has each cluster's weight."""
+    grid, work = _vec4_launch(steps, sums.centroids)
+    steps.add(
+        "kmeans/update_centroids",
+        dict(WEIGHTED=totals is not None),
+        grid,
+        work,
+        dict(count=len(sums.centroids.slots), width=sums.centroids.width),
+        totals=totals or UNUSED,
+        **_sum_bindings(sums),
+    )
 
 
-def seed_distances(steps: Steps, rows: RowRun, seed: list[int], state: Seeding, distances: Buffer) -> None:
-    params = dict(_rows(rows), first_number=rows.start, seed=seed)
-    bindings = dict(queries=state.newest, seeding=state.seeding, group_bests=state.group_bests[rows])
-    bindings |= dict(rows=rows.vectors, distances=distances)
-    steps.add(*_per_row(steps, "kmeans/seed_distances", rows), params, **bindings)
+def seed_distances(
+    steps: Steps, rows: RowRun, seed: list[int], state: SeedingBuffers, distances: Buffer
+) -> None:
+    """Update the rows' distances for the newest pick, and let each workgroup propose the next one.
+
+    ``seed`` is the two words that seed the shader's random numbers.
+    """
+    settings, grid, work = _distance_launch(steps, rows)
+    steps.add(
+        "kmeans/seed_distances",
+        settings,
+        grid,
+        work,
+        dict(_row_params(rows), first_number=rows.start, seed=seed),
+        queries=state.newest,
+        seeding=state.seeding,
+        group_bests=state.group_bests[rows],
+        rows=rows.vectors,
+        distances=distances,
+    )
 
 
-def seed_choose(steps: Steps, rows: RowRun, state: Seeding, is_last: bool) -> None:
-    params = dict(first_row=rows.slots.start, width=rows.width, first_number=rows.start)
-    params |= dict(group_count=len(bests := state.group_bests[rows]), is_last=is_last)
-    launch = "kmeans/seed_choose", dict(HALF=rows.half), (1,), Teams.of(rows.width).work
-    steps.add(*launch, params, rows=rows.vectors, **state._asdict() | dict(group_bests=bests))
+def seed_choose(steps: Steps, rows: RowRun, state: SeedingBuffers, is_last: bool) -> None:
+    """Pick the best of the rows that `seed_distances` has proposed. The last run's dispatch ends the step."""
+    group_bests = state.group_bests[rows]
+    params = dict(
+        first_row=rows.slots.start,
+        width=rows.width,
+        first_number=rows.start,
+        group_count=len(group_bests),
+        is_last=is_last,
+    )
+    steps.add(
+        "kmeans/seed_choose",
+        dict(HALF=rows.half),
+        (1,),
+        Teams.of(rows.width).work,
+        params,
+        rows=rows.vectors,
+        newest=state.newest,
+        seeding=state.seeding,
+        group_bests=group_bests,
+    )
 
 
-def _rows(rows: RowRun) -> dict[str, Any]:
+def _row_params(rows: RowRun) -> dict[str, Any]:
     return dict(first_row=rows.slots.start, row_count=len(rows.slots), width=rows.width)
 
 
-def _labelled(rows: RowRun, sums: CentroidSums) -> dict[str, Any]:
-    return dict(_rows(rows), first_label=sums.centroids.start, label_count=len(sums.centroids.slots))
+def _row_and_label_params(rows: RowRun, sums: CentroidSums) -> dict[str, Any]:
+    return dict(_row_params(rows), first_label=sums.centroids.start, label_count=len(sums.centroids.slots))
 
 
-def _summed(sums: CentroidSums) -> dict[str, Buffer]:
+def _sum_bindings(sums: CentroidSums) -> dict[str, Buffer]:
     return dict(centroids=sums.centroids.vectors, clusters=sums.clusters, low=sums.low, high=sums.high)
 
 
-def _per_row(steps: Steps, shader: str, rows: RowRun) -> tuple[str, dict[str, int], tuple[int], int]:
-    """The launch of a shader that includes shaders/kmeans/distances.wgsl."""
+def _distance_launch(steps: Steps, rows: RowRun) -> tuple[dict[str, int], Grid, int]:
+    """Return the settings, grid and work of a shader that includes shaders/kmeans/distances.wgsl."""
     teams = Teams.of(rows.width)
     settings = dict(METRIC=Metric.EUCLIDEAN, LANES=teams.lanes, HALF=rows.half)
-    return shader, settings, (rows.groups(steps),), len(rows.slots) * teams.work
+    return settings, (rows.group_count(steps),), len(rows.slots) * teams.work
 
 
-def _per_vec4(steps: Steps, rows: RowRun) -> tuple[tuple[int], int]:
-    """The workgroups and the work, where a thread takes a vec4."""
+def _vec4_launch(steps: Steps, rows: RowRun) -> tuple[Grid, int]:
+    """Return the grid and work of a shader in which a thread takes one vec4 at a time."""
     groups = min(ceil_div(len(rows.slots) * rows.width, THREADS), SCAN_GROUPS, steps.gpu.max_groups)
     return (groups,), len(rows.slots) * Teams.of(rows.width).work

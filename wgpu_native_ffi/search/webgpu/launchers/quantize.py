@@ -1,4 +1,8 @@
-"""The launchers of shaders/quantize."""
+"""The launchers of shaders/quantize: the encoders, RaBitQ's rotation, and a throughput probe.
+
+The int8 and prefix encoders follow the `Steps` variable "encoded", which is a range of rows. Updating it
+narrows their dispatches to those rows, so that a `Window` can bind them once and run them for each addition.
+"""
 
 from __future__ import annotations
 
@@ -14,73 +18,132 @@ from ....compute.gpu import THREADS, Gpu
 from ....compute.metrics import Metric
 from ....compute.ops import SourceRows
 from ....compute.shapes import Teams
-from ....compute.steps import READ_COST, UNUSED, Steps
+from ....compute.steps import READ_COST, UNUSED, Steps, Variable
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Span, shader_constant, shader_dtype
+from .search import INFO_BYTES
 
-TURNS = 256
-ENCODING_COST = 8 * READ_COST  # For each value of RaBitQ's residuals
-MAX_COMPONENTS = shader_constant("quantize/encode_prefix", "MAX_COMPONENTS")
-RABITQ_SUMS = shader_dtype("quantize/encode_rabitq", "Sums")
+PROBE_TURNS = 256  # The iterations of the throughput probe's loop
+PROBES_PER_SUBMISSION = 16  # By default, the throughput probe does a sixteenth of a submission's work.
+RABITQ_ENCODING_COST = 8 * READ_COST  # The work of encoding one value of a residual, in multiply-adds
+MAX_COMPONENTS = shader_constant("quantize/encode_prefix", "MAX_COMPONENTS")  # The length of a prefix's codes
+RABITQ_SUMS = shader_dtype("quantize/encode_rabitq", "Sums")  # What the encoder writes before a row's codes
 
 
-class Encoded(NamedTuple):
-    """Where vectors' codes go. Vector i's info starts ``i * pitch`` bytes into ``info``."""
+class EncoderTarget(NamedTuple):
+    """Where an encoder writes. Vector i's info starts ``i * info_pitch`` bytes into ``info``."""
 
     codes: Span
     info: Span
-    pitch: int
-    basis: Buffer | None = None  # The quantizer's own table, if it has one
+    info_pitch: int
+    basis: Buffer | None = None  # The quantizer's `basis` on the GPU, if it has one
 
 
-def encode_int8(steps: Steps, source: SourceRows, rows: range, centre: Buffer | None, out: Encoded) -> None:
-    teams, (info, skip) = Teams.of(width := source.dim // 4), steps.gpu.window(out.info, 8)
-    teams = teams._replace(max_steps=teams.max_steps // 2 or 1)  # It reads each vector twice.
+def encode_int8(
+    steps: Steps, source: SourceRows, rows: range, centre: Buffer | None, out: EncoderTarget
+) -> None:
+    """Encode some ``rows`` of ``source``, less the centre, as int8 codes with a scale for each row."""
+    width = source.dim // 4
+    info, first_info = steps.gpu.window(out.info, INFO_BYTES)
+    teams = Teams.of(width)
+    # The shader reads each vector twice, so half as many steps fit the loop budget.
+    teams = teams._replace(max_steps=max(teams.max_steps // 2, 1))
     settings = dict(LANES=teams.lanes, CENTRED=centre is not None, HALF=source.half)
+
     for first, count in pieces(len(rows), teams.max_vectors(steps.gpu)):
-        params = dict(first=rows[first], count=count, width=width, first_info=skip, pitch=out.pitch // 8)
-        launch = "quantize/encode_int8", settings, (teams.groups(steps.gpu, count),), count * teams.work
-        bindings = dict(vectors=source.values, centre=centre or UNUSED, codes=out.codes, info=info)
-        steps.add(*launch, params, ("encoded", partial(_narrowed, rows[first : first + count])), **bindings)
+        params = dict(
+            first=rows[first],
+            count=count,
+            width=width,
+            first_info=first_info,
+            pitch=out.info_pitch // INFO_BYTES,
+        )
+        steps.add(
+            "quantize/encode_int8",
+            settings,
+            (teams.groups(steps.gpu, count),),
+            count * teams.work,
+            params,
+            _encoded_rows_variable(rows[first : first + count]),
+            vectors=source.values,
+            centre=centre or UNUSED,
+            codes=out.codes,
+            info=info,
+        )
 
 
-def packed_basis(basis: NDArray[Any]) -> NDArray[np.float32]:
-    """A matrix of (components, dim), as `encode_prefix` reads it."""
+def pack_basis(basis: NDArray[Any]) -> NDArray[np.float32]:
+    """Lay out a (components, dim) matrix as `encode_prefix` reads it: as (padded dim / 4, components, 4)."""
     components, dim = basis.shape
-    out = np.zeros((components, round_up(dim, shader_constant("quantize/encode_prefix", "4 * LOADS"))), "f4")
-    out[:, :dim] = basis
-    return np.ascontiguousarray(out.reshape(components, -1, 4).swapaxes(0, 1))
+    padded_dim = round_up(dim, shader_constant("quantize/encode_prefix", "4 * LOADS"))
+    padded = np.zeros((components, padded_dim), np.float32)
+    padded[:, :dim] = basis
+    return np.ascontiguousarray(padded.reshape(components, -1, 4).swapaxes(0, 1))
 
 
 def encode_prefix(
-    steps: Steps, source: SourceRows, rows: range, centre: Buffer | None, basis: Buffer, m: int, out: Encoded
+    steps: Steps,
+    source: SourceRows,
+    rows: range,
+    centre: Buffer | None,
+    basis: Buffer,
+    components: int,
+    out: EncoderTarget,
 ) -> None:
-    """``basis`` is the `packed_basis` of ``m`` components."""
-    gpu, (info, skip) = steps.gpu, steps.gpu.window(out.info, 8)
-    per_group = shader_constant("quantize/encode_prefix", "VECTORS")
-    work = m * source.dim * READ_COST // per_group
+    """Project some ``rows`` of ``source``, less the centre, and encode the projections as int8 codes.
+
+    ``basis`` holds the result of `pack_basis` for a matrix with ``components`` rows.
+    """
+    gpu = steps.gpu
+    info, first_info = gpu.window(out.info, INFO_BYTES)
+    rows_per_group = shader_constant("quantize/encode_prefix", "VECTORS")
+    work_per_row = components * source.dim * READ_COST // rows_per_group
+    max_rows = min(max(gpu.submission_work // work_per_row, 1), gpu.max_groups * rows_per_group)
     settings = dict(CENTRED=centre is not None, HALF=source.half)
-    bindings = dict(vectors=source.values, centre=centre or UNUSED, basis=basis, codes=out.codes, info=info)
-    params = dict(width=source.dim // 4, components=m, first_info=skip, pitch=out.pitch // 8)
-    for first, count in pieces(len(rows), min(gpu.submission_work // work or 1, gpu.max_groups * per_group)):
-        launch = "quantize/encode_prefix", settings, (ceil_div(count, per_group),), count * work
-        variable = "encoded", partial(_narrowed, rows[first : first + count])
-        steps.add(*launch, dict(params, first=rows[first], count=count), variable, **bindings)
+
+    for first, count in pieces(len(rows), max_rows):
+        params = dict(
+            width=source.dim // 4,
+            components=components,
+            first_info=first_info,
+            pitch=out.info_pitch // INFO_BYTES,
+            first=rows[first],
+            count=count,
+        )
+        steps.add(
+            "quantize/encode_prefix",
+            settings,
+            (ceil_div(count, rows_per_group),),
+            count * work_per_row,
+            params,
+            _encoded_rows_variable(rows[first : first + count]),
+            vectors=source.values,
+            centre=centre or UNUSED,
+            basis=basis,
+            codes=out.codes,
+            info=info,
+        )
 
 
-def _narrowed(own: range, rows: range) -> dict[str, int]:
-    skip, count = overlap(own, rows)
-    return dict(first=own.start + skip, count=count)
+def _encoded_rows_variable(dispatch_rows: range) -> Variable:
+    """Return the variable that narrows an encoder's dispatch to the rows that "encoded" names."""
+    return "encoded", partial(_overlap_params, dispatch_rows)
+
+
+def _overlap_params(dispatch_rows: range, encoded_rows: range) -> dict[str, int]:
+    skip, count = overlap(dispatch_rows, encoded_rows)
+    return dict(first=dispatch_rows.start + skip, count=count)
 
 
 class DeviceRotation(NamedTuple):
-    """The ``moves`` of each round of shaders/quantize/rotate.wgsl, and the queries' ``mean``."""
+    """RaBitQ's random rotation, as shaders/quantize/rotate.wgsl reads it."""
 
-    moves: Buffer
-    mean: Buffer
+    moves: Buffer  # For each round and each output value: the source column, with a sign in the top bit
+    mean: Buffer  # The point that is subtracted from queries before they are rotated
 
     @property
     def dim(self) -> int:
+        """The length of a rotated vector."""
         return self.moves.shape[1]
 
 
@@ -94,41 +157,82 @@ def rotate(
     centroids: Buffer | None = None,
     labels: Span | None = None,
 ) -> None:
-    """Rotate vectors less their ``centroids``, or else less the mean.
+    """Rotate ``count`` vectors into ``out``, in three rounds.
 
-    ``scratch`` is as large as ``out``, and may be the source's memory.
+    The first round subtracts from each vector the centroid that its label names. Without ``centroids`` and
+    ``labels``, it subtracts the mean. ``scratch`` is as large as ``out``, and may be the source's memory.
     """
-    block, threads = (shader_constant("quantize/rotate", each) for each in ("4 * QUADS", "THREADS"))
-    origin, blocks = "LABELLED_ORIGIN" if labels else "FIRST_ORIGIN", count * rotation.dim // block
-    bindings = dict(moves=rotation.moves, origins=centroids or rotation.mean, labels=labels or UNUSED)
-    launch = (ceil_div(blocks, threads),), 2 * count * rotation.dim * READ_COST
-    for nth, target in enumerate((out, scratch, out)):
-        params = dict(count=blocks, blocks=rotation.dim // block, pitch=source.dim)
-        params |= dict(first_move=nth * rotation.dim // 4, origin=shader_constant("quantize/rotate", origin))
-        settings = dict(HALF=source.half)
-        steps.add("quantize/rotate", settings, *launch, params, values=source.values, out=target, **bindings)
-        source, origin = SourceRows(target, rotation.dim), "NO_ORIGIN"
+    values_per_block = shader_constant("quantize/rotate", "4 * QUADS")
+    threads = shader_constant("quantize/rotate", "THREADS")
+    block_count = count * rotation.dim // values_per_block  # A thread computes one block.
+    grid = (ceil_div(block_count, threads),)
+    work = 2 * count * rotation.dim * READ_COST
+
+    origin = "LABELLED_ORIGIN" if labels else "FIRST_ORIGIN"
+    for round_index, target in enumerate((out, scratch, out)):
+        params = dict(
+            count=block_count,
+            blocks=rotation.dim // values_per_block,
+            pitch=source.dim,
+            first_move=round_index * rotation.dim // 4,
+            origin=shader_constant("quantize/rotate", origin),
+        )
+        steps.add(
+            "quantize/rotate",
+            dict(HALF=source.half),
+            grid,
+            work,
+            params,
+            values=source.values,
+            out=target,
+            moves=rotation.moves,
+            origins=centroids or rotation.mean,
+            labels=labels or UNUSED,
+        )
+        source = SourceRows(target, rotation.dim)
+        origin = "NO_ORIGIN"
 
 
-def max_rotated(gpu: Gpu, rotation: DeviceRotation) -> int:
-    """How many vectors one call of `rotate`, or of `encode_rabitq`, takes."""
-    by_groups = gpu.max_groups * shader_constant("quantize/rotate", "4 * QUADS * THREADS")
-    return min(by_groups, gpu.binding_bytes // 4, gpu.submission_work // ENCODING_COST) // rotation.dim or 1
+def max_rotated_vectors(gpu: Gpu, rotation: DeviceRotation) -> int:
+    """Return how many vectors one call of `rotate`, or of `encode_rabitq`, can take."""
+    max_values = min(
+        gpu.max_groups * shader_constant("quantize/rotate", "4 * QUADS * THREADS"),
+        gpu.binding_bytes // 4,
+        gpu.submission_work // RABITQ_ENCODING_COST,
+    )
+    return max(max_values // rotation.dim, 1)
 
 
 def encode_rabitq(steps: Steps, bits: int, rotated: Span, anchors: Buffer, labels: Span, out: Span) -> None:
-    """``out`` gets `RABITQ_SUMS` and then the codes, for each label."""
-    count, dim = labels.nbytes // 4, anchors.shape[1]
-    params = dict(count=count, width=dim // 4, n_list=len(anchors) - 1)
+    """Quantize one rotated residual for each label. ``out`` gets each row's `RABITQ_SUMS` and its codes."""
+    count = labels.nbytes // 4
+    dim = anchors.shape[1]
     groups = ceil_div(count, shader_constant("quantize/encode_rabitq", "THREADS"))
-    launch = "quantize/encode_rabitq", dict(BITS=bits), (groups,), count * dim * ENCODING_COST
-    steps.add(*launch, params, rotated=rotated, anchors=anchors, labels=labels, out=out)
+    steps.add(
+        "quantize/encode_rabitq",
+        dict(BITS=bits),
+        (groups,),
+        count * dim * RABITQ_ENCODING_COST,
+        dict(count=count, width=dim // 4, n_list=len(anchors) - 1),  # The rotated mean follows the anchors.
+        rotated=rotated,
+        anchors=anchors,
+        labels=labels,
+        out=out,
+    )
 
 
 def throughput(steps: Steps, quantizer: str, out: Buffer, groups: int = 0) -> int:
-    """A quantizer's arithmetic alone, by default for 1/16 of a submission. Returns how many vec4 products."""
-    each = TURNS * shader_constant("quantize/throughput", "CHAINS") * THREADS
-    groups = groups or min(steps.gpu.submission_work // (16 * 4 * each) or 1, steps.gpu.max_groups)
+    """Add a dispatch of nothing but a quantizer's arithmetic, and return its count of vec4 dot products.
+
+    The caller times it. With ``groups`` of 0, its size follows from `PROBES_PER_SUBMISSION`.
+    """
+    products_per_group = PROBE_TURNS * shader_constant("quantize/throughput", "CHAINS") * THREADS
+    work_per_group = 4 * products_per_group
+    if not groups:
+        groups = steps.gpu.submission_work // (PROBES_PER_SUBMISSION * work_per_group)
+        groups = min(max(groups, 1), steps.gpu.max_groups)
+
     settings: dict[str, int | str] = dict(QUANTIZER=quantizer, METRIC=Metric.DOT, HALF=False)
-    steps.add("quantize/throughput", settings, (groups,), 4 * groups * each, dict(turns=TURNS), out=out)
-    return groups * each
+    params = dict(turns=PROBE_TURNS)
+    steps.add("quantize/throughput", settings, (groups,), groups * work_per_group, params, out=out)
+    return groups * products_per_group

@@ -1,4 +1,10 @@
-"""The launchers of shaders/search."""
+"""The launchers of shaders/search: scoring, screening, compacting and selecting the top k.
+
+They all work on a batch's `Candidates`. A *candidate* is a row that may be in a query's top k. A screen or
+`expand_lists` writes candidates as slots, `score` turns them into packed keys, and `top_k` merges those into
+the top k so far and raises the query's threshold. Where most keys will be too poor to matter, they are first
+*staged* in a second array, and `compact` moves only the good ones on.
+"""
 
 from __future__ import annotations
 
@@ -15,18 +21,22 @@ from ...rows.mask import mask_bytes
 from ...screening import ErrorBound
 
 KEY_BYTES = shader_dtype("search/key", "Key").itemsize
-STATE: Any = shader_dtype("search/key", "QueryState")
-INFO_BYTES, INFO_OFFSET = STATE["info"].itemsize, STATE.fields["info"][1]
-# Top-k costs about this many multiply-adds for each key, with at least a workgroup's worth.
-TOP_K_COST = 8 * READ_COST
-# Enough workgroups to fill a large GPU, however few queries there are
-FILLING_GROUPS = 1024
-# A thread of `expand_lists` writes about so many slots of an average list, and so many at most.
-SLOTS_EACH, MAX_SLOTS_EACH = 4, 4096
+QUERY_STATE: Any = shader_dtype("search/key", "QueryState")  # A query's counts, threshold and info
+INFO_BYTES = QUERY_STATE["info"].itemsize  # The size of what a quantizer stores beside a vector's codes
+INFO_OFFSET = QUERY_STATE.fields["info"][1]  # The byte at which a query's info lies in its state
+
+TOP_K_COST = 8 * READ_COST  # The work of `top_k` for one key, in multiply-adds
+FILLING_GROUPS = 1024  # This many workgroups fill a large GPU, however few queries there are.
+SLOTS_PER_THREAD = 4  # A thread of `expand_lists` writes about this many slots of an average list.
+MAX_SLOTS_PER_THREAD = 4096  # It writes at most this many slots of any list.
 
 
 class Sample(NamedTuple):
-    """See shaders/search/sample.wgsl. With a size of 0, the candidates stand in for it."""
+    """The rows of a chunk that one dispatch visits. See shaders/search/sample.wgsl.
+
+    ``stride`` and ``run`` are those of a `Round`. Of that round's rows, the dispatch takes ``size``, starting
+    at ``first``. If the size is 0, `score` visits each query's candidates instead.
+    """
 
     stride: int = 1
     run: int = 0
@@ -35,193 +45,343 @@ class Sample(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """For each of so many ``queries``: its state, memory for ``capacity`` keys, and its top ``k``.
-
-    A query with over ``max_count`` has overflowed. With ``bucket_count`` above 0, scores go to ``staged``
-    first, and `compact` moves those that matter to ``keys``.
-    """
+    """The memory in which a batch of queries collects its hits, and the ``steps`` that work on it."""
 
     steps: Steps
-    queries: int
+    queries: int  # The number of queries
     k: int
-    capacity: int
-    max_count: int
+    capacity: int  # The keys that each query has memory for, in ``keys`` and in ``staged``
+    max_count: int  # A query with more candidates than this has overflowed.
+    # Above 0, scores go to ``staged`` first, and `compact` moves those that matter to ``keys``.
     bucket_count: int
-    list_queries: Span  # See shaders/search/group_by_list.wgsl.
-    states: Span
-    buckets: Span
-    top_k: Span
-    keys: Span
-    staged: Span
+    list_queries: Span  # The queries that probe each inverted list. See shaders/search/group_by_list.wgsl.
+    states: Span  # A `QUERY_STATE` for each query
+    buckets: Span  # The best score in each of a query's buckets. See shaders/search/compact.wgsl.
+    top_k: Span  # Each query's best k keys so far, in no order
+    keys: Span  # The candidates that the next `top_k` merges
+    staged: Span  # The candidates that wait for `compact`
 
 
 class Operands(NamedTuple):
-    """The queries and one chunk's rows, in a quantizer's codes. The first six are as `Quantizer` says."""
+    """The queries and one chunk's rows in a quantizer's codes, with all that a kernel needs to read them."""
 
+    # These come from the `Quantizer`.
     settings: dict[str, int | str]
-    score: str
-    screen: str
+    score_part: str
+    screen_part: str
     width: int
     pitch: int
     error: ErrorBound
+
     queries: Span
     codes: Buffer
     info: Buffer
-    rows: range  # The chunk's row numbers, with those that a growing one is planned for
-    mask: Span | None  # For all chunks
+    rows: range  # The chunk's row numbers, including those that a growing chunk is planned for
+    mask: Span | None  # A bit for each row of all the chunks
     list_offsets: Buffer | Span | None
     n_list: int
-    members: int  # In all the lists, at most
-    is_sorted: bool  # By list
-    is_growing: bool  # Then only the slots before the `Steps` variable "used" have rows.
+    members: int  # The chunk's lists have at most this many members in all.
+    is_sorted: bool  # True if the chunk's slots are sorted by list
+    is_growing: bool  # If True, only the slots before the `Steps` variable "used" have rows.
 
 
-def _shared(to: Candidates, operands: Operands) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The parameters and bindings that `score` and both screens declare alike."""
+def _common_arguments(candidates: Candidates, operands: Operands) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the parameters and the bindings that `score` and both screens declare alike."""
+    rows = operands.rows
     mask: Span | bytes = UNUSED
-    first_bit, rows = shader_constant("search/slots", "UNMASKED"), operands.rows
+    first_bit = shader_constant("search/slots", "UNMASKED")
     if operands.mask:
-        first = rows.start // 32 * 4
-        mask, skipped = to.steps.gpu.window(operands.mask.part(first, mask_bytes(rows.stop) - first))
-        first_bit = 32 * skipped + rows.start % 32
-    params: dict[str, Any] = dict(operands.error._asdict(), width=operands.width, pitch=operands.pitch)
-    params |= dict(chunk_start=rows.start, capacity=to.capacity, first_bit=first_bit, used=len(rows))
-    params |= dict(n_list=operands.n_list, is_sorted=operands.is_sorted)
-    bindings = dict(queries=operands.queries, rows=operands.codes, row_info=operands.info)
-    return params, bindings | dict(states=to.states, mask=mask, list_offsets=operands.list_offsets or UNUSED)
+        # Only the chunk's own 32-bit words of the mask are bound, from an aligned offset before them.
+        first_byte = rows.start // 32 * 4
+        chunk_mask = operands.mask.part(first_byte, mask_bytes(rows.stop) - first_byte)
+        mask, skipped_words = candidates.steps.gpu.window(chunk_mask)
+        first_bit = 32 * skipped_words + rows.start % 32
+
+    params = dict(
+        operands.error._asdict(),
+        width=operands.width,
+        pitch=operands.pitch,
+        chunk_start=rows.start,
+        capacity=candidates.capacity,
+        first_bit=first_bit,
+        used=len(rows),
+        n_list=operands.n_list,
+        is_sorted=operands.is_sorted,
+    )
+    bindings = dict(
+        queries=operands.queries,
+        rows=operands.codes,
+        row_info=operands.info,
+        states=candidates.states,
+        mask=mask,
+        list_offsets=operands.list_offsets or UNUSED,
+    )
+    return params, bindings
 
 
-def _used(operands: Operands) -> Variable | None:
-    return ("used", lambda rows: dict(used=rows)) if operands.is_growing else None
+def _used_slots_variable(operands: Operands) -> Variable | None:
+    """Return the variable that tells a dispatch how many slots of a growing chunk have rows."""
+    if not operands.is_growing:
+        return None
+    return "used", lambda used_slots: dict(used=used_slots)
 
 
-def scoring_teams(part: str, width: int) -> Teams:
-    """Four threads read 9 to 15 vec4s of int8 codes faster than two. Their sums are exact in any order."""
-    return Teams.of(16 if part == "bounds" and 8 < width < 16 else width)
+def scoring_teams(score_part: str, width: int) -> Teams:
+    """Return how threads share the sums of `score`, for codes of ``width`` vec4s."""
+    # Four threads, as a width of 16 gets, read 9 to 15 vec4s of int8 codes faster than two. Integer sums are
+    # exact in any order, so that changes no result.
+    if score_part == "bounds" and 8 < width < 16:
+        return Teams.of(16)
+    return Teams.of(width)
 
 
 def score(
-    to: Candidates,
+    candidates: Candidates,
     operands: Operands,
     sample: Sample,
     groups: int,
-    pairs: int,
+    rows_per_query: int,
     is_staged: bool,
     first_key: int = 0,
 ) -> None:
-    """About so many ``groups`` go through each query's sample. At most ``pairs`` of it are in this chunk."""
-    params, bindings = _shared(to, operands)
-    teams = scoring_teams(operands.score, operands.width)
-    buckets = to.bucket_count * is_staged
-    groups = max(groups, ceil_div(2 * buckets, teams.per_group))  # Each team fills only one bucket.
-    settings = dict(operands.settings, SCORE=operands.score, LANES=teams.lanes)
-    params |= dict(
-        sample=sample._asdict(), chunk_rows=len(operands.rows), first_key=first_key, bucket_count=buckets
+    """Score each query with a sample of one chunk's rows, or with its candidates if the sample is empty.
+
+    About ``groups`` workgroups share one query's rows. ``rows_per_query`` is the most of those that lie in
+    this chunk, and only sizes the work. A sample's keys are written from position ``first_key`` on, to the
+    staged keys if ``is_staged``.
+    """
+    params, bindings = _common_arguments(candidates, operands)
+    teams = scoring_teams(operands.score_part, operands.width)
+    bucket_count = candidates.bucket_count if is_staged else 0
+    # Each team fills only one bucket, so there must be more teams than buckets.
+    groups = max(groups, ceil_div(2 * bucket_count, teams.per_group))
+    groups = teams.groups(candidates.steps.gpu, sample.size or candidates.max_count, groups)
+
+    params.update(
+        sample=sample._asdict(),
+        chunk_rows=len(operands.rows),
+        first_key=first_key,
+        bucket_count=bucket_count,
+        max_candidates=candidates.max_count,
     )
-    params |= dict(max_candidates=to.max_count)
-    bindings |= dict(candidates=to.staged if is_staged else to.keys, buckets=to.buckets)
-    grid = to.queries, teams.groups(to.steps.gpu, sample.size or to.max_count, groups)
-    work = pairs * to.queries * teams.work
-    to.steps.add("search/score", settings, grid, work, params, _used(operands), **bindings)
+    candidates.steps.add(
+        "search/score",
+        dict(operands.settings, SCORE=operands.score_part, LANES=teams.lanes),
+        (candidates.queries, groups),
+        rows_per_query * candidates.queries * teams.work,
+        params,
+        _used_slots_variable(operands),
+        **bindings,
+        candidates=candidates.staged if is_staged else candidates.keys,
+        buckets=candidates.buckets,
+    )
 
 
 class TileLaunch(NamedTuple):
-    """A screen's tile, the multiply-adds that one of them counts as, and whether it subtracts the centre."""
+    """How a screen's tiled GEMM is launched."""
 
     tile: Tile
-    work: int
-    is_centred: bool
+    work: int  # The multiply-adds that one tile counts as
+    is_centred: bool  # True if the kernel subtracts the centre
 
 
-def screen(to: Candidates, operands: Operands, sample: Sample, how: TileLaunch) -> None:
-    query_tiles, gpu = ceil_div(to.queries, how.tile.queries), to.steps.gpu
-    work = query_tiles * how.work
-    max_tiles = min(gpu.submission_work // work, gpu.max_groups)
-    for first, tiles in pieces(ceil_div(sample.size, how.tile.rows), max_tiles):
-        _screen_tiles("search/screen", to, operands, sample, how, first, (query_tiles, tiles), tiles * work)
+def screen(candidates: Candidates, operands: Operands, sample: Sample, launch: TileLaunch) -> None:
+    """Add to each query's candidates those rows of a sample that may reach its threshold."""
+    gpu = candidates.steps.gpu
+    query_tiles = ceil_div(candidates.queries, launch.tile.queries)
+    work_per_row_tile = query_tiles * launch.work
+    max_row_tiles = min(gpu.submission_work // work_per_row_tile, gpu.max_groups)
+
+    for first_tile, row_tiles in pieces(ceil_div(sample.size, launch.tile.rows), max_row_tiles):
+        grid = (query_tiles, row_tiles)
+        work = row_tiles * work_per_row_tile
+        _add_screen_dispatch("search/screen", candidates, operands, sample, launch, first_tile, grid, work)
 
 
 def screen_lists(
-    to: Candidates, operands: Operands, sample: Sample, how: TileLaunch, nprobe: int, max_visited_tiles: int
-) -> None:
-    """No query visits more tiles of rows than ``max_visited_tiles``."""
-    gpu, tile, n_list = to.steps.gpu, how.tile, operands.n_list
-    row_tiles = operands.members // sample.stride // tile.rows + n_list
-    query_tiles = ceil_div(to.queries, tile.queries)
-    # Two bounds on the work: every query visits a tile, or each visits the longest lists.
-    each, whole = query_tiles * how.work, (query_tiles * max_visited_tiles + row_tiles) * how.work
-    max_tiles = gpu.max_groups if whole <= gpu.submission_work else gpu.submission_work // each
-    per_list = ceil_div(to.queries * nprobe, n_list * tile.queries)
-    across = min(per_list, ceil_div(4 * FILLING_GROUPS, row_tiles))
-    across = max(across, ceil_div(query_tiles, tile.max_tiles(operands.width)))
-    for first, tiles in pieces(row_tiles, min(max_tiles, gpu.max_groups)):
-        work = min(tiles * each, whole)
-        _screen_tiles("search/screen_lists", to, operands, sample, how, first, (across, tiles), work)
-
-
-def _screen_tiles(
-    name: str,
-    to: Candidates,
-    of: Operands,
+    candidates: Candidates,
+    operands: Operands,
     sample: Sample,
-    how: TileLaunch,
-    first: int,
+    launch: TileLaunch,
+    nprobe: int,
+    max_visited_tiles: int,
+) -> None:
+    """Screen a sample of each inverted list for the queries that probe it. `group_by_list` must come first.
+
+    No query visits more tiles of rows than ``max_visited_tiles``.
+    """
+    gpu = candidates.steps.gpu
+    tile = launch.tile
+    row_tiles = operands.members // sample.stride // tile.rows + operands.n_list
+    query_tiles = ceil_div(candidates.queries, tile.queries)
+
+    # The host does not know which lists are probed, so it has only two upper bounds on the work: every query
+    # visits each tile of a dispatch, or every query visits the longest lists.
+    max_work_per_row_tile = query_tiles * launch.work
+    max_total_work = (query_tiles * max_visited_tiles + row_tiles) * launch.work
+    max_row_tiles = gpu.max_groups
+    if max_total_work > gpu.submission_work:
+        max_row_tiles = min(gpu.submission_work // max_work_per_row_tile, max_row_tiles)
+
+    # Several workgroups stride over a list's query tiles: as many as an average list has, unless fewer fill
+    # the GPU. There must be enough to stay within the loop budget even if every query probes one list.
+    query_tiles_per_list = ceil_div(candidates.queries * nprobe, operands.n_list * tile.queries)
+    query_groups = min(query_tiles_per_list, ceil_div(4 * FILLING_GROUPS, row_tiles))
+    query_groups = max(query_groups, ceil_div(query_tiles, tile.max_tiles(operands.width)))
+
+    for first_tile, tiles in pieces(row_tiles, max_row_tiles):
+        grid = (query_groups, tiles)
+        work = min(tiles * max_work_per_row_tile, max_total_work)
+        _add_screen_dispatch(
+            "search/screen_lists", candidates, operands, sample, launch, first_tile, grid, work
+        )
+
+
+def _add_screen_dispatch(
+    shader: str,
+    candidates: Candidates,
+    operands: Operands,
+    sample: Sample,
+    launch: TileLaunch,
+    first_tile: int,
     grid: Grid,
     work: int,
 ) -> None:
-    params, bindings = _shared(to, of)
-    params |= dict(sample=sample._asdict(), batch=to.queries, first_tile=first)
-    bindings |= dict(list_queries=to.list_queries) if name == "search/screen_lists" else {}
-    settings = how.tile.settings(of.width) | dict(of.settings, SCREEN=of.screen, CENTRED=how.is_centred)
-    settings |= dict(STAGED=bool(to.bucket_count))
-    candidates = to.staged if to.bucket_count else to.keys
-    to.steps.add(name, settings, grid, work, params, _used(of), candidates=candidates, **bindings)
+    """Add one dispatch of either screen shader, for the row tiles from ``first_tile`` on."""
+    is_staged = candidates.bucket_count > 0
+    settings = launch.tile.settings(operands.width) | operands.settings
+    settings.update(SCREEN=operands.screen_part, CENTRED=launch.is_centred, STAGED=is_staged)
+
+    params, bindings = _common_arguments(candidates, operands)
+    params.update(sample=sample._asdict(), batch=candidates.queries, first_tile=first_tile)
+    bindings["candidates"] = candidates.staged if is_staged else candidates.keys
+    if shader == "search/screen_lists":
+        bindings["list_queries"] = candidates.list_queries
+    candidates.steps.add(shader, settings, grid, work, params, _used_slots_variable(operands), **bindings)
 
 
-def compact(of: Candidates, count: int, best: int = 0) -> int:
-    """``count`` keys are staged for every query. 0 means that each has its own count.
+def compact(candidates: Candidates, count: int, best_per_group: int = 0) -> int:
+    """Move the staged keys that can still be in a top k to ``keys``. Return the most that a query can get.
 
-    It moves those that reach the threshold and the buckets. Or with ``best``, each workgroup moves so many
-    of its best. It returns how many a query can get.
+    Every query has ``count`` staged keys. If that is 0, each query's state has its own count. A key is moved
+    if it reaches the query's threshold and the worst of its buckets. With ``best_per_group``, each workgroup
+    instead moves at most that many of its best keys.
     """
-    groups = ceil_div(size := count or of.capacity, shader_constant("search/compact", "PER_GROUP"))
-    params = dict(count=count, capacity=of.capacity, bucket_count=0 if best else of.bucket_count, best=best)
-    launch = (groups, of.queries), (size + groups * of.bucket_count) * of.queries * READ_COST
-    bindings = dict(staged=of.staged, buckets=of.buckets, states=of.states, candidates=of.keys)
-    of.steps.add("search/compact", {}, *launch, params, **bindings)
-    return min(groups * best or size, size)
+    max_staged = count or candidates.capacity
+    groups = ceil_div(max_staged, shader_constant("search/compact", "PER_GROUP"))
+    params = dict(
+        count=count,
+        capacity=candidates.capacity,
+        bucket_count=0 if best_per_group else candidates.bucket_count,
+        best=best_per_group,
+    )
+    candidates.steps.add(
+        "search/compact",
+        {},
+        (groups, candidates.queries),
+        (max_staged + groups * candidates.bucket_count) * candidates.queries * READ_COST,
+        params,
+        staged=candidates.staged,
+        buckets=candidates.buckets,
+        states=candidates.states,
+        candidates=candidates.keys,
+    )
+    return min(groups * best_per_group, max_staged) if best_per_group else max_staged
 
 
 def top_k(
-    of: Candidates, count: int = 0, *, is_last: bool, keep: int = 0, keeps_staged: bool = False
+    candidates: Candidates, count: int = 0, *, is_last: bool, keep: int = 0, keeps_staged: bool = False
 ) -> None:
-    """``count`` is as for `compact`. To ``keep`` fewer than k makes the new threshold an estimate."""
-    params = dict(k=of.k, capacity=of.capacity, count=count, max_candidates=of.max_count)
-    params |= dict(keep=keep or of.k, is_last=is_last, keeps_staged=keeps_staged)
-    launch = (of.queries,), (max(count or of.max_count, THREADS) + of.k) * of.queries * TOP_K_COST
-    of.steps.add("search/top_k", {}, *launch, params, candidates=of.keys, states=of.states, top_k=of.top_k)
+    """Merge each query's keys into its top k, and raise its threshold.
+
+    Every query has ``count`` keys. If that is 0, each query's state has its own count. To ``keep`` fewer than
+    k makes the new threshold an estimate, which the last merge of the search checks. With ``keeps_staged``,
+    the staged keys stay for another `compact`.
+    """
+    params = dict(
+        k=candidates.k,
+        capacity=candidates.capacity,
+        count=count,
+        max_candidates=candidates.max_count,
+        keep=keep or candidates.k,
+        is_last=is_last,
+        keeps_staged=keeps_staged,
+    )
+    # However few keys there are, they cost as much as one for each thread.
+    keys_per_query = max(count or candidates.max_count, THREADS) + candidates.k
+    candidates.steps.add(
+        "search/top_k",
+        {},
+        (candidates.queries,),
+        keys_per_query * candidates.queries * TOP_K_COST,
+        params,
+        candidates=candidates.keys,
+        states=candidates.states,
+        top_k=candidates.top_k,
+    )
 
 
 def expand_lists(
-    to: Candidates, probes: Candidates, operands: Operands, sample: Sample, members: range, each: int
+    candidates: Candidates,
+    probes: Candidates,
+    operands: Operands,
+    sample: Sample,
+    members: range,
+    slots_per_list: int,
 ) -> None:
-    """``probes`` has the coarse quantizer's top k. A list is expected to give ``each`` of ``members``."""
-    lanes = min(power_of_two_above(max(each // SLOTS_EACH, ceil_div(to.capacity, MAX_SLOTS_EACH))), THREADS)
-    bindings = dict(probes=probes.top_k, list_offsets=operands.list_offsets, states=to.states)
-    bindings |= dict(candidates=to.staged if to.bucket_count else to.keys)
-    for part in cut(to.queries * probes.k, to.steps.gpu.max_groups * THREADS // lanes):
-        params = dict(sample=sample._asdict(), first_probe=part.start, stop_probe=part.stop, nprobe=probes.k)
-        params |= dict(first_member=members.start, stop_member=members.stop, chunk_start=operands.rows.start)
-        params |= dict(capacity=to.capacity, is_staged=bool(to.bucket_count), lanes=lanes)
-        params |= dict(n_list=operands.n_list, is_sorted=operands.is_sorted)
-        groups, work = (ceil_div(len(part) * lanes, THREADS),), len(part) * lanes * READ_COST
-        to.steps.add("search/expand_lists", {}, groups, work + to.queries * to.capacity, params, **bindings)
+    """Add to each query's candidates a sample of the slots in the lists that it probes.
+
+    The top k of ``probes`` names those lists. Only the chunk's ``members`` count, and an average list is
+    expected to give ``slots_per_list`` of them.
+    """
+    # A team of `lanes` threads takes one probe of one query.
+    lanes = max(slots_per_list // SLOTS_PER_THREAD, ceil_div(candidates.capacity, MAX_SLOTS_PER_THREAD))
+    lanes = min(power_of_two_above(lanes), THREADS)
+    max_probes = candidates.steps.gpu.max_groups * THREADS // lanes
+    is_staged = candidates.bucket_count > 0
+
+    for part in cut(candidates.queries * probes.k, max_probes):
+        params = dict(
+            sample=sample._asdict(),
+            first_probe=part.start,
+            stop_probe=part.stop,
+            nprobe=probes.k,
+            first_member=members.start,
+            stop_member=members.stop,
+            chunk_start=operands.rows.start,
+            capacity=candidates.capacity,
+            is_staged=is_staged,
+            lanes=lanes,
+            n_list=operands.n_list,
+            is_sorted=operands.is_sorted,
+        )
+        threads = len(part) * lanes
+        candidates.steps.add(
+            "search/expand_lists",
+            {},
+            (ceil_div(threads, THREADS),),
+            threads * READ_COST + candidates.queries * candidates.capacity,
+            params,
+            probes=probes.top_k,
+            list_offsets=operands.list_offsets,
+            states=candidates.states,
+            candidates=candidates.staged if is_staged else candidates.keys,
+        )
 
 
 def group_by_list(probes: Candidates, n_list: int, out: Span) -> None:
-    steps, count = probes.steps, probes.queries * probes.k
-    for phase, total in enumerate((count, n_list, count)):
-        for part in cut(total, steps.gpu.max_groups * THREADS):
-            params = dict(phase=phase, first=part.start, stop=part.stop, nprobe=probes.k, n_list=n_list)
-            launch = (ceil_div(len(part), THREADS),), len(part) * READ_COST
-            steps.add("search/group_by_list", {}, *launch, params, probes=probes.top_k, list_queries=out)
+    """Turn each query's probed lists into each list's queries, by a counting sort."""
+    steps = probes.steps
+    probe_count = probes.queries * probes.k
+    # A thread takes a probe in the first and the last phase, and a list in the second.
+    for phase, threads in enumerate((probe_count, n_list, probe_count)):
+        for part in cut(threads, steps.gpu.max_groups * THREADS):
+            steps.add(
+                "search/group_by_list",
+                {},
+                (ceil_div(len(part), THREADS),),
+                len(part) * READ_COST,
+                dict(phase=phase, first=part.start, stop=part.stop, nprobe=probes.k, n_list=n_list),
+                probes=probes.top_k,
+                list_queries=out,
+            )

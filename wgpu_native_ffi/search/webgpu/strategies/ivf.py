@@ -1,6 +1,7 @@
-"""IVF: the coarse quantizer finds each query's best inverted lists, and only those are searched.
+"""The IVF strategies: a *coarse* search of the centroids finds each query's best inverted lists.
 
-Selective filters are searched in the same way: see ../filters.py.
+Only those lists, the query's *probes*, are then searched. Selective filters are searched in the same way,
+with probes that the host gives: see ../filters.py.
 """
 
 from __future__ import annotations
@@ -9,16 +10,17 @@ from dataclasses import replace
 from typing import Self, TypeVar
 
 from ...._util.blocks import cut
+from ..chunks import Chunk
 from ..launchers import search
 from ..launchers.search import Candidates, Sample
-from ..plan import Buffers, Plan, Problem, Screen
+from ..plan import Plan, Problem, ScreenChoice, SearchBuffers
 from .scan import Scan
 from .screened import Screened
 from .strategy import Strategy, rescore
 
-S = TypeVar("S", bound=Strategy)
+StrategyT = TypeVar("StrategyT", bound=Strategy)
 
-MIN_QUERIES_PER_LIST = 0.75  # Grouping queries by list pays from here on.
+MIN_QUERIES_PER_LIST = 0.75  # Grouping queries by list pays once an average list has this many of a batch.
 
 
 class IvfScan(Scan):
@@ -26,81 +28,124 @@ class IvfScan(Scan):
 
     @classmethod
     def choose(cls, problem: Problem) -> Self:
-        return _with_coarse(super().choose(problem))
+        return _with_coarse_search(super().choose(problem))
 
     def record(self, plan: Plan) -> None:
-        to, chunks, probes = plan.candidates, self.problem.chunks, _probe(self, plan)
-        typical, maximum, runs = self.problem.coverage
-        # All chunks at once if any query's rows fit its capacity, and otherwise so many members at a time
-        listed = [(chunk, plan.listed(nth)) for nth, chunk in enumerate(chunks)]
-        passes = [[(chunk, own, range(own.members)) for chunk, own in listed]]
-        if is_cut := maximum > self.capacity:
-            passes = [
-                [(chunk, own, some)] for chunk, own in listed for some in cut(own.members, self.capacity)
-            ]
-        for pieces in passes:
-            for _, own, members in pieces:
-                search.expand_lists(to, probes, own, Sample(), members, typical // runs + 1)
-            rescore(plan, typical + runs, bool(self.buckets), pieces[0][0] if is_cut else None)
-            if self.buckets:
-                search.compact(to, 0)
-            search.top_k(to, is_last=pieces is passes[-1])
+        probes = _record_probes(self, plan)
+        coverage = self.problem.coverage
+        slots_per_list = coverage.typical // coverage.runs + 1
+        chunks = self.problem.chunks
+        chunk_operands = [plan.list_operands(chunk_index) for chunk_index in range(len(chunks))]
+
+        if coverage.maximum <= self.capacity:  # Any query's rows fit, so one pass takes all the chunks.
+            for operands in chunk_operands:
+                members = range(operands.members)
+                search.expand_lists(plan.candidates, probes, operands, Sample(), members, slots_per_list)
+            self._finish_pass(plan, only_chunk=None, is_last=True)
+            return
+
+        # Otherwise a pass takes as many members of one chunk as the capacity holds.
+        passes = [
+            (chunk, operands, members)
+            for chunk, operands in zip(chunks, chunk_operands, strict=True)
+            for members in cut(operands.members, self.capacity)
+        ]
+        for pass_number, (chunk, operands, members) in enumerate(passes, 1):
+            search.expand_lists(plan.candidates, probes, operands, Sample(), members, slots_per_list)
+            self._finish_pass(plan, only_chunk=chunk, is_last=pass_number == len(passes))
+
+    def _finish_pass(self, plan: Plan, only_chunk: Chunk | None, is_last: bool) -> None:
+        """Score the slots that `expand_lists` has collected, and merge them into the top k."""
+        coverage = self.problem.coverage
+        is_staged = self.bucket_count > 0
+        rescore(plan, coverage.typical + coverage.runs, is_staged, only_chunk)
+        if is_staged:
+            search.compact(plan.candidates, count=0)
+        search.top_k(plan.candidates, is_last=is_last)
 
 
 class IvfScreened(Screened):
-    """The rounds of `Screened`, with samples taken within each list, and the queries grouped by list."""
+    """Run the rounds of `Screened` with samples taken within each list, and the queries grouped by list."""
 
     @classmethod
     def choose(cls, problem: Problem, may_fail: bool = True) -> Self | None:
-        if problem.store.is_bits or not (fine := super().choose(problem)):
+        if problem.store.is_bits:  # Lists of packed bits are only scanned.
             return None
-        chosen, probed = _with_coarse(fine), problem.nprobe / problem.n_list
-        return chosen if chosen.batch * probed >= MIN_QUERIES_PER_LIST else None
+        strategy = super().choose(problem)
+        if not strategy:
+            return None
+        strategy = _with_coarse_search(strategy)
+        queries_per_list = strategy.batch * (problem.nprobe / problem.n_list)
+        return strategy if queries_per_list >= MIN_QUERIES_PER_LIST else None
 
-    def workspace(self, queries: int) -> dict[str, int]:
-        is_probed = self.coarse or self.problem.listed
-        words = 1 + 2 * (self.problem.n_list + self.problem.nprobe * queries) if is_probed else 0
-        return super().workspace(queries) | dict(list_queries=4 * words)
+    def work_part_sizes(self, queries: int) -> dict[str, int]:
+        sizes = super().work_part_sizes(queries)
+        if self.coarse or self.problem.filter_shape:
+            # group_by_list.wgsl writes a count, two words for each list, and two for each probe.
+            words = 1 + 2 * (self.problem.n_list + self.problem.nprobe * queries)
+            sizes["list_queries"] = 4 * words
+        return sizes
 
     def record(self, plan: Plan) -> None:
-        to, chunks, probes = plan.candidates, self.problem.chunks, _probe(self, plan)
-        (typical, maximum, runs), first, how = self.problem.coverage, Sample(*self.rounds[0]), self.screening
-        expected = typical // first.stride + runs
-        search.group_by_list(probes, self.problem.n_list, to.list_queries)
+        candidates = plan.candidates
+        coverage = self.problem.coverage
+        chunk_indices = range(len(self.problem.chunks))
+        first_round, *later_rounds = self.schedule.rounds
+
+        probes = _record_probes(self, plan)
+        search.group_by_list(probes, self.problem.n_list, candidates.list_queries)
         plan.encode_queries(self.codes)
-        for own in map(plan.listed, range(len(chunks))):
-            search.expand_lists(
-                plan.unstaged().candidates, probes, own, first, range(own.members), expected // runs
-            )
-        rescore(plan, expected)
-        search.top_k(to, keep=self.kept[0], is_last=False)
-        for nth, each in enumerate(self.rounds[1:], 1):
-            tiles = maximum // each.stride // how.tile.rows + runs
-            for i in range(len(chunks)):
-                search.screen_lists(to, plan.listed(i, self.codes), Sample(*each), how, probes.k, tiles)
-            self.finish_round(plan, nth)
+
+        # The first sample is scored exactly, and gives the first thresholds.
+        sample = Sample(first_round.stride, first_round.run)
+        sample_rows = coverage.typical // sample.stride + coverage.runs
+        slots_per_list = sample_rows // coverage.runs
+        unstaged = plan.without_staging().candidates
+        for chunk_index in chunk_indices:
+            operands = plan.list_operands(chunk_index)
+            search.expand_lists(unstaged, probes, operands, sample, range(operands.members), slots_per_list)
+        rescore(plan, sample_rows)
+        search.top_k(candidates, keep=self.schedule.hits_kept[0], is_last=False)
+
+        for round_index, this_round in enumerate(later_rounds, 1):
+            sample = Sample(this_round.stride, this_round.run)
+            max_tiles = coverage.maximum // sample.stride // self.tile_launch.tile.rows + coverage.runs
+            for chunk_index in chunk_indices:
+                operands = plan.list_operands(chunk_index, self.codes)
+                search.screen_lists(candidates, operands, sample, self.tile_launch, probes.k, max_tiles)
+            self.finish_round(plan, round_index)
 
 
-def _with_coarse(fine: S) -> S:
-    """With a search of the centroids that cannot fail, and a batch that suits both."""
-    if not (centroids := fine.problem.coarse):
-        return fine
-    screen = fine.problem.screen and Screen(centroids.rows, estimates_thresholds=False)
-    problem = replace(centroids, queries=fine.batch, screen=screen)
-    coarse = Screened.choose(problem, may_fail=False) or Scan.choose(problem)
-    fine = replace(fine, coarse=coarse).fitted(coarse.batch)
-    return replace(fine, coarse=replace(coarse, batch=fine.batch))
+def _with_coarse_search(strategy: StrategyT) -> StrategyT:
+    """Return the strategy with a search of the centroids that cannot fail, and a batch that suits both."""
+    coarse_problem = strategy.problem.coarse
+    if not coarse_problem:  # Selective filters have no centroids.
+        return strategy
+
+    screen = None
+    if strategy.problem.screen:
+        screen = ScreenChoice(coarse_problem.rows, estimates_thresholds=False)
+    coarse_problem = replace(coarse_problem, queries=strategy.batch, screen=screen)
+    coarse = Screened.choose(coarse_problem, may_fail=False) or Scan.choose(coarse_problem)
+
+    strategy = replace(strategy, coarse=coarse).with_largest_batch(coarse.batch)
+    return replace(strategy, coarse=replace(coarse, batch=strategy.batch))
 
 
-def _probe(fine: Strategy, plan: Plan) -> Candidates:
-    """Record the search of the centroids, and leave the queries normalized or rotated for the rows."""
-    if given := plan.buffers.probes:
+def _record_probes(strategy: Strategy, plan: Plan) -> Candidates:
+    """Add the dispatches that find each query's lists, and return candidates whose top k names those lists.
+
+    The dispatches also leave the queries normalized or rotated, as the search of the rows needs them.
+    """
+    buffers = plan.buffers
+    if buffers.probes:  # These are selective filters, whose probes come from the host.
         plan.normalize_queries()
-        if fine.problem.n_list == 1:  # The executor writes them otherwise.
-            plan.candidates.steps.clear(given)
-        return plan.candidates._replace(k=1, top_k=given)
-    assert fine.coarse and plan.buffers.coarse_work
-    buffers = Buffers(plan.buffers.queries, plan.buffers.coarse_work, raw_queries=plan.buffers.raw_queries)
-    probes = fine.coarse.plan(plan.candidates.steps, plan.candidates.queries, buffers).candidates
+        if strategy.problem.n_list == 1:  # Every query probes list 0, so the executor writes no probes.
+            plan.candidates.steps.clear(buffers.probes)
+        return plan.candidates._replace(k=1, top_k=buffers.probes)
+
+    assert strategy.coarse and buffers.coarse_work
+    coarse_buffers = SearchBuffers(buffers.queries, buffers.coarse_work, raw_queries=buffers.raw_queries)
+    coarse_plan = strategy.coarse.build_plan(plan.candidates.steps, plan.candidates.queries, coarse_buffers)
     plan.rotate_queries()
-    return probes
+    return coarse_plan.candidates

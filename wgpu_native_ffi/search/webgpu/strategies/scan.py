@@ -9,33 +9,42 @@ from typing import Self
 from ..launchers import search
 from ..plan import Plan, Problem
 from ..rounds import ALL_ROWS
-from .strategy import Strategy, rescore, rescore_best_first, rescore_rest
+from .strategy import EXPECTED_PER_HIT, Strategy, rescore, rescore_best_first, rescore_rest
 
-MIN_COMPACTED = 2048  # Fewer candidates go straight to the top-k.
-# A scan of codes is short, so the cost of starting workgroups counts.
+MAX_UNCOMPACTED = 2048  # Up to this many candidates for a query go straight to the top-k.
+MIN_CANDIDATES_PER_BUCKET = 16  # With fewer for each of the k buckets, candidates are not compacted either.
+MIN_ROWS_PER_DISPATCH = 256  # A batch is small enough that a dispatch can score this many rows for a query.
+# The workgroups of a scan of codes. Such a scan is short, so the cost of starting workgroups counts.
 QUANTIZED_SCAN_GROUPS = 1024
 
 
 class Scan(Strategy):
-    """Score every pair exactly. No input can make it fail."""
+    """Score every pair of a query and a row exactly. No input can make this strategy fail."""
 
     @classmethod
     def choose(cls, problem: Problem) -> Self:
         capacity = min(problem.coverage.maximum, problem.max_capacity)
-        buckets = problem.k if capacity > MIN_COMPACTED and problem.k <= capacity // 16 else 0
+        should_compact = capacity > MAX_UNCOMPACTED and problem.k <= capacity // MIN_CANDIDATES_PER_BUCKET
+        bucket_count = problem.k if should_compact else 0
+
         # Consecutive rows can be cut anywhere, but one dispatch scores all the rows of probed lists.
-        pairs = 256
         if problem.probed:
-            pairs = capacity = min(capacity, problem.max_pairs)
-        scan = cls(replace(problem, screen=None), capacity, buckets)
-        return scan.fitted(min(problem.queries, problem.max_pairs // pairs))
+            capacity = min(capacity, problem.max_pairs)
+            rows_per_dispatch = capacity
+        else:
+            rows_per_dispatch = MIN_ROWS_PER_DISPATCH
+
+        scan = cls(replace(problem, screen=None), capacity, bucket_count)
+        return scan.with_largest_batch(min(problem.queries, problem.max_pairs // rows_per_dispatch))
 
     def record(self, plan: Plan) -> None:
         plan.normalize_queries()
-        for count, is_last in plan.score_sample(ALL_ROWS):
-            if self.buckets:
-                search.compact(plan.candidates, count)
-            search.top_k(plan.candidates, 0 if self.buckets else count, is_last=is_last)
+        for key_count, is_last in plan.score_sample(ALL_ROWS):
+            if self.bucket_count:
+                search.compact(plan.candidates, key_count)
+                search.top_k(plan.candidates, is_last=is_last)
+            else:
+                search.top_k(plan.candidates, key_count, is_last=is_last)
 
 
 class QuantizedScan(Strategy):
@@ -45,14 +54,21 @@ class QuantizedScan(Strategy):
     def choose(cls, problem: Problem) -> Self | None:
         if not problem.screen or problem.screen.codes is problem.rows:
             return None
-        codes, gpu, k, scan = problem.screen.codes, problem.store.gpu, problem.k, Scan.choose(problem)
+        codes = problem.screen.codes
+        store = problem.store
+        exact_scan = Scan.choose(problem)
+        if not exact_scan.bucket_count:
+            return None
+
         work = problem.coverage.typical * problem.teams.work
-        is_long = work >= problem.store.tuning.min_quantized_scan_work * gpu.submission_work
+        is_long = work >= store.tuning.min_quantized_scan_work * store.gpu.submission_work
         # The buckets give about the (k ln k)-th best lower bound, which upper bounds have to reach.
-        passing = k * (1 + math.log(k)) * codes.quantizer.inflation**2
-        is_tight = codes.quantizer.IS_LOOSE or passing <= problem.store.tuning.max_rescored
-        applies = scan.buckets and (codes.is_forced or (is_long and is_tight))
-        return cls(problem, scan.capacity, scan.buckets, scan.batch) if applies else None
+        passing_rows = problem.k * (1 + math.log(problem.k)) * codes.quantizer.inflation**2
+        # A loose quantizer rescores its best candidates first, so that estimate does not apply to it.
+        rescores_few = codes.quantizer.IS_LOOSE or passing_rows <= store.tuning.max_rescored
+        if codes.is_forced or (is_long and rescores_few):
+            return cls(problem, exact_scan.capacity, exact_scan.bucket_count, exact_scan.batch)
+        return None
 
     @property
     def max_candidates(self) -> int:
@@ -60,14 +76,17 @@ class QuantizedScan(Strategy):
 
     def record(self, plan: Plan) -> None:
         assert self.problem.screen
-        codes, k = self.problem.screen.codes, self.problem.k
+        codes = self.problem.screen.codes
+        inflation = codes.quantizer.inflation
+        k = self.problem.k
+
         plan.normalize_queries()
         plan.encode_queries(codes)
-        for count, is_last in plan.score_sample(ALL_ROWS, codes, QUANTIZED_SCAN_GROUPS):
+        for key_count, is_last in plan.score_sample(ALL_ROWS, codes, QUANTIZED_SCAN_GROUPS):
             if codes.quantizer.IS_LOOSE:
-                rescore_best_first(plan, count, k)
-                rescore_rest(plan, count, 8 * k * codes.quantizer.inflation, is_last)
+                rescore_best_first(plan, key_count, keep=k)
+                rescore_rest(plan, key_count, EXPECTED_PER_HIT * k * inflation, is_last)
             else:
-                search.compact(plan.candidates, count)
-                rescore(plan, 8 * k * codes.quantizer.inflation**2)
+                search.compact(plan.candidates, key_count)
+                rescore(plan, EXPECTED_PER_HIT * k * inflation**2)
                 search.top_k(plan.candidates, is_last=is_last)

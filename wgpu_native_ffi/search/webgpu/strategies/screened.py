@@ -1,12 +1,13 @@
-"""For batches: a tiled GEMM rules out most rows against each query's threshold, and the rest are rescored.
+"""The strategy for batches: a tiled GEMM rules out most rows, and the rest are rescored.
 
-The threshold comes from the rows seen so far, so the search goes in rounds. See rounds.py.
+The GEMM, or *screen*, compares a bound on each score with the query's threshold. That threshold comes from
+the rows seen so far, so the search goes in rounds of ever denser samples. See ../rounds.py.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from ...._util.sizes import ceil_div
 from ....compute.shapes import Tile
@@ -15,139 +16,226 @@ from ..codes import Codes
 from ..launchers import search
 from ..launchers.search import KEY_BYTES, Sample, TileLaunch
 from ..plan import Plan, Problem
-from ..rounds import PRIMES, Round, max_sampled_hits, rounds
-from .strategy import Strategy, rescore, rescore_best_first, rescore_rest
+from ..rounds import GROWTH_FACTORS, Round, max_sampled_hits, plan_rounds
+from .strategy import EXPECTED_PER_HIT, Strategy, rescore, rescore_best_first, rescore_rest
 
-MAX_SCANNED = 2  # So many queries of a scan share one reading of the rows through the cache.
-MAX_IVF_BATCH = 8192  # Each inverted list gets only some of a batch, so it takes a larger one to fill tiles.
-# A retry with exact thresholds gets up to 8 times the capacity, as long as 128 queries fit one batch.
-RETRY_CAPACITY, MIN_RETRY_BATCH = 8, 128
-# Rescoring this many values takes about as long as starting another round. IVF's costs a tile for each list.
-ROUND_VALUES, IVF_ROUND_VALUES = 25_000_000, 200_000_000
-MIN_GROWTH = 7
-STAGED_COST = 1 / 32  # Staging a candidate takes this share of the time of rescoring it.
+# Up to this many queries are scanned instead. They share one reading of the rows, through the cache.
+MAX_SCANNED_QUERIES = 2
+# The queries in an IVF batch. Each inverted list gets only some of them, so it takes more to fill tiles.
+MAX_IVF_BATCH = 8192
+
+RETRY_CAPACITY_FACTOR = 8  # A retry with exact thresholds gets up to this many times the usual capacity.
+MIN_RETRY_BATCH = 128  # It gets less where this many queries would not fit one batch otherwise.
+
+ROUND_COST_IN_VALUES = 25_000_000  # Rescoring this many values takes about as long as starting a round.
+IVF_ROUND_COST_IN_VALUES = 200_000_000  # An IVF round costs more: at least a tile for each list.
+STAGING_COST = 1 / 32  # Staging a candidate takes this share of the time of rescoring it.
+MIN_ROUND_GROWTH = 7  # However costly candidates are, a round may be this many times denser than the last.
+# The first sample is scored exactly. Its least size in rows follows from its cost, within these limits.
+MIN_FIRST_SAMPLE = 48
+MAX_FIRST_SAMPLE = 512
+
+
+class Schedule(NamedTuple):
+    """The rounds of a screened search."""
+
+    rounds: tuple[Round, ...]
+    hits_kept: tuple[int, ...]  # How many hits each round keeps. The last keeps k.
+    peak_candidates: int  # The most candidates that a query is likely to hold at once
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Screened(Strategy):
-    """A loose quantizer's candidates are staged with their upper bounds, and rescored best first."""
+    """Score a thin sample exactly. Then, for each denser sample: screen, rescore, and select the top k.
 
-    codes: Codes
-    screening: TileLaunch
-    rounds: tuple[Round, ...]
-    kept: tuple[int, ...]  # How many hits each round keeps. The last keeps k.
+    A loose quantizer lets too many rows through to rescore them all. Its candidates are staged with their
+    upper bounds. Each round rescores only the best of them, and the last round rescores what is still needed.
+    """
+
+    codes: Codes  # What the screen computes with
+    tile_launch: TileLaunch
+    schedule: Schedule
 
     @classmethod
     def choose(cls, problem: Problem, may_fail: bool = True) -> Self | None:
-        """Unless it ``may_fail``, each query has capacity for all the rows."""
-        gpu, queries = problem.store.gpu, problem.queries
-        typical, maximum, runs = problem.coverage
-        work = queries * typical * problem.teams.work / gpu.submission_work
-        is_small = queries <= MAX_SCANNED or work <= problem.store.tuning.min_screened_work
-        if not problem.screen or is_small or _is_too_wide(problem):
+        """Return this strategy sized for the problem, or None where it does not apply or would not pay.
+
+        If ``may_fail`` is False, each query gets capacity for all the rows, so that none can overflow.
+        """
+        if not problem.screen or _is_too_small(problem) or _is_too_wide(problem):
             return None
-        (codes, estimates_thresholds), batch = (
-            problem.screen,
-            min(queries, problem.store.tuning.max_screened_batch),
-        )
+        codes = problem.screen.codes
+
         if problem.probed or not may_fail:
-            batch = ceil_div(queries, ceil_div(queries, MAX_IVF_BATCH))
+            batch_count = ceil_div(problem.queries, MAX_IVF_BATCH)
+            batch = ceil_div(problem.queries, batch_count)
+        else:
+            batch = min(problem.queries, problem.store.tuning.max_screened_batch)
 
-        is_staged, (schedule, kept, passing) = codes.quantizer.IS_LOOSE, _schedule(problem, batch)
-        wanted, fewest = problem.store.tuning.min_capacity, batch
-        if is_staged:
-            # Some queries stage far more than the rest, so spare memory goes to capacity. Half the usual
-            # capacity is the minimum, since a large batch retries all its failed queries in one pass.
-            wanted, passing = max(RETRY_CAPACITY * wanted, 2 * passing), passing // 2
-        needed = max(maximum // schedule[0].stride + runs, passing) if may_fail else maximum
-        if len(schedule) == 1 or needed > problem.max_capacity:
+        schedule = _plan_schedule(problem, batch)
+        if len(schedule.rounds) == 1:  # The first round screens nothing, so this would be a scan.
             return None
-        if may_fail and not estimates_thresholds:
-            wanted, fewest = RETRY_CAPACITY * wanted, min(batch, MIN_RETRY_BATCH)
-        affordable = min(problem.workspace // ((2 + is_staged) * KEY_BYTES), problem.max_pairs) // fewest
-        capacity = min(max(needed, min(wanted, problem.max_capacity, affordable)), maximum)
+        capacity = _choose_capacity(problem, schedule, batch, may_fail)
+        if capacity is None:
+            return None
 
-        per_row = batch * (problem.nprobe / problem.n_list) if problem.probed else queries
-        tile = codes.quantizer.TILES.best(gpu, per_row, varies=bool(problem.probed))
-        chosen = cls(
+        queries_per_row = batch * (problem.nprobe / problem.n_list) if problem.probed else problem.queries
+        tile = codes.quantizer.TILES.best(problem.store.gpu, queries_per_row, varies=bool(problem.probed))
+        strategy = cls(
             problem,
             capacity,
-            int(is_staged),  # A bucket makes the plan staged, although screens fill none.
+            # One bucket makes the plan stage its candidates, although screens fill no bucket.
+            bucket_count=1 if codes.quantizer.IS_LOOSE else 0,
             codes=codes,
-            screening=_screening(codes, tile),
-            rounds=schedule,
-            kept=kept,
+            tile_launch=_tile_launch(codes, tile),
+            schedule=schedule,
         )
-        chosen = chosen.fitted(min(batch, problem.max_pairs // chosen.max_candidates))
-        if tile.queries < chosen.batch < batch:
-            return replace(chosen, batch=chosen.batch // tile.queries * tile.queries)
-        return chosen
+        strategy = strategy.with_largest_batch(min(batch, problem.max_pairs // strategy.max_candidates))
+        if tile.queries < strategy.batch < batch:  # A batch that had to shrink is cut to whole tiles.
+            return replace(strategy, batch=strategy.batch // tile.queries * tile.queries)
+        return strategy
 
     @property
     def max_candidates(self) -> int:
-        """Few of the staged ones are rescored, but all of the first sample is."""
-        (_, maximum, runs), tuning = self.problem.coverage, self.problem.store.tuning
-        rescored = max(tuning.max_rescored, maximum // self.rounds[0].stride + runs)
-        return min(self.capacity, rescored) if self.buckets else self.capacity
+        if not self.bucket_count:
+            return self.capacity
+        # Few of the staged candidates are rescored, but all of the first sample is.
+        first_sample = _max_first_sample(self.problem, self.schedule)
+        return min(self.capacity, max(self.problem.store.tuning.max_rescored, first_sample))
 
     def record(self, plan: Plan) -> None:
+        first_round, *later_rounds = self.schedule.rounds
         plan.normalize_queries()
         plan.encode_queries(self.codes)
-        for count, _ in plan.unstaged().score_sample(self.rounds[0]):
-            search.top_k(plan.candidates, count, keep=self.kept[0], is_last=False)
-        for nth, each in enumerate(self.rounds[1:], 1):
-            for chunk in self.problem.chunks:
-                sample = Sample(*each, size=each.size(chunk.used))
-                search.screen(plan.candidates, plan.operands(chunk, self.codes), sample, self.screening)
-            self.finish_round(plan, nth)
+        for key_count, _ in plan.without_staging().score_sample(first_round):
+            search.top_k(plan.candidates, key_count, keep=self.schedule.hits_kept[0], is_last=False)
 
-    def finish_round(self, plan: Plan, nth: int) -> None:
-        inflation, is_last = self.codes.quantizer.inflation, nth == len(self.rounds) - 1
-        if not self.buckets:
-            rescore(plan, 2 * self.kept[nth - 1] * self.rounds[nth].run * inflation)
-            search.top_k(plan.candidates, keep=self.kept[nth], is_last=is_last)
-            return
-        rescore_best_first(plan, 0, self.kept[nth])
-        if is_last:
-            rescore_rest(plan, 0, 8 * self.problem.k * inflation, is_last)
+        for round_index, this_round in enumerate(later_rounds, 1):
+            for chunk in self.problem.chunks:
+                sample = Sample(this_round.stride, this_round.run, size=this_round.size(chunk.used))
+                search.screen(plan.candidates, plan.operands(chunk, self.codes), sample, self.tile_launch)
+            self.finish_round(plan, round_index)
+
+    def finish_round(self, plan: Plan, round_index: int) -> None:
+        """Rescore the candidates that a round's screen has let through, and select the best."""
+        rounds = self.schedule.rounds
+        hits_kept = self.schedule.hits_kept
+        inflation = self.codes.quantizer.inflation
+        is_last = round_index == len(rounds) - 1
+
+        if self.bucket_count:
+            rescore_best_first(plan, staged_count=0, keep=hits_kept[round_index])
+            if is_last:
+                expected_candidates = EXPECTED_PER_HIT * self.problem.k * inflation
+                rescore_rest(plan, 0, expected_candidates, is_last)
+        else:
+            expected_candidates = 2 * hits_kept[round_index - 1] * rounds[round_index].run * inflation
+            rescore(plan, expected_candidates)
+            search.top_k(plan.candidates, keep=hits_kept[round_index], is_last=is_last)
+
+
+def _is_too_small(problem: Problem) -> bool:
+    """Tell whether a scan, which has fewer dispatches, would be faster."""
+    store = problem.store
+    submissions = problem.queries * problem.coverage.typical * problem.teams.work / store.gpu.submission_work
+    return problem.queries <= MAX_SCANNED_QUERIES or submissions <= store.tuning.min_screened_work
 
 
 def _is_too_wide(problem: Problem) -> bool:
+    """Tell whether the rows are too long for the error bound, or for a query and the centre in a binding."""
     store = problem.store
-    return store.dim > MAX_SCREENED_DIM or 32 * store.width > store.gpu.binding_bytes
+    query_bytes = 16 * store.width
+    return store.dim > MAX_SCREENED_DIM or 2 * query_bytes > store.gpu.binding_bytes
 
 
-def _screening(codes: Codes, tile: Tile) -> TileLaunch:
+def _max_first_sample(problem: Problem, schedule: Schedule) -> int:
+    """Return the most rows that a query's first sample can have. Each run of slots may round up by one."""
+    return problem.coverage.maximum // schedule.rounds[0].stride + problem.coverage.runs
+
+
+def _choose_capacity(problem: Problem, schedule: Schedule, batch: int, may_fail: bool) -> int | None:
+    """Return how many candidates each query gets memory for, or None if the least that it needs is too much.
+
+    Beyond what it needs, a query gets spare capacity as long as the batch still fits the workspace.
+    """
+    assert problem.screen
+    is_staged = problem.screen.codes.quantizer.IS_LOOSE
+    desired = problem.store.tuning.min_capacity
+    likely = schedule.peak_candidates
+    if is_staged:
+        # Some queries stage far more than the rest, so spare memory goes to capacity. Half the usual
+        # capacity is the minimum, since a large batch retries all its failed queries in one pass.
+        desired = max(RETRY_CAPACITY_FACTOR * desired, 2 * likely)
+        likely //= 2
+
+    needed = max(_max_first_sample(problem, schedule), likely) if may_fail else problem.coverage.maximum
+    if needed > problem.max_capacity:
+        return None
+
+    min_batch = batch
+    is_retry = may_fail and not problem.screen.estimates_thresholds
+    if is_retry:
+        desired *= RETRY_CAPACITY_FACTOR
+        min_batch = min(batch, MIN_RETRY_BATCH)
+
+    workspace_per_candidate = (3 if is_staged else 2) * KEY_BYTES
+    affordable = min(problem.workspace_bytes // workspace_per_candidate, problem.max_pairs) // min_batch
+    capacity = max(needed, min(desired, problem.max_capacity, affordable))
+    return min(capacity, problem.coverage.maximum)
+
+
+def _tile_launch(codes: Codes, tile: Tile) -> TileLaunch:
     is_centred = codes.centre is not None and not codes.quantizer.SUBTRACTS_CENTRE
     width = min(codes.store.width, 4 * codes.quantizer.width)  # A prefix has fewer columns than the rows.
-    return TileLaunch(tile, int(tile.work(width) / codes.quantizer.SPEEDUP), is_centred)
+    work = int(tile.work(width) / codes.quantizer.SPEEDUP)
+    return TileLaunch(tile, work, is_centred)
 
 
-def _schedule(problem: Problem, batch: int) -> tuple[tuple[Round, ...], tuple[int, ...], int]:
-    """The rounds, the hits that each keeps, and the most candidates that any is likely to let through."""
+def _plan_schedule(problem: Problem, batch: int) -> Schedule:
+    """Choose the rounds for a batch. Fewer rounds save dispatches, but each lets more candidates through."""
     assert problem.screen
     codes, estimates_thresholds = problem.screen
-    (rows, _, runs), k = problem.coverage, problem.k
-    inflation, is_staged = codes.quantizer.inflation, codes.quantizer.IS_LOOSE
+    rows = problem.coverage.typical
+    inflation = codes.quantizer.inflation
+    is_staged = codes.quantizer.IS_LOOSE
 
-    def kept(stride: int) -> int:
-        safety = codes.store.tuning.estimate_safety
-        return max_sampled_hits(k, (rows / stride + runs) / rows, safety) if estimates_thresholds else k
+    def hits_to_keep(stride: int) -> int:
+        """Return how many hits to keep from a sample with this stride. Their worst is the next threshold."""
+        if not estimates_thresholds:
+            return problem.k
+        share = (rows / stride + problem.coverage.runs) / rows
+        return max_sampled_hits(problem.k, share, codes.store.tuning.estimate_safety)
 
-    # The count that passes follows a gamma distribution. This many for each step of growth leave a
-    # chance of overflow below one in a billion.
-    def passing(hits: int) -> int:
+    def candidates_per_growth(hits: int) -> int:
+        """Return the candidates to allow for each unit of a round's growth, after ``hits`` were kept.
+
+        The count that passes follows a gamma distribution. This leaves a chance of overflow below one in a
+        billion.
+        """
         return int((2 * hits + 32) * inflation)
 
-    affordable = (IVF_ROUND_VALUES if problem.probed else ROUND_VALUES) // (batch * codes.store.dim)
-    hits = kept(MIN_GROWTH)
-    cost = hits * inflation
-    if is_staged:  # Few are rescored, but all stay until the last round.
-        cost *= STAGED_COST
-    growth = max(int(affordable / cost), MIN_GROWTH)
-    growth = min(growth, PRIMES[-1], problem.max_capacity // (passing(hits) * (4 if is_staged else 1)))
-    min_first = max(min(affordable // 4, 512), 48)
-    schedule = rounds(rows, max(2 * kept(rows // min_first or 1), min_first), growth)
-    keeps = [kept(each.stride) for each in schedule[:-1]]
-    counts = (passing(hits) * (1 + each.run) for hits, each in zip(keeps, schedule[1:], strict=True))
-    return schedule, (*keeps, k), sum(counts) if is_staged else max(counts, default=0)
+    # A round may let as many candidates through as can be rescored in the time that another round costs.
+    round_cost = IVF_ROUND_COST_IN_VALUES if problem.probed else ROUND_COST_IN_VALUES
+    affordable_candidates = round_cost // (batch * codes.store.dim)
+    hits = hits_to_keep(MIN_ROUND_GROWTH)
+    cost_per_growth = hits * inflation
+    capacity_per_growth = candidates_per_growth(hits)
+    if is_staged:  # Few staged candidates are rescored, but all of them stay until the last round.
+        cost_per_growth *= STAGING_COST
+        capacity_per_growth *= 4
+    max_growth = max(int(affordable_candidates / cost_per_growth), MIN_ROUND_GROWTH)
+    max_growth = min(max_growth, GROWTH_FACTORS[-1], problem.max_capacity // capacity_per_growth)
+
+    # The first sample must also have twice as many rows as it keeps.
+    first_sample = max(min(affordable_candidates // 4, MAX_FIRST_SAMPLE), MIN_FIRST_SAMPLE)
+    first_stride = max(rows // first_sample, 1)
+    first_sample = max(2 * hits_to_keep(first_stride), first_sample)
+    rounds = plan_rounds(rows, first_sample, max_growth)
+
+    hits_kept = [hits_to_keep(sample.stride) for sample in rounds[:-1]]
+    candidates_by_round = [
+        candidates_per_growth(hits_before) * (1 + sample.run)
+        for hits_before, sample in zip(hits_kept, rounds[1:], strict=True)
+    ]
+    peak_candidates = sum(candidates_by_round) if is_staged else max(candidates_by_round, default=0)
+    return Schedule(rounds, (*hits_kept, problem.k), peak_candidates)
