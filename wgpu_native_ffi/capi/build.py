@@ -1,4 +1,8 @@
-"""Compiling the shared library, for the Python environment that this runs in or as a bundle."""
+"""Compile the C API's shared library, and write it to a folder with everything that a C project needs.
+
+`build` makes a library that uses the current Python environment. `build_bundle` makes a *bundle*: a folder
+that also holds copies of Python and the packages, so that it can be moved to another machine.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +23,15 @@ from . import bundle, header, toolchain
 from .packages import package_files
 
 LIBRARY = "libwgpu_native_ffi.so"
-_MODULE = "_wgpu_native_ffi_c"
-_OWN_SOURCES = ("front.c", "interpreter.c")
-_WRAPPED = ("shutdown", "kernel_create")  # By front.c
-# Shows that a bundle starts: this call loads NumPy, the package and wgpu-native before it refuses its host.
-_TRIAL = b"""
+_CFFI_MODULE = "_wgpu_native_ffi_c"
+_SHIPPED_SOURCES = ("front.c", "interpreter.c")
+
+# front.c defines these functions itself, around the generated code that forwards them to Python.
+_WRAPPED_BY_FRONT = ("shutdown", "kernel_create")
+
+# This program tests that a bundle starts. wn_device_adopt loads NumPy, this package and wgpu-native before it
+# refuses the null host, so WN_ERROR_INPUT proves that all three have loaded.
+_TRIAL_PROGRAM = b"""
 #include <stdio.h>
 #include "wgpu_native_ffi.h"
 int main(void) {
@@ -37,114 +45,166 @@ int main(void) {
 
 def build(folder: Path) -> list[Path]:
     """Write the library, the headers and the files for pkg-config and CMake, and return their paths."""
-    compiler, (include, python) = toolchain.compiler(), toolchain.python_files()
+    compiler = toolchain.find_compiler()
+    python_include, libpython = toolchain.find_python_files()
     folder = Path(os.path.abspath(folder))
     folder.mkdir(parents=True, exist_ok=True)
-    folders = "".join(f"{_literal(each)}, " for each in _package_folders())
-    environment = (
-        f"static const char EXECUTABLE[] = {_literal(sys.executable)};\n"
-        f"static const char *const PACKAGE_FOLDERS[] = {{{folders}NULL}};\n"
+
+    folder_literals = "".join(f"{_c_string_literal(path)}, " for path in _package_folders())
+    environment_header = (
+        f"static const char EXECUTABLE[] = {_c_string_literal(sys.executable)};\n"
+        f"static const char *const PACKAGE_FOLDERS[] = {{{folder_literals}NULL}};\n"
     )
-    library = _compile(compiler, environment, f"-I{include}", python, *_rpath(python.parent))
+    flags = [f"-I{python_include}", str(libpython), *_rpath_flags(libpython.parent)]
+    library = _compile_library(compiler, environment_header, flags)
+
     packages = package_files(folder, folder / LIBRARY, Path(get_library()))
-    return _write(folder, {LIBRARY: library} | _headers() | packages)
+    return _write_files(folder, {LIBRARY: library} | _read_headers() | packages)
 
 
 def build_bundle(folder: Path) -> list[Path]:
-    """Like `build`, with copies of Python, NumPy, this package and wgpu-native, so that it can be moved."""
-    compiler, (include, python) = toolchain.compiler(), toolchain.python_files()
+    """Write what `build` writes, plus copies of Python, NumPy, this package and wgpu-native.
+
+    The bundle is first assembled and tested in a temporary folder, so that one which does not start replaces
+    no existing file. Return the paths of the files and of the runtime folder.
+    """
+    compiler = toolchain.find_compiler()
+    python_include, libpython = toolchain.find_python_files()
     folder = Path(os.path.abspath(folder))
     folder.mkdir(parents=True, exist_ok=True)
+
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
-        staged = Path(temporary)
-        # The library loads all that any module needs, since a module's own rpath leads out of the bundle.
-        needed = bundle.fill(staged / bundle.RUNTIME, python)
-        flags = ["-Wl,--no-as-needed,--disable-new-dtags", *_rpath(f"$ORIGIN/{bundle.RUNTIME}")]
-        library = _compile(compiler, f'#define RUNTIME "{bundle.RUNTIME}"\n', f"-I{include}", *flags, *needed)
-        files = {LIBRARY: library, bundle.WGPU_NATIVE: Path(get_library()).read_bytes()} | _headers()
-        _write(staged, files | {"trial.c": _TRIAL})
-        toolchain.run(*compiler, "trial.c", LIBRARY, *_rpath("$ORIGIN"), "-o", "trial", folder=staged)
-        toolchain.run(staged / "trial")
-        written = _write(folder, files | package_files(Path(), Path(LIBRARY), Path(bundle.WGPU_NATIVE)))
-        if (runtime := folder / bundle.RUNTIME).exists():
-            runtime.rename(staged / "old")
-        (staged / bundle.RUNTIME).rename(runtime)
+        staging = Path(temporary)
+        shared_libraries = bundle.make_runtime(staging / bundle.RUNTIME, libpython)
+
+        # The C library itself loads every shared library that an extension module needs, because a module's
+        # own rpath leads out of the bundle.
+        flags = [
+            f"-I{python_include}",
+            "-Wl,--no-as-needed,--disable-new-dtags",
+            *_rpath_flags(f"$ORIGIN/{bundle.RUNTIME}"),
+            *map(str, shared_libraries),
+        ]
+        library = _compile_library(compiler, f'#define RUNTIME "{bundle.RUNTIME}"\n', flags)
+        files = {LIBRARY: library, bundle.WGPU_NATIVE: Path(get_library()).read_bytes()} | _read_headers()
+
+        _write_files(staging, files | {"trial.c": _TRIAL_PROGRAM})
+        toolchain.run(*compiler, "trial.c", LIBRARY, *_rpath_flags("$ORIGIN"), "-o", "trial", folder=staging)
+        toolchain.run(staging / "trial")
+
+        packages = package_files(Path(), Path(LIBRARY), Path(bundle.WGPU_NATIVE))
+        written = _write_files(folder, files | packages)
+        runtime = folder / bundle.RUNTIME
+        if runtime.exists():
+            runtime.rename(staging / "old")  # The old runtime is deleted with the temporary folder.
+        (staging / bundle.RUNTIME).rename(runtime)
     return [*written, runtime]
 
 
-def _rpath(folder: Path | str) -> list[str]:
+def _rpath_flags(folder: Path | str) -> list[str]:
+    """Return the compiler flags that make the result look for shared libraries in ``folder``."""
     return ["-Xlinker", "-rpath", "-Xlinker", str(folder)]
 
 
-def _headers() -> dict[str, bytes]:
+def _read_headers() -> dict[str, bytes]:
+    """Return the C API's header and wgpu-native's headers, by their paths within the output folder."""
+    headers = {header.NAME: header.read_source().encode()}
     upstream = Path(get_include())
-    found = {
-        each.relative_to(upstream).as_posix(): each.read_bytes() for each in sorted(upstream.rglob("*.h"))
-    }
-    return {header.NAME: header.text().encode()} | found
+    for path in sorted(upstream.rglob("*.h")):
+        headers[path.relative_to(upstream).as_posix()] = path.read_bytes()
+    return headers
 
 
-def _write(folder: Path, files: dict[str, bytes]) -> list[Path]:
-    for name, data in files.items():  # Replaced, not overwritten: a running host may have the old one mapped.
-        (folder / name).parent.mkdir(exist_ok=True)
-        replace_file(folder / name, lambda file, data=data: file.write(data))  # type: ignore[misc]
+def _write_files(folder: Path, files: dict[str, bytes]) -> list[Path]:
+    """Write ``files``, which maps relative paths to contents, into ``folder``. Return the full paths."""
+    for name, contents in files.items():
+        _write_file(folder / name, contents)
     return [folder / name for name in files]
 
 
-def _compile(compiler: list[str], environment: str, *flags: str | Path) -> bytes:
-    sources = {name: resources.files(__package__).joinpath(name).read_text("utf-8") for name in _OWN_SOURCES}
+def _write_file(path: Path, contents: bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
+    # The file is replaced, not overwritten, because a running host may have the old library mapped.
+    replace_file(path, lambda file: file.write(contents))
+
+
+def _compile_library(compiler: list[str], environment_header: str, flags: list[str]) -> bytes:
+    """Compile the shared library in a temporary folder, and return its contents.
+
+    ``environment_header`` is the text of environment.h, which tells interpreter.c where Python is.
+    """
+    package = resources.files(__package__)
+    sources = {name: package.joinpath(name).read_text("utf-8") for name in _SHIPPED_SOURCES}
     sources |= {
-        header.NAME: header.text(),
-        "embedded.c": _embedded(),
-        "forwarded.h": "".join(map(_forwarded, header.functions())),
-        "environment.h": environment,
+        header.NAME: header.read_source(),
+        "embedded.c": _generate_cffi_glue(),
+        "forwarded.h": "".join(map(_generate_forwarder, header.functions())),
+        "environment.h": environment_header,
         "exports": "{ global: wn_*; local: *; };\n",
     }
+    compile_flags = ["-O2", "-fPIC", "-shared", "-pthread"]
+    # Python cannot be unloaded, so "-z nodelete" keeps the library that embeds it loaded too.
+    link_flag = f"-Wl,-soname,{LIBRARY},--version-script=exports,-z,nodelete"
+    command = [*compiler, *compile_flags, *_SHIPPED_SOURCES, "embedded.c", "-o", LIBRARY, link_flag, *flags]
+
     with tempfile.TemporaryDirectory() as temporary:
         for name, text in sources.items():
             Path(temporary, name).write_text(text, encoding="utf-8")
-        command = [
-            *compiler,
-            "-O2",
-            "-fPIC",
-            "-shared",
-            "-pthread",
-            *_OWN_SOURCES,
-            "embedded.c",
-            "-o",
-            LIBRARY,
-        ]
-        # Python cannot be unloaded, so neither can this.
-        linking = f"-Wl,-soname,{LIBRARY},--version-script=exports,-z,nodelete"
-        toolchain.run(*command, linking, *flags, "-ldl", folder=Path(temporary))
+        toolchain.run(*command, "-ldl", folder=Path(temporary))
         return Path(temporary, LIBRARY).read_bytes()
 
 
-def _forwarded(function: header.Function) -> str:
+def _generate_forwarder(function: header.Function) -> str:
+    """Return the line of forwarded.h that defines ``function`` through front.c's FORWARD macro."""
     name = function.name
-    linkage, prefix = ("static", "forward") if name in _WRAPPED else ("extern", "wn")
-    return f"FORWARD({linkage}, {prefix}_{name}, {name}, ({function.parameters}), ({function.arguments}))\n"
+    if name in _WRAPPED_BY_FRONT:
+        linkage = "static"
+        c_name = f"forward_{name}"
+    else:
+        linkage = "extern"
+        c_name = f"wn_{name}"
+    return f"FORWARD({linkage}, {c_name}, {name}, ({function.parameters}), ({function.arguments}))\n"
 
 
-def _embedded() -> str:
-    builder, own = cffi.FFI(), "void wnfront_set_error(const char *text);"
-    builder.cdef(header.types() + own)
-    builder.embedding_api("".join(f"int wnpy_{each.name}({each.parameters});" for each in header.functions()))
+def _generate_cffi_glue() -> str:
+    """Return the C source that cffi generates: a function wnpy_NAME that calls Python, for each wn_NAME."""
+    # front.c defines this function, and entry.py calls it.
+    set_error = "void wnfront_set_error(const char *text);"
+    # cffi's start-up function is static, so front.c reaches it through this wrapper.
     start = "static int cffi_start_python(void);\nint wnpy_start(void) { return cffi_start_python(); }"
-    builder.set_source(_MODULE, f'#include "{header.NAME}"\n{own}\n{start}')
+    entry_points = [f"int wnpy_{function.name}({function.parameters});" for function in header.functions()]
+
+    builder = cffi.FFI()
+    builder.cdef(header.type_declarations() + set_error)
+    builder.embedding_api("".join(entry_points))
+    builder.set_source(_CFFI_MODULE, f'#include "{header.NAME}"\n{set_error}\n{start}')
     builder.embedding_init_code(
-        f"from {_MODULE} import ffi, lib\nfrom {__package__}.entry import attach\nattach(ffi, lib)"
+        f"from {_CFFI_MODULE} import ffi, lib\nfrom {__package__}.entry import attach\nattach(ffi, lib)"
     )
+
     with tempfile.TemporaryDirectory() as temporary, redirect_stdout(io.StringIO()):
-        builder.emit_c_code(path := os.path.join(temporary, "embedded.c"))
+        path = os.path.join(temporary, "embedded.c")
+        builder.emit_c_code(path)
         return Path(path).read_text(encoding="utf-8")
 
 
 def _package_folders() -> list[str]:
-    """An isolated Python would miss packages that come from PYTHONPATH or the user's site."""
-    specs = map(importlib.util.find_spec, ("wgpu_native_ffi", "numpy", "cffi"))
-    return [*{os.path.abspath(Path(spec.origin).parents[1]): 0 for spec in specs if spec and spec.origin}]
+    """Return the folders that hold this package and its dependencies, for the embedded Python's path.
+
+    The embedded Python is isolated, so it would miss packages from PYTHONPATH or the user's site folder.
+    """
+    folders = []
+    for package in ("wgpu_native_ffi", "numpy", "cffi"):
+        spec = importlib.util.find_spec(package)
+        if spec is None or not spec.origin:
+            continue
+        folder = os.path.abspath(Path(spec.origin).parents[1])
+        if folder not in folders:
+            folders.append(folder)
+    return folders
 
 
-def _literal(path: str) -> str:
-    return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(path)) + '"'
+def _c_string_literal(path: str) -> str:
+    """Return ``path`` as a C string literal. Every byte is an octal escape, so any path is safe."""
+    escapes = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
+    return f'"{escapes}"'

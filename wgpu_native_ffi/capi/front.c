@@ -1,4 +1,8 @@
-/* The C in front of the entry points that cffi generates. It has Python started, and keeps each thread's message. */
+/* The exported functions of the C API, in front of the entry points that cffi generates.
+ *
+ * Each wn_NAME makes sure that Python runs and has imported the package, calls cffi's wnpy_NAME, and decodes its
+ * result. This file also keeps each thread's last error message. build.py generates the rest of the library.
+ */
 #include <Python.h>
 
 #include <pthread.h>
@@ -8,49 +12,63 @@
 
 #include "wgpu_native_ffi.h"
 
-#define MESSAGE_BYTES 2048
+#define MESSAGE_BYTES 2048 /* The room for an error message and its null. A longer message is cut. */
 #define ENTRY_MODULE "wgpu_native_ffi.capi.entry"
 
-static _Thread_local char message[MESSAGE_BYTES];
-static char start_failure[MESSAGE_BYTES];
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-static atomic_bool imported, forked, ended, owns_python;
-static _Thread_local int open_calls;
+/* Runs cffi's own start-up, which calls attach() in entry.py. build.py generates this function. */
+int wnpy_start(void);
 
+/* Starts the interpreter. interpreter.c defines this function. */
+void wnfront_start_python(char *failure, size_t size);
+
+static _Thread_local char last_error[MESSAGE_BYTES];
+static _Thread_local int calls_in_progress; /* This thread's calls that are inside Python. */
+
+static pthread_once_t start_once = PTHREAD_ONCE_INIT;
+static char start_failure[MESSAGE_BYTES]; /* Why Python could not be started, or empty. Set under start_once. */
+
+static atomic_bool owns_python; /* This library started Python, and the host did not. */
+static atomic_bool is_package_imported;
+static atomic_bool is_forked_child;
+static atomic_bool has_python_ended;
+
+/* Sets this thread's error message, as printf would format it, and returns `status`. */
 static wn_status fail(wn_status status, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(message, sizeof message, format, arguments);
+    int length = vsnprintf(last_error, sizeof last_error, format, arguments);
     va_end(arguments);
-    if (length >= MESSAGE_BYTES) { /* Leave no half of a character. */
+
+    if (length >= MESSAGE_BYTES) {
+        /* The cut may have split a UTF-8 character, so drop the last one. Its trailing bytes are 10xxxxxx. */
         int end = MESSAGE_BYTES - 2;
-        while (end > 0 && (message[end] & 0xc0) == 0x80) end--;
-        message[end] = '\0';
+        while (end > 0 && (last_error[end] & 0xc0) == 0x80) end--;
+        last_error[end] = '\0';
     }
     return status;
 }
 
+/* Sets this thread's error message. entry.py calls this function, and returns the status itself. */
 void wnfront_set_error(const char *text) { fail(WN_OK, "%s", text); }
 
-const char *wn_last_error(void) { return message; }
+const char *wn_last_error(void) { return last_error; }
 
 uint32_t wn_abi_version(void) { return WN_ABI_VERSION; }
 
-static void note_fork(void) { forked = 1; }
+static void note_fork(void) { is_forked_child = 1; }
 
-static void note_end(void) { ended = 1; }
+static void note_python_ended(void) { has_python_ended = 1; }
 
-int wnpy_start(void); /* cffi's own start-up; see build.py */
-
-void wnfront_start_python(char *failure, size_t size); /* interpreter.c */
-
+/* Starts Python, unless the host runs it already. This runs once, under start_once. */
 static void start_python(void) {
     if (Py_IsInitialized()) return;
     wnfront_start_python(start_failure, sizeof start_failure);
-    pthread_atfork(NULL, NULL, note_fork); /* Python hears only of its own forks. */
+    /* Python learns only of the forks that it makes itself, so it cannot be used after one by the host. */
+    pthread_atfork(NULL, NULL, note_fork);
     owns_python = 1;
 }
 
+/* Clears Python's pending exception, and reports it as a failure to import. The caller holds the GIL. */
 static wn_status fail_with_exception(void) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
@@ -59,6 +77,7 @@ static wn_status fail_with_exception(void) {
     const char *cause = text ? PyUnicode_AsUTF8(text) : NULL;
     fail(WN_ERROR_PYTHON, "Python cannot use the package wgpu_native_ffi: %s. Install it, and run "
          "`wgpu-native-ffi build-c` again.", cause ? cause : "no reason is known");
+
     PyErr_Clear();
     Py_XDECREF(text);
     Py_XDECREF(type);
@@ -67,75 +86,95 @@ static wn_status fail_with_exception(void) {
     return WN_ERROR_PYTHON;
 }
 
-/* Outside `once`: a thread that waits there may hold the interpreter's lock. */
+/* Checks Python's version, imports the package, checks its ABI version, and connects cffi's entry points to it.
+ *
+ * Several threads may do this at once. It cannot run under start_once, because it needs the GIL, and a thread
+ * that waits in pthread_once may be holding the GIL. */
 static wn_status import_package(void) {
-    int major = 0, minor = 0;
+    int major = 0;
+    int minor = 0;
     sscanf(Py_GetVersion(), "%d.%d", &major, &minor);
     if (major != PY_MAJOR_VERSION || minor != PY_MINOR_VERSION) {
         return fail(WN_ERROR_PYTHON, "This process runs Python %d.%d, but the library was built for %d.%d.",
                     major, minor, PY_MAJOR_VERSION, PY_MINOR_VERSION);
     }
-    PyGILState_STATE state = PyGILState_Ensure();
+
+    PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *module = PyImport_ImportModule(ENTRY_MODULE);
     PyObject *result = module ? PyObject_CallMethod(module, "require_abi", "i", WN_ABI_VERSION) : NULL;
     wn_status status = result ? WN_OK : fail_with_exception();
     Py_XDECREF(result);
     Py_XDECREF(module);
+
     if (status == WN_OK) {
-        /* Left to the first call, it could wait for cffi's lock while holding the interpreter's. */
+        /* Run cffi's start-up here, with the GIL released. If it were left to the first call, that call could
+         * wait for cffi's start-up lock while holding the GIL, and deadlock. */
         Py_BEGIN_ALLOW_THREADS
         wnpy_start();
         Py_END_ALLOW_THREADS
-        if (!atomic_exchange(&imported, 1)) Py_AtExit(note_end);
+        if (!atomic_exchange(&is_package_imported, 1)) Py_AtExit(note_python_ended);
     }
-    PyGILState_Release(state);
+    PyGILState_Release(gil);
     return status;
 }
 
-static wn_status start(void) {
-    if (forked) return fail(WN_ERROR_STATE, "The library does not survive fork. Call exec in the child first.");
-    pthread_once(&once, start_python);
+/* Returns WN_OK if Python can take a call, after starting it and importing the package if need be. */
+static wn_status ensure_started(void) {
+    if (is_forked_child) {
+        return fail(WN_ERROR_STATE, "The library does not survive fork. Call exec in the child first.");
+    }
+    pthread_once(&start_once, start_python);
     if (start_failure[0]) return fail(WN_ERROR_PYTHON, "Python could not be started: %s", start_failure);
-    if (ended || !Py_IsInitialized()) return fail(WN_ERROR_PYTHON, "The host has shut Python down.");
-    return imported ? WN_OK : import_package();
+    if (has_python_ended || !Py_IsInitialized()) return fail(WN_ERROR_PYTHON, "The host has shut Python down.");
+    return is_package_imported ? WN_OK : import_package();
 }
 
-/* Python returns the complement of a status, so that 0 means that it did not run. */
-static wn_status finish(int answer) {
-    open_calls--;
-    return answer ? ~answer : fail(WN_ERROR_PYTHON, "The call did not reach Python.");
+/* Ends a call, and decodes its status. Python returns the bitwise complement of the status, because cffi returns
+ * 0 if the Python function did not run. */
+static wn_status finish_call(int encoded_status) {
+    calls_in_progress--;
+    if (encoded_status == 0) return fail(WN_ERROR_PYTHON, "The call did not reach Python.");
+    return ~encoded_status;
 }
 
-/* A driver that is still starting a pipeline when the process exits can crash it. Python's own exit handlers do
- * not run in a C host. An exit from within a call, as by a signal handler, may hold locks and cannot wait. */
-static void finish_work(void) {
-    if (open_calls || start() != WN_OK) return;
-    PyGILState_STATE state = PyGILState_Ensure();
+/* Waits at exit for the GPU's running work, because a driver that is still starting a pipeline can crash the
+ * exiting process. Python's own exit handlers do not run in a C host. */
+static void finish_work_at_exit(void) {
+    /* An exit from within a call, as by a signal handler, may hold locks, so it cannot wait. */
+    if (calls_in_progress || ensure_started() != WN_OK) return;
+
+    PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *module = PyImport_ImportModule(ENTRY_MODULE);
-    Py_XDECREF(module ? PyObject_CallMethod(module, "finish_work", NULL) : NULL);
+    PyObject *result = module ? PyObject_CallMethod(module, "finish_work", NULL) : NULL;
+    Py_XDECREF(result);
     Py_XDECREF(module);
     PyErr_Clear();
-    PyGILState_Release(state);
+    PyGILState_Release(gil);
 }
 
-#define FORWARD(linkage, function, name, parameters, arguments)     \
+/* Defines the C function `c_name`, which forwards its arguments to the Python function `name`. `parameters` and
+ * `arguments` are lists in parentheses, with and without the types. */
+#define FORWARD(linkage, c_name, name, parameters, arguments)       \
     int wnpy_##name parameters;                                     \
-    linkage wn_status function parameters {                         \
-        wn_status started = start();                                \
-        if (started) return started;                                \
-        open_calls++;                                               \
-        return finish(wnpy_##name arguments);                       \
+    linkage wn_status c_name parameters {                           \
+        wn_status start_status = ensure_started();                  \
+        if (start_status != WN_OK) return start_status;             \
+        calls_in_progress++;                                        \
+        return finish_call(wnpy_##name arguments);                  \
     }
 
-/* From build.py. Each function of the header; those below are static, and named forward_ in place of wn_. */
+/* build.py generates this file, with a FORWARD line for each function that Python implements. For the two
+ * functions below, that line defines a static forward_NAME in place of wn_NAME. */
 #include "forwarded.h"
 
-wn_status wn_shutdown(void) { return imported ? forward_shutdown() : WN_OK; }
+/* Before the first call there is nothing to shut down, so Python is not started for this one. */
+wn_status wn_shutdown(void) { return is_package_imported ? forward_shutdown() : WN_OK; }
 
-/* Exit handlers run newest first, so ours is registered late: after those of the driver and its compiler. */
+/* Exit handlers run newest first. finish_work_at_exit must run before those of the driver and its compiler, so it
+ * is registered late: once the first kernel has been compiled. */
 wn_status wn_kernel_create(wn_device device, const char *wgsl, const wn_kernel_options *options, wn_kernel *kernel) {
     static atomic_bool is_registered;
     wn_status status = forward_kernel_create(device, wgsl, options, kernel);
-    if (status == WN_OK && owns_python && !atomic_exchange(&is_registered, 1)) atexit(finish_work);
+    if (status == WN_OK && owns_python && !atomic_exchange(&is_registered, 1)) atexit(finish_work_at_exit);
     return status;
 }

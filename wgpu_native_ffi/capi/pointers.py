@@ -1,4 +1,8 @@
-"""Checking what C passes, and seeing it as text and arrays. Nothing is copied on the way in."""
+"""Check the pointers and enums that a C host passes, and turn them into text, arrays and Python values.
+
+An array from here is a view of the host's memory, not a copy, so it is valid only until the C call returns.
+Each function takes the ``name`` of the C parameter first, for its error messages.
+"""
 
 from __future__ import annotations
 
@@ -16,62 +20,87 @@ T = TypeVar("T")
 
 ffi: Any = _cffi_backend.FFI()
 
+FLOAT32 = np.dtype(np.float32)
+INT64 = np.dtype(np.int64)
+UINT8 = np.dtype(np.uint8)
+
+WN_BITS = header.constants("WN_")["BITS"]
+
+# These map the values of wn_metric and wn_dtype to Python's. wn_index_get_info can report Hamming distance
+# and bits, but no call takes either as its metric or dtype parameter.
 REPORTED_METRICS = {value: name.lower() for name, value in header.constants("WN_METRIC_").items()}
 METRICS = {value: name for value, name in REPORTED_METRICS.items() if name != "hamming"}
 DTYPES = {value: np.dtype(f"float{bits}") for bits, value in header.constants("WN_FLOAT").items()}
-BITS = header.constants("WN_")["BITS"]
-FLOAT, ID, BYTE = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.uint8)
-REPORTED_DTYPES = DTYPES | {BITS: BYTE}
-MAX_BYTES = 2**46  # More than any process has
+REPORTED_DTYPES = DTYPES | {WN_BITS: UINT8}
+
+MAX_BYTES = 2**46  # No process has this much memory, so a larger size or offset is the host's mistake.
 
 
-def given(name: str, pointer: Any) -> Any:
+def require_pointer(name: str, pointer: Any) -> Any:
+    """Return ``pointer``, or raise if it is null."""
     if not pointer:
         raise InputError(f"{name} is null.")
     return pointer
 
 
-def text(name: str, pointer: Any) -> str:
-    return os.fsdecode(ffi.string(given(name, pointer)))
+def read_os_string(name: str, pointer: Any) -> str:
+    """Decode a C string as Python decodes file names."""
+    return os.fsdecode(ffi.string(require_pointer(name, pointer)))
 
 
-def utf8(name: str, pointer: Any) -> str:
-    """A host may pass a file's bytes as they are, so a byte order mark is dropped."""
+def read_utf8(name: str, pointer: Any) -> str:
+    """Decode a C string as UTF-8. Drop a byte order mark, since a host may pass a file's bytes unchanged."""
+    encoded = ffi.string(require_pointer(name, pointer))
     try:
-        return str(ffi.string(given(name, pointer)), "utf-8").removeprefix("\ufeff")
+        return str(encoded, "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{name} is not UTF-8: line {line} has the byte {error.object[error.start]:#x}."
-        ) from None
+        line = encoded.count(b"\n", 0, error.start) + 1
+        bad_byte = encoded[error.start]
+        raise InputError(f"{name} is not UTF-8: line {line} has the byte {bad_byte:#x}.") from None
 
 
-def chosen(name: str, value: int, choices: dict[int, T], enum: str | None = None) -> T:
-    """``choices`` may be only part of the C ``enum``, which by default is named after the parameter."""
+def decode_enum(name: str, value: int, choices: dict[int, T], c_type: str) -> T:
+    """Return ``choices[value]``, or raise. ``choices`` may cover only part of the C enum ``c_type``."""
     if value not in choices:
-        enum = enum or f"wn_{name.rpartition('.')[2]}"
-        raise InputError(f"{name} is {value}, which is not a {enum} that this call takes.")
+        raise InputError(f"{name} is {value}, which is not a {c_type} that this call takes.")
     return choices[value]
 
 
-def number_of(choice: object, choices: dict[int, Any]) -> int:
-    return next(value for value, each in choices.items() if each == choice)
+def encode_enum(choice: object, choices: dict[int, Any]) -> int:
+    """Return the C enum's value that ``choices`` maps to ``choice``."""
+    return next(value for value, candidate in choices.items() if candidate == choice)
 
 
-def array_at(
+def matrix_at(
     name: str, pointer: Any, rows: int, columns: int, dtype: np.dtype[Any], offset: int = 0
 ) -> NDArray[Any]:
+    """Return a view of the matrix that starts ``offset`` bytes after ``pointer``.
+
+    The pointer may be null if the matrix is empty.
+    """
     nbytes = rows * columns * dtype.itemsize
-    if (nbytes or rows or columns) + offset > MAX_BYTES:
+    # An empty matrix has no bytes, but its other dimension can still be impossibly large.
+    extent = nbytes if nbytes else max(rows, columns)
+    if extent + offset > MAX_BYTES:
         raise InputError(f"{name} cannot have {rows:,} x {columns:,} values after {offset:,} bytes.")
     if not nbytes:
         return np.empty((rows, columns), dtype)
-    return np.ndarray((rows, columns), dtype, ffi.buffer(given(name, pointer), offset + nbytes), offset)
+
+    memory = ffi.buffer(require_pointer(name, pointer), offset + nbytes)
+    return np.ndarray((rows, columns), dtype, memory, offset)
 
 
-def ids_at(name: str, pointer: Any, count: int) -> NDArray[np.int64] | None:
-    return array_at(name, pointer, 1, count, ID)[0] if pointer else None
+def vector_at(name: str, pointer: Any, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return a 1-D view of ``count`` values at ``pointer``."""
+    vector: NDArray[Any] = matrix_at(name, pointer, 1, count, dtype)[0]
+    return vector
+
+
+def optional_ids_at(name: str, pointer: Any, count: int) -> NDArray[np.int64] | None:
+    """Return a 1-D view of ``count`` int64 values at ``pointer``, or None if the pointer is null."""
+    return matrix_at(name, pointer, 1, count, INT64)[0] if pointer else None
 
 
 def bytes_at(name: str, pointer: Any, size: int) -> NDArray[np.uint8]:
-    return array_at(name, pointer, 1, size, BYTE).reshape(size)
+    """Return a 1-D view of ``size`` bytes at ``pointer``."""
+    return matrix_at(name, pointer, 1, size, UINT8).reshape(size)

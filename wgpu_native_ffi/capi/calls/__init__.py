@@ -1,4 +1,10 @@
-"""The functions of include/wgpu_native_ffi.h, by their names less the prefix. The header documents them.
+"""The Python implementations of the functions in include/wgpu_native_ffi.h.
+
+The function ``NAME`` implements ``wn_NAME``, and the header documents it. It gets the C arguments as cffi
+converts them, writes its results through pointers, returns None, and reports a failure by raising. Functions
+are found by name, so no helper in these modules may have the name of one in the header.
+
+A function that creates an object checks its output pointer first, so that no object is left without a handle.
 
 Nothing here imports gpu/ before a GPU is asked for, so the CPU works without wgpu-native. Search is imported
 at the first call that needs it, so a host that only runs kernels never loads it.
@@ -6,7 +12,6 @@ at the first call that needs it, so a host that only runs kernels never loads it
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
@@ -17,22 +22,36 @@ from . import buffers, devices, kernels, operations, sequences
 
 
 def shutdown() -> None:
-    kernels.kernels.pop_all()
-    tables = devices.devices, index_handles, buffers.buffers, sequences.sequences
-    held: list[Any] = [each for table in tables for each in table.pop_all() if not isinstance(each, str)]
+    kernels.kernels.pop_all()  # A kernel has nothing to close.
+    tables = (devices.devices, index_handles, buffers.buffers, sequences.sequences)
+    objects: list[Any] = []
+    for table in tables:
+        objects += table.pop_all()
+    closable = [value for value in objects if not isinstance(value, str)]  # The CPU device is a string.
+
+    # The stack closes the objects in reverse order, so the devices last, and carries on after an error.
     with ExitStack() as stack:
-        for each in held:
-            stack.callback(each.close)
+        for value in closable:
+            stack.callback(value.close)
 
 
-def named(name: str) -> Callable[..., Any]:
-    modules = devices, buffers, kernels, sequences, operations
-    function: Callable[..., Any] | None = ChainMap(*map(vars, modules), globals()).get(name)
-    return function or (lambda *arguments: _search_function(name)(*arguments))
+def find_function(name: str) -> Callable[..., None]:
+    """Return the function that implements ``wn_NAME``, without importing the search code."""
+    if name == "shutdown":
+        return shutdown
+    for module in (devices, buffers, kernels, sequences, operations):
+        function: Callable[..., None] | None = getattr(module, name, None)
+        if function is not None:
+            return function
+
+    def call_search_function(*arguments: Any) -> None:
+        _import_search_function(name)(*arguments)
+
+    return call_search_function
 
 
 @cache
-def _search_function(name: str) -> Any:
+def _import_search_function(name: str) -> Any:
     from . import indexes
 
     return getattr(indexes, name)

@@ -1,4 +1,8 @@
-"""Buffers, which in C are bytes with no shape or dtype."""
+"""The C API's buffers, which are plain bytes with no shape or dtype.
+
+Two kinds of handle meet here. A wn_buffer is this library's handle, and a WGPUBuffer is wgpu-native's. A
+wn_buffer either owns a WGPUBuffer that `buffer_create` has made, or refers to a host's through `buffer_wrap`.
+"""
 
 from __future__ import annotations
 
@@ -9,102 +13,127 @@ from ..._util.closing import closed_on_failure
 from ..._util.recent import remember
 from ...errors import InputError
 from ..handles import HandleTable
-from ..pointers import MAX_BYTES, bytes_at, ffi, given
-from .devices import adopted, gpu
+from ..pointers import MAX_BYTES, bytes_at, ffi, require_pointer
+from .devices import require_adopted, require_gpu
 
 if TYPE_CHECKING:
     from ...gpu.buffer import Buffer
     from ...gpu.device import Device
 
-MAX_CACHED_VIEWS = 64
+MAX_CACHED_VIEWS = 64  # A wn_buffer remembers this many views, and then forgets the oldest.
 
 
 class ByteBuffer:
-    """A `Buffer` of bytes. Its views are cached, since a kernel checks each new one."""
+    """The object behind a wn_buffer: a `Buffer` of bytes, and a cache of views of it.
+
+    The views are cached because a kernel validates each `Buffer` object that it has not seen before.
+    """
 
     def __init__(self, whole: Buffer) -> None:
-        self.whole, self.size, self.key = whole, whole.nbytes, (whole.device, whole.handle)
-        self._views = {(0, self.size): whole}
+        self.whole = whole
+        self.size = whole.nbytes
+        self.native_key = (whole.device, whole.handle)  # The key in `created_buffers`
+        self._views = {(0, self.size): whole}  # Keyed by offset and size
 
-    def part(self, name: str, offset: int, size: int) -> Buffer:
-        if (view := self._views.get((offset, size))) is None:
-            if not 0 <= size <= self.size - offset:
-                wanted = f"{size:,} bytes at offset" if size >= 0 else "offset"
-                raise InputError(f"{name} has {self.size:,} bytes, which is too few for {wanted} {offset:,}.")
-            view = remember(
-                self._views, (offset, size), self.whole.view(offset, offset + size), MAX_CACHED_VIEWS
-            )
-        return view
+    def view(self, name: str, offset: int, size: int) -> Buffer:
+        """Return a view of ``size`` bytes at ``offset``. An error message calls the buffer ``name``.
+
+        A caller that wants the rest of the buffer passes a negative size if the offset is past the end.
+        """
+        view = self._views.get((offset, size))
+        if view is not None:
+            return view
+
+        if not 0 <= size <= self.size - offset:
+            request = f"{size:,} bytes at offset {offset:,}" if size >= 0 else f"offset {offset:,}"
+            raise InputError(f"{name} has {self.size:,} bytes, which is too few for {request}.")
+        view = self.whole.view(offset, offset + size)
+        return remember(self._views, (offset, size), view, MAX_CACHED_VIEWS)
 
     def close(self) -> None:
-        if created.get(self.key) is self:
-            del created[self.key]
+        if created_buffers.get(self.native_key) is self:
+            del created_buffers[self.native_key]
         self.whole.close()
 
 
 buffers: HandleTable[ByteBuffer] = HandleTable("wn_buffer")
-created: dict[tuple[Device | str, Any], ByteBuffer] = {}  # By device and WGPUBuffer; no wrapped ones
+
+# The buffers from `buffer_create`, by device and WGPUBuffer, which is how a wn_input or wn_output names one.
+# Wrapped buffers are not listed.
+created_buffers: dict[tuple[Device | str, Any], ByteBuffer] = {}
 
 
-def buffer_create(device: Any, data: Any, size: int, usage: int, out: Any) -> None:
-    owner, contents = gpu(device), bytes_at("data", data, size) if data else None
-    given("buffer", out), whole_number("size", size, 0, MAX_BYTES)
-    with closed_on_failure(whole := owner.zeros(size, bytes, usage=_usage_names(usage))):
+def buffer_create(device_handle: Any, data: Any, size: int, usage: int, buffer_out: Any) -> None:
+    device = require_gpu(device_handle)
+    contents = bytes_at("data", data, size) if data else None
+    require_pointer("buffer", buffer_out)
+    whole_number("size", size, 0, MAX_BYTES)
+
+    whole = device.zeros(size, bytes, usage=_decode_usage(usage))
+    with closed_on_failure(whole):
         if contents is not None:
             whole.write(contents)
+
     buffer = ByteBuffer(whole)
-    created[buffer.key] = buffer
-    out[0] = buffers.add(buffer)
+    created_buffers[buffer.native_key] = buffer
+    buffer_out[0] = buffers.add(buffer)
 
 
-def _usage_names(usage: int) -> list[str]:
+def _decode_usage(usage: int) -> list[str]:
+    """Return the names of the WGPUBufferUsage flags in ``usage``. Raise if one of them cannot be added."""
     from ...gpu.internal import BUFFER_USAGES
 
-    if usage & ~sum(BUFFER_USAGES.values()):
+    allowed_flags = sum(BUFFER_USAGES.values())
+    if usage & ~allowed_flags:
         raise InputError(
             f"usage is {usage:#x}, but only WGPUBufferUsage_Vertex, _Index and _Indirect can be added."
         )
     return [name for name, flag in BUFFER_USAGES.items() if usage & flag]
 
 
-def require_native(name: str, pointer: Any) -> None:
-    """wgpu-native would crash on one of our own handles."""
+def refuse_wn_buffer(name: str, pointer: Any) -> None:
+    """Raise if the host has passed a wn_buffer in place of a WGPUBuffer, which would crash wgpu-native."""
     if pointer in buffers:
         raise InputError(f"{name} is a wn_buffer, but must be a WGPUBuffer. wn_buffer_get_info gives that.")
 
 
-def buffer_wrap(device: Any, handle: Any, size: int, out: Any) -> None:
-    owner = gpu(device)
-    given("buffer", out), whole_number("size", size, 0, MAX_BYTES)
-    require_native("handle", given("handle", handle))
-    out[0] = buffers.add(ByteBuffer(adopted("handle", owner).wrap_buffer(handle, size, bytes)))
+def buffer_wrap(device_handle: Any, native_buffer: Any, size: int, buffer_out: Any) -> None:
+    device = require_gpu(device_handle)
+    require_pointer("buffer", buffer_out)
+    whole_number("size", size, 0, MAX_BYTES)
+    require_pointer("handle", native_buffer)
+    refuse_wn_buffer("handle", native_buffer)
+    require_adopted("handle", device)
+
+    whole = device.wrap_buffer(native_buffer, size, bytes)
+    buffer_out[0] = buffers.add(ByteBuffer(whole))
 
 
 def buffer_write(handle: Any, offset: int, data: Any, size: int) -> None:
-    buffers[handle].part("buffer", offset, size).write(bytes_at("data", data, size))
+    view = buffers[handle].view("buffer", offset, size)
+    view.write(bytes_at("data", data, size))
 
 
 def buffer_read(handle: Any, offset: int, data: Any, size: int) -> None:
-    buffers[handle].part("buffer", offset, size).read(out=bytes_at("data", data, size))
+    view = buffers[handle].view("buffer", offset, size)
+    view.read(out=bytes_at("data", data, size))
 
 
 def buffer_clear(handle: Any, offset: int, size: int) -> None:
-    buffers[handle].part("buffer", offset, size).clear()
+    buffers[handle].view("buffer", offset, size).clear()
 
 
-def copy_ends(source: Any, source_offset: int, target: Any, target_offset: int, size: int) -> list[Buffer]:
-    ends = ("source", source, source_offset), ("target", target, target_offset)
-    return [buffers[handle].part(name, offset, size) for name, handle, offset in ends]
+def buffer_copy(source: Any, source_offset: int, target: Any, target_offset: int, size: int) -> None:
+    source_view = buffers[source].view("source", source_offset, size)
+    target_view = buffers[target].view("target", target_offset, size)
+    target_view.copy_from(source_view)
 
 
-def buffer_copy(*arguments: Any) -> None:
-    source, target = copy_ends(*arguments)
-    target.copy_from(source)
-
-
-def buffer_get_info(handle: Any, out: Any) -> None:
+def buffer_get_info(handle: Any, info_out: Any) -> None:
     buffer = buffers[handle]
-    given("info", out)[0] = buffer.size, ffi.cast("void *", buffer.whole.handle)
+    info = {"size": buffer.size, "handle": ffi.cast("void *", buffer.whole.handle)}
+    require_pointer("info", info_out)
+    info_out[0] = info
 
 
 def buffer_free(handle: Any) -> None:

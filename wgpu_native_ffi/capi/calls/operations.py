@@ -1,4 +1,4 @@
-"""The array operations."""
+"""The C API's array operations: norms, pairwise scores, and conversions between float32 and float16."""
 
 from __future__ import annotations
 
@@ -9,51 +9,81 @@ import numpy as np
 
 from ... import compute
 from ...compute.engine import Data
-from ..pointers import FLOAT, METRICS, chosen
-from .devices import devices, wait
-from .matrices import Borrowed, fill
+from ..pointers import FLOAT32, METRICS, decode_enum
+from .devices import devices, wait_for
+from .matrices import BorrowedMatrices, copy_result
 
 
-def _operate(
+def _run_operation(
     operation: Callable[..., Data],
-    handle: Any,
+    device_handle: Any,
+    *,
     inputs: dict[str, Any],
-    output: tuple[str, Any],
-    shape: Callable[..., tuple[int, int]],
-    dtype: np.dtype[Any] = FLOAT,
-    **options: Any,
+    output_name: str,
+    output: Any,
+    output_shape: Callable[..., tuple[int, int]],
+    output_dtype: np.dtype[Any] = FLOAT32,
+    **keywords: Any,
 ) -> None:
-    with Borrowed(device := devices[handle]) as borrowed:
-        operands = [borrowed.input(*each) for each in inputs.items()]
-        out = borrowed.output(*output, *shape(*operands), dtype)
-        result = operation(*operands, device=device, **options)
+    """Run a function of `compute`, copy its result to the wn_output ``output``, and wait for the device.
+
+    ``inputs`` has the wn_input structs by their C names, in the order that ``operation`` takes them.
+    ``output_shape`` computes the result's shape from the operands, so that the output is checked first.
+    """
+    device = devices[device_handle]
+    with BorrowedMatrices(device) as matrices:
+        operands = [matrices.view_input(name, struct) for name, struct in inputs.items()]
+        rows, columns = output_shape(*operands)
+        destination = matrices.view_output(output_name, output, rows, columns, output_dtype)
+
+        result = operation(*operands, device=device, **keywords)
         if not isinstance(result, np.ndarray):
-            borrowed.enter_context(result)
-        fill(out, result)
-        wait(device)
+            matrices.enter_context(result)  # A result on the GPU is closed at the end of the call.
+        copy_result(destination, result)
+        wait_for(device)
 
 
-def norms(handle: Any, vectors: Any, out: Any) -> None:
-    _operate(compute.norms, handle, {"vectors": vectors}, ("norms", out), lambda x: (len(x), 1))
-
-
-def pairwise_scores(handle: Any, queries: Any, vectors: Any, metric: int, out: Any) -> None:
-    inputs, name = {"queries": queries, "vectors": vectors}, chosen("metric", metric, METRICS)
-    _operate(
-        compute.pairwise_scores, handle, inputs, ("scores", out), lambda q, x: (len(q), len(x)), metric=name
+def norms(device_handle: Any, vectors: Any, norms_out: Any) -> None:
+    _run_operation(
+        compute.norms,
+        device_handle,
+        inputs={"vectors": vectors},
+        output_name="norms",
+        output=norms_out,
+        output_shape=lambda rows: (len(rows), 1),
     )
 
 
-def to_float16(handle: Any, values: Any, out: Any) -> None:
-    _operate(
+def pairwise_scores(device_handle: Any, queries: Any, vectors: Any, metric: int, scores_out: Any) -> None:
+    _run_operation(
+        compute.pairwise_scores,
+        device_handle,
+        inputs={"queries": queries, "vectors": vectors},
+        output_name="scores",
+        output=scores_out,
+        output_shape=lambda query_rows, rows: (len(query_rows), len(rows)),
+        metric=decode_enum("metric", metric, METRICS, "wn_metric"),
+    )
+
+
+def to_float16(device_handle: Any, values: Any, halves_out: Any) -> None:
+    _run_operation(
         compute.to_float16,
-        handle,
-        {"values": values},
-        ("halves", out),
-        lambda x: x.shape,
-        np.dtype(np.float16),
+        device_handle,
+        inputs={"values": values},
+        output_name="halves",
+        output=halves_out,
+        output_shape=lambda rows: rows.shape,
+        output_dtype=np.dtype(np.float16),
     )
 
 
-def to_float32(handle: Any, halves: Any, out: Any) -> None:
-    _operate(compute.to_float32, handle, {"halves": halves}, ("values", out), lambda x: x.shape)
+def to_float32(device_handle: Any, halves: Any, values_out: Any) -> None:
+    _run_operation(
+        compute.to_float32,
+        device_handle,
+        inputs={"halves": halves},
+        output_name="values",
+        output=values_out,
+        output_shape=lambda rows: rows.shape,
+    )
