@@ -1,19 +1,23 @@
-/* GPU kernels, vector search, k-means and array operations for C. C99, and valid C++.
+/* GPU kernels, vector search, k-means and array operations for C. This header is C99, and valid C++.
  *
- * `wgpu-native-ffi build-c DIR` makes the library. It carries a Python interpreter, which the first call
- * starts unless the process runs one already.
+ * `wgpu-native-ffi build-c DIR` compiles the library. It embeds a Python interpreter, which the first call starts
+ * unless the process already runs one. Below, "the host" is the program that calls the library, and "host memory"
+ * is its ordinary memory, as opposed to a GPU buffer.
  *
- * Errors   Each call returns a status, and wn_last_error() says more. A failed call changes no index, unless
- *          it fails with WN_ERROR_TIMEOUT or WN_ERROR_DEVICE_LOST. Nothing is printed.
- * Memory   The caller owns all input and output. No pointer is kept after a call, and only wn_buffer_wrap keeps
- *          a WGPUBuffer. Pointers must not be null unless that is stated, or they point to nothing.
+ * Errors   Each call returns a status, and wn_last_error() gives the message of a failure. A failed call changes no
+ *          index, unless it fails with WN_ERROR_TIMEOUT or WN_ERROR_DEVICE_LOST. The library prints nothing.
+ * Memory   The caller owns all input and output. The library keeps no pointer after a call, and only
+ *          wn_buffer_wrap keeps a WGPUBuffer. A pointer may be null only where that is stated, or if the array
+ *          that it stands for is empty.
  * Waiting  Writes, copies, clears, dispatches and runs return at once, and the GPU does them in order. Reads,
- *          wn_device_wait, and the calls of indexes and array operations return when their work is done.
- * Handles  They are never reused, so a freed or wrong one gives WN_ERROR_HANDLE. WebGPU's own handles cannot be
- *          checked: one that has been released, as a freed wn_buffer's WGPUBuffer is, can crash the process.
- * Threads  Any thread may make any call, on any handle, at any time; give it 512 KiB of stack. Small searches
- *          share batches, and a change waits for them. While a call runs on an adopted device, the host must
- *          not use that device from another thread. A forked child gets WN_ERROR_STATE.
+ *          wn_device_wait, index calls and array operations return when their work is done.
+ * Handles  The library never reuses a handle, so a freed or wrong one gives WN_ERROR_HANDLE. It cannot check
+ *          WebGPU's own handles. Passing a released one, such as the WGPUBuffer of a freed wn_buffer, can crash
+ *          the process.
+ * Threads  Any thread may make any call, on any handle, at any time. Give each such thread 512 KiB of stack. Small
+ *          searches from several threads run together as a batch, and a change to the index waits for them. While
+ *          a call runs on an adopted device, the host must not use that device from another thread. In a forked
+ *          child, calls fail with WN_ERROR_STATE.
  */
 #ifndef WGPU_NATIVE_FFI_H
 #define WGPU_NATIVE_FFI_H
@@ -24,7 +28,7 @@
 extern "C" {
 #endif
 
-/* It changes only if programs built with an earlier header would break. */
+/* This version changes only if programs built with an earlier header would break. */
 #define WN_ABI_VERSION 1
 
 typedef int32_t wn_status;
@@ -34,33 +38,33 @@ enum {
     WN_ERROR_HANDLE = 2,         /* a handle that is null, freed or of another kind */
     WN_ERROR_STATE = 3,          /* a closed device, a sequence's freed buffer, an unbuilt index, a forked child */
     WN_ERROR_NOT_FOUND = 4,      /* an id that the index does not have */
-    WN_ERROR_OUT_OF_MEMORY = 5,  /* of the budget, the driver or the host */
-    WN_ERROR_FILE = 6,           /* a file that cannot be read or written, or is no index */
+    WN_ERROR_OUT_OF_MEMORY = 5,  /* the device's budget, the driver's memory or host memory has run out */
+    WN_ERROR_FILE = 6,           /* a file that cannot be read or written, or is not an index */
     WN_ERROR_NO_ADAPTER = 7,     /* no device could be opened */
-    WN_ERROR_VALIDATION = 8,     /* a WebGPU rule, such as a buffer's usage; WGSL that does not compile */
+    WN_ERROR_VALIDATION = 8,     /* a broken WebGPU rule, such as a missing usage, or WGSL that does not compile */
     WN_ERROR_TIMEOUT = 9,        /* the GPU is still working after 30 seconds */
-    WN_ERROR_DEVICE_LOST = 10,
-    WN_ERROR_LIBRARY = 11,       /* wgpu-native is another version, or another copy than the host's */
-    WN_ERROR_PYTHON = 12,        /* Python or the package could not be started */
+    WN_ERROR_DEVICE_LOST = 10,   /* the device has stopped working, or submitted work did not run */
+    WN_ERROR_LIBRARY = 11,       /* wgpu-native has the wrong version, or is not the copy that the host uses */
+    WN_ERROR_PYTHON = 12,        /* Python could not be started, or could not import the package */
     WN_ERROR_INTERRUPTED = 13,   /* Ctrl-C, in a host that runs Python */
-    WN_ERROR_INTERNAL = 14,
-    WN_ERROR_CAPACITY = 15       /* more hits than there is room for */
+    WN_ERROR_INTERNAL = 14,      /* an unexpected failure inside the library */
+    WN_ERROR_CAPACITY = 15       /* wn_index_search_radius found more hits than there is room for */
 };
 
 typedef int32_t wn_metric;
 enum {
-    WN_METRIC_EUCLIDEAN = 0,     /* distances, smallest first */
-    WN_METRIC_SQEUCLIDEAN = 1,
-    WN_METRIC_COSINE = 2,        /* similarities, largest first */
-    WN_METRIC_DOT = 3,
-    WN_METRIC_HAMMING = 4        /* only what wn_index_get_info reports for a binary index */
+    WN_METRIC_EUCLIDEAN = 0,     /* Euclidean distance; the smallest is best */
+    WN_METRIC_SQEUCLIDEAN = 1,   /* squared Euclidean distance; the smallest is best */
+    WN_METRIC_COSINE = 2,        /* cosine similarity; the largest is best */
+    WN_METRIC_DOT = 3,           /* dot product; the largest is best */
+    WN_METRIC_HAMMING = 4        /* wn_index_get_info reports this for a binary index, but no call takes it */
 };
 
 typedef int32_t wn_dtype;
 enum {
     WN_FLOAT32 = 0,
     WN_FLOAT16 = 1,
-    WN_BITS = 2                  /* for a binary index: see wn_binary_create */
+    WN_BITS = 2                  /* packed bits, for a binary index: see wn_binary_create */
 };
 
 typedef struct wn_device_handle *wn_device;
@@ -69,147 +73,171 @@ typedef struct wn_buffer_handle *wn_buffer;
 typedef struct wn_kernel_handle *wn_kernel;
 typedef struct wn_sequence_handle *wn_sequence;
 
-/* What webgpu.h's WGPUInstance, WGPUAdapter, WGPUDevice and WGPUBuffer point to */
+/* webgpu.h defines WGPUInstance, WGPUAdapter, WGPUDevice and WGPUBuffer as pointers to these structs. */
 struct WGPUInstanceImpl;
 struct WGPUAdapterImpl;
 struct WGPUDeviceImpl;
 struct WGPUBufferImpl;
 
-/* A contiguous matrix, row after row, in host memory or in a buffer. Set one of the two. A buffer's contents
- * stay on the GPU. It is a wn_buffer's `handle`, or the host's own on an adopted device: that needs
- * WGPUBufferUsage_Storage, must reach the end of the last value's 4-byte word, and must not be mapped. */
+/* An input matrix, stored row after row without gaps. Set `data` if it is in host memory, or `buffer` if it is on
+ * the GPU, where it then stays.
+ *
+ * `buffer` is the `handle` that wn_buffer_get_info gives or, on an adopted device, a buffer of the host's own. A
+ * host's buffer needs WGPUBufferUsage_Storage, must reach the end of the 4-byte word that holds the last value, and
+ * must not be mapped. */
 typedef struct wn_input {
     uint64_t rows;
-    uint32_t dim;
+    uint32_t dim;                /* the number of values in each row */
     wn_dtype dtype;
     const void *data;
     struct WGPUBufferImpl *buffer;
-    uint64_t offset;             /* bytes into either; in a buffer, a multiple of the dtype's size */
+    uint64_t offset;             /* bytes into `data` or `buffer`; in a buffer, a multiple of the dtype's size */
 } wn_input;
 
-/* Where a result goes. Set `data` or `buffer`. A buffer needs the usages Storage and CopyDst, and CopySrc too
- * if the result starts or ends within a 4-byte word. */
+/* The destination of a result. Set `data` or `buffer`, as in wn_input. A buffer needs the usages Storage and
+ * CopyDst, and also CopySrc if the result starts or ends within a 4-byte word. */
 typedef struct wn_output {
     uint64_t size;               /* how many bytes there is room for, after the offset */
     void *data;
     struct WGPUBufferImpl *buffer;
-    uint64_t offset;
+    uint64_t offset;             /* bytes into `data` or `buffer` */
 } wn_output;
 
 /* ---- The library ---- */
 
-/* That of the library, to compare with WN_ABI_VERSION. */
+/* Returns the ABI version that the library was built with, to compare with WN_ABI_VERSION. */
 uint32_t wn_abi_version(void);
 
-/* The message of this thread's last failed call, in UTF-8, valid until its next. Never null. */
+/* Returns the UTF-8 message of this thread's last failed call. It is never null, and stays valid until this thread's
+ * next failed call. */
 const char *wn_last_error(void);
 
-/* Frees every handle and closes every device. The interpreter stays, and the library can be used again. */
+/* Frees every handle and closes every device. The interpreter keeps running, and the library can be used again. */
 wn_status wn_shutdown(void);
 
 /* ---- Devices ---- */
 
+/* The host's own WebGPU objects, for wn_device_adopt. */
 typedef struct wn_host {
     struct WGPUInstanceImpl *instance;
     struct WGPUAdapterImpl *adapter;
     struct WGPUDeviceImpl *device;
-    /* The host's own wgpuGetVersion. It shows whether both sides use one copy of wgpu-native. */
+    /* Set this to wgpuGetVersion. It shows whether the host and the library use the same copy of wgpu-native. */
     uint32_t (*get_version)(void);
 } wn_host;
 
+/* A device's description. The four sizes are in bytes, and are 0 for wn_device_open_cpu. */
 typedef struct wn_device_info {
     char name[256];
     char backend[32];            /* such as "vulkan"; "numpy" for wn_device_open_cpu */
-    int32_t is_hardware;
-    uint64_t vram_budget;        /* these are bytes, and 0 on the CPU */
+    int32_t is_hardware;         /* 0 for a software adapter, and for wn_device_open_cpu */
+    uint64_t vram_budget;        /* the most that the library's buffers may take */
     uint64_t vram_in_use;
     uint64_t vram_peak;
-    uint64_t max_binding_size;
+    uint64_t max_binding_size;   /* the largest storage buffer that one binding can have */
 } wn_device_info;
 
-/* `adapter` is part of an adapter's name, or null for the high-performance one, which may be a software
- * adapter. `vram_budget` caps the library's buffers, in bytes; 0 means 10 GiB, or half of the host's memory
- * if that is less and the GPU shares it. This replaces any callback and level that the host has given to
- * wgpuSetLogCallback and wgpuSetLogLevel; adopting does not. */
+/* Opens a WebGPU device.
+ *
+ * `adapter` is part of an adapter's name. Null chooses the high-performance adapter, which may be a software one.
+ * `vram_budget` is the most bytes that the library's buffers may take. 0 means 10 GiB, or half of the host's
+ * memory if that is less and the GPU shares that memory.
+ *
+ * This call replaces any callback and level that the host has given to wgpuSetLogCallback and wgpuSetLogLevel.
+ * wn_device_adopt leaves them alone. */
 wn_status wn_device_open(const char *adapter, uint64_t vram_budget, wn_device *device);
 
-/* Computes with NumPy, which needs no driver and is much faster than a software adapter. */
+/* Opens a device that computes with NumPy. It needs no driver, and is much faster than a software adapter. */
 wn_status wn_device_open_cpu(wn_device *device);
 
-/* Computes on the host's device. The library takes its own references, and destroys nothing. Its errors do
- * not reach the host's callback. Its calls poll the device, so they may run the host's pending callbacks.
- * This one runs a small test kernel, and so waits for the work that the host has submitted. */
+/* Adopts the host's own WebGPU device, so that both can use the same buffers. `vram_budget` is as for wn_device_open.
+ *
+ * The library takes its own references to the host's objects, and destroys none of them. The library's errors do
+ * not reach the host's error callback. Its calls poll the device, so they may run the host's pending callbacks.
+ * This call runs a small test kernel, and so waits for the work that the host has submitted. */
 wn_status wn_device_adopt(const wn_host *host, uint64_t vram_budget, wn_device *device);
 
 wn_status wn_device_get_info(wn_device device, wn_device_info *info);
 
-/* Until the work submitted so far is done. If any of it has not run, that is WN_ERROR_DEVICE_LOST. */
+/* Waits until the work submitted so far is done. Fails with WN_ERROR_DEVICE_LOST if any of it did not run. */
 wn_status wn_device_wait(wn_device device);
 
-/* What was made on a GPU stops working with it, and must still be freed. */
+/* Closes the device. If it is a WebGPU device, the objects that were made on it stop working, but their handles
+ * must still be freed. */
 wn_status wn_device_close(wn_device device);
 
-/* ---- Buffers. Sizes and offsets are bytes. wn_device_open_cpu has no buffers, kernels or sequences. ---- */
+/* ---- Buffers ----
+ *
+ * Sizes and offsets are in bytes. A device from wn_device_open_cpu has no buffers, kernels or sequences. */
 
 typedef struct wn_buffer_info {
     uint64_t size;
     struct WGPUBufferImpl *handle;  /* borrowed until wn_buffer_free: do not release, destroy or map it */
 } wn_buffer_info;
 
-/* A copy of `data`, or zeros if that is null. It counts in the budget. Its usages are Storage, Uniform, CopySrc
- * and CopyDst; `usage` is 0, or adds WGPUBufferUsage_Vertex, _Index or _Indirect for the host. */
+/* Creates a buffer that holds a copy of `data`, or zeros if `data` is null. It counts against the device's budget.
+ *
+ * The buffer has the usages Storage, Uniform, CopySrc and CopyDst. `usage` is 0, or adds WGPUBufferUsage_Vertex,
+ * _Index or _Indirect for the host's own use of the buffer. */
 wn_status wn_buffer_create(wn_device device, const void *data, uint64_t size, uint64_t usage, wn_buffer *buffer);
 
-/* The start of a host's buffer on an adopted device, with a reference of its own and outside the budget. It needs
- * the usage Storage, and Uniform, CopySrc or CopyDst to be a uniform, read or written. The host must not map or
- * destroy it until wn_buffer_free, which only releases it. */
+/* Makes a wn_buffer of the first `size` bytes of a host's buffer, on an adopted device. The library takes its own
+ * reference to the buffer, which does not count against the budget.
+ *
+ * The buffer needs the usage Storage. It also needs Uniform to be bound as a uniform, CopySrc to be read, and
+ * CopyDst to be written. The host must not map or destroy it before wn_buffer_free, which only releases the
+ * library's reference. */
 wn_status wn_buffer_wrap(wn_device device, struct WGPUBufferImpl *handle, uint64_t size, wn_buffer *buffer);
 
-/* These take any offset and size within the buffer. Multiples of 4 are fastest; others may wait for the GPU. */
+/* These write, read and zero `size` bytes at `offset`. Any range within the buffer is allowed. Multiples of 4 are
+ * fastest, and with other offsets or sizes the call may wait for the GPU. */
 wn_status wn_buffer_write(wn_buffer buffer, uint64_t offset, const void *data, uint64_t size);
 wn_status wn_buffer_read(wn_buffer buffer, uint64_t offset, void *data, uint64_t size);
 wn_status wn_buffer_clear(wn_buffer buffer, uint64_t offset, uint64_t size);
 
-/* Within one wn_buffer too, where the two ranges may overlap. */
+/* Copies `size` bytes. `source` and `target` may be the same wn_buffer, and the two ranges may then overlap. */
 wn_status wn_buffer_copy(wn_buffer source, uint64_t source_offset, wn_buffer target, uint64_t target_offset,
                          uint64_t size);
 
 wn_status wn_buffer_get_info(wn_buffer buffer, wn_buffer_info *info);
 
-/* Work that is already submitted goes on. */
+/* Frees the buffer. Work that has already been submitted with it still completes. */
 wn_status wn_buffer_free(wn_buffer buffer);
 
 /* ---- Kernels ---- */
 
-/* A value for an `override` declaration. */
+/* A value for an `override` declaration in the WGSL. */
 typedef struct wn_constant {
-    const char *name;            /* or its @id, in decimal */
+    const char *name;            /* the declaration's name, or its @id in decimal */
     double value;
 } wn_constant;
 
-/* Zeros give the defaults. */
+/* A member that is zero or null gets its default. */
 typedef struct wn_kernel_options {
-    const char *entry_point;     /* the only one, or else "main" */
+    const char *entry_point;     /* default: the only entry point, or else "main" */
     const wn_constant *constants;
-    uint32_t constant_count;
-    int32_t trusted;             /* no bounds checks or zeroed workgroup memory: faster, but a fault can crash */
+    uint32_t constant_count;     /* at most 1,024 */
+    /* If set, the kernel has no bounds checks and its workgroup memory is not zeroed. That is faster, but a faulty
+     * kernel can then crash. */
+    int32_t trusted;
 } wn_kernel_options;
 
 typedef struct wn_kernel_info {
     uint32_t workgroup_size[3];
 } wn_kernel_info;
 
-/* What one binding gets. Set `buffer` or `data`; with neither, the argument is left out.
+/* The argument for one binding of a kernel. Set `buffer` or `data`. With neither, the argument is left out.
  *
- * `data` is a small value, which is copied during the call: up to 64 KiB, for a binding that the kernel only
- * reads. It has WGSL's layout, in which a vec3 is aligned to 16 bytes. For a uniform or immediate data, `size` is
- * that of the WGSL type, or that rounded up to a multiple of 16. Immediate data must be given by name. */
+ * `data` is a small value, which is copied during the call. It can have up to 64 KiB, and its binding must be one
+ * that the kernel only reads. It has WGSL's layout, in which a vec3 is aligned to 16 bytes. For a uniform or for
+ * immediate data, `size` must be the size of the WGSL type, or that size rounded up to a multiple of 16. Immediate
+ * data must be given by name. */
 typedef struct wn_argument {
     const char *name;            /* the WGSL variable, in any group; if null, argument i is @group(0) @binding(i) */
     wn_buffer buffer;
-    uint64_t offset;             /* into either; in a buffer, a multiple of 256 suits every device */
+    uint64_t offset;             /* bytes into `buffer` or `data`; in a buffer, every device takes multiples of 256 */
     const void *data;
-    uint64_t size;               /* for a buffer, 0 means all of it after the offset */
+    uint64_t size;               /* in bytes; for a buffer, 0 means everything after the offset */
 } wn_argument;
 
 typedef int32_t wn_grid_kind;
@@ -219,195 +247,219 @@ enum {
     WN_GRID_INDIRECT = 2         /* `buffer` holds three uint32_t workgroup counts when the dispatch runs */
 };
 
+/* The size of a dispatch. */
 typedef struct wn_grid {
     wn_grid_kind kind;
     uint32_t counts[3];          /* x, y and z, such as {n, 1, 1}. Only x may be 0, which runs nothing. */
-    wn_buffer buffer;
-    uint64_t offset;             /* a multiple of 4 */
+    wn_buffer buffer;            /* null unless `kind` is WN_GRID_INDIRECT */
+    uint64_t offset;             /* bytes into `buffer`; a multiple of 4 */
 } wn_grid;
 
-/* Compiles WGSL, which is UTF-8 and ends with a null. `options` may be null. The message for WGSL that does not
- * compile has the line, the column and an excerpt. */
+/* Compiles a kernel from `wgsl`, a null-terminated UTF-8 string. `options` may be null. If the WGSL does not compile,
+ * the error message has the line, the column and an excerpt. */
 wn_status wn_kernel_create(wn_device device, const char *wgsl, const wn_kernel_options *options, wn_kernel *kernel);
 
 wn_status wn_kernel_get_info(wn_kernel kernel, wn_kernel_info *info);
 
-/* Submits one dispatch. It has at most 1,024 arguments, as a kernel has at most 1,024 constants. */
+/* Submits one dispatch of the kernel. `count` is the number of `arguments`, and is at most 1,024. */
 wn_status wn_kernel_dispatch(wn_kernel kernel, const wn_argument *arguments, uint32_t count, const wn_grid *grid);
 
-/* Sequences that have it go on working. */
+/* Frees the kernel. Sequences that use it keep working. */
 wn_status wn_kernel_free(wn_kernel kernel);
 
-/* ---- Sequences: steps that are checked and bound once, and submitted together any number of times ---- */
+/* ---- Sequences ----
+ *
+ * A sequence is a list of steps that are checked and bound once, and then submitted together any number of times. */
 
 wn_status wn_sequence_create(wn_device device, wn_sequence *sequence);
 
-/* Appends a dispatch, which sees what the steps before it wrote. Its buffers are read when it runs, and must not
- * be freed before that. `step` may be null; it gets a number for wn_sequence_update. */
+/* Appends a dispatch, which sees what the earlier steps have written. Its buffers are read when the sequence runs,
+ * and must not be freed before then. Unless `step` is null, it gets the step's number for wn_sequence_update. */
 wn_status wn_sequence_add(wn_sequence sequence, wn_kernel kernel, const wn_argument *arguments, uint32_t count,
                           const wn_grid *grid, uint32_t *step);
 
-/* Each appends a step. Both ends of a range are multiples of 4, or the end of a buffer from wn_buffer_create. */
+/* These append a step that copies or zeroes `size` bytes. Each end of a range must be a multiple of 4, or the end
+ * of a buffer from wn_buffer_create. */
 wn_status wn_sequence_copy(wn_sequence sequence, wn_buffer source, uint64_t source_offset, wn_buffer target,
                            uint64_t target_offset, uint64_t size);
 wn_status wn_sequence_clear(wn_sequence sequence, wn_buffer buffer, uint64_t offset, uint64_t size);
 
-/* Changes the arguments that are given, and the grid unless that is null, for the runs from now on. New values
- * and counts rebuild nothing on the GPU. */
+/* Changes a dispatch for all later runs. Arguments that are left out stay as they are, and so does the grid if
+ * `grid` is null. Changing only values and counts rebuilds nothing on the GPU. */
 wn_status wn_sequence_update(wn_sequence sequence, uint32_t step, const wn_argument *arguments, uint32_t count,
                              const wn_grid *grid);
 
-/* Submits all the steps, `repeat` times over. Unless `gpu_seconds` is null, it waits, and puts the GPU's time
- * there: NaN if no dispatch ran, or the device has no timestamp queries. */
+/* Submits all the steps, `repeat` times over. Unless `gpu_seconds` is null, the call waits for them and stores the
+ * time that the GPU took. That time is NaN if no dispatch ran, or if the device has no timestamp queries. */
 wn_status wn_sequence_run(wn_sequence sequence, uint32_t repeat, double *gpu_seconds);
 
-/* One run and then wn_buffer_read. A small result comes back in the same submission. */
+/* Runs the sequence once, and then reads as wn_buffer_read does. A small result comes back in the same submission. */
 wn_status wn_sequence_run_and_read(wn_sequence sequence, wn_buffer buffer, uint64_t offset, void *data,
                                    uint64_t size);
 
 wn_status wn_sequence_free(wn_sequence sequence);
 
-/* ---- Indexes ---- */
+/* ---- Indexes ----
+ *
+ * A flat index searches all of its rows, exactly. An IVF index groups its rows into lists by k-means, and searches
+ * only the `nprobe` lists nearest to a query. A quantized index is an IVF index that estimates scores from short
+ * codes, and then rescores the best candidates exactly from the full rows, its "originals". */
 
-/* Zeros give the defaults. */
+/* A member that is zero gets its default. */
 typedef struct wn_ivf_options {
-    uint32_t n_list;                /* the square root of the row count */
-    uint32_t nprobe;                /* a sixteenth of the lists */
-    uint32_t training_sample_size;  /* 256 rows for each list */
-    uint32_t kmeans_iters;          /* 20 */
-    uint64_t seed;
+    uint32_t n_list;                /* the number of lists; default: the square root of the row count */
+    uint32_t nprobe;                /* the lists that a query searches; default: a sixteenth of them */
+    uint32_t training_sample_size;  /* the rows that k-means trains on; default: 256 for each list */
+    uint32_t kmeans_iters;          /* the most iterations of k-means; default: 20 */
+    uint64_t seed;                  /* the random seed of the training */
 } wn_ivf_options;
 
-/* As `rescore`: each query gets exact scores for as many candidates as it needs. */
+/* With this value of `rescore`, each query gets exact scores for as many candidates as it needs. */
 #define WN_RESCORE_ADAPTIVE 4294967295u
 
-/* Zeros give the defaults. */
+/* A member that is zero or null gets its default. */
 typedef struct wn_quantized_options {
     wn_ivf_options lists;
-    uint32_t bits;                  /* 1, 2 or 4 for each dimension; 2 */
-    uint32_t rescore;               /* WN_RESCORE_ADAPTIVE. Or a search rescores this many times k candidates. */
-    int32_t no_originals;           /* if set, only codes are kept, and searches report estimates */
-    const char *originals_folder;   /* for a temporary file of the originals; null keeps them in memory */
+    uint32_t bits;                  /* 1, 2 or 4 bits for each dimension; default: 2 */
+    uint32_t rescore;               /* a search rescores `rescore` * k candidates; default: WN_RESCORE_ADAPTIVE */
+    int32_t no_originals;           /* if set, only the codes are kept, and searches report estimates */
+    const char *originals_folder;   /* a folder for a temporary file of the originals; default: they stay in memory */
 } wn_quantized_options;
 
+/* All members are 0 for an index that is not quantized. */
 typedef struct wn_quantized_info {
-    uint32_t bits;                  /* all 0 for another kind of index */
+    uint32_t bits;
     uint32_t rescore;
     int32_t has_originals;
 } wn_quantized_info;
 
-/* Zeros give the defaults. */
+/* A member that is zero or null gets its default. */
 typedef struct wn_search_options {
-    uint32_t nprobe;             /* for IVF: this search's own */
-    const int64_t *allow;        /* unless null, only these ids can be found */
-    uint64_t allow_count;
+    uint32_t nprobe;             /* the lists to search, for an IVF index; default: the index's own nprobe */
+    const int64_t *allow;        /* the only ids that this search may find; default: all ids */
+    uint64_t allow_count;        /* the number of ids in `allow` */
 } wn_search_options;
 
+/* The settings that wn_ivf_tune has chosen. */
 typedef struct wn_tuning {
     uint32_t nprobe;
-    uint32_t rescore;            /* 0 unless the index is a quantized one */
-    double recall;               /* as measured with these two */
-    uint64_t queries;            /* how many it was measured on */
+    uint32_t rescore;            /* 0 unless the index is quantized */
+    double recall;               /* the recall that was measured with this nprobe and rescore */
+    uint64_t queries;            /* the number of queries that the recall was measured on */
 } wn_tuning;
 
 typedef struct wn_index_info {
-    uint64_t count;
+    uint64_t count;              /* the number of rows */
     uint32_t dim;
     wn_metric metric;
     wn_dtype dtype;
-    int32_t is_ivf;              /* a quantized index is one too */
-    uint32_t n_list;             /* both 0 for a flat index, or while they are unknown */
+    int32_t is_ivf;              /* set for an IVF index and for a quantized index */
+    uint32_t n_list;             /* this and `nprobe` are 0 for an index without lists, or while they are unknown */
     uint32_t nprobe;
 } wn_index_info;
 
-/* An index for exact search. Its rows are stored as `dtype`. */
+/* Creates a flat index, for exact search. It stores its rows as `dtype`. */
 wn_status wn_flat_create(wn_device device, uint32_t dim, wn_metric metric, wn_dtype dtype, wn_index *index);
 
-/* An index for approximate search, which wn_ivf_build fills. `options` may be null. */
+/* Creates an IVF index, for approximate search. Fill it with wn_ivf_build. `options` may be null. */
 wn_status wn_ivf_create(wn_device device, uint32_t dim, wn_metric metric, wn_dtype dtype,
                         const wn_ivf_options *options, wn_index *index);
 
-/* An IVF index that keeps only a few bits a dimension on the GPU, and its rows as `dtype` on the host. The
- * wn_ivf_ calls below take it. `options` may be null. */
+/* Creates a quantized index. It keeps only a few bits for each dimension on the GPU, and its originals as `dtype`
+ * on the host. The wn_ivf_ calls below also take such an index. `options` may be null. */
 wn_status wn_quantized_create(wn_device device, uint32_t dim, wn_metric metric, wn_dtype dtype,
                               const wn_quantized_options *options, wn_index *index);
 
-/* With 0, searches report estimates. */
+/* Makes later searches rescore `rescore` * k candidates, or as many as they need with WN_RESCORE_ADAPTIVE. With 0,
+ * they rescore none and report estimates. */
 wn_status wn_quantized_set_rescore(wn_index index, uint32_t rescore);
 
 wn_status wn_quantized_get_info(wn_index index, wn_quantized_info *info);
 
-/* An index for exact search by Hamming distance. Its vectors and queries are WN_BITS in host memory, with
- * `n_bits` as their `dim`. A row is (n_bits + 7) / 8 bytes, and any spare low bits of its last byte are zeros. */
+/* Creates a binary index, for exact search by Hamming distance. Its vectors and queries must be WN_BITS in host
+ * memory, with `n_bits` as their `dim`. A row has (n_bits + 7) / 8 bytes, and any spare low bits of its last byte
+ * must be zeros. */
 wn_status wn_binary_create(wn_device device, uint32_t n_bits, wn_index *index);
 
-/* Each makes the lists of an empty index, which wn_index_add can then fill in batches. */
+/* These make the lists of an empty index: by k-means on a sample of rows, or from given centroids. wn_index_add can
+ * then fill the index in batches. */
 wn_status wn_ivf_train(wn_index index, const wn_input *sample);
 wn_status wn_ivf_set_centroids(wn_index index, const wn_input *centroids);
 
-/* Trains the lists and replaces the index's rows. With null `ids`, rows are numbered from 0. */
+/* Trains the lists on `vectors`, and replaces the index's rows with them. If `ids` is null, the rows are numbered
+ * from 0. */
 wn_status wn_ivf_build(wn_index index, const wn_input *vectors, const int64_t *ids);
 
-/* Sets the least nprobe, and for a quantized index the rescore, that find this share of the exact top k. With
- * null `queries` it uses a sample of the rows, each held out of its own answer. `tuning` may be null. */
+/* Sets the smallest nprobe, and for a quantized index the rescore, with which searches find the share `recall` of
+ * the exact top k. If `queries` is null, a sample of the index's rows serves as the queries, and each is left out of
+ * its own answer. Unless `tuning` is null, it gets the chosen settings. */
 wn_status wn_ivf_tune(wn_index index, double recall, const wn_input *queries, uint64_t k, wn_tuning *tuning);
 
-/* With null `ids`, rows are numbered from 0, or from above the largest id that the index has had.
- * `ids_out`, which may be null, gets each row's id. */
+/* Adds rows to the index. If `ids` is null, they are numbered from 0, or from above the largest id that the index
+ * has ever had. Unless `ids_out` is null, it gets each row's id. */
 wn_status wn_index_add(wn_index index, const wn_input *vectors, const int64_t *ids, int64_t *ids_out);
 
-/* Like wn_index_add, but a vector replaces the one that has its id. */
+/* Adds rows as wn_index_add does, except that a vector whose id is already in the index replaces that row. */
 wn_status wn_index_upsert(wn_index index, const wn_input *vectors, const int64_t *ids);
 
+/* Removes the rows that have these `count` ids. */
 wn_status wn_index_remove(wn_index index, const int64_t *ids, uint64_t count);
 
-/* The rows that have these ids, as float32, or as bits from a binary index. */
+/* Writes the rows that have these `count` ids to `vectors`: as float32, or as packed bits from a binary index. */
 wn_status wn_index_get(wn_index index, const int64_t *ids, uint64_t count, const wn_output *vectors);
 
-/* `scores` and `ids` have room for k hits for each query. Query i's start at [i * k], best first. Each query
- * gets `*found` of them, which is less than k only if the index has fewer allowed rows. `options` may be null. */
+/* Finds the k best rows for each query. `options` may be null.
+ *
+ * `scores` and `ids` must each have room for k values for each query. The hits of query i start at [i * k], best
+ * first. Each query gets `*found` hits, which is less than k only if the index has fewer allowed rows. */
 wn_status wn_index_search(wn_index index, const wn_input *queries, uint64_t k, const wn_search_options *options,
                           float *scores, int64_t *ids, uint64_t *found);
 
-/* All rows within a distance of `radius`, or with at least that similarity. Query i's hits are those from
- * offsets[i] up to offsets[i + 1], best first; `offsets` has room for one more than the queries. `scores` and `ids`
- * have room for `capacity` hits in all. If there are more, it fills only `offsets`, whose last is their count, and
- * returns WN_ERROR_CAPACITY. `options` may be null. */
+/* Finds all rows within a distance of `radius` from each query, or with at least that similarity. `options` may be
+ * null.
+ *
+ * `scores` and `ids` must each have room for `capacity` values, and `offsets` for one more value than there are
+ * queries. The hits of query i lie from offsets[i] up to offsets[i + 1], best first. If there are more hits than
+ * `capacity`, the call fills only `offsets`, whose last value is their number, and returns WN_ERROR_CAPACITY. */
 wn_status wn_index_search_radius(wn_index index, const wn_input *queries, double radius,
                                  const wn_search_options *options, uint64_t capacity, float *scores, int64_t *ids,
                                  uint64_t *offsets);
 
 wn_status wn_index_get_info(wn_index index, wn_index_info *info);
 
-/* Any old file stays whole until the new one is. Python's load_index opens it. */
+/* Saves the index to a file, which Python's load_index can also open. An existing file at `path` stays intact until
+ * the new one is complete. */
 wn_status wn_index_save(wn_index index, const char *path);
 
-/* An index whose ids are strings is refused. */
+/* Loads a saved index. An index whose ids are strings is refused. */
 wn_status wn_index_load(wn_device device, const char *path, wn_index *index);
 
-/* The same, but a quantized index's originals stay in the file, which it keeps open. */
+/* Loads as wn_index_load does, except that a quantized index leaves its originals in the file and keeps it open. */
 wn_status wn_index_load_mapped(wn_device device, const char *path, wn_index *index);
 
 wn_status wn_index_free(wn_index index);
 
 /* ---- Clustering and array operations ---- */
 
-/* At most so many iterations from greedy k-means++. `centroids` gets k * dim values, `labels` one for each row, and
- * `inertia` the sum of squared distances. Those last two may be null. */
+/* Groups the rows into k clusters. It seeds them by greedy k-means++, and runs at most `iterations` iterations.
+ *
+ * `centroids` gets k * dim values, `labels` gets each row's cluster, and `inertia` gets the sum of the rows' squared
+ * distances from their centroids. `labels` and `inertia` may be null. */
 wn_status wn_kmeans(wn_device device, const wn_input *vectors, uint32_t k, uint32_t iterations, uint64_t seed,
                     float *centroids, int64_t *labels, double *inertia);
 
-/* Each row's Euclidean length, as float32. */
+/* Computes each row's Euclidean length, as float32. */
 wn_status wn_norms(wn_device device, const wn_input *vectors, const wn_output *norms);
 
-/* A row of float32 scores for each query, with one for each vector. */
+/* Scores every query against every vector. The result is float32, with a row for each query and a column for each
+ * vector. */
 wn_status wn_pairwise_scores(wn_device device, const wn_input *queries, const wn_input *vectors, wn_metric metric,
                              const wn_output *scores);
 
-/* From WN_FLOAT32, rounded to nearest even. */
+/* Converts WN_FLOAT32 values to float16, rounding to nearest even. */
 wn_status wn_to_float16(wn_device device, const wn_input *values, const wn_output *halves);
 
-/* From WN_FLOAT16. */
+/* Converts WN_FLOAT16 values to float32. */
 wn_status wn_to_float32(wn_device device, const wn_input *halves, const wn_output *values);
 
 #ifdef __cplusplus
