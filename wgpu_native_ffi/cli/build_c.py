@@ -1,4 +1,4 @@
-"""Compile the C library, with its headers and the files for CMake and pkg-config."""
+"""Compile the C library, and write it with its headers and the files for CMake and pkg-config."""
 
 from __future__ import annotations
 
@@ -7,16 +7,20 @@ from pathlib import Path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", type=Path, help="where to put them; it is made if need be")
+    parser.add_argument(
+        "folder", metavar="DIR", type=Path, help="the folder to write to, which is created if it is missing"
+    )
     parser.add_argument(
         "--bundle",
         action="store_true",
-        help="add Python and all else that the library needs, so that DIR can be moved and shipped",
+        help="also copy Python and everything else that the library needs, so that DIR can be moved and "
+        "shipped (default: the library uses this Python environment)",
     )
 
 
-def run(options: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
     from ..capi.build import build, build_bundle
 
-    print(*(build_bundle if options.bundle else build)(options.folder), sep="\n")
+    paths = build_bundle(args.folder) if args.bundle else build(args.folder)
+    print(*paths, sep="\n")
     return 0

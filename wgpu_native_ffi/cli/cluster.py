@@ -12,41 +12,69 @@ import wgpu_native_ffi as wn
 from .._util.files import NPY_START, replace_file
 from ..readers.binary import BINS, VECS
 from ..readers.formats import blaming
-from . import inputs
-from . import options as shared
-from .output import bar, write
+from . import inputs, options
+from .output import print_rows, progress_bar
+
+# The centroids are always written as .npy, so a name that promises one of these formats is refused.
+_MISLEADING_SUFFIXES = (".csv", ".tsv", ".txt", *VECS, *BINS)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("vectors", metavar="VECTORS", help=inputs.VECTOR_FILES)
-    parser.add_argument("-k", type=shared.positive, required=True, help="how many clusters")
-    parser.add_argument("--centroids", metavar="FILE.npy", help="write the centroids there")
+    parser.add_argument("vectors", metavar="VECTORS", help=f"the file of vectors: {inputs.VECTOR_FORMATS}")
     parser.add_argument(
-        "--metric", choices=["euclidean", "cosine"], default="euclidean", help="default: euclidean"
+        "-k", metavar="K", type=options.positive_integer, required=True, help="the number of clusters"
     )
-    parser.add_argument("--n-init", type=shared.positive, default=1, help="runs, of which the best is kept")
-    shared.add_training(parser)
-    shared.add_format(parser)
-    shared.add_input(parser)
-    parser.epilog = "Prints each row's id and cluster, and on stderr the inertia. Both count from 0."
+    parser.add_argument("--centroids", metavar="FILE.npy", help="also write the centroids to this file")
+    parser.add_argument(
+        "--metric",
+        metavar="NAME",
+        choices=["euclidean", "cosine"],
+        default="euclidean",
+        help="compare vectors by this metric: euclidean or cosine (default: euclidean)",
+    )
+    parser.add_argument(
+        "--n-init",
+        metavar="N",
+        type=options.positive_integer,
+        default=1,
+        help="run k-means N times, and keep the best result (default: 1)",
+    )
+    options.add_kmeans_options(parser)
+    options.add_format(parser)
+    options.add_device(parser)
+    inputs.add_reading_options(parser, "VECTORS")
+    parser.epilog = (
+        "Prints each row's id and cluster. Clusters, and rows without ids, are numbered from 0. The inertia, "
+        "which is the sum that k-means minimises, goes to stderr."
+    )
 
 
-def run(options: argparse.Namespace) -> int:
-    values, ids, *_ = inputs.vectors(options)
-    if options.centroids is not None:
-        if options.centroids.lower().endswith((".csv", ".tsv", ".txt", *VECS, *BINS)):
-            raise wn.InputError(f"The centroids are written as .npy, which {options.centroids} would hide.")
-        inputs.require_writable(options.centroids, NPY_START, options)
-    training = {"iterations": options.iterations, "seed": options.seed, "device": options.device}
-    with blaming(options.vectors), bar("Clustering") as progress:
-        found = wn.kmeans(
-            values, options.k, n_init=options.n_init, metric=options.metric, progress=progress, **training
+def run(args: argparse.Namespace) -> int:
+    rows = inputs.read_base(args)
+    if args.centroids is not None:
+        if args.centroids.lower().endswith(_MISLEADING_SUFFIXES):
+            raise wn.InputError(
+                f"The centroids are written as .npy, but the name {args.centroids} suggests another format. "
+                "Choose a name that ends in .npy."
+            )
+        inputs.require_writable(args.centroids, NPY_START, args)
+
+    with blaming(args.vectors), progress_bar("Clustering") as progress:
+        clustering = wn.kmeans(
+            rows.values,
+            args.k,
+            n_init=args.n_init,
+            metric=args.metric,
+            iterations=args.iterations,
+            seed=args.seed,
+            device=args.device,
+            progress=progress,
         )
-    if options.centroids is not None:
-        replace_file(options.centroids, lambda file: np.save(file, found.centroids))
-    write(
-        options.format, ("id", "cluster"), zip(ids or range(len(values)), found.labels.tolist(), strict=True)
-    )
-    sys.stdout.flush()
-    print(f"inertia: {found.inertia:.7g}, after {found.iterations} iterations", file=sys.stderr)
+
+    if args.centroids is not None:
+        replace_file(args.centroids, lambda file: np.save(file, clustering.centroids))
+    ids = rows.ids or range(len(rows.values))
+    print_rows(args.format, ("id", "cluster"), zip(ids, clustering.labels.tolist(), strict=True))
+    sys.stdout.flush()  # The summary on stderr must come after the rows.
+    print(f"inertia: {clustering.inertia:.7g}, after {clustering.iterations} iterations", file=sys.stderr)
     return 0

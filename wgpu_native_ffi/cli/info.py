@@ -1,4 +1,4 @@
-"""Show the native library, the adapters and their limits."""
+"""Show which wgpu-native is in use, and list the WebGPU adapters with their limits."""
 
 from __future__ import annotations
 
@@ -7,31 +7,40 @@ import textwrap
 
 import wgpu_native_ffi as wn
 
-COMPUTE_LIMITS = ("buffer", "compute", "bind")
+# Without --all, a limit is shown if its name has one of these words, and is not about vertices.
+COMPUTE_LIMIT_WORDS = ("buffer", "compute", "bind")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--all", action="store_true", help="show every limit, and the features")
+    parser.add_argument(
+        "--all",
+        action="store_true",
+        help="show every limit and feature of each adapter (default: only the limits that affect compute)",
+    )
 
 
-def run(options: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
     print(f"wgpu-native-ffi {wn.__version__}")
     print(f"wgpu-native {wn.native_version()}: {wn.get_library()}")
     print(f"headers: {wn.get_include()}")
+
     adapters = wn.adapters()
     for position, adapter in enumerate(adapters):
         print(f"\nadapter {position}: {adapter}\n  driver: {adapter.driver}")
         for name, value in adapter.limits.items():
-            if options.all or (any(word in name for word in COMPUTE_LIMITS) and "vertex" not in name):
+            if args.all or _is_compute_limit(name):
                 print(f"  {name}: {value:,}")
-        if options.all:
+        if args.all:
             print(f"  features: {', '.join(sorted(adapter.features))}")
+
     if not any(adapter.is_hardware for adapter in adapters):
         from ..native.opening import DRIVER_ADVICE
 
-        lack = "There is no GPU, only a software adapter" if adapters else "There is no WebGPU adapter"
-        print(
-            "\n"
-            + textwrap.fill(f"{lack}, so searches run on NumPy. {DRIVER_ADVICE}", 100, break_on_hyphens=False)
-        )
+        problem = "There is no GPU, only a software adapter" if adapters else "There is no WebGPU adapter"
+        advice = f"{problem}, so searches run on NumPy. {DRIVER_ADVICE}"
+        print("\n" + textwrap.fill(advice, width=100, break_on_hyphens=False))
     return 0
+
+
+def _is_compute_limit(name: str) -> bool:
+    return any(word in name for word in COMPUTE_LIMIT_WORDS) and "vertex" not in name

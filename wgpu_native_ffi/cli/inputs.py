@@ -1,13 +1,17 @@
-"""The files of vectors that the commands take, and the options that say how to read them."""
+"""Read the commands' files of vectors, and declare the options that say how to read them.
+
+The *base* is a command's main file: the rows to index, to cluster or to search. The options that choose its
+columns, such as ``--column``, have twins for the file of queries, such as ``--query-column``. A ``prefix``
+selects between the two sets: "" for the base, "query-" for the queries, and None for a file that has neither.
+"""
 
 from __future__ import annotations
 
 import argparse
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from .. import readers
 from .._util.files import ZIP_START
@@ -17,9 +21,11 @@ from ..readers.id_files import read_ids
 from ..readers.layout import FileRows, Layout
 from ..search.files.loading import is_index
 
-VECTOR_FILES = ".npy, .npz, .fvecs, .fbin, Parquet, HDF5, safetensors, word2vec, JSON Lines or CSV"
-# The reader's messages name Python's options. Those with a brace have a twin for the queries' file.
-_FLAGS = {
+VECTOR_FORMATS = ".npy, .npz, .fvecs, .fbin, Parquet, HDF5, safetensors, word2vec, JSON Lines or CSV"
+
+# The readers' error messages name the keyword arguments of `read_vectors`. This maps each one to its flag,
+# with {} for the prefix. The keys are tried in order, so a key must come before any key that it starts with.
+_FLAGS_BY_KEYWORD = {
     "id_column=True": "--{}id-column",
     "id_column=False": "--no-{}id-column",
     "id_column=": "--{}id-from",
@@ -35,115 +41,184 @@ _FLAGS = {
     "decimal=": "--decimal",
     "encoding=": "--encoding",
 }
+_KEYWORD = re.compile("|".join(_FLAGS_BY_KEYWORD))
+
+# This matches a sentence, other than a message's first, that suggests an option for columns or the header.
+_COLUMN_ADVICE = re.compile(r"(?<=\.) [A-Z][^.]*(columns?|header)=[^.]*\.")
+
+# --delimiter takes these spellings for characters that are awkward to type in a shell.
+_DELIMITER_SPELLINGS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
-def _checked(check: Callable[[Any], str | None], **spelled: str) -> Callable[[str], str | None]:
-    def convert(text: str) -> str | None:
-        try:
-            return check(spelled.get(text, text))
-        except InputError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
+def add_reading_options(parser: argparse.ArgumentParser, base_name: str) -> None:
+    """Declare the options for reading the base, which the help calls ``base_name``, and any text file."""
+    parser.add_argument(
+        "--ids",
+        metavar="FILE",
+        help="read the rows' ids from this file, one on each line (default: the column of ids in "
+        f"{base_name}, or else row numbers)",
+    )
+    add_column_options(parser, "", base_name)
+    parser.add_argument(
+        "--text-attributes",
+        metavar="NAME",
+        action="append",
+        help="read this column as an attribute whose values stay text, even if they look like numbers (can "
+        "be repeated)",
+    )
 
-    return convert
+    group = parser.add_argument_group("text files", "These options apply to every text file that is read.")
+    group.add_argument(
+        "--delimiter",
+        metavar="CHAR",
+        type=_parse_delimiter,
+        help="the character between columns, or the word tab or space (default: detected)",
+    )
+    group.add_argument(
+        "--decimal", metavar="MARK", choices=[".", ","], help="the decimal mark, . or , (default: detected)"
+    )
+    group.add_argument(
+        "--encoding",
+        metavar="NAME",
+        type=_parse_encoding,
+        help="the text encoding, such as utf-16 or cp1252 (default: utf-8)",
+    )
 
 
-def add_columns(parser: argparse.ArgumentParser, prefix: str = "", note: str = "") -> None:
-    group, either = parser.add_argument_group(f"columns{note}"), argparse.BooleanOptionalAction
+def add_column_options(parser: argparse.ArgumentParser, prefix: str, file_name: str) -> None:
+    """Declare the options that choose the columns of one file, which the help calls ``file_name``."""
+    group = parser.add_argument_group(f"columns of {file_name}")
     group.add_argument(
         f"--{prefix}column",
         metavar="NAME",
-        help="the column, key or array that has the vectors, or a pattern such as emb_*",
+        help="read the vectors from this column, key or array, or from the columns that match a pattern such "
+        "as emb_* (default: detected)",
     )
-    ids = group.add_mutually_exclusive_group()
-    ids.add_argument(f"--{prefix}id-from", metavar="NAME", help="the one that has the ids")
-    ids.add_argument(f"--{prefix}id-column", action=either, help="whether the first column has the ids")
+    id_options = group.add_mutually_exclusive_group()
+    id_options.add_argument(
+        f"--{prefix}id-from",
+        metavar="NAME",
+        help="read the ids from this column, key or array (default: one named id, ids or _id)",
+    )
+    id_options.add_argument(
+        f"--{prefix}id-column",
+        action=argparse.BooleanOptionalAction,
+        help="read the ids from the first column, or read no ids (default: detected)",
+    )
     group.add_argument(
-        f"--{prefix}skip", metavar="NAME", action="append", help="a column that is no value; repeat it"
+        f"--{prefix}skip", metavar="NAME", action="append", help="ignore this column (can be repeated)"
     )
     group.add_argument(
-        f"--{prefix}header", action=either, help="whether a first line of numbers names the columns"
+        f"--{prefix}header",
+        action=argparse.BooleanOptionalAction,
+        help="say whether the first line names the columns; only needed if that line holds numbers (default: "
+        "detected)",
     )
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ids", metavar="FILE", help="the vectors' ids, one on each line")
-    add_columns(parser)
-    parser.add_argument(
-        "--text-attributes", metavar="NAME", action="append", help="an attribute that stays text"
-    )
-    text = parser.add_argument_group(
-        "text files", "The delimiter and the decimal mark are found out unless given."
-    )
-    delimiter = _checked(readers.checked_delimiter, **{"tab": "\t", r"\t": "\t", "space": " "})
-    text.add_argument("--delimiter", type=delimiter, help="a character, tab or space")
-    text.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
-    text.add_argument(
-        "--encoding",
-        type=_checked(readers.checked_encoding),
-        help="such as utf-16 or cp1252 (default: utf-8)",
-    )
+def _parse_delimiter(text: str) -> str | None:
+    try:
+        return readers.checked_delimiter(_DELIMITER_SPELLINGS.get(text, text))
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def read(path: str, options: argparse.Namespace, prefix: str | None, **more: Any) -> FileRows:
-    """With the columns' options that have this ``prefix``, or None for none."""
-    layout = Layout(options.encoding, options.delimiter, options.decimal, **more)
+def _parse_encoding(text: str) -> str | None:
+    try:
+        return readers.checked_encoding(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def read_file(path: str, args: argparse.Namespace, prefix: str | None, layout: Layout) -> FileRows:
+    """Read a file with ``layout``, plus the text options and the column options that have ``prefix``."""
+    layout = layout._replace(encoding=args.encoding, delimiter=args.delimiter, decimal=args.decimal)
     if prefix is not None:
-        own = {
-            name: getattr(options, prefix.replace("-", "_") + name)
-            for name in ("column", "id_from", "id_column", "skip", "header")
-        }
-        id_column = own["id_column"] if own["id_from"] is None else own["id_from"]
-        layout = layout._replace(
-            header=own["header"], id_column=id_column, column=own["column"], skip_columns=own["skip"] or ()
-        )
-    with _naming_flags(prefix, has_attributes=prefix == "" and "attributes" in options):
+        layout = _apply_column_options(layout, args, prefix)
+
+    # Only the base of the build command has the flag --attributes.
+    has_attributes_flag = prefix == "" and "attributes" in args
+    with _reword_errors_with_flags(prefix, has_attributes_flag):
         return formats.read(path, layout)
 
 
-def metric(options: argparse.Namespace, found: FileRows) -> str:
-    """Return the chosen metric. A file that names another than the default needs one to be chosen."""
-    if options.metric is None and found.metric not in (None, "euclidean"):
-        raise InputError(
-            f"{options.vectors} is for {found.metric} distance. Pass --metric, which is cosine for angular."
-        )
-    return str(options.metric or "euclidean")
-
-
-def vectors(options: argparse.Namespace, attributes: list[str] | None = None) -> FileRows:
-    texts = options.text_attributes or []
-    found = read(
-        options.vectors, options, "", attributes=[*(attributes or ()), *texts], text_attributes=texts
+def _apply_column_options(layout: Layout, args: argparse.Namespace, prefix: str) -> Layout:
+    """Return ``layout`` with the values of the column options that have ``prefix``."""
+    values = vars(args)
+    prefix = prefix.replace("-", "_")  # argparse stores --query-column as query_column.
+    id_column = values[f"{prefix}id_from"]
+    if id_column is None:
+        id_column = values[f"{prefix}id_column"]
+    return layout._replace(
+        header=values[f"{prefix}header"],
+        id_column=id_column,
+        column=values[f"{prefix}column"],
+        skip_columns=values[f"{prefix}skip"] or (),
     )
-    if options.ids is None:
-        return found
-    if found.ids is not None:
-        raise InputError(f"{options.vectors} has a column of ids, so it cannot take those of {options.ids}.")
-    with _naming_flags(""):
-        return read_ids(options.ids, found, options.encoding)
+
+
+def read_base(args: argparse.Namespace, attributes: list[str] | None = None) -> FileRows:
+    """Read the base, with the columns in ``attributes`` as attributes, and with the ids of ``--ids``."""
+    text_attributes = args.text_attributes or []
+    all_attributes = [*(attributes or []), *text_attributes]
+    rows = read_file(
+        args.vectors, args, "", Layout(attributes=all_attributes, text_attributes=text_attributes)
+    )
+    if args.ids is None:
+        return rows
+
+    if rows.ids is not None:
+        raise InputError(f"{args.vectors} has a column of ids, so it cannot take those of {args.ids}.")
+    with _reword_errors_with_flags(""):
+        return read_ids(args.ids, rows, args.encoding)
+
+
+def choose_metric(args: argparse.Namespace, base: FileRows) -> str:
+    """Return ``--metric``, or else "euclidean". Refuse that default if the base names another metric."""
+    if args.metric is None and base.metric not in (None, "euclidean"):
+        raise InputError(
+            f"{args.vectors} is for {base.metric} distance. Pass --metric, which is cosine for angular."
+        )
+    return str(args.metric or "euclidean")
 
 
 @contextmanager
-def _naming_flags(prefix: str | None, has_attributes: bool = False) -> Iterator[None]:
-    """Messages name the flags that this file has. With a ``prefix`` of None, it has none for its columns."""
+def _reword_errors_with_flags(prefix: str | None, has_attributes_flag: bool = False) -> Iterator[None]:
+    """Make a reader's `InputError` name flags in place of keyword arguments.
 
+    Advice to use a flag that this file does not have is removed from the message.
+    """
     try:
         yield
     except InputError as error:
-        text = str(error) if has_attributes else str(error).replace(" or attributes=", "")
+        message = str(error)
+        if not has_attributes_flag:
+            message = message.replace(" or attributes=", "")
         if prefix is None:
-            text = re.sub(r"(?<=\.) [A-Z][^.]*(columns?|header)=[^.]*\.", "", text)
-        text = re.sub("|".join(_FLAGS), lambda found: _FLAGS[found[0]].format(prefix or ""), text)
-        raise InputError(text) from error
+            message = _COLUMN_ADVICE.sub("", message)
+        message = _KEYWORD.sub(lambda match: _FLAGS_BY_KEYWORD[match[0]].format(prefix or ""), message)
+        raise InputError(message) from error
 
 
-def require_writable(path: str, start: bytes, options: argparse.Namespace) -> None:
-    """Refuse before the work. A file is replaced only by one of its kind, which has the same ``start``."""
-    for source in filter(None, (options.vectors, options.ids)):
-        if os.path.exists(path) and os.path.samefile(path, source):
-            raise InputError(f"{path} is an input, so it cannot be the output too.")
-    if os.path.exists(path) and (found := formats.start_of(path)):
-        is_alike = is_index(path) if start == ZIP_START else found.startswith(start)
-        if not is_alike:
-            raise InputError(f"{path} is another kind of file, so it is not replaced. Remove it first.")
+def require_writable(path: str, magic_bytes: bytes, args: argparse.Namespace) -> None:
+    """Raise if a command must not write its output to ``path``, so that it fails before doing the work.
+
+    ``magic_bytes`` are the first bytes of the output's format. An existing file is replaced only if it is
+    empty or has that format, and is not one of the command's inputs.
+    """
+    if os.path.exists(path):
+        for input_path in (args.vectors, args.ids):
+            if input_path and os.path.samefile(path, input_path):
+                raise InputError(f"{path} is an input, so it cannot be the output too.")
+
+        first_bytes = formats.start_of(path)
+        if first_bytes:
+            # An index is a ZIP file, but so is every other .npz, so its first bytes are not enough.
+            is_same_format = (
+                is_index(path) if magic_bytes == ZIP_START else first_bytes.startswith(magic_bytes)
+            )
+            if not is_same_format:
+                raise InputError(f"{path} is another kind of file, so it is not replaced. Remove it first.")
+
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise InputError(f"{path} cannot be written: its folder does not exist.")

@@ -1,9 +1,10 @@
-"""Results on stdout, and progress on stderr."""
+"""Print a command's results on stdout, and its progress on stderr."""
 
 from __future__ import annotations
 
 import csv
 import io
+import itertools
 import json
 import re
 import sys
@@ -17,49 +18,73 @@ import numpy as np
 from .._util.progress import Progress
 
 FORMATS = ("table", "csv", "jsonl")
-BAR_WIDTH, REDRAW_SECONDS = 30, 0.1
+BAR_WIDTH = 30  # The progress bar has this many characters between its brackets.
+REDRAW_SECONDS = 0.1  # The progress bar is redrawn at most once in this time.
 
-# Where a spreadsheet would start a formula: at the front, or where its own list separator cuts the cell.
-_FORMULA = re.compile(r"(^|[;,\t\r\n])(?=[\s\"]*(?:[=@]|[+-](?![\d.]+$).))", re.DOTALL)
+# This matches each place in a cell where a spreadsheet would start a formula. An apostrophe is put there.
+_FORMULA_START = re.compile(
+    r"(^|[;,\t\r\n])"  # The cell's start, or a character at which the spreadsheet might split the cell,
+    r"(?=[\s\"]*"  # followed, after any spaces and quotes,
+    r"(?:[=@]|[+-](?![\d.]+$).))",  # by = or @, or by a sign and something other than a plain number.
+    re.DOTALL,
+)
 
 
-def write(form: str, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def print_rows(output_format: str, column_names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print ``rows`` in UTF-8, in one of the `FORMATS`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    if form == "jsonl":
-        for row in rows:
-            # A float32's shortest digits, not those of the float64 that equals it
-            values = (float(str(each)) if isinstance(each, np.floating) else each for each in row)
-            print(json.dumps(dict(zip(names, values, strict=True)), ensure_ascii=False))
-        return
-    # The csv module quotes only the line ends that it writes itself, so it is given both.
+    if output_format == "jsonl":
+        _print_json_lines(column_names, rows)
+    else:
+        delimiter = "," if output_format == "csv" else "\t"
+        _print_delimited(column_names, rows, delimiter)
+
+
+def _print_json_lines(column_names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    for row in rows:
+        # Going through str gives a float32's shortest digits, not the longer ones of the equal float64.
+        values = (float(str(cell)) if isinstance(cell, np.floating) else cell for cell in row)
+        record = dict(zip(column_names, values, strict=True))
+        print(json.dumps(record, ensure_ascii=False))
+
+
+def _print_delimited(column_names: Sequence[str], rows: Iterable[Sequence[Any]], delimiter: str) -> None:
+    """Print a header and the rows as CSV, escaping any text that a spreadsheet would run as a formula."""
+    # The csv module quotes a cell for a line break only if that character is in its line terminator. So it
+    # gets a terminator with both characters, which is cut off again before the line is printed.
     line = io.StringIO()
-    writer = csv.writer(line, delimiter="," if form == "csv" else "\t", lineterminator="\r\n")
-    for row in (each for part in ([names], rows) for each in part):
-        writer.writerow([_FORMULA.sub(r"\1'", each) if isinstance(each, str) else str(each) for each in row])
-        print(line.getvalue()[:-2])
+    writer = csv.writer(line, delimiter=delimiter, lineterminator="\r\n")
+    for row in itertools.chain([column_names], rows):
+        cells = [_FORMULA_START.sub(r"\1'", cell) if isinstance(cell, str) else str(cell) for cell in row]
+        writer.writerow(cells)
+        print(line.getvalue().removesuffix("\r\n"))
         line.seek(0)
         line.truncate()
 
 
 @contextmanager
-def bar(label: str) -> Iterator[Progress]:
-    """Only on a terminal. It is erased at the end."""
+def progress_bar(label: str) -> Iterator[Progress]:
+    """Yield a ``progress`` callback that draws a bar on stderr, and erase the bar at the end.
+
+    Yield None if stderr is not a terminal.
+    """
     if not sys.stderr.isatty():
         yield None
         return
-    drawn = 0.0
+    last_drawn_at = 0.0
 
     def draw(done: int, total: int) -> None:
-        nonlocal drawn
-        if time.monotonic() - drawn >= REDRAW_SECONDS:
-            drawn, filled = time.monotonic(), "#" * (BAR_WIDTH * done // total)
-            print(
-                f"\r{label} [{filled:<{BAR_WIDTH}}] {done / total:4.0%}", end="", file=sys.stderr, flush=True
-            )
+        nonlocal last_drawn_at
+        if time.monotonic() - last_drawn_at < REDRAW_SECONDS:
+            return
+        last_drawn_at = time.monotonic()
+        filled = "#" * (BAR_WIDTH * done // total)
+        print(f"\r{label} [{filled:<{BAR_WIDTH}}] {done / total:4.0%}", end="", file=sys.stderr, flush=True)
 
+    line_width = len(label) + BAR_WIDTH + len(" [] 100%")
     try:
         draw(0, 1)
         yield draw
     finally:
-        print("\r" + " " * (len(label) + BAR_WIDTH + 8), end="\r", file=sys.stderr, flush=True)
+        print("\r" + " " * line_width, end="\r", file=sys.stderr, flush=True)

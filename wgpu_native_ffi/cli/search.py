@@ -1,10 +1,11 @@
-"""Find each query's best rows in a file of vectors, or in a saved index."""
+"""Find the nearest rows for each query, in a saved index or in a file of vectors."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,162 +16,250 @@ import wgpu_native_ffi as wn
 from .._util.labels import Names, require_same_columns
 from ..compute.metrics import NAMES, Metric
 from ..readers.formats import blaming
-from ..readers.layout import FileRows
+from ..readers.layout import FileRows, Layout
 from ..search.files.loading import is_index
+from ..search.index import Index
 from ..search.rows.where import attribute_names, parsed
 from ..search.vectors import StreamedRows, checked_vectors
-from . import inputs
-from . import options as shared
-from .output import bar, write
+from . import inputs, options
+from .options import HAMMING
+from .output import print_rows, progress_bar
+
+MAX_EXACT_INTEGER = 2**53  # A float64 holds every whole number below this exactly.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("vectors", metavar="BASE", help=f"a saved index; or {inputs.VECTOR_FILES}")
-    parser.add_argument("queries", metavar="QUERIES", help="a file of vectors")
-    shared.add_k(parser)
-    shared.add_metric(parser, None, shared.HAMMING)
-    shared.add_format(parser)
-    parser.add_argument("--nprobe", type=shared.positive, help="for a saved IVF or quantized index")
     parser.add_argument(
-        "--rescore", type=shared.natural, help="for a saved quantized index; 0 gives estimates"
+        "vectors",
+        metavar="BASE",
+        help=f"the rows to search: an index from `build`, or a file of vectors ({inputs.VECTOR_FORMATS})",
+    )
+    parser.add_argument("queries", metavar="QUERIES", help="the file of query vectors")
+    options.add_k(parser)
+    options.add_metric(
+        parser, default=None, allow_hamming=True, default_help="a saved index's own, or else euclidean"
+    )
+    options.add_format(parser)
+    parser.add_argument(
+        "--nprobe",
+        metavar="N",
+        type=options.positive_integer,
+        help="search N lists for each query (needs a saved IVF or quantized index; default: its own setting)",
     )
     parser.add_argument(
-        "--truth", metavar="FILE", help="each query's right rows, by number, best first: prints the recall"
+        "--rescore",
+        metavar="N",
+        type=options.non_negative_integer,
+        help="compute exact scores for the best N x k candidates, or with 0 report estimated scores (needs a "
+        "saved quantized index; default: its own setting)",
     )
     parser.add_argument(
-        "--where", metavar="JSON", type=_where, help='only rows that match, such as {"year": 2020}'
+        "--truth",
+        metavar="FILE",
+        help="print the recall on stderr, measured against this file, which has the row numbers of each "
+        "query's true neighbours, best first",
     )
-    shared.add_input(parser)
-    inputs.add_columns(parser, "query-", " of the queries")
-    parser.epilog = "Prints query, rank, id and score. Queries and rows without ids count from 0."
+    parser.add_argument(
+        "--where",
+        metavar="JSON",
+        type=_parse_where,
+        help="""search only the rows whose attributes match this filter, such as '{"year": 2020}'""",
+    )
+    options.add_device(parser)
+    inputs.add_reading_options(parser, "BASE")
+    inputs.add_column_options(parser, "query-", "QUERIES")
+    parser.epilog = (
+        "Prints a line for each hit, with its query, rank, id and score. Ranks start at 1. Queries and rows "
+        "without ids are numbered from 0."
+    )
 
 
-def _where(text: str) -> Any:
+def _parse_where(text: str) -> Any:
     try:
-        parsed(where := json.loads(text))
+        where = json.loads(text)
+        parsed(where)  # This raises if the JSON is not a valid filter.
     except (ValueError, RecursionError) as error:
         raise argparse.ArgumentTypeError(f"{text!r:.80} is not a filter in JSON: {error}") from None
     return where
 
 
-def run(options: argparse.Namespace) -> int:
-    queries = inputs.read(options.queries, options, "query-", usual="test")
-    truth = None if options.truth is None else _truth(options, len(queries.values))
-    found, ids = (_in_index if is_index(options.vectors) else _in_vectors)(options, queries)
-    if truth is not None and truth.size and not 0 <= truth.min() <= truth.max() < len(ids):
-        raise wn.InputError(f"{options.truth} names rows outside 0 to {len(ids) - 1:,}.")
-    hits = (
-        (query, rank, hit, score)
-        for query, scores, own in zip(queries.ids or range(len(found.ids)), *found, strict=True)
-        for rank, (hit, score) in enumerate(zip(own.tolist(), scores, strict=True), 1)
-    )
-    write(options.format, ("query", "rank", "id", "score"), hits)
-    if truth is not None and truth.size:
-        right = sum(len({*a.tolist()} & {*b.tolist()}) for a, b in zip(found.ids, ids[truth], strict=True))
-        sys.stdout.flush()
-        print(f"recall@{options.k}: {right / truth.size:.4f}", file=sys.stderr)
+def run(args: argparse.Namespace) -> int:
+    # An ann-benchmarks file has several arrays, and its queries are the one named "test".
+    queries = inputs.read_file(args.queries, args, "query-", Layout(usual="test"))
+    true_rows = None if args.truth is None else _read_truth(args, len(queries.values))
+
+    if is_index(args.vectors):
+        neighbors, row_ids = _search_saved_index(args, queries)
+    else:
+        neighbors, row_ids = _search_vector_file(args, queries)
+
+    true_ids = None
+    if true_rows is not None and true_rows.size > 0:
+        if true_rows.min() < 0 or true_rows.max() >= len(row_ids):
+            raise wn.InputError(f"{args.truth} names rows outside 0 to {len(row_ids) - 1:,}.")
+        true_ids = row_ids[true_rows]
+
+    print_rows(args.format, ("query", "rank", "id", "score"), _list_hits(queries, neighbors))
+    if true_ids is not None:
+        recall = _measure_recall(neighbors.ids, true_ids)
+        sys.stdout.flush()  # The recall on stderr must come after the hits.
+        print(f"recall@{args.k}: {recall:.4f}", file=sys.stderr)
     return 0
 
 
-def _names(found: FileRows) -> Names:
-    return tuple(found.columns) if found.columns else None
+def _list_hits(queries: FileRows, neighbors: wn.Neighbors) -> Iterator[tuple[Any, int, Any, Any]]:
+    """Yield the query's id, the rank, the row's id and the score of every hit."""
+    query_ids = queries.ids or range(len(neighbors.ids))
+    for query_id, scores, ids in zip(query_ids, neighbors.scores, neighbors.ids, strict=True):
+        hits = zip(ids.tolist(), scores, strict=True)
+        for rank, (row_id, score) in enumerate(hits, start=1):
+            yield query_id, rank, row_id, score
 
 
-def _check_queries(options: argparse.Namespace, queries: FileRows, dim: int, metric: str) -> None:
-    with blaming(options.queries):
+def _measure_recall(hit_ids: NDArray[Any], true_ids: NDArray[Any]) -> float:
+    """Return the share of the true neighbours that are among the hits. Both arrays have a row per query."""
+    matches = 0
+    for hits, true_neighbors in zip(hit_ids, true_ids, strict=True):
+        matches += len(set(hits.tolist()) & set(true_neighbors.tolist()))
+    return matches / true_ids.size
+
+
+def _read_truth(args: argparse.Namespace, query_count: int) -> NDArray[np.int64]:
+    """Read ``--truth``, and return the row numbers of each query's k true neighbours."""
+    layout = Layout(header=False, id_column=False, usual="neighbors")
+    rows = inputs.read_file(args.truth, args, None, layout).values
+    if len(rows) != query_count or rows.shape[1] < args.k:
+        raise wn.InputError(
+            f"{args.truth} must have at least {args.k:,} row numbers for each of {query_count:,} queries, "
+            f"but it has shape {rows.shape}."
+        )
+
+    rows = rows[:, : args.k]
+    is_numeric = rows.dtype.kind in "iuf"
+    if not is_numeric or not (np.abs(rows) < MAX_EXACT_INTEGER).all() or (rows % 1).any():
+        raise wn.InputError(f"{args.truth} must hold whole numbers.")
+    return rows.astype(np.int64)
+
+
+def _column_names(rows: FileRows) -> Names:
+    return tuple(rows.columns) if rows.columns else None
+
+
+def _require_valid_queries(args: argparse.Namespace, queries: FileRows, dim: int, metric: str) -> None:
+    """Check the queries before a search does, so that an error names their file."""
+    with blaming(args.queries):
         checked_vectors("queries", queries.values, dim, Metric.named(metric))
 
 
-def _in_vectors(options: argparse.Namespace, queries: FileRows) -> tuple[wn.Neighbors, NDArray[Any]]:
-    """The hits, and every row's id."""
-    if options.nprobe:
-        raise wn.InputError(f"--nprobe needs a saved IVF index, and {options.vectors} is a file of vectors.")
-    if options.rescore is not None:
+def _search_vector_file(args: argparse.Namespace, queries: FileRows) -> tuple[wn.Neighbors, NDArray[Any]]:
+    """Search a file of vectors exactly. Return the hits, and the id of every row for use with ``--truth``."""
+    if args.nprobe:
+        raise wn.InputError(f"--nprobe needs a saved IVF index, and {args.vectors} is a file of vectors.")
+    if args.rescore is not None:
         raise wn.InputError(
-            f"--rescore needs a saved quantized index, and {options.vectors} is a file of vectors."
+            f"--rescore needs a saved quantized index, and {args.vectors} is a file of vectors."
         )
-    base = inputs.vectors(options, attribute_names(parsed(options.where)))
-    metric = inputs.metric(options, base)
-    rows = _matching_rows(options, base)
-    require_same_columns(options.queries, _names(queries), _names(base))
-    if metric == shared.HAMMING:
-        with blaming(options.vectors):
-            packed = shared.as_bytes(base.values if rows is None else base.values[rows])
-        with wn.BinaryIndex(8 * packed.shape[1], device=options.device) as index:
-            with blaming(options.vectors):
-                index.add(packed)
-            found = _in_bits(options, queries, index, None)
+
+    base = inputs.read_base(args, attribute_names(parsed(args.where)))
+    metric = inputs.choose_metric(args, base)
+    selected_rows = _select_rows(args, base)
+    require_same_columns(args.queries, _column_names(queries), _column_names(base))
+    if metric == HAMMING:
+        scores, row_numbers = _search_bits(args, queries, base, selected_rows)
     else:
-        _check_queries(options, queries, base.values.shape[1], metric)
-        with blaming(options.vectors), bar("Searching") as progress:
-            found = wn.knn(
-                queries.values,
-                base.values if rows is None else _some(base.values, rows),
-                options.k,
-                metric=metric,
-                device=options.device,
-                progress=progress,
-            )
-    found = found if rows is None else wn.Neighbors(found.scores, rows[found.ids])
+        scores, row_numbers = _search_floats(args, queries, base, selected_rows, metric)
+
+    if selected_rows is not None:  # The search has numbered only the selected rows.
+        row_numbers = selected_rows[row_numbers]
     if base.ids is None:
-        return found, np.arange(len(base.values) if options.truth else 0)
-    ids = np.array(base.ids, object)
-    return wn.Neighbors(found.scores, ids[found.ids]), ids
+        # The ids are the row numbers. A file may have very many, so they are listed only if they are needed.
+        row_ids = np.arange(len(base.values) if args.truth else 0)
+        return wn.Neighbors(scores, row_numbers), row_ids
+    named_ids = np.array(base.ids, object)
+    return wn.Neighbors(scores, named_ids[row_numbers]), named_ids
 
 
-def _matching_rows(options: argparse.Namespace, base: FileRows) -> NDArray[Any] | None:
-    if not options.where:
+def _select_rows(args: argparse.Namespace, base: FileRows) -> NDArray[Any] | None:
+    """Return the numbers of the rows that match ``--where``, or None if there is no filter."""
+    if not args.where:
         return None
-    with wn.FlatIndex(1, device="cpu") as index, blaming(options.vectors):  # It holds only the attributes.
+    # An index evaluates the filter. It needs only the attributes, so its vectors are placeholders.
+    with wn.FlatIndex(1, device="cpu") as index, blaming(args.vectors):
         index.add(np.zeros((len(base.values), 1), np.float32), attributes=base.attributes)
-        return index.select(options.where)
+        return index.select(args.where)
 
 
-def _some(values: NDArray[Any], rows: NDArray[Any]) -> Any:
-    return StreamedRows(lambda part: values[rows[part]], range(len(rows)), values.shape[1], values.dtype)
-
-
-def _in_bits(
-    options: argparse.Namespace, queries: FileRows, index: wn.BinaryIndex, where: Any
+def _search_floats(
+    args: argparse.Namespace,
+    queries: FileRows,
+    base: FileRows,
+    selected_rows: NDArray[Any] | None,
+    metric: str,
 ) -> wn.Neighbors:
-    with blaming(options.queries), bar("Searching") as progress:
-        return index.search(shared.as_bytes(queries.values), options.k, where=where, progress=progress)
+    """Search the base's ``selected_rows``, or all of its rows, a block at a time."""
+    _require_valid_queries(args, queries, base.values.shape[1], metric)
+    with blaming(args.vectors), progress_bar("Searching") as progress:
+        vectors = base.values if selected_rows is None else _stream_rows(base.values, selected_rows)
+        return wn.knn(queries.values, vectors, args.k, metric=metric, device=args.device, progress=progress)
 
 
-def _in_index(options: argparse.Namespace, queries: FileRows) -> tuple[wn.Neighbors, NDArray[Any]]:
-    if options.ids or options.id_column or options.id_from or options.column or options.skip:
-        raise wn.InputError(f"{options.vectors} is a saved index, which has its own ids and no columns.")
-    with bar("Loading") as progress:
-        index = wn.load_index(options.vectors, device=options.device, progress=progress, mmap=True)
+def _stream_rows(values: NDArray[Any], row_numbers: NDArray[Any]) -> Any:
+    """Return ``values[row_numbers]`` in a form that is read a block at a time, and never copied whole."""
+
+    def read_block(positions: Any) -> Any:
+        return values[row_numbers[positions]]
+
+    return StreamedRows(read_block, range(len(row_numbers)), values.shape[1], values.dtype)
+
+
+def _search_bits(
+    args: argparse.Namespace, queries: FileRows, base: FileRows, selected_rows: NDArray[Any] | None
+) -> wn.Neighbors:
+    """Search the base's ``selected_rows``, or all of its rows, by Hamming distance in a temporary index."""
+    with blaming(args.vectors):
+        packed = options.as_packed_bits(base.values if selected_rows is None else base.values[selected_rows])
+    with wn.BinaryIndex(8 * packed.shape[1], device=args.device) as index:
+        with blaming(args.vectors):
+            index.add(packed)
+        return _search_binary_index(args, queries, index, where=None)
+
+
+def _search_binary_index(
+    args: argparse.Namespace, queries: FileRows, index: wn.BinaryIndex, where: Any
+) -> wn.Neighbors:
+    with blaming(args.queries), progress_bar("Searching") as progress:
+        return index.search(options.as_packed_bits(queries.values), args.k, where=where, progress=progress)
+
+
+def _search_saved_index(args: argparse.Namespace, queries: FileRows) -> tuple[wn.Neighbors, NDArray[Any]]:
+    """Load an index and search it. Return the hits, and the id of every row for use with ``--truth``."""
+    if args.ids or args.id_column or args.id_from or args.column or args.skip:
+        raise wn.InputError(f"{args.vectors} is a saved index, which has its own ids and no columns.")
+    with progress_bar("Loading") as progress:
+        index = wn.load_index(args.vectors, device=args.device, progress=progress, mmap=True)
+
     with index:
-        if options.metric and NAMES.get(options.metric) is not NAMES.get(index.metric):
-            raise wn.InputError(f"{options.vectors} was built for {index.metric}, not {options.metric}.")
-        if options.nprobe:
-            if not isinstance(index, wn.IvfIndex | wn.QuantizedIndex):
-                raise wn.InputError(
-                    f"--nprobe needs an IVF index, and {options.vectors} is a {index.KIND} one."
-                )
-            index.nprobe = options.nprobe
-        if options.rescore is not None:
-            if not isinstance(index, wn.QuantizedIndex):
-                raise wn.InputError(f"--rescore needs a quantized index, and {options.vectors} is not one.")
-            index.rescore = options.rescore
-        require_same_columns(options.queries, _names(queries), index._table.ids.column_names)
+        _apply_index_options(args, index)
+        require_same_columns(args.queries, _column_names(queries), index._table.ids.column_names)
         if isinstance(index, wn.BinaryIndex):
-            return _in_bits(options, queries, index, options.where), index.ids
-        _check_queries(options, queries, index.dim, index.metric)
-        with bar("Searching") as progress:
-            return index.search(queries.values, options.k, where=options.where, progress=progress), index.ids
+            neighbors = _search_binary_index(args, queries, index, args.where)
+        else:
+            _require_valid_queries(args, queries, index.dim, index.metric)
+            with progress_bar("Searching") as progress:
+                neighbors = index.search(queries.values, args.k, where=args.where, progress=progress)
+        return neighbors, index.ids
 
 
-def _truth(options: argparse.Namespace, count: int) -> NDArray[np.int64]:
-    rows = inputs.read(options.truth, options, None, header=False, id_column=False, usual="neighbors").values
-    if len(rows) != count or rows.shape[1] < options.k:
-        raise wn.InputError(
-            f"{options.truth} must have at least {options.k:,} rows' numbers for each of {count:,} queries, "
-            f"not shape {rows.shape}."
-        )
-    rows = rows[:, : options.k]
-    if rows.dtype.kind not in "iuf" or not (np.abs(rows) < 2**53).all() or (rows % 1).any():
-        raise wn.InputError(f"{options.truth} must hold whole numbers.")
-    return rows.astype(np.int64)
+def _apply_index_options(args: argparse.Namespace, index: Index) -> None:
+    """Check ``--metric`` against a loaded index, and set its ``--nprobe`` and ``--rescore``."""
+    # A metric can have two names, such as l2 and euclidean. Hamming distance is not in NAMES, and gives None.
+    if args.metric and NAMES.get(args.metric) is not NAMES.get(index.metric):
+        raise wn.InputError(f"{args.vectors} was built for {index.metric}, not {args.metric}.")
+    if args.nprobe:
+        if not isinstance(index, wn.IvfIndex | wn.QuantizedIndex):
+            raise wn.InputError(f"--nprobe needs an IVF index, and {args.vectors} is a {index.KIND} one.")
+        index.nprobe = args.nprobe
+    if args.rescore is not None:
+        if not isinstance(index, wn.QuantizedIndex):
+            raise wn.InputError(f"--rescore needs a quantized index, and {args.vectors} is not one.")
+        index.rescore = args.rescore

@@ -1,8 +1,8 @@
-"""Right answers in float64, and the comparisons that the promises allow."""
+"""Compute reference scores in float64, and compare results with them within the documented error."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,59 +10,107 @@ from numpy.typing import ArrayLike, NDArray
 from ..compute.metrics import Metric, divisors
 from ..search.request import Neighbors
 
+# A distance may be off by this share of itself, a dot product by this share of the product of the two norms,
+# and a cosine by this much.
 TOLERANCE = 1e-5
+
+# The reference's own squared distances may be off by this share of the two squared norms, as they are
+# computed in float64 from a dot product.
+REFERENCE_ERROR = 1e-14
 
 
 class MismatchError(Exception):
     """A result differs from NumPy's."""
 
 
-def scores(queries: NDArray[Any], rows: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Every pair's score, and how far from it a reported one may be."""
-    metric, q, x = Metric.named(name), queries.astype(np.float64), rows.astype(np.float64)
-    if metric.is_distance:  # From the mean, so that little cancels
-        mean = x.mean(axis=0)
-        q, x = q - mean, x - mean
-    dots, q_norms, x_norms = q @ x.T, np.linalg.norm(q, axis=1)[:, None], np.linalg.norm(x, axis=1)
+class ReferenceScores(NamedTuple):
+    """The true score of every query with every row, and how far from it a reported score may be.
+
+    Both arrays have a row for each query.
+    """
+
+    scores: NDArray[Any]
+    tolerances: NDArray[Any]
+
+
+def compute_reference(queries: NDArray[Any], rows: NDArray[Any], metric_name: str) -> ReferenceScores:
+    """Score every query against every row, in float64."""
+    metric = Metric.named(metric_name)
+    queries = queries.astype(np.float64)
+    rows = rows.astype(np.float64)
     if metric.is_distance:
-        squares = np.maximum(q_norms**2 - 2 * dots + x_norms**2, 0)
-        true, own_error = metric.finished(squares), 1e-14 * (q_norms**2 + x_norms**2)
-        return true, TOLERANCE * true + metric.finished(squares + own_error) - true
+        # Subtracting the mean changes no distance, and leaves less to cancel in the formula below.
+        mean = rows.mean(axis=0)
+        queries = queries - mean
+        rows = rows - mean
+
+    dots = queries @ rows.T
+    query_norms = np.linalg.norm(queries, axis=1)[:, None]
+    row_norms = np.linalg.norm(rows, axis=1)
+
+    if metric.is_distance:
+        squares = np.maximum(query_norms**2 - 2 * dots + row_norms**2, 0)
+        distances = metric.finished(squares)
+        square_errors = REFERENCE_ERROR * (query_norms**2 + row_norms**2)
+        largest_distances = metric.finished(squares + square_errors)
+        return ReferenceScores(distances, TOLERANCE * distances + largest_distances - distances)
     if metric is Metric.COSINE:
-        return dots / divisors(q_norms * x_norms), np.full(dots.shape, TOLERANCE)
-    return dots, TOLERANCE * q_norms * x_norms
+        return ReferenceScores(dots / divisors(query_norms * row_norms), np.full(dots.shape, TOLERANCE))
+    return ReferenceScores(dots, TOLERANCE * query_norms * row_norms)
 
 
-def require_close(what: str, got: ArrayLike, right: ArrayLike, allowed: ArrayLike = 0) -> None:
-    """Infinity and NaN must be where they are in ``right``."""
-    got, right = np.asarray(got), np.asarray(right)
-    if got.shape != right.shape:
-        raise MismatchError(f"{what}: shape {got.shape}, not {right.shape}")
+def require_close(label: str, actual: ArrayLike, expected: ArrayLike, tolerance: ArrayLike = 0) -> None:
+    """Raise `MismatchError` unless each value is within the absolute ``tolerance`` of the expected one.
+
+    The shapes must be equal, and infinities and NaNs must match exactly. ``label`` starts the message.
+    """
+    actual = np.asarray(actual)
+    expected = np.asarray(expected)
+    if actual.shape != expected.shape:
+        raise MismatchError(f"{label}: the shape is {actual.shape}, but should be {expected.shape}")
+
     with np.errstate(all="ignore"):
-        is_near = np.isfinite(right) & (np.abs(got.astype(np.float64) - right) <= allowed)
-        wrong = np.argwhere(~(is_near | (got == right) | (np.isnan(got) & np.isnan(right))))
-    if len(wrong):
-        at = tuple(wrong[0].tolist())
+        is_near = np.isfinite(expected) & (np.abs(actual.astype(np.float64) - expected) <= tolerance)
+        is_same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+        mismatches = np.argwhere(~(is_near | is_same))
+    if len(mismatches) > 0:
+        first = tuple(mismatches[0].tolist())
         raise MismatchError(
-            f"{what}: {len(wrong):,} of {got.size:,} differ; at {at}, {got[at]} for {right[at]}"
+            f"{label}: {len(mismatches):,} of {actual.size:,} values differ. The one at {first} is "
+            f"{actual[first]}, but should be {expected[first]}"
         )
 
 
-def require_top_k(found: Neighbors, queries: NDArray[Any], rows: NDArray[Any], k: int, metric: str) -> None:
-    """``found`` has row numbers for ids."""
-    require_best_of(found, *scores(queries, rows, metric), k, metric)
+def require_top_k(
+    neighbors: Neighbors, queries: NDArray[Any], rows: NDArray[Any], k: int, metric: str
+) -> None:
+    """Raise unless ``neighbors`` has each query's k best rows. Its ids must be row numbers."""
+    require_best_scores(neighbors, compute_reference(queries, rows, metric), k, metric)
 
 
-def require_best_of(found: Neighbors, true: NDArray[Any], allowed: NDArray[Any], k: int, metric: str) -> None:
-    """`require_top_k`, given the result of `scores`."""
-    best = np.argsort(true if Metric.named(metric).is_distance else -true, axis=1)[:, :k]
-    what = f"{len(true)} queries, {metric}, k = {k}"
-    for name, ids in (("the best scores", best), ("the scores of the hits", found.ids)):
-        right, error = (np.take_along_axis(each, ids, 1) for each in (true, allowed))
-        require_close(f"{what}, {name}", found.scores, right, error)
-    require_close(f"{what}, repeated hits", np.sum(np.diff(np.sort(found.ids)) == 0), 0)
+def require_best_scores(neighbors: Neighbors, reference: ReferenceScores, k: int, metric: str) -> None:
+    """Check what `require_top_k` checks, against a reference that has already been computed.
+
+    Rows that nearly tie may come in either order, so the ids are not compared with the reference's. Instead,
+    the scores must be the k best, each must be the true score of its hit, and no hit may be repeated.
+    """
+    label = f"{len(reference.scores)} queries, {metric}, k = {k}"
+    sort_keys = reference.scores if Metric.named(metric).is_distance else -reference.scores
+    best_rows = np.argsort(sort_keys, axis=1)[:, :k]
+
+    for description, row_numbers in (
+        ("the best scores", best_rows),
+        ("the scores of the hits", neighbors.ids),
+    ):
+        expected = np.take_along_axis(reference.scores, row_numbers, axis=1)
+        tolerances = np.take_along_axis(reference.tolerances, row_numbers, axis=1)
+        require_close(f"{label}, {description}", neighbors.scores, expected, tolerances)
+
+    is_repeat = np.diff(np.sort(neighbors.ids)) == 0
+    require_close(f"{label}, repeated hits", np.sum(is_repeat), 0)
 
 
-def require_same(what: str, found: Neighbors, other: Neighbors) -> None:
-    require_close(f"{what}, ids", found.ids, other.ids)
-    require_close(f"{what}, scores", found.scores, other.scores)
+def require_same(label: str, actual: Neighbors, expected: Neighbors) -> None:
+    """Raise unless two searches have given exactly the same ids and scores."""
+    require_close(f"{label}, ids", actual.ids, expected.ids)
+    require_close(f"{label}, scores", actual.scores, expected.scores)

@@ -1,4 +1,4 @@
-"""Running the checks, and noting which shaders they compile."""
+"""Run the self-test's checks, and record the shader variants that they use."""
 
 from __future__ import annotations
 
@@ -18,36 +18,50 @@ from .reference import MismatchError
 
 
 class Outcome(NamedTuple):
-    """``fault`` is None if the check passed."""
+    """The result of one check. ``failure`` says what went wrong, and is None if the check passed."""
 
     name: str
     seconds: float
-    fault: str | None
+    failure: str | None
 
 
 class SelfTest:
-    """For a new device, which is of no use afterwards. ``variants`` has the WGSL of all that has run."""
+    """Runs every check on one device.
+
+    The test discards the device's measured speed, so open a new device for it, and close that afterwards.
+    ``variants`` has the WGSL of each shader variant that has run, by its label: the kernel's name, followed
+    by a hyphen and its settings if it has any.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        # As if it were as slow as a software adapter, so that small inputs take the strategies of large ones
+        # A device without a speed is treated as a software adapter. On one as slow as that, the checks' small
+        # inputs take the search strategies that only large inputs would take on a GPU.
         queue_of(device).context.speed = None
+        # gpu/ runs these kernels itself, so `shaders.recorded` does not see them.
         self.variants = {stem(name): read_wgsl(name) for name in RUNTIME_KERNELS}
 
     def run(self) -> Iterator[Outcome]:
+        """Yield each check's outcome as it ends, and then one that says whether every kernel has run."""
         for name, check in CHECKS.items():
             start = time.perf_counter()
-            fault = self._fault(check)
-            yield Outcome(name, time.perf_counter() - start, fault)
-        missing = sorted({*map(stem, kernel_names())} - {label.partition("-")[0] for label in self.variants})
-        yield Outcome("every kernel has run", 0, f"not run: {', '.join(missing)}" if missing else None)
+            failure = self._run_check(check)
+            yield Outcome(name, time.perf_counter() - start, failure)
 
-    def _fault(self, check: Check) -> str | None:
+        shipped_kernels = {stem(name) for name in kernel_names()}
+        used_kernels = {label.partition("-")[0] for label in self.variants}
+        unused_kernels = sorted(shipped_kernels - used_kernels)
+        failure = f"not run: {', '.join(unused_kernels)}" if unused_kernels else None
+        yield Outcome("every kernel has run", 0, failure)
+
+    def _run_check(self, check: Check) -> str | None:
+        """Run one check, and return the description of its failure, or None if it passes."""
         try:
             with shaders.recorded(self.variants), np.errstate(all="ignore"):
                 check(self._device, np.random.default_rng(0))
         except MismatchError as error:
             return str(error)
-        except (GpuError, IndexError, ValueError) as error:  # NumPy raises these on a nonsensical result.
+        except (GpuError, IndexError, ValueError) as error:
+            # NumPy raises IndexError or ValueError if a broken kernel returns nonsense, such as a wild id.
             return f"{type(error).__name__}: {error}"
         return None
