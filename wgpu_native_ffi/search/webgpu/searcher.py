@@ -107,7 +107,7 @@ class PlannedRowSearcher(PlannedSearcher, RowSearcher):
         """
         rows = np.sort(candidates).astype(np.uint32)
         keys = np.empty(rows.shape, np.int64)
-        max_rows = self.max_listed_rows() or 1
+        max_rows = max(self.max_listed_rows(), 1)
         for columns in slices(rows.shape[1], max_rows):
             list_length = columns.stop - columns.start
             max_queries = min(max_rows // list_length, MAX_FILTER_LISTS)
