@@ -77,7 +77,7 @@ def torch_iteration(rows: Vectors, centroids: Vectors) -> Callable[[], float]:
 def lloyd(rows: Vectors, device: wn.Device, options: argparse.Namespace) -> list[str]:
     """Both have their rows in place, and start from the same centroids. This reaches into the engine."""
     with ExitStack() as held:
-        store = held.enter_context(engine_for(device).store(rows.shape[1], rows.dtype))
+        store = held.enter_context(engine_for(device).new_store(rows.shape[1], rows.dtype))
         store.append([rows], len(rows))
         work = Lloyd(store, rows[: options.lists], held)
         inertia = work.assign().inertia
@@ -86,7 +86,7 @@ def lloyd(rows: Vectors, device: wn.Device, options: argparse.Namespace) -> list
             calls["PyTorch"] = torch_iteration(rows, rows[: options.lists])
             np.testing.assert_allclose(calls["PyTorch"](), inertia, rtol=1e-4)
         times = race(calls, options.seconds)
-        for steps in (work.moving, work.assigning) if options.profile else ():
+        for steps in (work.move_steps, work.assign_steps) if options.profile else ():
             print_steps(steps)
     return line("One Lloyd iteration over all rows", times, "PyTorch")
 

@@ -41,11 +41,11 @@ Result = tuple[str, float, float]  # A name, the seconds with the mechanism, and
 
 NO_CTYPES: list[Patch] = [(passes, "pointer", partial(ffi.cast, "WGPUComputePassEncoder"))]
 NO_UPLOAD_THREADS: list[Patch] = [(queue, "MAX_WRITERS", 1)]
-NO_FINISHING: list[Patch] = [(executor, "MIN_REPEATS", math.inf)]
+NO_FINISHING: list[Patch] = [(executor, "MIN_REPEATS_TO_FINISH_EARLY", math.inf)]
 NO_RECORDING: list[Patch] = [(Steps, "prerecord", lambda *_: None)]
 NO_WINDOW: list[Patch] = [(searcher.WebGpuSearcher, "_catch_up_in_place", lambda *_: False)]
 NO_TAIL: list[Patch] = [(store, "TAIL_ROWS", 0)]
-NO_KEPT_MASK: list[Patch] = [(filters.MaskUploads, "_take", lambda *_: None)]
+NO_KEPT_MASK: list[Patch] = [(filters.MaskUploads, "_pop_record", lambda *_: None)]
 NO_WORD_WRITES: list[Patch] = [(filters, "MAX_WRITTEN_WORDS", 0)]
 NO_SINGLE_TOP_K: list[Patch] = [(NumpySearcher, "_search_one", NumpySearcher._search_batch)]
 NO_SIZE_CLASSES: list[Patch] = [
@@ -82,7 +82,7 @@ def compare(name: str, with_it: Side, without_it: Side, seconds: float, rounds: 
 
 def disable_receipts(device: wn.Device) -> None:
     receipts: Any = queue_of(device).receipts
-    receipts.counting = ()
+    receipts.counting_calls = ()
     receipts.record_copy = lambda *_: None
     receipts.require = lambda *_: None
 
@@ -129,8 +129,8 @@ def recording_side(dispatches: int, uses_ctypes: bool) -> Side:
     if uses_ctypes:
         return Side(run, [], device.wait)
 
-    [part] = steps._commands.prepared()
-    part._first = part._again = [
+    [part] = steps._commands.prepare_program()
+    part._first_calls = part._repeat_calls = [
         call
         for [(pipeline, [group], grid, _)] in part.steps
         for call in (
@@ -170,7 +170,7 @@ def time_immediates(seconds: float) -> Result:
     device = wn.Device()
     data = device.zeros(256)
     with_immediate = device.kernel(ADD)
-    with patch.object(variants, "_promotable", lambda *_: None):
+    with patch.object(variants, "_find_promotable_uniform", lambda *_: None):
         with_uniform = device.kernel(ADD + " ")
 
     def side(kernel: wn.Kernel) -> Side:

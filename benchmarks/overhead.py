@@ -63,12 +63,12 @@ def bare_round_trips() -> dict[str, Callable[[], Any]]:
     owner, size, null = wn.Device(), VALUES.nbytes, ffi.NULL
     steps: Any = owner.sequence()
     steps.add(owner.kernel(DOUBLE), buffer := owner.zeros(VALUES.shape), groups=1)
-    [[[(pipeline, [group], _, _)]]] = [part.steps for part in steps._commands.prepared()]
+    [[[(pipeline, [group], _, _)]]] = [part.steps for part in steps._commands.prepare_program()]
     (_, _, device, queue), data, source = owner.handles, buffer.handle, ffi.from_buffer(VALUES)
     usage = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
     staging = lib.wgpuDeviceCreateBuffer(device, [{"usage": usage, "size": size}])
     mailbox, commands = callbacks.Mailbox(), ffi.new("WGPUCommandBuffer[1]")
-    on_map = ffi.new("WGPUBufferMapCallbackInfo *", mailbox.info(callbacks.on_map))
+    on_map = ffi.new("WGPUBufferMapCallbackInfo *", mailbox.callback_info(callbacks.on_map))
 
     def submit(encoder: Any) -> None:
         commands[0] = lib.wgpuCommandEncoderFinish(encoder, null)

@@ -135,7 +135,7 @@ def run(small: wn.Device, large: wn.Device, options: argparse.Namespace) -> None
     table += [line("One query", alone, OURS, IVF), line("The same with rescore=0", alone, ESTIMATES, IVF)]
     for batch in (len(queries), 1) if options.profile else ():  # This reaches into the engine.
         index.search(queries[:batch], K)
-        executor = index._table.quantized.searcher.planner.executors.newest()
+        executor = index._table.quantized_store.searcher.planner.executors.newest()
         print(f"{executor.strategy.name}, batch of {executor.strategy.batch}: ", end="")
         print_steps(next(iter(executor.plans.values())).steps)
 

@@ -57,7 +57,7 @@ def latency(index: wn.QuantizedIndex, queries: Vectors, **effort: int) -> float:
 
 def drop_from_cache(index: Any) -> None:
     """This reaches into the engine. The system keeps pages that are mapped or unwritten."""
-    originals = index._table.quantized.originals
+    originals = index._table.quantized_store.originals
     originals._mapped = None
     os.fsync(descriptor := originals._file.fileno())
     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

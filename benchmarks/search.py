@@ -96,7 +96,7 @@ def check(found: wn.Neighbors, truth: NDArray[np.float64], metric: str) -> None:
 
 
 def print_steps(steps: Any) -> None:
-    timed = [step for sequence in steps.lists for step in sequence.profile()]
+    timed = [step for sequence in steps.command_lists for step in sequence.profile()]
     print("  ".join(f"{name.removesuffix('_main')} {seconds * 1e6:.0f}" for name, seconds in timed), "(us)")
 
 
@@ -110,7 +110,7 @@ def print_profile(index: wn.FlatIndex | wn.IvfIndex, queries: Vectors, k: int) -
 
 def code_bytes(index: wn.FlatIndex) -> int:
     """Of its int8 screen. This reaches into the engine."""
-    return sum(block.size for cache in index._table.searcher.screens.caches for block in cache.blocks)
+    return sum(block.size for cache in index._table.searcher.screen_chooser.caches for block in cache.blocks)
 
 
 def milliseconds(seconds: float) -> str:

@@ -32,7 +32,7 @@ def main() -> int:
     faults = 0
     with wn.Device() as device:
         for wgsl, (name, settings) in list(distinct([True]).items())[options.first :: options.step]:
-            label = shaders.label(name, settings)
+            label = shaders.variant_label(name, settings)
             start = time.process_time()
             try:
                 constants = dict.fromkeys(re.findall(r"^override (\w+)", wgsl, re.MULTILINE), 64)

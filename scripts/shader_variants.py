@@ -19,7 +19,7 @@ from wgpu_native_ffi.compute.shaders import Variant
 from wgpu_native_ffi.compute.shapes import FLOAT32_TILES, MAX_LANES
 from wgpu_native_ffi.search.rabitq.codec import BITS
 from wgpu_native_ffi.search.webgpu.quantizers import Float32, Hamming, Int8, Prefix, RabitqFloat32, RabitqInt8
-from wgpu_native_ffi.search.webgpu.variants import Shape, assignment_variants, search_variants
+from wgpu_native_ffi.search.webgpu.variants import SearchShape, assignment_variants, search_variants
 
 BOTH = (False, True)
 LANES = [2**power for power in range(MAX_LANES.bit_length())]
@@ -29,15 +29,15 @@ DIMS = (4, 32, 64, 128, 129, 256, 512, 1024)
 WORKGROUP_BYTES = (16_384, 32_768)
 
 
-def shapes(fxc: Sequence[bool]) -> Iterator[Shape]:
+def shapes(fxc: Sequence[bool]) -> Iterator[SearchShape]:
     for dim, device in product(DIMS, product(fxc, WORKGROUP_BYTES)):
         prefixes = [Prefix(np.eye(components - 1, dim), 1) for components in (32, 48)]
         for quantizer, metric, half in product([Float32(dim), Int8(dim), *prefixes], Metric, BOTH):
             for is_centred in {False, metric.is_distance}:
-                yield Shape(quantizer, metric, half, is_centred, *device)
+                yield SearchShape(quantizer, metric, half, is_centred, *device)
         stored = [kind(dim, bits) for kind in (RabitqFloat32, RabitqInt8) for bits in BITS]
         for quantizer in (Hamming(dim), *stored):
-            yield Shape(quantizer, Metric.SQEUCLIDEAN, False, False, *device)
+            yield SearchShape(quantizer, Metric.SQEUCLIDEAN, False, False, *device)
 
 
 def combinations(name: str, **values: Iterable[int | str]) -> list[Variant]:
@@ -49,7 +49,7 @@ def variants(fxc: Sequence[bool] = BOTH) -> Iterator[Variant]:
     for shape in shapes(fxc):
         yield from search_variants(shape)
         if type(shape.quantizer) is Float32:
-            for tile in FLOAT32_TILES.usable(shape.may_use_fxc, shape.workgroup_bytes):
+            for tile in FLOAT32_TILES.usable_tiles(shape.may_use_fxc, shape.workgroup_bytes):
                 yield from assignment_variants(shape, tile)
                 yield "ops/gemm", dict(tile.settings(tile.depth), METRIC=shape.metric, HALF=False)
     yield from ((name, {}) for name in (*RUNTIME_KERNELS, "ops/to_float16", "ops/to_float32"))
@@ -69,16 +69,19 @@ def variants(fxc: Sequence[bool] = BOTH) -> Iterator[Variant]:
 
 def labelled(fxc: Sequence[bool] = BOTH) -> dict[str, Variant]:
     distinct = {(name, *settings.items()): (name, settings) for name, settings in variants(fxc)}
-    return {shaders.label(*variant): variant for variant in distinct.values()}
+    return {shaders.variant_label(*variant): variant for variant in distinct.values()}
 
 
 def distinct(fxc: Sequence[bool] = BOTH) -> dict[str, Variant]:
     """Return the variants by their WGSL, as a shader may ignore a setting."""
-    return {shaders.source(name, **settings): (name, settings) for name, settings in labelled(fxc).values()}
+    return {
+        shaders.variant_source(name, **settings): (name, settings)
+        for name, settings in labelled(fxc).values()
+    }
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
     for wgsl, variant in distinct().items():
-        (folder / f"{shaders.label(*variant)}.wgsl").write_text(wgsl, encoding="utf-8")
+        (folder / f"{shaders.variant_label(*variant)}.wgsl").write_text(wgsl, encoding="utf-8")

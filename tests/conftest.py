@@ -91,7 +91,7 @@ def _listed_variants():
 @pytest.fixture(autouse=True)
 def _only_listed_variants(_listed_variants):
     """The portability checks compile those of scripts/shader_variants.py, so the package may use no other."""
-    with shaders.recorded(used := {}):
+    with shaders.record_variants(used := {}):
         yield
     assert not used.keys() - _listed_variants
 

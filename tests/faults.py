@@ -69,7 +69,7 @@ class SmallCard(Library):
 
     def wgpuDeviceCreateBuffer(self, device, descriptor):
         handle = REAL.wgpuDeviceCreateBuffer(device, descriptor)
-        if descriptor.usage == pool.STAGING:  # That is host memory.
+        if descriptor.usage == pool.STAGING_USAGE:  # That is host memory.
             return handle
         if self.used + descriptor.size > self.capacity and not self.pages:
             self.refusals += 1

@@ -191,7 +191,7 @@ class Internals:
             "ids": "_table.ids",
             "store": "_table.store",
             "searcher": "_table.searcher",
-            "screens": "_table.searcher.screens",
+            "screen_chooser": "_table.searcher.screen_chooser",
             "cached_masks": "_table.filters._cached",
             "waiting_calls": "_batcher._waiting",
             "training": "_training",

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ._util.checks import checked_timeout, whole_number
+from ._util.checks import checked_int, checked_timeout
 from ._util.sizes import round_up
 from .errors import DeviceLostError, InputError, ValidationError
 from .native import backends, callbacks, ffi, lib, opening, waiting
 from .native.callbacks import Mailbox
 from .native.handles import checked_handle, release_function
-from .native.scopes import Scoped, exception_for, means_lost, scope_calls
+from .native.scopes import ScopedLib, exception_for, is_device_lost_error, scope_calls
 from .native.structs import new, string, string_view
 
 if TYPE_CHECKING:
@@ -205,9 +205,9 @@ def read_buffer(
     buffer = checked_handle("buffer", buffer)
     buffer_size = lib.wgpuBufferGetSize(buffer)
     timeout = checked_timeout(timeout)
-    offset = whole_number("offset", offset, 0, buffer_size)
+    offset = checked_int("offset", offset, 0, buffer_size)
     max_size = buffer_size - offset
-    size = max_size if size is None else whole_number("size", size, 0, max_size)
+    size = max_size if size is None else checked_int("size", size, 0, max_size)
 
     # Widen the range to one that can be mapped.
     start = offset - offset % MAP_OFFSET_ALIGNMENT
@@ -245,8 +245,10 @@ def _map_and_read(device: Any, buffer: Any, offset: int, size: int, timeout: flo
     """Map a range of a buffer, copy its bytes, and unmap the buffer again."""
     errors = Mailbox()
     replies = Mailbox()
-    scoped_lib = cast("Lib", Scoped(device, errors))
-    scoped_lib.wgpuBufferMapAsync(buffer, lib.WGPUMapMode_Read, offset, size, replies.info(callbacks.on_map))
+    scoped_lib = cast("Lib", ScopedLib(device, errors))
+    scoped_lib.wgpuBufferMapAsync(
+        buffer, lib.WGPUMapMode_Read, offset, size, replies.callback_info(callbacks.on_map)
+    )
     # This check precedes the `try`, so that a buffer that the caller had already mapped is not unmapped.
     _raise_first_error(errors)
 
@@ -266,7 +268,7 @@ def _poll_until(device: Any, timeout: float, is_done: Callable[[bool], bool]) ->
     start = time.monotonic()
     while not is_done(waiting.poll(device)):
         callbacks.deliver()
-        seconds = waiting.sleep_after(time.monotonic() - start, timeout)
+        seconds = waiting.next_sleep_seconds(time.monotonic() - start, timeout)
         if seconds:
             time.sleep(seconds)
     callbacks.deliver()
@@ -281,7 +283,7 @@ def _raise_first_error(errors: Mailbox) -> None:
         return
 
     first, *later_events = events
-    is_lost = any(map(means_lost, events))
+    is_lost = any(map(is_device_lost_error, events))
     error = DeviceLostError(first.message) if is_lost else exception_for(first)
     for event in later_events[:MAX_NOTES]:
         error.add_note(f"Then: {event.message}")

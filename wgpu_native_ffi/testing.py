@@ -12,11 +12,11 @@ from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from . import raw
-from ._util.extras import needing
+from ._util.extras import requires_extra
 from .errors import GpuError
 from .native import lib
 
-with needing("pytest"):
+with requires_extra("pytest"):
     import pytest
 
 if TYPE_CHECKING:

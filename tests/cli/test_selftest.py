@@ -34,9 +34,9 @@ def test_it_passes_and_dumps_each_shader_that_it_ran(capsys, tmp_path, dev):
     ],
 )
 def test_a_wrong_kernel_fails_its_check_and_the_others_still_run(capsys, monkeypatch, check, right, wrong):
-    source, others = shaders.source, "float16 conversions"
+    source, others = shaders.variant_source, "float16 conversions"
     monkeypatch.setattr(
-        shaders, "source", lambda name, **chosen: source(name, **chosen).replace(right, wrong)
+        shaders, "variant_source", lambda name, **chosen: source(name, **chosen).replace(right, wrong)
     )
     monkeypatch.setattr(runner, "CHECKS", {name: runner.CHECKS[name] for name in (check, others)})
     assert main(["selftest"]) == 1

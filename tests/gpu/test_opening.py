@@ -35,7 +35,7 @@ import dataclasses
 from wgpu_native_ffi.gpu.runtime import adapter
 from wgpu_native_ffi.gpu import device
 wn.AdapterInfo.is_hardware = property(lambda info: info.name != "software")
-with adapter.chosen_adapter(None) as (_, _, info):
+with adapter.choose_adapter(None) as (_, _, info):
     adapter.adapters = lambda: [info, dataclasses.replace(info, name="software"), info]
 tried, probe = [], device.probe
 def failing(opened):
@@ -175,10 +175,10 @@ def test_the_limit_stays_within_a_card_that_always_looks_empty(monkeypatch):
         memory.heap_count, memory.heaps[0].size, memory.heaps[0].flags = 1, 6 * 2**30, 1
         free_memory._Budget.from_address(memory.next).budgets[0] = 6 * 2**30
 
-    reader = partial(free_memory._vulkan_free, empty_card, None)
+    reader = partial(free_memory._read_vulkan_free_bytes, empty_card, None)
     monkeypatch.setattr(free_memory, "cards", lambda backend: [("Arc", reader)])
     limits = budget.Budget(
         SimpleNamespace(name="Arc", backend="vulkan", device_type="discrete-gpu"), 10 * 2**30
     )
-    limits.read(held=5 * 2**30, in_use=5 * 2**30)
+    limits.update_limit(held=5 * 2**30, in_use=5 * 2**30)
     assert 5.5 * 2**30 < limits.limit < 6 * 2**30

@@ -4,7 +4,7 @@ import pytest
 from shader_variants import distinct
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi._util.shipped import stem
+from wgpu_native_ffi._util.shipped import shader_stem
 from wgpu_native_ffi.gpu.wgsl import syntax
 from wgpu_native_ffi.gpu.wgsl.constants import Constants
 from wgpu_native_ffi.gpu.wgsl.reflection import EntryPoint
@@ -94,7 +94,9 @@ def test_any_constant_expression_can_size_a_workgroup_an_array_or_a_binding(
 def test_the_shipped_kernels_need_no_round_trip_to_evaluate_their_sizes():
     for wgsl, (name, _) in list(distinct([False]).items())[::23]:
         declarations = syntax.parse(syntax.tokenize(wgsl))
-        entry = EntryPoint(declarations, f"{stem(name)}_main", Constants(declarations, pytest.fail), name)
+        entry = EntryPoint(
+            declarations, f"{shader_stem(name)}_main", Constants(declarations, pytest.fail), name
+        )
         assert entry.workgroup_size[0] >= 1
 
 

@@ -24,7 +24,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         return value
 
     if type(value) is not list:
-        value = detached(value)
+        value = detach_tensor(value)
         require_unmasked(name, value)
         column = column_as_array(name, value)
         if column is not None:
@@ -50,7 +50,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         raise InputError(f"{name} cannot be read as an array: {error}") from error
 
 
-def detached(value: Any) -> Any:
+def detach_tensor(value: Any) -> Any:
     """Detach a PyTorch tensor that requires a gradient, as NumPy cannot read one. Other values pass as is."""
     return value.detach() if getattr(value, "requires_grad", None) is True else value
 
@@ -72,7 +72,7 @@ def popcounts(words: NDArray[np.uint64]) -> NDArray[np.uint8]:
     return cast("NDArray[np.uint8]", bits.sum(axis=-1, dtype=np.uint8))
 
 
-def real_array(name: str, value: Any) -> NDArray[Any]:
+def as_real_array(name: str, value: Any) -> NDArray[Any]:
     """Convert ``value`` to an array that NumPy can cast to float32 without losing anything but precision."""
     array = as_array(name, value)
     if array.dtype.hasobject and array.ndim == 1:  # The objects may be vectors.

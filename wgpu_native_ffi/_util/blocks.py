@@ -19,17 +19,17 @@ def fit_block_shape(shape: tuple[int, ...], fits: Callable[..., bool]) -> tuple[
     return tuple(sides)
 
 
-def cut(total: int, size: int) -> Iterator[range]:
+def split_ranges(total: int, size: int) -> Iterator[range]:
     """Split ``range(total)`` into consecutive ranges of ``size`` items. The last may be shorter."""
     return (range(start, min(start + size, total)) for start in range(0, total, size))
 
 
-def slices(total: int, size: int) -> Iterator[slice]:
+def split_slices(total: int, size: int) -> Iterator[slice]:
     """Split ``total`` items into consecutive slices of ``size`` items. The last may be shorter."""
-    return (slice(part.start, part.stop) for part in cut(total, size))
+    return (slice(part.start, part.stop) for part in split_ranges(total, size))
 
 
-def pieces(total: int, limit: int) -> Iterator[tuple[int, int]]:
+def split_evenly(total: int, limit: int) -> Iterator[tuple[int, int]]:
     """Split ``total`` items into the fewest pieces of at most ``limit``, and yield each one's start and size.
 
     The sizes differ by at most one. A ``limit`` below 1 counts as 1.
@@ -41,14 +41,14 @@ def pieces(total: int, limit: int) -> Iterator[tuple[int, int]]:
         yield start, stop - start
 
 
-def overlap(whole: range, other: range) -> tuple[int, int]:
+def find_overlap(whole: range, other: range) -> tuple[int, int]:
     """Return where the ranges' common part starts, counted from the start of ``whole``, and its size."""
     start = min(max(whole.start, other.start), whole.stop)
     stop = min(whole.stop, other.stop)
     return start - whole.start, max(stop - start, 0)
 
 
-def regrouped(blocks: Iterable[NDArray[Any]], size: int) -> Iterator[list[NDArray[Any]]]:
+def regroup_rows(blocks: Iterable[NDArray[Any]], size: int) -> Iterator[list[NDArray[Any]]]:
     """Yield the rows of ``blocks`` in groups of ``size`` rows. The last group may have fewer.
 
     Nothing is copied: each group is a list of views of the blocks.
@@ -69,7 +69,7 @@ def regrouped(blocks: Iterable[NDArray[Any]], size: int) -> Iterator[list[NDArra
         yield group
 
 
-def leading_blocks(array: NDArray[Any], limit: int, whole_rows: bool = False) -> Iterator[tuple[Any, ...]]:
+def block_indices(array: NDArray[Any], limit: int, whole_rows: bool = False) -> Iterator[tuple[Any, ...]]:
     """Yield indices that cut an array of any layout into views of at most ``limit`` values, in C order.
 
     The leading axes are cut first. With ``whole_rows`` the last axis is never cut, however long it is.
@@ -81,9 +81,9 @@ def leading_blocks(array: NDArray[Any], limit: int, whole_rows: bool = False) ->
 
     values_per_item = array.size // len(array)
     if values_per_item <= limit:
-        for part in slices(len(array), limit // values_per_item):
+        for part in split_slices(len(array), limit // values_per_item):
             yield (part,)
     else:
         for i in range(len(array)):
-            for inner_index in leading_blocks(array[i], limit, whole_rows):
+            for inner_index in block_indices(array[i], limit, whole_rows):
                 yield (i, *inner_index)

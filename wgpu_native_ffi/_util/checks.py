@@ -15,7 +15,7 @@ from typing import Any
 from ..errors import InputError
 
 
-def on_off_or_none(name: str, value: Any) -> bool | None:
+def checked_optional_bool(name: str, value: Any) -> bool | None:
     """Return ``value``, which must be True, False or None."""
     if value is None:
         return None
@@ -24,7 +24,7 @@ def on_off_or_none(name: str, value: Any) -> bool | None:
     raise InputError(f"{name} must be True, False or None, not {value!r}.")
 
 
-def whole_number(name: str, value: Any, low: int = 0, high: int | None = None) -> int:
+def checked_int(name: str, value: Any, low: int = 0, high: int | None = None) -> int:
     """Return ``value`` as an int from ``low`` to ``high``, both included. Floats and bools are refused."""
     try:
         number = None if type(value) is bool else operator.index(value)
@@ -36,7 +36,7 @@ def whole_number(name: str, value: Any, low: int = 0, high: int | None = None) -
     return number
 
 
-def one_of(name: str, value: Any, allowed: Collection[str]) -> str:
+def checked_option(name: str, value: Any, allowed: Collection[str]) -> str:
     """Return ``value``, which must be one of the ``allowed`` strings."""
     if isinstance(value, str) and value in allowed:
         return value
@@ -53,7 +53,7 @@ def checked_budget(value: Any) -> int:
     """Return a ``vram_budget`` as a positive number of bytes. A float such as ``4e9`` is accepted too."""
     if isinstance(value, float) and math.isfinite(value):
         value = int(value)
-    return whole_number("vram_budget", value, 1)
+    return checked_int("vram_budget", value, 1)
 
 
 def checked_timeout(value: Any) -> float:

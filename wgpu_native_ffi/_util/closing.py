@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NoReturn, Self
 
 
-class Unique:
+class Uncopyable:
     """A base class whose instances cannot be pickled or copied.
 
     A copy would go on using native objects after the original had released them.
@@ -20,7 +20,7 @@ class Unique:
         raise TypeError(f"A {type(self).__name__} cannot be pickled or copied.")
 
 
-class Closing(Unique, ABC):
+class Closing(Uncopyable, ABC):
     """A base class that makes a resource a context manager, which calls `close` at the end of the block."""
 
     __slots__ = ()
@@ -36,7 +36,7 @@ class Closing(Unique, ABC):
 
 
 @contextmanager
-def closed_on_failure(resource: Closing) -> Iterator[None]:
+def close_on_failure(resource: Closing) -> Iterator[None]:
     """Close ``resource`` if the block raises. Otherwise the exception's traceback would keep it alive."""
     try:
         yield
@@ -45,7 +45,7 @@ def closed_on_failure(resource: Closing) -> Iterator[None]:
         raise
 
 
-def change_both(
+def change_then_commit(
     first: Callable[[], object], has_changed: Callable[[], bool], second: Callable[[], object]
 ) -> None:
     """Call ``first`` and then ``second``, so that either both changes take effect or neither does.
@@ -62,6 +62,6 @@ def change_both(
         raise
 
 
-def change_whole(change: Callable[[], object]) -> None:
+def run_to_completion(change: Callable[[], object]) -> None:
     """Call ``change``, and call it again if Ctrl-C interrupts it. Calling it twice must be harmless."""
-    change_both(lambda: None, lambda: True, change)
+    change_then_commit(lambda: None, lambda: True, change)

@@ -9,7 +9,7 @@ from typing import Any
 
 
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
+def requires_extra(extra: str) -> Iterator[None]:
     """Wrap imports, so that a missing module raises an error that says to install ``extra``."""
     try:
         yield
@@ -18,7 +18,7 @@ def needing(extra: str) -> Iterator[None]:
         raise ModuleNotFoundError(hint, name=error.name) from None
 
 
-def optional(module: str, extra: str) -> Any:
+def import_optional(module: str, extra: str) -> Any:
     """Import and return ``module``, which the optional ``extra`` installs."""
-    with needing(extra):
+    with requires_extra(extra):
         return importlib.import_module(module)

@@ -20,10 +20,10 @@ from typing import BinaryIO, TypeAlias
 
 from ..errors import InputError
 
-Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
+FilePath: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 
-ZIP_START = b"PK\x03\x04"  # The first bytes of a zip archive.
-NPY_START = b"\x93NUMPY"  # The first bytes of a .npy file.
+ZIP_MAGIC = b"PK\x03\x04"  # The first bytes of a zip archive.
+NPY_MAGIC = b"\x93NUMPY"  # The first bytes of a .npy file.
 INDEX_FORMAT = "wgpu-native-ffi index"  # An index file's header has this as its "format".
 # A zip member's local header ends in the lengths of the two fields that follow it: the name and the extra.
 _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")
@@ -40,7 +40,7 @@ _ACL_ATTRIBUTE = "system.posix_acl_access"  # Linux keeps a file's ACL in this e
 _CONTENT_ATTRIBUTES = {"security.capability", "security.evm", "security.ima"}
 
 
-def checked_path(path: Path) -> str:
+def checked_path(path: FilePath) -> str:
     """Return ``path`` as a str. Raise InputError if it cannot be a file's name."""
     try:
         name = os.fsdecode(path)
@@ -57,7 +57,7 @@ def open_regular(name: str) -> BinaryIO:
     return open(name, "rb")
 
 
-def replace_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
+def replace_file(path: FilePath, write: Callable[[BinaryIO], object]) -> None:
     """Have ``write`` fill a temporary file beside ``path``, and then rename that file to ``path``.
 
     Symbolic links are followed, and the old file's owner and permissions are kept where that is allowed.
@@ -172,7 +172,7 @@ def _stat_regular_file(name: str) -> os.stat_result:
     return status
 
 
-def data_offset(file: BinaryIO, member: zipfile.ZipInfo) -> int:
+def zip_member_offset(file: BinaryIO, member: zipfile.ZipInfo) -> int:
     """Return the position in a zip archive at which a member's bytes start."""
     file.seek(member.header_offset)
     field_lengths: tuple[int, int] = _ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))

@@ -42,31 +42,31 @@ class IdArray(NamedTuple):
     ids: NDArray[np.int64]
 
 
-def new_ids(value: Any, count: int) -> tuple[Ids, bool]:
+def parse_new_ids(value: Any, count: int) -> tuple[Ids, bool]:
     """Read the ids for ``count`` new rows. Return a new 1-D array, and whether ``value`` was a single id.
 
     Lazy input is refused as soon as it shows too many ids. The caller checks the exact number.
     """
 
     def refuse_surplus(_: Items) -> NoReturn:
-        raise count_mismatch(count, f"{count + 1:,} or more")
+        raise id_count_error(count, f"{count + 1:,} or more")
 
     require_ordered("ids", value)
     # An array that computes its values on demand is refused by its shape, before it computes them.
     shape = getattr(value, "shape", None)
     if isinstance(shape, tuple) and len(shape) == 1 and (shape[0] or 0) > count:
-        raise count_mismatch(count, f"{shape[0]:,}")
+        raise id_count_error(count, f"{shape[0]:,}")
 
     items, is_single = _read_items("ids", value, count, refuse_surplus)
     return _as_ids("ids", items), is_single
 
 
-def count_mismatch(vector_count: int, id_count: str) -> DimensionMismatchError:
+def id_count_error(vector_count: int, id_count: str) -> DimensionMismatchError:
     """Return the error for a wrong number of ids. ``id_count`` is text, such as "11 or more"."""
     return DimensionMismatchError(f"{vector_count:,} vectors need as many ids, not {id_count}.")
 
 
-def existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -> tuple[Ids, tuple[int, ...]]:
+def parse_existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -> tuple[Ids, tuple[int, ...]]:
     """Read ids that refer to an index of ``count`` rows. Return them flattened, and their original shape.
 
     Ids may repeat any number of times. Lazy input that outnumbers the rows is passed to ``check`` in parts,
@@ -75,7 +75,7 @@ def existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -> tupl
     if isinstance(value, list) and value and all(isinstance(item, list) for item in value):
         value = np.array(value, object)
     if isinstance(value, np.ndarray) and value.ndim > 1:
-        flat_ids, _ = existing_ids(value.reshape(-1), count, check)
+        flat_ids, _ = parse_existing_ids(value.reshape(-1), count, check)
         return flat_ids, value.shape
 
     limit = max(count, MIN_UNCHECKED_ITEMS)
@@ -84,13 +84,13 @@ def existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -> tupl
     return _as_ids("ids", items), shape
 
 
-def listed_ids(value: Any) -> Items:
+def list_id_items(value: Any) -> Items:
     """Return the items of a user's ids, without checking their types."""
     items, _ = _read_items("ids", value, 0, lambda part: None)
     return items
 
 
-def require_no_flags(name: str, value: Any, ids: Ids, count: int) -> None:
+def require_not_mask(name: str, value: Any, ids: Ids, count: int) -> None:
     """Refuse ``ids`` that could be meant as a mask: a 0 or a 1 for each of an index's ``count`` rows.
 
     ``value`` is the argument from which the ids were read.
@@ -105,10 +105,10 @@ def require_no_flags(name: str, value: Any, ids: Ids, count: int) -> None:
         )
 
 
-def flags_or_ids(value: Any, count: int, check: Callable[[NDArray[Any]], object]) -> NDArray[Any]:
+def parse_mask_or_ids(value: Any, count: int, check: Callable[[NDArray[Any]], object]) -> NDArray[Any]:
     """Read an ``allow`` argument as a 1-D array: a mask if it holds booleans, and otherwise ids.
 
-    ``count`` and ``check`` are as for `existing_ids`.
+    ``count`` and ``check`` are as for `parse_existing_ids`.
     """
     limit = max(count, MIN_UNCHECKED_ITEMS)
     items, is_single = _read_items("allow", value, limit, lambda part: check(_as_mask_or_ids(part)))

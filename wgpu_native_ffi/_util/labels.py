@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 
-Names: TypeAlias = tuple[str, ...] | None  # A name for each dimension, or None if the dimensions have none.
+# A name for each dimension, or None if the dimensions have none.
+ColumnNames: TypeAlias = tuple[str, ...] | None
 
 
 class NamedRows(np.ndarray[Any, Any]):
@@ -30,20 +31,20 @@ class NamedRows(np.ndarray[Any, Any]):
     def __getitem__(self, key: Any) -> Any:
         selects_rows = self.ndim == 2 and not isinstance(key, tuple) and np.ndim(key) < 2
         names = self.column_names if selects_rows else None
-        return with_names(self.view(np.ndarray)[key], names)
+        return with_column_names(self.view(np.ndarray)[key], names)
 
     def astype(self, *arguments: Any, **options: Any) -> Any:
-        return with_names(super().astype(*arguments, **options), self.column_names)
+        return with_column_names(super().astype(*arguments, **options), self.column_names)
 
     def copy(self, order: Any = "C") -> Any:
-        return with_names(super().copy(order), self.column_names)
+        return with_column_names(super().copy(order), self.column_names)
 
     def __array_wrap__(self, array: Any, *_: Any) -> Any:
         """Give the result of a ufunc as a plain array, or as a scalar if it has no axes."""
         return array.view(np.ndarray)[()]
 
 
-def with_names(values: NDArray[Any], names: Sequence[str] | None) -> NDArray[Any]:
+def with_column_names(values: NDArray[Any], names: Sequence[str] | None) -> NDArray[Any]:
     """Return a view of ``values`` that carries the column ``names``, or ``values`` if there are none."""
     if not names:
         return values
@@ -52,7 +53,7 @@ def with_names(values: NDArray[Any], names: Sequence[str] | None) -> NDArray[Any
     return named
 
 
-def column_names(vectors: Any) -> Names:
+def column_names(vectors: Any) -> ColumnNames:
     """Return the names of the dimensions of a pandas, polars or Arrow table, or of one row from pandas.
 
     Return None for anything else, and for a table with a single column.
@@ -70,7 +71,7 @@ def column_names(vectors: Any) -> Names:
     return tuple(map(str, labels)) if len(labels) > 1 else None
 
 
-def require_same_columns(name: str, columns: Names, known_columns: Names) -> None:
+def require_same_columns(name: str, columns: ColumnNames, known_columns: ColumnNames) -> None:
     """Refuse ``columns`` if one of their names is at another position in ``known_columns``.
 
     Case is ignored, and names that ``known_columns`` lacks are allowed. ``name`` is the argument's name.

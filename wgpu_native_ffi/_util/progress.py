@@ -11,12 +11,12 @@ from typing import TypeAlias, TypeVar
 
 from ..errors import InputError
 
-Report: TypeAlias = Callable[[int, int], object]
-Progress: TypeAlias = "Report | None"
+ProgressCallback: TypeAlias = Callable[[int, int], object]
+Progress: TypeAlias = "ProgressCallback | None"
 Block = TypeVar("Block", bound=Sized)
 
 
-def checked_progress(progress: Progress) -> Report:
+def checked_progress(progress: Progress) -> ProgressCallback:
     """Return the user's progress function, or one that does nothing if ``progress`` is None."""
     if progress is None:
         return _ignore_progress
@@ -29,7 +29,7 @@ def _ignore_progress(done: int, total: int) -> None:
     pass
 
 
-def reported(blocks: Iterable[Block], total: int, progress: Progress) -> Iterator[Block]:
+def iterate_with_progress(blocks: Iterable[Block], total: int, progress: Progress) -> Iterator[Block]:
     """Yield the blocks and report progress. A block's length counts as done when the next is asked for."""
     report = checked_progress(progress)
     done = 0

@@ -9,7 +9,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Recent(Generic[K, V]):
+class RecentCache(Generic[K, V]):
     """A cache of at most ``capacity`` values, which drops the least recently used. No value may be None.
 
     The cache has no lock, because a fork could leave one locked. Threads that race may make a value twice.
@@ -19,7 +19,7 @@ class Recent(Generic[K, V]):
         self._capacity = capacity
         self._values: dict[K, V] = {}
 
-    def get(self, key: K, make: Callable[[], V]) -> V:
+    def get_or_create(self, key: K, make: Callable[[], V]) -> V:
         """Return the value for ``key``, calling ``make`` if there is none, and mark it as the newest."""
         value = self.take(key)
         if value is None:

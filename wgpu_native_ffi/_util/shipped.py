@@ -26,6 +26,6 @@ def kernel_names() -> list[str]:
     return sorted(name for name in names if "@compute" in read_wgsl(name))
 
 
-def stem(name: str) -> str:
+def shader_stem(name: str) -> str:
     """Return a shader's name without its folder."""
     return name.rpartition("/")[2]

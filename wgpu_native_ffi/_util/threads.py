@@ -17,8 +17,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = os.cpu_count() or 1
-# The most threads that `in_threads` runs ahead of its caller. This is also how many results may wait to be
-# taken, so it bounds the memory.
+# The most threads that `map_in_threads` runs ahead of its caller. This is also how many results may wait to
+# be taken, so it bounds the memory.
 MAX_THREADS = 6
 
 
@@ -68,7 +68,7 @@ class Task(Generic[R]):
         return self._value
 
 
-def in_threads(
+def map_in_threads(
     work: Callable[[T], R], items: Iterable[T], threads: int = MAX_THREADS
 ) -> Generator[R, None, None]:
     """Yield ``work(item)`` for each item in order, while up to ``threads`` threads work on the next items.

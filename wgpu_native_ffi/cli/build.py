@@ -7,9 +7,9 @@ import os
 
 import wgpu_native_ffi as wn
 
-from .._util.files import ZIP_START
-from .._util.labels import with_names
-from ..readers.formats import blaming
+from .._util.files import ZIP_MAGIC
+from .._util.labels import with_column_names
+from ..readers.formats import prefix_errors_with
 from ..readers.id_files import require_distinct_ids
 from ..search.index import Index
 from ..search.inverted import InvertedIndex
@@ -113,20 +113,23 @@ def run(args: argparse.Namespace) -> int:
     _require_compatible_options(args)
     rows = inputs.read_base(args, args.attributes)
     args.metric = inputs.choose_metric(args, rows)
-    with blaming(args.ids or args.vectors):
+    with prefix_errors_with(args.ids or args.vectors):
         require_distinct_ids(rows)
-    inputs.require_writable(args.index, ZIP_START, args)
+    inputs.require_writable(args.index, ZIP_MAGIC, args)
 
     values = rows.values
     if args.metric == HAMMING:
-        with blaming(args.vectors):
+        with prefix_errors_with(args.vectors):
             values = options.as_packed_bits(values)
 
     with _create_index(args, values.shape[1]) as index:
         add_rows = index.build if isinstance(index, InvertedIndex) else index.add
-        with blaming(args.vectors), progress_bar("Building") as progress:
+        with prefix_errors_with(args.vectors), progress_bar("Building") as progress:
             add_rows(
-                with_names(values, rows.columns), rows.ids, attributes=rows.attributes, progress=progress
+                with_column_names(values, rows.columns),
+                rows.ids,
+                attributes=rows.attributes,
+                progress=progress,
             )
             measured_recall = None
             if args.recall and isinstance(index, wn.IvfIndex | wn.QuantizedIndex):

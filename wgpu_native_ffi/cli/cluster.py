@@ -9,14 +9,14 @@ import numpy as np
 
 import wgpu_native_ffi as wn
 
-from .._util.files import NPY_START, replace_file
-from ..readers.binary import BINS, VECS
-from ..readers.formats import blaming
+from .._util.files import NPY_MAGIC, replace_file
+from ..readers.binary import BIG_ANN_DTYPES, TEXMEX_DTYPES
+from ..readers.formats import prefix_errors_with
 from . import inputs, options
 from .output import print_rows, progress_bar
 
 # The centroids are always written as .npy, so a name that promises one of these formats is refused.
-_MISLEADING_SUFFIXES = (".csv", ".tsv", ".txt", *VECS, *BINS)
+_MISLEADING_SUFFIXES = (".csv", ".tsv", ".txt", *TEXMEX_DTYPES, *BIG_ANN_DTYPES)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,9 +57,9 @@ def run(args: argparse.Namespace) -> int:
                 f"The centroids are written as .npy, but the name {args.centroids} suggests another format. "
                 "Choose a name that ends in .npy."
             )
-        inputs.require_writable(args.centroids, NPY_START, args)
+        inputs.require_writable(args.centroids, NPY_MAGIC, args)
 
-    with blaming(args.vectors), progress_bar("Clustering") as progress:
+    with prefix_errors_with(args.vectors), progress_bar("Clustering") as progress:
         clustering = wn.kmeans(
             rows.values,
             args.k,

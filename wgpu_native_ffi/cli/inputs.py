@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .. import readers
-from .._util.files import ZIP_START
+from .._util.files import ZIP_MAGIC
 from ..errors import InputError
 from ..readers import formats
 from ..readers.id_files import read_ids
@@ -211,11 +211,11 @@ def require_writable(path: str, magic_bytes: bytes, args: argparse.Namespace) ->
             if input_path and os.path.samefile(path, input_path):
                 raise InputError(f"{path} is an input, so it cannot be the output too.")
 
-        first_bytes = formats.start_of(path)
+        first_bytes = formats.read_first_bytes(path)
         if first_bytes:
             # An index is a ZIP file, but so is every other .npz, so its first bytes are not enough.
             is_same_format = (
-                is_index(path) if magic_bytes == ZIP_START else first_bytes.startswith(magic_bytes)
+                is_index(path) if magic_bytes == ZIP_MAGIC else first_bytes.startswith(magic_bytes)
             )
             if not is_same_format:
                 raise InputError(f"{path} is another kind of file, so it is not replaced. Remove it first.")

@@ -36,7 +36,7 @@ def add_metric(
     default_help: str = "euclidean",
 ) -> None:
     """Declare ``--metric``. A ``default`` of None lets the command see whether the user has chosen one."""
-    choices = list(metrics.NAMES)
+    choices = list(metrics.METRICS_BY_NAME)
     names = "euclidean (or l2), sqeuclidean, cosine, dot (or ip)"
     if allow_hamming:
         choices.append(HAMMING)
@@ -106,7 +106,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         metavar="DEVICE",
-        choices=choice.NAMES,
+        choices=choice.DEVICE_NAMES,
         help="compute on gpu (a hardware GPU), webgpu (any adapter, even a software one) or cpu (NumPy) "
         "(default: $WGPU_NATIVE_FFI_DEVICE, or else gpu if there is one, or else cpu)",
     )

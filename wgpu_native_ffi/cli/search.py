@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 import wgpu_native_ffi as wn
 
-from .._util.labels import Names, require_same_columns
-from ..compute.metrics import NAMES, Metric
-from ..readers.formats import blaming
+from .._util.labels import ColumnNames, require_same_columns
+from ..compute.metrics import METRICS_BY_NAME, Metric
+from ..readers.formats import prefix_errors_with
 from ..readers.layout import FileRows, Layout
 from ..search.files.loading import is_index
 from ..search.index import Index
-from ..search.rows.where import attribute_names, parsed
-from ..search.vectors import StreamedRows, checked_vectors
+from ..search.rows.where import attribute_names, parse_where
+from ..search.vectors import StreamedRows, as_scorable_matrix
 from . import inputs, options
 from .options import HAMMING
 from .output import print_rows, progress_bar
@@ -77,7 +77,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _parse_where(text: str) -> Any:
     try:
         where = json.loads(text)
-        parsed(where)  # This raises if the JSON is not a valid filter.
+        parse_where(where)  # This raises if the JSON is not a valid filter.
     except (ValueError, RecursionError) as error:
         raise argparse.ArgumentTypeError(f"{text!r:.80} is not a filter in JSON: {error}") from None
     return where
@@ -85,7 +85,7 @@ def _parse_where(text: str) -> Any:
 
 def run(args: argparse.Namespace) -> int:
     # An ann-benchmarks file has several arrays, and its queries are the one named "test".
-    queries = inputs.read_file(args.queries, args, "query-", Layout(usual="test"))
+    queries = inputs.read_file(args.queries, args, "query-", Layout(default_column="test"))
     true_rows = None if args.truth is None else _read_truth(args, len(queries.values))
 
     if is_index(args.vectors):
@@ -126,7 +126,7 @@ def _measure_recall(hit_ids: NDArray[Any], true_ids: NDArray[Any]) -> float:
 
 def _read_truth(args: argparse.Namespace, query_count: int) -> NDArray[np.int64]:
     """Read ``--truth``, and return the row numbers of each query's k true neighbours."""
-    layout = Layout(header=False, id_column=False, usual="neighbors")
+    layout = Layout(header=False, id_column=False, default_column="neighbors")
     rows = inputs.read_file(args.truth, args, None, layout).values
     if len(rows) != query_count or rows.shape[1] < args.k:
         raise wn.InputError(
@@ -141,14 +141,14 @@ def _read_truth(args: argparse.Namespace, query_count: int) -> NDArray[np.int64]
     return rows.astype(np.int64)
 
 
-def _column_names(rows: FileRows) -> Names:
+def _column_names(rows: FileRows) -> ColumnNames:
     return tuple(rows.columns) if rows.columns else None
 
 
 def _require_valid_queries(args: argparse.Namespace, queries: FileRows, dim: int, metric: str) -> None:
     """Check the queries before a search does, so that an error names their file."""
-    with blaming(args.queries):
-        checked_vectors("queries", queries.values, dim, Metric.named(metric))
+    with prefix_errors_with(args.queries):
+        as_scorable_matrix("queries", queries.values, dim, Metric.from_name(metric))
 
 
 def _search_vector_file(args: argparse.Namespace, queries: FileRows) -> tuple[wn.Neighbors, NDArray[Any]]:
@@ -160,7 +160,7 @@ def _search_vector_file(args: argparse.Namespace, queries: FileRows) -> tuple[wn
             f"--rescore needs a saved quantized index, and {args.vectors} is a file of vectors."
         )
 
-    base = inputs.read_base(args, attribute_names(parsed(args.where)))
+    base = inputs.read_base(args, attribute_names(parse_where(args.where)))
     metric = inputs.choose_metric(args, base)
     selected_rows = _select_rows(args, base)
     require_same_columns(args.queries, _column_names(queries), _column_names(base))
@@ -184,7 +184,7 @@ def _select_rows(args: argparse.Namespace, base: FileRows) -> NDArray[Any] | Non
     if not args.where:
         return None
     # An index evaluates the filter. It needs only the attributes, so its vectors are placeholders.
-    with wn.FlatIndex(1, device="cpu") as index, blaming(args.vectors):
+    with wn.FlatIndex(1, device="cpu") as index, prefix_errors_with(args.vectors):
         index.add(np.zeros((len(base.values), 1), np.float32), attributes=base.attributes)
         return index.select(args.where)
 
@@ -198,7 +198,7 @@ def _search_floats(
 ) -> wn.Neighbors:
     """Search the base's ``selected_rows``, or all of its rows, a block at a time."""
     _require_valid_queries(args, queries, base.values.shape[1], metric)
-    with blaming(args.vectors), progress_bar("Searching") as progress:
+    with prefix_errors_with(args.vectors), progress_bar("Searching") as progress:
         vectors = base.values if selected_rows is None else _stream_rows(base.values, selected_rows)
         return wn.knn(queries.values, vectors, args.k, metric=metric, device=args.device, progress=progress)
 
@@ -216,10 +216,10 @@ def _search_bits(
     args: argparse.Namespace, queries: FileRows, base: FileRows, selected_rows: NDArray[Any] | None
 ) -> wn.Neighbors:
     """Search the base's ``selected_rows``, or all of its rows, by Hamming distance in a temporary index."""
-    with blaming(args.vectors):
+    with prefix_errors_with(args.vectors):
         packed = options.as_packed_bits(base.values if selected_rows is None else base.values[selected_rows])
     with wn.BinaryIndex(8 * packed.shape[1], device=args.device) as index:
-        with blaming(args.vectors):
+        with prefix_errors_with(args.vectors):
             index.add(packed)
         return _search_binary_index(args, queries, index, where=None)
 
@@ -227,7 +227,7 @@ def _search_bits(
 def _search_binary_index(
     args: argparse.Namespace, queries: FileRows, index: wn.BinaryIndex, where: Any
 ) -> wn.Neighbors:
-    with blaming(args.queries), progress_bar("Searching") as progress:
+    with prefix_errors_with(args.queries), progress_bar("Searching") as progress:
         return index.search(options.as_packed_bits(queries.values), args.k, where=where, progress=progress)
 
 
@@ -253,7 +253,7 @@ def _search_saved_index(args: argparse.Namespace, queries: FileRows) -> tuple[wn
 def _apply_index_options(args: argparse.Namespace, index: Index) -> None:
     """Check ``--metric`` against a loaded index, and set its ``--nprobe`` and ``--rescore``."""
     # A metric can have two names, such as l2 and euclidean. Hamming distance is not in NAMES, and gives None.
-    if args.metric and NAMES.get(args.metric) is not NAMES.get(index.metric):
+    if args.metric and METRICS_BY_NAME.get(args.metric) is not METRICS_BY_NAME.get(index.metric):
         raise wn.InputError(f"{args.vectors} was built for {index.metric}, not {args.metric}.")
     if args.nprobe:
         if not isinstance(index, wn.IvfIndex | wn.QuantizedIndex):

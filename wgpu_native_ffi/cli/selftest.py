@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # These imports load wgpu-native, which the other commands can do without.
-    from ..gpu.internal import chosen_adapter
+    from ..gpu.internal import choose_adapter
     from ..selftest.runner import SelfTest
 
     start = time.perf_counter()
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
     # Each fact is printed as soon as it is known, so that the report is of use even if no device opens.
     _print_environment()
-    with chosen_adapter(_parse_adapter(args.adapter)) as (_, _, adapter):
+    with choose_adapter(_parse_adapter(args.adapter)) as (_, _, adapter):
         _print_field("adapter", f"{adapter}, driver {adapter.driver}")
     outcomes = []
     with wn.Device(adapter) as device:

@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._util.arrays import real_array
-from .._util.closing import closed_on_failure
+from .._util.arrays import as_real_array
+from .._util.closing import close_on_failure
 from .._util.labels import column_names, require_same_columns
 from ..errors import DimensionMismatchError, InputError
 from .choice import DeviceChoice, choose_device, is_buffer
 from .cpu import NumpyComputeEngine
-from .engine import ComputeEngine, ComputeTuning, Data
+from .engine import ArrayOrBuffer, ComputeEngine, ComputeTuning
 from .metrics import Metric
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def pairwise_scores(
     :raises DimensionMismatchError: if the queries and the vectors differ in ``dim``.
     """
     require_same_columns("queries", column_names(queries), column_names(vectors))
-    chosen_metric = Metric.named(metric)
+    chosen_metric = Metric.from_name(metric)
     queries = _checked_operand("queries", queries)
     vectors = _checked_operand("vectors", vectors)
     have_valid_axes = _is_vector_or_matrix(queries) and _is_vector_or_matrix(vectors)
@@ -128,7 +128,7 @@ def to_float32(halves: Any, *, device: DeviceChoice = None) -> Any:
     :param device: where to compute, as for `norms`.
     :returns: the float32 values, in a Buffer if ``halves`` is one.
     """
-    halves = halves if is_buffer(halves) else real_array("halves", halves)
+    halves = halves if is_buffer(halves) else as_real_array("halves", halves)
     if halves.dtype.itemsize != 2 or halves.dtype.kind not in "fu":
         raise InputError(f"halves must hold float16, or uint16 as bit patterns, not {halves.dtype}.")
     if isinstance(halves, np.ndarray):
@@ -137,11 +137,13 @@ def to_float32(halves: Any, *, device: DeviceChoice = None) -> Any:
     return _convert(halves, np.float32, device)
 
 
-def _convert(values: Data, dtype: DTypeLike, device: DeviceChoice) -> Any:
+def _convert(values: ArrayOrBuffer, dtype: DTypeLike, device: DeviceChoice) -> Any:
     return _compute(device, [values], values.shape, lambda engine, x, out: engine.convert(x, out), dtype)
 
 
-def _compute_scores(left: Data, right: Data, metric: Metric, device: DeviceChoice, by_columns: bool) -> Any:
+def _compute_scores(
+    left: ArrayOrBuffer, right: ArrayOrBuffer, metric: Metric, device: DeviceChoice, by_columns: bool
+) -> Any:
     """Score each row of ``left`` against each row of ``right``, or each of its columns if ``by_columns``.
 
     An operand that is a single vector contributes no axis to the result.
@@ -149,7 +151,7 @@ def _compute_scores(left: Data, right: Data, metric: Metric, device: DeviceChoic
     right_axes = right.shape[1:] if by_columns else right.shape[:-1]
     shape = left.shape[:-1] + right_axes
 
-    def fill(engine: ComputeEngine, left: Data, right: Data, out: Data) -> None:
+    def fill(engine: ComputeEngine, left: ArrayOrBuffer, right: ArrayOrBuffer, out: ArrayOrBuffer) -> None:
         left = _as_matrix(left)
         right = _as_matrix(right)
         right_count = right.shape[1] if by_columns else right.shape[0]
@@ -160,7 +162,7 @@ def _compute_scores(left: Data, right: Data, metric: Metric, device: DeviceChoic
 
 def _compute(
     device: DeviceChoice,
-    operands: list[Data],
+    operands: list[ArrayOrBuffer],
     shape: tuple[int, ...],
     fill: Callable[..., None],
     dtype: DTypeLike = np.float32,
@@ -173,11 +175,11 @@ def _compute(
     engine = _choose_engine(device, buffers)
     has_empty_operand = any(math.prod(operand.shape) == 0 for operand in operands)
 
-    out: Data
+    out: ArrayOrBuffer
     with np.errstate(all="ignore"), ExitStack() as stack:
         if buffers:
             out = _new_result_buffer(buffers[0].device, shape, dtype, zeroed=has_empty_operand)
-            stack.enter_context(closed_on_failure(out))
+            stack.enter_context(close_on_failure(out))
         else:
             out = np.zeros(shape, dtype)
         if not has_empty_operand:
@@ -215,19 +217,19 @@ def _choose_engine(device: DeviceChoice, buffers: list[Buffer]) -> ComputeEngine
     return engine
 
 
-def _checked_operand(name: str, value: Any) -> Data:
+def _checked_operand(name: str, value: Any) -> ArrayOrBuffer:
     """Return the argument ``name`` as an array of real numbers, or as a Buffer of float32 or float16."""
     if not is_buffer(value):
-        return real_array(name, value)
+        return as_real_array(name, value)
     if value.dtype not in (np.float32, np.float16):
         raise InputError(f"{name} must hold float32 or float16 if it is a Buffer, not {value.dtype}.")
     return value
 
 
-def _is_vector_or_matrix(operand: Data) -> bool:
+def _is_vector_or_matrix(operand: ArrayOrBuffer) -> bool:
     return len(operand.shape) in (1, 2)
 
 
-def _as_matrix(operand: Data) -> Data:
+def _as_matrix(operand: ArrayOrBuffer) -> ArrayOrBuffer:
     """Return a matrix as it is, and a vector as a matrix of one row."""
     return operand if len(operand.shape) == 2 else operand.reshape((1, len(operand)))

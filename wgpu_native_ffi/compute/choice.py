@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 DeviceChoice: TypeAlias = "Device | str | ComputeEngine | None"
 
 # "gpu" is a hardware adapter, "webgpu" is any adapter, even a software one, and "cpu" is NumPy.
-NAMES = ("gpu", "webgpu", "cpu")
+DEVICE_NAMES = ("gpu", "webgpu", "cpu")
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 # True once the search for a GPU has failed and the user has been warned. Neither is then repeated.
@@ -33,7 +33,7 @@ def checked_choice(device: DeviceChoice) -> DeviceChoice:
     if device is None:
         origin = "WGPU_NATIVE_FFI_DEVICE"
         device = os.environ.get(origin) or None
-    if isinstance(device, str) and device not in NAMES:
+    if isinstance(device, str) and device not in DEVICE_NAMES:
         raise InputError(f'{origin} must be "gpu", "webgpu" or "cpu", not {device!r}.')
     return device
 
@@ -73,10 +73,10 @@ def _choose_automatically() -> Device | str:
     try:
         from ..gpu import default
 
-        if default.made_by_init():
+        if default.is_made_by_init():
             return default.default_device()
         # After a failed search, try again only if a default device has been opened since.
-        if not _has_warned_of_no_gpu or default.current():
+        if not _has_warned_of_no_gpu or default.current_device():
             return default.hardware_device()
     except (LibraryError, NoAdapterError, DeviceRequestError) as error:
         if not _has_warned_of_no_gpu:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.blocks import fit_block_shape, leading_blocks, slices
-from .engine import ComputeEngine, ComputeTuning, Numbers, Vectors
-from .metrics import Metric, divisors
+from .._util.blocks import block_indices, fit_block_shape, split_slices
+from .engine import ComputeEngine, ComputeTuning, Indices, Vectors
+from .metrics import Metric, nonzero_divisors
 
 # If a squared distance is below this fraction of the two squared norms, too many of its float64 digits have
 # cancelled, and it is computed again from the differences.
@@ -44,8 +44,8 @@ class NumpyComputeEngine(ComputeEngine):
         if by_columns:
             rows = rows.T
         if metric is Metric.COSINE:
-            query_norms = divisors(norms(queries))[:, None]
-            row_norms = divisors(norms(rows))[:, None]
+            query_norms = nonzero_divisors(norms(queries))[:, None]
+            row_norms = nonzero_divisors(norms(rows))[:, None]
 
         def fits(query_count: int, row_count: int, column_count: int) -> bool:
             values = (query_count + row_count) * column_count + query_count * row_count
@@ -53,9 +53,11 @@ class NumpyComputeEngine(ComputeEngine):
 
         dim = queries.shape[1]
         max_queries, max_rows, max_columns = fit_block_shape((*out.shape, dim), fits)
-        for query_slice, row_slice in product(slices(len(queries), max_queries), slices(len(rows), max_rows)):
+        for query_slice, row_slice in product(
+            split_slices(len(queries), max_queries), split_slices(len(rows), max_rows)
+        ):
             sums: Any = 0
-            for columns in slices(dim, max_columns):
+            for columns in split_slices(dim, max_columns):
                 query_block = np.asarray(queries[query_slice, columns], np.float32)
                 row_block = np.asarray(rows[row_slice, columns], np.float32)
                 if metric is Metric.COSINE:
@@ -65,7 +67,7 @@ class NumpyComputeEngine(ComputeEngine):
                     sums += _squared_distances(query_block, row_block)
                 else:
                     sums += query_block @ row_block.T
-            out[query_slice, row_slice] = metric.finished(sums)
+            out[query_slice, row_slice] = metric.scores_from_sums(sums)
 
 
 def _squared_distances(queries: Vectors, rows: Vectors) -> NDArray[np.float64]:
@@ -94,8 +96,8 @@ def _squared_distances(queries: Vectors, rows: Vectors) -> NDArray[np.float64]:
 def norms(vectors: NDArray[Any], centre: Vectors | None = None) -> NDArray[np.float64]:
     """Return float64 norms along the last axis, of the values rounded to float32 and less any ``centre``."""
     squares = np.zeros(vectors.shape[:-1])
-    for index in leading_blocks(vectors, SUMMED_VALUES, whole_rows=True):
-        for columns in slices(vectors.shape[-1], SUMMED_VALUES):
+    for index in block_indices(vectors, SUMMED_VALUES, whole_rows=True):
+        for columns in split_slices(vectors.shape[-1], SUMMED_VALUES):
             block = np.ascontiguousarray(vectors[index][..., columns], np.float32)
             if centre is not None:
                 block = block - centre[columns]
@@ -104,7 +106,7 @@ def norms(vectors: NDArray[Any], centre: Vectors | None = None) -> NDArray[np.fl
 
 
 def pair_sums(
-    queries: Vectors, query_numbers: Numbers, vectors: Vectors, rows: NDArray[Any], differences: bool
+    queries: Vectors, query_numbers: Indices, vectors: Vectors, rows: NDArray[Any], differences: bool
 ) -> NDArray[np.float64]:
     """Return a float64 sum for each pair of ``queries[query_numbers[i]]`` and ``vectors[rows[i]]``.
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from ..gpu.device import Device
 
 Vectors: TypeAlias = NDArray[np.float32]
-Numbers: TypeAlias = NDArray[np.intp]  # The positions of rows, queries or slots.
-Data: TypeAlias = "NDArray[Any] | Buffer"
+Indices: TypeAlias = NDArray[np.intp]  # The positions of rows, queries or slots.
+ArrayOrBuffer: TypeAlias = "NDArray[Any] | Buffer"
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,22 @@ class ComputeEngine(ABC):
         """Raise if the device is closed or lost, or was inherited through fork. This takes no lock."""
 
     @abstractmethod
-    def convert(self, values: Data, out: Data) -> None:
+    def convert(self, values: ArrayOrBuffer, out: ArrayOrBuffer) -> None:
         """Convert float32 to float16, or back. The arguments are both arrays or both buffers."""
 
     @abstractmethod
-    def norms(self, vectors: Data, out: Data) -> None:
+    def norms(self, vectors: ArrayOrBuffer, out: ArrayOrBuffer) -> None:
         """Compute norms along the last axis. The arguments are both arrays or both buffers."""
 
     @abstractmethod
-    def scores(self, queries: Data, rows: Data, metric: Metric, out: Data, by_columns: bool = False) -> None:
+    def scores(
+        self,
+        queries: ArrayOrBuffer,
+        rows: ArrayOrBuffer,
+        metric: Metric,
+        out: ArrayOrBuffer,
+        by_columns: bool = False,
+    ) -> None:
         """Put the score of query i against row j in ``out[i, j]``.
 
         With ``by_columns``, the vectors are the columns of ``rows``. Only the dot metric supports that.

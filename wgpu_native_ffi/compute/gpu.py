@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._util.sizes import power_of_two_below, round_up
+from .._util.sizes import power_of_two_at_most, round_up
 from ..errors import ValidationError
 from ..gpu.buffer import Buffer
 from ..gpu.device import Device
@@ -29,7 +29,7 @@ SUBMISSION_SECONDS = 1 / 16
 MIN_SUBMISSION_WORK = 5e8
 MAX_SUBMISSION_WORK = 2.5e11  # In multiply-adds. Longer submissions would be no faster.
 
-MAX_WORKSPACE = 256 * 2**20  # The most bytes of scratch memory that one job plans with.
+MAX_WORKSPACE_BYTES = 256 * 2**20  # The most bytes of scratch memory that one job plans with.
 MAX_BINDING_BYTES = 2**31 - 1  # Shaders count vec4s in a u32, and some drivers count bytes in an i32.
 MAX_GROUPS = 65_535  # The most workgroups along one axis of a grid. This is WebGPU's default limit.
 
@@ -60,11 +60,11 @@ class Gpu:
         _require_sufficient_limits(limits)
         self.alignment = limits["min_storage_buffer_offset_alignment"]
         self.max_buffer_bytes = limits["max_buffer_size"]
-        self.binding_bytes = min(
+        self.max_binding_bytes = min(
             limits["max_storage_buffer_binding_size"], self.max_buffer_bytes, MAX_BINDING_BYTES
         )
         # The most bytes that fit a binding wherever they start, as `window` pads them at both ends.
-        self.window_bytes = (self.binding_bytes - self.alignment - 4) // 8 * 8
+        self.max_window_bytes = (self.max_binding_bytes - self.alignment - 4) // 8 * 8
         self.max_groups = min(limits["max_compute_workgroups_per_dimension"], MAX_GROUPS)
         self.workgroup_bytes = limits["max_compute_workgroup_storage_size"]
         self.submission_work = tuning.submission_work or _submission_work_for(context.speed)
@@ -106,13 +106,13 @@ class Gpu:
         padding = span.offset % self.alignment
         return span.part(-padding, round_up(padding + span.nbytes, 4)), padding // unit
 
-    def workspace(self, available: int | None = None) -> int:
+    def workspace_bytes(self, available: int | None = None) -> int:
         """Return how many bytes of scratch memory to plan with, out of those ``available`` in the pool."""
         if available is None:
             available = self.pool.available
         # The pool rounds sizes up, so the scratch memory may take twice as much as was planned.
         usable = min(available, self.max_buffer_bytes) // 2
-        return min(power_of_two_below(usable), MAX_WORKSPACE)
+        return min(power_of_two_at_most(usable), MAX_WORKSPACE_BYTES)
 
 
 def _require_sufficient_limits(limits: Mapping[str, int]) -> None:

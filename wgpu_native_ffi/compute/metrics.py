@@ -20,17 +20,17 @@ class Metric(IntEnum):
     DOT = 3
 
     @classmethod
-    def named(cls, name: str) -> Metric:
+    def from_name(cls, name: str) -> Metric:
         """Return the metric that a user's ``metric=`` argument names."""
-        if not isinstance(name, str) or name not in NAMES:
-            raise InputError(f"metric must be one of {', '.join(map(repr, NAMES))}, not {name!r}.")
-        return NAMES[name]
+        if not isinstance(name, str) or name not in METRICS_BY_NAME:
+            raise InputError(f"metric must be one of {', '.join(map(repr, METRICS_BY_NAME))}, not {name!r}.")
+        return METRICS_BY_NAME[name]
 
     def __init__(self, number: int) -> None:
         # EUCLIDEAN and SQEUCLIDEAN are distances, for which lower is better. The others are similarities.
         self.is_distance = number <= 1
 
-    def finished(self, sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    def scores_from_sums(self, sums: NDArray[np.float64]) -> NDArray[np.float64]:
         """Turn sums into scores.
 
         For a distance, the sums are of squared differences. Otherwise they are dot products, which for cosine
@@ -45,9 +45,9 @@ class Metric(IntEnum):
 
 _ALIASES = {"l2": Metric.EUCLIDEAN, "ip": Metric.DOT}
 # Each name that ``metric=`` accepts, and its metric.
-NAMES = {metric.name.lower(): metric for metric in Metric} | _ALIASES
+METRICS_BY_NAME = {metric.name.lower(): metric for metric in Metric} | _ALIASES
 
 
-def divisors(norms: NDArray[Any]) -> NDArray[Any]:
+def nonzero_divisors(norms: NDArray[Any]) -> NDArray[Any]:
     """Replace each norm of 0 by 1, so that dividing by the norms gives a zero vector a cosine of 0."""
     return np.where(norms == 0, norms.dtype.type(1), norms)

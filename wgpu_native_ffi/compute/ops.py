@@ -15,14 +15,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from .._util.blocks import cut, overlap, pieces
+from .._util.blocks import find_overlap, split_evenly, split_ranges
 from .._util.sizes import ceil_div, round_up
 from ..gpu.buffer import Buffer
 from ..gpu.internal import Span, shader_constant, span_of
 from .gpu import Gpu
 from .metrics import Metric
 from .shapes import Teams, Tile
-from .steps import READ_COST, UNUSED, Steps
+from .steps import READ_COST, UNUSED_BINDING, Steps
 
 INFINITY_BITS = 0x7F800000  # Positive infinity as a float32.
 VEC4_BYTES = 16
@@ -38,12 +38,12 @@ def convert(steps: Steps, values: Buffer, out: Buffer) -> None:
     work_per_value = 2 * READ_COST  # Each value is read and written.
 
     max_values = min(
-        gpu.window_bytes // 4, gpu.max_groups * words_per_group, gpu.submission_work // work_per_value
+        gpu.max_window_bytes // 4, gpu.max_groups * words_per_group, gpu.submission_work // work_per_value
     )
     # The shaders write whole vec4s, each of up to 8 values, so every part must start at such a boundary.
     max_values = max_values // 8 * 8
 
-    for part in cut(math.prod(out.shape), max_values):
+    for part in split_ranges(math.prod(out.shape), max_values):
         in_span = span_of(values).part(in_itemsize * part.start, in_itemsize * len(part))
         source, first_value = gpu.window(in_span, in_itemsize)
         out_bytes = round_up(out_itemsize * len(part), VEC4_BYTES)
@@ -80,7 +80,7 @@ def norms(
     itemsize = 2 if half else 4
     pieces_per_row = ceil_div(dim, piece)
     piece_count = values.nbytes // (itemsize * dim) * pieces_per_row
-    teams = Teams.of(ceil_div(piece, 4))
+    teams = Teams.for_width(ceil_div(piece, 4))
     settings = dict(LANES=teams.lanes, CENTRED=centre is not None, HALF=half)
 
     def byte_offset(piece_number: int) -> int:
@@ -89,11 +89,11 @@ def norms(
 
     def restrict(dispatch_rows: range, first_value: int, first_norm: int, rows: range) -> dict[str, int]:
         """Return the parameters with which a dispatch handles only those of its rows that are in ``rows``."""
-        skip, count = overlap(dispatch_rows, rows)
+        skip, count = find_overlap(dispatch_rows, rows)
         return dict(count=count, first_value=first_value + skip * dim, first_norm=first_norm + skip * pitch)
 
-    max_pieces = min(teams.max_vectors(gpu), gpu.window_bytes // (4 * max(piece, pitch)))
-    for first, count in pieces(piece_count, max_pieces):
+    max_pieces = min(teams.max_vectors(gpu), gpu.max_window_bytes // (4 * max(piece, pitch)))
+    for first, count in split_evenly(piece_count, max_pieces):
         start = byte_offset(first)
         stop = byte_offset(first + count)
         source, first_value = gpu.window(values.part(start, stop - start), itemsize)
@@ -110,10 +110,10 @@ def norms(
             first_norm=first_norm,
             pitch=pitch,
         )
-        grid = (teams.groups(gpu, count),)
+        grid = (teams.group_count(gpu, count),)
         dispatch_rows = range(first_row + first, first_row + first + count)
         variable = ("encoded", partial(restrict, dispatch_rows, first_value, first_norm))
-        bindings = dict(values=source, centre=centre or UNUSED, norms=target)
+        bindings = dict(values=source, centre=centre or UNUSED_BINDING, norms=target)
         steps.add("ops/norms", settings, grid, count * teams.work, params, variable, **bindings)
 
 
@@ -128,31 +128,38 @@ class SourceRows(NamedTuple):
 
 
 def ingest(
-    steps: Steps, source: SourceRows, count: int, out: Span, first: int, unit: bool, half: bool
+    steps: Steps, source: SourceRows, count: int, out: Span, first_out_row: int, normalize: bool, half: bool
 ) -> None:
     """Copy ``count`` rows into the form that searches read, in which each is padded to whole vec4s.
 
-    :param first: the row of ``out`` that gets the first copy.
-    :param unit: whether to scale each row to a norm of 1.
+    :param first_out_row: the row of ``out`` that gets the first copy.
+    :param normalize: whether to scale each row to a norm of 1.
     :param half: whether ``out`` holds float16 rather than float32.
     """
-    teams = Teams.of(ceil_div(source.dim, 4))
+    teams = Teams.for_width(ceil_div(source.dim, 4))
     source_itemsize = 2 if source.half else 4
     values, first_value = steps.gpu.window(source.values, source_itemsize)
 
-    settings = dict(LANES=teams.lanes, HALF=source.half, UNIT=unit, TO_HALF=half)
+    settings = dict(LANES=teams.lanes, HALF=source.half, UNIT=normalize, TO_HALF=half)
     params = dict(
         count=count,
         dim=source.dim,
         first_value=first_value,
         first_row=source.first_row,
         picked=source.picks is not None,
-        first_out=first,
+        first_out=first_out_row,
     )
-    grid = (teams.groups(steps.gpu, count),)
+    grid = (teams.group_count(steps.gpu, count),)
     work = count * teams.work
     steps.add(
-        "ops/ingest", settings, grid, work, params, values=values, picks=source.picks or UNUSED, out=out
+        "ops/ingest",
+        settings,
+        grid,
+        work,
+        params,
+        values=values,
+        picks=source.picks or UNUSED_BINDING,
+        out=out,
     )
 
 
@@ -163,7 +170,7 @@ def gather(steps: Steps, moves: Buffer, move_range: range, source: Buffer, out: 
     bytes_per_group = shader_constant("ops/gather", "8 * THREADS * PER_THREAD")
     max_bytes = min(gpu.max_groups * bytes_per_group, gpu.submission_work // READ_COST)
 
-    for first, count in pieces(len(move_range), max_bytes // row_bytes):
+    for first, count in split_evenly(len(move_range), max_bytes // row_bytes):
         nbytes = count * row_bytes
         # The shader counts in pairs of words, which are 8 bytes.
         params = dict(first_move=move_range[first], count=nbytes // 8, width=row_bytes // 8)
@@ -201,7 +208,7 @@ def pack(steps: Steps, operand: Operand, vectors: range, columns: range, packed:
         packed_step = pitch
 
     for first, count, source, first_source in _block_windows(steps.gpu, matrix, matrix_rows, matrix_columns):
-        row_norms: Span | bytes = UNUSED
+        row_norms: Span | bytes = UNUSED_BINDING
         first_norm = 0
         if all_norms is not None:
             norms_span = span_of(all_norms).part(4 * matrix_rows[first], 4 * count)
@@ -274,8 +281,8 @@ def _block_windows(
     """
     pitch = matrix.shape[1]
     # A binding must span every row of the run in full, except for the last.
-    max_rows = (gpu.window_bytes // 4 - len(columns)) // pitch + 1
-    for first, count in pieces(len(rows), max_rows):
+    max_rows = (gpu.max_window_bytes // 4 - len(columns)) // pitch + 1
+    for first, count in split_evenly(len(rows), max_rows):
         start = rows[first] * pitch + columns.start
         spanned_values = (count - 1) * pitch + len(columns)
         window, first_value = gpu.window(span_of(matrix).part(4 * start, 4 * spanned_values))

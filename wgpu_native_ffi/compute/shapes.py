@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._util.sizes import ceil_div, power_of_two_below, round_up
+from .._util.sizes import ceil_div, power_of_two_at_most, round_up
 from .gpu import THREADS, Gpu
 from .steps import READ_COST
 
@@ -59,12 +59,12 @@ class Tile(NamedTuple):
         iterations_per_tile = ceil_div(width, self.depth) + 2 * self.queries_each * self.rows_each
         return max(LOOP_BUDGET // iterations_per_tile, 1)
 
-    def fitted(self, workgroup_bytes: int) -> Tile:
+    def fit_to_memory(self, workgroup_bytes: int) -> Tile:
         """Return this tile with its depth halved as often as it takes to fit the workgroup memory."""
         vec4s = self.depth * (self.queries + self.rows) + TILE_PADDING_VEC4S
         if 16 * vec4s + TILE_EXTRA_BYTES <= workgroup_bytes:
             return self
-        return self._replace(depth=self.depth // 2).fitted(workgroup_bytes)
+        return self._replace(depth=self.depth // 2).fit_to_memory(workgroup_bytes)
 
 
 class Tiles(NamedTuple):
@@ -79,12 +79,12 @@ class Tiles(NamedTuple):
     usual: dict[Tile, float]
     for_fxc: dict[Tile, float]
 
-    def usable(self, may_use_fxc: bool, workgroup_bytes: int) -> list[Tile]:
-        """Return every tile that `best` can choose on a device with this compiler and workgroup memory."""
+    def usable_tiles(self, may_use_fxc: bool, workgroup_bytes: int) -> list[Tile]:
+        """Return every tile that `choose_fastest` can choose with this compiler and workgroup memory."""
         tiles = self.for_fxc if may_use_fxc else self.usual
-        return [tile.fitted(workgroup_bytes) for tile in tiles]
+        return [tile.fit_to_memory(workgroup_bytes) for tile in tiles]
 
-    def best(self, gpu: Gpu, queries: float, varies: bool = False) -> Tile:
+    def choose_fastest(self, gpu: Gpu, queries: float, varies: bool = False) -> Tile:
         """Return the fastest tile for this number of ``queries``, which is an average if it ``varies``."""
         pass_times = self.for_fxc if gpu.may_use_fxc else self.usual
 
@@ -95,7 +95,7 @@ class Tiles(NamedTuple):
             passes = -(-queries // tile.queries)  # This division rounds up.
             return pass_times[tile] * passes
 
-        return min(pass_times, key=total_time).fitted(gpu.workgroup_bytes)
+        return min(pass_times, key=total_time).fit_to_memory(gpu.workgroup_bytes)
 
 
 FLOAT32_TILES = Tiles(
@@ -126,9 +126,9 @@ class Teams(NamedTuple):
     work: int  # The multiply-adds that one vector counts for.
 
     @classmethod
-    def of(cls, width: int) -> Teams:
+    def for_width(cls, width: int) -> Teams:
         """Return the teams for vectors of ``width`` vec4s."""
-        lanes = min(power_of_two_below(width // LOADS_PER_LANE), MAX_LANES)
+        lanes = min(power_of_two_at_most(width // LOADS_PER_LANE), MAX_LANES)
         inner_iterations = ceil_div(width, LOADS_PER_LANE * lanes)
         iterations_per_step = inner_iterations * 9 // 8 + 8  # The margin allows for the enclosing loops.
         return cls(
@@ -138,7 +138,7 @@ class Teams(NamedTuple):
             work=READ_COST * max(4 * width, MIN_COUNTED_VALUES),
         )
 
-    def groups(self, gpu: Gpu, vectors: int, preferred: int = SCAN_GROUPS) -> int:
+    def group_count(self, gpu: Gpu, vectors: int, preferred: int = SCAN_GROUPS) -> int:
         """Return how many workgroups to dispatch for this number of ``vectors``.
 
         That is ``preferred``, or fewer if some would be idle, or more if they would exceed the loop budget.

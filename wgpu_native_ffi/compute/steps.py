@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._util.blocks import cut
+from .._util.blocks import split_ranges
 from ..gpu.internal import (
     Argument,
     CommandList,
@@ -17,7 +17,7 @@ from ..gpu.internal import (
     Span,
     Speculation,
     ValueEditor,
-    dispatch_of,
+    new_shipped_dispatch,
     start_readback,
 )
 from . import shaders
@@ -34,7 +34,7 @@ READ_COST = 16
 # fraction of a submission's work.
 MAX_SPECULATED_WORK = 1 / 8
 # Pass this for a binding that the variant declares but does not read.
-UNUSED = bytes(16)
+UNUSED_BINDING = bytes(16)
 
 # Each dispatch's parameters take a slot of this many bytes of GPU memory while its command list is submitted.
 PARAMETER_SLOT_BYTES = 256
@@ -56,7 +56,7 @@ class Steps:
         affordable_steps = gpu.pool.available // (8 * PARAMETER_SLOT_BYTES)
         self._max_steps = max(min(affordable_steps, MAX_STEPS_PER_LIST), 1)
 
-        self.lists = [CommandList(gpu.queue)]
+        self.command_lists = [CommandList(gpu.queue)]
         self._last_list_work = 0
         self._keep_alive: list[object] = []
         self._speculation: Speculation | None = None  # The next `run_and_read`, recorded ahead of time.
@@ -82,15 +82,15 @@ class Steps:
         :param bindings: the shader's other bindings, by their names in the shader.
         """
         has_too_much_work = self._last_list_work + work > self.gpu.submission_work
-        is_full = has_too_much_work or len(self.lists[-1].steps) >= self._max_steps
+        is_full = has_too_much_work or len(self.command_lists[-1].steps) >= self._max_steps
         if is_full and self._last_list_work > 0:
-            self.lists.append(CommandList(self._queue))
+            self.command_lists.append(CommandList(self._queue))
             self._last_list_work = 0
 
         self._keep_alive.append(bindings)
         kernel = shaders.kernel(self.gpu, shader, settings)
-        dispatch = dispatch_of(kernel, dict(bindings, params=params), grid)
-        commands = self.lists[-1]
+        dispatch = new_shipped_dispatch(kernel, dict(bindings, params=params), grid)
+        commands = self.command_lists[-1]
         commands.add(dispatch)
         self._last_list_work += work
         if variable:
@@ -112,30 +112,30 @@ class Steps:
             if variable_name == name:
                 editor.set(parameters_for(value))
         # Preparing writes the new values to the GPU at once. Commands that are already finished would not.
-        for commands in self.lists:
-            commands.prepared()
+        for commands in self.command_lists:
+            commands.prepare_program()
 
     def clear(self, span: Span) -> None:
         """Append a step that fills ``span`` with zeros."""
-        self.lists[-1].add_clear(span)
+        self.command_lists[-1].add_clear(span)
 
     def copy(self, source: Span, target: Span) -> None:
         """Append a step that copies ``source`` to ``target``."""
-        self.lists[-1].add_copy(source, target)
+        self.command_lists[-1].add_copy(source, target)
 
     def run(self) -> None:
         """Submit all the steps, without waiting for the last submission to finish."""
         self._submit_all_but_last()
-        self.lists[-1].submit()
+        self.command_lists[-1].submit()
 
     def repeat(self, times: int) -> None:
         """Submit all the steps ``times`` times over. Short runs share a submission."""
         runs_per_submission = 1
-        if len(self.lists) == 1:
+        if len(self.command_lists) == 1:
             runs_per_submission = max(self.gpu.submission_work // self._last_list_work, 1)
-        for runs in cut(times, runs_per_submission):
+        for runs in split_ranges(times, runs_per_submission):
             self._submit_all_but_last()
-            self.lists[-1].run(len(runs))
+            self.command_lists[-1].run(len(runs))
             self._queue.throttle()
 
     def write_input(self, span: Span, data: Any) -> None:
@@ -155,7 +155,7 @@ class Steps:
             if readback:
                 return readback
         self._submit_all_but_last()
-        return start_readback(self._queue, span, self.lists[-1].record)
+        return start_readback(self._queue, span, self.command_lists[-1].record)
 
     def prerecord(self, result: Span, is_likely: bool) -> None:
         """Record the commands of the next ``run_and_read(result)`` ahead of time.
@@ -163,14 +163,14 @@ class Steps:
         If that call ``is_likely`` to come and its work is short, the commands are finished too. That saves
         more time, but finished commands cannot be dropped, so they run even if the call does not come.
         """
-        if len(self.lists) > 1:  # Beside several submissions' work, the time to record is negligible.
+        if len(self.command_lists) > 1:  # Beside several submissions' work, the time to record is negligible.
             return
         if not self._speculation:
-            self._speculation = Speculation(self.lists[0], result)
+            self._speculation = Speculation(self.command_lists[0], result)
         is_short = self._last_list_work <= MAX_SPECULATED_WORK * self.gpu.submission_work
         self._speculation.prepare(is_likely and is_short)
 
     def _submit_all_but_last(self) -> None:
-        for commands in self.lists[:-1]:
+        for commands in self.command_lists[:-1]:
             self._queue.submit(commands.record)
             self._queue.throttle()

@@ -19,15 +19,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._util.blocks import cut, fit_block_shape, leading_blocks, slices
+from .._util.blocks import block_indices, fit_block_shape, split_ranges, split_slices
 from .._util.sizes import ceil_div, round_up
 from ..gpu.buffer import Buffer
 from ..gpu.device import Device
 from ..gpu.internal import shader_constant, span_of
 from . import ops
-from .engine import ComputeEngine, ComputeTuning, Data
+from .engine import ArrayOrBuffer, ComputeEngine, ComputeTuning
 from .gpu import Gpu
-from .metrics import Metric, divisors
+from .metrics import Metric, nonzero_divisors
 from .ops import Operand
 from .shapes import FLOAT32_TILES, Tile
 from .steps import Steps
@@ -57,25 +57,32 @@ class WebGpuComputeEngine(ComputeEngine):
     def require_usable(self) -> None:
         self.gpu.require_usable()
 
-    def convert(self, values: Data, out: Data) -> None:
+    def convert(self, values: ArrayOrBuffer, out: ArrayOrBuffer) -> None:
         job = self._convert_buffer if isinstance(out, Buffer) else self._convert_array
         self.gpu.run_job(job, values, out)
 
-    def norms(self, vectors: Data, out: Data) -> None:
+    def norms(self, vectors: ArrayOrBuffer, out: ArrayOrBuffer) -> None:
         job = self._compute_buffer_norms if isinstance(out, Buffer) else self._compute_array_norms
         self.gpu.run_job(job, vectors, out)
 
-    def scores(self, queries: Data, rows: Data, metric: Metric, out: Data, by_columns: bool = False) -> None:
+    def scores(
+        self,
+        queries: ArrayOrBuffer,
+        rows: ArrayOrBuffer,
+        metric: Metric,
+        out: ArrayOrBuffer,
+        by_columns: bool = False,
+    ) -> None:
         self.gpu.run_job(self._score_in_blocks, queries, rows, metric, out, by_columns)
 
     # Staging
 
     def _max_staged_values(self) -> int:
         """Return how many float32 values may be staged at once. They leave half the workspace for kernels."""
-        return max(self.gpu.workspace() // 8, 4)
+        return max(self.gpu.workspace_bytes() // 8, 4)
 
     @contextmanager
-    def _stage(self, data: Data, dtype: DTypeLike = np.float32) -> Iterator[Buffer]:
+    def _stage(self, data: ArrayOrBuffer, dtype: DTypeLike = np.float32) -> Iterator[Buffer]:
         """Provide ``data`` as a buffer of ``dtype``, which is a temporary copy unless it already is one."""
         if isinstance(data, Buffer) and data.dtype == dtype:
             yield data
@@ -91,7 +98,7 @@ class WebGpuComputeEngine(ComputeEngine):
 
     def _convert_array(self, values: NDArray[Any], out: NDArray[Any]) -> None:
         max_values = self._max_staged_values() // 2  # The result is staged too.
-        for index in leading_blocks(values, max_values):
+        for index in block_indices(values, max_values):
             block = values[index]
             with (
                 self._stage(block, block.dtype) as source,
@@ -116,16 +123,16 @@ class WebGpuComputeEngine(ComputeEngine):
         count = math.prod(out.shape)
         dim = vectors.shape[-1]
         max_rows = max(self._max_staged_values() // dim, 1)
-        for part in slices(count, max_rows):
+        for part in split_slices(count, max_rows):
             with self._stage(vectors.reshape((count, dim)).view(part.start, part.stop)) as source:
                 self._compute_float32_norms(source, out.reshape(count).view(part.start, part.stop))
 
     def _compute_array_norms(self, vectors: NDArray[Any], out: NDArray[Any]) -> None:
         """Compute the norms of an array. If a row is too long to stage, combine the norms of its slices."""
         max_values = self._max_staged_values() // 2  # The result is staged too.
-        for index in leading_blocks(vectors, max_values, whole_rows=True):
+        for index in block_indices(vectors, max_values, whole_rows=True):
             norms = np.float64(0)
-            for columns in slices(vectors.shape[-1], max_values):
+            for columns in split_slices(vectors.shape[-1], max_values):
                 block = vectors[index][..., columns]
                 with self._stage(block) as source, self.gpu.pooled_buffer(block.shape[:-1]) as target:
                     self._compute_float32_norms(source, target)
@@ -136,7 +143,7 @@ class WebGpuComputeEngine(ComputeEngine):
         """Compute the norms of a float32 buffer. A long row's norm is the norm of its pieces' norms."""
         dim = vectors.shape[-1]
         steps = Steps(self.gpu)
-        piece = min(dim, MAX_PIECE_VALUES, self.gpu.window_bytes // 4)
+        piece = min(dim, MAX_PIECE_VALUES, self.gpu.max_window_bytes // 4)
         if piece == dim:
             ops.norms(steps, span_of(vectors), dim, span_of(out))
             steps.run()
@@ -150,7 +157,12 @@ class WebGpuComputeEngine(ComputeEngine):
     # Scores
 
     def _score_in_blocks(
-        self, queries: Data, rows: Data, metric: Metric, out: Data, by_columns: bool
+        self,
+        queries: ArrayOrBuffer,
+        rows: ArrayOrBuffer,
+        metric: Metric,
+        out: ArrayOrBuffer,
+        by_columns: bool,
     ) -> None:
         """Fill ``out`` with scores, staging as many queries and rows at a time as the budget allows."""
         query_count, row_count = out.shape
@@ -166,17 +178,17 @@ class WebGpuComputeEngine(ComputeEngine):
             return
 
         max_queries, max_rows = _choose_score_block(queries, rows, out, by_columns, max_values)
-        for row_slice in slices(row_count, max_rows):
+        for row_slice in split_slices(row_count, max_rows):
             row_block = _slice_columns(rows, row_slice) if by_columns else _slice_rows(rows, row_slice)
             with self._stage(row_block) as staged_rows:
                 row_operand = Operand(staged_rows, by_columns)
-                for query_slice in slices(query_count, max_queries):
+                for query_slice in split_slices(query_count, max_queries):
                     with self._stage(_slice_rows(queries, query_slice)) as staged_queries:
                         out_rows = _slice_rows(out, query_slice)
                         self._score_block(Operand(staged_queries), row_operand, metric, out_rows, row_slice)
 
     def _score_block(
-        self, queries: Operand, rows: Operand, metric: Metric, out: Data, columns: slice
+        self, queries: Operand, rows: Operand, metric: Metric, out: ArrayOrBuffer, columns: slice
     ) -> None:
         """Score staged queries against staged rows, into some ``columns`` of ``out``."""
         with ExitStack() as stack:
@@ -209,34 +221,34 @@ class WebGpuComputeEngine(ComputeEngine):
         # Squared distances and dot products are the scores that can be added up over slices.
         additive_metric = Metric.SQEUCLIDEAN if metric.is_distance else Metric.DOT
         sums = np.zeros(out.shape)
-        for part in slices(queries.shape[1], max_columns):
+        for part in split_slices(queries.shape[1], max_columns):
             self.scores(queries[:, part] / query_divisors, rows[:, part] / row_divisors, additive_metric, out)
             sums += out
-        out[...] = metric.finished(sums)
+        out[...] = metric.scores_from_sums(sums)
 
     def _compute_cosine_divisors(self, vectors: NDArray[Any]) -> NDArray[Any]:
         """Return the column by which to divide ``vectors`` to make them unit vectors."""
         norms = np.empty(len(vectors), np.float32)
         self.norms(vectors, norms)
-        return divisors(norms)[:, None]
+        return nonzero_divisors(norms)[:, None]
 
 
-def _is_float32_buffer(data: Data) -> bool:
+def _is_float32_buffer(data: ArrayOrBuffer) -> bool:
     """Return whether the kernels can read ``data`` where it is, without staging."""
     return isinstance(data, Buffer) and data.dtype == np.float32
 
 
-def _slice_rows(data: Data, rows: slice) -> Data:
+def _slice_rows(data: ArrayOrBuffer, rows: slice) -> ArrayOrBuffer:
     return data.view(rows.start, rows.stop) if isinstance(data, Buffer) else data[rows]
 
 
-def _slice_columns(data: Data, columns: slice) -> Data:
+def _slice_columns(data: ArrayOrBuffer, columns: slice) -> ArrayOrBuffer:
     """Return some columns of an array. A buffer has no such view, so ``columns`` must cover all of one."""
     return data if isinstance(data, Buffer) else data[:, columns]
 
 
 def _choose_score_block(
-    queries: Data, rows: Data, out: Data, by_columns: bool, max_values: int
+    queries: ArrayOrBuffer, rows: ArrayOrBuffer, out: ArrayOrBuffer, by_columns: bool, max_values: int
 ) -> tuple[int, int]:
     """Return how many queries and how many rows to score at a time, staging at most ``max_values``."""
     query_count, row_count = out.shape
@@ -267,18 +279,18 @@ def _submit_scores(
     """Submit the work that puts the score of each query and each row in ``out``, from ``first_column`` on."""
     query_count, dim = queries.matrix.shape
     row_count = rows.matrix.shape[1] if rows.by_columns else rows.matrix.shape[0]
-    tile = FLOAT32_TILES.best(gpu, query_count)
+    tile = FLOAT32_TILES.choose_fastest(gpu, query_count)
     max_queries, max_rows, max_columns = _choose_packed_block(gpu, tile, metric, query_count, row_count, dim)
 
     vector_bytes = 4 * _packed_pitch(tile, max_columns)
-    blocks = product(cut(query_count, max_queries), cut(row_count, max_rows))
+    blocks = product(split_ranges(query_count, max_queries), split_ranges(row_count, max_rows))
     with gpu.scratch((max_queries * vector_bytes, max_rows * vector_bytes)) as packed:
         packed_queries, packed_rows = packed
         for block_number, (query_range, row_range) in enumerate(blocks):
             steps = Steps(gpu)
             out_columns = range(first_column + row_range.start, first_column + row_range.stop)
             out_block = (query_range, out_columns)
-            for columns in cut(dim, max_columns):
+            for columns in split_ranges(dim, max_columns):
                 pitch = _packed_pitch(tile, len(columns))
                 is_first = columns.start == 0
                 is_last = columns.stop == dim
@@ -294,13 +306,13 @@ def _choose_packed_block(
     gpu: Gpu, tile: Tile, metric: Metric, query_count: int, row_count: int, dim: int
 ) -> tuple[int, int, int]:
     """Return how many queries, rows and columns to pack and multiply at a time."""
-    workspace = gpu.workspace()
+    workspace = gpu.workspace_bytes()
     # Both the pack shader and the GEMM must cover a side of the block with one axis of their grid.
     max_grid_vectors = gpu.max_groups * min(shader_constant("ops/pack", "SIDE"), tile.queries)
 
     def fits_device(queries: int, rows: int, columns: int) -> bool:
         vector_bytes = 4 * _packed_pitch(tile, columns)
-        max_vectors = min(gpu.window_bytes // vector_bytes, max_grid_vectors)
+        max_vectors = min(gpu.max_window_bytes // vector_bytes, max_grid_vectors)
         return (queries + rows) * vector_bytes <= workspace and max(queries, rows) <= max_vectors
 
     # The columns are cut first, and by memory alone, so that no rounding depends on the GPU's measured speed.

@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._util.checks import whole_number
-from .._util.closing import Closing, closed_on_failure
+from .._util.checks import checked_int
+from .._util.closing import Closing, close_on_failure
 from .._util.sizes import round_up
 from ..errors import DimensionMismatchError, InputError
 from ..native.handles import checked_handle
@@ -30,7 +30,7 @@ from .pending import PendingRead
 from .records import arrange_for_upload, pack_values
 from .runtime import transfers
 from .runtime.commands import CommandList
-from .runtime.resources import GENERAL, Block, Span
+from .runtime.resources import GENERAL_USAGE, Block, Span
 
 if TYPE_CHECKING:
     from .device import Device
@@ -118,8 +118,8 @@ class Buffer(Closing):
         require_open(self)
         if not self.shape:
             raise InputError("A buffer of shape () has no rows.")
-        start = whole_number("start", start, 0, len(self))
-        stop = len(self) if stop is None else whole_number("stop", stop, start, len(self))
+        start = checked_int("start", start, 0, len(self))
+        stop = len(self) if stop is None else checked_int("stop", stop, start, len(self))
 
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         span = self._span.part(start * row_bytes, (stop - start) * row_bytes)
@@ -135,7 +135,7 @@ class Buffer(Closing):
         if not isinstance(rows, slice):
             if not count:
                 raise InputError(f"{self!r} has no rows.")
-            row = whole_number("A buffer's index, unless a slice of rows,", rows, -count, count - 1) % count
+            row = checked_int("A buffer's index, unless a slice of rows,", rows, -count, count - 1) % count
             return self.view(row, row + 1).reshape(self.shape[1:])
 
         try:
@@ -238,7 +238,7 @@ class Buffer(Closing):
                 "To write fewer rows, take a slice with that many."
             )
         if array.dtype != self.dtype:
-            check_cast(array, self.dtype, f"the {self._span.block.noun}")
+            check_cast(array, self.dtype, f"the {self._span.block.description}")
 
         may_overwrite_padding = self._base is None and _ends_in_padding(self)
         transfers.write(self._queue, self._span, array, self.dtype, may_overwrite_padding)
@@ -282,7 +282,9 @@ class Buffer(Closing):
         """
         require_open(self)
         out = prepare_out(out, self.shape, self.dtype)
-        return PendingRead(self._queue, out, partial(transfers.buffer_pieces, self._queue, self._span, out))
+        return PendingRead(
+            self._queue, out, partial(transfers.submit_buffer_pieces, self._queue, self._span, out)
+        )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -297,7 +299,7 @@ class Buffer(Closing):
         """
         require_open(self)
         copy = new_buffer(self.device, self.shape, self.dtype)
-        with closed_on_failure(copy):
+        with close_on_failure(copy):
             copy.copy_from(self)
         return copy
 
@@ -367,7 +369,7 @@ def new_buffer(
     device: Device,
     shape: int | Iterable[int],
     dtype: DTypeLike,
-    usage: int = GENERAL,
+    usage: int = GENERAL_USAGE,
     label: str | None = None,
 ) -> Buffer:
     """Allocate a buffer of zeros. ``usage`` has ``WGPUBufferUsage`` flags."""
@@ -424,7 +426,7 @@ def _new_owner(
 def require_open(buffer: Buffer) -> None:
     """Raise if the buffer has been closed, or if its device can no longer be used."""
     block = buffer._span.block
-    if block.handle is None or block.context.refusal:  # This test spares the usual case both calls.
+    if block.handle is None or block.context.unusable_error:  # This test spares the usual case both calls.
         block.context.require_usable()
         buffer._queue.require(block)
 

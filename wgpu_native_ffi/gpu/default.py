@@ -11,7 +11,7 @@ from .._util.locks import ForkSafeLock
 from ..errors import NoAdapterError, StateError
 from ..native.opening import DRIVER_ADVICE
 from .device import Device
-from .runtime.adapter import chosen_adapter
+from .runtime.adapter import choose_adapter
 
 _guard = ForkSafeLock()
 _device: Device | None = None
@@ -30,7 +30,7 @@ def init(**device_options: Any) -> Device:
     """
     global _device, _init_options
     with _guard.lock:
-        device = current()
+        device = current_device()
         if device is None:
             # One statement, so that Ctrl-C cannot come between the two stores.
             _device, _init_options = Device(**device_options), device_options
@@ -51,7 +51,7 @@ def default_device() -> Device:
     """
     global _device, _init_options
     with _guard.lock:
-        device = current()
+        device = current_device()
         if device is not None:
             return device
         # One statement, so that Ctrl-C cannot come between the two stores.
@@ -65,22 +65,22 @@ def hardware_device() -> Device:
     If no device is open yet, only the adapter is examined, so a software device is not opened to be refused.
     """
     with _guard.lock:
-        device = current()
+        device = current_device()
         if device is not None:
             info = device.info
         else:
-            with chosen_adapter(None) as (_, _, adapter_info):
+            with choose_adapter(None) as (_, _, adapter_info):
                 info = adapter_info
         if not info.is_hardware:
             raise NoAdapterError(f"The adapter {info} is software, not a GPU. {DRIVER_ADVICE}")
         return default_device()
 
 
-def current() -> Device | None:
+def current_device() -> Device | None:
     """Return the process-wide device if it is open, and otherwise None."""
     return None if _device is None or _device.closed else _device
 
 
-def made_by_init() -> bool:
+def is_made_by_init() -> bool:
     """Return whether the process-wide device is open, and was opened by a call of `init`."""
-    return _init_options is not None and current() is not None
+    return _init_options is not None and current_device() is not None

@@ -18,9 +18,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._util.arrays import as_array
-from .._util.checks import checked_budget, checked_label, checked_timeout, one_of
-from .._util.closing import Closing, closed_on_failure
-from .._util.recent import Recent
+from .._util.checks import checked_budget, checked_label, checked_option, checked_timeout
+from .._util.closing import Closing, close_on_failure
+from .._util.recent import RecentCache
 from ..errors import DeviceRequestError, GpuError, GpuTimeoutError, InputError, OutOfMemoryError, ShaderError
 from ..native.waiting import DEFAULT_TIMEOUT
 from .buffer import Buffer, new_buffer, wrap_host_buffer
@@ -28,7 +28,7 @@ from .dtypes import UNTYPED, as_storable_dtype
 from .kernel import Kernel, Module
 from .records import arrange_for_upload
 from .runtime import lifetime, transfers
-from .runtime.adapter import AdapterInfo, alternatives
+from .runtime.adapter import AdapterInfo, list_fallback_adapters
 from .runtime.budget import default_budget
 from .runtime.context import Context, Handles
 from .runtime.origins import HostHandles, Request
@@ -36,7 +36,7 @@ from .runtime.pipelines import require_bindable
 from .runtime.pool import Memory
 from .runtime.probe import probe
 from .runtime.queue import Queue
-from .runtime.resources import BUFFER_USAGES, GENERAL, TEXTURE_USAGES
+from .runtime.resources import BUFFER_USAGES, GENERAL_USAGE, TEXTURE_USAGES
 from .sequence import Sequence
 from .texture import Sampler, Texture, new_texture
 
@@ -104,20 +104,20 @@ class Device(Closing):
         :returns: a `Device` that computes on the host's device.
         :raises LibraryError: if the handles may come from another copy of wgpu-native.
         """
-        handles = HostHandles.checked(instance, adapter, device)
+        handles = HostHandles.from_pointers(instance, adapter, device)
         handles.require_one_copy()
-        return adopt(cls, handles, vram_budget, timeout)
+        return adopt_host_device(cls, handles, vram_budget, timeout)
 
     def _open(self, source: Request | HostHandles, vram_budget: float | None, timeout: float) -> None:
         """Open or adopt the native device, and test it. If the test fails, close it again and raise."""
         budget = None if vram_budget is None else checked_budget(vram_budget)
         timeout = checked_timeout(timeout)
         lifetime.sweep()
-        self._modules: Recent[tuple[str, bool, bool], Module] = Recent(CACHED_MODULES)
+        self._modules: RecentCache[tuple[str, bool, bool], Module] = RecentCache(CACHED_MODULES)
 
         # The caller's timeout applies only after the test, which a short one could make fail.
         self._context = Context(source, max(timeout, DEFAULT_TIMEOUT))
-        with closed_on_failure(self):
+        with close_on_failure(self):
             context = self._context
             try:
                 self._queue = Queue(context)
@@ -141,7 +141,7 @@ class Device(Closing):
         self, request: Request, vram_budget: float | None, timeout: float, failures: str
     ) -> None:
         """Try the other adapters in turn, and warn if one works. ``failures`` says why the first did not."""
-        for info in alternatives(self.info):
+        for info in list_fallback_adapters(self.info):
             try:
                 self._open(request._replace(choice=info), vram_budget, timeout)
             except DeviceRequestError as error:
@@ -205,7 +205,7 @@ class Device(Closing):
         :returns: the new buffer.
         :raises OutOfMemoryError: if the buffer would exceed the device's memory budget.
         """
-        flags = GENERAL | _usage_flags(usage, BUFFER_USAGES)
+        flags = GENERAL_USAGE | _usage_flags(usage, BUFFER_USAGES)
         return new_buffer(self, shape, dtype, flags, checked_label(label))
 
     def upload(
@@ -237,7 +237,7 @@ class Device(Closing):
             buffer_dtype = dtype.base  # Any axes of the dtype are already part of the data's shape.
 
         buffer = self.zeros(data.shape, buffer_dtype, usage=usage, label=label)
-        with closed_on_failure(buffer):
+        with close_on_failure(buffer):
             buffer.write(data)
         return buffer
 
@@ -301,7 +301,7 @@ class Device(Closing):
         :raises ValidationError: if the buffer lacks the usage Storage.
         """
         buffer = wrap_host_buffer(self, handle, shape, dtype)
-        with closed_on_failure(buffer), self._context.lock:
+        with close_on_failure(buffer), self._context.lock:
             self._context.enter()
             require_bindable(self._context, buffer._span.block)
         return buffer
@@ -357,7 +357,7 @@ class Device(Closing):
         :raises DeviceLostError: if any of the work has not run.
         :raises GpuTimeoutError: if the work is not done after `timeout` seconds.
         """
-        transfers.finish(self._queue)
+        transfers.wait_and_verify(self._queue)
 
     def close(self) -> None:
         """Wait for running work, then release everything that was made on this device."""
@@ -372,7 +372,7 @@ def get_module(device: Device, wgsl: str, trusted: bool, is_shipped: bool) -> Mo
     """Return a module from the device's cache, or compile it. ``is_shipped`` marks the package's shaders."""
     device._context.require_usable()
     key = (wgsl, trusted, is_shipped)
-    return device._modules.get(key, lambda: Module(device._queue, wgsl, trusted, is_shipped))
+    return device._modules.get_or_create(key, lambda: Module(device._queue, wgsl, trusted, is_shipped))
 
 
 def _make_reusable(names: T) -> T | list[Any]:
@@ -385,11 +385,11 @@ def _usage_flags(usage: str | Iterable[str], flags_by_name: Mapping[str, int]) -
     names = usage if isinstance(usage, Iterable) and not isinstance(usage, str) else [usage]
     flags = 0
     for name in names:
-        flags |= flags_by_name[one_of("usage", name, flags_by_name)]
+        flags |= flags_by_name[checked_option("usage", name, flags_by_name)]
     return flags
 
 
-def adopt(
+def adopt_host_device(
     device_class: type[DeviceT],
     handles: HostHandles,
     vram_budget: float | None,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._util.checks import whole_number
+from .._util.checks import checked_int
 from ..errors import DimensionMismatchError, InputError
 
 # The dtype of a Buffer of raw bytes, which any binding accepts. It equals uint8, so compare it with `is`.
@@ -21,7 +21,7 @@ def as_shape(shape: int | Iterable[int], min_length: int = 0) -> tuple[int, ...]
     """Validate a length or an iterable of lengths, and return it as a tuple of ints."""
     lengths: Any = shape if np.iterable(shape) else (shape,)
     return tuple(
-        [whole_number("Each length of a shape", length, min_length, MAX_AXIS_LENGTH) for length in lengths]
+        [checked_int("Each length of a shape", length, min_length, MAX_AXIS_LENGTH) for length in lengths]
     )
 
 

@@ -11,10 +11,10 @@ from operator import attrgetter
 from typing import Any, TypeAlias
 
 from .buffer import WORD_BYTES, Buffer, pooled_buffer
-from .device import Device, adopt, get_module
+from .device import Device, adopt_host_device, get_module
 from .kernel import Kernel, new_dispatch
 from .parameter import bindable_span
-from .runtime.adapter import PREFERENCE, adapters, chosen_adapter
+from .runtime.adapter import DEVICE_TYPE_PREFERENCE, adapters, choose_adapter
 from .runtime.commands import CommandList, Dispatch
 from .runtime.free_memory import free_bytes
 from .runtime.lifetime import finish_work
@@ -29,8 +29,8 @@ from .wgsl.preprocessing import preprocess, shader_constant, shader_dtype
 
 __all__ = [
     "BUFFER_USAGES",
+    "DEVICE_TYPE_PREFERENCE",
     "MAX_VALUE_BYTES",
-    "PREFERENCE",
     "SLICE_BYTES",
     "Argument",
     "Block",
@@ -43,18 +43,18 @@ __all__ = [
     "Speculation",
     "ValueEditor",
     "adapters",
-    "adopt",
-    "chosen_adapter",
-    "dispatch_of",
+    "adopt_host_device",
+    "choose_adapter",
+    "compile_shipped_kernel",
     "finish_work",
     "free_bytes",
+    "new_shipped_dispatch",
     "pooled_buffer",
     "preprocess",
     "queue_of",
     "require_same_copy",
     "shader_constant",
     "shader_dtype",
-    "shipped_kernel",
     "span_of",
     "start_readback",
     "write",
@@ -68,7 +68,7 @@ queue_of: Callable[[Device], Queue] = attrgetter("_queue")
 span_of: Callable[[Buffer], Span] = attrgetter("_span")
 
 
-def shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kernel:
+def compile_shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kernel:
     """Compile the entry point ``name`` of one of the package's own shaders.
 
     Unlike a user's shader, it is compiled as it is written, so its workgroup memory is not zeroed.
@@ -76,7 +76,7 @@ def shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kerne
     return get_module(device, wgsl, trusted, is_shipped=True).kernel(name)
 
 
-def dispatch_of(kernel: Kernel, arguments: Mapping[str, Any], groups: tuple[int, ...]) -> Dispatch:
+def new_shipped_dispatch(kernel: Kernel, arguments: Mapping[str, Any], groups: tuple[int, ...]) -> Dispatch:
     """Return a step for a `CommandList` that runs the kernel with these arguments, which are given by name.
 
     Buffers are bound as raw bytes, so their dtypes are not checked. The caller must keep them alive.

@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util.checks import checked_label, whole_number
-from .._util.closing import Unique
-from .._util.recent import Recent, remember
+from .._util.checks import checked_int, checked_label
+from .._util.closing import Uncopyable
+from .._util.recent import RecentCache, remember
 from ..errors import InputError, ShaderError
 from .buffer import Buffer
 from .runtime.commands import CommandList, Dispatch
 from .runtime.passes import Grid
 from .runtime.pipelines import create_module
-from .runtime.probe import small_kernel
+from .runtime.probe import run_small_kernel
 from .runtime.queue import Queue
 from .runtime.resources import Resource
 from .signature import Counts, Signature
@@ -52,12 +52,12 @@ class Binding(NamedTuple):
     dtype: np.dtype[Any] | None
 
 
-class Module(Unique):
+class Module(Uncopyable):
     """A compiled WGSL source, from which kernels are made. Get one from `Device.module`."""
 
     def __init__(self, queue: Queue, text: str, trusted: bool, is_shipped: bool = False) -> None:
         self._queue = queue
-        self._kernels: Recent[Any, Kernel] = Recent(CACHED_KERNELS)
+        self._kernels: RecentCache[Any, Kernel] = RecentCache(CACHED_KERNELS)
         context = queue.context
         if "subgroup" in context.features and "subgroups" in text:
             text = extensions.remove_enable_subgroups(text)
@@ -106,7 +106,7 @@ class Module(Unique):
             raise InputError(
                 f"{wgsl_type.name} ends in {article} runtime-sized array, which is what length= is for."
             )
-        return dtype_of(wgsl_type, whole_number("length", length, 1) if has_length else 0)
+        return dtype_of(wgsl_type, checked_int("length", length, 1) if has_length else 0)
 
     def kernel(
         self,
@@ -132,7 +132,7 @@ class Module(Unique):
         label = checked_label(label) or name
 
         key = (name, label, *sorted(overrides.items()))
-        return self._kernels.get(key, partial(self._new_kernel, name, overrides, label))
+        return self._kernels.get_or_create(key, partial(self._new_kernel, name, overrides, label))
 
     def _new_kernel(self, name: str, overrides: dict[str, float], label: str) -> Kernel:
         if name not in self.entry_points:
@@ -153,11 +153,11 @@ class _GpuEvaluator:
         self._queue = queue
         self._text = text
         self._declarations = declarations
-        self._values: Recent[Any, int] = Recent(CACHED_EXPRESSIONS)
+        self._values: RecentCache[Any, int] = RecentCache(CACHED_EXPRESSIONS)
 
     def __call__(self, expression: str, overrides: Mapping[str, float]) -> int:
         key = (expression, *overrides.items())
-        return self._values.get(key, partial(self._run, expression, overrides))
+        return self._values.get_or_create(key, partial(self._run, expression, overrides))
 
     def _run(self, expression: str, overrides: Mapping[str, float]) -> int:
         constants = Constants(self._declarations, self)
@@ -167,13 +167,13 @@ class _GpuEvaluator:
 
         result = np.zeros(1, np.int32)
         try:
-            with small_kernel(self._queue, text, entry_name, pipeline_constants, result):
+            with run_small_kernel(self._queue, text, entry_name, pipeline_constants, result):
                 return int(result[0])
         except ShaderError as error:
             raise ShaderError(f"`{expression}` has no value with these constants. {error}") from None
 
 
-class Kernel(Unique):
+class Kernel(Uncopyable):
     """A compiled entry point. Call it to run it: ``kernel(data, factor=2.5, threads=len(data))``."""
 
     def __init__(

@@ -17,7 +17,7 @@ from ..errors import InputError, StateError, ValidationError
 from ..native import lib
 from .buffer import WORD_BYTES, Buffer, as_whole_words
 from .dtypes import UNTYPED
-from .runtime.pipelines import Slot
+from .runtime.pipelines import BindingSlot
 from .runtime.queue import Queue
 from .runtime.resources import Resource, Span, TextureView
 from .runtime.texels import FORMATS
@@ -65,7 +65,7 @@ class Parameter:
         self.variable = variable
         self.fast_packers: dict[type, Callable[[Any], bytes | None]] = {}
 
-    def layout_slot(self, is_filtered: bool) -> Slot:
+    def layout_slot(self, is_filtered: bool) -> BindingSlot:
         """Return the binding's entry in a pipeline layout.
 
         ``is_filtered`` says whether a texture or sampler may be used to interpolate.
@@ -87,9 +87,9 @@ class Parameter:
             detail = f", given {argument!r}" if is_labelled else ""
             raise type(error)(f"{self}{detail}: {error}") from None
 
-    def _new_slot(self, member: str, *fields: int) -> Slot:
+    def _new_slot(self, member: str, *fields: int) -> BindingSlot:
         """Return a slot with these fields in that ``member`` of ``WGPUBindGroupLayoutEntry``."""
-        return Slot(self.variable.group, self.variable.binding or 0, member, fields)
+        return BindingSlot(self.variable.group, self.variable.binding or 0, member, fields)
 
     def __str__(self) -> str:
         variable = self.variable
@@ -110,9 +110,9 @@ class DataParameter(Parameter):
         if not variable.is_writable:
             self.fast_packers = self._packer.fast_packers
 
-    def layout_slot(self, is_filtered: bool) -> Slot:
+    def layout_slot(self, is_filtered: bool) -> BindingSlot:
         if self._space == "immediate":
-            return Slot(None, round_up(self._type.size, WORD_BYTES))
+            return BindingSlot(None, round_up(self._type.size, WORD_BYTES))
         return self._new_slot("buffer", _BUFFER_TYPES[self.variable.kind])
 
     def _to_resource(self, argument: Any) -> Resource:
@@ -201,7 +201,7 @@ class TextureParameter(Parameter):
                 variable.name, f"storage texture of {declared.texel} for {declared.access} access"
             )
 
-    def layout_slot(self, is_filtered: bool) -> Slot:
+    def layout_slot(self, is_filtered: bool) -> BindingSlot:
         dimension, texel, access = self._type
         view_dimension = VIEW_DIMENSIONS[dimension]
         if self._is_storage:
@@ -218,7 +218,7 @@ class TextureParameter(Parameter):
         self._check_type(argument)
 
         format = argument._format
-        is_filterable = format.sampled == "f32" and (
+        is_filterable = format.sampled_type == "f32" and (
             format.dtype != np.float32 or "float32-filterable" in self._queue.context.features
         )
         first_level = argument._levels[0].level
@@ -236,7 +236,7 @@ class TextureParameter(Parameter):
                 f'it is declared {dimension}, but {texture!r} lacks dimension="{needed_dimension}".'
             )
 
-        actual_texel = texture._format.name if self._is_storage else texture._format.sampled
+        actual_texel = texture._format.name if self._is_storage else texture._format.sampled_type
         if actual_texel != texel:
             raise InputError(f"it is declared with texels of {texel}, which {texture!r} does not have.")
         if self._is_storage and not texture._allows_storage:
@@ -252,7 +252,7 @@ class TextureParameter(Parameter):
 class SamplerParameter(Parameter):
     """A sampler binding. It takes a Sampler of the same device."""
 
-    def layout_slot(self, is_filtered: bool) -> Slot:
+    def layout_slot(self, is_filtered: bool) -> BindingSlot:
         if is_filtered:
             return self._new_slot("sampler", lib.WGPUSamplerBindingType_Filtering)
         return self._new_slot("sampler", lib.WGPUSamplerBindingType_NonFiltering)

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.checks import checked_timeout
-from .._util.closing import Closing, closed_on_failure
+from .._util.closing import Closing, close_on_failure
 from ..errors import StateError
-from ..native.waiting import sleep_after
+from ..native.waiting import next_sleep_seconds
 from .runtime.queue import Queue
 from .runtime.transfers import Piece
 
@@ -33,7 +33,7 @@ class PendingRead(Closing):
         self._out = out
         self._pieces: list[Piece] = []
         self._is_closed = False
-        with closed_on_failure(self):
+        with close_on_failure(self):
             # If a piece fails, `extend` has already added the earlier ones, so `close` frees them.
             self._pieces.extend(submit_pieces())
 
@@ -82,7 +82,7 @@ class PendingRead(Closing):
 
         start = time.monotonic()
         while not self.done():
-            seconds = sleep_after(time.monotonic() - start, self._context.timeout)
+            seconds = next_sleep_seconds(time.monotonic() - start, self._context.timeout)
             yield from asyncio.sleep(seconds).__await__()
         return self.result()
 

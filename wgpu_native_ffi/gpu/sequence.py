@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.checks import whole_number
-from .._util.closing import Closing, Unique
+from .._util.checks import checked_int
+from .._util.closing import Closing, Uncopyable
 from ..errors import InputError, ValidationError
 from .buffer import Buffer, as_whole_words, check_copy, new_buffer, require_open
 from .dtypes import prepare_out
@@ -127,7 +127,7 @@ class Sequence(Closing):
         :raises StateError: if one of the sequence's buffers has been closed.
         """
         if type(repeat) is not int or repeat <= 0:  # This test spares the usual case a call.
-            repeat = whole_number("repeat", repeat)
+            repeat = checked_int("repeat", repeat)
         return self._commands.run(repeat, timed)
 
     def run_and_read(self, buffer: Buffer) -> NDArray[Any]:
@@ -163,7 +163,7 @@ class Sequence(Closing):
             self._references.pop().clear()  # A Step that the caller still holds shares this dict.
 
 
-class Step(Unique):
+class Step(Uncopyable):
     """One dispatch of a `Sequence`, whose arguments can be updated. `Sequence.add` returns it."""
 
     def __init__(
@@ -192,7 +192,7 @@ class Step(Unique):
         dispatch = self._dispatch
         signature = self._kernel._signature
         context = commands.queue.context
-        if commands.is_closed or context.refusal:  # This test spares the usual case a call.
+        if commands.is_closed or context.unusable_error:  # This test spares the usual case a call.
             commands.require_open()
 
         with context.lock:

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from .._util.checks import whole_number
+from .._util.checks import checked_int
 from .._util.recent import remember
 from .._util.sizes import ceil_div
 from ..errors import InputError, ValidationError
@@ -232,8 +232,8 @@ def _describe_conflict(
     if not (first_variable.is_writable or second_variable.is_writable):
         return None
     if isinstance(first, TextureView) and isinstance(second, TextureView):
-        first_end = first.first_level + first.levels
-        second_end = second.first_level + second.levels
+        first_end = first.first_level + first.level_count
+        second_end = second.first_level + second.level_count
         if first.first_level < second_end and second.first_level < first_end:  # Their mip levels overlap.
             return (
                 "are one texture, which cannot be bound twice if it is written. Use two textures, or two "
@@ -253,6 +253,6 @@ def _as_three_counts(name: str, value: Any, limits: list[int]) -> tuple[int, ...
     if not 1 <= len(counts) <= 3:
         raise InputError(f"{name} is an integer or up to three of them, not {value!r}.")
     checked = [
-        whole_number(f"Each of {name}", count, 0, limit) for count, limit in zip(counts, limits, strict=False)
+        checked_int(f"Each of {name}", count, 0, limit) for count, limit in zip(counts, limits, strict=False)
     ]
     return (*checked, 1, 1)[:3]

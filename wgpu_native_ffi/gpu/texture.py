@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._util.arrays import as_array
-from .._util.checks import one_of, whole_number
-from .._util.closing import Closing, Unique, closed_on_failure
+from .._util.checks import checked_int, checked_option
+from .._util.closing import Closing, Uncopyable, close_on_failure
 from ..errors import DimensionMismatchError, InputError, ValidationError
 from .dtypes import as_shape, check_cast, prepare_out
 from .pending import PendingRead
@@ -111,7 +111,7 @@ class Texture(Closing):
         :param number: the mip level. Level 0 is the largest.
         :returns: a texture that shares this one's memory.
         """
-        level = self._levels[whole_number("The mip level", number, 0, self.mip_levels - 1)]
+        level = self._levels[checked_int("The mip level", number, 0, self.mip_levels - 1)]
         owner = self if self._base is None else self._base
         return Texture(
             self._queue, self._block, self._format, self._dimension, [level], self._allows_storage, owner
@@ -155,7 +155,7 @@ class Texture(Closing):
 
     def _submit_pieces(self, out: NDArray[Any]) -> Iterator[Piece]:
         """Return an iterator that submits a read into ``out``, one piece at a time."""
-        return textures.texture_pieces(self._queue, self._block, self._levels[0], self._as_texels(out))
+        return textures.submit_texture_pieces(self._queue, self._block, self._levels[0], self._as_texels(out))
 
     def _as_texels(self, array: NDArray[Any]) -> NDArray[Any]:
         """Reshape an array of this texture's shape to four axes: depth, height, width and channels."""
@@ -176,7 +176,7 @@ class Texture(Closing):
         return f"<Texture{label} {self.dimension} {self.shape} {self.format}>"
 
 
-class Sampler(Unique):
+class Sampler(Uncopyable):
     """Says how a shader interpolates and wraps a texture. Get one from `Device.sampler`.
 
     A sampler holds no memory, so it need not be closed.
@@ -189,9 +189,9 @@ class Sampler(Unique):
         while len(modes) < 3:  # The last mode also serves the remaining axes.
             modes.append(modes[-1])
 
-        self._address_modes = tuple(one_of("address", mode, textures.ADDRESS_MODES) for mode in modes)
+        self._address_modes = tuple(checked_option("address", mode, textures.ADDRESS_MODES) for mode in modes)
         self._queue = queue
-        self._filter = one_of("filter", filter, textures.FILTERS)
+        self._filter = checked_option("filter", filter, textures.FILTERS)
         self._native = textures.get_sampler(queue, self._filter, self._address_modes)
 
     @property
@@ -214,7 +214,7 @@ def new_texture(
     label: str | None,
 ) -> Texture:
     """Make a texture. `Device.texture` describes the parameters, except that ``usage`` has native flags."""
-    format = FORMATS[one_of("format", format_name, FORMATS)]
+    format = FORMATS[checked_option("format", format_name, FORMATS)]
     if isinstance(array_or_shape, tuple | int | np.integer):
         array = None
         shape = as_shape(array_or_shape)  # type: ignore[arg-type]
@@ -239,7 +239,7 @@ def new_texture(
     # A cached bind group may keep the block alive, so the memory is freed when the Texture is dropped.
     queue.context.watch(texture, queue.pool.free, block)
     if array is not None:
-        with closed_on_failure(texture):
+        with close_on_failure(texture):
             texture.write(array)
     return texture
 
@@ -266,7 +266,7 @@ def _strip_channels(
     shape: tuple[int, ...], format: Format, dimension: str, is_array: bool
 ) -> tuple[int, ...]:
     """Check that a shape suits the dimension and the format, and return it without any axis of channels."""
-    axis_count = len(_AXIS_LIMITS[one_of("dimension", dimension, _AXIS_LIMITS)])
+    axis_count = len(_AXIS_LIMITS[checked_option("dimension", dimension, _AXIS_LIMITS)])
     if shape[axis_count:] == (format.channels,):
         return shape[:axis_count]
     needs_channel_axis = is_array and format.channels > 1
@@ -297,7 +297,7 @@ def _mip_regions(format: Format, dimension: str, sides: tuple[int, ...], mip_lev
         max_levels = max(height, width).bit_length()
 
     regions = []
-    for level in range(whole_number("mip_levels", mip_levels, 1, max_levels)):
+    for level in range(checked_int("mip_levels", mip_levels, 1, max_levels)):
         z = range(max(depth >> level, 1) if dimension == "3d" else depth)
         y = range(max(height >> level, 1))
         x = range(max(width >> level, 1))

@@ -20,7 +20,7 @@ from ..errors import ShaderError, ValidationError
 from ..native import lib
 from . import folding
 from .parameter import Parameter
-from .runtime.pipelines import Pipeline, Slot, compile_pipeline, create_pipeline
+from .runtime.pipelines import BindingSlot, Pipeline, compile_pipeline, create_pipeline
 from .runtime.queue import Queue
 from .runtime.resources import NativeSampler, Resource, TextureView
 from .values import UNIFORM_ALIGNMENT
@@ -75,7 +75,7 @@ class Variants:
         self._constants = constants
         self._parameters = parameters
         self._has_samplers = any(variable.kind == "sampler" for variable in entry.variables)
-        self._promotable_position = None if source.is_shipped else _promotable(queue, entry)
+        self._promotable_position = None if source.is_shipped else _find_promotable_uniform(queue, entry)
 
         # Integers cannot be interpolated, so a kernel with such a texture starts with no filtering at all.
         has_integer_textures = any(
@@ -150,7 +150,7 @@ class Variants:
             context.enter()
         return create(entry.name, self._constants, slots)
 
-    def _plan_variant(self, variant: _Variant) -> tuple[list[Slot], list[syntax.Edit]]:
+    def _plan_variant(self, variant: _Variant) -> tuple[list[BindingSlot], list[syntax.Edit]]:
         """Return a variant's layout, with one slot for each resource, and the edits that its text needs."""
         source = self._source
         entry = self._entry
@@ -168,19 +168,19 @@ class Variants:
         for position, variable in enumerate(entry.variables):
             if is_vulkan and position != variant.promoted and _is_miscompiled_on_vulkan(variable):
                 edits.append(rewriting.change_address_space(entry.declarations, variable, "storage"))
-                read_only_fields = Slot.storage(0, is_writable=False).fields
+                read_only_fields = BindingSlot.storage(0, is_writable=False).fields
                 slots[position] = slots[position]._replace(fields=read_only_fields)
 
         if variant.promoted is not None:
             uniform = entry.variables[variant.promoted]
             assert uniform.type
             edits.append(rewriting.change_address_space(entry.declarations, uniform, "immediate"))
-            slots[variant.promoted] = Slot(None, round_up(uniform.type.size, UNIFORM_ALIGNMENT))
+            slots[variant.promoted] = BindingSlot(None, round_up(uniform.type.size, UNIFORM_ALIGNMENT))
 
         if variant.is_folded:
             edits += folding.unfolding_edits(source.text, entry)
             binding = folding.grid_uniform_binding(entry)
-            slots.append(Slot(0, binding, "buffer", (lib.WGPUBufferBindingType_Uniform,)))
+            slots.append(BindingSlot(0, binding, "buffer", (lib.WGPUBufferBindingType_Uniform,)))
         return slots, edits
 
 
@@ -203,7 +203,7 @@ def _has_two_row_matrix(wgsl_type: Type) -> bool:
     return any(_TWO_ROW_MATRIX.match(part.name) for part in walk_types(wgsl_type))
 
 
-def _promotable(queue: Queue, entry: EntryPoint) -> int | None:
+def _find_promotable_uniform(queue: Queue, entry: EntryPoint) -> int | None:
     """Return the position of the entry point's only uniform if it can become immediate data, or else None.
 
     Only on Vulkan, where it is called push constants, is immediate data known to have a uniform's layout.

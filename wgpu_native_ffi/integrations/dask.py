@@ -16,29 +16,29 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._util.arrays import real_array
-from .._util.blocks import pieces
-from .._util.checks import checked_budget, checked_timeout, one_of, require_ordered, whole_number
-from .._util.closing import Closing, closed_on_failure
-from .._util.extras import needing
-from .._util.files import Path, checked_path
-from .._util.ids import existing_ids
-from .._util.labels import Names, column_names, require_same_columns, require_same_rows
+from .._util.arrays import as_real_array
+from .._util.blocks import split_evenly
+from .._util.checks import checked_budget, checked_int, checked_option, checked_timeout, require_ordered
+from .._util.closing import Closing, close_on_failure
+from .._util.extras import requires_extra
+from .._util.files import FilePath, checked_path
+from .._util.ids import parse_existing_ids
+from .._util.labels import ColumnNames, column_names, require_same_columns, require_same_rows
 from .._util.sizes import ceil_div
-from ..compute.choice import NAMES
+from ..compute.choice import DEVICE_NAMES
 from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
 from ..search.request import Neighbors
-from ..search.rows.attribute_input import checked_columns
-from ..search.rows.attributes import Columns, common_kind, taken
-from ..search.rows.ids import first_ids, require_distinct
-from ..search.rows.where import parsed_each
-from ..search.top_k import padding_id
-from ..search.vectors import checked_vectors, stored_dtype
+from ..search.rows.attribute_input import as_attribute_columns
+from ..search.rows.attributes import Columns, common_kind, take_rows
+from ..search.rows.ids import check_first_ids, require_distinct
+from ..search.rows.where import parse_wheres
+from ..search.top_k import choose_padding_id
+from ..search.vectors import as_scorable_matrix, parse_storage_dtype
 from .shard import SHARD_CLASSES, Placement, Recipe, SearchArguments, Shard, ShardSummary
 from .shard_call import ShardCall
 
-with needing("dask"):
+with requires_extra("dask"):
     import dask.array
     import distributed
 
@@ -66,13 +66,13 @@ class ShardedIndex(Closing):
         vram_budget: int | None = None,
         timeout: float = 600,
     ) -> None:
-        if device is not None and (not isinstance(device, str) or device not in NAMES):
+        if device is not None and (not isinstance(device, str) or device not in DEVICE_NAMES):
             raise InputError(f'device must be "gpu", "webgpu", "cpu" or None, not {device!r}.')
         budget = None if vram_budget is None else checked_budget(vram_budget)
         self._timeout = checked_timeout(timeout)
         self._client = client or distributed.default_client()
         self._shards: list[Any] | None = []  # A Dask future for each shard, or None once the index is closed.
-        self._column_names: Names = None
+        self._column_names: ColumnNames = None
 
         worker_infos = self._client.scheduler_info(n_workers=-1)["workers"]  # -1 asks for all the workers.
         self._worker_addresses: list[str] = sorted(worker_infos)
@@ -111,9 +111,12 @@ class ShardedIndex(Closing):
         :param options: the arguments of `ShardedIndex`, such as ``client`` and ``device``.
         :returns: the index, once every shard is built.
         """
-        common_options = {"metric": Metric.named(metric).name.lower(), "dtype": stored_dtype(dtype)}
+        common_options = {
+            "metric": Metric.from_name(metric).name.lower(),
+            "dtype": parse_storage_dtype(dtype),
+        }
         recipe = Recipe(
-            one_of("kind", kind, SHARD_CLASSES), common_options | dict(index_options or {}), recall
+            checked_option("kind", kind, SHARD_CLASSES), common_options | dict(index_options or {}), recall
         )
         if kind == "flat" and recall is not None:
             raise InputError('recall is for the kinds "ivf" and "quantized". Flat shards are exact.')
@@ -121,22 +124,22 @@ class ShardedIndex(Closing):
 
         array = _as_dask_array(vectors)
         row_count = len(array)
-        shard_count = len(index._worker_addresses) if shards is None else whole_number("shards", shards, 1)
+        shard_count = len(index._worker_addresses) if shards is None else checked_int("shards", shards, 1)
         if ids is None:
             all_ids: Any = range(row_count)
             require_same_rows(None, ids, vectors, attributes)
         else:
-            all_ids = first_ids(ids, row_count)
+            all_ids = check_first_ids(ids, row_count)
             require_same_rows(np.asarray(all_ids), ids, vectors, attributes)
         index._column_names = column_names(vectors)
-        columns = checked_columns(attributes, row_count)
+        columns = as_attribute_columns(attributes, row_count)
 
-        with closed_on_failure(index):
+        with close_on_failure(index):
             index._start_shards(_build_tasks(array, all_ids, columns, shard_count, index._placement, recipe))
         return index
 
     @classmethod
-    def from_files(cls, paths: Iterable[Path], **options: Any) -> Self:
+    def from_files(cls, paths: Iterable[FilePath], **options: Any) -> Self:
         """Load saved indexes on the workers, each as one shard.
 
         No two files may share an id. In a search, ties go to the earlier file.
@@ -155,7 +158,7 @@ class ShardedIndex(Closing):
         index = cls(**options)
         load_shard = dask.delayed(Shard.load, pure=False)
         placement = _as_literal(index._placement)
-        with closed_on_failure(index):
+        with close_on_failure(index):
             summaries = index._start_shards(load_shard(name, placement) for name in names)
             index._require_distinct_ids(summaries)
         return index
@@ -266,12 +269,12 @@ class ShardedIndex(Closing):
             goes to each quantized shard.
         :raises GpuTimeoutError: if a worker does not answer in time.
         """
-        metric = Metric.named(self.metric)
-        k = whole_number("k", k)
+        metric = Metric.from_name(self.metric)
+        k = checked_int("k", k)
         require_same_columns("queries", column_names(queries), self._column_names)
-        query_matrix, is_single = checked_vectors("queries", queries, self.dim, metric)
+        query_matrix, is_single = as_scorable_matrix("queries", queries, self.dim, metric)
         options = self._check_search_options(nprobe=nprobe, rescore=rescore)
-        parsed_each(where)  # A malformed filter is refused here, rather than by every worker.
+        parse_wheres(where)  # A malformed filter is refused here, rather than by every worker.
 
         arguments = SearchArguments(np.asarray(query_matrix), k, where, list(self.attribute_types), options)
         results = self._ask(Shard.search, arguments, per_shard=self._checksums)
@@ -282,7 +285,7 @@ class ShardedIndex(Closing):
 
     def _check_search_options(self, **options: int | None) -> dict[str, int]:
         """Return the options that are not None. Raise if there is one that no shard takes."""
-        checked = {name: whole_number(name, value) for name, value in options.items() if value is not None}
+        checked = {name: checked_int(name, value) for name, value in options.items() if value is not None}
         unsupported = checked.keys() - self._search_options
         if unsupported:
             raise InputError(f"No shard of this index takes {min(unsupported)}.")
@@ -313,14 +316,14 @@ class ShardedIndex(Closing):
         # A shard pads with an integer id that it does not use itself, but that another shard may use.
         is_padding = np.isinf(scores)
         if ids.dtype != object and is_padding.any():
-            ids[is_padding] = padding_id(self._has_padding_ids)
+            ids[is_padding] = choose_padding_id(self._has_padding_ids)
         return scores, ids
 
     def get_attributes(self, ids: Any) -> dict[str, Any]:
         """Like `FlatIndex.get_attributes`, but the arrays always hold objects."""
         require_ordered("ids", ids)
         # The client cannot tell whether an id exists, so missing ones are detected after the shards answer.
-        wanted_ids, shape = existing_ids(ids, len(self), lambda part: None)
+        wanted_ids, shape = parse_existing_ids(ids, len(self), lambda part: None)
         columns = {name: np.full(len(wanted_ids), None) for name in self.attribute_types}
         is_found = np.zeros(len(wanted_ids), bool)
 
@@ -358,7 +361,7 @@ def _as_dask_array(vectors: Any) -> Any:
     """Return the vectors as a 2-D Dask array of known, non-empty shape."""
     # A 2-D array may be lazy, so it is not converted on the client. A data frame or a list is.
     is_2d_array = len(getattr(vectors, "shape", ())) == 2 and not hasattr(vectors, "columns")
-    array = dask.array.asarray(vectors if is_2d_array else real_array("vectors", vectors))
+    array = dask.array.asarray(vectors if is_2d_array else as_real_array("vectors", vectors))
     # Dask gives an unknown size as NaN, which fails this comparison too.
     if array.ndim != 2 or not all(size > 0 for size in array.shape):
         raise DimensionMismatchError(
@@ -371,7 +374,7 @@ def _build_tasks(
     array: Any, ids: Any, columns: Columns, shard_count: int, placement: Placement, recipe: Recipe
 ) -> Iterator[Any]:
     """Yield a delayed call of `Shard.build` for each of up to ``shard_count`` nearly equal blocks of rows."""
-    starts_and_sizes = list(pieces(len(array), ceil_div(len(array), shard_count)))
+    starts_and_sizes = list(split_evenly(len(array), ceil_div(len(array), shard_count)))
     block_sizes = tuple(size for _, size in starts_and_sizes)
     blocks = array.rechunk((block_sizes, -1)).to_delayed().ravel()  # -1 keeps each row in one chunk.
 
@@ -380,7 +383,7 @@ def _build_tasks(
     literal_recipe = _as_literal(recipe)
     for block, (first_row, size) in zip(blocks, starts_and_sizes, strict=True):
         rows = slice(first_row, first_row + size)
-        attributes = _as_literal(taken(columns, rows))
+        attributes = _as_literal(take_rows(columns, rows))
         yield build_shard(block, ids[rows], attributes, first_row, literal_placement, literal_recipe)
 
 

@@ -184,7 +184,7 @@ class Documents(ForkSafeLock):
             with path.open("rb") as file:
                 byte_blocks = iter(partial(file.read, BLOCK_BYTES), b"")
                 array_blocks = (np.frombuffer(block, np.uint8) for block in byte_blocks)
-                writer.blocks(ARRAY_NAME, (path.stat().st_size,), np.uint8, array_blocks)
+                writer.write_blocks(ARRAY_NAME, (path.stat().st_size,), np.uint8, array_blocks)
 
     def load(self, index: Index, reader: Reader) -> None:
         """Copy the documents of a loaded index from its file, and remove the index's rows that have none.
@@ -204,7 +204,7 @@ class Documents(ForkSafeLock):
                     metadata = json.loads(document_json)["metadata"]
                     yield DocumentVersion.from_json(an_id, document_json, metadata)
             except (sqlite3.DatabaseError, ValueError, KeyError, TypeError, AttributeError) as error:
-                raise reader.damaged(f"its documents cannot be read: {error}") from None
+                raise reader.make_damage_error(f"its documents cannot be read: {error}") from None
 
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, ARRAY_NAME)

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.closing import closed_on_failure
-from .._util.extras import needing
+from .._util.closing import close_on_failure
+from .._util.extras import requires_extra
 from .._util.files import checked_path, open_regular
 from .._util.ids import Ids
 from ..compute.choice import DeviceChoice
@@ -23,7 +23,7 @@ from ..errors import IndexFileError, InputError
 from ..search.flat import FlatIndex
 from ..search.ivf import IvfIndex
 
-with needing("faiss"):
+with requires_extra("faiss"):
     import faiss
 
 _FLAT_CLASSES = ("IndexFlat", "IndexFlatL2", "IndexFlatIP")
@@ -92,7 +92,7 @@ def _metric_name(metric_type: int) -> str:
 
 def _copy_flat(source: Any, id_map: Ids | None, metric: str, device: DeviceChoice) -> FlatIndex:
     index = FlatIndex(source.d, metric=metric, device=device)
-    with closed_on_failure(index):
+    with close_on_failure(index):
         if source.ntotal:
             values = faiss.rev_swig_ptr(source.get_xb(), source.ntotal * source.d)
             index.add(values.reshape(-1, source.d), id_map)
@@ -114,7 +114,7 @@ def _copy_ivf(source: Any, id_map: Ids | None, metric: str, device: DeviceChoice
     index = IvfIndex(source.d, metric=metric, n_list=source.nlist, nprobe=nprobe, device=device)
     if not source.is_trained:
         return index
-    with closed_on_failure(index):
+    with close_on_failure(index):
         index.train(centroids=coarse_quantizer.reconstruct_n(0, source.nlist))
         vectors, ids, list_numbers = _read_inverted_lists(source, id_map)
         index._add_to_lists(vectors, ids, list_numbers)

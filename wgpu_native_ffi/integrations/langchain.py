@@ -18,27 +18,27 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._util.blocks import slices
-from .._util.checks import require_ordered, whole_number
-from .._util.closing import Closing, change_both, closed_on_failure
-from .._util.extras import needing
-from .._util.files import Path, checked_path, open_regular, replace_file
-from .._util.ids import listed_ids
+from .._util.blocks import split_slices
+from .._util.checks import checked_int, require_ordered
+from .._util.closing import Closing, change_then_commit, close_on_failure
+from .._util.extras import requires_extra
+from .._util.files import FilePath, checked_path, open_regular, replace_file
+from .._util.ids import list_id_items
 from .._util.labels import require_same_rows
 from .._util.locks import SharedLock
 from ..compute.choice import DeviceChoice
 from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, InputError, StateError
 from ..search.files.container import Reader, Writer
-from ..search.files.contents import Saved, has_strings, read_strings, write_strings
+from ..search.files.contents import SavedIndex, has_strings, read_strings, write_strings
 from ..search.files.loading import load_saved
 from ..search.flat import FlatIndex
-from ..search.rows.attribute_input import checked_columns, kind_of
+from ..search.rows.attribute_input import as_attribute_columns, attribute_kind_of
 from ..search.rows.attributes import common_kind
-from ..search.rows.where import attribute_names, is_empty, parsed
+from ..search.rows.where import attribute_names, has_no_condition, parse_where
 from .documents import Documents, DocumentVersion
 
-with needing("langchain"):
+with requires_extra("langchain"):
     from langchain_core.documents import Document
     from langchain_core.embeddings import Embeddings
     from langchain_core.vectorstores import VectorStore
@@ -88,8 +88,8 @@ class WgpuVectorStore(VectorStore, Closing):
         if isinstance(filterable, str):
             raise InputError(f"filterable is a list of keys, not {filterable!r}.")
         default_metric = "cosine" if index is None else index.metric
-        self._metric = Metric.named(metric or default_metric)
-        if index is not None and self._metric is not Metric.named(index.metric):
+        self._metric = Metric.from_name(metric or default_metric)
+        if index is not None and self._metric is not Metric.from_name(index.metric):
             raise InputError(f"metric is {metric!r}, but the index was made for {index.metric!r}.")
 
         # Without an index, the first addition makes one, as only then is the dimension known.
@@ -117,7 +117,7 @@ class WgpuVectorStore(VectorStore, Closing):
     ) -> Self:
         """Make a store, and add the texts to it. Other keyword arguments go to the constructor."""
         store = cls(embedding, **kwargs)
-        with closed_on_failure(store):
+        with close_on_failure(store):
             store.add_texts(texts, metadatas, ids=ids)
         return store
 
@@ -169,9 +169,9 @@ class WgpuVectorStore(VectorStore, Closing):
 
     def _embed(self, texts: list[str], batch_size: int | None) -> list[Any]:
         """Return a vector for each text, passing at most ``batch_size`` texts to the model at a time."""
-        batch_size = len(texts) if batch_size is None else whole_number("batch_size", batch_size, 1)
+        batch_size = len(texts) if batch_size is None else checked_int("batch_size", batch_size, 1)
         vectors: list[Any] = []
-        for batch in slices(len(texts), batch_size):
+        for batch in split_slices(len(texts), batch_size):
             vectors.extend(self._embedding.embed_documents(texts[batch]))
         if len(vectors) != len(texts):
             raise DimensionMismatchError(
@@ -200,7 +200,7 @@ class WgpuVectorStore(VectorStore, Closing):
 
         self._documents.stage(versions)
         # This is the commit point. If the index changes, the documents are committed too, even after Ctrl-C.
-        change_both(change_index, has_index_changed, commit_documents)
+        change_then_commit(change_index, has_index_changed, commit_documents)
         self._documents.prune(ids, below=first_new_version)
 
     def _get_or_make_index(self, dim: int, device: DeviceChoice) -> Any:
@@ -227,7 +227,7 @@ class WgpuVectorStore(VectorStore, Closing):
 
         # The index would refuse a key of mixed types too. Checking here lets the message mention filterable=.
         try:
-            for name, column in checked_columns(columns, len(rows)).items():
+            for name, column in as_attribute_columns(columns, len(rows)).items():
                 common_kind(name, existing_types.get(name, column.kind), column.kind)
         except InputError as error:
             raise InputError(
@@ -244,7 +244,7 @@ class WgpuVectorStore(VectorStore, Closing):
         :returns: True.
         """
         _refuse_unknown_options(kwargs, ["ids", "filter"])
-        if is_empty(parsed(filter)) and ids is None:
+        if has_no_condition(parse_where(filter)) and ids is None:
             raise InputError("delete needs ids, or a filter that is not empty.")
         if ids is not None:
             ids = _ids_as_strings(ids)
@@ -270,7 +270,7 @@ class WgpuVectorStore(VectorStore, Closing):
 
     def _require_filterable(self, where: Any) -> None:
         """Refuse a filter on a key that holds a list or a dict, which the index would take as missing."""
-        for key in attribute_names(parsed(where)):
+        for key in attribute_names(parse_where(where)):
             an_id = self._documents.find_id_with_nested_key(self.index, key)
             if an_id is not None:
                 raise InputError(
@@ -362,7 +362,7 @@ class WgpuVectorStore(VectorStore, Closing):
         chosen = maximal_marginal_relevance(np.asarray(embedding), candidates.vectors, lambda_mult, k)
         return [candidates.documents[position] for position in chosen]
 
-    def save(self, path: Path) -> None:
+    def save(self, path: FilePath) -> None:
         """Save the store as one file, which `load` opens.
 
         Any old file at ``path`` stays as it was until the new one is complete.
@@ -380,10 +380,10 @@ class WgpuVectorStore(VectorStore, Closing):
             if self._filterable is not None:
                 write_strings(writer, "filterable", self._filterable)
 
-        index._write(file, None, write_extra_arrays)
+        index._write_to_file(file, None, write_extra_arrays)
 
     @classmethod
-    def load(cls, path: Path, embedding: Embeddings, *, device: DeviceChoice = None) -> Self:
+    def load(cls, path: FilePath, embedding: Embeddings, *, device: DeviceChoice = None) -> Self:
         """Load a store from a file that `save` has written.
 
         Loading runs no code from the file, and the store does not need the file afterwards.
@@ -397,15 +397,15 @@ class WgpuVectorStore(VectorStore, Closing):
         name = checked_path(path)
         with open_regular(name) as file:
             reader = Reader(file, name)
-            saved = Saved(reader)
+            saved = SavedIndex(reader)
             filterable = None
             if has_strings(reader, "filterable"):
-                with saved.blamed():
+                with saved.report_as_damage():
                     filterable = read_strings(reader, "filterable")
-            metric = saved.float_options(has_vectors=False)["metric"]
+            metric = saved.read_float_options(has_vectors=False)["metric"]
 
             store = cls(embedding, metric=metric, device=device, filterable=filterable)
-            with closed_on_failure(store):
+            with close_on_failure(store):
                 if not _is_placeholder(saved):
                     store.index = load_saved(saved, device, None)
                 store._documents.load(store._get_or_make_index(PLACEHOLDER_DIM, "cpu"), reader)
@@ -427,10 +427,12 @@ class WgpuVectorStore(VectorStore, Closing):
             self.index.close()
 
 
-def _is_placeholder(saved: Saved) -> bool:
+def _is_placeholder(saved: SavedIndex) -> bool:
     """Tell whether a file's index only stands in for a store that had none. It has never had ids."""
     return (
-        saved.dim == PLACEHOLDER_DIM and saved.get("id_type") == "undecided" and saved.get("kind") == "flat"
+        saved.dim == PLACEHOLDER_DIM
+        and saved.header_entry("id_type") == "undecided"
+        and saved.header_entry("kind") == "flat"
     )
 
 
@@ -457,7 +459,7 @@ def _fill_in_ids(ids: Any, count: int) -> list[str]:
 
 def _ids_as_strings(ids: Any) -> list[str]:
     """Convert a user's ids to strings. An id that is None becomes the empty string."""
-    items = listed_ids(ids)
+    items = list_id_items(ids)
     for an_id in items:
         if isinstance(an_id, bool) or not isinstance(an_id, str | int | np.integer | uuid.UUID | None):
             raise InputError(f"An id is a string, an integer or a UUID, not {an_id!r:.80}.")
@@ -470,7 +472,7 @@ def _scalar_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     for key, value in metadata.items():
         if isinstance(value, np.ndarray):
             value = value[()]  # This turns a 0-D array into a scalar, and leaves any other an array.
-        if kind_of(type(value)) is not None:
+        if attribute_kind_of(type(value)) is not None:
             scalars[key] = value
     return scalars
 

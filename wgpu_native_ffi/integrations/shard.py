@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util.extras import needing
+from .._util.extras import requires_extra
 from .._util.ids import Ids
-from .._util.labels import Names
+from .._util.labels import ColumnNames
 from .._util.locks import ForkSafeLock
 from ..compute.choice import DeviceChoice, checked_choice
 from ..errors import DeviceRequestError, InputError, StateError
@@ -31,7 +31,7 @@ from ..search.request import Neighbors
 from ..search.rows.attributes import Columns
 from ..search.top_k import PADDING_IDS
 
-with needing("dask"):
+with requires_extra("dask"):
     from distributed import get_worker
 
 SHARD_CLASSES: dict[str, Any] = {"flat": FlatIndex, "ivf": IvfIndex, "quantized": QuantizedIndex}
@@ -63,10 +63,10 @@ def _open_device(choice: DeviceChoice, vram_budget: int | None, rank: int) -> De
     if choice == "cpu":
         return choice
     from ..gpu.device import Device
-    from ..gpu.internal import PREFERENCE, adapters
+    from ..gpu.internal import DEVICE_TYPE_PREFERENCE, adapters
 
     usable = [adapter for adapter in adapters() if adapter.is_hardware or choice == "webgpu"]
-    usable.sort(key=lambda adapter: PREFERENCE.index(adapter.device_type))
+    usable.sort(key=lambda adapter: DEVICE_TYPE_PREFERENCE.index(adapter.device_type))
     # Every back end lists the same cards again, so the turns are taken among the adapters of one back end.
     for _, group in groupby(usable, lambda adapter: (adapter.device_type, adapter.backend)):
         cards = list(group)
@@ -112,7 +112,7 @@ class ShardSummary(NamedTuple):
     attribute_types: dict[str, str]
     search_options: tuple[str, ...]  # Which of ``nprobe`` and ``rescore`` the shard's index takes.
     checksums: object  # The checksums of the shard's source.
-    column_names: Names
+    column_names: ColumnNames
     has_padding_ids: list[bool]  # For each of `PADDING_IDS`, whether a row of the shard has that id.
 
 

@@ -12,15 +12,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.blocks import slices
-from .._util.checks import one_of, whole_number
-from .._util.extras import needing
+from .._util.blocks import split_slices
+from .._util.checks import checked_int, checked_option
+from .._util.extras import requires_extra
 from ..errors import InputError
 from ..search.flat import FlatIndex
 from ..search.ivf import IvfIndex
 from ..search.vectors import BLOCK_VALUES
 
-with needing("sklearn"):
+with requires_extra("sklearn"):
     from scipy.sparse import csr_array, csr_matrix
     from sklearn import get_config
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -125,10 +125,10 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     def _check_options(self) -> None:
         """Check the constructor's arguments, which scikit-learn requires to be left unchecked until `fit`."""
-        whole_number("n_neighbors", self.n_neighbors, 1)
-        one_of("mode", self.mode, _MODES)
-        one_of("algorithm", self.algorithm, (*_EXACT_ALGORITHMS, "ivf"))
-        one_of("metric", self.metric, tuple(_INDEX_METRICS))
+        checked_int("n_neighbors", self.n_neighbors, 1)
+        checked_option("mode", self.mode, _MODES)
+        checked_option("algorithm", self.algorithm, (*_EXACT_ALGORITHMS, "ivf"))
+        checked_option("metric", self.metric, tuple(_INDEX_METRICS))
         if self.metric == "minkowski" and self.p != 2:
             raise InputError(f"With metric 'minkowski', p must be 2, not {self.p!r}.")
         if self.metric_params:
@@ -153,7 +153,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         :returns: the neighbours' distances and their indices, or only the indices.
         """
         check_is_fitted(self)
-        k = whole_number("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors, 1)
+        k = checked_int("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors, 1)
         excludes_self = X is None
         max_k = self.n_samples_fit_ - 1 if excludes_self else self.n_samples_fit_
         if k > max_k:
@@ -191,7 +191,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         while len(pending):
             is_settled = np.empty(len(pending), np.bool_)
             batch_size = max(BLOCK_VALUES // max(candidate_count, samples.shape[1]), 1)
-            for part in slices(len(pending), batch_size):
+            for part in split_slices(len(pending), batch_size):
                 batch = pending[part]
                 candidate_distances, candidates, min_other_distance = self._find_candidates(
                     samples, queries[batch], candidate_count, power
@@ -226,7 +226,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         # Where rounding may exceed the tolerance, the distance is recomputed in float64.
         inaccurate = np.argwhere(error_bounds > DISTANCE_TOLERANCE * distances)
         batch_size = max(BLOCK_VALUES // samples.shape[1], 1)
-        for part in slices(len(inaccurate), batch_size):
+        for part in split_slices(len(inaccurate), batch_size):
             query_numbers, ranks = inaccurate[part].T
             differences = samples[candidates[query_numbers, ranks]] - queries[query_numbers]
             distances[query_numbers, ranks] = np.linalg.norm(differences, axis=1)
@@ -240,7 +240,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         :returns: a CSR matrix with a row for each sample, whose entries are sorted by distance. Distances of
             0 are stored explicitly.
         """
-        one_of("mode", mode, _MODES)
+        checked_option("mode", mode, _MODES)
         distances, indices = self.kneighbors(X, n_neighbors)
         values = distances.ravel() if mode == "distance" else np.ones(indices.size)
         row_starts = np.arange(0, indices.size + 1, indices.shape[1])

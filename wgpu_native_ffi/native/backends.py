@@ -28,7 +28,7 @@ class Backends(NamedTuple):
     """The back ends and the shader compiler with which to create an instance."""
 
     flags: int  # A combination of ``WGPUInstanceBackend`` flags.
-    dxc: str | None  # The path of a dxcompiler.dll, or None to use FXC.
+    dxc_path: str | None  # The path of a dxcompiler.dll, or None to use FXC.
 
 
 def from_environment() -> Backends:

@@ -58,9 +58,9 @@ _mailboxes: dict[Any, weakref.ref[Mailbox]] = {}  # The key is the mailbox's tok
 interrupts: dict[int, BaseException] = {}
 # By thread id, the list that takes a thread's errors in place of the device's mailbox. A thread has an entry
 # during a call that it makes without the device's lock.
-diverted: dict[int, list[Event]] = {}
+diverted_errors: dict[int, list[Event]] = {}
 # The level and text of each log message that is waiting for `deliver`.
-messages: deque[tuple[int, str]] = deque(maxlen=MAX_WAITING_MESSAGES)
+log_messages: deque[tuple[int, str]] = deque(maxlen=MAX_WAITING_MESSAGES)
 
 
 class Mailbox:
@@ -73,7 +73,7 @@ class Mailbox:
         self.token = ffi.cast("void *", next(_tokens))
         _mailboxes[self.token] = weakref.ref(self, partial(_mailboxes.pop, self.token))
 
-    def info(self, callback: Any) -> tuple[Any, ...]:
+    def callback_info(self, callback: Any) -> tuple[Any, ...]:
         """Return the members of a ``WGPU...CallbackInfo`` struct that makes ``callback`` post here."""
         return ffi.NULL, lib.WGPUCallbackMode_AllowProcessEvents, callback, self.token, ffi.NULL
 
@@ -121,7 +121,7 @@ def _post_failure(_device: Any, kind: int, message: Any, token: Any, _unused: An
 
 def _post_uncaptured_error(_device: Any, kind: int, message: Any, token: Any, _unused: Any) -> None:
     """Post an error that no scope has caught, or divert it if this thread has asked for that."""
-    thread_errors = diverted.get(threading.get_ident())
+    thread_errors = diverted_errors.get(threading.get_ident())
     if thread_errors is None:
         _post_failure(_device, kind, message, token, _unused)
     else:
@@ -135,7 +135,7 @@ def _post_scope_error(_status: int, kind: int, message: Any, token: Any, _unused
 
 
 def _queue_log_message(level: int, message: Any, _unused: Any) -> None:
-    messages.append((_PYTHON_LOG_LEVELS.get(level, logging.ERROR), string(message)))
+    log_messages.append((_PYTHON_LOG_LEVELS.get(level, logging.ERROR), string(message)))
 
 
 on_adapter = _make_callback("WGPURequestAdapterCallback", _post_handle)
@@ -163,9 +163,9 @@ def _most_verbose_enabled_level() -> int:
 
 def deliver() -> None:
     """Log the waiting messages, and raise any exception that has interrupted a callback on this thread."""
-    while messages:
+    while log_messages:
         try:
-            level, message = messages.popleft()
+            level, message = log_messages.popleft()
         except IndexError:  # Another thread took the last message.
             break
         _native_log.log(level, "%s", message)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .._util.checks import whole_number
+from .._util.checks import checked_int
 from ..errors import InputError
 from . import ffi, lib
 
@@ -31,7 +31,7 @@ def checked_handle(name: str, value: Any) -> Any:
 
     if type(value) is int and value == 0:
         raise InputError(f"The {type_name} is null.")
-    address = whole_number(f"{name}, unless a cffi pointer,", value, 1, MAX_ADDRESS)
+    address = checked_int(f"{name}, unless a cffi pointer,", value, 1, MAX_ADDRESS)
     return ffi.cast(ctype, address)
 
 

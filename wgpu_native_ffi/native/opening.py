@@ -46,8 +46,8 @@ def create_instance(chosen: Backends, **extras: Any) -> Any:
         "backends": chosen.flags,
         "flags": lib.WGPUInstanceFlag_Default,
         # An undefined compiler would be any dxcompiler.dll that Windows finds, even in the current folder.
-        "dx12ShaderCompiler": lib.WGPUDx12Compiler_Dxc if chosen.dxc else lib.WGPUDx12Compiler_Fxc,
-        "dxcPath": chosen.dxc or "",
+        "dx12ShaderCompiler": lib.WGPUDx12Compiler_Dxc if chosen.dxc_path else lib.WGPUDx12Compiler_Fxc,
+        "dxcPath": chosen.dxc_path or "",
         "dxcMaxShaderModel": lib.WGPUDxcMaxShaderModel_V6_7,
     }
     extension = new("WGPUInstanceExtras", **(defaults | extras))
@@ -67,7 +67,7 @@ def request_adapter(instance: Any, **options: Any) -> Any:
     defaults = {"powerPreference": lib.WGPUPowerPreference_HighPerformance}
     mailbox = Mailbox()
     request = new("WGPURequestAdapterOptions", **(defaults | options))
-    lib.wgpuInstanceRequestAdapter(instance, request, mailbox.info(callbacks.on_adapter))
+    lib.wgpuInstanceRequestAdapter(instance, request, mailbox.callback_info(callbacks.on_adapter))
 
     _, message, adapter = mailbox.reply()
     if not adapter:
@@ -84,13 +84,13 @@ def request_device(
     ``adapter_name`` is for the error message. ``members`` are members of ``WGPUDeviceDescriptor``.
     """
     default_callbacks = {
-        "deviceLostCallbackInfo": losses.info(callbacks.on_lost),
+        "deviceLostCallbackInfo": losses.callback_info(callbacks.on_lost),
         # Without this callback, any error aborts the process.
         "uncapturedErrorCallbackInfo": (ffi.NULL, callbacks.on_error, errors.token),
     }
     mailbox = Mailbox()
     descriptor = new("WGPUDeviceDescriptor", **(default_callbacks | members))
-    lib.wgpuAdapterRequestDevice(adapter, descriptor, mailbox.info(callbacks.on_device))
+    lib.wgpuAdapterRequestDevice(adapter, descriptor, mailbox.callback_info(callbacks.on_device))
 
     _, message, device = mailbox.reply()
     if not device:

@@ -4,7 +4,7 @@ cffi releases the GIL around every call. That doubles the cost of these calls, a
 each one would wait for the next thread switch. They only append to a list, so they never block.
 
 The functions declare no argument types, and ctypes passes a Python int as a C int. So convert each handle
-with `argument`, and any other value that is not 32 bits wide with one of the converters below.
+with `handle_argument`, and any other value that is not 32 bits wide with one of the converters below.
 """
 
 from __future__ import annotations
@@ -22,10 +22,10 @@ size_t = ctypes.c_size_t.from_param
 uint64 = ctypes.c_uint64.from_param
 
 # This makes memory that can be passed as a pointer, and whose ``raw`` bytes can be replaced later.
-new_memory = ctypes.create_string_buffer
+new_byte_buffer = ctypes.create_string_buffer
 
 
-def argument(handle: Any) -> Any:
+def handle_argument(handle: Any) -> Any:
     """Convert a cffi handle to an argument for this module's functions."""
     return pointer(int(ffi.cast(UINTPTR, handle)))
 
@@ -43,4 +43,4 @@ dispatch_indirect = _wrap_keeping_gil(lib.wgpuComputePassEncoderDispatchWorkgrou
 set_immediates = _wrap_keeping_gil(lib.wgpuComputePassEncoderSetImmediates)
 
 # Pass this for a null pointer or a size_t of 0. A plain 0 would be passed as a 32-bit int.
-NONE = argument(ffi.NULL)
+NULL_ARGUMENT = handle_argument(ffi.NULL)

@@ -27,21 +27,21 @@ def exception_for(error: Event, kind: type[GpuError] = ValidationError) -> GpuEr
     return kind(error.message)
 
 
-def means_lost(error: Event) -> bool:
+def is_device_lost_error(error: Event) -> bool:
     """Return whether ``error`` says that its device is lost."""
     return "Parent device is lost" in error.message
 
 
 def scope_calls(device: Any, errors: Mailbox) -> tuple[list[Callable[[], Any]], list[Callable[[], Any]]]:
     """Return the calls that push one scope for each filter, and the calls that pop them into ``errors``."""
-    callback_info = ffi.new("WGPUPopErrorScopeCallbackInfo *", errors.info(callbacks.on_scope))[0]
+    callback_info = ffi.new("WGPUPopErrorScopeCallbackInfo *", errors.callback_info(callbacks.on_scope))[0]
     return (
         [partial(lib.wgpuDevicePushErrorScope, device, error_filter) for error_filter in _FILTERS],
         [partial(lib.wgpuDevicePopErrorScope, device, callback_info) for _ in _FILTERS],
     )
 
 
-class Scoped:
+class ScopedLib:
     """Stands in for ``lib``, and wraps each call in error scopes that post to the mailbox ``errors``.
 
     This is for a device whose uncaptured-error callback belongs to the host, the program that created the

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any
 
-from .._util.checks import whole_number
+from .._util.checks import checked_int
 from ..errors import InputError
 from . import ffi, lib
 from ._defaults import DEFAULTS
@@ -188,7 +188,7 @@ def _checked_count(array: Any, count: int | None, path: str) -> int:
             )
         return count
     length = len(array) if array else 0
-    return length if count is None else whole_number(path, count, 0, length)
+    return length if count is None else checked_int(path, count, 0, length)
 
 
 def _set_item(array: Any, i: int, value: Any, keep_alive: list[Any], path: str) -> None:

@@ -27,7 +27,7 @@ _release = ctypes.PYFUNCTYPE(None, _LOCK)(("PyThread_release_lock", ctypes.pytho
 _free = ctypes.PYFUNCTYPE(None, _LOCK)(("PyThread_free_lock", ctypes.pythonapi))
 
 
-def together(function: Callable[..., None], argument_lists: Sequence[tuple[Any, ...]]) -> None:
+def call_in_parallel(function: Callable[..., None], argument_lists: Sequence[tuple[Any, ...]]) -> None:
     """Call the cffi ``function`` once with each tuple of arguments, in parallel, and wait for all the calls.
 
     The calling thread makes the first call, and also any call for which no thread can be started.

@@ -17,7 +17,7 @@ SPIN_SECONDS = 0.005
 # A longer wait sleeps for this fraction of the time waited so far, which bounds how late it notices the end.
 SLEEP_FRACTION = 0.02
 # The seconds to sleep instead of spinning on a software adapter, whose driver's threads need the cores.
-MIN_SLEEP = 0.0001
+MIN_SLEEP_SECONDS = 0.0001
 MAX_SLEEP_SECONDS = 0.005  # The longest sleep, and so the longest delay in noticing that the work has ended.
 
 _NULL = ffi.NULL
@@ -28,7 +28,7 @@ def poll(device: Any) -> bool:
     return bool(lib.wgpuDevicePoll(device, 0, _NULL) & 0xFF)  # Only the low byte of the result is valid.
 
 
-def sleep_after(waited: float, timeout: float) -> float:
+def next_sleep_seconds(waited: float, timeout: float) -> float:
     """Return the seconds to sleep before the next poll, in a wait that has lasted ``waited`` seconds.
 
     Raise GpuTimeoutError once the wait has lasted ``timeout`` seconds.

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from .._util.checks import on_off_or_none
-from .._util.files import Path, checked_path
-from .._util.ids import Ids, new_ids
-from .._util.labels import with_names
+from .._util.checks import checked_optional_bool
+from .._util.files import FilePath, checked_path
+from .._util.ids import Ids, parse_new_ids
+from .._util.labels import with_column_names
 from ..errors import InputError
 from . import formats
 from .layout import Layout
@@ -38,7 +38,7 @@ class VectorFile(_VectorsAndIds):
 
 
 def read_vectors(
-    path: Path,
+    path: FilePath,
     column: str | None = None,
     id_column: str | bool | None = None,
     *,
@@ -82,7 +82,7 @@ def read_vectors(
         raise InputError(f'decimal must be "." or ",", not {decimal!r:.60}.')
     encoding = checked_encoding(encoding)
     delimiter = checked_delimiter(delimiter)
-    header = on_off_or_none("header", header)
+    header = checked_optional_bool("header", header)
     text_attribute_names = _as_name_list("text_attributes", text_attributes)
     layout = Layout(
         encoding=encoding,
@@ -100,8 +100,8 @@ def read_vectors(
 
     ids = None
     if rows.ids is not None:
-        ids, _ = new_ids(rows.ids, len(rows.ids))
-    result = VectorFile(with_names(rows.values, rows.columns), ids)
+        ids, _ = parse_new_ids(rows.ids, len(rows.ids))
+    result = VectorFile(with_column_names(rows.values, rows.columns), ids)
     result.attributes = dict(rows.attributes or {})
     return result
 

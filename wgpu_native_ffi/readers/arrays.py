@@ -14,10 +14,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.blocks import slices
-from .._util.extras import optional
-from .._util.files import INDEX_FORMAT, data_offset
-from .._util.ids import new_ids
+from .._util.blocks import split_slices
+from .._util.extras import import_optional
+from .._util.files import INDEX_FORMAT, zip_member_offset
+from .._util.ids import parse_new_ids
 from ..errors import InputError
 from .binary import NpyHeader, as_rows
 from .layout import ID_NAMES, FileRows, Layout, format_names
@@ -59,7 +59,7 @@ def _read_chosen_arrays(
             )
     ids = None
     if id_name is not None:
-        id_array, _ = new_ids(read_array(id_name), count)
+        id_array, _ = parse_new_ids(read_array(id_name), count)
         ids = id_array.tolist()
     attributes = {name: _decode_strings(np.array(read_array(name))) for name in layout.attributes}
     return FileRows(values, ids, attributes=attributes)
@@ -69,7 +69,7 @@ def _decode_strings(column: NDArray[Any]) -> NDArray[Any]:
     """Decode a column of bytes, which is how HDF5 returns strings. Other columns are returned as they are."""
     if column.dtype.kind not in "SO":
         return column
-    strings, _ = new_ids(column, len(column))
+    strings, _ = parse_new_ids(column, len(column))
     return strings
 
 
@@ -131,7 +131,7 @@ def _read_member(path: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -
             return header.view(spool.to_matrix(1))
 
     with open(path, "rb") as archive_file:
-        start = data_offset(archive_file, member) + header.values_offset
+        start = zip_member_offset(archive_file, member) + header.values_offset
     return header.view(read_or_map(path, start, value_bytes))
 
 
@@ -143,7 +143,7 @@ def _read_to_end(file: Any, spool: Spool | None) -> None:
 
 
 def read_hdf5(path: str, layout: Layout) -> FileRows:
-    h5py = optional("h5py", "hdf5")
+    h5py = import_optional("h5py", "hdf5")
     if layout.column is not None:
         layout = layout._replace(column=layout.column.lstrip("/"))
 
@@ -166,7 +166,7 @@ def _paths_by_preference(file: Any, layout: Layout) -> list[str]:
 
     Links can give a dataset several names, of which `_find_datasets` keeps only the first.
     """
-    requested = [name for name in (*layout.named_columns, layout.usual) if name in file]
+    requested = [name for name in (*layout.named_columns, layout.default_column) if name in file]
     top_level_with_ids_first = sorted(file, key=lambda name: name not in ID_NAMES)
     return requested + top_level_with_ids_first
 
@@ -208,8 +208,8 @@ def _read_dataset(h5py: Any, dataset: Any) -> NDArray[Any]:
 
 def read_safetensors(path: str, layout: Layout) -> FileRows:
     """Read a safetensors file. bfloat16 becomes float32."""
-    safetensors = optional("safetensors", "safetensors")
-    bfloat16 = optional("ml_dtypes", "safetensors").bfloat16
+    safetensors = import_optional("safetensors", "safetensors")
+    bfloat16 = import_optional("ml_dtypes", "safetensors").bfloat16
 
     def read_array(name: str) -> NDArray[Any]:
         shape = shapes[name]
@@ -239,5 +239,5 @@ def _copy_matrix(source: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> N
 def _append_in_blocks(source: Any, shape: tuple[int, ...], spool: Spool) -> None:
     count, dim = shape
     block_rows = max(BLOCK_VALUES // dim, 1)
-    for block in slices(count, block_rows):
+    for block in split_slices(count, block_rows):
         spool.append(source[block])

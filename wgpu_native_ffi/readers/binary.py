@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.arrays import real_array
-from .._util.blocks import slices
+from .._util.arrays import as_real_array
+from .._util.blocks import split_slices
 from ..errors import InputError
 from .spool import read_or_map
 
 # The dtype of the values in a TEXMEX file, by its suffix.
-VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
+TEXMEX_DTYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 # The dtype of the values in a file of big-ann-benchmarks, by its suffix.
-BINS = {".fbin": "<f4", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
+BIG_ANN_DTYPES = {".fbin": "<f4", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
 
 BIG_ANN_HEADER_BYTES = 8  # The header is two uint32: the number of vectors and their dimension.
 TEXMEX_PREFIX_BYTES = 4  # Each vector is preceded by its dimension, as an int32.
@@ -84,7 +84,7 @@ def as_rows(array: NDArray[Any]) -> NDArray[Any]:
     """Return a file's array as a 2-D array of real numbers. A 1-D array becomes a single row."""
     if array.ndim not in (1, 2) or array.shape[-1] == 0:
         raise InputError(f"it must hold one vector or a 2-D array of them, not shape {array.shape}.")
-    return np.atleast_2d(real_array("it", array))
+    return np.atleast_2d(as_real_array("it", array))
 
 
 def read_big_ann(path: str, dtype: str) -> NDArray[Any]:
@@ -123,7 +123,7 @@ def read_texmex(path: str, dtype: str) -> NDArray[Any]:
 
     count = size // record_bytes
     dims = np.ndarray(count, "<i4", data, strides=(record_bytes,))
-    for block in slices(count, CHECK_BLOCK_ROWS):
+    for block in split_slices(count, CHECK_BLOCK_ROWS):
         mismatches = np.flatnonzero(dims[block] != dim)
         if len(mismatches):
             row = block.start + int(mismatches[0])

@@ -1,6 +1,7 @@
 """Opening a file, which may be gzipped, and choosing its reader by its first bytes or its suffix.
 
-The readers' error messages are about "it", the file. `blaming` puts the file's path in front of them.
+The readers' error messages are about "it", the file. `prefix_errors_with` puts the file's path in front of
+them.
 """
 
 from __future__ import annotations
@@ -15,13 +16,13 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
-from .._util.files import NPY_START, ZIP_START, checked_path, open_regular
+from .._util.files import NPY_MAGIC, ZIP_MAGIC, checked_path, open_regular
 from ..errors import InputError
 from . import arrays, binary, csv, jsonl, parquet, word2vec
 from .layout import FileRows, Layout
 
 # These formats hold one raw array. They may be memory-mapped, so they cannot be gzipped.
-RAW_ARRAY_SUFFIXES = {".npy", *binary.VECS, *binary.BINS}
+RAW_ARRAY_SUFFIXES = {".npy", *binary.TEXMEX_DTYPES, *binary.BIG_ANN_DTYPES}
 
 GZIP_START = b"\x1f\x8b"
 MAGIC_BYTES = 8  # The length of the longest signature that identifies a format, which is HDF5's.
@@ -32,7 +33,7 @@ _JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[\s*[\[{]|[\[{]\s*$)')
 
 
 @contextmanager
-def blaming(path: str) -> Iterator[None]:
+def prefix_errors_with(path: str) -> Iterator[None]:
     """Put ``path`` in front of the message of any `InputError` that the block raises."""
     try:
         yield
@@ -40,7 +41,7 @@ def blaming(path: str) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from error
 
 
-def start_of(path: str) -> bytes:
+def read_first_bytes(path: str) -> bytes:
     """Return a file's first bytes, which identify its format. Raise unless it is a regular file."""
     with open_regular(checked_path(path)) as file:
         return file.read(MAGIC_BYTES)
@@ -48,16 +49,16 @@ def start_of(path: str) -> bytes:
 
 def read(path: str, layout: Layout) -> FileRows:
     """Detect a file's format, and read it with that format's reader."""
-    first_bytes = start_of(path)
+    first_bytes = read_first_bytes(path)
     lower_path = path.lower()
     _, suffix = os.path.splitext(lower_path.removesuffix(".gz"))
 
-    with blaming(path):
+    with prefix_errors_with(path):
         if suffix in RAW_ARRAY_SUFFIXES and lower_path.endswith(".gz"):
             raise InputError("only text and word2vec files can be gzipped. Unpack it first.")
-        if suffix in RAW_ARRAY_SUFFIXES or first_bytes.startswith(NPY_START):
+        if suffix in RAW_ARRAY_SUFFIXES or first_bytes.startswith(NPY_MAGIC):
             return _read_raw_array(path, suffix, layout)
-        if first_bytes.startswith(ZIP_START):
+        if first_bytes.startswith(ZIP_MAGIC):
             return arrays.read_npz(path, layout)
         if suffix in (".h5", ".hdf5") or first_bytes == arrays.HDF5_START:
             return arrays.read_hdf5(path, layout)
@@ -76,10 +77,10 @@ def read(path: str, layout: Layout) -> FileRows:
 
 def _read_raw_array(path: str, suffix: str, layout: Layout) -> FileRows:
     layout.require_no_named_columns()
-    if suffix in binary.VECS:
-        return FileRows(binary.read_texmex(path, binary.VECS[suffix]))
-    if suffix in binary.BINS:
-        return FileRows(binary.read_big_ann(path, binary.BINS[suffix]))
+    if suffix in binary.TEXMEX_DTYPES:
+        return FileRows(binary.read_texmex(path, binary.TEXMEX_DTYPES[suffix]))
+    if suffix in binary.BIG_ANN_DTYPES:
+        return FileRows(binary.read_big_ann(path, binary.BIG_ANN_DTYPES[suffix]))
     return FileRows(binary.read_npy(path))
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._util.files import NPY_START, ZIP_START
+from .._util.files import NPY_MAGIC, ZIP_MAGIC
 from ..errors import InputError
-from .formats import blaming, open_text, start_of
+from .formats import open_text, prefix_errors_with, read_first_bytes
 from .layout import FileRows, is_id_name, is_likely_id_name
 
 
@@ -16,10 +16,10 @@ def read_ids(path: str, vectors: FileRows, encoding: str | None) -> FileRows:
     Lines that have only spaces and tabs are skipped. Any other line is an id, and is not stripped. If there
     is one line too many, the first may be a header such as "id".
     """
-    first_bytes = start_of(path)
+    first_bytes = read_first_bytes(path)
     count = len(vectors.values)
-    with blaming(path):
-        if first_bytes.startswith((NPY_START, ZIP_START)):
+    with prefix_errors_with(path):
+        if first_bytes.startswith((NPY_MAGIC, ZIP_MAGIC)):
             raise InputError("ids must be text, with one on each line.")
         with open_text(path, encoding) as lines:
             ids_by_line = _non_blank_lines(lines)

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._util.ids import new_ids
+from .._util.ids import parse_new_ids
 from ..errors import InputError
 from .layout import FileRows, Layout, format_names
 from .spool import Spool
@@ -78,7 +78,7 @@ def _read_records(
     matrix = spool.to_matrix(dim)
     if not ids:
         return FileRows(matrix, None, id_lines, attributes=attributes)
-    id_array, _ = new_ids(ids, len(ids))
+    id_array, _ = parse_new_ids(ids, len(ids))
     return FileRows(matrix, id_array.tolist(), id_lines, attributes=attributes)
 
 

@@ -37,8 +37,8 @@ def is_likely_id_name(name: str) -> bool:
 class Layout(NamedTuple):
     """The options of `read_vectors`. An option that is None is detected from the file.
 
-    ``attributes`` includes the ``text_attributes``. ``usual`` is the column to read if several hold vectors
-    and the user has chosen none, as in the files of ann-benchmarks.
+    ``attributes`` includes the ``text_attributes``. ``default_column`` is the column to read if several hold
+    vectors and the user has chosen none, as in the files of ann-benchmarks.
     """
 
     encoding: str | None = None
@@ -50,7 +50,7 @@ class Layout(NamedTuple):
     skip_columns: Sequence[str] = ()
     attributes: Sequence[str] = ()
     text_attributes: Sequence[str] = ()
-    usual: str = "train"
+    default_column: str = "train"
 
     @property
     def named_columns(self) -> list[str]:
@@ -100,9 +100,9 @@ class Layout(NamedTuple):
             return None
         if len(remaining) == 1:
             return remaining[0]
-        if self.usual not in remaining:
+        if self.default_column not in remaining:
             raise InputError(f"it has vectors in {format_names(remaining)}. Choose with column=.")
-        return self.usual
+        return self.default_column
 
     def choose_id_column(self, names: Sequence[str]) -> str | None:
         """Return the column of ids, chosen by the options or else by `ID_NAMES`. None if there is none."""

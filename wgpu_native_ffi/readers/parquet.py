@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.columns import from_arrow
-from .._util.extras import optional
-from .._util.ids import new_ids
+from .._util.extras import import_optional
+from .._util.ids import parse_new_ids
 from ..errors import DimensionMismatchError, InputError
 from .coordinates import choose_coordinate_columns, require_no_id_like_column
 from .layout import FileRows, Layout, format_names, is_likely_id_name
@@ -25,8 +25,8 @@ READ_BYTES = 2**22  # The size of pyarrow's read buffer.
 
 
 def read(path: str, layout: Layout) -> FileRows:
-    arrow = optional("pyarrow", "parquet")
-    parquet = optional("pyarrow.parquet", "parquet")
+    arrow = import_optional("pyarrow", "parquet")
+    parquet = import_optional("pyarrow.parquet", "parquet")
     try:
         # The file is opened here, as pyarrow would take a name such as s3://... for a place on the network.
         with open(path, "rb") as source:
@@ -77,7 +77,7 @@ def _read_file(arrow: Any, file: Any, layout: Layout) -> FileRows:
 
     ids = None
     if id_name is not None:
-        id_array, _ = new_ids(_read_column(arrow, file, schema, id_name), len(values))
+        id_array, _ = parse_new_ids(_read_column(arrow, file, schema, id_name), len(values))
         ids = id_array.tolist()
         if len(ids) != len(values):
             raise InputError(

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import compute
-from .._util.arrays import real_array
-from .._util.checks import whole_number
-from .._util.closing import Closing, closed_on_failure
+from .._util.arrays import as_real_array
+from .._util.checks import checked_int
+from .._util.closing import Closing, close_on_failure
 from .._util.labels import column_names
 from .._util.locks import ForkSafeLock
 from ..compute.choice import DeviceChoice
-from ..compute.engine import Data, Vectors
+from ..compute.engine import ArrayOrBuffer, Vectors
 from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, InputError, LibraryError, NoAdapterError, StateError
 from ..gpu.availability import is_available
@@ -28,7 +28,7 @@ from .protocol import MAX_DIM, VectorStore
 from .request import Neighbors, SearchRequest
 from .rows.table import Table
 from .top_k import top_k
-from .vectors import MAX_NORM, checked_vectors, prepared
+from .vectors import MAX_NORM, as_scorable_matrix, prepare_vectors
 
 # Uploaded norms within this relative difference of the vectors' true norms count as equal to them.
 NORM_TOLERANCE = 1e-5
@@ -106,8 +106,8 @@ class GpuAccelerator(Closing):
         :param dim: the number of dimensions of each vector. It is required if ``x`` is flat.
         :raises OutOfMemoryError: if the old and the new vectors do not both fit. Call `clear` first.
         """
-        array = real_array("vectors", x)
-        if dim is not None and array.ndim == 1 and len(array) % whole_number("dim", dim, 1) == 0:
+        array = as_real_array("vectors", x)
+        if dim is not None and array.ndim == 1 and len(array) % checked_int("dim", dim, 1) == 0:
             array = array.reshape(-1, dim)
         if array.ndim != 2 or dim not in (None, array.shape[1]):
             if dim is None:
@@ -118,10 +118,10 @@ class GpuAccelerator(Closing):
 
         with self._guard.lock:
             self._require_open()
-            dim = whole_number("dim", array.shape[1], 1, MAX_DIM)
+            dim = checked_int("dim", array.shape[1], 1, MAX_DIM)
             cosine_error = ""
             table = Table(self._engine, dim, Metric.COSINE)
-            with closed_on_failure(table):
+            with close_on_failure(table):
                 try:
                     table.add(array)
                 except InputError as error:
@@ -159,7 +159,7 @@ class GpuAccelerator(Closing):
             scaled_table = None
             if not np.allclose(new_norms, true_norms, rtol=NORM_TOLERANCE, atol=0):
                 scaled_table = Table(self._engine, table.dim, Metric.DOT)
-                with closed_on_failure(scaled_table):
+                with close_on_failure(scaled_table):
                     for rows, chunk in self._chunks():
                         # Dividing by infinity turns a vector whose norm is given as 0 into zeros.
                         divisors = np.where(new_norms[rows] == 0, np.inf, new_norms[rows])[:, None]
@@ -186,9 +186,9 @@ class GpuAccelerator(Closing):
                 return _search(table, query, k, Metric.COSINE)
 
             # These rows are divided by their uploaded norms, so a unit query's dot product is the score.
-            table.require_own_columns("queries", query)
-            query_matrix, is_single = checked_vectors("queries", query, table.dim, Metric.COSINE)
-            unit_queries = prepared(query_matrix, Metric.COSINE)
+            table.require_same_column_names("queries", query)
+            query_matrix, is_single = as_scorable_matrix("queries", query, table.dim, Metric.COSINE)
+            unit_queries = prepare_vectors(query_matrix, Metric.COSINE)
             return _search(self._scaled_table, unit_queries[0] if is_single else unit_queries, k, Metric.DOT)
 
     def batch_cosine_search(self, queries: ArrayLike, k: int) -> Neighbors:
@@ -216,8 +216,8 @@ class GpuAccelerator(Closing):
         """
         with self._guard.lock, np.errstate(all="ignore"):
             table = self._require_table()
-            table.require_own_columns("queries", queries)
-            query_matrix, is_single = checked_vectors("queries", queries, table.dim, Metric.DOT)
+            table.require_same_column_names("queries", queries)
+            query_matrix, is_single = as_scorable_matrix("queries", queries, table.dim, Metric.DOT)
             products = np.empty((len(query_matrix), len(table.store)), np.float32)
             if not len(query_matrix):
                 return products
@@ -265,7 +265,7 @@ class GpuAccelerator(Closing):
         :returns: a float32 array of the same shape.
         """
         self._require_open()
-        array = real_array("bits", bits)
+        array = as_real_array("bits", bits)
         if array.dtype.kind in "iu" or not array.size:
             if array.size and not 0 <= int(array.min()) <= int(array.max()) < 2**16:
                 raise InputError("bits must be from 0 to 65,535, as uint16 values are.")
@@ -279,7 +279,7 @@ class GpuAccelerator(Closing):
         :returns: a uint16 array of the same shape, with the bit pattern of each float16.
         """
         self._require_open()
-        halves = compute.to_float16(real_array("values", values), device=self.device)
+        halves = compute.to_float16(as_real_array("values", values), device=self.device)
         return halves.view(np.uint16)
 
     def clear(self) -> None:
@@ -311,11 +311,11 @@ class GpuAccelerator(Closing):
     def _require_table_with_k_rows(self, k: int) -> Table:
         """Return the table of uploaded vectors, or raise if it has fewer than a user's ``k``."""
         table = self._require_table()
-        if whole_number("k", k) > len(table.store):
+        if checked_int("k", k) > len(table.store):
             raise InputError(f"k is {k:,}, but only {len(table.store):,} vectors have been uploaded.")
         return table
 
-    def _chunks(self) -> Iterator[tuple[slice, Data]]:
+    def _chunks(self) -> Iterator[tuple[slice, ArrayOrBuffer]]:
         """Yield the row numbers and the GPU buffer of each chunk of the vectors, whose rows may be padded."""
         store = cast("VectorStore", self._require_table().store)
         start = 0
@@ -327,7 +327,7 @@ class GpuAccelerator(Closing):
 
 def _check_norms(norms: ArrayLike, vector_count: int) -> Vectors:
     """Return a user's norms as float32, after checking that there is a valid one for each vector."""
-    array = real_array("norms", norms).astype(np.float32)
+    array = as_real_array("norms", norms).astype(np.float32)
     if array.shape != (vector_count,):
         raise DimensionMismatchError(
             f"{vector_count:,} vectors need as many norms, not an array of shape {array.shape}."

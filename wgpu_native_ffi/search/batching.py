@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from .._util.arrays import as_array
-from .._util.ids import IdArray, flags_or_ids
+from .._util.ids import IdArray, parse_mask_or_ids
 from .._util.locks import ForkSafeLock
 from ..errors import GpuError, GpuTimeoutError
 from .request import Neighbors, SearchRequest
@@ -110,7 +110,7 @@ class Batcher(ForkSafeLock):
         """
         if type(queries) is list:
             queries = as_array("queries", queries)
-        if not (_is_shareable(queries, request) and table.shares_batches()):
+        if not (_is_shareable(queries, request) and table.can_share_batches()):
             return table.read(top_k, table, queries, request)
 
         call = _Call(queries, request)
@@ -235,7 +235,7 @@ def _prepare_allow(allow: Any) -> tuple[Any, object]:
     if type(allow) is IdArray or (type(allow) is np.ndarray and not allow.dtype.hasobject):
         return allow, id(allow)
 
-    array = flags_or_ids(allow, 0, _skip_early_check)
+    array = parse_mask_or_ids(allow, 0, _skip_early_check)
     contents = tuple(array) if array.dtype.hasobject else array.tobytes()
     return array, (array.dtype, contents)
 

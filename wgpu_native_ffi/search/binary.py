@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._util.blocks import slices
-from .._util.checks import whole_number
+from .._util.blocks import split_slices
+from .._util.checks import checked_int
 from .._util.ids import Ids
 from .._util.sizes import ceil_div
 from ..compute.choice import DeviceChoice
@@ -20,11 +20,11 @@ from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, InputError
 from .engines import engine_for
 from .files.container import Writer
-from .files.contents import Saved
+from .files.contents import SavedIndex
 from .flat import ExactIndex
 from .protocol import MAX_DIM, Engine, Matrix
 from .rows.table import Table
-from .vectors import BLOCK_VALUES, shaped_vectors
+from .vectors import BLOCK_VALUES, as_matrix_of_dim
 
 _PACKING_ADVICE = "Pack the bits with np.packbits(bits, axis=-1)."
 
@@ -43,20 +43,22 @@ class BitsTable(Table):
     def as_matrix(self, vectors: ArrayLike) -> Matrix:
         return self._as_integer_matrix("vectors", vectors)[0]
 
-    def blocks(self, array: Matrix, ids: Ids | None = None, first: int = 0) -> Generator[Matrix, None, None]:
+    def checked_blocks(
+        self, array: Matrix, ids: Ids | None = None, first: int = 0
+    ) -> Generator[Matrix, None, None]:
         block_rows = max(BLOCK_VALUES // self.dim, 1)
-        for part in slices(len(array), block_rows):
+        for part in split_slices(len(array), block_rows):
             yield self._as_packed_bytes("vectors", np.asarray(array[part]), first + part.start)
 
-    def queries(self, queries: ArrayLike) -> tuple[Matrix, bool]:
-        self.require_own_columns("queries", queries)
+    def check_queries(self, queries: ArrayLike) -> tuple[Matrix, bool]:
+        self.require_same_column_names("queries", queries)
         array, is_single = self._as_integer_matrix("queries", queries)
         return self._as_packed_bytes("queries", np.asarray(array), 0), is_single
 
     def _as_integer_matrix(self, name: str, value: ArrayLike) -> tuple[Matrix, bool]:
         """Check the shape and dtype of a user's vectors. Return them in 2-D, and whether they were 1-D."""
         try:
-            array, is_single = shaped_vectors(name, value, self.dim, self.engine)
+            array, is_single = as_matrix_of_dim(name, value, self.dim, self.engine)
         except DimensionMismatchError as error:
             raise DimensionMismatchError(
                 f"{error} That is {self.n_bits:,} bits, as bytes. {_PACKING_ADVICE}"
@@ -115,7 +117,7 @@ class BinaryIndex(ExactIndex):
 
     def __init__(self, n_bits: int, *, device: DeviceChoice = None) -> None:
         engine = engine_for(device)
-        super().__init__(BitsTable(engine, whole_number("n_bits", n_bits, 1, MAX_DIM)))
+        super().__init__(BitsTable(engine, checked_int("n_bits", n_bits, 1, MAX_DIM)))
 
     @property
     def n_bits(self) -> int:
@@ -140,8 +142,8 @@ class BinaryIndex(ExactIndex):
         return {"dim": self.n_bits, "metric": self.metric}
 
     @classmethod
-    def _read_constructor_arguments(cls, saved: Saved) -> dict[str, Any]:
-        saved.choice("metric", "hamming")  # This raises if the header has any other metric.
-        dtype = saved.choice("dtype", "uint8")
-        saved.reader.require("vectors", dtype, (saved.count, ceil_div(saved.dim, 8)))
+    def _read_constructor_arguments(cls, saved: SavedIndex) -> dict[str, Any]:
+        saved.header_choice("metric", "hamming")  # This raises if the header has any other metric.
+        dtype = saved.header_choice("dtype", "uint8")
+        saved.reader.require_array("vectors", dtype, (saved.count, ceil_div(saved.dim, 8)))
         return {"n_bits": saved.dim}

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._util.checks import on_off_or_none, require_ordered, whole_number
-from .._util.closing import Closing, closed_on_failure
-from .._util.files import Path, replace_file
-from .._util.ids import Ids, new_ids
+from .._util.checks import checked_int, checked_optional_bool, require_ordered
+from .._util.closing import Closing, close_on_failure
+from .._util.files import FilePath, replace_file
+from .._util.ids import Ids, parse_new_ids
 from .._util.labels import require_same_rows
-from .._util.progress import Progress, reported
+from .._util.progress import Progress, iterate_with_progress
 from ..compute.choice import DeviceChoice
 from ..compute.metrics import Metric
 from ..errors import InputError
@@ -32,13 +32,13 @@ from .files.container import Writer
 from .files.loading import to_bytes
 from .protocol import MAX_DIM
 from .request import SearchRequest
-from .rows.attribute_input import checked_columns, has_value_for_each_row
+from .rows.attribute_input import as_attribute_columns, has_value_for_each_row
 from .rows.changes import Remove, SetAttributes
 from .rows.filters import Filter
 from .rows.ids import MISSING, IdTable
 from .rows.table import Table
-from .rows.where import is_empty, parsed, parsed_each
-from .vectors import stored_dtype
+from .rows.where import has_no_condition, parse_where, parse_wheres
+from .vectors import parse_storage_dtype
 
 if TYPE_CHECKING:
     from ..gpu.device import Device
@@ -50,12 +50,12 @@ def new_float_table(
     dim: int, metric: str, dtype: DTypeLike, device: DeviceChoice, int8_screen: bool | None
 ) -> Table:
     """Check the options of an index of float vectors, and return an empty table with them."""
-    parsed_metric = Metric.named(metric)
-    int8 = on_off_or_none("int8_screen", int8_screen)
+    parsed_metric = Metric.from_name(metric)
+    int8 = checked_optional_bool("int8_screen", int8_screen)
     engine = engine_for(device)
-    dim = whole_number("dim", dim, 1, MAX_DIM)
+    dim = checked_int("dim", dim, 1, MAX_DIM)
 
-    table = Table(engine, dim, parsed_metric, stored_dtype(dtype))
+    table = Table(engine, dim, parsed_metric, parse_storage_dtype(dtype))
     table.set_int8(int8)
     return table
 
@@ -114,12 +114,12 @@ class Index(Closing):
 
     @int8_screen.setter
     def int8_screen(self, choice: bool | None) -> None:
-        self._table.write(self._table.set_int8, on_off_or_none("int8_screen", choice))
+        self._table.write(self._table.set_int8, checked_optional_bool("int8_screen", choice))
 
     @property
     def ids(self) -> Ids:
         """The rows' ids in the order they were added, as a read-only array of int64 or of ``str`` objects."""
-        return self._table.read_ids(IdTable.listed)
+        return self._table.read_ids(IdTable.present_ids)
 
     def __len__(self) -> int:
         return self._table.ids.count
@@ -129,7 +129,7 @@ class Index(Closing):
 
     def __contains__(self, an_id: object) -> bool:
         try:
-            ids, is_single = new_ids(an_id, 1)
+            ids, is_single = parse_new_ids(an_id, 1)
         except InputError:  # A value that cannot be an id is simply not in the index.
             return False
         if not is_single:
@@ -187,8 +187,8 @@ class Index(Closing):
         :returns: the number of rows that were removed.
         :raises KeyError: if an id is not in the index, unless ``missing_ok`` is set.
         """
-        condition = parsed(where)
-        if ids is None and is_empty(condition):
+        condition = parse_where(where)
+        if ids is None and has_no_condition(condition):
             raise InputError(
                 "remove needs ids, or a where that is not empty. To remove every row, use clear."
             )
@@ -213,7 +213,7 @@ class Index(Closing):
         table = self._table
         id_array, shape = table.existing_ids(ids)
 
-        vectors = table.read(lambda: table.store.gather(table.ids.rows_of(id_array)))
+        vectors = table.read(lambda: table.store.gather(table.ids.rows_of_ids(id_array)))
         result_dtype = np.float32 if table.dtype == np.float16 else None
         return np.asarray(vectors.reshape(*shape, table.dim), result_dtype)
 
@@ -230,8 +230,10 @@ class Index(Closing):
         id_array, shape = self._table.existing_ids(ids)
 
         def read_columns(id_table: IdTable) -> dict[str, NDArray[Any]]:
-            rows = id_table.rows_of(id_array)
-            return {name: column.decoded(rows).reshape(shape) for name, column in id_table.attributes.items()}
+            rows = id_table.rows_of_ids(id_array)
+            return {
+                name: column.decode_rows(rows).reshape(shape) for name, column in id_table.attributes.items()
+            }
 
         columns = self._table.read_ids(read_columns)
         if shape == ():  # A single id was given.
@@ -247,7 +249,7 @@ class Index(Closing):
         :raises InputError: if a value's type differs from its attribute's type.
         """
         id_array, _ = self._table.existing_ids(ids)
-        columns = checked_columns(attributes, len(id_array))
+        columns = as_attribute_columns(attributes, len(id_array))
         # The ids may be a set only if no value has to be matched with them by position.
         if any(has_value_for_each_row(attributes[name]) for name in columns):
             require_ordered("ids", ids)
@@ -260,13 +262,13 @@ class Index(Closing):
         :param where: a filter that a row's attributes must match, such as ``{"year": {"$gte": 2020}}``.
         :returns: the ids of the matching rows, in the order they were added.
         """
-        condition = parsed(where)
+        condition = parse_where(where)
 
         def read_matching_ids(id_table: IdTable) -> Ids:
             mask = self._table.mask(allow, condition)
             if mask is None:
-                return id_table.listed().copy()
-            return id_table.of_row[mask.rows]
+                return id_table.present_ids().copy()
+            return id_table.row_ids[mask.rows]
 
         return self._table.read_ids(read_matching_ids)
 
@@ -278,11 +280,11 @@ class Index(Closing):
         """
         table = self._table
         id_array = table.selected_ids(ids)
-        return table.read_ids(lambda id_table: table.filters.of_ids(id_table, id_array))
+        return table.read_ids(lambda id_table: table.filters.make_filter(id_table, id_array))
 
     def _new_request(self, k: int, where: Any = None, **fields: Any) -> SearchRequest:
         """Build the request of a public call. Subclasses add their own options."""
-        parsed_where = None if where is None else parsed_each(where)
+        parsed_where = None if where is None else parse_wheres(where)
         return SearchRequest(self._table.metric, k, where=parsed_where, **fields)
 
     def warm_up(self) -> None:
@@ -294,7 +296,7 @@ class Index(Closing):
         """
         self._table.warm_up(self._new_request(WARM_UP_K))
 
-    def save(self, path: Path, *, progress: Progress = None) -> None:
+    def save(self, path: FilePath, *, progress: Progress = None) -> None:
         """Write the index to one file, which `load_index` reads.
 
         Any existing file at ``path`` stays as it was until the new one is complete.
@@ -302,9 +304,9 @@ class Index(Closing):
         :param path: the path of the file to write.
         :raises OSError: if the file cannot be written.
         """
-        replace_file(path, lambda file: self._write(file, progress))
+        replace_file(path, lambda file: self._write_to_file(file, progress))
 
-    def _write(
+    def _write_to_file(
         self, file: BinaryIO, progress: Progress, append: Callable[[Writer], object] | None = None
     ) -> None:
         """Write the index to an open file. ``append`` is called last, and may add arrays of the caller's."""
@@ -313,7 +315,7 @@ class Index(Closing):
             with Writer(file) as writer:
                 version = self._file_version()
                 header_fields = self._write_subclass_data(writer)
-                contents.write(writer, self._table, version, self.KIND, header_fields)
+                contents.write_common_parts(writer, self._table, version, self.KIND, header_fields)
                 self._write_rows(writer, progress)
                 if append:
                     append(writer)
@@ -332,25 +334,25 @@ class Index(Closing):
         """Write the vectors of the rows that have not been removed."""
         table = self._table
         row_count = len(self)
-        blocks = reported(table.present_blocks(), row_count, progress)
-        writer.blocks("vectors", (row_count, table.dim), table.dtype, blocks)
+        blocks = iterate_with_progress(table.present_blocks(), row_count, progress)
+        writer.write_blocks("vectors", (row_count, table.dim), table.dtype, blocks)
 
     @classmethod
-    def _load(cls, saved: contents.Saved, device: DeviceChoice, progress: Progress) -> Self:
+    def _load(cls, saved: contents.SavedIndex, device: DeviceChoice, progress: Progress) -> Self:
         """Return a new index on ``device``, with the options and the rows of an open file."""
         arguments: dict[str, Any] = cls._read_constructor_arguments(saved)
         arguments["device"] = device
         index = cls(**arguments)
-        with closed_on_failure(index):
+        with close_on_failure(index):
             index._read_contents(saved, progress)
         return index
 
     @classmethod
-    def _read_constructor_arguments(cls, saved: contents.Saved) -> dict[str, Any]:
+    def _read_constructor_arguments(cls, saved: contents.SavedIndex) -> dict[str, Any]:
         """Read and check the constructor's arguments, other than ``device``, from a file's header."""
-        return saved.float_options()
+        return saved.read_float_options()
 
-    def _read_contents(self, saved: contents.Saved, progress: Progress) -> None:
+    def _read_contents(self, saved: contents.SavedIndex, progress: Progress) -> None:
         """Read a file's rows into this index, which is new and not yet shared."""
         saved.fill(self._table, progress)
 

@@ -16,27 +16,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._util.checks import whole_number
+from .._util.checks import checked_int
 from .._util.ids import Ids
 from .._util.labels import column_names, require_same_rows
-from .._util.progress import Progress, Report, checked_progress
+from .._util.progress import Progress, ProgressCallback, checked_progress
 from .._util.sizes import ceil_div
 from ..compute.engine import Vectors
 from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, InputError, StateError
 from .files.container import Writer
-from .files.contents import Saved
+from .files.contents import SavedIndex
 from .index import Index
 from .keys import MAX_ROWS
 from .kmeans.training import TrainingOptions
 from .protocol import Matrix
 from .request import SearchRequest
-from .rows.attribute_input import checked_columns
+from .rows.attribute_input import as_attribute_columns
 from .rows.changes import Append
-from .rows.ids import first_ids
+from .rows.ids import check_first_ids
 from .rows.lists import LISTS_PER_PROBE, InvertedLists
 from .rows.table import Table
-from .vectors import checked_vectors, shaped_vectors, stored_blocks
+from .vectors import as_matrix_of_dim, as_scorable_matrix, validate_in_blocks
 
 
 class InvertedIndex(Index):
@@ -106,8 +106,8 @@ class InvertedIndex(Index):
         matrix = table.as_matrix(vectors)
         row_count = len(matrix)
         self._require_memory(self._choose_n_list(matrix), row_count)
-        id_array = None if ids is None else first_ids(ids, row_count)
-        columns = checked_columns(attributes, row_count)
+        id_array = None if ids is None else check_first_ids(ids, row_count)
+        columns = as_attribute_columns(attributes, row_count)
         require_same_rows(id_array, ids, vectors, attributes)
 
         # Training counts as the first half of the progress, and adding the rows as the second.
@@ -121,7 +121,7 @@ class InvertedIndex(Index):
         with self._train_new_table(matrix, id_array, report_training, row_count) as new_table:
 
             def inherit_id_history() -> None:
-                new_table.ids.succeed(table.ids, has_default_ids=ids is None)
+                new_table.ids.inherit_history(table.ids, has_default_ids=ids is None)
 
             change = Append(matrix, id_array, False, columns, column_names(vectors))
             added_ids = new_table.apply(change, report_adding)
@@ -153,14 +153,14 @@ class InvertedIndex(Index):
 
         def inherit_id_history() -> None:
             self._require_empty()  # Another thread may have added rows during the training.
-            new_table.ids = table.ids.emptied()
+            new_table.ids = table.ids.copy_without_rows()
             names = column_names(centroids if sample is None else sample)
             new_table.ids.column_names = names or table.ids.column_names
 
         if sample is None:
             new_table = self._new_table(self._check_centroids(centroids))
         else:
-            matrix, _ = shaped_vectors("sample", sample, self.dim, table.engine)
+            matrix, _ = as_matrix_of_dim("sample", sample, self.dim, table.engine)
             self._require_memory(self._choose_n_list(matrix), 0)
             new_table = self._train_new_table(matrix, None, report, 0)
         with new_table:
@@ -175,7 +175,7 @@ class InvertedIndex(Index):
 
     def _check_centroids(self, centroids: Any) -> Vectors:
         """Check a user's centroids against the index's options, and return a float32 copy."""
-        matrix, _ = checked_vectors("centroids", centroids, self.dim, self._table.metric)
+        matrix, _ = as_scorable_matrix("centroids", centroids, self.dim, self._table.metric)
         n_list = self._training.n_list
         if n_list and len(matrix) != n_list:
             raise DimensionMismatchError(
@@ -187,7 +187,9 @@ class InvertedIndex(Index):
         with np.errstate(all="ignore"):
             return np.array(matrix, np.float32, order="C")
 
-    def _train_new_table(self, vectors: Matrix, ids: Ids | None, report: Report, admitted_rows: int) -> Table:
+    def _train_new_table(
+        self, vectors: Matrix, ids: Ids | None, report: ProgressCallback, admitted_rows: int
+    ) -> Table:
         """Run k-means on a sample of ``vectors``, and return an empty table with the resulting centroids.
 
         ``ids`` only serve to name a bad row. ``admitted_rows`` is how many rows `_require_memory` has passed.
@@ -278,8 +280,8 @@ class InvertedIndex(Index):
         tuned_nprobe = 0
         if self.is_trained:
             lists = self._require_lists()
-            writer.array("centroids", lists.centroids)
-            writer.array("lists", self._present_labels())
+            writer.write_array("centroids", lists.centroids)
+            writer.write_array("lists", self._present_labels())
             trained_lists = len(lists.centroids)
             tuned_nprobe = lists.tuned_nprobe
 
@@ -287,44 +289,44 @@ class InvertedIndex(Index):
         return {"options": options, "trained_lists": trained_lists, "tuned_nprobe": tuned_nprobe}
 
     @staticmethod
-    def _read_options(saved: Saved, *subclass_options: str) -> dict[str, Any]:
+    def _read_options(saved: SavedIndex, *subclass_options: str) -> dict[str, Any]:
         """Return the options in a file's header, after checking the training options and nprobe.
 
         The header must also have the ``subclass_options``, whose values the caller checks, and no others.
         """
-        options = saved.get("options")
+        options = saved.header_entry("options")
         expected_names = {*TrainingOptions._fields, "nprobe", *subclass_options}
-        with saved.blamed():
+        with saved.report_as_damage():
             if not isinstance(options, dict) or options.keys() != expected_names:
                 raise InputError(f"its options are {options!r:.80}")
             training = TrainingOptions.from_arguments(*(options[name] for name in TrainingOptions._fields))
             _check_nprobe(options["nprobe"], training.n_list)
         return options
 
-    def _read_contents(self, saved: Saved, progress: Progress) -> None:
+    def _read_contents(self, saved: SavedIndex, progress: Progress) -> None:
         reader = saved.reader
         min_lists = 1 if saved.count else 0  # Only an empty index can be untrained.
-        n_list = saved.number("trained_lists", min_lists, MAX_ROWS)
+        n_list = saved.header_integer("trained_lists", min_lists, MAX_ROWS)
         if not n_list:
-            self._table.ids = saved.no_rows()
+            self._table.ids = saved.make_empty_id_table()
             return
 
         # The centroids are checked as for dot products, which set no minimum norm.
-        reader.require("centroids", np.float32, (n_list, saved.dim))
-        check_block = partial(stored_blocks, dtype=np.dtype(np.float32), metric=Metric.DOT)
-        centroids = np.concatenate(list(saved.checked("centroids", np.float32, check_block)))
+        reader.require_array("centroids", np.float32, (n_list, saved.dim))
+        check_block = partial(validate_in_blocks, dtype=np.dtype(np.float32), metric=Metric.DOT)
+        centroids = np.concatenate(list(saved.read_checked_blocks("centroids", np.float32, check_block)))
 
-        labels = reader.array("lists", np.uint32, (saved.count,))
+        labels = reader.read_array("lists", np.uint32, (saved.count,))
         if labels.max(initial=0) >= n_list:
-            raise reader.damaged(f"a row is in list {labels.max():,} of {n_list:,}")
-        tuned_nprobe = saved.number("tuned_nprobe", 0, n_list)
+            raise reader.make_damage_error(f"a row is in list {labels.max():,} of {n_list:,}")
+        tuned_nprobe = saved.header_integer("tuned_nprobe", 0, n_list)
 
         self._read_trained_table(saved, centroids, progress)
         lists = self._require_lists()
         lists.extend(labels)
         lists.tuned_nprobe = tuned_nprobe
 
-    def _read_trained_table(self, saved: Saved, centroids: Vectors, progress: Progress) -> None:
+    def _read_trained_table(self, saved: SavedIndex, centroids: Vectors, progress: Progress) -> None:
         """Give the index a table with these centroids, and read the file's rows into it."""
         with self._new_table(centroids) as new_table:
             self._table.swap(new_table)
@@ -339,7 +341,7 @@ def _check_nprobe(nprobe: Any, n_list: int | None) -> int | None:
     """Return a user's nprobe as an int, or None for the default. ``n_list`` is None if not yet known."""
     if nprobe is None:
         return None
-    number = whole_number("nprobe", nprobe, 1, MAX_ROWS)
+    number = checked_int("nprobe", nprobe, 1, MAX_ROWS)
     if n_list and number > n_list:
         raise InputError(f"nprobe must be from 1 to n_list, which is {n_list:,}, not {number:,}.")
     return number

@@ -13,7 +13,7 @@ from .._util.ids import Ids
 from .._util.progress import Progress
 from ..compute.choice import DeviceChoice
 from ..compute.engine import Vectors
-from .files.contents import Saved
+from .files.contents import SavedIndex
 from .index import new_float_table
 from .inverted import InvertedIndex
 from .keys import MAX_ROWS
@@ -157,5 +157,5 @@ class IvfIndex(InvertedIndex):
         self._require_lists().extend(labels)
 
     @classmethod
-    def _read_constructor_arguments(cls, saved: Saved) -> dict[str, Any]:
-        return saved.float_options() | cls._read_options(saved)
+    def _read_constructor_arguments(cls, saved: SavedIndex) -> dict[str, Any]:
+        return saved.read_float_options() | cls._read_options(saved)

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.blocks import slices
+from .._util.blocks import split_slices
 from ..compute.metrics import Metric
 
 Keys: TypeAlias = NDArray[np.int64]
@@ -75,7 +75,7 @@ def unpack_in_place(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], ND
 
     scores = np.empty(keys.size, np.float32)
     flat_keys = keys.reshape(-1)
-    for part in slices(len(flat_keys), _UNPACK_BLOCK_KEYS):
+    for part in split_slices(len(flat_keys), _UNPACK_BLOCK_KEYS):
         scores[part], flat_keys[part] = unpack(flat_keys[part], metric)
     return scores.reshape(keys.shape), flat_keys.reshape(keys.shape)
 

@@ -12,10 +12,10 @@ from contextlib import ExitStack, closing
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._util.blocks import cut
-from .._util.checks import on_off_or_none, whole_number
+from .._util.blocks import split_ranges
+from .._util.checks import checked_int, checked_optional_bool
 from .._util.labels import column_names, require_same_columns
-from .._util.progress import Progress, reported
+from .._util.progress import Progress, iterate_with_progress
 from .._util.threads import Task
 from ..compute.choice import DeviceChoice
 from ..compute.metrics import Metric
@@ -25,7 +25,7 @@ from .keys import Keys
 from .protocol import Engine, Matrix, Searcher, VectorStore
 from .request import Neighbors, SearchRequest
 from .rows.version import Version
-from .vectors import StreamedRows, as_matrix_of_any_dim, checked_vectors, default_dtype, stored_blocks
+from .vectors import StreamedRows, as_matrix_of_any_dim, as_scorable_matrix, default_dtype, validate_in_blocks
 
 # The fewest queries for which the int8 screen is considered. Fewer are answered anyway before the next block
 # has been uploaded, so the screen would gain nothing.
@@ -62,13 +62,13 @@ def knn(
     :returns: a `Neighbors` with the scores and, as ids, row numbers of ``vectors``, best first.
     :raises InputError: if a vector has a value that is not finite. The message names the row.
     """
-    parsed_metric = Metric.named(metric)
+    parsed_metric = Metric.from_name(metric)
     engine = engine_for(device, vectors, queries)
     matrix = as_matrix_of_any_dim("vectors", vectors, engine)
     require_same_columns("queries", column_names(queries), column_names(vectors))
-    k = min(whole_number("k", k), len(matrix))
-    query_matrix, is_single = checked_vectors("queries", queries, matrix.shape[1], parsed_metric, engine)
-    int8 = on_off_or_none("int8_screen", int8_screen)
+    k = min(checked_int("k", k), len(matrix))
+    query_matrix, is_single = as_scorable_matrix("queries", queries, matrix.shape[1], parsed_metric, engine)
+    int8 = checked_optional_bool("int8_screen", int8_screen)
 
     hit_keys = streamed_top_k(engine, matrix, query_matrix, parsed_metric, k, int8, progress)
     scores, rows = keys.unpack(hit_keys[0] if is_single else hit_keys, parsed_metric)
@@ -122,7 +122,7 @@ def _stream_blocks(
         with (
             np.errstate(all="ignore"),
             closing(
-                stored_blocks(vectors[rows.start : rows.stop], dtype, metric, first=rows.start)
+                validate_in_blocks(vectors[rows.start : rows.stop], dtype, metric, first=rows.start)
             ) as blocks,
         ):
             store.append(blocks, len(rows))
@@ -134,10 +134,10 @@ def _stream_blocks(
             upload.cancel()
 
     with ExitStack() as stack:
-        current_store = stack.enter_context(closing(engine.store(dim, dtype)))
-        next_store = stack.enter_context(closing(engine.store(dim, dtype)))
+        current_store = stack.enter_context(closing(engine.new_store(dim, dtype)))
+        next_store = stack.enter_context(closing(engine.new_store(dim, dtype)))
         searchers = {
-            store: stack.enter_context(closing(engine.searcher(store, metric)))
+            store: stack.enter_context(closing(engine.new_searcher(store, metric)))
             for store in (current_store, next_store)
         }
         for searcher in searchers.values():
@@ -149,7 +149,7 @@ def _stream_blocks(
         upload_block(current_store, range(min(block_rows, row_count)))
         stack.callback(cancel_upload)  # This runs first on exit, so no upload outlives the stores.
 
-        for rows in reported(cut(row_count, block_rows), row_count, progress):
+        for rows in iterate_with_progress(split_ranges(row_count, block_rows), row_count, progress):
             # The searcher syncs before the next upload starts, which would hold up each of the sync's calls.
             with np.errstate(all="ignore"):
                 searchers[current_store].sync(Version.start_epoch(len(rows)))

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compute.engine import ComputeEngine, Data, Numbers, Vectors
+from ..compute.engine import ArrayOrBuffer, ComputeEngine, Indices, Vectors
 from ..compute.metrics import Metric
 from .keys import Keys
 from .request import SearchRequest
@@ -68,13 +68,13 @@ class RowStore(Protocol):
         :param count: how many rows the blocks have in all. They must have been admitted or reserved.
         """
 
-    def compact(self, rows: Numbers) -> None:
+    def compact(self, rows: Indices) -> None:
         """Keep only ``rows``, which ascend, and renumber them from 0.
 
         The memory of the other rows may stay in use until the next `Searcher.sync`.
         """
 
-    def gather(self, rows: Numbers) -> NDArray[Any]:
+    def gather(self, rows: Indices) -> NDArray[Any]:
         """Return a copy of the rows with these numbers, as a 2-D array in host memory."""
 
     def close(self) -> None:
@@ -93,7 +93,7 @@ class VectorStore(RowStore, Protocol):
     def clear(self) -> None:
         """Drop the rows, but keep the memory that `reserve` took, for the next block."""
 
-    def parts(self) -> Sequence[Data]:
+    def parts(self) -> Sequence[ArrayOrBuffer]:
         """Return all the rows in order, as arrays or device buffers, in the memory where the store has them.
 
         The rows may be padded with extra columns of zeros.
@@ -149,7 +149,7 @@ class RowSearcher(Searcher):
     """A searcher that has access to the full vectors, and so can give exact scores."""
 
     @abstractmethod
-    def rescore(self, queries: Matrix, candidates: Numbers) -> Keys:
+    def rescore(self, queries: Matrix, candidates: Indices) -> Keys:
         """Score each query against its own candidates, and return their packed keys, best first.
 
         ``candidates`` is 2-D, with one or more distinct row numbers for each query. A query and a row get the
@@ -191,7 +191,7 @@ class Objective(NamedTuple):
 
 
 # Ordinary k-means, which has no weights and is not spherical.
-PLAIN = Objective()
+PLAIN_OBJECTIVE = Objective()
 
 
 class Assignment(NamedTuple):
@@ -202,8 +202,10 @@ class Assignment(NamedTuple):
 
     inertia: float  # The value of the `Objective`
     empty_clusters: int  # How many centroids have no rows
-    read: Callable[[], tuple[Vectors, NDArray[np.int64]]]  # Returns the centroids and each row's label.
-    read_squares: Callable[[], NDArray[np.float64]]  # Returns each row's squared distance from its centroid.
+    # Returns the centroids and each row's label.
+    read_centroids_and_labels: Callable[[], tuple[Vectors, NDArray[np.int64]]]
+    # Returns each row's squared distance from its centroid.
+    read_squared_distances: Callable[[], NDArray[np.float64]]
 
 
 class Engine(ComputeEngine):
@@ -212,11 +214,11 @@ class Engine(ComputeEngine):
     tuning: EngineTuning
 
     @abstractmethod
-    def resident(self, value: object) -> Resident | None:
+    def as_resident(self, value: object) -> Resident | None:
         """Wrap ``value`` if it is a buffer of vectors that the engine can use in place, or return None."""
 
     @abstractmethod
-    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> VectorStore:
+    def new_store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> VectorStore:
         """Return a new, empty store.
 
         :param dim: the number of values in a vector. For packed bits, it is the number of bytes.
@@ -226,7 +228,7 @@ class Engine(ComputeEngine):
         """
 
     @abstractmethod
-    def searcher(self, store: Any, metric: Metric, lists: InvertedLists | None = None) -> RowSearcher:
+    def new_searcher(self, store: Any, metric: Metric, lists: InvertedLists | None = None) -> RowSearcher:
         """Return a new searcher for a store of vectors or of packed bits.
 
         :param metric: for packed bits, this must be squared Euclidean distance, which between vectors of bits
@@ -235,16 +237,16 @@ class Engine(ComputeEngine):
         """
 
     @abstractmethod
-    def code_searcher(self, store: Any, lists: InvertedLists, codec: Any) -> CodeSearcher:
+    def new_code_searcher(self, store: Any, lists: InvertedLists, codec: Any) -> CodeSearcher:
         """Return a new searcher for a store of RaBitQ codes. ``codec`` is their `rabitq.codec.Codec`."""
 
     @abstractmethod
-    def seeds(self, store: Any, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
+    def draw_seeds(self, store: Any, k: int, random: np.random.Generator) -> Generator[Indices, None, None]:
         """Choose k rows by k-means++, as the first centroids. Yield their numbers, several at a time."""
 
     @abstractmethod
-    def lloyd(
-        self, store: Any, centroids: Vectors, objective: Objective = PLAIN
+    def iterate_lloyd(
+        self, store: Any, centroids: Vectors, objective: Objective = PLAIN_OBJECTIVE
     ) -> Generator[Assignment, None, None]:
         """Run Lloyd's algorithm, and yield the assignment of each iteration until the generator is closed.
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._util.checks import whole_number
-from .._util.files import Path, checked_path
+from .._util.checks import checked_int
+from .._util.files import FilePath, checked_path
 from .._util.ids import Ids
 from .._util.progress import Progress
 from ..compute.choice import DeviceChoice
@@ -23,7 +23,7 @@ from ..compute.engine import Vectors
 from ..errors import InputError, StateError
 from .files import quantized as files
 from .files.container import Writer
-from .files.contents import IN_MEMORY, Saved
+from .files.contents import IN_MEMORY, SavedIndex
 from .index import new_float_table
 from .inverted import InvertedIndex
 from .keys import MAX_ROWS
@@ -87,7 +87,7 @@ class QuantizedIndex(InvertedIndex):
         n_list: int | None = None,
         nprobe: int | None = None,
         rescore: int | None = None,
-        originals: Path | None = IN_MEMORY,
+        originals: FilePath | None = IN_MEMORY,
         dtype: DTypeLike = "float32",
         training_sample_size: int | None = None,
         kmeans_iters: int = 20,
@@ -100,7 +100,7 @@ class QuantizedIndex(InvertedIndex):
         self._bits = _check_bits(bits)
         self._originals_location = _check_originals_location(originals)
         self._rescore = self._check_rescore(rescore)  # The user's choice, or None for adaptive rescoring
-        dim = whole_number("dim", dim, 1, MAX_SCREENED_DIM)
+        dim = checked_int("dim", dim, 1, MAX_SCREENED_DIM)
 
         # The float table only checks the remaining options, and carries them to the quantized one.
         with new_float_table(dim, metric, dtype, device, int8_screen) as template:
@@ -233,7 +233,7 @@ class QuantizedIndex(InvertedIndex):
         """Return a user's rescoring factor as an int, or None for adaptive. Without originals it is 0."""
         if rescore is None:
             return None if self._originals_location else 0
-        factor = whole_number("rescore", rescore, 0, MAX_ROWS)
+        factor = checked_int("rescore", rescore, 0, MAX_ROWS)
         if factor and not self._originals_location:
             raise StateError(
                 f"rescore={factor} needs the rows' originals, and the index was made with originals=None."
@@ -281,9 +281,9 @@ class QuantizedIndex(InvertedIndex):
         assert centroids is not None
         examples = []
         if len(training_rows):
-            blocks = self._table.blocks(training_rows[:CODEC_EXAMPLE_ROWS], ids)
+            blocks = self._table.checked_blocks(training_rows[:CODEC_EXAMPLE_ROWS], ids)
             examples = [np.asarray(block) for block in blocks]
-        codec = Codec.trained(self._table.metric, self._bits, centroids, examples, self._training.seed)
+        codec = Codec.train(self._table.metric, self._bits, centroids, examples, self._training.seed)
         return QuantizedTable(self._table, centroids, codec, self._new_originals())
 
     def _new_originals(self) -> Originals | None:
@@ -300,7 +300,7 @@ class QuantizedIndex(InvertedIndex):
         header["options"] |= {"bits": self._bits, "rescore": self._rescore}
         header["tuned_rescore"] = 0 if self.rescore == self._rescore else self.rescore
         if self.is_trained:
-            header |= files.write_codec(writer, self._table.quantized.codec)
+            header |= files.write_codec(writer, self._table.quantized_store.codec)
         return header
 
     def _write_rows(self, writer: Writer, progress: Progress) -> None:
@@ -308,22 +308,22 @@ class QuantizedIndex(InvertedIndex):
             files.write_rows(writer, self._table, progress)
 
     @classmethod
-    def _read_constructor_arguments(cls, saved: Saved) -> dict[str, Any]:
-        has_originals = saved.number("has_originals", 0, 1) == 1
+    def _read_constructor_arguments(cls, saved: SavedIndex) -> dict[str, Any]:
+        has_originals = saved.header_integer("has_originals", 0, 1) == 1
         options = cls._read_options(saved, "bits", "rescore")
-        with saved.blamed():
-            whole_number("dim", saved.dim, 1, MAX_SCREENED_DIM)
+        with saved.report_as_damage():
+            checked_int("dim", saved.dim, 1, MAX_SCREENED_DIM)
             _check_bits(options["bits"])
             if not has_originals:
-                whole_number("rescore", options["rescore"], 0, 0)
+                checked_int("rescore", options["rescore"], 0, 0)
             elif options["rescore"] is not None:
-                whole_number("rescore", options["rescore"], 0, MAX_ROWS)
+                checked_int("rescore", options["rescore"], 0, MAX_ROWS)
 
-        has_vectors = has_originals and bool(saved.get("trained_lists"))
-        options |= saved.float_options(has_vectors)
+        has_vectors = has_originals and bool(saved.header_entry("trained_lists"))
+        options |= saved.read_float_options(has_vectors)
         return options | {"originals": saved.originals if has_originals else None}
 
-    def _read_trained_table(self, saved: Saved, centroids: Vectors, progress: Progress) -> None:
+    def _read_trained_table(self, saved: SavedIndex, centroids: Vectors, progress: Progress) -> None:
         table = self._table
         codec = files.read_codec(saved, table.metric, self._bits, centroids)
         with QuantizedTable(table, centroids, codec, self._new_originals()) as new_table:
@@ -331,7 +331,7 @@ class QuantizedIndex(InvertedIndex):
         files.read_rows(saved, table, progress)
 
         max_rescore = MAX_ROWS if self._originals_location else 0
-        self._require_lists().tuned_rescore = saved.number("tuned_rescore", 0, max_rescore)
+        self._require_lists().tuned_rescore = saved.header_integer("tuned_rescore", 0, max_rescore)
 
     def _repr_options(self) -> str:
         return f"bits={self._bits}, rescore={self.rescore}, {super()._repr_options()}"

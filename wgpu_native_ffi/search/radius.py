@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.blocks import slices
-from .._util.checks import whole_number
+from .._util.blocks import split_slices
+from .._util.checks import checked_int
 from .._util.ids import Ids
-from .._util.progress import reported
+from .._util.progress import iterate_with_progress
 from .._util.sizes import ceil_div
-from ..compute.engine import Numbers
+from ..compute.engine import Indices
 from ..compute.metrics import Metric
 from ..errors import InputError
 from . import keys
@@ -29,7 +29,7 @@ from .keys import Keys
 from .protocol import Matrix
 from .request import Neighbors, SearchRequest
 from .rows.table import Table
-from .top_k import queries_per_step, query_groups, unpack_neighbors
+from .top_k import group_queries_by_filter, queries_per_step, unpack_neighbors
 from .vectors import BLOCK_VALUES
 
 # The k of a range search's first try.
@@ -61,11 +61,11 @@ class Pairs(NamedTuple):
 def range_search(table: Table, queries: Any, radius: float, request: SearchRequest) -> list[Neighbors]:
     """Return the rows within ``radius`` of each of a user's queries, best first."""
     request = request._replace(cutoff=_cutoff_for_radius(table, radius))
-    query_matrix, _ = table.queries(queries)
+    query_matrix, _ = table.check_queries(queries)
 
     no_hits = unpack_neighbors(table, np.empty(0, np.int64))
     results = [no_hits] * len(query_matrix)
-    for group in query_groups(table, request, len(query_matrix), merge_filters=False):
+    for group in group_queries_by_filter(table, request, len(query_matrix), merge_filters=False):
         answers = _search_with_growing_k(table, query_matrix, group.positions, group.request)
         for positions, hit_counts, hit_keys in answers:
             scores, ids = unpack_neighbors(table, hit_keys)
@@ -79,10 +79,10 @@ def range_search(table: Table, queries: Any, radius: float, request: SearchReque
 def _search_with_growing_k(
     table: Table,
     queries: Matrix,
-    positions: Numbers,
+    positions: Indices,
     request: SearchRequest,
     on_pending_hits: Callable[[int], object] | None = None,
-) -> Iterator[tuple[Numbers, Numbers, Keys]]:
+) -> Iterator[tuple[Indices, Indices, Keys]]:
     """Find all the hits below the request's cutoff, for the queries at ``positions``.
 
     Each item covers some queries that are finished. It has their positions, how many hits each has, and all
@@ -94,7 +94,7 @@ def _search_with_growing_k(
     k = min(FIRST_K, request.k)
     while k and len(positions):
         may_have_more = np.empty(len(positions), np.bool_)
-        for part in slices(len(positions), max(MAX_KEYS_PER_SEARCH // k, 1)):
+        for part in split_slices(len(positions), max(MAX_KEYS_PER_SEARCH // k, 1)):
             hit_keys = table.search(queries[positions[part]], request._replace(k=k))
             may_have_more[part] = (hit_keys[:, -1] < request.cutoff) & (k < request.k)
 
@@ -111,7 +111,7 @@ def _search_with_growing_k(
 
 def find_pairs(table: Table, radius: float, max_pairs: int, request: SearchRequest) -> Pairs:
     """Return each pair of allowed rows that are within ``radius`` of each other, once, best first."""
-    max_pairs = whole_number("max_pairs", max_pairs)
+    max_pairs = checked_int("max_pairs", max_pairs)
     cutoff = _cutoff_for_radius(table, radius)
     if isinstance(request.where, list):
         raise InputError('where: a filter is a dict, such as {"year": 2020}. pairs takes no list of them.')
@@ -127,7 +127,7 @@ def find_pairs(table: Table, radius: float, max_pairs: int, request: SearchReque
     _require_at_most(len(order), max_pairs)
 
     scores, earlier_ids = unpack_neighbors(table, earlier_keys[order])
-    return Pairs(earlier_ids, table.ids.of_rows(later_rows[order]), scores)
+    return Pairs(earlier_ids, table.ids.ids_of_rows(later_rows[order]), scores)
 
 
 def _search_from_every_row(table: Table, request: SearchRequest, max_pairs: int) -> NDArray[np.int64]:
@@ -144,7 +144,7 @@ def _search_from_every_row(table: Table, request: SearchRequest, max_pairs: int)
 
     pair_blocks = [np.empty((2, 0), np.int64)]
     hit_count = 0
-    for block in reported(_sample_then_rest(rows, block_rows), len(rows), progress):
+    for block in iterate_with_progress(_sample_then_rest(rows, block_rows), len(rows), progress):
         # This reads the latest ``hit_count``. Each row of the block may find itself, which is not a pair.
         def check_pending_hits(pending_hits: int, self_hits: int = len(block)) -> None:
             _require_at_most((hit_count + pending_hits - self_hits) // 2, max_pairs)  # noqa: B023
@@ -159,7 +159,7 @@ def _search_from_every_row(table: Table, request: SearchRequest, max_pairs: int)
     return np.concatenate(pair_blocks, axis=1)
 
 
-def _hits_as_pairs(query_rows: Numbers, hit_keys: Keys) -> NDArray[np.int64]:
+def _hits_as_pairs(query_rows: Indices, hit_keys: Keys) -> NDArray[np.int64]:
     """Return hits in the format of `_search_from_every_row`, without those in which a row found itself.
 
     ``query_rows`` has, for each hit, the row that was its query.
@@ -177,7 +177,7 @@ def _require_at_most(pair_count: int, max_pairs: int) -> None:
         )
 
 
-def _sample_then_rest(rows: Numbers, block_rows: int) -> Iterator[Numbers]:
+def _sample_then_rest(rows: Indices, block_rows: int) -> Iterator[Indices]:
     """Yield a small, evenly spaced sample of the rows, and then the others in blocks of ``block_rows``.
 
     If there are too many pairs, that usually shows in the sample already.
@@ -188,7 +188,7 @@ def _sample_then_rest(rows: Numbers, block_rows: int) -> Iterator[Numbers]:
     yield rows[::stride]
 
     other_rows = np.delete(rows, slice(None, None, stride))
-    for part in slices(len(other_rows), block_rows):
+    for part in split_slices(len(other_rows), block_rows):
         yield other_rows[part]
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._util.checks import whole_number
+from .._util.checks import checked_int
 from ..errors import InputError
 from .keys import MAX_ROWS, Keys
 from .protocol import Matrix
@@ -72,7 +72,7 @@ class RecallTest:
         self._target_recall = float(recall)
         self._n_list = len(table.lists.centroids) if table.lists else 0
         self_hits = 1 if queries is None else 0
-        self._k = min(whole_number("k", k, 1), table.ids.count - self_hits)
+        self._k = min(checked_int("k", k, 1), table.ids.count - self_hits)
 
         self._query_rows = None  # The rows that the queries were taken from, if they were
         if queries is None:
@@ -81,7 +81,7 @@ class RecallTest:
             self._query_rows = random.choice(present, min(SAMPLE_QUERIES, len(present)), replace=False)
             self._queries = table.store.gather(self._query_rows)
         else:
-            self._queries = table.queries(queries)[0]
+            self._queries = table.check_queries(queries)[0]
         if self._k < 1 or not len(self._queries):
             raise InputError(
                 f"Recall cannot be measured with {len(self._queries)} queries on {table.ids.count:,} rows."

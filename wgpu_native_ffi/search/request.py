@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._util.progress import Progress
-from ..compute.engine import Numbers
+from ..compute.engine import Indices
 from ..compute.metrics import Metric
 from .keys import NO_KEY
 from .rows.mask import FilterLists, Mask
@@ -44,11 +44,11 @@ class SearchRequest(NamedTuple):
     mask: Mask | None = None
     lists: FilterLists | None = None
 
-    def for_queries(self, queries: Numbers | slice) -> SearchRequest:
+    def for_queries(self, queries: Indices | slice) -> SearchRequest:
         """Return the request for some of the batch's queries, which are given by their positions in it."""
-        if self.lists is None or self.lists.of_query is None:
+        if self.lists is None or self.lists.list_of_query is None:
             return self
-        lists = self.lists._replace(of_query=self.lists.of_query[queries])
+        lists = self.lists._replace(list_of_query=self.lists.list_of_query[queries])
         return self._replace(lists=lists)
 
 

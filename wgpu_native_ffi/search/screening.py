@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util.sizes import ceil_div, power_of_two_above
+from .._util.sizes import ceil_div, power_of_two_at_least
 from ..compute.engine import Vectors
 from .protocol import VectorStore
 from .rows.version import Derived, Version
@@ -55,7 +55,7 @@ def _choose_centre(store: VectorStore, dim: int) -> Vectors | None:
     """Return the median of a sample of the rows, or None if the origin is good enough."""
     if not len(store) or dim > MAX_SCREENED_DIM:
         return None
-    stride = power_of_two_above(ceil_div(len(store), CENTRE_SAMPLE_ROWS))
+    stride = power_of_two_at_least(ceil_div(len(store), CENTRE_SAMPLE_ROWS))
     sample = store.gather(np.arange(0, len(store), stride)).astype(np.float64)
 
     # A quick test first: rows that are nearer to the origin than to each other need no centre.
@@ -79,7 +79,7 @@ class ErrorBound(NamedTuple):
     absolute_error: float  # From terms below float32's normal range, which become zero
 
 
-def float32_error(dim: int) -> ErrorBound:
+def float32_error_bound(dim: int) -> ErrorBound:
     """Return the error bound of a float32 screen on vectors of ``dim`` dimensions."""
     # In a sum of ``dim`` products, in any order, each term is rounded at most ``dim`` times.
     roundings = dim + EXTRA_ROUNDINGS

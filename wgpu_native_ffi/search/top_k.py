@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._util.blocks import cut, slices
-from .._util.checks import whole_number
-from .._util.progress import Progress, reported
-from ..compute.engine import Numbers
+from .._util.blocks import split_ranges, split_slices
+from .._util.checks import checked_int
+from .._util.progress import Progress, iterate_with_progress
+from ..compute.engine import Indices
 from ..errors import DimensionMismatchError, InputError
 from . import keys
 from .keys import MIN_EMPTY_KEY, NO_KEY, Keys
@@ -40,8 +40,8 @@ PADDING_IDS = np.array([-1, -(2**63)])
 def top_k(table: Table, queries: Any, request: SearchRequest) -> Neighbors:
     """Return the best k rows for each of a user's queries. ``request`` need not be resolved."""
     if type(request.k) is not int or request.k < 0:  # An ordinary k skips the slower, full check.
-        request = request._replace(k=whole_number("k", request.k))
-    query_matrix, is_single = table.queries(queries)
+        request = request._replace(k=checked_int("k", request.k))
+    query_matrix, is_single = table.check_queries(queries)
 
     if isinstance(request.where, list):
         hit_keys = _search_with_filter_per_query(table, query_matrix, request)
@@ -55,7 +55,7 @@ def top_k(table: Table, queries: Any, request: SearchRequest) -> Neighbors:
 
     unpack = keys.unpack_one if len(hit_keys) == 1 else keys.unpack_in_place
     scores, rows = unpack(hit_keys[0] if is_single else hit_keys, table.metric)
-    hits = Neighbors(scores, table.ids.of_rows(rows))
+    hits = Neighbors(scores, table.ids.ids_of_rows(rows))
     if request.similarity and table.metric.is_distance:
         return _distances_to_similarities(hits)
     return hits
@@ -64,8 +64,8 @@ def top_k(table: Table, queries: Any, request: SearchRequest) -> Neighbors:
 def _search_in_steps(table: Table, queries: Matrix, request: SearchRequest) -> Keys:
     """Search some queries at a time, and report progress. There may be no queries, and k may be 0."""
     hit_keys = np.empty((len(queries), request.k), np.int64)
-    steps = cut(len(queries), queries_per_step(table, request.progress))
-    for step in reported(steps, len(queries), request.progress):
+    steps = split_ranges(len(queries), queries_per_step(table, request.progress))
+    for step in iterate_with_progress(steps, len(queries), request.progress):
         if request.k:
             hit_keys[step.start : step.stop] = table.search(queries[step.start : step.stop], request)
     return hit_keys
@@ -81,7 +81,7 @@ def _search_with_filter_per_query(table: Table, queries: Matrix, request: Search
     """Return each query's best keys under its own filter. Those with fewer hits end in empty keys."""
     query_count = len(queries)
     results = []
-    for group in query_groups(table, request, query_count, merge_filters=True):
+    for group in group_queries_by_filter(table, request, query_count, merge_filters=True):
         if group.request.k:
             group_queries = queries if len(group) == query_count else queries[group.positions]
             results.append((group.positions, table.search(group_queries, group.request)))
@@ -97,7 +97,7 @@ def _unpack_with_padding(table: Table, hit_keys: Keys, similarity: bool) -> Neig
     """Turn keys into scores and ids, where some of the keys may be empty.
 
     An empty key gets the worst possible score, which is infinite, so that no hit has it. Its id is None among
-    string ids, and otherwise the `padding_id`.
+    string ids, and otherwise the `choose_padding_id`.
     """
     is_empty = hit_keys >= MIN_EMPTY_KEY
     is_distance = table.metric.is_distance
@@ -112,11 +112,11 @@ def _unpack_with_padding(table: Table, hit_keys: Keys, similarity: bool) -> Neig
         if ids.dtype == object:
             ids[is_empty] = None
         else:
-            ids[is_empty] = padding_id(table.ids.find(PADDING_IDS) != MISSING)
+            ids[is_empty] = choose_padding_id(table.ids.find(PADDING_IDS) != MISSING)
     return Neighbors(scores, ids)
 
 
-def padding_id(is_taken: NDArray[np.bool_]) -> int:
+def choose_padding_id(is_taken: NDArray[np.bool_]) -> int:
     """Return the first of `PADDING_IDS` that no row has, so that padding never names an excluded row.
 
     ``is_taken`` says for each of them whether it is a row's id.
@@ -132,14 +132,14 @@ def padding_id(is_taken: NDArray[np.bool_]) -> int:
 def knn_graph(table: Table, request: SearchRequest) -> Neighbors:
     """Return the best k other rows for each row of the table."""
     rows = table.ids.present_rows()
-    k = min(whole_number("k", request.k), max(len(rows) - 1, 0))
+    k = min(checked_int("k", request.k), max(len(rows) - 1, 0))
     progress = request.progress
     request = table.resolve(request._replace(k=k + 1))  # One of the hits is usually the row itself.
 
     hit_keys = np.empty((len(rows), k), np.int64)
     blocks = table.present_blocks(queries_per_step(table, progress))
     start = 0
-    for block in reported(blocks, len(rows), progress):
+    for block in iterate_with_progress(blocks, len(rows), progress):
         stop = start + len(block)
         if k:
             hit_keys[start:stop] = drop_self_hits(table.search(block, request), rows[start:stop])
@@ -147,7 +147,7 @@ def knn_graph(table: Table, request: SearchRequest) -> Neighbors:
     return unpack_neighbors(table, hit_keys)
 
 
-def drop_self_hits(hit_keys: Keys, query_rows: Numbers) -> Keys:
+def drop_self_hits(hit_keys: Keys, query_rows: Indices) -> Keys:
     """Reduce the top k + 1 of queries that are rows of the table to the top k other rows.
 
     ``query_rows`` has the row that each query was taken from.
@@ -173,21 +173,21 @@ def queries_per_step(table: Table, progress: Progress) -> int:
 def unpack_neighbors(table: Table, hit_keys: Keys) -> Neighbors:
     """Turn keys, none of them empty, into scores and ids. This may overwrite ``hit_keys``."""
     scores, rows = keys.unpack_in_place(hit_keys, table.metric)
-    return Neighbors(scores, table.ids.of_rows(rows))
+    return Neighbors(scores, table.ids.ids_of_rows(rows))
 
 
 @dataclass
 class QueryGroup:
     """Some queries of a batch that are searched together, and their resolved request."""
 
-    positions: Numbers  # The queries' positions in the batch, ascending
+    positions: Indices  # The queries' positions in the batch, ascending
     request: SearchRequest
 
     def __len__(self) -> int:
         return len(self.positions)
 
 
-def query_groups(
+def group_queries_by_filter(
     table: Table, request: SearchRequest, query_count: int, merge_filters: bool
 ) -> Iterator[QueryGroup]:
     """Split a batch of queries into groups by filter, and report progress as the caller takes the groups.
@@ -200,13 +200,13 @@ def query_groups(
 
     def cut_into_steps() -> Iterator[QueryGroup]:
         for group in _group_by_filter(table, request, filters, filter_of_query, merge_filters):
-            for step in slices(len(group), step_size):
+            for step in split_slices(len(group), step_size):
                 yield QueryGroup(group.positions[step], group.request.for_queries(step))
 
-    return reported(cut_into_steps(), query_count, request.progress)
+    return iterate_with_progress(cut_into_steps(), query_count, request.progress)
 
 
-def _find_distinct_filters(where: Wheres, query_count: int) -> tuple[list[Where | None], Numbers]:
+def _find_distinct_filters(where: Wheres, query_count: int) -> tuple[list[Where | None], Indices]:
     """Return the distinct filters, and for each query the position of its filter among them."""
     if not isinstance(where, list):
         return [where], np.zeros(query_count, np.intp)
@@ -224,22 +224,22 @@ def _group_by_filter(
     table: Table,
     request: SearchRequest,
     filters: list[Where | None],
-    filter_of_query: Numbers,
+    filter_of_query: Indices,
     merge_filters: bool,
 ) -> Iterator[QueryGroup]:
     """Yield one group for each filter, except that with ``merge_filters`` the selective ones are merged.
 
     A filter is *selective* if it is cached, and allows few enough rows to be searched as a list of them.
     """
-    allowed = table.filters.allowed(table.ids, request.allow)
-    max_rows_per_filter = table.max_selective(request.nprobe) if merge_filters else 0
+    allowed = table.filters.allowed_mask(table.ids, request.allow)
+    max_rows_per_filter = table.max_rows_as_list(request.nprobe) if merge_filters else 0
     max_rows_per_group = table.searcher.max_listed_rows()
 
     # The rows of the selective filters that are waiting to be merged, by the filter's number
     pending: dict[int, NDArray[np.uint32]] = {}
     pending_row_count = 0
     for number, where in enumerate(filters):
-        mask = table.filters.passing(table.ids, allowed, where)
+        mask = table.filters.combined_mask(table.ids, allowed, where)
         row_count = mask.count if mask and mask.is_cached else 0
         if mask is None or not 0 < row_count <= max_rows_per_filter:
             positions = (filter_of_query == number).nonzero()[0]
@@ -259,7 +259,7 @@ def _group_by_filter(
 
 
 def _merge_filters(
-    table: Table, k: int, rows_of_filter: dict[int, NDArray[np.uint32]], filter_of_query: Numbers
+    table: Table, k: int, rows_of_filter: dict[int, NDArray[np.uint32]], filter_of_query: Indices
 ) -> QueryGroup:
     """Return one group for the queries of several filters, with each filter's rows as an inverted list."""
     # The lists are put in an order that does not depend on the queries' order, so that an engine can reuse

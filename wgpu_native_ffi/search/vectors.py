@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._util.arrays import real_array
-from .._util.blocks import slices
-from .._util.checks import whole_number
-from .._util.threads import in_threads
-from ..compute.engine import Numbers, Vectors
+from .._util.arrays import as_real_array
+from .._util.blocks import split_slices
+from .._util.checks import checked_int
+from .._util.threads import map_in_threads
+from ..compute.engine import Indices, Vectors
 from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, InputError
 from .keys import MAX_ROWS
@@ -60,7 +60,7 @@ class StreamedRows:
     long as a loop over a group's items runs.
     """
 
-    read: Callable[[slice | Numbers], NDArray[Any]]  # Reads a slice or ascending rows of the whole matrix.
+    read: Callable[[slice | Indices], NDArray[Any]]  # Reads a slice or ascending rows of the whole matrix.
     rows: range
     dim: int
     dtype: np.dtype[Any]
@@ -72,7 +72,7 @@ class StreamedRows:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, selection: slice | Numbers) -> StreamedRows | NDArray[Any]:
+    def __getitem__(self, selection: slice | Indices) -> StreamedRows | NDArray[Any]:
         if isinstance(selection, slice):
             return replace(self, rows=self.rows[selection])
         return self.read(self.rows.start + selection)
@@ -93,7 +93,7 @@ def _as_streamed(value: Any) -> StreamedRows | None:
     return value if isinstance(value, StreamedRows) else None
 
 
-def stored_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+def parse_storage_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """Check a user's ``dtype=`` option, and return it as a NumPy dtype."""
     for allowed in (np.float32, np.float16):
         if isinstance(dtype, str | type | np.dtype) and dtype in (allowed, allowed.__name__):
@@ -114,19 +114,19 @@ def _as_rows(name: str, value: Any, engine: Engine | None) -> tuple[Matrix, tupl
     read yet.
     """
     if engine and type(value) is not np.ndarray:
-        resident = engine.resident(value)
+        resident = engine.as_resident(value)
         if resident is not None:
             return resident, value.shape
         streamed = _as_streamed(value)
         if streamed is not None:
             return streamed, streamed.shape
 
-    array = real_array(name, value)
+    array = as_real_array(name, value)
     rows = array[None] if array.ndim == 1 else array
     return rows, array.shape
 
 
-def shaped_vectors(name: str, value: Any, dim: int, engine: Engine | None = None) -> tuple[Matrix, bool]:
+def as_matrix_of_dim(name: str, value: Any, dim: int, engine: Engine | None = None) -> tuple[Matrix, bool]:
     """Return one or more vectors as a matrix of ``dim`` columns, and whether ``value`` was a 1-D vector.
 
     Only the shape is checked, not the values.
@@ -153,38 +153,38 @@ def as_matrix_of_any_dim(name: str, value: Any, engine: Engine | None = None) ->
     array, shape = _as_rows(name, value, engine)
     if len(shape) != 2 or shape[1] == 0:
         raise DimensionMismatchError(f"{name} must have shape (n, dim) with dim above 0, not {shape}.")
-    whole_number("dim", shape[1], 1, MAX_DIM)
+    checked_int("dim", shape[1], 1, MAX_DIM)
     if len(array) > MAX_ROWS:
         raise InputError(f"{name} may have at most {MAX_ROWS:,} rows, not {len(array):,}.")
     return array
 
 
-def checked_vectors(
+def as_scorable_matrix(
     name: str, value: Any, dim: int, metric: Metric, engine: Engine | None = None
 ) -> tuple[Matrix, bool]:
-    """Return the result of `shaped_vectors`, after checking that ``metric`` can score every vector.
+    """Return the result of `as_matrix_of_dim`, after checking that ``metric`` can score every vector.
 
     The matrix keeps its dtype. An HDF5 dataset is read whole.
     """
-    array, is_single = shaped_vectors(name, value, dim, engine)
+    array, is_single = as_matrix_of_dim(name, value, dim, engine)
     if type(array) is StreamedRows:
         array = np.asarray(array)
 
     min_safe_square = _MIN_SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0
     if not _is_plainly_safe(array, min_safe_square):
         # The blocks are not needed, but making them raises for the first bad row.
-        for _ in stored_blocks(array, _FLOAT32, metric, name=name):
+        for _ in validate_in_blocks(array, _FLOAT32, metric, name=name):
             pass
     return array, is_single
 
 
-def stored_blocks(
+def validate_in_blocks(
     array: Matrix,
     dtype: np.dtype[Any],
     metric: Metric,
     ids: NDArray[Any] | None = None,
     first: int = 0,
-    only_rows: Numbers | None = None,
+    only_rows: Indices | None = None,
     name: str = "vectors",
 ) -> Generator[Matrix, None, None]:
     """Yield the rows of ``array`` in blocks, rounded to ``dtype`` and checked for ``metric``.
@@ -199,7 +199,7 @@ def stored_blocks(
     min_safe_square = _MIN_SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0
     block_rows = max(BLOCK_VALUES // array.shape[1], 1)
 
-    def round_and_check(rows: slice | Numbers) -> NDArray[Any]:
+    def round_and_check(rows: slice | Indices) -> NDArray[Any]:
         original = np.asarray(array[rows])
         if dtype == _FLOAT32 and len(original) == 1 and _is_plainly_safe(original, min_safe_square):
             return original
@@ -223,24 +223,24 @@ def stored_blocks(
     # Rows in a device buffer: only their norms are read back, and the rows whose norms leave a doubt.
     if not isinstance(array, np.ndarray | StreamedRows):
         doubtful_rows = _find_doubtful_rows(array.norms(), dtype, metric)
-        for part in slices(len(doubtful_rows), block_rows):
+        for part in split_slices(len(doubtful_rows), block_rows):
             round_and_check(doubtful_rows[part])
         yield array if only_rows is None else array[only_rows]
         return
 
-    selections: list[slice | Numbers]
+    selections: list[slice | Indices]
     if only_rows is None:
-        selections = list(slices(len(array), block_rows))
+        selections = list(split_slices(len(array), block_rows))
     else:
-        selections = [only_rows[part] for part in slices(len(only_rows), block_rows)]
+        selections = [only_rows[part] for part in split_slices(len(only_rows), block_rows)]
 
     if isinstance(array, np.ndarray):
-        yield from in_threads(round_and_check, selections)
+        yield from map_in_threads(round_and_check, selections)
     else:  # Only this thread may read `StreamedRows`.
         yield from map(round_and_check, selections)
 
 
-def _find_doubtful_rows(norms: Vectors, dtype: np.dtype[Any], metric: Metric) -> Numbers:
+def _find_doubtful_rows(norms: Vectors, dtype: np.dtype[Any], metric: Metric) -> Indices:
     """Return the rows whose norms are NaN, or are near or beyond a limit of ``metric`` or of ``dtype``."""
     max_safe_norm = min(MAX_NORM / 2, float(np.finfo(dtype).max) * 0.99)
     is_doubtful = ~(norms < max_safe_norm)  # The negation makes this true for NaN.
@@ -314,7 +314,7 @@ def _describe_non_finite(original: NDArray[Any], rounded: NDArray[Any], row: int
     return f"holds {value} in column {column}, which is {reason}"
 
 
-def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
+def prepare_vectors(queries: NDArray[Any], metric: Metric) -> Vectors:
     """Return vectors as the engines score them: contiguous float32, and for cosine of norm 1 or 0.
 
     The result is the same array if nothing has to change.
@@ -328,13 +328,13 @@ def prepared(queries: NDArray[Any], metric: Metric) -> Vectors:
         return _normalize(queries)
 
 
-def unit_centroids(means: Vectors, before: Vectors) -> Vectors:
+def normalize_centroids(means: Vectors, before: Vectors) -> Vectors:
     """Return the clusters' means scaled to norm 1, as the next centroids of spherical k-means.
 
     A mean of 0 has no direction, so that cluster keeps its previous centroid, from ``before``.
     """
     has_direction = means.any(axis=1, keepdims=True)
-    return np.where(has_direction, prepared(means, Metric.COSINE), before)
+    return np.where(has_direction, prepare_vectors(means, Metric.COSINE), before)
 
 
 def _normalize(vectors: Vectors) -> Vectors:

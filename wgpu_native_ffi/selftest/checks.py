@@ -25,7 +25,7 @@ from ..search.quantized import QuantizedIndex
 from ..search.request import Neighbors
 from ..search.tuning import DEFAULT_TUNING, EngineTuning
 from ..search.webgpu import WebGpuEngine
-from ..search.webgpu.quantizers import dot_cost
+from ..search.webgpu.quantizers import measure_dot_cost
 from . import kernels
 from .reference import TOLERANCE, compute_reference, require_close, require_same, require_top_k
 
@@ -297,7 +297,7 @@ def _check_hamming(device: Device, random: Generator) -> None:
 
 def _check_int8_probe(device: Device, random: Generator) -> None:
     """Run the kernel that times int8 dot products. Its result is a time, so any positive one passes."""
-    cost = dot_cost(Gpu(device, DEFAULT_TUNING))
+    cost = measure_dot_cost(Gpu(device, DEFAULT_TUNING))
     require_close("the measured cost is positive", cost > 0, True)
 
 
@@ -306,11 +306,11 @@ CHECKS: dict[str, Check] = {
     "upload, copy, clear and read": kernels.check_transfers,
     "a kernel in a sequence": kernels.check_sequence,
     "indirect dispatch": kernels.check_indirect_dispatch,
-    "structs as arguments": kernels.structs,
+    "structs as arguments": kernels.check_structs,
     "workgroup memory starts at zero": kernels.check_workgroup_memory,
     "a broadcast in a large workgroup": kernels.check_broadcast,
     "a dispatch past the limit on workgroups": kernels.check_long_dispatch,
-    "textures and samplers": kernels.textures,
+    "textures and samplers": kernels.check_textures,
     "float16 conversions": _check_conversions,
     "norms": _check_norms,
     "matmul": _check_matmul,

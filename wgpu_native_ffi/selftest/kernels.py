@@ -107,7 +107,7 @@ def check_indirect_dispatch(device: Device, random: Generator) -> None:
         require_close("totals", totals.read(), expected)
 
 
-def structs(device: Device, random: Generator) -> None:
+def check_structs(device: Device, random: Generator) -> None:
     """Pass a struct as a uniform, as storage and, if the device has that feature, as immediate data."""
     declarations = ["@group(1) @binding(3) var<uniform>", "@group(1) @binding(3) var<storage>"]
     if "immediates" in device.features:
@@ -151,7 +151,7 @@ def check_long_dispatch(device: Device, random: Generator) -> None:
         require_close("ids that differ", np.count_nonzero(totals.read() != np.arange(thread_count)), 0)
 
 
-def textures(device: Device, random: Generator) -> None:
+def check_textures(device: Device, random: Generator) -> None:
     """Upload an image, halve it through a sampler into a storage texture, and read both back."""
     texels = random.integers(0, 256, (22, 134), np.uint8)
     with device.texture(texels, "r8unorm") as image, device.texture((11, 67), "r32float") as smaller:

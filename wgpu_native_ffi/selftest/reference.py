@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..compute.metrics import Metric, divisors
+from ..compute.metrics import Metric, nonzero_divisors
 from ..search.request import Neighbors
 
 # A distance may be off by this share of itself, a dot product by this share of the product of the two norms,
@@ -35,7 +35,7 @@ class ReferenceScores(NamedTuple):
 
 def compute_reference(queries: NDArray[Any], rows: NDArray[Any], metric_name: str) -> ReferenceScores:
     """Score every query against every row, in float64."""
-    metric = Metric.named(metric_name)
+    metric = Metric.from_name(metric_name)
     queries = queries.astype(np.float64)
     rows = rows.astype(np.float64)
     if metric.is_distance:
@@ -50,12 +50,14 @@ def compute_reference(queries: NDArray[Any], rows: NDArray[Any], metric_name: st
 
     if metric.is_distance:
         squares = np.maximum(query_norms**2 - 2 * dots + row_norms**2, 0)
-        distances = metric.finished(squares)
+        distances = metric.scores_from_sums(squares)
         square_errors = REFERENCE_ERROR * (query_norms**2 + row_norms**2)
-        largest_distances = metric.finished(squares + square_errors)
+        largest_distances = metric.scores_from_sums(squares + square_errors)
         return ReferenceScores(distances, TOLERANCE * distances + largest_distances - distances)
     if metric is Metric.COSINE:
-        return ReferenceScores(dots / divisors(query_norms * row_norms), np.full(dots.shape, TOLERANCE))
+        return ReferenceScores(
+            dots / nonzero_divisors(query_norms * row_norms), np.full(dots.shape, TOLERANCE)
+        )
     return ReferenceScores(dots, TOLERANCE * query_norms * row_norms)
 
 
@@ -95,7 +97,7 @@ def require_best_scores(neighbors: Neighbors, reference: ReferenceScores, k: int
     the scores must be the k best, each must be the true score of its hit, and no hit may be repeated.
     """
     label = f"{len(reference.scores)} queries, {metric}, k = {k}"
-    sort_keys = reference.scores if Metric.named(metric).is_distance else -reference.scores
+    sort_keys = reference.scores if Metric.from_name(metric).is_distance else -reference.scores
     best_rows = np.argsort(sort_keys, axis=1)[:, :k]
 
     for description, row_numbers in (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._util.shipped import RUNTIME_KERNELS, kernel_names, read_wgsl, stem
+from .._util.shipped import RUNTIME_KERNELS, kernel_names, read_wgsl, shader_stem
 from ..compute import shaders
 from ..errors import GpuError
 from ..gpu.device import Device
@@ -39,7 +39,7 @@ class SelfTest:
         # inputs take the search strategies that only large inputs would take on a GPU.
         queue_of(device).context.speed = None
         # gpu/ runs these kernels itself, so `shaders.recorded` does not see them.
-        self.variants = {stem(name): read_wgsl(name) for name in RUNTIME_KERNELS}
+        self.variants = {shader_stem(name): read_wgsl(name) for name in RUNTIME_KERNELS}
 
     def run(self) -> Iterator[Outcome]:
         """Yield each check's outcome as it ends, and then one that says whether every kernel has run."""
@@ -48,7 +48,7 @@ class SelfTest:
             failure = self._run_check(check)
             yield Outcome(name, time.perf_counter() - start, failure)
 
-        shipped_kernels = {stem(name) for name in kernel_names()}
+        shipped_kernels = {shader_stem(name) for name in kernel_names()}
         used_kernels = {label.partition("-")[0] for label in self.variants}
         unused_kernels = sorted(shipped_kernels - used_kernels)
         failure = f"not run: {', '.join(unused_kernels)}" if unused_kernels else None
@@ -57,7 +57,7 @@ class SelfTest:
     def _run_check(self, check: Check) -> str | None:
         """Run one check, and return the description of its failure, or None if it passes."""
         try:
-            with shaders.recorded(self.variants), np.errstate(all="ignore"):
+            with shaders.record_variants(self.variants), np.errstate(all="ignore"):
                 check(self._device, np.random.default_rng(0))
         except MismatchError as error:
             return str(error)

@@ -23,7 +23,7 @@ def use_everything(device, i):
         steps.run()
     a.read_async().result()
     a.read_async()
-    for check in (kernels.structs, kernels.textures):
+    for check in (kernels.check_structs, kernels.check_textures):
         check(device, np.random.default_rng(i))
     b.copy_from(a)
     b.view(1, 3).clear()

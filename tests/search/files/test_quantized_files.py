@@ -12,7 +12,7 @@ from helpers import rewrite, run, run_script
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi._util.labels import with_names
+from wgpu_native_ffi._util.labels import with_column_names
 from wgpu_native_ffi.search.files import mapped
 
 RELEASED = Path(__file__).parent / "released"
@@ -204,4 +204,4 @@ def test_a_released_file_of_version_4(engine):
         assert index.rescore is None and index.search([9, 0], 3).ids.tolist() == [*"cdb"]
         assert index.select({"p": 0.1}).tolist() == [*"abc"]
         with pytest.raises(wn.InputError, match="'width' is where they have 'height'"):
-            index.search(with_names(np.eye(2), ["width", "height"]), 1)
+            index.search(with_column_names(np.eye(2), ["width", "height"]), 1)

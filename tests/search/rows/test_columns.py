@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi._util.arrays import real_array
+from wgpu_native_ffi._util.arrays import as_real_array
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3) ** 2 / 4
 FLOATS, FIXED = pa.list_(pa.float32()), pa.list_(pa.float32(), 3)
@@ -117,15 +117,15 @@ def test_masked_rows_and_sparse_matrices_are_refused():
 @pytest.mark.parametrize("label", ["columns", "toarray", "is_sparse", "dtype"])
 def test_a_label_is_not_mistaken_for_an_attribute(dev, label):
     frame = pd.DataFrame(X, columns=[label, "b", "c"])
-    assert (real_array("x", frame) == X).all() and (real_array("x", frame.iloc[1]) == X[1]).all()
-    assert real_array("x", pd.Series({label: True, "b": 2.0})).tolist() == [1, 2]
+    assert (as_real_array("x", frame) == X).all() and (as_real_array("x", frame.iloc[1]) == X[1]).all()
+    assert as_real_array("x", pd.Series({label: True, "b": 2.0})).tolist() == [1, 2]
     assert dev.upload(np.rec.fromrecords([(1, 2)], names=[label, "b"])).read().tolist() == [(1, 2)]
 
 
 def test_contiguous_values_are_not_copied():
     fixed = pa.FixedSizeListArray.from_arrays(pa.array(X.ravel()), 3)
     for column in (fixed[1:], pa.ListArray.from_arrays(range(0, 13, 3), fixed.values), pl.from_arrow(fixed)):
-        assert np.shares_memory(real_array("x", column), X)
+        assert np.shares_memory(as_real_array("x", column), X)
 
 
 def test_one_row_of_a_column_is_a_single_query(dev):

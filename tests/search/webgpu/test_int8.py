@@ -100,7 +100,7 @@ def test_a_radius_holds_for_a_query_whose_error_bound_underflows(dev, random):
 @pytest.mark.parametrize(("cost", "is_used"), [(1, True), (8, False)])
 def test_a_gpu_that_is_slow_at_it_does_without(monkeypatch, random, cost, is_used):
     with wn.Device() as device:
-        monkeypatch.setattr(quantizers, "dot_cost", lambda _: cost)
+        monkeypatch.setattr(quantizers, "measure_dot_cost", lambda _: cost)
         engine = tuned(device, **AUTOMATIC_INT8 | {"int8_is_fast": None})
         index = wn.FlatIndex(32, device=engine)
         index.add(x := random.standard_normal((3000, 32)))

@@ -11,7 +11,7 @@ from oracle import assert_exact, assert_same
 from shader_variants import labelled
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi._util.shipped import RUNTIME_KERNELS, kernel_names, stem
+from wgpu_native_ffi._util.shipped import RUNTIME_KERNELS, kernel_names, shader_stem
 from wgpu_native_ffi.compute import shaders
 from wgpu_native_ffi.gpu.runtime import probe
 from wgpu_native_ffi.gpu.wgsl import syntax
@@ -29,7 +29,7 @@ fn flushed_sqrt(x: f32) -> f32 { return select(sqrt(x), 0.0, bitcast<u32>(x) < 0
 @pytest.fixture
 def fast_math(monkeypatch):
     """Sums of squares that overflow or meet a NaN become 1, and sqrt takes subnormals for 0."""
-    source, changed = shaders.source, []
+    source, changed = shaders.variant_source, []
 
     def hostile(name, **chosen):
         text, sums = re.subn(r"(fn across.*\n +return )(.*);", r"\1finite(\2);", source(name, **chosen))
@@ -37,7 +37,7 @@ def fast_math(monkeypatch):
         changed.append(sums and roots)
         return text + FAST_MATH
 
-    monkeypatch.setattr(shaders, "source", hostile)
+    monkeypatch.setattr(shaders, "variant_source", hostile)
     yield
     assert any(changed)
 
@@ -62,7 +62,10 @@ def test_the_tiles_for_fxc_give_the_same_bits(dev, random):
     found, others = [], []
     for may_use_fxc in (False, True):
         on = tuned(dev, may_use_fxc=may_use_fxc)
-        with shaders.recorded(variants := {}), wn.IvfIndex(36, n_list=8, kmeans_iters=2, device=on) as index:
+        with (
+            shaders.record_variants(variants := {}),
+            wn.IvfIndex(36, n_list=8, kmeans_iters=2, device=on) as index,
+        ):
             index.build(x)
             found.append([])
             for index.int8_screen in (False, True):
@@ -109,7 +112,7 @@ PLAIN_ARRAYS = {
 def test_no_shipped_shader_broadcasts_through_a_plain_variable():
     declared = {}
     for name, variants in settings().items():
-        wgsl = shaders.source(name, **variants[0])
+        wgsl = shaders.variant_source(name, **variants[0])
         declared |= (own := dict(re.findall(r"var<workgroup> (\w+): ([^;]+);", wgsl)))
         assert all(
             own[loaded] == "atomic<u32>" for loaded in re.findall(r"workgroupUniformLoad\(&(\w+)", wgsl)
@@ -123,7 +126,9 @@ def test_the_probe_has_the_largest_shipped_workgroup():
     for name in settings().keys() - {*RUNTIME_KERNELS}:
         by_tile = {(each.get("QUERY_THREADS"), each.get("ROW_THREADS")): each for each in settings()[name]}
         for chosen in by_tile.values():
-            declarations = syntax.parse(syntax.tokenize(shaders.source(name, **chosen)))
-            entry = EntryPoint(declarations, f"{stem(name)}_main", Constants(declarations, pytest.fail), name)
+            declarations = syntax.parse(syntax.tokenize(shaders.variant_source(name, **chosen)))
+            entry = EntryPoint(
+                declarations, f"{shader_stem(name)}_main", Constants(declarations, pytest.fail), name
+            )
             sizes.add(math.prod(entry.workgroup_size))
     assert max(sizes) == probe.MAX_THREADS

@@ -29,7 +29,7 @@ def test_the_codes_bound_every_dot_product_and_tightly(dev, random, kind, dim, c
     x = np.concatenate(against_prefix(kind, 301, dim, random)).astype(np.float32)
     index = pair(x, tuned(dev, forced_components=components), metric="dot")[0]
     index.search(x[0], 1)
-    cache = Internals(index).screens.prefix
+    cache = Internals(index).screen_chooser.prefix
     codes, info = (each.read()[: len(x)] for each in cache[cache.store.chunks[0]])
     scale, residual, norm = (
         each.view(np.float32).astype(np.float64)
@@ -68,12 +68,12 @@ def automatic(dev):
 
 
 def fitted(index):
-    codes = Internals(index).screens.prefix
+    codes = Internals(index).screen_chooser.prefix
     return codes and codes.quantizer
 
 
 def code_bytes(index):
-    return sum(block.size for cache in Internals(index).screens.caches for block in cache.blocks)
+    return sum(block.size for cache in Internals(index).screen_chooser.caches for block in cache.blocks)
 
 
 @pytest.mark.parametrize("metric", METRICS)

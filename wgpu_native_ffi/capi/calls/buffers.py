@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..._util.checks import whole_number
-from ..._util.closing import closed_on_failure
+from ..._util.checks import checked_int
+from ..._util.closing import close_on_failure
 from ..._util.recent import remember
 from ...errors import InputError
 from ..handles import HandleTable
@@ -67,10 +67,10 @@ def buffer_create(device_handle: Any, data: Any, size: int, usage: int, buffer_o
     device = require_gpu(device_handle)
     contents = bytes_at("data", data, size) if data else None
     require_pointer("buffer", buffer_out)
-    whole_number("size", size, 0, MAX_BYTES)
+    checked_int("size", size, 0, MAX_BYTES)
 
     whole = device.zeros(size, bytes, usage=_decode_usage(usage))
-    with closed_on_failure(whole):
+    with close_on_failure(whole):
         if contents is not None:
             whole.write(contents)
 
@@ -100,7 +100,7 @@ def refuse_wn_buffer(name: str, pointer: Any) -> None:
 def buffer_wrap(device_handle: Any, native_buffer: Any, size: int, buffer_out: Any) -> None:
     device = require_gpu(device_handle)
     require_pointer("buffer", buffer_out)
-    whole_number("size", size, 0, MAX_BYTES)
+    checked_int("size", size, 0, MAX_BYTES)
     require_pointer("handle", native_buffer)
     refuse_wn_buffer("handle", native_buffer)
     require_adopted("handle", device)

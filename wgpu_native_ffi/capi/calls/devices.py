@@ -42,15 +42,15 @@ def device_open_cpu(device_out: Any) -> None:
 
 def device_adopt(host: Any, vram_budget: int, device_out: Any) -> None:
     from ...gpu.device import Device
-    from ...gpu.internal import HostHandles, adopt, require_same_copy
+    from ...gpu.internal import HostHandles, adopt_host_device, require_same_copy
 
     require_pointer("device", device_out)
     require_pointer("host", host)
     require_pointer("host.get_version", host.get_version)
     require_same_copy(host.get_version)
 
-    host_handles = HostHandles.checked(host.instance, host.adapter, host.device)
-    device_out[0] = devices.add(adopt(Device, host_handles, vram_budget or None))
+    host_handles = HostHandles.from_pointers(host.instance, host.adapter, host.device)
+    device_out[0] = devices.add(adopt_host_device(Device, host_handles, vram_budget or None))
 
 
 def device_get_info(handle: Any, info_out: Any) -> None:

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.closing import closed_on_failure
+from ..._util.closing import close_on_failure
 from ..._util.ids import IdArray
-from ...compute.engine import Data
+from ...compute.engine import ArrayOrBuffer
 from ...errors import InputError
 from ...search.batching import MAX_SHARED_QUERIES
 from ...search.binary import BinaryIndex
@@ -179,7 +179,7 @@ def ivf_tune(handle: Any, recall: float, queries: Any, k: int, tuning_out: Any) 
         }
 
 
-def _view_rows(index: AnyIndex, matrices: BorrowedMatrices, name: str, pointer: Any) -> Data:
+def _view_rows(index: AnyIndex, matrices: BorrowedMatrices, name: str, pointer: Any) -> ArrayOrBuffer:
     """Return a wn_input in the form that ``index`` takes: packed bits if it is binary, or else floats."""
     if type(index) is BinaryIndex:
         return view_bits_input(name, pointer, index.dim)
@@ -350,7 +350,7 @@ def _load_index(device_handle: Any, path: Any, index_out: Any, mmap: bool) -> No
     require_pointer("index", index_out)
     file_name = read_os_string("path", path)
     index = load_index(file_name, device=devices[device_handle], mmap=mmap)
-    with closed_on_failure(index):
+    with close_on_failure(index):
         if index.ids.dtype != INT64:
             raise InputError(f"{file_name} has strings as ids, and the C API has only integers.")
         wait_for(index.device)

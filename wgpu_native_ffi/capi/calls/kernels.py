@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..._util.checks import whole_number
+from ..._util.checks import checked_int
 from ..._util.sizes import round_up
 from ...errors import InputError
 from .. import header
@@ -51,7 +51,7 @@ class KernelCaller:
         """
         # Only a call that is about to fail pays for the two checks that raise.
         if count > MAX_COUNT or (count and not arguments):
-            whole_number("count", count, 0, MAX_COUNT)
+            checked_int("count", count, 0, MAX_COUNT)
             require_pointer("arguments", arguments)
 
         positional: list[Any] = [None] * count
@@ -157,7 +157,7 @@ def kernel_create(device_handle: Any, wgsl: Any, options: Any, kernel_out: Any) 
 
 def _read_constants(options: Any) -> dict[str, float]:
     """Return the values that a wn_kernel_options has for the WGSL's ``override`` declarations, by name."""
-    count = whole_number("options.constant_count", options.constant_count, 0, MAX_COUNT)
+    count = checked_int("options.constant_count", options.constant_count, 0, MAX_COUNT)
     if count > 0:
         require_pointer("options.constants", options.constants)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...compute.engine import Data
+from ...compute.engine import ArrayOrBuffer
 from ...errors import InputError
 from ..pointers import DTYPES, UINT8, WN_BITS, decode_enum, matrix_at, require_pointer
 from .buffers import created_buffers, refuse_wn_buffer
@@ -29,7 +29,7 @@ class BorrowedMatrices(ExitStack):
         super().__init__()
         self._device = device
 
-    def view_input(self, name: str, struct: Any) -> Data:
+    def view_input(self, name: str, struct: Any) -> ArrayOrBuffer:
         """Return the matrix of floats that a wn_input describes."""
         require_pointer(name, struct)
         if not struct.buffer:
@@ -37,7 +37,9 @@ class BorrowedMatrices(ExitStack):
         dtype = decode_enum(f"{name}.dtype", struct.dtype, DTYPES, "wn_dtype")
         return self._view_buffer(name, struct, struct.rows, struct.dim, dtype)
 
-    def view_output(self, name: str, struct: Any, rows: int, columns: int, dtype: np.dtype[Any]) -> Data:
+    def view_output(
+        self, name: str, struct: Any, rows: int, columns: int, dtype: np.dtype[Any]
+    ) -> ArrayOrBuffer:
         """Return a wn_output as a matrix of this shape and dtype. Raise if it has too little room."""
         require_pointer(name, struct)
         nbytes = rows * columns * dtype.itemsize
@@ -47,7 +49,9 @@ class BorrowedMatrices(ExitStack):
             return self._view_buffer(name, struct, rows, columns, dtype)
         return matrix_at(f"{name}.data", struct.data, rows, columns, dtype, struct.offset)
 
-    def _view_buffer(self, name: str, struct: Any, rows: int, columns: int, dtype: np.dtype[Any]) -> Data:
+    def _view_buffer(
+        self, name: str, struct: Any, rows: int, columns: int, dtype: np.dtype[Any]
+    ) -> ArrayOrBuffer:
         """Return the matrix in the WGPUBuffer of a wn_input or wn_output. An empty one is a NumPy array."""
         buffer_name = f"{name}.buffer"
         refuse_wn_buffer(buffer_name, struct.buffer)
@@ -88,7 +92,7 @@ def view_bits_input(name: str, struct: Any, n_bits: int) -> NDArray[Any]:
     return matrix_at(f"{name}.data", struct.data, struct.rows, row_bytes, UINT8, struct.offset)
 
 
-def copy_result(output: Data, result: Data) -> None:
+def copy_result(output: ArrayOrBuffer, result: ArrayOrBuffer) -> None:
     """Copy ``result`` into ``output``. Each may be a NumPy array or a `Buffer`."""
     if isinstance(output, np.ndarray):
         output[:] = np.asarray(result).reshape(output.shape)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from ... import compute
-from ...compute.engine import Data
+from ...compute.engine import ArrayOrBuffer
 from ..pointers import FLOAT32, METRICS, decode_enum
 from .devices import devices, wait_for
 from .matrices import BorrowedMatrices, copy_result
 
 
 def _run_operation(
-    operation: Callable[..., Data],
+    operation: Callable[..., ArrayOrBuffer],
     device_handle: Any,
     *,
     inputs: dict[str, Any],

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._util.checks import whole_number
+from ..._util.checks import checked_int
 from ...errors import NoAdapterError
 from ...native import callbacks, ffi, lib
 from ...native.opening import DRIVER_ADVICE, request_adapter
@@ -26,7 +26,7 @@ _DEVICE_TYPES = {
 }
 
 # The device types, best first.
-PREFERENCE = ("discrete-gpu", "integrated-gpu", "unknown", "cpu")
+DEVICE_TYPE_PREFERENCE = ("discrete-gpu", "integrated-gpu", "unknown", "cpu")
 
 # The call that lists the adapters is not told the array's capacity. The array has this many spare entries,
 # in case a GPU is plugged in after the adapters were counted.
@@ -87,16 +87,16 @@ def adapters() -> list[AdapterInfo]:
         return [describe_adapter(handle, position) for position, handle in enumerate(handles)]
 
 
-def alternatives(failed: AdapterInfo) -> list[AdapterInfo]:
+def list_fallback_adapters(failed: AdapterInfo) -> list[AdapterInfo]:
     """Return the adapters to try after one has failed, best first. Software never stands in for a GPU."""
     others = [info for info in adapters() if info.is_hardware == failed.is_hardware]
     if failed in others:
         others.remove(failed)
-    return sorted(others, key=lambda info: PREFERENCE.index(info.device_type))
+    return sorted(others, key=lambda info: DEVICE_TYPE_PREFERENCE.index(info.device_type))
 
 
 @contextmanager
-def chosen_adapter(choice: AdapterInfo | int | str | None) -> Iterator[tuple[Any, Any, AdapterInfo]]:
+def choose_adapter(choice: AdapterInfo | int | str | None) -> Iterator[tuple[Any, Any, AdapterInfo]]:
     """Yield the ``WGPUInstance``, the ``WGPUAdapter`` that matches ``choice``, and its description.
 
     ``choice`` is the ``adapter`` argument of `Device`. The adapter is released at the end of the ``with``
@@ -120,7 +120,7 @@ def _find_position(choice: AdapterInfo | int | str, infos: list[AdapterInfo]) ->
     elif isinstance(choice, str):
         matches = [i for i, info in enumerate(infos) if choice.lower() in info.name.lower()]
     else:
-        position = whole_number("An adapter's position", choice)
+        position = checked_int("An adapter's position", choice)
         matches = [position] if position < len(infos) else []
     if matches:
         return matches[0]

@@ -76,7 +76,7 @@ class Budget:
         self._bytes_since_reading += size
         return self._bytes_since_reading >= READING_BYTES
 
-    def read(self, held: int, in_use: int) -> None:
+    def update_limit(self, held: int, in_use: int) -> None:
         """Ask the system how much memory is free, drop an expired refusal, and update the limit."""
         self._last_reading_time = time.monotonic()
         self._bytes_since_reading = 0
@@ -102,7 +102,7 @@ class Budget:
         self._refusal_expiry_time = expiry_time
 
     def forget_refusal(self) -> None:
-        """Let the last refusal expire now. The limit rises only at the next `read`."""
+        """Let the last refusal expire now. The limit rises only at the next `update_limit`."""
         self._refusal_expiry_time = 0.0
 
 

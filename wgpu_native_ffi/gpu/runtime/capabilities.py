@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ..._util.checks import whole_number
+from ..._util.checks import checked_int
 from ...errors import DeviceRequestError, InputError
 from ...native import ffi, lib
 
@@ -88,7 +88,7 @@ def required_limits(offered: Mapping[str, int], lowered: Mapping[str, int] | Non
     for name, value in (lowered or {}).items():
         if name not in limits:
             raise InputError(f"There is no limit {name!r}. The limits are: {', '.join(limits)}.")
-        value = whole_number(name, value)
+        value = checked_int(name, value)
 
         # The limits named "min_..." are alignments, for which a smaller number asks more of the adapter.
         is_alignment = name.startswith("min_")

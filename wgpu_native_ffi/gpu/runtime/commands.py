@@ -8,7 +8,7 @@ The device's lock guards a list's steps, its program and its bind groups. A chan
 discards the old one before it touches the step, so an interrupt never leaves a program that is out of date.
 
 A program holds raw handles, which dangle once their block is freed, and submitting a freed block aborts the
-process. So all recording goes through `CommandList.prepared`, which checks every block first.
+process. So all recording goes through `CommandList.prepare_program`, which checks every block first.
 """
 
 from __future__ import annotations
@@ -19,12 +19,12 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from ..._util.blocks import cut
-from ..._util.checks import whole_number
+from ..._util.blocks import split_ranges
+from ..._util.checks import checked_int
 from ..._util.shipped import read_wgsl
 from ...errors import StateError
 from ...native import ffi, lib
-from ...native.recording import new_memory
+from ...native.recording import new_byte_buffer
 from .bind_groups import BindGroups
 from .context import Context
 from .passes import (
@@ -37,7 +37,7 @@ from .passes import (
     record_each_timed,
     record_whole_timed,
 )
-from .pipelines import Pipeline, Slot, compile_pipeline
+from .pipelines import BindingSlot, Pipeline, compile_pipeline
 from .queue import Queue
 from .resources import BLOCK_RESOURCE_TYPES, WORD_BYTES, Block, Resource, Span
 from .timing import Timestamps, Timing
@@ -143,7 +143,7 @@ class CommandList:
             step.resources = resources
 
         if encoder:  # This repeats `record`, to save a call on every kernel launch.
-            for part in self.prepared():
+            for part in self.prepare_program():
                 part.record(encoder)
 
     def replace(self, step: Dispatch, other: Dispatch) -> None:
@@ -173,10 +173,10 @@ class CommandList:
             queue.submit(self.record)
             return Timing(time.perf_counter() - start, timestamps)
 
-        program = queue.when_ready(self.prepared)
+        program = queue.when_ready(self.prepare_program)
         timed = timed and "timestamp-query" in queue.context.features
         # A position counts parts through all the repeats, so position i means program[i % len(program)].
-        for positions in cut(len(program) * repeat, self._parts_per_submission(len(program))):
+        for positions in split_ranges(len(program) * repeat, self._parts_per_submission(len(program))):
             if positions.start > 0:
                 queue.throttle()
             # Only a pass can write timestamps.
@@ -205,10 +205,10 @@ class CommandList:
         if "timestamp-query" not in self.queue.context.features:
             raise StateError('Profiling needs a device with the feature "timestamp-query".')
         names = [step.pipeline.name for step in self._dispatches()]
-        whole_number("The number of dispatches to profile", len(names), 1)
+        checked_int("The number of dispatches to profile", len(names), 1)
 
         submissions = []
-        for positions in cut(len(self.steps), MAX_SUBMITTED_PARTS):
+        for positions in split_ranges(len(self.steps), MAX_SUBMITTED_PARTS):
             record = partial(self._record_steps_timed, positions)
             dispatch_count = len([i for i in positions if isinstance(self.steps[i], Dispatch)])
             if dispatch_count:
@@ -226,12 +226,12 @@ class CommandList:
 
     def record(self, encoder: Encoder) -> None:
         """Record all the steps. There must be no more than `MAX_SUBMITTED_PARTS`."""
-        for part in self.prepared():
+        for part in self.prepare_program():
             part.record(encoder)
 
     def _parts_at(self, positions: range) -> tuple[Program, int]:
         """Return the parts at these positions of the repeated program, and how often to record each part."""
-        program = self.prepared()
+        program = self.prepare_program()
         if len(program) == 1:  # The repeats of a single pass stay within that pass.
             return program, len(positions)
         return [program[i % len(program)] for i in positions], 1
@@ -252,11 +252,11 @@ class CommandList:
         self, positions: range, encoder: Encoder, query_set: Any, first_query: int
     ) -> None:
         """Record the steps at these positions, with a pair of timestamps around each dispatch."""
-        record_each_timed(self.prepared(), positions, encoder, query_set, first_query)
+        record_each_timed(self.prepare_program(), positions, encoder, query_set, first_query)
 
     # Binding
 
-    def prepared(self) -> Program:
+    def prepare_program(self) -> Program:
         """Bind the steps if needed, check their blocks, upload changed values, and return the program.
 
         The program is a new object whenever the steps have been bound again, so its identity shows whether
@@ -299,13 +299,13 @@ class CommandList:
         grid = step.grid
         dispatches = []
         if isinstance(grid, Span):
-            check_pipeline, check_resources, grid = check_counts(self.queue, grid)
+            check_pipeline, check_resources, grid = prepare_count_check(self.queue, grid)
             check_groups = self._bind_groups.get(check_pipeline, check_resources)
             dispatches.append(BoundDispatch(check_pipeline.handle, check_groups, (1, 1, 1)))
 
         if pipeline.immediate_position is not None:
             data: Any = step.resources[pipeline.immediate_position]
-            step.immediates = new_memory(data, len(data))
+            step.immediates = new_byte_buffer(data, len(data))
 
         bind_groups = self._bind_groups.get(pipeline, step.resources, step)
         dispatches.append(BoundDispatch(pipeline.handle, bind_groups, grid, step.immediates))
@@ -327,7 +327,7 @@ class CommandList:
             self._bind_groups.release()
 
 
-def check_counts(queue: Queue, counts: Span) -> tuple[Pipeline, list[Resource], Span]:
+def prepare_count_check(queue: Queue, counts: Span) -> tuple[Pipeline, list[Resource], Span]:
     """Prepare the dispatch that checks an indirect dispatch's workgroup counts. The caller holds the lock.
 
     WebGPU silently skips an indirect dispatch with too many workgroups. The check counts such dispatches in
@@ -366,7 +366,7 @@ def _get_check_pipeline(context: Context, leading_bytes: int) -> Pipeline:
             "FIRST": leading_bytes // WORD_BYTES,
             "MAX_GROUPS": context.limits["max_compute_workgroups_per_dimension"],
         }
-        slots = [Slot.storage(0, is_writable=False), Slot.storage(1), Slot.storage(2)]
+        slots = [BindingSlot.storage(0, is_writable=False), BindingSlot.storage(1), BindingSlot.storage(2)]
         wgsl = read_wgsl("runtime/indirect")
         context.cache[key] = compile_pipeline(context, wgsl, "indirect_main", constants, slots)
     pipeline: Pipeline = context.cache[key]

@@ -43,9 +43,9 @@ from ...errors import (
 )
 from ...native import callbacks, ffi, lib, waiting
 from ...native.callbacks import Event, Mailbox
-from ...native.scopes import Scoped, exception_for, means_lost
+from ...native.scopes import ScopedLib, exception_for, is_device_lost_error
 from . import capabilities, instance
-from .adapter import chosen_adapter, describe_adapter
+from .adapter import choose_adapter, describe_adapter
 from .origins import HostHandles, Request
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class Context:
         self.lock = threading.RLock()
         self.closed = False
         # Once the device is closed or lost, this is the type and the message of the error that calls raise.
-        self.refusal: tuple[type[GpuError], str] | None = None
+        self.unusable_error: tuple[type[GpuError], str] | None = None
         # Multiply-adds a second, as probe.py measured them. It is None for a software adapter.
         self.speed: float | None = None
         # A hook that is called under the lock before the next write, submission, free or close. The hook
@@ -139,12 +139,12 @@ class Context:
 
         self.info = describe_adapter(host.adapter)
         self.device = host.device
-        self.calls = cast("Lib", Scoped(host.device, self._error_mailbox))
+        self.calls = cast("Lib", ScopedLib(host.device, self._error_mailbox))
         return host.instance, host.adapter
 
     def _open_device(self, request: Request) -> tuple[Any, Any]:
         """Choose an adapter, and request a new device from it. Return the instance and the adapter."""
-        with chosen_adapter(request.choice) as (instance_handle, adapter, info):
+        with choose_adapter(request.choice) as (instance_handle, adapter, info):
             self.info = info
             lib.wgpuAdapterAddRef(adapter)
             self.own(adapter, lib.wgpuAdapterRelease)
@@ -172,8 +172,8 @@ class Context:
 
     def require_usable(self) -> None:
         """Raise if the device is closed, lost or inherited through fork. This needs no lock."""
-        if self.refusal:
-            error_type, message = self.refusal
+        if self.unusable_error:
+            error_type, message = self.unusable_error
             raise error_type(message)
 
     def enter(self) -> None:
@@ -185,7 +185,7 @@ class Context:
         if self.errors:
             for event in self._take_errors():
                 callbacks.log.error("%s", event.message)
-        if self.refusal:
+        if self.unusable_error:
             self.require_usable()
         if self.dropped:
             self.release_dropped()
@@ -197,7 +197,7 @@ class Context:
         holds the lock.
         """
         if not (self.errors or self.losses):
-            if callbacks.interrupts or callbacks.messages:
+            if callbacks.interrupts or callbacks.log_messages:
                 callbacks.deliver()
             return
         try:
@@ -212,7 +212,7 @@ class Context:
         """Remove and return the waiting errors. Mark the device as lost if any event says that it is."""
         events = self.errors[:]
         self.errors.clear()
-        loss_events = self.losses + [event for event in events if means_lost(event)]
+        loss_events = self.losses + [event for event in events if is_device_lost_error(event)]
         for event in loss_events:
             self.mark_lost(event.message)
         return events
@@ -221,12 +221,12 @@ class Context:
         """Return True if a loss of the device has been reported, even one that `check` has not seen yet."""
         if self.losses:
             return True
-        return self.refusal is not None and self.refusal[0] is DeviceLostError
+        return self.unusable_error is not None and self.unusable_error[0] is DeviceLostError
 
     def mark_lost(self, reason: str) -> None:
         """Make every later call raise `DeviceLostError`, unless the device is already unusable."""
-        if not self.refusal:
-            self.refusal = (DeviceLostError, f"The device is lost; open a new one. {reason}")
+        if not self.unusable_error:
+            self.unusable_error = (DeviceLostError, f"The device is lost; open a new one. {reason}")
 
     # Ownership
 
@@ -263,8 +263,8 @@ class Context:
         """
         errors: list[Event] = []
         thread = threading.get_ident()
-        divert_errors = partial(callbacks.diverted.__setitem__, thread, errors)
-        stop_diverting = partial(callbacks.diverted.pop, thread)
+        divert_errors = partial(callbacks.diverted_errors.__setitem__, thread, errors)
+        stop_diverting = partial(callbacks.diverted_errors.pop, thread)
         calls: list[Callable[[], Any]] = [divert_errors, make_handle, stop_diverting]
         handle_position = 1
         results: list[Any] = []
@@ -365,11 +365,12 @@ class Context:
         """
         if timeout is None:
             timeout = self.timeout
-        seconds = waiting.sleep_after(time.monotonic() - start, timeout)
+        seconds = waiting.next_sleep_seconds(time.monotonic() - start, timeout)
         if seconds:
             time.sleep(seconds)
         elif not self.info.is_hardware:
-            time.sleep(waiting.MIN_SLEEP)  # Spinning would take a core from the software driver's threads.
+            # Spinning would take a core from the software driver's threads.
+            time.sleep(waiting.MIN_SLEEP_SECONDS)
 
     # Closing. lifetime.py decides when these methods are called.
 
@@ -380,7 +381,7 @@ class Context:
                 if self.before_change:
                     self.before_change()
                 # One statement, so that Ctrl-C cannot come between the two stores.
-                self.closed, self.refusal = True, (StateError, "The device is closed.")
+                self.closed, self.unusable_error = True, (StateError, "The device is closed.")
                 self._watched.clear()
 
     def is_mid_call(self) -> bool:
@@ -415,6 +416,6 @@ class Context:
         self.lock = threading.RLock()  # A thread that only the parent has may have held the old lock.
         self.before_change = None
         self.closed = True
-        self.refusal = (StateError, instance.FORKED_MESSAGE)
+        self.unusable_error = (StateError, instance.FORKED_MESSAGE)
         self._owned.clear()
         self._watched.clear()

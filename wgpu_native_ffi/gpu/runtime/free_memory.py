@@ -117,12 +117,12 @@ def _list_vulkan_cards() -> list[tuple[str, FreeBytesReader]]:
         properties = _Properties()
         vulkan.vkGetPhysicalDeviceProperties(handle, byref(properties))
         if properties.api_version >= _VERSION_1_1:
-            reader = partial(_vulkan_free, vulkan.vkGetPhysicalDeviceMemoryProperties2, handle)
+            reader = partial(_read_vulkan_free_bytes, vulkan.vkGetPhysicalDeviceMemoryProperties2, handle)
             readers.append((properties.name.decode(errors="replace"), reader))
     return readers
 
 
-def _vulkan_free(get_memory_properties: Any, handle: c_void_p, held: int) -> int | None:
+def _read_vulkan_free_bytes(get_memory_properties: Any, handle: c_void_p, held: int) -> int | None:
     """Return the free bytes of a card's video memory, which is its largest device-local heap."""
     budget = _Budget(_BUDGET_TYPE)
     memory = _Memory(_MEMORY_TYPE, ctypes.addressof(budget))

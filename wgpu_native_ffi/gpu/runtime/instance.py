@@ -43,7 +43,7 @@ def instance() -> Iterator[Any]:
         if _instance is None:
             settings = backends.from_environment()
             _instance = create_instance(settings)
-            _dxc_path = settings.dxc
+            _dxc_path = settings.dxc_path
         yield _instance
 
 

@@ -44,7 +44,7 @@ class HostHandles(NamedTuple):
     device: Any
 
     @staticmethod
-    def checked(*handles: Any) -> HostHandles:
+    def from_pointers(*handles: Any) -> HostHandles:
         """Validate an instance, an adapter and a device, each given as a cffi pointer or an integer."""
         return HostHandles(*map(checked_handle, HostHandles._fields, handles))
 

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ...native import ffi, lib
 from ...native.recording import (
-    NONE,
+    NULL_ARGUMENT,
     UINTPTR,
-    argument,
     dispatch,
     dispatch_indirect,
+    handle_argument,
     pointer,
     set_bind_group,
     set_immediates,
@@ -73,7 +73,7 @@ class BoundDispatch(NamedTuple):
     pipeline: Any
     bind_groups: list[Any]
     grid: Grid
-    # The immediate data, in memory from `new_memory`, so that it can change without binding again.
+    # The immediate data, in memory from `new_byte_buffer`, so that it can change without binding again.
     immediates: Any = None
 
 
@@ -86,7 +86,7 @@ class Pass:
 
     def __init__(self, steps: list[list[BoundDispatch]]) -> None:
         self.steps = steps
-        self._first = self._list_calls({})  # The calls that record the steps at the start of a pass.
+        self._first_calls = self._list_calls({})  # The calls that record the steps at the start of a pass.
 
     def _list_calls(self, state: dict[int | str, Any]) -> list[PassCall]:
         """Return the calls that record the steps, leaving out those that would set what is already set.
@@ -97,23 +97,25 @@ class Pass:
         calls: list[PassCall] = []
         for pipeline, bind_groups, grid, immediates in chain.from_iterable(self.steps):
             if pipeline != state.get("pipeline"):
-                calls.append((set_pipeline, (argument(pipeline),)))
+                calls.append((set_pipeline, (handle_argument(pipeline),)))
                 state["pipeline"] = pipeline
             for number, bind_group in enumerate(bind_groups):
                 if bind_group != state.get(number):
-                    calls.append((set_bind_group, (number, argument(bind_group), NONE, NONE)))
+                    calls.append(
+                        (set_bind_group, (number, handle_argument(bind_group), NULL_ARGUMENT, NULL_ARGUMENT))
+                    )
                     state[number] = bind_group
             if immediates is not None:
                 calls.append((set_immediates, (0, immediates, size_t(len(immediates)))))
 
             if isinstance(grid, Span):
-                calls.append((dispatch_indirect, (argument(grid.block.handle), uint64(grid.offset))))
+                calls.append((dispatch_indirect, (handle_argument(grid.block.handle), uint64(grid.offset))))
             else:
                 calls.append((dispatch, grid))
         return calls
 
     @cached_property
-    def _again(self) -> list[PassCall]:
+    def _repeat_calls(self) -> list[PassCall]:
         """The calls that record the steps once more in the same pass, from the state that they have left."""
         state: dict[int | str, Any] = {}
         self._list_calls(state)
@@ -131,12 +133,14 @@ class Pass:
 
         handle = lib.wgpuCommandEncoderBeginComputePass(encoder.handle, descriptor)
         try:
-            # This is ``argument(handle)``, written out to save a call.
+            # This is ``handle_argument(handle)``, written out to save a call.
             compute_pass = pointer(int(_cast(UINTPTR, handle)))
-            for function, arguments in self._first:
+            for function, arguments in self._first_calls:
                 function(compute_pass, *arguments)
             if repeat > 1:
-                one_repeat = [(function, (compute_pass, *arguments)) for function, arguments in self._again]
+                one_repeat = [
+                    (function, (compute_pass, *arguments)) for function, arguments in self._repeat_calls
+                ]
                 for function, arguments in one_repeat * (repeat - 1):
                     function(*arguments)
             if is_counted:

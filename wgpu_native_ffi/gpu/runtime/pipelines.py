@@ -23,7 +23,7 @@ from .resources import WORD_BYTES, Block, NativeSampler, Resource, Span, Texture
 _NULL = ffi.NULL
 
 
-class Slot(NamedTuple):
+class BindingSlot(NamedTuple):
     """Declares one binding of a pipeline, at ``@group(group) @binding(number)``.
 
     ``member`` names the member of ``WGPUBindGroupLayoutEntry`` for this kind of binding, such as "buffer".
@@ -39,11 +39,11 @@ class Slot(NamedTuple):
     fields: tuple[int, ...] = ()
 
     @staticmethod
-    def storage(number: int, is_writable: bool = True) -> Slot:
+    def storage(number: int, is_writable: bool = True) -> BindingSlot:
         """Return the slot of a storage buffer in group 0."""
         if is_writable:
-            return Slot(0, number, "buffer", (lib.WGPUBufferBindingType_Storage,))
-        return Slot(0, number, "buffer", (lib.WGPUBufferBindingType_ReadOnlyStorage,))
+            return BindingSlot(0, number, "buffer", (lib.WGPUBufferBindingType_Storage,))
+        return BindingSlot(0, number, "buffer", (lib.WGPUBufferBindingType_ReadOnlyStorage,))
 
 
 class GroupLayout(NamedTuple):
@@ -84,7 +84,7 @@ def create_pipeline(
     module: Any,
     entry_point: str,
     constants: Mapping[str, float],
-    slots: Sequence[Slot],
+    slots: Sequence[BindingSlot],
     label: str | None = None,
 ) -> Pipeline:
     """Compile one entry point of a ``WGPUShaderModule``, with these values for its overrides.
@@ -116,7 +116,7 @@ def compile_pipeline(
     wgsl: str,
     entry_point: str,
     constants: Mapping[str, float],
-    slots: Sequence[Slot],
+    slots: Sequence[BindingSlot],
     trusted: bool = False,
     label: str | None = None,
 ) -> Pipeline:
@@ -131,7 +131,7 @@ def compile_pipeline(
             context.release(module)
 
 
-def _get_group_layout(context: Context, slots: Sequence[Slot], group: int) -> GroupLayout:
+def _get_group_layout(context: Context, slots: Sequence[BindingSlot], group: int) -> GroupLayout:
     """Return the layout of the slots in one group, from the device's cache if possible.
 
     Equal bindings get the same native layout, so that a pass can leave a bind group in place between kernels.
@@ -205,7 +205,7 @@ def _make_entry(
     assert isinstance(resource, TextureView)
     descriptor = ffi.new("WGPUTextureViewDescriptor *", {"dimension": resource.dimension})
     descriptor.baseMipLevel = resource.first_level
-    descriptor.mipLevelCount = resource.levels
+    descriptor.mipLevelCount = resource.level_count
     descriptor.arrayLayerCount = lib.WGPU_ARRAY_LAYER_COUNT_UNDEFINED
     view = context.calls.wgpuTextureCreateView(resource.block.handle, descriptor)
     texture_views.append(context.create(view, lib.wgpuTextureViewRelease))
@@ -217,7 +217,7 @@ def require_bindable(context: Context, block: Block) -> None:
 
     The test is to bind the buffer's first word, which reports those faults as ordinary errors.
     """
-    group = _get_group_layout(context, [Slot.storage(0, is_writable=False)], 0)
+    group = _get_group_layout(context, [BindingSlot.storage(0, is_writable=False)], 0)
     try:
         bind_group = create_bind_group(context, group, [Span(block, 0, WORD_BYTES)])
         context.release(bind_group)

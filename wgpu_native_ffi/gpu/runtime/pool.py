@@ -29,9 +29,9 @@ from ...native import lib
 from .budget import DEFAULT_BUDGET, Budget
 from .context import Context
 from .resources import (
-    GENERAL,
+    GENERAL_USAGE,
     RECEIPT_BYTES,
-    STAGING,
+    STAGING_USAGE,
     WORD_BYTES,
     Allocation,
     Block,
@@ -69,7 +69,7 @@ def _block_size(nbytes: int, usage: int) -> int:
     Copies move whole words, so the size is rounded up. It is at least one word, because an empty binding
     aborts the process. Only a staging buffer may be empty, as it is never bound.
     """
-    min_size = 0 if usage == STAGING else WORD_BYTES
+    min_size = 0 if usage == STAGING_USAGE else WORD_BYTES
     return max(round_up(nbytes, WORD_BYTES), min_size)
 
 
@@ -180,9 +180,9 @@ class Pool:
         with self._context.lock:
             self._context.enter()
             # Staging buffers are in the host's memory, so they take nothing from the GPU's.
-            staging_bytes = sum(block.size for block in self._idle if block.usage == STAGING)
+            staging_bytes = sum(block.size for block in self._idle if block.usage == STAGING_USAGE)
             in_use_bytes = self._held_bytes - self._pooled_bytes
-            self.budget.read(self._held_bytes - staging_bytes, in_use_bytes)
+            self.budget.update_limit(self._held_bytes - staging_bytes, in_use_bytes)
             self._make_room_for(0)
 
     # Figures and errors
@@ -204,17 +204,17 @@ class Pool:
         return self.budget.limit - self._held_bytes + self._pooled_bytes
 
     @property
-    def remedy(self) -> str:
+    def memory_advice(self) -> str:
         """What the user can do to get more memory, as the start of a sentence for an error message."""
         if self.budget.is_short:
             return "Close other programs that use the GPU"
         return "Raise the device's vram_budget"
 
-    def refusal(self, size: int, advice: str | None = None) -> OutOfMemoryError:
+    def out_of_memory_error(self, size: int, advice: str | None = None) -> OutOfMemoryError:
         """Return the error to raise when ``size`` bytes do not fit. ``advice`` replaces the usual advice."""
         available = self.available
         if not advice:
-            advice = f"{self.remedy}, or close buffers or indexes."
+            advice = f"{self.memory_advice}, or close buffers or indexes."
         if self.budget.is_short:
             cause = f"the driver has no room for more than {available:,}, whatever the budget"
         else:
@@ -225,7 +225,11 @@ class Pool:
     # Allocating and freeing
 
     def allocate(
-        self, nbytes: int, usage: int = GENERAL, texture_descriptor: Any = None, label: str | None = None
+        self,
+        nbytes: int,
+        usage: int = GENERAL_USAGE,
+        texture_descriptor: Any = None,
+        label: str | None = None,
     ) -> Block:
         """Return a new block that reads as zeros. It is a buffer, unless a texture's descriptor is given."""
         size = _block_size(nbytes, usage)
@@ -245,10 +249,10 @@ class Pool:
             if is_reading_due:
                 self._update_limit()
             if size > self.available:
-                raise self.refusal(size)
+                raise self.out_of_memory_error(size)
             if size > self.max_buffer_bytes and not texture_descriptor:
                 advice = f"But one buffer holds at most {self.max_buffer_bytes:,} (max_buffer_size)."
-                raise self.refusal(size, advice)
+                raise self.out_of_memory_error(size, advice)
 
             self._make_room_for(size)
             handle = self._create_handle(size, usage, texture_descriptor, label)
@@ -272,10 +276,11 @@ class Pool:
                 return handle
             if not self._pooled_bytes:
                 refused_size = min(size, self.max_buffer_bytes)
-                buffer_usage = usage or GENERAL  # A texture has no usage here, so a buffer stands in for it.
+                # A texture has no usage here, so a buffer stands in for it.
+                buffer_usage = usage or GENERAL_USAGE
                 largest_size = find_largest_buffer_size(self._context, refused_size, buffer_usage)
                 self.budget.note_refusal(self._held_bytes, largest_size)
-                raise self.refusal(size)
+                raise self.out_of_memory_error(size)
             self._evict_after_refusal()
 
     def _new_watched_block(self, handle: Any, size: int, usage: int) -> Block:
@@ -297,7 +302,7 @@ class Pool:
                     "The handle belongs to one of this device's own Buffers. Use that Buffer, or a view."
                 )
             size = lib.wgpuBufferGetSize(handle)
-            needed = _block_size(nbytes, GENERAL)
+            needed = _block_size(nbytes, GENERAL_USAGE)
             if size < needed:
                 raise InputError(f"The buffer has {size:,} bytes, but that shape and dtype need {needed:,}.")
 
@@ -392,7 +397,7 @@ class Pool:
 
     # Reusing idle blocks
 
-    def acquire(self, nbytes: int, usage: int = GENERAL, exact: bool = False) -> Block:
+    def acquire(self, nbytes: int, usage: int = GENERAL_USAGE, exact: bool = False) -> Block:
         """Return a block of at least ``nbytes``, with any contents. `release` it after use.
 
         The size is rounded up to a power of two, so that an idle block is likely to match. That is not done
@@ -407,7 +412,7 @@ class Pool:
             exceeds_budget = self._held_bytes + size > self.budget.limit and size > self.available
             if exact or exceeds_budget or size > self.max_staging_bytes:
                 size = _block_size(nbytes, usage)
-            if self._context.dropped or self._context.refusal:
+            if self._context.dropped or self._context.unusable_error:
                 self._context.enter()
             block = self._acquire_idle(size, usage)
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ..._util.shipped import read_wgsl
 from ...errors import GpuError
 from .commands import CommandList, Dispatch
-from .pipelines import Slot, compile_pipeline
+from .pipelines import BindingSlot, compile_pipeline
 from .queue import Queue
 from .resources import WORD_BYTES, Span
 from .transfers import read
@@ -44,7 +44,7 @@ MAX_GROUPS = 65_535  # WebGPU's default limit on the workgroups along one dimens
 
 
 @contextmanager
-def small_kernel(
+def run_small_kernel(
     queue: Queue, wgsl: str, entry_point: str, constants: Mapping[str, float], data: NDArray[Any]
 ) -> Iterator[Callable[[int], None]]:
     """Run one workgroup of a trusted kernel whose only binding is ``data``, and update that array in place.
@@ -52,7 +52,7 @@ def small_kernel(
     Yield a function that submits the kernel again, with the number of workgroups that it is given.
     """
     compile_trusted = partial(compile_pipeline, trusted=True)
-    slots = [Slot.storage(0)]
+    slots = [BindingSlot.storage(0)]
     pipeline = queue.when_ready(compile_trusted, queue.context, wgsl, entry_point, constants, slots)
     span = Span(queue.pool.allocate(data.nbytes), 0, data.nbytes)
     commands = CommandList(queue)
@@ -84,7 +84,9 @@ def probe(queue: Queue) -> float | None:
     final_values = OFFSET - np.arange(threads * VALUES_PER_THREAD)
     expected_sums = final_values.reshape(threads, -1).sum(axis=1)
 
-    with small_kernel(queue, read_wgsl("runtime/probe"), "probe_main", {"THREADS": threads}, words) as submit:
+    with run_small_kernel(
+        queue, read_wgsl("runtime/probe"), "probe_main", {"THREADS": threads}, words
+    ) as submit:
         sums = words[HEADER_WORDS:]
         wrong_threads = np.flatnonzero(sums != expected_sums)
         if len(wrong_threads):

@@ -16,13 +16,13 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from ..._util.blocks import cut
+from ..._util.blocks import split_ranges
 from ..._util.sizes import ceil_div, round_up
 from ..._util.threads import CORES
 from ...errors import InputError, OutOfMemoryError, StateError
 from ...native import callbacks, ffi, lib
 from ...native.callbacks import Mailbox
-from ...native.together import together
+from ...native.together import call_in_parallel
 from . import lifetime
 from .context import Context
 from .passes import Encoder, add_counted_pass
@@ -76,9 +76,9 @@ class Queue:
     def require(self, block: Block) -> Any:
         """Return a block's handle. Raise if it is freed or another device's, as submitting it would abort."""
         if block.context is not self.context:
-            raise InputError(f"The {block.noun} belongs to another device.")
+            raise InputError(f"The {block.description} belongs to another device.")
         if block.handle is None:
-            raise StateError(f"The {block.noun} is closed.")
+            raise StateError(f"The {block.description} is closed.")
         return block.handle
 
     def require_open(self, blocks: Iterable[Block]) -> None:
@@ -171,7 +171,7 @@ class Queue:
         """
         context = self.context
         encoder = Encoder()
-        encoder.counting_calls = self.receipts.counting
+        encoder.counting_calls = self.receipts.counting_calls
         # Creating an encoder is also what makes wgpu-native report a lost device.
         encoder.handle = context.calls.wgpuDeviceCreateCommandEncoder(context.device, _NULL)
         try:
@@ -281,7 +281,9 @@ class Queue:
         mailbox = Mailbox()
         with self.context.lock:
             self.context.enter()
-            lib.wgpuQueueOnSubmittedWorkDone(self.context.queue, mailbox.info(callbacks.on_work_done))
+            lib.wgpuQueueOnSubmittedWorkDone(
+                self.context.queue, mailbox.callback_info(callbacks.on_work_done)
+            )
         return mailbox
 
 
@@ -292,6 +294,6 @@ def _write_in_threads(queue_handle: Any, buffer_handle: Any, offset: int, source
     share_bytes = round_up(ceil_div(size, writers), WORD_BYTES)
     argument_lists = [
         (queue_handle, buffer_handle, offset + share.start, source + share.start, len(share))
-        for share in cut(size, share_bytes)
+        for share in split_ranges(size, share_bytes)
     ]
-    together(lib.wgpuQueueWriteBuffer, argument_lists)
+    call_in_parallel(lib.wgpuQueueWriteBuffer, argument_lists)

@@ -8,7 +8,7 @@ any pass since the device was opened has not run, the two counts differ for good
 A submission's uploads travel in a command buffer of their own. On a back end where that can fail alone, the
 last write in it sets the *upload flag*. The next counting dispatch adds the flag to the count and clears it.
 
-The receipt also has the number of indirect dispatches that were too large to run. See `check_counts`.
+The receipt also has the number of indirect dispatches that were too large to run. See `prepare_count_check`.
 
 Callers hold the device's lock. The host's count must change if and only if the commands are submitted, even
 after Ctrl-C, or else a sound device would be given up.
@@ -22,10 +22,10 @@ from typing import Any
 from ..._util.shipped import read_wgsl
 from ...errors import ValidationError
 from ...native import ffi, lib
-from ...native.recording import NONE, argument, dispatch, set_bind_group, set_pipeline
+from ...native.recording import NULL_ARGUMENT, dispatch, handle_argument, set_bind_group, set_pipeline
 from .context import Context
-from .pipelines import Slot, create_bind_group, create_module, create_pipeline
-from .resources import GENERAL, WORD_BYTES, Block, Span
+from .pipelines import BindingSlot, create_bind_group, create_module, create_pipeline
+from .resources import GENERAL_USAGE, WORD_BYTES, Block, Span
 
 # On these back ends a failed command buffer loses the device, so nothing after it runs. They do without the
 # upload flag, which costs 3% of a query.
@@ -58,21 +58,21 @@ class Receipts:
         self.is_count_copied = True  # True if some staging buffer may hold the expected count already.
         self._reported_skips = 0  # The skipped indirect dispatches for which an error has been raised.
 
-        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": GENERAL, "size": _COUNTER_BYTES})
+        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": GENERAL_USAGE, "size": _COUNTER_BYTES})
         handle = context.calls.wgpuDeviceCreateBuffer(context.device, descriptor)
         self._counter_handle = context.create(handle, lib.wgpuBufferRelease)
-        self.counter = Span(Block(context, handle, _COUNTER_BYTES, GENERAL), 0, _COUNTER_BYTES)
+        self.counter = Span(Block(context, handle, _COUNTER_BYTES, GENERAL_USAGE), 0, _COUNTER_BYTES)
         first_count = self.expected.to_bytes(WORD_BYTES, "little")
         context.calls.wgpuQueueWriteBuffer(context.queue, handle, 0, first_count, WORD_BYTES)
 
         module = create_module(context, read_wgsl("runtime/receipt"))
         # The attribute keeps the pipeline alive, as the calls below hold only its raw handle.
-        self._pipeline = create_pipeline(context, module, "receipt_main", {}, [Slot.storage(0)])
+        self._pipeline = create_pipeline(context, module, "receipt_main", {}, [BindingSlot.storage(0)])
         bind_group = create_bind_group(context, self._pipeline.groups[0], [self.counter])
         # The calls that record the counting dispatch at the end of a pass.
-        self.counting = (
-            (set_pipeline, (argument(self._pipeline.handle),)),
-            (set_bind_group, (0, argument(bind_group), NONE, NONE)),
+        self.counting_calls = (
+            (set_pipeline, (handle_argument(self._pipeline.handle),)),
+            (set_bind_group, (0, handle_argument(bind_group), NULL_ARGUMENT, NULL_ARGUMENT)),
             (dispatch, (1, 1, 1)),
         )
 

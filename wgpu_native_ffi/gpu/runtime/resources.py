@@ -23,12 +23,12 @@ RECEIPT_BYTES = 16
 
 _COPY_USAGE = lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
 # The usage of an ordinary buffer, which can be bound and copied.
-GENERAL = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPY_USAGE
-# The usage of the block for a command list's small values. It differs from `GENERAL`, so that the pool never
-# gives idle scratch memory for that block.
-VALUES_USAGE = GENERAL & ~lib.WGPUBufferUsage_CopySrc
+GENERAL_USAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_Uniform | _COPY_USAGE
+# The usage of the block for a command list's small values. It differs from `GENERAL_USAGE`, so that the pool
+# never gives idle scratch memory for that block.
+VALUES_USAGE = GENERAL_USAGE & ~lib.WGPUBufferUsage_CopySrc
 # The usage of a staging buffer.
-STAGING = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
+STAGING_USAGE = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
 # The usage of a buffer that receives timestamps.
 QUERY_RESULTS_USAGE = lib.WGPUBufferUsage_QueryResolve | _COPY_USAGE
 
@@ -102,7 +102,7 @@ class Block:
         self.map_callback: Any = None
 
     @property
-    def noun(self) -> str:
+    def description(self) -> str:
         """What an error message calls the block, such as "buffer 'weights'"."""
         kind = "buffer" if self.usage else "texture"
         return f"{kind} {self.label!r}" if self.label else kind
@@ -111,7 +111,7 @@ class Block:
         """Raise unless the buffer has this usage, such as "CopySrc". Only a host's buffer can lack one."""
         if not self.usage & _USAGES_BY_C_NAME[name]:
             raise ValidationError(
-                f"The {self.noun} was not created with WGPUBufferUsage_{name}, which this needs."
+                f"The {self.description} was not created with WGPUBufferUsage_{name}, which this needs."
             )
 
 
@@ -133,7 +133,7 @@ class TextureView(NamedTuple):
     block: Block
     dimension: int  # A ``WGPUTextureViewDimension``.
     first_level: int
-    levels: int
+    level_count: int
     is_filterable: bool  # True if a sampler may interpolate texels of this format.
 
 
@@ -156,7 +156,7 @@ def try_create(
 
     Return None if the driver has no room.
     """
-    if usage == STAGING:
+    if usage == STAGING_USAGE:
         size += RECEIPT_BYTES
     buffer_descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": size})
     if label:

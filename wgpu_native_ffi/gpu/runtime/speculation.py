@@ -26,7 +26,7 @@ from .commands import CommandList
 from .context import Context
 from .passes import Encoder, Program
 from .receipts import Receipts
-from .resources import STAGING, Block, Span
+from .resources import STAGING_USAGE, Block, Span
 from .transfers import SMALL_TRANSFER_BYTES, Readback, record_copy
 
 # The largest result for which a run is prepared. That takes a second staging buffer, which is not worth it
@@ -137,10 +137,10 @@ class Speculation:
             if self.span.nbytes > min(MAX_RESULT_BYTES, spare_bytes):
                 return
 
-            staging = queue.pool.acquire(self.span.nbytes, STAGING)
+            staging = queue.pool.acquire(self.span.nbytes, STAGING_USAGE)
             self._staging = staging
             try:
-                self._program = self._commands.prepared()
+                self._program = self._commands.prepare_program()
                 follows_work = True
                 record_readback = partial(record_copy, queue, self.span, staging, follows_work)
                 encoder = queue.encode(self._commands.record, record_readback)
@@ -229,7 +229,7 @@ class Speculation:
         context = self._context
         if context.before_change:
             context.before_change()
-        if self._recorded.encoder and self._commands.prepared() is self._program:
+        if self._recorded.encoder and self._commands.prepare_program() is self._program:
             self._queue.require(self.span.block)
             return True
         self._recorded.drop()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._util.blocks import cut
+from ..._util.blocks import split_ranges
 from ..._util.sizes import round_up
 from ...native import ffi
 
@@ -29,7 +29,7 @@ class Format(NamedTuple):
     code: int  # The ``WGPUTextureFormat``.
     dtype: np.dtype[Any]  # The type of one channel on the host.
     channels: int
-    sampled: str  # The WGSL type that a shader reads a channel as.
+    sampled_type: str  # The WGSL type that a shader reads a channel as.
 
     @property
     def texel_bytes(self) -> int:
@@ -109,7 +109,7 @@ class Region(NamedTuple):
         height = min(len(self.y), max(max_bytes // pitch, 1))
         depth = max(max_bytes // (pitch * height), 1)
 
-        for z in cut(len(self.z), depth):
-            for y in cut(len(self.y), height):
-                for x in cut(len(self.x), width):
+        for z in split_ranges(len(self.z), depth):
+            for y in split_ranges(len(self.y), height):
+                for x in split_ranges(len(self.x), width):
                     yield self._replace(z=z, y=y, x=x)

@@ -81,7 +81,7 @@ def write_texels(
         queue.write_texture(block, region, np.ascontiguousarray(texels[region.slices], dtype))
 
 
-def texture_pieces(queue: Queue, block: Block, level: Region, out: NDArray[Any]) -> Iterator[Piece]:
+def submit_texture_pieces(queue: Queue, block: Block, level: Region, out: NDArray[Any]) -> Iterator[Piece]:
     """Yield the pieces that read one mip level into ``out``. Each is submitted when it is asked for.
 
     The rows go to an ordinary buffer first, and from there to a staging buffer. Some back ends need them at

@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.blocks import leading_blocks
-from ..._util.sizes import power_of_two_below, round_up
+from ..._util.blocks import block_indices
+from ..._util.sizes import power_of_two_at_most, round_up
 from ...errors import StateError, ValidationError
 from ...native import callbacks, ffi, lib
 from .passes import Encoder, add_counted_pass
 from .queue import MAX_UNSENT_BYTES, Queue, Recorder
-from .resources import RECEIPT_BYTES, STAGING, WORD_BYTES, Block, Span
+from .resources import RECEIPT_BYTES, STAGING_USAGE, WORD_BYTES, Block, Span
 
 # A transfer of whole words up to this size skips the slicing, which would be a good part of its round trip.
 SMALL_TRANSFER_BYTES = 2**16
@@ -50,7 +50,7 @@ class Readback:
         self._staging: Block | None = staging  # None once the readback is collected or closed.
         if staging.map_callback is None:
             mailbox = callbacks.Mailbox()
-            callback_info = ffi.new("WGPUBufferMapCallbackInfo *", mailbox.info(callbacks.on_map))[0]
+            callback_info = ffi.new("WGPUBufferMapCallbackInfo *", mailbox.callback_info(callbacks.on_map))[0]
             staging.map_callback = (mailbox, callback_info)
         self._mailbox: callbacks.Mailbox = staging.map_callback[0]
 
@@ -124,7 +124,7 @@ def start_readback(queue: Queue, span: Span | None, work: Recorder | None = None
         nbytes = span.nbytes
 
     # A receipt alone gets an empty staging buffer, so that a wait needs none of the budget.
-    staging = queue.pool.acquire(nbytes, STAGING, exact=span is None)
+    staging = queue.pool.acquire(nbytes, STAGING_USAGE, exact=span is None)
     readback = Readback(queue, staging, nbytes)
     try:
         follows_work = work is not None
@@ -158,7 +158,7 @@ def record_copy(
     receipts.record_copy(encoder.handle, staging.handle)
 
 
-def finish(queue: Queue) -> None:
+def wait_and_verify(queue: Queue) -> None:
     """Wait for all that has been submitted or written, and raise `DeviceLostError` unless it has run."""
     if queue.is_proven:
         queue.wait()  # Our work has run, but a host may have submitted work of its own.
@@ -176,10 +176,10 @@ class Piece(NamedTuple):
 def choose_piece_bytes(queue: Queue, available_bytes: int) -> int:
     """Return the size for a read's pieces, a power of two, if a staging buffer may take this much memory."""
     max_bytes = min(MAX_UNSENT_BYTES, available_bytes, queue.pool.max_staging_bytes)
-    return max(power_of_two_below(max_bytes), WORD_BYTES)
+    return max(power_of_two_at_most(max_bytes), WORD_BYTES)
 
 
-def buffer_pieces(queue: Queue, span: Span, out: NDArray[Any]) -> Iterator[Piece]:
+def submit_buffer_pieces(queue: Queue, span: Span, out: NDArray[Any]) -> Iterator[Piece]:
     """Yield the pieces that read a span into ``out``. Each is submitted when it is asked for.
 
     ``out`` must be contiguous, and have the span's size.
@@ -217,7 +217,7 @@ def read(queue: Queue, span: Span, out: NDArray[Any], work: Recorder | None = No
     else:
         if work:
             queue.submit(work)
-        pool.run_job(collect_in_turn, buffer_pieces, queue, span, out)
+        pool.run_job(collect_in_turn, submit_buffer_pieces, queue, span, out)
     return out
 
 
@@ -250,7 +250,7 @@ def write(queue: Queue, span: Span, array: NDArray[Any], dtype: np.dtype[Any], p
     position = offset - head_size
     partial_word = head  # The bytes at ``position`` that do not fill a word yet, and wait for the next slice.
     values_per_slice = max(SLICE_BYTES // dtype.itemsize, 1)
-    for index in leading_blocks(array, values_per_slice):
+    for index in block_indices(array, values_per_slice):
         slice_data = np.ascontiguousarray(array[index], dtype).reshape(-1).view(np.uint8)
         data = slice_data
         if partial_word:

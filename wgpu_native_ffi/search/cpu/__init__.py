@@ -22,27 +22,31 @@ from .store import HostVectors
 class NumpyEngine(NumpyComputeEngine, Engine):
     """Holds, searches and clusters rows in host memory. `Engine` describes the methods."""
 
-    seeds = staticmethod(kmeans.choose_seeds)
-    lloyd = staticmethod(kmeans.iterate_lloyd)
+    draw_seeds = staticmethod(kmeans.choose_seeds)
+    iterate_lloyd = staticmethod(kmeans.iterate_lloyd)
 
     def __init__(self, tuning: EngineTuning = DEFAULT_TUNING) -> None:
         super().__init__(tuning)
         self.tuning = tuning
 
-    def resident(self, value: object) -> None:
+    def as_resident(self, value: object) -> None:
         """Return None, because this engine cannot use a GPU buffer where it is."""
         return None
 
-    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> HostVectors:
+    def new_store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> HostVectors:
         row_length = words if words else dim  # A row of codes has `words` values, whatever its dimension.
         return HostVectors(self.tuning, row_length, dtype)
 
-    def searcher(self, store: HostVectors, metric: Metric, lists: InvertedLists | None = None) -> RowSearcher:
+    def new_searcher(
+        self, store: HostVectors, metric: Metric, lists: InvertedLists | None = None
+    ) -> RowSearcher:
         if store.array.dtype == np.uint8:  # The rows are packed bits.
             return HammingSearcher(store)
         if lists is None:
             return NumpySearcher(store, metric)
         return NumpyIvfSearcher(store, metric, lists)
 
-    def code_searcher(self, store: HostVectors, lists: InvertedLists, codec: Codec) -> NumpyRabitqSearcher:
+    def new_code_searcher(
+        self, store: HostVectors, lists: InvertedLists, codec: Codec
+    ) -> NumpyRabitqSearcher:
         return NumpyRabitqSearcher(store, lists, codec)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.arrays import popcounts
-from ..._util.blocks import slices
-from ...compute.engine import Numbers
+from ..._util.blocks import split_slices
+from ...compute.engine import Indices
 from ...compute.metrics import Metric
 from ..keys import NO_KEY, Keys, pack, unpack
 from ..protocol import RowSearcher
@@ -17,9 +17,8 @@ from .screen import merge_top_k
 from .store import HostVectors
 
 MAX_BATCH = 64  # The most queries that are compared with the rows in one pass
-CACHED_WORDS = (
-    2**16
-)  # A temporary array has about this many 64-bit words, so that it stays in the CPU's cache.
+# A temporary array has about this many 64-bit words, so that it stays in the CPU's cache.
+CACHED_WORDS = 2**16
 
 
 class HammingSearcher(RowSearcher):
@@ -32,7 +31,7 @@ class HammingSearcher(RowSearcher):
     def _catch_up(self, old: Version | None, new: Version) -> None:
         """Do nothing, because this searcher derives nothing from the rows."""
 
-    def rescore(self, queries: NDArray[np.uint8], candidates: Numbers) -> Keys:
+    def rescore(self, queries: NDArray[np.uint8], candidates: Indices) -> Keys:
         request = SearchRequest(self.metric, candidates.shape[1])
         keys = [
             self._search_rows(_as_word_columns(query[None]), np.sort(rows), request)
@@ -44,23 +43,23 @@ class HammingSearcher(RowSearcher):
         rows = request.mask.rows.astype(np.intp) if request.mask else np.arange(len(self._store))
         keys = [
             self._search_rows(_as_word_columns(queries[batch]), rows, request)
-            for batch in slices(len(queries), MAX_BATCH)
+            for batch in split_slices(len(queries), MAX_BATCH)
         ]
         return np.concatenate(keys)
 
-    def _search_rows(self, query_words: NDArray[np.uint64], rows: Numbers, request: SearchRequest) -> Keys:
+    def _search_rows(self, query_words: NDArray[np.uint64], rows: Indices, request: SearchRequest) -> Keys:
         """Return each query's sorted top k among ``rows``. ``query_words`` has the shape (words, queries)."""
         word_count, query_count = query_words.shape
         metric = request.metric
         top_keys = np.full((query_count, request.k), request.cutoff, np.int64)
         block_size = max(CACHED_WORDS // max(word_count, query_count), request.k)
 
-        for part in slices(len(rows), block_size):
+        for part in split_slices(len(rows), block_size):
             block_rows = rows[part]
             row_words = _as_word_columns(self._store.gather(block_rows))  # (words, rows)
 
             distances = np.zeros((query_count, len(block_rows)), np.int32)
-            for words in slices(word_count, CACHED_WORDS // distances.size or 1):
+            for words in split_slices(word_count, CACHED_WORDS // distances.size or 1):
                 # The shape is (words, queries, rows).
                 differing = popcounts(query_words[words, :, None] ^ row_words[words, None])
                 distances += differing[0] if len(differing) == 1 else differing.sum(axis=0, dtype=np.int32)

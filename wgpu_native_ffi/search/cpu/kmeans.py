@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.blocks import slices
+from ..._util.blocks import split_slices
 from ...compute.cpu import norms
-from ...compute.engine import Numbers, Vectors
+from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ..keys import unpack
-from ..protocol import PLAIN, Assignment, Objective
-from ..rows.lists import grouped
-from ..vectors import unit_centroids
+from ..protocol import PLAIN_OBJECTIVE, Assignment, Objective
+from ..rows.lists import group_by_label
+from ..vectors import normalize_centroids
 from .searcher import make_centroid_searchers
 from .store import HostVectors
 
@@ -27,7 +27,7 @@ REJECTIONS_PER_SEED = 4
 MAX_SEEDS_PER_PASS = 256
 
 
-def choose_seeds(store: HostVectors, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
+def choose_seeds(store: HostVectors, k: int, random: np.random.Generator) -> Generator[Indices, None, None]:
     """Yield the k rows that k-means++ chooses as the first centroids, some at a time.
 
     k-means++ draws each row with a *weight*: its squared distance from the nearest seed so far. A pass over
@@ -51,7 +51,7 @@ def choose_seeds(store: HostVectors, k: int, random: np.random.Generator) -> Gen
 
 def _draw_seeds(
     vectors: NDArray[Any], weights: NDArray[np.float64], max_count: int, random: np.random.Generator
-) -> Numbers:
+) -> Indices:
     """Draw up to ``max_count`` more seeds, without updating the rows' ``weights``.
 
     A row is drawn in proportion to its old weight, and accepted with the probability true weight / old
@@ -76,7 +76,7 @@ def _draw_seeds(
 
 
 def iterate_lloyd(
-    store: HostVectors, centroids: Vectors, objective: Objective = PLAIN
+    store: HostVectors, centroids: Vectors, objective: Objective = PLAIN_OBJECTIVE
 ) -> Generator[Assignment, None, None]:
     """Run Lloyd's iterations without end, and yield the assignment of the rows at the start of each.
 
@@ -91,20 +91,20 @@ def iterate_lloyd(
         yield Assignment(inertia, len(empty_labels), lambda: (centroids, labels), squares.copy)  # noqa: B023
 
         moved = centroids.copy()
-        for label, rows in grouped(labels):
+        for label, rows in group_by_label(labels):
             moved[label] = _mean_of_rows(store, rows, weights)
 
         # A centroid with no rows moves to the row that is farthest from all centroids, those so moved too.
         for label in empty_labels.tolist():
             moved[label] = vectors[squares.argmax()]
             np.minimum(squares, norms(vectors, moved[label]) ** 2, out=squares)
-        centroids = unit_centroids(moved, centroids) if objective.is_spherical else moved
+        centroids = normalize_centroids(moved, centroids) if objective.is_spherical else moved
 
 
-def _mean_of_rows(store: HostVectors, rows: Numbers, weights: NDArray[np.float64] | None) -> Any:
+def _mean_of_rows(store: HostVectors, rows: Indices, weights: NDArray[np.float64] | None) -> Any:
     """Return the float64 mean of some rows. ``weights``, if any, has a weight for every row of the store."""
     vectors = store.parts()[0]
-    parts = slices(len(rows), max(store.tuning.block_pairs // store.dim, 1))
+    parts = split_slices(len(rows), max(store.tuning.block_pairs // store.dim, 1))
     if weights is None:
         total = sum(vectors[rows[part]].sum(axis=0, dtype=np.float64) for part in parts)
         return total / len(rows)

@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.blocks import slices
-from ...compute.engine import Numbers, Vectors
-from ...compute.metrics import Metric, divisors
+from ..._util.blocks import split_slices
+from ...compute.engine import Indices, Vectors
+from ...compute.metrics import Metric, nonzero_divisors
 from ..keys import NO_KEY, Keys, pack, rows_of, unpack
 from ..protocol import CodeSearcher
-from ..rabitq.codec import Codec, Sums, factors
+from ..rabitq.codec import Codec, Sums, scales_and_biases
 from ..request import SearchRequest
-from ..rows.lists import InvertedLists, Labels, grouped
+from ..rows.lists import InvertedLists, Labels, group_by_label
 from ..rows.version import Version
 from .searcher import make_centroid_searchers
 from .store import HostVectors
@@ -53,13 +53,13 @@ class NumpyRabitqSearcher(CodeSearcher):
         )
         # The bit at which each group of a word starts within its bytes, with the shape (groups, 1)
         self._group_shifts = np.arange(0, 8, codec.bits, dtype=np.uint8)[:, None]
-        self._rows_by_list: dict[int, Numbers] = {}
+        self._rows_by_list: dict[int, Indices] = {}
 
     def close(self) -> None:
         self._rows_by_list = {}
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
-        self._rows_by_list = dict(grouped(self._lists.labels))
+        self._rows_by_list = dict(group_by_label(self._lists.labels))
 
     @cached_property
     def _anchors(self) -> Vectors:
@@ -68,7 +68,7 @@ class NumpyRabitqSearcher(CodeSearcher):
     def encode(self, blocks: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:
         vectors = np.concatenate(blocks, dtype=np.float32)
         labels = rows_of(self._assigning_searcher.search_nearest(vectors))
-        parts = slices(len(vectors), max(ENCODED_VALUES // vectors.shape[1], 1))
+        parts = split_slices(len(vectors), max(ENCODED_VALUES // vectors.shape[1], 1))
         return labels, np.concatenate([self._encode_block(vectors[part], labels[part]) for part in parts])
 
     def _encode_block(self, vectors: Vectors, labels: Labels) -> NDArray[np.uint32]:
@@ -81,7 +81,7 @@ class NumpyRabitqSearcher(CodeSearcher):
         z = codec.rotation.rotate(vectors - codec.centroids[labels])
         z_squares = _row_dots(z, z)
         rms_values = np.sqrt(z_squares / z.shape[1])
-        normalized = z / divisors(rms_values)[:, None]
+        normalized = z / nonzero_divisors(rms_values)[:, None]
 
         steps = _choose_steps(normalized, codec.bits)
         first_positive_code = 2 ** (codec.bits - 1)
@@ -97,7 +97,7 @@ class NumpyRabitqSearcher(CodeSearcher):
             ym=y @ rotated_mean,
             zm=z @ rotated_mean,
         )
-        return codec.stored(self._pack_codes(codes), labels, sums)
+        return codec.assemble_rows(self._pack_codes(codes), labels, sums)
 
     def _pack_codes(self, codes: NDArray[Any]) -> NDArray[np.uint32]:
         """Pack codes of shape (rows, rotated dim) into words of shape (rows, words)."""
@@ -121,7 +121,7 @@ class NumpyRabitqSearcher(CodeSearcher):
         tuning = self._store.tuning
         keys_per_query = max(request.k, request.nprobe)
         batch_size = min(tuning.block_pairs // keys_per_query, tuning.block_values // queries.shape[1])
-        batches = slices(len(queries), batch_size or 1)
+        batches = split_slices(len(queries), batch_size or 1)
         with np.errstate(all="ignore"):
             return np.concatenate([self._search_batch(queries[batch], request) for batch in batches])
 
@@ -139,13 +139,13 @@ class NumpyRabitqSearcher(CodeSearcher):
         # Each query's v becomes unit * integers. With y = 2u - max code, that gives
         #     <y, v> = (2 <u, integers> - max code * sum(integers)) * unit
         rotated = codec.rotation.rotate(queries.astype(np.float64) - codec.mean)
-        units = divisors(np.abs(rotated).max(axis=1, keepdims=True)) / MAX_QUERY_INTEGER
+        units = nonzero_divisors(np.abs(rotated).max(axis=1, keepdims=True)) / MAX_QUERY_INTEGER
         integers = np.rint(rotated / units)
         offsets = (2**codec.bits - 1) * integers.sum(axis=1, keepdims=True)
 
         top_keys = np.full((len(queries), k), NO_KEY, np.int64)
         max_unpacked_rows = UNPACKED_VALUES // rotated.shape[1]
-        for label, probe_numbers in grouped(probed_labels):
+        for label, probe_numbers in group_by_label(probed_labels):
             query_numbers = probe_numbers // nprobe
             rows = self._rows_by_list.get(label)
             if rows is None:  # The list is empty.
@@ -154,9 +154,9 @@ class NumpyRabitqSearcher(CodeSearcher):
                 rows = rows[request.mask.flags[rows]]
 
             block_size = min(self._store.tuning.block_pairs // len(query_numbers), max_unpacked_rows)
-            for part in slices(len(rows), block_size or 1):
+            for part in split_slices(len(rows), block_size or 1):
                 stored_rows = self._store.gather(rows[part])
-                scale, bias = factors(stored_rows).T
+                scale, bias = scales_and_biases(stored_rows).T
                 # The dot products <y, v> and the estimates have the shape (queries, rows).
                 dots = 2 * (integers[query_numbers] @ self._unpack_codes(stored_rows).T)
                 dots -= offsets[query_numbers]

@@ -20,12 +20,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.blocks import slices
+from ..._util.blocks import split_slices
 from ...compute.engine import Vectors
-from ...compute.metrics import Metric, divisors
+from ...compute.metrics import Metric, nonzero_divisors
 from ..keys import NO_KEY, unpack
 from ..request import SearchRequest
-from ..screening import float32_error
+from ..screening import float32_error_bound
 from .screen import BatchTopK, NormedRows, rescore_pairs
 from .store import Selection, numbers_at, split_selection
 
@@ -73,7 +73,7 @@ class SingleTopK:
         self._centred_query = rows.subtract_centre(query)[0]  # q'
         query64 = self._centred_query.astype(np.float64)
         self._query_square = float(query64.dot(query64))  # |q'|^2
-        self._relative_error = float32_error(len(query64)).relative_error
+        self._relative_error = float32_error_bound(len(query64)).relative_error
         # The computed q'.x is within error_per_norm * |x'| + fixed_error of the true one.
         self._error_per_norm, self._fixed_error = dot_error_bound(
             rows.store.array, math.sqrt(self._query_square)
@@ -98,7 +98,7 @@ class SingleTopK:
         if len(candidates) > 2 * request.k + MAX_SPARE_CANDIDATES:
             top_k = BatchTopK(rows, self._query, request)
             top_k.keys[0] = self.keys
-            for part in slices(len(candidates), rows.block_size):
+            for part in split_slices(len(candidates), rows.block_size):
                 top_k.add(rows.store.slots_of(candidates[part]), None, slice(None))
             self.keys = np.sort(top_k.keys[0])
         elif len(candidates):
@@ -153,8 +153,10 @@ class SingleTopK:
         estimates = compute_dots(self._rows.store.array, blocks, self._centred_query, len(norms))
 
         if metric is Metric.COSINE:
-            if not norms[norms.argmin()]:  # Only a zero row makes the extra pass of `divisors` necessary.
-                norms = divisors(norms)
+            if not norms[
+                norms.argmin()
+            ]:  # Only a zero row makes the extra pass of `nonzero_divisors` necessary.
+                norms = nonzero_divisors(norms)
             estimates /= norms
             # Dividing the dot product's error by |x| swaps the roles of its two terms.
             return estimates, self._fixed_error / norms, self._error_per_norm
@@ -197,7 +199,7 @@ def _bound_kth_largest(k: int, values: Vectors) -> float:
 def dot_error_bound(vectors: NDArray[Any], query_norm: float) -> tuple[float, float]:
     """Return (a, b) such that `compute_dots` is within a |x| + b of the true dot product with a row x."""
     dim = vectors.shape[1]
-    relative_error, absolute_error = float32_error(dim)
+    relative_error, absolute_error = float32_error_bound(dim)
     if vectors.dtype == np.float32:
         return relative_error * query_norm + absolute_error, absolute_error
 

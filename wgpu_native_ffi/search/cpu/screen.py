@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...compute.cpu import norms, pair_sums
-from ...compute.engine import Numbers, Vectors
-from ...compute.metrics import Metric, divisors
+from ...compute.engine import Indices, Vectors
+from ...compute.metrics import Metric, nonzero_divisors
 from ..keys import NO_KEY, Keys, pack, unpack
 from ..request import SearchRequest
-from ..screening import float32_error
+from ..screening import float32_error_bound
 from .store import HostVectors, Selection, numbers_at
 
 # A block of float16 rows has this many times fewer values, so that its float32 copy fits in the CPU's cache.
@@ -61,7 +61,7 @@ class BatchTopK:
         self._centred_queries = rows.subtract_centre(queries)
         self._query_norms = norms(queries, rows.centre).astype(np.float32)[:, None]
 
-    def add(self, block: Selection, flags: NDArray[np.bool_] | None, queries: slice | Numbers) -> None:
+    def add(self, block: Selection, flags: NDArray[np.bool_] | None, queries: slice | Indices) -> None:
         """Screen a block of slots for some queries, and merge the pairs that pass, rescored, into ``keys``.
 
         ``queries`` selects from the batch. ``flags``, if any, has an entry for every row of the store. Only
@@ -104,8 +104,8 @@ class _ScoreBounds:
     """Bounds the scores of some queries q with a block of rows x, which are both less the centre.
 
     Larger is better: a score here is the similarity, or for distances q.x - |x|^2 / 2, which equals
-    (|q|^2 - squared distance) / 2. With the relative error r and the absolute error a of `float32_error`, a
-    computed score is off by at most the sum of two parts:
+    (|q|^2 - squared distance) / 2. With the relative error r and the absolute error a of
+    `float32_error_bound`, a computed score is off by at most the sum of two parts:
 
                       the row's part    the query's part
         distances     r |x|^2 / 2       r |q|^2 / 2 + a
@@ -122,13 +122,13 @@ class _ScoreBounds:
         self._metric = metric
         self._query_norms = query_norms
         self._row_norms = row_norms
-        self._relative_error, self._absolute_error = float32_error(rows.shape[1])
+        self._relative_error, self._absolute_error = float32_error_bound(rows.shape[1])
 
         self.upper = queries @ rows.T
         if metric.is_distance:
             self.upper -= np.float32(0.5 * (1 - self._relative_error)) * row_norms * row_norms
         elif metric is Metric.COSINE:
-            self.upper /= divisors(row_norms)
+            self.upper /= nonzero_divisors(row_norms)
         else:
             self.upper += self._error_per_row_norm() * row_norms
 
@@ -188,7 +188,7 @@ def merge_top_k(keys: Keys, query_numbers: NDArray[np.intp], new_keys: Keys) -> 
 
 def rescore_pairs(
     queries: Vectors,
-    query_numbers: Numbers,
+    query_numbers: Indices,
     store: HostVectors,
     rows: NDArray[Any],
     slot_norms: Vectors,
@@ -198,5 +198,5 @@ def rescore_pairs(
     slots: Any = store.slots_of(rows)
     sums = pair_sums(queries, query_numbers, store.array, slots, metric.is_distance)
     if metric is Metric.COSINE:  # The queries have norm 1 already.
-        sums /= divisors(slot_norms[slots])
-    return pack(metric.finished(sums).astype(np.float32), rows, metric)
+        sums /= nonzero_divisors(slot_norms[slots])
+    return pack(metric.scores_from_sums(sums).astype(np.float32), rows, metric)

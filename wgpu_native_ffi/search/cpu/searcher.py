@@ -14,19 +14,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.arrays import with_capacity
-from ..._util.blocks import slices
+from ..._util.blocks import split_slices
 from ...compute.cpu import norms
-from ...compute.engine import Numbers, Vectors
+from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ..keys import Keys, rows_of
 from ..protocol import RowSearcher
 from ..request import SearchRequest
-from ..rows.lists import InvertedLists, assigning_metric, grouped
+from ..rows.lists import InvertedLists, assigning_metric, group_by_label
 from ..rows.mask import Mask
 from ..rows.version import Version
 from ..screening import Centre
 from ..tuning import EngineTuning
-from ..vectors import prepared
+from ..vectors import prepare_vectors
 from .scan import SingleTopK
 from .screen import BatchTopK, NormedRows, rescore_pairs
 from .store import HostVectors, Selection, selection_size, split_selection
@@ -73,10 +73,10 @@ class NumpySearcher(RowSearcher):
         slot_norms[kept_count : new.size] = norms(store.array[kept_count : new.size], centre)
         self._rows = NormedRows(store, slot_norms, centre)
 
-    def rescore(self, queries: NDArray[Any], candidates: Numbers) -> Keys:
+    def rescore(self, queries: NDArray[Any], candidates: Indices) -> Keys:
         query_numbers = np.arange(len(queries)).repeat(candidates.shape[1])
         with np.errstate(all="ignore"):
-            vectors = prepared(queries, self.metric)
+            vectors = prepare_vectors(queries, self.metric)
             keys = rescore_pairs(
                 vectors, query_numbers, self._store, candidates.ravel(), self._rows.norms, self.metric
             )
@@ -89,7 +89,7 @@ class NumpySearcher(RowSearcher):
     def search(self, queries: NDArray[Any], request: SearchRequest) -> Keys:
         if len(queries) == 1:
             with np.errstate(all="ignore"):
-                return self._search_prepared(prepared(queries, request.metric), request)
+                return self._search_prepared(prepare_vectors(queries, request.metric), request)
 
         store = self._store
         keys = np.empty((len(queries), request.k), np.int64)
@@ -99,9 +99,9 @@ class NumpySearcher(RowSearcher):
         # The batch's hits and its prepared queries must each fit in a block of memory too.
         batch_size = min(batch_size, self._max_pairs // request.k, store.tuning.block_values // store.dim)
 
-        for batch in slices(len(queries), max(batch_size, 1)):
+        for batch in split_slices(len(queries), max(batch_size, 1)):
             with np.errstate(all="ignore"):
-                keys[batch] = self._search_prepared(prepared(queries[batch], request.metric), request)
+                keys[batch] = self._search_prepared(prepare_vectors(queries[batch], request.metric), request)
         return keys
 
     def find_top_rows(self, queries: Vectors, request: SearchRequest) -> NDArray[Any]:
@@ -112,7 +112,7 @@ class NumpySearcher(RowSearcher):
             if len(candidates) == request.k:  # These must be the top k, so none needs an exact score.
                 return candidates[None]
 
-        batches = slices(len(queries), max(BATCH_SIZE, MIN_BATCH_PAIRS // len(self._store)))
+        batches = split_slices(len(queries), max(BATCH_SIZE, MIN_BATCH_PAIRS // len(self._store)))
         return rows_of(np.concatenate([self._search_prepared(queries[batch], request) for batch in batches]))
 
     def _search_prepared(self, queries: Vectors, request: SearchRequest) -> Keys:
@@ -147,7 +147,7 @@ class NumpySearcher(RowSearcher):
             allowed_slots = store.slots_of(mask.rows.astype(np.intp))
             return ((block, None) for block in split_selection(allowed_slots, block_size))
         flags = mask.flags if mask else None
-        return ((block, flags) for block in slices(len(store), block_size))
+        return ((block, flags) for block in split_slices(len(store), block_size))
 
 
 class NumpyIvfSearcher(NumpySearcher):
@@ -165,7 +165,7 @@ class NumpyIvfSearcher(NumpySearcher):
             store.tuning, lists.centroids, metric, assigning_metric(metric)
         )
         self._runs: list[slice] = []  # The sorted slots of each list
-        self._unsorted: dict[int, Numbers] = {}  # The other slots, for each list that has any
+        self._unsorted: dict[int, Indices] = {}  # The other slots, for each list that has any
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
         """Assign the new rows to lists, and sort the store again if too many of its rows are unsorted."""
@@ -178,7 +178,7 @@ class NumpyIvfSearcher(NumpySearcher):
 
         # The last run ends where the sorted rows do.
         if old is not None and new.size <= (1 + MAX_UNSORTED_SHARE) * self._runs[-1].stop:
-            for label, positions in grouped(lists.labels[old.size :]):
+            for label, positions in group_by_label(lists.labels[old.size :]):
                 earlier_slots = self._unsorted.get(label, positions[:0])
                 self._unsorted[label] = np.append(earlier_slots, positions + old.size)
             super()._catch_up(old, new)
@@ -206,7 +206,7 @@ class NumpyIvfSearcher(NumpySearcher):
 
         # Each list is read once, for all the queries that probe it.
         top_k = BatchTopK(self._rows, queries, request)
-        for label, probe_numbers in grouped(probes.ravel()):
+        for label, probe_numbers in group_by_label(probes.ravel()):
             query_numbers = probe_numbers // nprobe
             block_size = min(self._max_pairs // len(query_numbers), self._rows.block_size)
             slots = self._join_allowed_slots(self._slots_of_lists([label]), request.mask)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.arrays import with_capacity
-from ..._util.blocks import slices
-from ...compute.engine import Numbers
+from ..._util.blocks import split_slices
+from ...compute.engine import Indices
 from ..tuning import EngineTuning
 
 # Some rows or some slots: consecutive ones as a slice, or any as an array of their numbers
@@ -31,8 +31,8 @@ class _SlotMaps(NamedTuple):
 class _Move(NamedTuple):
     """One step of `HostVectors.arrange`: some rows, their new slots, and a copy of their vectors."""
 
-    rows: Numbers
-    slots: Numbers
+    rows: Indices
+    slots: Indices
     vectors: NDArray[Any]
 
 
@@ -87,7 +87,7 @@ class HostVectors:
         # One statement, so that Ctrl-C cannot come between the stores.
         self.array, self._maps, self._count = array, maps, size
 
-    def arrange(self, order: Numbers) -> None:
+    def arrange(self, order: Indices) -> None:
         """Put row ``order[i]`` in slot i, for every row. This works in place, a block of slots at a time.
 
         If it is interrupted, call it again before `gather`.
@@ -100,7 +100,7 @@ class HostVectors:
             self._maps = maps
 
         block_size = max(self.tuning.block_values // MOVED_BLOCK_DIVISOR // self.dim, 1)
-        for block in slices(len(order), block_size):
+        for block in split_slices(len(order), block_size):
             # Earlier blocks are complete, so each row that belongs in this block is in it or beyond it.
             incoming_rows = order[block]
             source_slots = maps.slot_of_row[incoming_rows]
@@ -122,7 +122,7 @@ class HostVectors:
             self._maps.slot_of_row[rows] = slots
             self._pending_move = None
 
-    def compact(self, rows: Numbers) -> None:
+    def compact(self, rows: Indices) -> None:
         self._finish_move()
         kept_vectors = self.gather(rows)
         # One statement, so that Ctrl-C cannot come between the stores.
@@ -144,7 +144,7 @@ class HostVectors:
         self.compact(np.empty(0, np.intp))  # Keeping no rows frees the array.
 
 
-def numbers_at(selection: Selection, positions: Numbers) -> NDArray[np.integer[Any]]:
+def numbers_at(selection: Selection, positions: Indices) -> NDArray[np.integer[Any]]:
     """Return ``selection[positions]``, where a slice stands for the array of its numbers."""
     return positions + selection.start if isinstance(selection, slice) else selection[positions]
 

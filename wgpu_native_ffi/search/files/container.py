@@ -18,10 +18,10 @@ from typing import IO, Any, BinaryIO, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._util.blocks import cut
-from ..._util.files import NPY_START, ZIP_START, data_offset
+from ..._util.blocks import split_ranges
+from ..._util.files import NPY_MAGIC, ZIP_MAGIC, zip_member_offset
 from ...errors import IndexFileError
-from .mapped import Extent, SavedFile
+from .mapped import Extent, MappedIndexFile
 
 BLOCK_BYTES = 2**24  # Arrays are read in blocks of about this size, to bound the memory.
 # The largest zip directory that is read. An index's takes under a kilobyte. The rest is for arrays that users
@@ -30,7 +30,7 @@ MAX_DIRECTORY_BYTES = 2**20
 MAX_NPY_HEADER_BYTES = 1024  # The header of an array in an index file is far shorter than this.
 
 _ZIP_SYSTEM_UNIX = 3  # The zip format's code for a member that was created on Unix.
-_NPY_1_0_START = NPY_START + b"\x01\x00"
+_NPY_1_0_START = NPY_MAGIC + b"\x01\x00"
 _NPY_PREFIX = struct.Struct("<8sH")  # An array starts with `_NPY_1_0_START` and the length of its header.
 # An array's header, such as "{'descr': '<f4', 'fortran_order': False, 'shape': (3, 2), }" padded with spaces.
 # The groups are the dtype and the shape.
@@ -55,11 +55,11 @@ class Writer:
         with suppress(OSError, ValueError):  # A failure to close must not hide the error that came first.
             self._archive.close()
 
-    def array(self, name: str, array: NDArray[Any]) -> None:
+    def write_array(self, name: str, array: NDArray[Any]) -> None:
         """Write an array that is in memory as a whole."""
-        self.blocks(name, array.shape, array.dtype, [array])
+        self.write_blocks(name, array.shape, array.dtype, [array])
 
-    def blocks(
+    def write_blocks(
         self, name: str, shape: tuple[int, ...], dtype: DTypeLike, blocks: Iterable[NDArray[Any]]
     ) -> None:
         """Write one array from consecutive ``blocks`` of its rows, which must add up to ``shape``."""
@@ -106,15 +106,15 @@ class Reader:
         self._file_size = file.seek(0, os.SEEK_END)
 
         file.seek(0)
-        first_bytes = file.read(len(NPY_START))
+        first_bytes = file.read(len(NPY_MAGIC))
         if not first_bytes:
             raise self.make_error("is empty")
-        if first_bytes.startswith(NPY_START):
+        if first_bytes.startswith(NPY_MAGIC):
             raise self.make_error(
                 "is not an index file but a NumPy array. Load it with NumPy and add it to an index"
             )
         # A file that ends within the signature passes this test, and is reported as truncated below.
-        if not ZIP_START.startswith(first_bytes[: len(ZIP_START)]):
+        if not ZIP_MAGIC.startswith(first_bytes[: len(ZIP_MAGIC)]):
             raise self.make_error("is not an index file, or its start is damaged")
 
         limited_file = _LimitedFile(file)
@@ -126,7 +126,7 @@ class Reader:
         """Return the error to raise for a ``problem``, a phrase such as "is empty" that follows the label."""
         return IndexFileError(f"{self._label} {problem}.")
 
-    def damaged(self, detail: str) -> IndexFileError:
+    def make_damage_error(self, detail: str) -> IndexFileError:
         """Return the error to raise for a damaged file."""
         return self.make_error(f"is damaged: {detail}")
 
@@ -155,14 +155,16 @@ class Reader:
         A `ValueError` that the caller's block raises is also reported as damage in this array.
         """
         if name not in self:
-            raise self.damaged(f"it has no array {name!r}")
+            raise self.make_damage_error(f"it has no array {name!r}")
         info = self._archive.getinfo(f"{name}.npy")
         file_dtype = _little_endian(dtype)
         if info.compress_type != zipfile.ZIP_STORED:
             raise self.make_error(f"is damaged or has been repacked: {name!r} is compressed")
         fits_in_file = 0 <= info.header_offset <= self._file_size - info.file_size
         if not fits_in_file or info.file_size != info.compress_size:
-            raise self.damaged(f"{name!r} claims {info.file_size:,} bytes, which the file does not have")
+            raise self.make_damage_error(
+                f"{name!r} claims {info.file_size:,} bytes, which the file does not have"
+            )
 
         with self._translate_errors(f"is damaged in {name!r}"), self._archive.open(info) as member:
             signature, header_bytes = _NPY_PREFIX.unpack(member.read(_NPY_PREFIX.size))
@@ -174,7 +176,7 @@ class Reader:
                 raise ValueError(f"it claims the shape {shape}, but has {info.file_size:,} bytes")
             yield member, shape
 
-    def require(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> None:
+    def require_array(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> None:
         """Raise unless the file has an array of this name, dtype and shape. Its values are not read."""
         with self._open_array(name, dtype) as (_, actual_shape):
             if actual_shape != shape:
@@ -185,22 +187,24 @@ class Reader:
         with self._open_array(name, dtype) as (_, shape):
             return math.prod(shape)
 
-    def map_rows(self, name: str, dtype: DTypeLike) -> SavedFile:
+    def map_rows(self, name: str, dtype: DTypeLike) -> MappedIndexFile:
         """Map a 2-D array where it lies in the file. Its checksum is not verified here."""
         with self._open_array(name, dtype) as (_, (count, dim)):
             info = self._archive.getinfo(f"{name}.npy")
-            start = data_offset(self._file, info)
+            start = zip_member_offset(self._file, info)
         stop = start + info.file_size
         if stop > self._file_size:
-            raise self.damaged(f"{name!r} claims {info.file_size:,} bytes, which the file does not have")
+            raise self.make_damage_error(
+                f"{name!r} claims {info.file_size:,} bytes, which the file does not have"
+            )
 
         row_bytes = dim * np.dtype(dtype).itemsize
         extent = Extent(start=start, rows_start=stop - count * row_bytes, stop=stop, checksum=info.CRC)
-        return SavedFile(self._label, self._file.fileno(), extent, row_bytes)
+        return MappedIndexFile(self._label, self._file.fileno(), extent, row_bytes)
 
-    def array(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
+    def read_array(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
         """Read a whole array, which must have this dtype and shape."""
-        self.require(name, dtype, shape)
+        self.require_array(name, dtype, shape)
         if math.prod(shape) * np.dtype(dtype).itemsize > BLOCK_BYTES:
             # A sparse file can have any size, so a first pass verifies the checksum before much is allocated.
             for _ in self.read_blocks(name, dtype):
@@ -215,7 +219,7 @@ class Reader:
             row_shape = shape[1:]
             row_bytes = math.prod(row_shape) * file_dtype.itemsize
             block_rows = max(BLOCK_BYTES // row_bytes, 1)
-            for rows in cut(shape[0], block_rows):
+            for rows in split_ranges(shape[0], block_rows):
                 values = np.frombuffer(member.read(len(rows) * row_bytes), file_dtype)
                 yield values.reshape(len(rows), *row_shape).astype(dtype, copy=False)
 

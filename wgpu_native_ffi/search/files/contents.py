@@ -16,15 +16,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._util.files import INDEX_FORMAT, Path
+from ..._util.files import INDEX_FORMAT, FilePath
 from ..._util.ids import LARGEST_ID, Ids
-from ..._util.progress import Progress, reported
-from ...compute.metrics import NAMES
+from ..._util.progress import Progress, iterate_with_progress
+from ...compute.metrics import METRICS_BY_NAME
 from ...errors import InputError
 from ..keys import MAX_ROWS
 from ..protocol import MAX_DIM, RowStore
-from ..rows.attribute_input import checked_name
-from ..rows.attributes import DTYPES, MAX_ATTRIBUTES, NARROW_FLOATS, Column, Columns, Dictionary, taken
+from ..rows.attribute_input import as_attribute_name
+from ..rows.attributes import DTYPES, MAX_ATTRIBUTES, NARROW_FLOATS, Column, Columns, Dictionary, take_rows
 from ..rows.ids import IdTable
 from ..rows.table import Table
 from .container import Reader, Writer
@@ -39,7 +39,7 @@ IN_MEMORY = "memory"  # The value of the ``originals`` option that keeps a quant
 # `InputError`.
 BlockCheck: TypeAlias = Callable[..., Iterable[NDArray[Any]]]
 
-# The header's name for each value of `IdTable.strings`.
+# The header's name for each value of `IdTable.has_string_ids`.
 _ID_TYPES = {None: "undecided", False: "integer", True: "string"}
 
 # The encoding and error handler for strings. Python's strings may hold lone surrogates, as file names do, and
@@ -47,7 +47,9 @@ _ID_TYPES = {None: "undecided", False: "integer", True: "string"}
 _STRING_CODEC = ("utf-8", "surrogatepass")
 
 
-def write(writer: Writer, table: Table, version: int, kind: str, options: dict[str, Any]) -> None:
+def write_common_parts(
+    writer: Writer, table: Table, version: int, kind: str, options: dict[str, Any]
+) -> None:
     """Write a table's header, ids, attributes and column names. The caller writes the rows.
 
     ``version`` is the oldest format version that this ``kind`` of index can use, and ``options`` has the
@@ -63,7 +65,7 @@ def write(writer: Writer, table: Table, version: int, kind: str, options: dict[s
         "metric": table.metric.name.lower(),
         "dtype": table.dtype.name,
         "count": ids.count,
-        "id_type": _ID_TYPES[ids.strings],
+        "id_type": _ID_TYPES[ids.has_string_ids],
         "next_number": ids.next_number,
     }
     if ids.has_moved:
@@ -71,12 +73,12 @@ def write(writer: Writer, table: Table, version: int, kind: str, options: dict[s
     if version >= ATTRIBUTES_VERSION:
         header["attribute_types"] = [column.kind for column in ids.attributes.values()]
     header_json = json.dumps(header | options).encode()
-    writer.array("header", np.frombuffer(header_json, np.uint8))
+    writer.write_array("header", np.frombuffer(header_json, np.uint8))
 
-    if ids.strings:
-        write_strings(writer, "id", ids.listed())
+    if ids.has_string_ids:
+        write_strings(writer, "id", ids.present_ids())
     else:
-        writer.array("ids", ids.listed())
+        writer.write_array("ids", ids.present_ids())
     if version >= ATTRIBUTES_VERSION:
         _write_attributes(writer, ids)
     if ids.column_names:
@@ -93,100 +95,100 @@ def _required_version(ids: IdTable, min_version: int) -> int:
     return min_version
 
 
-class Saved:
+class SavedIndex:
     """An index file that is being loaded. It parses the header, and reads the ids, attributes and rows.
 
     ``is_mapped`` and ``originals`` are the ``mmap`` and ``originals`` options of `load_index`.
     """
 
-    def __init__(self, reader: Reader, is_mapped: bool = False, originals: Path = IN_MEMORY) -> None:
+    def __init__(self, reader: Reader, is_mapped: bool = False, originals: FilePath = IN_MEMORY) -> None:
         self.reader = reader
         self.is_mapped = is_mapped
         self.originals = originals
         self._header = _read_header(reader)
 
-        self._version = self.number("version", 1)
+        self._version = self.header_integer("version", 1)
         if self._version > LATEST_VERSION:
             raise reader.make_error(
                 f"has format version {self._version}, which is newer than this release's {LATEST_VERSION}. "
                 "Upgrade wgpu-native-ffi"
             )
-        self.dim = self.number("dim", 1, MAX_DIM)
-        self.count = self.number("count", 0, MAX_ROWS)
-        self._id_type = self.choice("id_type", *_ID_TYPES.values())
-        self._next_number = self.number("next_number", 0, LARGEST_ID + 1)
+        self.dim = self.header_integer("dim", 1, MAX_DIM)
+        self.count = self.header_integer("count", 0, MAX_ROWS)
+        self._id_type = self.header_choice("id_type", *_ID_TYPES.values())
+        self._next_number = self.header_integer("next_number", 0, LARGEST_ID + 1)
 
-    def float_options(self, has_vectors: bool = True) -> dict[str, Any]:
+    def read_float_options(self, has_vectors: bool = True) -> dict[str, Any]:
         """Return the ``dim``, ``metric`` and ``dtype`` arguments for an index of float vectors.
 
         If the file ``has_vectors``, also check that their array agrees with the header.
         """
-        metric = self.choice("metric", *NAMES)
-        dtype = self.choice("dtype", "float32", "float16")
+        metric = self.header_choice("metric", *METRICS_BY_NAME)
+        dtype = self.header_choice("dtype", "float32", "float16")
         if has_vectors:
-            self.reader.require("vectors", dtype, (self.count, self.dim))
+            self.reader.require_array("vectors", dtype, (self.count, self.dim))
         return {"dim": self.dim, "metric": metric, "dtype": dtype}
 
-    def get(self, name: str) -> Any:
+    def header_entry(self, name: str) -> Any:
         """Return an entry of the header without checking it, or None if it is absent."""
         return self._header.get(name)
 
-    def number(self, name: str, low: int, high: float = float("inf")) -> int:
+    def header_integer(self, name: str, low: int, high: float = float("inf")) -> int:
         """Return an entry of the header that must be an integer from ``low`` to ``high`` inclusive."""
-        value = self.get(name)
+        value = self.header_entry(name)
         if type(value) is not int or not low <= value <= high:
-            raise self.reader.damaged(f"its header claims that {name} is {value!r:.80}")
+            raise self.reader.make_damage_error(f"its header claims that {name} is {value!r:.80}")
         return value
 
-    def choice(self, name: str, *allowed: str) -> str:
+    def header_choice(self, name: str, *allowed: str) -> str:
         """Return an entry of the header that must be one of the ``allowed`` strings."""
-        value = self.get(name)
+        value = self.header_entry(name)
         if value not in allowed:
             raise self.reader.make_error(f"is damaged, or from a newer release: its {name} is {value!r:.80}")
         return str(value)
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def report_as_damage(self) -> Iterator[None]:
         """Report an `InputError` or undecodable text as damage, as the input came from the file."""
         try:
             yield
         except (InputError, UnicodeDecodeError) as error:
-            raise self.reader.damaged(str(error).rstrip(".")) from error
+            raise self.reader.make_damage_error(str(error).rstrip(".")) from error
 
     @cached_property
     def attributes(self) -> Columns:
         """The attributes of all the rows, which are read on first use."""
         if self._version < ATTRIBUTES_VERSION:
             return {}
-        with self.blamed():
-            return _read_attributes(self.reader, self.get("attribute_types"), self.count)
+        with self.report_as_damage():
+            return _read_attributes(self.reader, self.header_entry("attribute_types"), self.count)
 
-    def no_rows(self) -> IdTable:
+    def make_empty_id_table(self) -> IdTable:
         """Return an `IdTable` without rows, but with the file's numbering, column names and types.
 
         The types are those of the ids and of the attributes, which an index keeps even when it is empty.
         """
         has_string_ids = None if self._id_type == "undecided" else self._id_type == "string"
         ids = IdTable(has_string_ids, self._next_number)
-        ids.attributes = taken(self.attributes, slice(0))
-        ids.has_moved = self.get("has_moved") is True
+        ids.attributes = take_rows(self.attributes, slice(0))
+        ids.has_moved = self.header_entry("has_moved") is True
         if has_strings(self.reader, "column_name"):
-            with self.blamed():
+            with self.report_as_damage():
                 ids.column_names = tuple(read_strings(self.reader, "column_name"))
         return ids
 
     def fill(self, table: Table, progress: Progress) -> None:
         """Read the ids, attributes and vectors into an empty table."""
-        with closing(self.checked("vectors", table.dtype, table.blocks)) as blocks:
-            self.fill_from(table, table.store, reported(blocks, self.count, progress))
+        with closing(self.read_checked_blocks("vectors", table.dtype, table.checked_blocks)) as blocks:
+            self.fill_from(table, table.store, iterate_with_progress(blocks, self.count, progress))
 
     def fill_from(self, table: Table, store: RowStore, blocks: Iterable[NDArray[Any]]) -> None:
         """Read the ids and attributes into an empty table, and append the rows in ``blocks`` to ``store``.
 
         ``store`` is the table's store, or a part of it such as a quantized table's codes.
         """
-        table.ids = self.no_rows()
-        with self.blamed():
+        table.ids = self.make_empty_id_table()
+        with self.report_as_damage():
             new_ids, replaced_rows = table.ids.admit(self._read_ids(), self.count, False)
         store.admit(self.count)
         if self.count:
@@ -196,8 +198,10 @@ class Saved:
             table.write(table.ids.extend, new_ids, replaced_rows, store, append_rows, {}, None)
             table.ids.attributes = self.attributes
 
-    def checked(self, name: str, dtype: DTypeLike, check: BlockCheck) -> Generator[NDArray[Any], None, None]:
-        """Yield an array's rows in blocks, each passed through a ``check`` such as `Table.blocks`."""
+    def read_checked_blocks(
+        self, name: str, dtype: DTypeLike, check: BlockCheck
+    ) -> Generator[NDArray[Any], None, None]:
+        """Yield an array's rows in blocks, each passed through a ``check`` such as `Table.checked_blocks`."""
         first_row = 0
         for block in self.reader.read_blocks(name, dtype):
             try:
@@ -205,13 +209,13 @@ class Saved:
             except InputError as error:
                 # Any advice for a caller follows a semicolon. It is dropped, as it does not apply to a file.
                 problem, _, _ = str(error).partition(";")
-                raise self.reader.damaged(problem.rstrip(".")) from error
+                raise self.reader.make_damage_error(problem.rstrip(".")) from error
             first_row += len(block)
 
     def _read_ids(self) -> Ids:
         if self._id_type == "string":
             return np.fromiter(read_strings(self.reader, "id", self.count), object, self.count)
-        return self.reader.array("ids", np.int64, (self.count,))
+        return self.reader.read_array("ids", np.int64, (self.count,))
 
 
 def _read_header(reader: Reader) -> dict[str, Any]:
@@ -221,7 +225,7 @@ def _read_header(reader: Reader) -> dict[str, Any]:
         size = reader.count_values("header", np.uint8)
         if size <= MAX_HEADER_BYTES:
             with suppress(ValueError, RecursionError):
-                header = json.loads(reader.array("header", np.uint8, (size,)).tobytes())
+                header = json.loads(reader.read_array("header", np.uint8, (size,)).tobytes())
     if not isinstance(header, dict) or header.get("format") != INDEX_FORMAT:
         raise reader.make_error("is an archive, but not an index file: it has no header that says so")
     return header
@@ -231,8 +235,8 @@ def write_strings(writer: Writer, name: str, strings: Iterable[str]) -> None:
     """Write strings as two arrays: NAME_text has all their bytes, and NAME_ends where each string ends."""
     encoded = [string.encode(*_STRING_CODEC) for string in strings]
     lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-    writer.array(f"{name}_ends", np.cumsum(lengths))
-    writer.array(f"{name}_text", np.frombuffer(b"".join(encoded), np.uint8))
+    writer.write_array(f"{name}_ends", np.cumsum(lengths))
+    writer.write_array(f"{name}_text", np.frombuffer(b"".join(encoded), np.uint8))
 
 
 def has_strings(reader: Reader, name: str) -> bool:
@@ -244,10 +248,10 @@ def read_strings(reader: Reader, name: str, count: int | None = None) -> list[st
     """Read what `write_strings` has written. If ``count`` is given, there must be that many strings."""
     if count is None:
         count = reader.count_values(f"{name}_ends", np.int64)
-    offsets = np.append(0, reader.array(f"{name}_ends", np.int64, (count,)))
+    offsets = np.append(0, reader.read_array(f"{name}_ends", np.int64, (count,)))
     if (offsets[1:] < offsets[:-1]).any():
-        raise reader.damaged(f"its {name}s overlap")
-    text = reader.array(f"{name}_text", np.uint8, (int(offsets[-1]),)).tobytes()
+        raise reader.make_damage_error(f"its {name}s overlap")
+    text = reader.read_array(f"{name}_text", np.uint8, (int(offsets[-1]),)).tobytes()
     return [text[start:end].decode(*_STRING_CODEC) for start, end in pairwise(offsets.tolist())]
 
 
@@ -257,8 +261,8 @@ def _write_attributes(writer: Writer, ids: IdTable) -> None:
     present_rows = ids.present_rows()
     for position, full_column in enumerate(ids.attributes.values()):
         column = full_column.take(present_rows)
-        writer.array(f"attribute_{position}", column.values)
-        writer.array(f"attribute_{position}_known", column.widths)
+        writer.write_array(f"attribute_{position}", column.values)
+        writer.write_array(f"attribute_{position}_known", column.widths)
         if column.kind == "string":
             write_strings(writer, f"attribute_{position}_string", column.dictionary.strings)
 
@@ -270,9 +274,9 @@ def _read_attributes(reader: Reader, kinds: Any, count: int) -> Columns:
     if not is_short_list or not all(kind in known_kinds for kind in kinds):
         raise reader.make_error(f"is damaged, or from a newer release: its attribute_types are {kinds!r:.80}")
 
-    names = [checked_name(name) for name in read_strings(reader, "attribute_name", len(kinds))]
+    names = [as_attribute_name(name) for name in read_strings(reader, "attribute_name", len(kinds))]
     if len(set(names)) < len(names):
-        raise reader.damaged("two attributes have one name")
+        raise reader.make_damage_error("two attributes have one name")
     return {
         name: _read_column(reader, f"attribute_{position}", kinds[position], count)
         for position, name in enumerate(names)
@@ -280,12 +284,12 @@ def _read_attributes(reader: Reader, kinds: Any, count: int) -> Columns:
 
 
 def _read_column(reader: Reader, array_name: str, kind: str, count: int) -> Column:
-    values = reader.array(array_name, DTYPES[kind], (count,))
-    widths = reader.array(f"{array_name}_known", np.uint8, (count,))
+    values = reader.read_array(array_name, DTYPES[kind], (count,))
+    widths = reader.read_array(f"{array_name}_known", np.uint8, (count,))
     strings = read_strings(reader, f"{array_name}_string") if kind == "string" else []
     column = Column(kind, values, widths, Dictionary(strings))
     if not _is_valid_column(column):
-        raise reader.damaged(f"{array_name!r} has values that no {kind} attribute has")
+        raise reader.make_damage_error(f"{array_name!r} has values that no {kind} attribute has")
     return column
 
 

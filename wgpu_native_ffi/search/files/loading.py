@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._util.files import INDEX_FORMAT, ZIP_START, Path, checked_path, open_regular
+from ..._util.files import INDEX_FORMAT, ZIP_MAGIC, FilePath, checked_path, open_regular
 from ..._util.progress import Progress
 from ...compute.choice import DeviceChoice
 from ...errors import IndexFileError, InputError
 from .container import Reader
-from .contents import IN_MEMORY, Saved, has_strings
+from .contents import IN_MEMORY, SavedIndex, has_strings
 
 # The module in search/ and the class of each kind of index. Only the kind that a file holds is imported.
 INDEX_CLASSES = {
@@ -25,12 +25,12 @@ INDEX_CLASSES = {
 
 
 def load_index(
-    path: Path,
+    path: FilePath,
     *,
     device: DeviceChoice = None,
     progress: Progress = None,
     mmap: bool = False,
-    originals: Path = IN_MEMORY,
+    originals: FilePath = IN_MEMORY,
 ) -> Any:
     """Load an index from a file that ``save`` has written. It need not be on the same device as before.
 
@@ -47,26 +47,26 @@ def load_index(
     if originals is None:
         raise InputError('originals must be "memory" or a folder. To leave them in the file, pass mmap=True.')
     with open_regular(name) as file:
-        saved = Saved(Reader(file, name), is_mapped=bool(mmap), originals=originals)
+        saved = SavedIndex(Reader(file, name), is_mapped=bool(mmap), originals=originals)
         return load_saved(saved, device, progress)
 
 
 def to_bytes(index: Any) -> bytes:
     """Return the contents of the file that ``save`` would write."""
     file = io.BytesIO()
-    index._write(file, None)
+    index._write_to_file(file, None)
     return file.getvalue()
 
 
 def load_bytes(data: bytes, device: DeviceChoice) -> Any:
     """Load an index from the result of `to_bytes`."""
     reader = Reader(io.BytesIO(data), "The pickled index")
-    return load_saved(Saved(reader), device, progress=None)
+    return load_saved(SavedIndex(reader), device, progress=None)
 
 
-def load_saved(saved: Saved, device: DeviceChoice, progress: Progress) -> Any:
+def load_saved(saved: SavedIndex, device: DeviceChoice, progress: Progress) -> Any:
     """Load the index in a file whose header has been read, with the class that the header names."""
-    module_name, class_name = INDEX_CLASSES[saved.choice("kind", *INDEX_CLASSES)]
+    module_name, class_name = INDEX_CLASSES[saved.header_choice("kind", *INDEX_CLASSES)]
     module = importlib.import_module(f"..{module_name}", __package__)
     index_class = getattr(module, class_name)
     return index_class._load(saved, device, progress)
@@ -78,7 +78,7 @@ def is_index(path: str) -> bool:
     An archive that cannot be opened counts as an index, so that `load_index` gets to explain the damage.
     """
     with open_regular(checked_path(path)) as file:
-        if file.read(len(ZIP_START)) != ZIP_START:
+        if file.read(len(ZIP_MAGIC)) != ZIP_MAGIC:
             return False
         try:
             reader = Reader(file, path)

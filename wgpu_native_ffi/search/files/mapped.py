@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...compute.engine import Numbers
+from ...compute.engine import Indices
 from ...errors import IndexFileError
 
 PROBED_ROWS = 4  # `MappedRows.gather` times this many rows, to tell whether the file is in the page cache.
@@ -47,7 +47,7 @@ class MappedRows:
         self._advise("MADV_RANDOM")
         return checksum
 
-    def gather(self, rows: Numbers, out: NDArray[Any]) -> None:
+    def gather(self, rows: Indices, out: NDArray[Any]) -> None:
         """Copy the rows with these numbers into ``out``.
 
         If the first few come from the disk, all the others are requested before any is read, so that the disk
@@ -61,7 +61,7 @@ class MappedRows:
             self._prefetch(rows[PROBED_ROWS:])
         self._rows.take(rows[PROBED_ROWS:], axis=0, out=out_bytes[PROBED_ROWS:], mode="clip")
 
-    def _prefetch(self, rows: Numbers) -> None:
+    def _prefetch(self, rows: Indices) -> None:
         """Ask the system to start reading some rows, with one request for each run of consecutive rows."""
         run_ends = np.flatnonzero(np.diff(rows) != 1)  # The final run's end is added below.
         first_rows = rows[np.append(0, run_ends + 1)]
@@ -86,7 +86,7 @@ class Extent(NamedTuple):
     checksum: int  # The CRC-32 of the bytes from ``start`` to ``stop``.
 
 
-class SavedFile:
+class MappedIndexFile:
     """The mapped rows of a saved index's file, with a check that no other program has changed them.
 
     It keeps the file open with its own copy of ``descriptor``, which is closed when this object is collected.
@@ -104,7 +104,7 @@ class SavedFile:
         self.rows = MappedRows(self._descriptor, extent.rows_start, row_bytes)
         os.lseek(descriptor, position, os.SEEK_SET)
 
-    def check(self) -> None:
+    def require_unchanged(self) -> None:
         """Raise if the rows have been overwritten or cut short. Call this before reading them.
 
         Reading a map beyond the end of its file would kill the process, so the size is tested first. The

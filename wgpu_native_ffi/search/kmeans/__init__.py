@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..._util.arrays import real_array
-from ..._util.blocks import slices
-from ..._util.checks import whole_number
+from ..._util.arrays import as_real_array
+from ..._util.blocks import split_slices
+from ..._util.checks import checked_int
 from ..._util.labels import column_names, require_same_columns, require_same_rows
 from ..._util.progress import Progress, checked_progress
 from ...compute.choice import DeviceChoice
-from ...compute.engine import Numbers, Vectors
+from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ...errors import DimensionMismatchError, InputError
 from ..engines import engine_for
@@ -28,10 +28,10 @@ from ..protocol import Engine, Matrix, Objective, VectorStore
 from ..vectors import (
     BLOCK_VALUES,
     as_matrix_of_any_dim,
-    checked_vectors,
+    as_scorable_matrix,
     default_dtype,
-    prepared,
-    stored_blocks,
+    prepare_vectors,
+    validate_in_blocks,
 )
 from .iteration import Clusters, draw_greedy_seeds, hold_rows, ignore_progress, normalize_blocks, run_lloyd
 
@@ -77,13 +77,13 @@ def kmeans(
     :raises OutOfMemoryError: if the rows do not fit the device's memory budget.
     """
     engine = engine_for(device, x)
-    parsed_metric = Metric.named(metric)
+    parsed_metric = Metric.from_name(metric)
     matrix = as_matrix_of_any_dim("x", x, engine)
-    k = whole_number("k", k, 1)
+    k = checked_int("k", k, 1)
     report = checked_progress(progress)
-    iterations = whole_number("iterations", iterations)
-    run_count = whole_number("n_init", n_init, 1)
-    random = np.random.default_rng(whole_number("seed", seed))
+    iterations = checked_int("iterations", iterations)
+    run_count = checked_int("n_init", n_init, 1)
+    random = np.random.default_rng(checked_int("seed", seed))
     if parsed_metric is Metric.DOT:
         raise InputError('k-means needs a distance or "cosine" as its metric. Dot products have no mean.')
     if initial is not None and run_count > 1:
@@ -128,7 +128,7 @@ def _check_weights(weights: Any, row_count: int) -> NDArray[np.float64] | None:
     """Return a user's weights as float64, or None if there are none."""
     if weights is None:
         return None
-    array = real_array("weights", weights)
+    array = as_real_array("weights", weights)
     if array.shape != (row_count,):
         raise DimensionMismatchError(
             f"weights must have shape ({row_count},), one for each row, not {array.shape}."
@@ -151,7 +151,7 @@ def _flag_active_rows(matrix: Matrix, objective: Objective) -> NDArray[np.bool_]
         return np.asarray(is_active & (matrix.norms() != 0))
 
     block_rows = max(BLOCK_VALUES // matrix.shape[1], 1)
-    for part in slices(len(matrix), block_rows):
+    for part in split_slices(len(matrix), block_rows):
         with np.errstate(all="ignore"):
             is_active[part] &= np.asarray(matrix[part], np.float32).any(axis=1)
     return is_active
@@ -168,11 +168,11 @@ def _require_enough_rows(k: int, is_active: NDArray[np.bool_]) -> None:
 def _check_initial(initial: Any, k: int, dim: int, objective: Objective) -> Vectors:
     """Return a float32 copy of a user's first centroids, which for cosine are scaled to norm 1."""
     metric = Metric.COSINE if objective.is_spherical else Metric.EUCLIDEAN
-    matrix, _ = checked_vectors("initial", initial, dim, metric)
+    matrix, _ = as_scorable_matrix("initial", initial, dim, metric)
     if len(matrix) != k:
         raise DimensionMismatchError(f"initial must have {k:,} centroids, as k says, not {len(matrix):,}.")
 
-    centroids = prepared(matrix, metric).copy()
+    centroids = prepare_vectors(matrix, metric).copy()
     if objective.is_spherical:
         has_direction = centroids.any(axis=1)
         if not has_direction.all():
@@ -181,17 +181,17 @@ def _check_initial(initial: Any, k: int, dim: int, objective: Objective) -> Vect
 
 
 def _hold_for_clustering(
-    engine: Engine, matrix: Matrix, rows: Numbers | None, objective: Objective
+    engine: Engine, matrix: Matrix, rows: Indices | None, objective: Objective
 ) -> AbstractContextManager[VectorStore]:
     """Return a context manager for a store with these ``rows`` of the matrix, or with None all of them."""
     if objective.is_spherical:
         dtype: np.dtype[Any] = np.dtype(np.float32)  # float16 would round the normalised rows' directions.
-        blocks = stored_blocks(matrix, dtype, Metric.COSINE, only_rows=rows, name="x")
+        blocks = validate_in_blocks(matrix, dtype, Metric.COSINE, only_rows=rows, name="x")
         blocks = normalize_blocks(blocks, dtype)
     else:
         dtype = default_dtype(matrix)
-        blocks = stored_blocks(matrix, dtype, Metric.EUCLIDEAN, only_rows=rows, name="x")
+        blocks = validate_in_blocks(matrix, dtype, Metric.EUCLIDEAN, only_rows=rows, name="x")
 
     row_count = len(matrix) if rows is None else len(rows)
     advice = "Raise the device's vram_budget, or cluster a sample of the rows."
-    return hold_rows(engine.store(matrix.shape[1], dtype), blocks, row_count, advice)
+    return hold_rows(engine.new_store(matrix.shape[1], dtype), blocks, row_count, advice)

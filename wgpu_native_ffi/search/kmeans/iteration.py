@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.progress import Report
-from ...compute.engine import Numbers, Vectors
+from ..._util.progress import ProgressCallback
+from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ...errors import OutOfMemoryError
-from ..protocol import PLAIN, Assignment, Engine, Matrix, Objective, VectorStore
-from ..vectors import prepared
+from ..protocol import PLAIN_OBJECTIVE, Assignment, Engine, Matrix, Objective, VectorStore
+from ..vectors import prepare_vectors
 
 # The iterations end once the inertia changes by at most this fraction of itself.
 TOLERANCE = 1e-6
@@ -89,7 +89,7 @@ def normalize_blocks(
     with closing(blocks):
         for block in blocks:
             if isinstance(block, np.ndarray):
-                yield prepared(block, Metric.COSINE).astype(dtype, copy=False)
+                yield prepare_vectors(block, Metric.COSINE).astype(dtype, copy=False)
             else:
                 yield block.normalized()
 
@@ -99,16 +99,16 @@ def run_lloyd(
     store: VectorStore,
     centroids: Vectors,
     iterations: int,
-    report: Report,
-    objective: Objective = PLAIN,
+    report: ProgressCallback,
+    objective: Objective = PLAIN_OBJECTIVE,
 ) -> Clusters:
     """Improve the centroids by Lloyd's algorithm, until they converge or ``iterations`` have run."""
-    with closing(engine.lloyd(store, centroids, objective)) as assignments:
+    with closing(engine.iterate_lloyd(store, centroids, objective)) as assignments:
         return _iterate_until_converged(assignments, len(centroids), iterations, report)
 
 
 def _iterate_until_converged(
-    assignments: Iterator[Assignment], k: int, max_iterations: int, report: Report
+    assignments: Iterator[Assignment], k: int, max_iterations: int, report: ProgressCallback
 ) -> Clusters:
     """Take assignments until the inertia is 0 or steady, or the iterations run out. Return the last."""
     progress_total = k * (max_iterations + 1)
@@ -123,21 +123,28 @@ def _iterate_until_converged(
         is_steady = abs(previous_inertia - assignment.inertia) <= TOLERANCE * assignment.inertia
         has_converged = is_steady and assignment.empty_clusters == 0
 
-    centroids, labels = assignment.read()
+    centroids, labels = assignment.read_centroids_and_labels()
     report(progress_total, progress_total)
     return Clusters(centroids, labels, assignment.inertia, iterations)
 
 
 def draw_plain_seeds(
-    engine: Engine, store: VectorStore, k: int, iterations: int, random: np.random.Generator, report: Report
+    engine: Engine,
+    store: VectorStore,
+    k: int,
+    iterations: int,
+    random: np.random.Generator,
+    report: ProgressCallback,
 ) -> Vectors:
     """Return k of the store's rows as first centroids, chosen by plain k-means++."""
-    with closing(engine.seeds(store, k, random)) as batches:
+    with closing(engine.draw_seeds(store, k, random)) as batches:
         rows = _collect_seed_rows(batches, k, k * (iterations + 1), report)
     return np.asarray(store.gather(rows), np.float32)
 
 
-def _collect_seed_rows(batches: Iterator[Numbers], k: int, progress_total: int, report: Report) -> Numbers:
+def _collect_seed_rows(
+    batches: Iterator[Indices], k: int, progress_total: int, report: ProgressCallback
+) -> Indices:
     """Join the batches of row numbers that an engine draws, and report progress after all but the last."""
     rows = np.empty(0, np.intp)
     for batch in batches:
@@ -153,7 +160,7 @@ def draw_greedy_seeds(
     k: int,
     iterations: int,
     random: np.random.Generator,
-    report: Report,
+    report: ProgressCallback,
     weights: NDArray[np.float64] | None,
 ) -> Vectors:
     """Return k of the store's rows as first centroids, chosen by greedy k-means++ among candidates."""
@@ -177,7 +184,7 @@ def _draw_candidates(
     k: int,
     iterations: int,
     random: np.random.Generator,
-    report: Report,
+    report: ProgressCallback,
     weights: NDArray[np.float64] | None,
 ) -> Vectors:
     """Return the rows that are candidates for k seeds: about 2k of them, or with weights about 3k."""
@@ -201,13 +208,13 @@ def _draw_rows_by_weight(
     weights: NDArray[np.float64],
     count: int,
     random: np.random.Generator,
-) -> Numbers:
+) -> Indices:
     """Draw ``count`` distinct rows, each by its weight times its squared distance from the nearest candidate.
 
     The row numbers are returned in ascending order.
     """
-    with closing(engine.lloyd(store, candidates)) as assignments:
-        chances = weights * next(assignments).read_squares()
+    with closing(engine.iterate_lloyd(store, candidates)) as assignments:
+        chances = weights * next(assignments).read_squared_distances()
     # To draw without replacement, divide each chance by an exponential variate and take the largest.
     negated_priorities = -chances / random.exponential(size=len(chances))
     return np.sort(np.argpartition(negated_priorities, count)[:count])
@@ -217,8 +224,8 @@ def _weigh_candidates(
     engine: Engine, store: VectorStore, candidates: Vectors, weights: NDArray[np.float64] | None
 ) -> NDArray[np.float64]:
     """Return for each candidate the total weight, or else the number, of the rows that are nearest to it."""
-    with closing(engine.lloyd(store, candidates)) as assignments:
-        _, labels = next(assignments).read()
+    with closing(engine.iterate_lloyd(store, candidates)) as assignments:
+        _, labels = next(assignments).read_centroids_and_labels()
         return np.bincount(labels, weights, len(candidates)).astype(np.float64)
 
 
@@ -255,7 +262,7 @@ def _pairwise_squared_distances(points: Vectors) -> NDArray[np.float64]:
     return result
 
 
-def _draw_positions(chances: NDArray[np.float64], count: int, random: np.random.Generator) -> Numbers:
+def _draw_positions(chances: NDArray[np.float64], count: int, random: np.random.Generator) -> Indices:
     """Draw ``count`` positions with replacement, with probabilities proportional to ``chances``.
 
     If all chances are 0, as when there are fewer distinct rows than clusters, every draw is position 0.

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._util.checks import whole_number
+from ..._util.checks import checked_int
 from ..._util.ids import Ids
-from ..._util.progress import Report
-from ...compute.engine import Numbers, Vectors
+from ..._util.progress import ProgressCallback
+from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ...errors import InputError
 from ..keys import MAX_ROWS
 from ..protocol import Matrix, VectorStore
 from ..rows.table import Table
-from ..vectors import stored_blocks
+from ..vectors import validate_in_blocks
 from .iteration import draw_plain_seeds, hold_rows, ignore_progress, normalize_blocks, run_lloyd
 
 # The default size of the training sample, in rows for each list.
@@ -42,11 +42,11 @@ class TrainingOptions(NamedTuple):
     def from_arguments(n_list: Any, sample_size: Any, kmeans_iters: Any, seed: Any) -> TrainingOptions:
         """Check the values from a user or from a file, and return them as options."""
         if n_list is not None:
-            n_list = whole_number("n_list", n_list, 1, MAX_ROWS)
+            n_list = checked_int("n_list", n_list, 1, MAX_ROWS)
         if sample_size is not None:
-            sample_size = whole_number("training_sample_size", sample_size, n_list or 1, MAX_ROWS)
-        kmeans_iters = whole_number("kmeans_iters", kmeans_iters, 0, 2**32)
-        seed = whole_number("seed", seed, 0, 2**128)
+            sample_size = checked_int("training_sample_size", sample_size, n_list or 1, MAX_ROWS)
+        kmeans_iters = checked_int("kmeans_iters", kmeans_iters, 0, 2**32)
+        seed = checked_int("seed", seed, 0, 2**128)
         return TrainingOptions(n_list, sample_size, kmeans_iters, seed)
 
     def n_list_for(self, vector_count: int) -> int:
@@ -66,7 +66,12 @@ class TrainingOptions(NamedTuple):
         return n_list
 
     def find_centroids(
-        self, table: Table, vectors: Matrix, ids: Ids | None, report: Report, max_default_sample: int
+        self,
+        table: Table,
+        vectors: Matrix,
+        ids: Ids | None,
+        report: ProgressCallback,
+        max_default_sample: int,
     ) -> Vectors:
         """Run k-means on a sample of ``vectors``, and return the centroids.
 
@@ -99,7 +104,7 @@ class TrainingOptions(NamedTuple):
             return run_lloyd(engine, store, seeds, self.kmeans_iters, report).centroids
 
 
-def _sample_positions(count: int, max_size: int, random: np.random.Generator) -> Numbers:
+def _sample_positions(count: int, max_size: int, random: np.random.Generator) -> Indices:
     """Return up to ``max_size`` distinct random numbers below ``count``, in ascending order."""
     return np.sort(random.choice(count, min(max_size, count), replace=False, shuffle=False))
 
@@ -109,14 +114,14 @@ def _has_duplicates(vectors: Vectors) -> bool:
 
 
 def _hold_for_training(
-    table: Table, vectors: Matrix, ids: Ids | None, rows: Numbers
+    table: Table, vectors: Matrix, ids: Ids | None, rows: Indices
 ) -> AbstractContextManager[VectorStore]:
     """Return a context manager for a store with these ``rows`` of the vectors, normalised for cosine."""
     if table.metric is Metric.COSINE:
         # The rows are normalised in float32, and only then rounded to the table's dtype.
-        blocks = stored_blocks(vectors, np.dtype(np.float32), table.metric, ids, only_rows=rows)
+        blocks = validate_in_blocks(vectors, np.dtype(np.float32), table.metric, ids, only_rows=rows)
         blocks = normalize_blocks(blocks, table.dtype)
     else:
-        blocks = stored_blocks(vectors, table.dtype, table.metric, ids, only_rows=rows)
+        blocks = validate_in_blocks(vectors, table.dtype, table.metric, ids, only_rows=rows)
     advice = "Raise the device's vram_budget, or lower training_sample_size."
-    return hold_rows(table.engine.store(table.dim, table.dtype), blocks, len(rows), advice)
+    return hold_rows(table.engine.new_store(table.dim, table.dtype), blocks, len(rows), advice)

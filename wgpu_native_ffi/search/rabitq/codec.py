@@ -29,8 +29,8 @@ from numpy.typing import NDArray
 
 from ..._util.sizes import round_up
 from ...compute.engine import Vectors
-from ...compute.metrics import Metric, divisors
-from ..vectors import prepared
+from ...compute.metrics import Metric, nonzero_divisors
+from ..vectors import prepare_vectors
 
 HADAMARD_SIZE = 32  # A round of the rotation mixes blocks of this many dimensions.
 # The rounds of a rotation. After two, a spiky vector of 1,536 dimensions still has 1.5 times the error that
@@ -144,7 +144,7 @@ class Codec:
         self.list_metric = Metric.DOT if metric is Metric.DOT else Metric.SQEUCLIDEAN
         # If this is False, `prepare_rows` would change nothing and can be skipped.
         self.must_prepare_rows = exponent != 0 or metric is Metric.COSINE
-        self.words = row_words(centroids.shape[1], bits)  # The 32-bit words of a stored row
+        self.words_per_row = row_words(centroids.shape[1], bits)  # The 32-bit words of a stored row
 
         self.centroids = self._apply_exponent(centroids)
         if metric is Metric.COSINE:  # No mean of unit rows is longer than 1, but a user's centroids may be.
@@ -159,7 +159,7 @@ class Codec:
         self.mean = mean
 
     @staticmethod
-    def trained(
+    def train(
         metric: Metric, bits: int, centroids: Vectors, examples: list[NDArray[Any]], seed: int
     ) -> Codec:
         """Make a codec with a random rotation, and with an exponent that suits the data's magnitude.
@@ -188,7 +188,7 @@ class Codec:
         """
         points = self.centroids.astype(np.float64)
         if self.metric is Metric.DOT:
-            points /= divisors(self._centroid_norms)[:, None]
+            points /= nonzero_divisors(self._centroid_norms)[:, None]
         return points
 
     def anchors(self) -> Vectors:
@@ -207,14 +207,14 @@ class Codec:
     def prepare_rows(self, vectors: NDArray[Any]) -> NDArray[Any]:
         """Return the rows as an engine encodes them, in float32 or float16."""
         if self.metric is Metric.COSINE:
-            return prepared(vectors, self.metric)
+            return prepare_vectors(vectors, self.metric)
         return self._apply_exponent(vectors)
 
     def prepare_queries(self, queries: Vectors) -> Vectors:
         """Return the queries as an engine searches for them: scaled for distances, and else of norm 1."""
         if self.metric.is_distance:
             return self._apply_exponent(queries)
-        return prepared(queries, Metric.COSINE)
+        return prepare_vectors(queries, Metric.COSINE)
 
     def convert_estimates(self, estimates: Vectors, queries: Vectors) -> Vectors:
         """Convert an engine's estimates, of shape (queries, hits), to scores in the index's metric.
@@ -229,15 +229,17 @@ class Codec:
             sums = (1 + sums / 2) * is_nonzero  # Unlike np.where, this keeps the NaN of an empty key.
         else:  # The estimate is the dot product of a scaled row and a unit query.
             sums = np.ldexp(sums, self.exponent) * _float64_norms(queries)[:, None]
-        return self.metric.finished(sums).clip(-_FLOAT32_MAX, _FLOAT32_MAX).astype(np.float32)
+        return self.metric.scores_from_sums(sums).clip(-_FLOAT32_MAX, _FLOAT32_MAX).astype(np.float32)
 
-    def stored(self, codes: NDArray[np.uint32], labels: NDArray[Any], sums: Sums) -> NDArray[np.uint32]:
+    def assemble_rows(
+        self, codes: NDArray[np.uint32], labels: NDArray[Any], sums: Sums
+    ) -> NDArray[np.uint32]:
         """Return rows as a store holds them: each row's packed ``codes``, and then its scale and its bias.
 
         ``labels`` has each row's list. The module's docstring has the formulas, and `row_words` the layout.
         """
         zz, yz, yw, zw, ym, zm = (dots.astype(np.float64) for dots in sums)
-        f = np.where(zz > MIN_RESIDUAL_SQUARE, zz / divisors(yz), 0)
+        f = np.where(zz > MIN_RESIDUAL_SQUARE, zz / nonzero_divisors(yz), 0)
         centroid_norms = self._centroid_norms[labels]
         residual_dot_point = zw + zm  # <r, the list's point>, as w + Rm is that point, rotated
 
@@ -246,7 +248,7 @@ class Codec:
             row_squares = zz + 2 * centroid_norms * residual_dot_point + centroid_norms**2
             row_norms = np.sqrt(np.maximum(row_squares, 0))
             # c' is the point times this length, so R(c' - m) = length * w + (length - 1) * Rm.
-            length = centroid_norms / divisors(np.maximum(centroid_norms, row_norms))
+            length = centroid_norms / nonzero_divisors(np.maximum(centroid_norms, row_norms))
             scale = f
             bias = length * residual_dot_point - f * (length * yw + (length - 1) * ym)
         else:
@@ -259,13 +261,13 @@ class Codec:
             row_squares = zz + 2 * residual_dot_point + centroid_norms**2
             bias[row_squares < 0.5] -= 1
 
-        rows = np.zeros((len(codes), self.words), np.uint32)
+        rows = np.zeros((len(codes), self.words_per_row), np.uint32)
         rows[:, : codes.shape[1]] = codes
-        factors(rows)[:] = np.column_stack((scale, bias))
+        scales_and_biases(rows)[:] = np.column_stack((scale, bias))
         return rows
 
 
-def factors(rows: NDArray[np.uint32]) -> Vectors:
+def scales_and_biases(rows: NDArray[np.uint32]) -> Vectors:
     """Return a view of each stored row's scale and bias, with the shape (rows, 2)."""
     return rows[:, -2:].view(np.float32)
 

@@ -21,10 +21,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.arrays import with_capacity
-from ..._util.blocks import slices
-from ..._util.threads import in_threads
-from ...compute.engine import Numbers
-from ..files.mapped import MappedRows, SavedFile
+from ..._util.blocks import split_slices
+from ..._util.threads import map_in_threads
+from ...compute.engine import Indices
+from ..files.mapped import MappedIndexFile, MappedRows
 
 COPIED_VALUES = 2**22  # A file is copied this many values at a time, which bounds the memory that it takes.
 
@@ -37,7 +37,7 @@ class Originals(ABC):
         self.dtype = dtype
 
     @abstractmethod
-    def grown(self, count: int, more: int) -> Originals:
+    def make_room(self, count: int, more: int) -> Originals:
         """Return originals that have the first ``count`` rows of these, and room to write ``more`` rows.
 
         The result may be this object, or share its storage. Use it in place of this one from then on.
@@ -48,11 +48,11 @@ class Originals(ABC):
         """Write the blocks as consecutive rows, starting at row ``first``."""
 
     @abstractmethod
-    def gather(self, rows: Numbers, out: NDArray[Any]) -> None:
+    def gather(self, rows: Indices, out: NDArray[Any]) -> None:
         """Copy some rows into ``out``, which has the shape (rows, dim)."""
 
     @abstractmethod
-    def select(self, rows: Numbers) -> Originals:
+    def select(self, rows: Indices) -> Originals:
         """Return new originals that have only these rows, which ascend. This object stays as it is."""
 
     def trim(self, count: int) -> None:  # noqa: B027
@@ -61,7 +61,7 @@ class Originals(ABC):
     def require_unchanged(self) -> None:  # noqa: B027
         """Raise if the rows are no longer what was written. Call this before reading any."""
 
-    def take(self, rows: Numbers) -> NDArray[Any]:
+    def take(self, rows: Indices) -> NDArray[Any]:
         """Return a new array with some rows."""
         vectors = np.empty((len(rows), self.dim), self.dtype)
         self.gather(rows, vectors)
@@ -75,7 +75,7 @@ class MemoryOriginals(Originals):
         super().__init__(array.shape[1], array.dtype)
         self._array = array
 
-    def grown(self, count: int, more: int) -> Originals:
+    def make_room(self, count: int, more: int) -> Originals:
         return MemoryOriginals(with_capacity(self._array, count, count + more))
 
     def write(self, first: int, blocks: Sequence[NDArray[Any]]) -> None:
@@ -86,12 +86,12 @@ class MemoryOriginals(Originals):
         starts = accumulate(map(len, blocks), initial=first)
         starts_and_blocks = list(zip(starts, blocks, strict=False))
         # Most of the time goes to page faults, which threads can take side by side.
-        list(in_threads(copy_block, starts_and_blocks))
+        list(map_in_threads(copy_block, starts_and_blocks))
 
-    def gather(self, rows: Numbers, out: NDArray[Any]) -> None:
+    def gather(self, rows: Indices, out: NDArray[Any]) -> None:
         self._array.take(rows, axis=0, out=out, mode="clip")  # The default mode would copy twice.
 
-    def select(self, rows: Numbers) -> Originals:
+    def select(self, rows: Indices) -> Originals:
         return MemoryOriginals(self._array[rows])
 
 
@@ -111,7 +111,7 @@ class FileOriginals(Originals):
         # `gather` maps the file when it has to. A change of the file's size drops the map.
         self._mapped: MappedRows | None = None
 
-    def grown(self, count: int, more: int) -> Originals:
+    def make_room(self, count: int, more: int) -> Originals:
         if self._creator_pid == os.getpid():
             return self
         # A forked child shares the file, and must not write where its parent will. So it gets a copy.
@@ -131,7 +131,7 @@ class FileOriginals(Originals):
         with suppress(OSError):
             self._file.truncate(count * self.dim * self.dtype.itemsize)
 
-    def gather(self, rows: Numbers, out: NDArray[Any]) -> None:
+    def gather(self, rows: Indices, out: NDArray[Any]) -> None:
         if not len(rows):
             return
         mapped = self._mapped
@@ -141,9 +141,9 @@ class FileOriginals(Originals):
             self._mapped = mapped
         mapped.gather(rows, out)
 
-    def select(self, rows: Numbers) -> Originals:
+    def select(self, rows: Indices) -> Originals:
         selected = FileOriginals(self.dim, self.dtype, self._folder)
-        for part in slices(len(rows), max(COPIED_VALUES // self.dim, 1)):
+        for part in split_slices(len(rows), max(COPIED_VALUES // self.dim, 1)):
             selected.write(part.start, [self.take(rows[part])])
         return selected
 
@@ -155,15 +155,15 @@ class SavedOriginals(Originals):
     until a compaction. ``added`` holds the rows that have come since the index was loaded.
     """
 
-    def __init__(self, saved: SavedFile, file_rows: Numbers | range, added: Originals) -> None:
+    def __init__(self, saved: MappedIndexFile, file_rows: Indices | range, added: Originals) -> None:
         super().__init__(added.dim, added.dtype)
         self._saved = saved
         self._file_rows = file_rows
         self._saved_count = len(file_rows)
         self._added = added
 
-    def grown(self, count: int, more: int) -> Originals:
-        added = self._added.grown(count - self._saved_count, more)
+    def make_room(self, count: int, more: int) -> Originals:
+        added = self._added.make_room(count - self._saved_count, more)
         return SavedOriginals(self._saved, self._file_rows, added)
 
     def write(self, first: int, blocks: Sequence[NDArray[Any]]) -> None:
@@ -173,12 +173,12 @@ class SavedOriginals(Originals):
         self._added.trim(count - self._saved_count)
 
     def require_unchanged(self) -> None:
-        self._saved.check()
+        self._saved.require_unchanged()
 
-    def _positions_in_file(self, rows: Numbers) -> Numbers:
+    def _positions_in_file(self, rows: Indices) -> Indices:
         return rows if isinstance(self._file_rows, range) else self._file_rows[rows]
 
-    def gather(self, rows: Numbers, out: NDArray[Any]) -> None:
+    def gather(self, rows: Indices, out: NDArray[Any]) -> None:
         is_added = rows >= self._saved_count
         if not is_added.any():
             self._saved.rows.gather(self._positions_in_file(rows), out)
@@ -186,7 +186,7 @@ class SavedOriginals(Originals):
         out[is_added] = self._added.take(rows[is_added] - self._saved_count)
         out[~is_added] = self.take(rows[~is_added])
 
-    def select(self, rows: Numbers) -> Originals:
+    def select(self, rows: Indices) -> Originals:
         first_added = rows.searchsorted(self._saved_count)
         file_rows = self._positions_in_file(rows[:first_added])
         added = self._added.select(rows[first_added:] - self._saved_count)

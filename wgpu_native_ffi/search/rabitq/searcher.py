@@ -20,18 +20,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.blocks import slices
+from ..._util.blocks import split_slices
 from ..._util.sizes import ceil_div
-from ..._util.threads import in_threads
-from ...compute.engine import Numbers, Vectors
-from ...compute.metrics import Metric, divisors
+from ..._util.threads import map_in_threads
+from ...compute.engine import Indices, Vectors
+from ...compute.metrics import Metric, nonzero_divisors
 from ..keys import MIN_EMPTY_KEY, NO_KEY, Keys, pack, unpack
 from ..protocol import Matrix, RowSearcher
 from ..request import SearchRequest
 from ..rows.lists import InvertedLists
 from ..rows.version import Version
 from ..tuning import EngineTuning
-from ..vectors import prepared
+from ..vectors import prepare_vectors
 from .originals import Originals
 from .store import QuantizedVectors
 
@@ -74,9 +74,9 @@ class RescoringSearcher(RowSearcher):
     def _catch_up(self, old: Version | None, new: Version) -> None:
         self._code_searcher.sync(new)
 
-    def rescore(self, queries: Matrix, candidates: Numbers) -> Keys:
+    def rescore(self, queries: Matrix, candidates: Indices) -> Keys:
         rescorer = Rescorer(self._store.require_originals(), self.metric, self._block_values)
-        scores = rescorer.compute_scores(prepared(np.asarray(queries), self.metric), candidates)
+        scores = rescorer.compute_scores(prepare_vectors(np.asarray(queries), self.metric), candidates)
         return np.sort(pack(scores, candidates, self.metric))
 
     def warm_up(self, request: SearchRequest) -> None:
@@ -138,11 +138,11 @@ class RescoringSearcher(RowSearcher):
 
         def fetch_shares() -> Iterator[tuple[int, Vectors, Keys]]:
             """Yield, for each share, the number of its first query, its queries and their candidates."""
-            for batch in slices(len(queries), batch_size):
+            for batch in split_slices(len(queries), batch_size):
                 # With this metric, the queries are only converted to float32, and keep their norms.
-                vectors = prepared(np.asarray(queries[batch]), Metric.DOT)
+                vectors = prepare_vectors(np.asarray(queries[batch]), Metric.DOT)
                 candidates = self._code_searcher.search(self._codec.prepare_queries(vectors), code_request)
-                for part in slices(len(vectors), share_size):
+                for part in split_slices(len(vectors), share_size):
                     yield batch.start + part.start, vectors[part], candidates[part]
 
         def finish_share(share: tuple[int, Vectors, Keys]) -> None:
@@ -155,10 +155,10 @@ class RescoringSearcher(RowSearcher):
             else:
                 keys[part] = self._keys_from_estimates(vectors, candidates)
 
-        # Given a list of one share, `in_threads` starts no thread.
+        # Given a list of one share, `map_in_threads` starts no thread.
         is_one_share = len(queries) <= min(batch_size, share_size)
         shares = list(fetch_shares()) if is_one_share else fetch_shares()
-        list(in_threads(finish_share, shares, MAX_THREADS))
+        list(map_in_threads(finish_share, shares, MAX_THREADS))
 
         # Queries that need more candidates go round again, unless they have had all the allowed rows.
         if code_request.k == fetch_count and needs_more.any():
@@ -182,7 +182,7 @@ class RescoringSearcher(RowSearcher):
             0  # An empty key has no row. Row 0 is read in its place, and that score is dropped.
         )
 
-        prepared_queries = prepared(queries, request.metric)
+        prepared_queries = prepare_vectors(queries, request.metric)
         scores = np.zeros(rows.shape, np.float32)
         scores[:, :count] = rescorer.compute_scores(prepared_queries, rows[:, :count])
         needs_more = np.zeros(len(queries), np.bool_)
@@ -279,8 +279,8 @@ class Rescorer:
         with np.errstate(all="ignore"):
             # Each NumPy call hands the GIL to another thread, so a block takes as few calls as it can. It has
             # all the candidates of several queries, or if they are too many, some candidates of one query.
-            for query_part in slices(query_count, self._block_rows // candidate_count or 1):
-                for candidate_part in slices(candidate_count, self._block_rows):
+            for query_part in split_slices(query_count, self._block_rows // candidate_count or 1):
+                for candidate_part in split_slices(candidate_count, self._block_rows):
                     block = rows[query_part, candidate_part]
                     gathered = scratch[: block.size]
                     self._originals.gather(block.ravel(), gathered)
@@ -311,7 +311,7 @@ class Rescorer:
         squares = sums[-1]  # Squared distances, or for cosine the rows' squared norms
         if metric is not Metric.DOT and squares.min() < MIN_FLOAT32_SQUARE:
             tiny_pairs = np.argwhere(squares < MIN_FLOAT32_SQUARE)
-            for part in slices(len(tiny_pairs), self._block_rows):
+            for part in split_slices(len(tiny_pairs), self._block_rows):
                 query_numbers, ranks = tiny_pairs[part].T
                 vectors = self._originals.take(rows[query_numbers, ranks]).astype(np.float64)
                 redone_sums = np.empty((sums_per_pair, len(query_numbers)))
@@ -319,8 +319,8 @@ class Rescorer:
                 sums[:, query_numbers, ranks] = redone_sums
 
         if metric is Metric.COSINE:
-            return metric.finished(sums[0] / divisors(np.sqrt(sums[1])))
-        return metric.finished(sums[0])
+            return metric.scores_from_sums(sums[0] / nonzero_divisors(np.sqrt(sums[1])))
+        return metric.scores_from_sums(sums[0])
 
 
 def _sum_pairs(queries: Vectors, vectors: NDArray[Any], metric: Metric, out: NDArray[Any]) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.blocks import regrouped
-from ..._util.closing import Closing, change_both
-from ..._util.threads import Task, in_threads
-from ...compute.engine import Numbers
+from ..._util.blocks import regroup_rows
+from ..._util.closing import Closing, change_then_commit
+from ..._util.threads import Task, map_in_threads
+from ...compute.engine import Indices
 from ...errors import StateError
 from ..protocol import Engine, Matrix
 from ..rows.lists import InvertedLists, Labels
@@ -43,8 +43,10 @@ class QuantizedVectors(Closing):
         self._tuning = engine.tuning
         self._dim = lists.centroids.shape[1]
         self._lists = lists
-        self.codes = engine.store(self._dim, np.dtype(np.uint32), len(lists.centroids), codec.words)
-        self.searcher = engine.code_searcher(self.codes, lists, codec)  # It also encodes the rows.
+        self.codes = engine.new_store(
+            self._dim, np.dtype(np.uint32), len(lists.centroids), codec.words_per_row
+        )
+        self.searcher = engine.new_code_searcher(self.codes, lists, codec)  # It also encodes the rows.
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -55,7 +57,7 @@ class QuantizedVectors(Closing):
     def append(self, blocks: Iterable[Matrix], count: int) -> None:
         old_count = len(self)
         if self.originals is not None:
-            self.originals = self.originals.grown(old_count, count)
+            self.originals = self.originals.make_room(old_count, count)
 
         # The labels are known only once the last block is encoded. `generate_codes` sets this then, which is
         # before the store of codes commits the rows.
@@ -70,7 +72,7 @@ class QuantizedVectors(Closing):
             with closing(generate_codes()) as code_blocks:
                 append_codes = partial(self.codes.append, code_blocks, count)
                 # The last lambda is needed because `commit_labels` has no value yet.
-                change_both(append_codes, lambda: len(self) > old_count, lambda: commit_labels())
+                change_then_commit(append_codes, lambda: len(self) > old_count, lambda: commit_labels())
         except Exception:
             if self.originals is not None:
                 self.originals.trim(len(self))
@@ -85,7 +87,7 @@ class QuantizedVectors(Closing):
         """
         label_blocks = []
         group_rows = max(self._tuning.encoded_values // self._dim, 1)
-        for group in regrouped(blocks, group_rows):
+        for group in regroup_rows(blocks, group_rows):
             arrays = [np.asarray(block).astype(self._dtype, copy=False) for block in group]
             write_task = None
             if self.originals is not None:
@@ -111,16 +113,16 @@ class QuantizedVectors(Closing):
     def encode(self, arrays: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:
         """Return the labels and the stored form of the rows of all the arrays. Nothing is stored."""
         if self.codec.must_prepare_rows:
-            arrays = list(in_threads(self.codec.prepare_rows, arrays))
+            arrays = list(map_in_threads(self.codec.prepare_rows, arrays))
         return self.searcher.encode(arrays)
 
-    def compact(self, rows: Numbers) -> None:
+    def compact(self, rows: Indices) -> None:
         kept_originals = None if self.originals is None else self.originals.select(rows)
 
         def commit() -> None:
             self.originals = kept_originals
 
-        change_both(lambda: self.codes.compact(rows), lambda: len(self) == len(rows), commit)
+        change_then_commit(lambda: self.codes.compact(rows), lambda: len(self) == len(rows), commit)
 
     def require_originals(self) -> Originals:
         """Return the originals. Raise if the index keeps none, or if their file has been changed."""
@@ -132,7 +134,7 @@ class QuantizedVectors(Closing):
         self.originals.require_unchanged()
         return self.originals
 
-    def gather(self, rows: Numbers) -> NDArray[Any]:
+    def gather(self, rows: Indices) -> NDArray[Any]:
         """Return a copy of the originals of some rows."""
         return self.require_originals().take(rows)
 

@@ -53,13 +53,13 @@ class QuantizedTable(Table):
         return store, RescoringSearcher(store, self.lists, self.engine.tuning)
 
     @property
-    def quantized(self) -> QuantizedVectors:
+    def quantized_store(self) -> QuantizedVectors:
         """The store, with the type that it has once the table is trained."""
         return cast("QuantizedVectors", self.store)
 
     def warm_up(self, request: SearchRequest) -> None:
         """Warm up the encoder too, by encoding one row that is not stored."""
-        self.write(lambda: self.quantized.encode([np.ones((1, self.dim), self.dtype)]))
+        self.write(lambda: self.quantized_store.encode([np.ones((1, self.dim), self.dtype)]))
         super().warm_up(request)
 
     def brute_force(self, queries: Matrix, request: SearchRequest) -> Keys:
@@ -67,7 +67,7 @@ class QuantizedTable(Table):
 
         The hits are then rescored, so that their scores have the same bits as those of a search.
         """
-        originals = self.quantized.require_originals()
+        originals = self.quantized_store.require_originals()
         present_rows = self.ids.present_rows()
         streamed_rows = StreamedRows(
             lambda positions: originals.take(present_rows[positions]),
@@ -85,6 +85,6 @@ class QuantizedTable(Table):
     def _can_stream(self, row_count: int) -> bool:
         """Return whether the codes have left the engine enough memory for blocks of a useful size."""
         block_rows = min(row_count, MIN_STREAMED_ROWS)
-        with suppress(OutOfMemoryError), closing(self.engine.store(self.dim, self.dtype)) as store:
+        with suppress(OutOfMemoryError), closing(self.engine.new_store(self.dim, self.dtype)) as store:
             return store.reserve(block_rows) == block_rows
         return False

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.arrays import detached
+from ..._util.arrays import detach_tensor
 from ..._util.columns import has_nulls
 from ...errors import DimensionMismatchError, InputError
 from .attributes import (
@@ -33,7 +33,7 @@ _KIND_BY_DTYPE = {"i": "integer", "u": "integer", "f": "float", "b": "boolean"}
 _WIDTH_BY_TYPE = {float_type: width for width, float_type in NARROW_FLOATS.items()}
 
 
-def checked_columns(attributes: Any, count: int) -> Columns:
+def as_attribute_columns(attributes: Any, count: int) -> Columns:
     """Convert a dict or a data frame of attributes to columns of ``count`` rows.
 
     An attribute may have a single value in place of a column. That value then stands for all the rows.
@@ -53,10 +53,10 @@ def checked_columns(attributes: Any, count: int) -> Columns:
         )
 
     names = check_attribute_count(names() if callable(names) else names)
-    return {checked_name(name): _as_column(name, attributes[name], count) for name in names}
+    return {as_attribute_name(name): _as_column(name, attributes[name], count) for name in names}
 
 
-def checked_name(name: Any) -> str:
+def as_attribute_name(name: Any) -> str:
     """Return an attribute's name as a plain ``str``, or raise if it is not a valid name."""
     if not isinstance(name, str) or name.startswith("$"):
         raise InputError(
@@ -65,7 +65,7 @@ def checked_name(name: Any) -> str:
     return str.__str__(name)  # Unlike str(name), this ignores a subclass's own __str__, such as an enum's.
 
 
-def kind_of(value_type: type) -> str | None:
+def attribute_kind_of(value_type: type) -> str | None:
     """Return the kind of attribute that holds values of this type, or None if no attribute can."""
     if issubclass(value_type, str):
         return "string"
@@ -90,7 +90,7 @@ def _as_column(name: str, value: Any, count: int) -> Column:
     if isinstance(value, Column):  # A shard of a Dask index gets columns that are checked already.
         return value
 
-    value = detached(value)
+    value = detach_tensor(value)
     if not has_value_for_each_row(value):
         scalar = value[()] if isinstance(value, np.ndarray) else value
         one_row = _column_from_objects(name, [scalar])
@@ -143,12 +143,12 @@ def _column_from_objects(name: str, items: list[Any]) -> Column:
     # Drop the missing values. Only floats and unsupported types, such as None's, can stand for one.
     has_value = np.ones(len(items), np.bool_)
     item_types = set(map(type, items))
-    if any(kind_of(item_type) in (None, "float") for item_type in item_types):
+    if any(attribute_kind_of(item_type) in (None, "float") for item_type in item_types):
         has_value = np.fromiter(map(_is_value, items), np.bool_, len(items))
         items = list(compress(items, has_value.tolist()))
         item_types = set(map(type, items))
 
-    item_kinds = {kind_of(item_type) for item_type in item_types}
+    item_kinds = {attribute_kind_of(item_type) for item_type in item_types}
     kind = kind_holding({item_kind for item_kind in item_kinds if item_kind is not None})
     if kind is None or None in item_kinds:
         raise _bad_items_error(name, items, has_value)
@@ -166,7 +166,7 @@ def _column_from_objects(name: str, items: list[Any]) -> Column:
         column = column._replace(dictionary=dictionary)
         items = list(map(dictionary.codes.__getitem__, items))
     elif item_kinds == {"integer", "float"}:
-        integers = [int(item) for item in items if kind_of(type(item)) == "integer"]
+        integers = [int(item) for item in items if attribute_kind_of(type(item)) == "integer"]
         require_exact_as_floats(name, np.array(integers, object))
 
     numbers = map(int, items) if kind == "integer" else items
@@ -191,7 +191,7 @@ def _bad_items_error(name: str, items: list[Any], has_value: NDArray[np.bool_]) 
 
     ``items`` has the values of the rows that ``has_value`` flags.
     """
-    kinds = [kind_of(type(item)) for item in items]
+    kinds = [attribute_kind_of(type(item)) for item in items]
     rows = has_value.nonzero()[0]
     if None in kinds:
         bad = kinds.index(None)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ...compute.engine import Numbers
+from ...compute.engine import Indices
 from ...errors import InputError
 
 # The dtype in which each kind is stored. A string is stored as its code in the column's `Dictionary`.
@@ -34,7 +34,7 @@ MAX_EXACT_INTEGER = 2**53  # A float64 holds every integer up to this magnitude 
 MAX_SPARE_STRINGS = 1024
 
 # Some of a table's rows, as a slice or as an array of row numbers
-Rows: TypeAlias = "slice | Numbers"
+Rows: TypeAlias = "slice | Indices"
 
 
 class Dictionary:
@@ -102,7 +102,7 @@ class Column(NamedTuple):
         used_strings = self.dictionary.decode(is_used.nonzero()[0])
         return Column(self.kind, values, widths, Dictionary(used_strings))
 
-    def decoded(self, rows: Rows) -> NDArray[Any]:
+    def decode_rows(self, rows: Rows) -> NDArray[Any]:
         """Return the values of some rows as users see them, with None for a row that has no value.
 
         The array holds objects if the values are strings, or if any value is missing.
@@ -130,13 +130,13 @@ Columns: TypeAlias = Mapping[str, Column]  # By the attribute's name
 PendingWrite: TypeAlias = tuple[Column, Rows, Any, Any]
 
 
-def taken(columns: Columns, rows: Rows) -> Columns:
+def take_rows(columns: Columns, rows: Rows) -> Columns:
     """Return a copy of some rows of every column."""
     return {name: column.take(rows) for name, column in columns.items()}
 
 
 def prepare_append(
-    columns: Columns, size: int, capacity: int, new_columns: Columns, replaced_rows: Numbers
+    columns: Columns, size: int, capacity: int, new_columns: Columns, replaced_rows: Indices
 ) -> Columns:
     """Return the columns with new rows after the first ``size``, and with room for ``capacity`` rows.
 
@@ -162,7 +162,7 @@ def prepare_append(
 
 
 def prepare_update(
-    columns: Columns, size: int, capacity: int, new_columns: Columns, rows: Numbers
+    columns: Columns, size: int, capacity: int, new_columns: Columns, rows: Indices
 ) -> tuple[Columns, list[PendingWrite]]:
     """Work out how to give existing ``rows`` the values in ``new_columns``.
 

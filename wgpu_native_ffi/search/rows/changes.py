@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ..._util.ids import Ids
-from ..._util.labels import Names
+from ..._util.labels import ColumnNames
 from ..protocol import Matrix
 from .attributes import Columns
 from .where import Where
@@ -24,7 +24,7 @@ class Append:
     ids: Ids | None = None  # None gives the rows the table's next default ids, which are consecutive numbers.
     replace: bool = False  # If True, a row replaces the one that has its id. If False, that is an error.
     attributes: Columns = field(default_factory=dict)
-    column_names: Names = None  # The names of the vectors' dimensions, if they came with any
+    column_names: ColumnNames = None  # The names of the vectors' dimensions, if they came with any
 
 
 @dataclass(frozen=True)

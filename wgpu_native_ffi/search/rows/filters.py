@@ -17,11 +17,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.closing import Unique
-from ..._util.ids import Ids, flags_or_ids, require_no_flags
+from ..._util.closing import Uncopyable
+from ..._util.ids import Ids, parse_mask_or_ids, require_not_mask
 from ..._util.labels import require_mask_in_order
 from ..._util.locks import ForkSafeLock
-from ..._util.recent import Recent
+from ..._util.recent import RecentCache
 from ...errors import DimensionMismatchError, InputError
 from .attributes import Rows
 from .ids import MISSING, IdTable
@@ -98,7 +98,7 @@ class _CachedMask(Derived):
         return self._test(self._ids, rows, count) & is_present
 
 
-class Filter(Unique):
+class Filter(Uncopyable):
     """A set of ids to pass as ``allow=``, made by `FlatIndex.filter`. It stays valid as the index changes.
 
     If one of its ids is removed from the index, searches no longer find that id. If the id is added again,
@@ -138,9 +138,9 @@ class _IdSet:
             return flags
 
         # Only a few rows have changed, so their ids are looked up in the set, and not the other way round.
-        if self._ids.dtype != table.of_row.dtype or not len(self._ids):
+        if self._ids.dtype != table.row_ids.dtype or not len(self._ids):
             return flags
-        row_ids = table.of_row[rows]
+        row_ids = table.row_ids[rows]
         if row_ids.dtype == object:
             flags[:] = [row_id in self._as_set for row_id in row_ids]
         else:
@@ -162,7 +162,7 @@ class Filters:
 
     def clear(self) -> None:
         """Drop all the cached masks."""
-        self._cached: Recent[Where, _CachedMask] = Recent(MAX_CACHED_MASKS)
+        self._cached: RecentCache[Where, _CachedMask] = RecentCache(MAX_CACHED_MASKS)
         self._last_uncached: Mask | None = None  # See `_reuse_if_equal`.
         self._present = _CachedMask(None)
 
@@ -170,14 +170,15 @@ class Filters:
         """Return the mask of the rows that have not been removed, or None if no row has been removed."""
         return self._present.current_mask(ids) if ids.count < ids.size else None
 
-    def of_ids(self, ids: IdTable, chosen_ids: Ids) -> Filter:
+    def make_filter(self, ids: IdTable, chosen_ids: Ids) -> Filter:
         """Make a `Filter` of ``chosen_ids``. Raise KeyError if one of them is not in the table."""
         id_filter = Filter(self, chosen_ids, ids.renumberings)
         if id_filter._cached.current_mask(ids).count < len(chosen_ids):
-            ids.rows_of(chosen_ids)  # Some ids are missing or repeated. This call raises for a missing one.
+            # Some ids are missing or repeated. This call raises for a missing one.
+            ids.rows_of_ids(chosen_ids)
         return id_filter
 
-    def allowed(self, ids: IdTable, allow: Any) -> Mask | None:
+    def allowed_mask(self, ids: IdTable, allow: Any) -> Mask | None:
         """Return the mask of the present rows that a user's ``allow`` names, or None if ``allow`` is None."""
         if allow is None:
             return None
@@ -192,11 +193,11 @@ class Filters:
                 )
             return allow._cached.current_mask(ids)
 
-        items = flags_or_ids(allow, ids.count, partial(_check_surplus_items, ids))
+        items = parse_mask_or_ids(allow, ids.count, partial(_check_surplus_items, ids))
         if items.dtype != np.bool_:  # The items are ids.
-            require_no_flags("allow", allow, items, ids.count)
+            require_not_mask("allow", allow, items, ids.count)
             flags = np.zeros(ids.size, np.bool_)
-            flags[ids.rows_of(items)] = True
+            flags[ids.rows_of_ids(items)] = True
             return self._reuse_if_equal(Mask(flags))
 
         # The items are flags, one for each row.
@@ -207,10 +208,10 @@ class Filters:
             )
         if items.shape != (ids.count,):
             raise _mask_length_error(ids, f"shape {items.shape}")
-        require_mask_in_order(allow, ids.listed())
+        require_mask_in_order(allow, ids.present_ids())
         return self._reuse_if_equal(Mask(items))
 
-    def passing(self, ids: IdTable, allowed: Mask | None, where: Where | None) -> Mask | None:
+    def combined_mask(self, ids: IdTable, allowed: Mask | None, where: Where | None) -> Mask | None:
         """Return the mask of the present rows that pass both optional filters. None stands for all rows."""
         if where:
             return self.matching_mask(ids, where, allowed)
@@ -252,7 +253,7 @@ def _check_surplus_items(ids: IdTable, items: NDArray[Any]) -> None:
     """
     if items.dtype == np.bool_:
         raise _mask_length_error(ids, f"{len(items):,} or more")
-    ids.rows_of(items)
+    ids.rows_of_ids(items)
 
 
 def _mask_length_error(ids: IdTable, actual: str) -> DimensionMismatchError:

@@ -18,13 +18,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.arrays import with_capacity
-from ..._util.closing import change_both, change_whole
-from ..._util.ids import LARGEST_ID, Ids, count_mismatch, new_ids
-from ..._util.labels import Names
+from ..._util.closing import change_then_commit, run_to_completion
+from ..._util.ids import LARGEST_ID, Ids, id_count_error, parse_new_ids
+from ..._util.labels import ColumnNames
 from ..._util.locks import ForkSafeLock
-from ...compute.engine import Numbers
+from ...compute.engine import Indices
 from ...errors import InputError
-from .attributes import Columns, prepare_append, prepare_update, taken
+from .attributes import Columns, prepare_append, prepare_update, take_rows
 from .version import Version
 
 MISSING = -1  # Stands in for the row of an id that is not in the table.
@@ -42,24 +42,25 @@ class IdTable:
     """Holds everything about a table's rows except their vectors.
 
     Each change is worked out first, without touching what readers see. A ``commit`` function then stores the
-    results and raises the ``version``. It runs through `change_both` or `change_whole`, which call it again
-    after Ctrl-C, so the change is whole or absent. Calling a ``commit`` twice must therefore be harmless.
+    results and raises the ``version``. It runs through `change_then_commit` or `run_to_completion`, which
+    call it again after Ctrl-C, so the change is whole or absent. Calling a ``commit`` twice must therefore be
+    harmless.
 
     An *edit* is the removal of a row, or a change of its attributes. A log keeps the rows of the latest
     edits, so that cached masks need to test only those rows again.
     """
 
     def __init__(self, strings: bool | None = None, next_number: int = 0) -> None:
-        self.strings = strings  # Whether the ids are strings. It is None until the first row decides.
+        self.has_string_ids = strings  # Whether the ids are strings. It is None until the first row decides.
         self.next_number = next_number  # The next default id, which is above every integer id so far
         self.version = Version.start_epoch(0)
         self.count = 0  # The number of rows that are present
         self.peak_count = 0  # The greatest `count` so far
         self.attributes: Columns = {}
-        self.column_names: Names = None  # The dimensions' names, from the first vectors that had any
+        self.column_names: ColumnNames = None  # The dimensions' names, from the first vectors that had any
 
         # These two arrays have an entry for each row, and then spare capacity.
-        self.of_row: Ids = np.empty(0, object if strings else np.int64)  # Each row's id
+        self.row_ids: Ids = np.empty(0, object if strings else np.int64)  # Each row's id
         self._is_present = np.empty(0, np.bool_)
 
         # The number of rows ever added. After an interrupt, it shows whether an addition was committed.
@@ -71,7 +72,7 @@ class IdTable:
 
         self._ids_equal_rows = not strings  # While each row's id is its own number, no lookup is needed.
         self._lookup = _IdLookup()
-        self._present_ids: Ids | None = None  # The cached result of `listed`
+        self._present_ids: Ids | None = None  # The cached result of `present_ids`
         # The number of edits that the log has forgotten, and the row of each later edit
         self._edit_log: tuple[int, list[int]] = (0, [])
 
@@ -85,15 +86,15 @@ class IdTable:
         """A flag for each row, which is False if the row has been removed."""
         return self._is_present[: self.size]
 
-    def emptied(self) -> IdTable:
+    def copy_without_rows(self) -> IdTable:
         """Return a table with no rows, but with this one's history and its kinds of id and attribute."""
-        empty = IdTable(self.strings, self.next_number)
-        empty.attributes = taken(self.attributes, slice(0))
+        empty = IdTable(self.has_string_ids, self.next_number)
+        empty.attributes = take_rows(self.attributes, slice(0))
         empty.column_names = self.column_names
-        empty.succeed(self, has_default_ids=False)
+        empty.inherit_history(self, has_default_ids=False)
         return empty
 
-    def succeed(self, old: IdTable, has_default_ids: bool) -> None:
+    def inherit_history(self, old: IdTable, has_default_ids: bool) -> None:
         """Take over the history of the ``old`` table, which this one is about to replace.
 
         ``has_default_ids`` says that this table's rows were numbered from 0, so its ids may repeat old ones.
@@ -105,45 +106,45 @@ class IdTable:
         elif old.next_number > 0:
             self.renumberings += 1
 
-    def listed(self) -> Ids:
+    def present_ids(self) -> Ids:
         """Return the ids of the present rows, in the rows' order, as a read-only array."""
         if self._present_ids is None:
-            ids = self.of_row[: self.size]
+            ids = self.row_ids[: self.size]
             if self.count < self.size:
                 ids = ids[self._is_present[: self.size]]
             ids.flags.writeable = False
             self._present_ids = ids
         return self._present_ids
 
-    def of_rows(self, rows: NDArray[np.int64]) -> Ids:
+    def ids_of_rows(self, rows: NDArray[np.int64]) -> Ids:
         """Return the ids of some rows. The result may be ``rows`` itself, and not a copy."""
-        return rows if self._ids_equal_rows else self.of_row[rows]
+        return rows if self._ids_equal_rows else self.row_ids[rows]
 
-    def present_rows(self) -> Numbers:
+    def present_rows(self) -> Indices:
         """Return the numbers of the rows that have not been removed, in ascending order."""
         return np.flatnonzero(self._is_present[: self.size])
 
-    def find(self, ids: Ids) -> Numbers:
+    def find(self, ids: Ids) -> Indices:
         """Return the present row that has each id, or `MISSING` where there is none."""
-        if not self.size or ids.dtype != self.of_row.dtype:
+        if not self.size or ids.dtype != self.row_ids.dtype:
             return np.full(len(ids), MISSING)
 
         if self._ids_equal_rows:
             rows = np.where((ids >= 0) & (ids < self.size), ids, MISSING)
         else:
-            rows = self._lookup.find_last_rows(self.of_row[: self.size], ids)
+            rows = self._lookup.find_last_rows(self.row_ids[: self.size], ids)
         if self.count < self.size:
             rows[~self._is_present[rows]] = MISSING
         return rows
 
-    def rows_of(self, ids: Ids) -> Numbers:
+    def rows_of_ids(self, ids: Ids) -> Indices:
         """Return the present row that has each id. Raise KeyError for the first id that has none."""
         rows = self.find(ids)
         if len(rows) and rows.min() == MISSING:
             raise KeyError(ids.item(rows.argmin()))
         return rows
 
-    def admit(self, ids: Ids | None, count: int, replace: bool) -> tuple[Ids, Numbers]:
+    def admit(self, ids: Ids | None, count: int, replace: bool) -> tuple[Ids, Indices]:
         """Check the ids of ``count`` new rows, or make default ids if ``ids`` is None. Nothing is changed.
 
         Return the new rows' ids, and the existing rows that they replace. Unless ``replace`` is True, an id
@@ -152,9 +153,9 @@ class IdTable:
         if ids is None:
             return self._make_default_ids(count), np.empty(0, np.intp)
         if len(ids) != count:
-            raise count_mismatch(count, f"{len(ids):,}")
+            raise id_count_error(count, f"{len(ids):,}")
         if not count:
-            return self.of_row[:0].copy(), np.empty(0, np.intp)
+            return self.row_ids[:0].copy(), np.empty(0, np.intp)
 
         self.require_same_id_type(ids)
         require_distinct(ids)
@@ -169,15 +170,15 @@ class IdTable:
     def require_same_id_type(self, ids: Ids) -> None:
         """Raise if ``ids`` are strings and the table's ids are integers, or the other way round."""
         are_strings = ids.dtype == object
-        if len(ids) and self.strings is not None and self.strings != are_strings:
-            kind = "strings" if self.strings else "integers"
+        if len(ids) and self.has_string_ids is not None and self.has_string_ids != are_strings:
+            kind = "strings" if self.has_string_ids else "integers"
             raise InputError(f"This index's ids are {kind}, so it cannot take the id {ids.item(0)!r:.80}.")
 
     def _make_default_ids(self, count: int) -> Ids:
         """Return the next ``count`` consecutive numbers, for rows that come without ids."""
         if not count:
-            return self.of_row[:0].copy()
-        if self.strings:
+            return self.row_ids[:0].copy()
+        if self.has_string_ids:
             raise InputError("This index's ids are strings, so new rows need ids.")
         if self.next_number + count - 1 > LARGEST_ID:
             raise InputError(f"There are no {count:,} numbers left above the largest id. Pass ids.")
@@ -186,11 +187,11 @@ class IdTable:
     def extend(
         self,
         ids: Ids,
-        replaced_rows: Numbers,
+        replaced_rows: Indices,
         store: Sized,
         append_vectors: Callable[[], None],
         new_attributes: Columns,
-        column_names: Names,
+        column_names: ColumnNames,
     ) -> None:
         """Add one or more rows, and remove the rows that they replace.
 
@@ -201,7 +202,7 @@ class IdTable:
         old_size = self.size
         size = old_size + len(ids)
         # The first rows decide the ids' dtype.
-        row_ids = with_capacity(self.of_row if old_size else ids[:0], old_size, size)
+        row_ids = with_capacity(self.row_ids if old_size else ids[:0], old_size, size)
         is_present = with_capacity(self._is_present, old_size, size)
         row_ids[old_size:size] = ids
         is_present[old_size:size] = True
@@ -228,13 +229,13 @@ class IdTable:
 
         def commit() -> None:
             is_present[replaced_rows] = False
-            self.of_row = row_ids
+            self.row_ids = row_ids
             self._is_present = is_present
             self._present_ids = None
             self.attributes = attributes
             self.count = count
             self.peak_count = max(self.peak_count, count)
-            self.strings = are_strings
+            self.has_string_ids = are_strings
             self.next_number = next_number
             self._ids_equal_rows = ids_equal_rows
             self.rows_added = rows_added
@@ -242,9 +243,9 @@ class IdTable:
             self.column_names = self.column_names or column_names
             self.version = version
 
-        change_both(append_vectors, lambda: len(store) == size, commit)
+        change_then_commit(append_vectors, lambda: len(store) == size, commit)
 
-    def remove(self, rows: Numbers) -> None:
+    def remove(self, rows: Indices) -> None:
         """Mark some present rows as removed. A row may be listed more than once."""
         sorted_rows = np.sort(rows)  # np.unique hashes, which takes far longer on millions of rows.
         repeats = int(np.count_nonzero(sorted_rows[1:] == sorted_rows[:-1]))
@@ -258,12 +259,12 @@ class IdTable:
             self.has_moved = self.has_moved or len(rows) > 0
             self.version = version
 
-        change_whole(commit)
+        run_to_completion(commit)
 
-    def set_attributes(self, rows: Numbers, new_attributes: Columns) -> None:
+    def set_attributes(self, rows: Indices, new_attributes: Columns) -> None:
         """Overwrite some attributes of distinct ``rows``. Each column has a value for each of those rows."""
         attributes, writes = prepare_update(
-            self.attributes, self.size, len(self.of_row), new_attributes, rows
+            self.attributes, self.size, len(self.row_ids), new_attributes, rows
         )
         version = self._log_edits(rows, self.size)
 
@@ -273,9 +274,9 @@ class IdTable:
             self.attributes = attributes
             self.version = version
 
-        change_whole(commit)
+        run_to_completion(commit)
 
-    def _log_edits(self, rows: Numbers, new_size: int) -> Version:
+    def _log_edits(self, rows: Indices, new_size: int) -> Version:
         """Log rows that are about to be edited, and return the version that the change is to commit.
 
         If the change then fails, the log names rows that have not changed, which does no harm.
@@ -288,7 +289,7 @@ class IdTable:
             logged_rows.extend(rows.tolist())
         return Version(self.version.epoch, new_size, edit_count)
 
-    def rows_changed_since(self, old: Version, limit: float) -> Numbers | None:
+    def rows_changed_since(self, old: Version, limit: float) -> Indices | None:
         """Return the distinct rows that were added or edited since ``old``, a version in the same epoch.
 
         Return None if there may be more than ``limit`` of them, or if the log no longer reaches back so far.
@@ -302,21 +303,21 @@ class IdTable:
         added_rows = range(old.size, self.size)
         return np.fromiter({*edited_rows, *added_rows}, np.intp)
 
-    def compact(self, store: Sized, compact_store: Callable[[Numbers], None]) -> None:
+    def compact(self, store: Sized, compact_store: Callable[[Indices], None]) -> None:
         """Drop the removed rows, renumber the others from 0, and start a new epoch.
 
         ``compact_store`` gets the rows to keep, and must drop the others from the ``store``. The ids are
         committed if, and only if, the store has dropped them.
         """
         kept_rows = self.present_rows()
-        row_ids = self.of_row[kept_rows]
+        row_ids = self.row_ids[kept_rows]
         is_present = np.ones(len(kept_rows), np.bool_)
         lookup = _IdLookup()
-        attributes = taken(self.attributes, kept_rows)
+        attributes = take_rows(self.attributes, kept_rows)
         version = Version.start_epoch(len(kept_rows))
 
         def commit() -> None:
-            self.of_row = row_ids
+            self.row_ids = row_ids
             self._is_present = is_present
             self._lookup = lookup
             self.attributes = attributes
@@ -324,12 +325,12 @@ class IdTable:
             self._edit_log = (0, [])
             self.version = version
 
-        change_both(lambda: compact_store(kept_rows), lambda: len(store) == len(kept_rows), commit)
+        change_then_commit(lambda: compact_store(kept_rows), lambda: len(store) == len(kept_rows), commit)
 
 
-def first_ids(ids: Any, count: int) -> Ids:
+def check_first_ids(ids: Any, count: int) -> Ids:
     """Check and return the ids that a user has passed for the first ``count`` rows of an index to be made."""
-    id_array, _ = new_ids(ids, count)
+    id_array, _ = parse_new_ids(ids, count)
     checked_ids, _ = IdTable().admit(id_array, count, replace=False)
     return checked_ids
 
@@ -364,7 +365,7 @@ class _IdLookup:
         self._indexed_count = 0  # The number of rows that the arrays and the dict cover together
         self._guard = ForkSafeLock()
 
-    def find_last_rows(self, row_ids: Ids, ids: Ids) -> Numbers:
+    def find_last_rows(self, row_ids: Ids, ids: Ids) -> Indices:
         """Return the last position in ``row_ids`` of each id, or `MISSING`. Threads may call this at once."""
         with self._guard.lock:
             self._index_new_rows(row_ids, len(ids))
@@ -398,7 +399,7 @@ class _IdLookup:
         self._sorted_ids, self._sorted_rows, self._is_consecutive = sorted_ids, rows, is_consecutive
         self._unsorted, self._indexed_count = {}, len(rows)
 
-    def _find_sorted(self, ids: NDArray[np.int64]) -> Numbers:
+    def _find_sorted(self, ids: NDArray[np.int64]) -> Indices:
         """Return the last row of each id among the sorted ones, or `MISSING`."""
         if self._is_consecutive:
             positions = ids - self._sorted_ids[0]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.arrays import with_capacity
-from ..._util.closing import change_both
+from ..._util.closing import change_then_commit
 from ...compute.metrics import Metric
 
 Labels: TypeAlias = NDArray[np.integer[Any]]
@@ -76,10 +76,10 @@ class InvertedLists:
         labels = self._labels[labelled_rows]
         sizes = np.bincount(labels, minlength=len(self.sizes))
         commit = partial(self._commit, labels, len(labels), sizes)
-        change_both(lambda: compact_store(kept_rows), lambda: len(store) == len(kept_rows), commit)
+        change_then_commit(lambda: compact_store(kept_rows), lambda: len(store) == len(kept_rows), commit)
 
 
-def grouped(labels: Labels) -> Iterator[tuple[int, NDArray[np.intp]]]:
+def group_by_label(labels: Labels) -> Iterator[tuple[int, NDArray[np.intp]]]:
     """Return an iterator over each distinct label and its positions in ``labels``. Both ascend."""
     order = np.argsort(labels, kind="stable")
     sorted_labels = labels[order]

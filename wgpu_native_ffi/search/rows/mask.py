@@ -110,12 +110,12 @@ class Mask:
 class FilterLists(NamedTuple):
     """Selective filters in the form of inverted lists, so that a query visits only the rows that it may find.
 
-    ``rows`` has one list for each filter, which is that filter's `Mask.rows`. ``of_query`` has the number of
-    each query's list. It is None if all the queries share a single list.
+    ``rows`` has one list for each filter, which is that filter's `Mask.rows`. ``list_of_query`` has the
+    number of each query's list. It is None if all the queries share a single list.
     """
 
     rows: tuple[NDArray[np.uint32], ...]
-    of_query: NDArray[np.intp] | None = None
+    list_of_query: NDArray[np.intp] | None = None
 
 
 def mask_bytes(rows: int) -> int:

@@ -20,12 +20,12 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..._util.blocks import slices
-from ..._util.closing import Closing, change_whole
-from ..._util.ids import Ids, existing_ids, new_ids, require_no_flags
+from ..._util.blocks import split_slices
+from ..._util.closing import Closing, run_to_completion
+from ..._util.ids import Ids, parse_existing_ids, parse_new_ids, require_not_mask
 from ..._util.labels import column_names, require_same_columns, require_same_rows
 from ..._util.locks import SharedLock
-from ..._util.progress import Progress, reported
+from ..._util.progress import Progress, iterate_with_progress
 from ..._util.sizes import ceil_div
 from ...compute.engine import Vectors
 from ...compute.metrics import Metric
@@ -33,8 +33,8 @@ from ...errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
 from ..keys import MAX_ROWS, MIN_EMPTY_KEY, NO_KEY, Keys
 from ..protocol import Engine, Matrix, RowSearcher, RowStore
 from ..request import SearchRequest
-from ..vectors import BLOCK_VALUES, checked_vectors, shaped_vectors, stored_blocks
-from .attribute_input import checked_columns
+from ..vectors import BLOCK_VALUES, as_matrix_of_dim, as_scorable_matrix, validate_in_blocks
+from .attribute_input import as_attribute_columns
 from .changes import Append, Change, Compact, Remove, SetAttributes
 from .filters import Filters
 from .ids import MISSING, IdTable, require_distinct
@@ -81,28 +81,30 @@ class Table(Closing):
     def _open_store(self) -> tuple[RowStore, RowSearcher]:
         """Create an empty store on the engine, and the searcher for it."""
         n_list = 0 if self.lists is None else len(self.lists.centroids)
-        store = self.engine.store(self.dim, self.dtype, n_list)
-        return store, self.engine.searcher(store, self.metric, self.lists)
+        store = self.engine.new_store(self.dim, self.dtype, n_list)
+        return store, self.engine.new_searcher(store, self.metric, self.lists)
 
     # Checking a user's vectors and ids
 
     def as_matrix(self, vectors: ArrayLike) -> Matrix:
-        """Return a user's vectors as a matrix with the table's dimension. `blocks` checks their values."""
-        return shaped_vectors("vectors", vectors, self.dim, self.engine)[0]
+        """Return a user's vectors as a matrix of the table's dimension, without checking their values."""
+        return as_matrix_of_dim("vectors", vectors, self.dim, self.engine)[0]
 
-    def blocks(self, array: Matrix, ids: Ids | None = None, first: int = 0) -> Generator[Matrix, None, None]:
+    def checked_blocks(
+        self, array: Matrix, ids: Ids | None = None, first: int = 0
+    ) -> Generator[Matrix, None, None]:
         """Yield the rows in blocks, validated and converted to the store's dtype.
 
         An error names the bad row by its entry in ``ids``, if any, and counts the rows from ``first``.
         """
-        return stored_blocks(array, self.dtype, self.metric, ids, first)
+        return validate_in_blocks(array, self.dtype, self.metric, ids, first)
 
-    def queries(self, queries: ArrayLike) -> tuple[Matrix, bool]:
+    def check_queries(self, queries: ArrayLike) -> tuple[Matrix, bool]:
         """Return a user's queries as a checked matrix, and whether they were a single 1-D query."""
-        self.require_own_columns("queries", queries)
-        return checked_vectors("queries", queries, self.dim, self.metric, self.engine)
+        self.require_same_column_names("queries", queries)
+        return as_scorable_matrix("queries", queries, self.dim, self.metric, self.engine)
 
-    def require_own_columns(self, name: str, vectors: Any) -> None:
+    def require_same_column_names(self, name: str, vectors: Any) -> None:
         """Raise if the vectors' dimensions have other names than the table's. ``name`` is the argument's."""
         if self.ids.column_names:
             require_same_columns(name, column_names(vectors), self.ids.column_names)
@@ -116,18 +118,18 @@ class Table(Closing):
         def check_part(part: Ids) -> None:
             """Stop lazy input, which may be endless, at an id that is not in the table."""
             if not missing_ok:
-                self.read_ids(lambda id_table: id_table.rows_of(part))
+                self.read_ids(lambda id_table: id_table.rows_of_ids(part))
 
-        return existing_ids(ids, self.ids.count, check_part)
+        return parse_existing_ids(ids, self.ids.count, check_part)
 
     def selected_ids(self, ids: Any, missing_ok: bool = False) -> Ids:
-        """Read ids that select a set of rows, in any order, as `existing_ids` does.
+        """Read ids that select a set of rows, in any order, as `parse_existing_ids` does.
 
         A user may pass a mask of zeros and ones here by mistake, so ids that look like one are refused.
         """
         selected, shape = self.existing_ids(ids, missing_ok)
         if len(shape) == 1:
-            require_no_flags("ids", ids, selected, self.ids.count)
+            require_not_mask("ids", ids, selected, self.ids.count)
         return selected
 
     # Locking
@@ -146,7 +148,7 @@ class Table(Closing):
         with np.errstate(all="ignore"):
             return self._guard.write(self._require_usable, work, *arguments)
 
-    def shares_batches(self) -> bool:
+    def can_share_batches(self) -> bool:
         """Return whether this thread's search may be run by another thread, as part of a larger batch.
 
         It may not if this thread is already a reader or the writer. Nor does that pay with NumPy, where each
@@ -202,10 +204,10 @@ class Table(Closing):
 
     def mask(self, allow: Any, where: Where | None) -> Mask | None:
         """Return the mask of the present rows that pass both optional filters. None stands for all rows."""
-        allowed = self.filters.allowed(self.ids, allow)
-        return self.filters.passing(self.ids, allowed, where)
+        allowed = self.filters.allowed_mask(self.ids, allow)
+        return self.filters.combined_mask(self.ids, allowed, where)
 
-    def max_selective(self, nprobe: int) -> int:
+    def max_rows_as_list(self, nprobe: int) -> int:
         """Return the most rows that a cached filter may allow, to be searched as a list and not as a mask.
 
         A list is searched in full. So with an ``nprobe``, a filter qualifies only if it is so selective that
@@ -251,7 +253,7 @@ class Table(Closing):
         if request.nprobe:
             request = self._normalize_nprobe(request)
         mask = request.mask
-        if mask and mask.is_cached and not request.nprobe and mask.count <= self.max_selective(0):
+        if mask and mask.is_cached and not request.nprobe and mask.count <= self.max_rows_as_list(0):
             request = request._replace(mask=None, lists=FilterLists((mask.rows,)))
 
         keys = self.searcher.search(queries, request)
@@ -279,7 +281,7 @@ class Table(Closing):
             store = self.store
         rows = self.ids.present_rows()
         block_rows = min(max(BLOCK_VALUES // self.dim, 1), max_rows)
-        return (store.gather(rows[part]) for part in slices(len(rows), block_rows))
+        return (store.gather(rows[part]) for part in split_slices(len(rows), block_rows))
 
     # Changing
 
@@ -293,8 +295,8 @@ class Table(Closing):
     ) -> Ids:
         """Check a user's arguments, apply an `Append` of them, and return the new rows' ids."""
         matrix = self.as_matrix(vectors)
-        id_array = None if ids is None else new_ids(ids, len(matrix))[0]
-        columns = checked_columns(attributes, len(matrix))
+        id_array = None if ids is None else parse_new_ids(ids, len(matrix))[0]
+        columns = as_attribute_columns(attributes, len(matrix))
         require_same_rows(id_array, ids, vectors, attributes)
         return self.apply(Append(matrix, id_array, replace, columns, column_names(vectors)), progress)
 
@@ -323,7 +325,7 @@ class Table(Closing):
                 return self._remove(change)
             case SetAttributes(ids, attributes):
                 require_distinct(ids)
-                self.ids.set_attributes(self.ids.rows_of(ids), attributes)
+                self.ids.set_attributes(self.ids.rows_of_ids(ids), attributes)
             case Compact():
                 self._compact()
         return None
@@ -337,14 +339,14 @@ class Table(Closing):
 
         if self._must_compact_before_adding(count, len(replaced_rows)):
             # Check all the vectors first, so that a bad one is refused before any row moves.
-            for _ in self.blocks(change.vectors, change.ids):
+            for _ in self.checked_blocks(change.vectors, change.ids):
                 pass
             self._apply(Compact())
             # The compaction has renumbered the rows that are to be replaced.
             replaced_rows = self.ids.admit(change.ids, count, change.replace)[1]
 
-        with closing(self.blocks(change.vectors, change.ids)) as blocks:
-            append_vectors = partial(self.store.append, reported(blocks, count, progress), count)
+        with closing(self.checked_blocks(change.vectors, change.ids)) as blocks:
+            append_vectors = partial(self.store.append, iterate_with_progress(blocks, count, progress), count)
             if count:
                 self.ids.extend(
                     ids, replaced_rows, self.store, append_vectors, change.attributes, change.column_names
@@ -371,7 +373,7 @@ class Table(Closing):
             rows = self.ids.find(change.ids)
             rows = rows[rows != MISSING]
         else:
-            rows = self.ids.rows_of(change.ids)
+            rows = self.ids.rows_of_ids(change.ids)
         if change.where:
             rows = rows[self.filters.matching_mask(self.ids, change.where).flags[rows]]
 
@@ -438,7 +440,7 @@ class Table(Closing):
                 other.store, other.searcher, other.lists, other.ids = mine
 
             # If Ctrl-C left both tables with the same store, closing `other` would free our rows.
-            change_whole(commit)
+            run_to_completion(commit)
 
         self.write(exchange)
 

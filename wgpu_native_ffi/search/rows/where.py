@@ -26,7 +26,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError
-from .attribute_input import kind_of
+from .attribute_input import attribute_kind_of
 from .attributes import NARROW_FLOATS, Column, Columns, Rows
 
 Where: TypeAlias = tuple[Any, ...]  # A node of the tree
@@ -50,19 +50,19 @@ _OPERAND_BY_KIND: dict[str | None, tuple[str, Callable[[Any], Any]]] = {
 }
 # The same by exact type, as a shortcut for the commonest types. Floats are left out, as they may be NaN.
 _OPERAND_BY_TYPE = {
-    value_type: _OPERAND_BY_KIND[kind_of(value_type)]
+    value_type: _OPERAND_BY_KIND[attribute_kind_of(value_type)]
     for value_type in (str, int, bool, np.str_, np.int64, np.int32)
 }
 
 
-def parsed_each(where: Any) -> Wheres:
+def parse_wheres(where: Any) -> Wheres:
     """Parse one filter for all the queries, or a list or tuple with a filter for each query."""
     if isinstance(where, list | tuple):
-        return list(map(parsed, where))
-    return parsed(where)
+        return list(map(parse_where, where))
+    return parse_where(where)
 
 
-def parsed(where: Any) -> Where | None:
+def parse_where(where: Any) -> Where | None:
     """Parse one filter into its tree. Return None for None or an empty dict, which both allow every row."""
     # A simple equality takes a shortcut, because a batch may have thousands of filters like {"tenant": 7}.
     if type(where) is dict and len(where) == 1:
@@ -96,14 +96,14 @@ def count_set_values(where: Where) -> int:
     return len(operand) if isinstance(operand, frozenset) else 0
 
 
-def is_empty(where: Where | None) -> bool:
+def has_no_condition(where: Where | None) -> bool:
     """Return whether a filter matches every row for want of a condition, as None or {"$or": [{}]} does."""
     if where is None:
         return True
     if where[0] == "$and":
-        return all(map(is_empty, where[1]))  # An empty dict is parsed as an $and with no children.
+        return all(map(has_no_condition, where[1]))  # An empty dict is parsed as an $and with no children.
     if where[0] == "$or":
-        return any(map(is_empty, where[1]))
+        return any(map(has_no_condition, where[1]))
     return False
 
 
@@ -181,7 +181,7 @@ def _parse_value(name: str, operator: str, value: Any) -> tuple[str, Any]:
     """Return the kind of a single operand, and the operand as a plain Python value."""
     operand_type = _OPERAND_BY_TYPE.get(type(value))
     if operand_type is None:
-        operand_type = _OPERAND_BY_KIND.get(kind_of(type(value)))
+        operand_type = _OPERAND_BY_KIND.get(attribute_kind_of(type(value)))
     if operand_type is not None:
         kind, convert = operand_type
         is_nan = convert is float and math.isnan(value)

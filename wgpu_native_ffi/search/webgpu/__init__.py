@@ -18,12 +18,12 @@ from typing import Any
 
 import numpy as np
 
-from ...compute.engine import Numbers, Vectors
+from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ...compute.webgpu import WebGpuComputeEngine
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
-from ..protocol import PLAIN, Assignment, Engine, Objective, RowSearcher
+from ..protocol import PLAIN_OBJECTIVE, Assignment, Engine, Objective, RowSearcher
 from ..rabitq.codec import Codec
 from ..rows.lists import InvertedLists
 from ..tuning import DEFAULT_TUNING, EngineTuning
@@ -45,7 +45,7 @@ class WebGpuEngine(WebGpuComputeEngine, Engine):
         super().__init__(device, tuning)
         self.tuning = tuning
 
-    def resident(self, value: object) -> BufferRows | None:
+    def as_resident(self, value: object) -> BufferRows | None:
         if not isinstance(value, Buffer) or value.device is not self.device or not value.nbytes:
             return None
         if value.dtype not in (np.float32, np.float16) or len(value.shape) not in (1, 2):
@@ -53,10 +53,10 @@ class WebGpuEngine(WebGpuComputeEngine, Engine):
         matrix = value.reshape(value.shape if len(value.shape) == 2 else (1, len(value)))
         return BufferRows(matrix, self.gpu, range(len(matrix)))
 
-    def store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> DeviceVectors:
+    def new_store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> DeviceVectors:
         return DeviceVectors(self.gpu, self.tuning, dim, dtype, n_list, words)
 
-    def searcher(
+    def new_searcher(
         self, store: DeviceVectors, metric: Metric, lists: InvertedLists | None = None
     ) -> RowSearcher:
         if store.is_bits:
@@ -65,15 +65,15 @@ class WebGpuEngine(WebGpuComputeEngine, Engine):
             return WebGpuSearcher(store, metric)
         return WebGpuIvfSearcher(store, metric, lists)
 
-    def code_searcher(self, store: DeviceVectors, lists: InvertedLists, codec: Codec) -> RabitqSearcher:
+    def new_code_searcher(self, store: DeviceVectors, lists: InvertedLists, codec: Codec) -> RabitqSearcher:
         return RabitqSearcher(store, lists, codec)
 
-    def seeds(
+    def draw_seeds(
         self, store: DeviceVectors, k: int, random: np.random.Generator
-    ) -> Generator[Numbers, None, None]:
+    ) -> Generator[Indices, None, None]:
         return sample_seeds(store, k, random)
 
-    def lloyd(
-        self, store: DeviceVectors, centroids: Vectors, objective: Objective = PLAIN
+    def iterate_lloyd(
+        self, store: DeviceVectors, centroids: Vectors, objective: Objective = PLAIN_OBJECTIVE
     ) -> Generator[Assignment, None, None]:
         return run_lloyd(store, centroids, objective)

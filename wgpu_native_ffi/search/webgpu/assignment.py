@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..._util.blocks import pieces, slices
+from ..._util.blocks import split_evenly, split_slices
 from ...compute.metrics import Metric
 from ...compute.shapes import FLOAT32_TILES, Teams
 from ...compute.steps import Steps
@@ -32,14 +32,14 @@ def max_run_rows(store: DeviceVectors) -> int:
     """Return the most rows that one dispatch of a k-means shader can take."""
     gpu = store.gpu
     # The rows' progress goes into the headroom, so that the rows of a full index can still be labelled.
-    max_progress_bytes = min(store.row_capacity.headroom_bytes // 4, gpu.window_bytes)
+    max_progress_bytes = min(store.row_capacity.headroom_bytes // 4, gpu.max_window_bytes)
     limit_by_memory = max_progress_bytes // shader_dtype("kmeans/assign", "RowState").itemsize
 
     # The pass of `assign` that takes differences counts as twice the work.
     widest_tile = max(FLOAT32_TILES.usual, key=lambda tile: tile.queries)
     max_tiles = max(gpu.submission_work // (2 * widest_tile.work(store.width)), 1)
     limit_by_tiles = min(max_tiles, gpu.max_groups) * widest_tile.rows
-    return min(limit_by_memory, limit_by_tiles, Teams.of(store.width).max_vectors(gpu))
+    return min(limit_by_memory, limit_by_tiles, Teams.for_width(store.width).max_vectors(gpu))
 
 
 def split_into_runs(store: DeviceVectors, start: int = 0) -> list[RowRun]:
@@ -51,7 +51,7 @@ def split_into_runs(store: DeviceVectors, start: int = 0) -> list[RowRun]:
     runs = []
     for chunk in store.chunks:
         slots = range(max(start - chunk.start, 0), chunk.used)
-        for first, size in pieces(len(slots), max_rows):
+        for first, size in split_evenly(len(slots), max_rows):
             run_slots = slots[first : first + size]
             runs.append(RowRun(chunk.vectors, chunk.norms, run_slots, chunk.start + run_slots[0], store.dim))
     return runs
@@ -103,7 +103,7 @@ def label_by_search(store: DeviceVectors, run: RowRun, centroids: CentroidSearch
     request = SearchRequest(metric, 1)
     rows = np.arange(run.start, run.start + len(run.slots))
     labels = []
-    for part in slices(len(rows), MAX_SEARCHED_VALUES // store.dim):
+    for part in split_slices(len(rows), MAX_SEARCHED_VALUES // store.dim):
         nearest = centroids.search(store.gather(rows[part]), request)
         labels.append(rows_of(nearest[:, 0]))
     return np.concatenate(labels)

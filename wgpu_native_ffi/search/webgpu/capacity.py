@@ -80,7 +80,7 @@ class RowCapacity:
         holder = "the GPU" if budget.is_short else f"the budget of {budget.cap:,}"
         return OutOfMemoryError(
             f"Adding {rows:,} rows needs {needed:,} bytes of GPU memory, and {holder} has {available:,} left "
-            f"for rows. {self._pool.remedy}, {ADVICE_BY_DTYPE[self._dtype.name]}.",
+            f"for rows. {self._pool.memory_advice}, {ADVICE_BY_DTYPE[self._dtype.name]}.",
             needed,
             available,
         )

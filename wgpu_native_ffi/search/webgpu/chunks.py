@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._util.blocks import slices
+from ..._util.blocks import split_slices
 from ...compute import ops
-from ...compute.engine import Numbers
+from ...compute.engine import Indices
 from ...compute.gpu import Gpu
 from ...compute.steps import Steps
 from ...gpu.buffer import Buffer
-from ..rows.lists import grouped
+from ..rows.lists import group_by_label
 
 MOVE_BYTES = 8  # `gather` uploads two uint32s for each row: its slot, and its place in the output.
 
@@ -37,7 +37,7 @@ class LazySlots:
         slots[self._row_of_slot] = np.arange(len(slots), dtype=np.uint32)
         return slots
 
-    def __getitem__(self, rows: Numbers) -> NDArray[Any]:
+    def __getitem__(self, rows: Indices) -> NDArray[Any]:
         return self._slot_of_row[rows]
 
 
@@ -64,12 +64,12 @@ class Chunk(NamedTuple):
         """The number of rows that can be appended. Only a chunk that is in order takes any."""
         return len(self.vectors) - self.used if self.slots is None else 0
 
-    def slots_of(self, rows: Numbers) -> Numbers:
+    def slots_of(self, rows: Indices) -> Indices:
         """Return the slots of some of the chunk's rows, which are given by their numbers in the store."""
         local_rows = rows - self.start if self.start else rows
         return local_rows if self.slots is None else self.slots[local_rows]
 
-    def after_compaction(self, kept_rows: Numbers) -> Chunk:
+    def after_compaction(self, kept_rows: Indices) -> Chunk:
         """Return what is left of the chunk if the store keeps only ``kept_rows``, which ascend.
 
         The rows are numbered anew, but stay in their slots.
@@ -111,10 +111,10 @@ def pad_columns(vectors: NDArray[Any], columns: int, dtype: DTypeLike = np.float
     return padded
 
 
-def gather(gpu: Gpu, chunks: Sequence[Chunk], rows: Numbers, out: Buffer) -> None:
+def gather(gpu: Gpu, chunks: Sequence[Chunk], rows: Indices, out: Buffer) -> None:
     """Copy some rows of the chunks to the start of ``out``, which has their columns and fits one binding."""
-    max_moves = max(min(gpu.workspace() // 2, gpu.binding_bytes) // MOVE_BYTES, 1)
-    for part in slices(len(rows), max_moves):
+    max_moves = max(min(gpu.workspace_bytes() // 2, gpu.max_binding_bytes) // MOVE_BYTES, 1)
+    for part in split_slices(len(rows), max_moves):
         moves = np.empty((part.stop - part.start, 2), np.uint32)
         with gpu.pooled_buffer(moves.shape, moves.dtype) as moves_buffer:
             steps = Steps(gpu)
@@ -129,11 +129,11 @@ def gather(gpu: Gpu, chunks: Sequence[Chunk], rows: Numbers, out: Buffer) -> Non
             steps.run()
 
 
-def _group_by_chunk(chunks: Sequence[Chunk], rows: Numbers) -> Iterator[tuple[Chunk, Numbers, Numbers]]:
+def _group_by_chunk(chunks: Sequence[Chunk], rows: Indices) -> Iterator[tuple[Chunk, Indices, Indices]]:
     """Yield each chunk that has some of the ``rows``, with those rows and their positions in ``rows``."""
     if len(chunks) == 1:
         yield chunks[0], rows, np.arange(len(rows))
         return
     chunk_of_row = np.searchsorted([chunk.stop for chunk in chunks], rows, "right")
-    for chunk_index, positions in grouped(chunk_of_row):
+    for chunk_index, positions in group_by_label(chunk_of_row):
         yield chunks[chunk_index], rows[positions], positions

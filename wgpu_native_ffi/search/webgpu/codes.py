@@ -29,7 +29,7 @@ from .launchers.search import INFO_BYTES
 from .quantizers import Quantizer
 from .store import DeviceVectors
 
-WINDOW_SLOTS = 4096  # One `Window` binds its encoders for at most this many slots.
+WINDOW_SLOTS = 4096  # One `EncodingWindow` binds its encoders for at most this many slots.
 
 _get_handle = attrgetter("handle")
 
@@ -114,7 +114,7 @@ class Codes(Derived):
             new_slots = range(self.encoded_slots.get(chunk.vectors, 0), chunk.used)
             if new_slots:
                 self.add_encoding(steps, chunk, new_slots, self.centre)
-        has_dispatches = bool(steps.lists[0].steps)
+        has_dispatches = bool(steps.command_lists[0].steps)
         if has_dispatches:
             steps.run()
         self.encoded_slots = {chunk.vectors: chunk.used for chunk in self.store.chunks}
@@ -242,7 +242,7 @@ def _is_evicted(buffer: Buffer) -> bool:
     return not span_of(buffer).block.handle
 
 
-class Window:
+class EncodingWindow:
     """Encodes a few appended rows, with dispatches that are bound once and serve many additions.
 
     A window covers some of the last chunk's slots, from the first that has no codes. For each addition, its

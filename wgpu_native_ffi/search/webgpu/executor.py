@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._util.blocks import slices
-from ..._util.sizes import power_of_two_above, power_of_two_below, round_up
-from ..._util.threads import in_threads
-from ...compute.engine import Numbers
+from ..._util.blocks import split_slices
+from ..._util.sizes import power_of_two_at_least, power_of_two_at_most, round_up
+from ..._util.threads import map_in_threads
+from ...compute.engine import Indices
 from ...compute.metrics import Metric
 from ...compute.steps import Steps
 from ...gpu.internal import Readback, Span
@@ -21,9 +21,9 @@ from ..keys import Keys, threshold_bits
 from ..protocol import Matrix
 from ..request import SearchRequest
 from ..rows.mask import Mask
-from ..vectors import prepared
+from ..vectors import prepare_vectors
 from .chunks import pad_columns
-from .codes import Window
+from .codes import EncodingWindow
 from .filters import MaskUploads, PackedLists
 from .launchers.search import KEY_BYTES, QUERY_STATE, Candidates
 from .plan import SearchBuffers
@@ -44,17 +44,17 @@ GROWTH_FRACTION = 1 / 64
 MIN_GROWTH_ROWS = 1024  # A small index is planned for this many extra rows instead.
 
 # After this many searches of one shape with nothing between them, the next one's commands are finished early.
-MIN_REPEATS = 8
+MIN_REPEATS_TO_FINISH_EARLY = 8
 
 
 def batch_class(queries: int) -> int:
     """Round a count of queries up to the count that an executor's strategy and memory are chosen for."""
-    return power_of_two_above(queries) if queries <= MAX_ROUNDED_BATCH else queries
+    return power_of_two_at_least(queries) if queries <= MAX_ROUNDED_BATCH else queries
 
 
 def padded_batch(queries: int) -> int:
     """Round a count of queries up to the size of the plan that serves it. Up to 8, that is the same count."""
-    step = power_of_two_below(queries) // PLANS_PER_DOUBLING
+    step = power_of_two_at_most(queries) // PLANS_PER_DOUBLING
     return round_up(queries, step) if step and queries <= MAX_ROUNDED_BATCH else queries
 
 
@@ -62,7 +62,7 @@ def k_class(k: int, queries: int, allowed_rows: int) -> int:
     """Round k up to the k that a search is planned for, which is never more than the allowed rows."""
     if k > MAX_ROUNDED_K or queries > MAX_ROUNDED_BATCH:
         return k
-    rounded_k = MIN_ROUNDED_K if k <= MIN_ROUNDED_K else power_of_two_above(k)
+    rounded_k = MIN_ROUNDED_K if k <= MIN_ROUNDED_K else power_of_two_at_least(k)
     return min(rounded_k, allowed_rows)
 
 
@@ -113,7 +113,7 @@ class Executor:
         is_primed: bool,
         mask_bytes: int,
         uploads: MaskUploads,
-        window: Window | None,
+        window: EncodingWindow | None,
     ) -> None:
         self.strategy = strategy
         self.plans: dict[int, Candidates] = {}  # Each plan's steps and memory, by its batch size
@@ -162,7 +162,7 @@ class Executor:
 
                 # The first batch of the next such search is recorded while the GPU runs this one.
                 next_plan = plan if start == 0 else self.plans[batch]
-                next_plan.steps.prerecord(next_plan.top_k, self._repeats >= MIN_REPEATS)
+                next_plan.steps.prerecord(next_plan.top_k, self._repeats >= MIN_REPEATS_TO_FINISH_EARLY)
             self._collect_batch_before(start + batch, unread, keys)
         finally:
             for readback in unread:
@@ -226,14 +226,15 @@ class Executor:
         elif store.is_bits:
             plan.steps.write_input(target, pad_columns(queries, store.pitch, store.dtype))
         else:
-            values = prepared(queries, Metric.DOT)  # For cosine too, as the GPU normalizes the queries.
+            # For cosine too, as the GPU normalizes the queries.
+            values = prepare_vectors(queries, Metric.DOT)
             if store.dim % 4:
                 values = pad_columns(values, 4 * store.width)
             plan.steps.write_input(target, values)
 
         if request.lists and len(request.lists.rows) > 1:
             query_numbers = start + np.minimum(np.arange(plan_size), query_count - 1)
-            self._write_probes(request.lists.of_query, query_numbers)
+            self._write_probes(request.lists.list_of_query, query_numbers)
         if self._is_primed:
             states = np.zeros(plan_size, QUERY_STATE)
             states["threshold"] = threshold_bits(request.cutoff)
@@ -244,7 +245,7 @@ class Executor:
             self._gpu.write(plan.states, states)
         return plan
 
-    def _write_probes(self, list_of_query: Numbers | None, query_numbers: Numbers) -> None:
+    def _write_probes(self, list_of_query: Indices | None, query_numbers: Indices) -> None:
         """Upload the filter list that each of these queries probes, as the low half of a packed key."""
         span = self._buffers.probes
         assert list_of_query is not None and span
@@ -262,5 +263,5 @@ class Executor:
             batch_keys.sort()
         else:
             queries_per_thread = max(keys_per_thread // batch_keys.shape[1], 1)
-            parts = [batch_keys[part] for part in slices(len(batch_keys), queries_per_thread)]
-            list(in_threads(np.ndarray.sort, parts))
+            parts = [batch_keys[part] for part in split_slices(len(batch_keys), queries_per_thread)]
+            list(map_in_threads(np.ndarray.sort, parts))

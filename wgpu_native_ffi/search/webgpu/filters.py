@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.sizes import power_of_two_above, round_up
+from ..._util.sizes import power_of_two_at_least, round_up
 from ...compute.gpu import Gpu
 from ...gpu.internal import Block, Span
 from ..rows.mask import Mask
@@ -47,7 +47,7 @@ class PackedLists:
     ) -> None:
         self._filter_rows = filter_rows
         self._chunks = chunks
-        n_list = power_of_two_above(len(filter_rows))
+        n_list = power_of_two_at_least(len(filter_rows))
 
         # The rows of filter f that lie in chunk c are those from cuts[f, c] up to cuts[f, c + 1].
         chunk_bounds = np.array([*(chunk.start for chunk in chunks), chunks[-1].stop], np.uint32)
@@ -59,14 +59,15 @@ class PackedLists:
 
         # A chunk's last offset is its count of members.
         capacities = tuple(
-            power_of_two_above(max(int(packed[n_list]), MIN_MEMBER_CAPACITY)) for packed in self.chunk_lists
+            power_of_two_at_least(max(int(packed[n_list]), MIN_MEMBER_CAPACITY))
+            for packed in self.chunk_lists
         )
         chunk_bytes = (round_up(4 * (n_list + 1 + capacity), alignment) for capacity in capacities)
         list_lengths = cuts[:, -1]
         self.shape = ListShape(
             n_list,
-            typical=power_of_two_above(int(list_lengths.mean())),
-            longest=power_of_two_above(int(list_lengths.max())),
+            typical=power_of_two_at_least(int(list_lengths.mean())),
+            longest=power_of_two_at_least(int(list_lengths.max())),
             capacities=capacities,
             starts=(0, *accumulate(chunk_bytes)),
         )
@@ -108,7 +109,7 @@ class MaskUploads:
         """Bring the mask into a span that this thread has acquired. Return whether anything was written."""
         block = span.block
         bits = mask.bits
-        uploaded_changes = self._take(block, mask)
+        uploaded_changes = self._pop_record(block, mask)
         stale_words = None if uploaded_changes is None else set(mask.changed_words[uploaded_changes:])
 
         if stale_words is None or len(stale_words) > MAX_WRITTEN_WORDS:
@@ -121,14 +122,14 @@ class MaskUploads:
 
     def upload_lists(self, lists: PackedLists, span: Span) -> bool:
         """Bring the lists into a span that this thread has acquired. Return whether anything was written."""
-        must_write = self._take(span.block, lists) is None
+        must_write = self._pop_record(span.block, lists) is None
         if must_write:
             for start, packed in zip(lists.shape.starts, lists.chunk_lists, strict=False):
                 self._gpu.write(span.part(start, packed.nbytes), packed)
         self._records[span.block] = (weakref.ref(lists), 0, span.block.acquisitions)
         return must_write
 
-    def _take(self, block: Block, contents: object) -> int | None:
+    def _pop_record(self, block: Block, contents: object) -> int | None:
         """Remove a block's record, and return how many changes of ``contents`` the block has.
 
         The result is None if the block does not hold ``contents`` at all.

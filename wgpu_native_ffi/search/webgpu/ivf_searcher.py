@@ -12,14 +12,14 @@ from ..keys import unpack, unpack_one
 from ..request import SearchRequest
 from ..rows.lists import InvertedLists, assigning_metric
 from ..rows.version import Version
-from ..screening import float32_error
+from ..screening import float32_error_bound
 from .assignment import can_label_by_tiles, label_rows
-from .codes import Window
+from .codes import EncodingWindow
 from .lists import TailLists, sort_by_list
 from .planner import Attempt
 from .searcher import CentroidSearcher, WebGpuSearcher
 from .store import DeviceVectors
-from .variants import Shape, assignment_variants, score_variant
+from .variants import SearchShape, assignment_variants, score_variant
 
 
 class WebGpuIvfSearcher(WebGpuSearcher):
@@ -43,10 +43,10 @@ class WebGpuIvfSearcher(WebGpuSearcher):
             lists.extend(self._gpu.run_job(label_rows, self.norms, lists.count, centroids, metric))
         self._tail = sort_by_list(self.store, lists.labels)
         self.sync_norms(version)  # Sorting has made new chunks, which have no norms yet.
-        centroids.planner.executors.clear()  # These executors are bound to a `Window` that has ended.
+        centroids.planner.executors.clear()  # Their `EncodingWindow` has ended.
         centroids.prepare_for(self.metric)
 
-    def _encode_appended(self, window: Window) -> bool:
+    def _encode_appended(self, window: EncodingWindow) -> bool:
         """Encode a few new rows, and add them to their lists. Return False if a full catch-up is needed.
 
         For a few rows, a scan of the centroids beats a tile, and it shares the encoding's submission. Its
@@ -67,7 +67,7 @@ class WebGpuIvfSearcher(WebGpuSearcher):
         else:
             scores, labels = unpack(nearest_two, request.metric)
 
-        relative_error, absolute_error = float32_error(store.dim)
+        relative_error, absolute_error = float32_error_bound(store.dim)
         for row_scores in scores.tolist():
             best = row_scores[0]
             second_best = row_scores[-1]
@@ -82,10 +82,10 @@ class WebGpuIvfSearcher(WebGpuSearcher):
     def _shader_variants(self) -> Iterator[Variant]:
         yield from super()._shader_variants()
         metric = assigning_metric(self.metric)
-        yield score_variant(Shape.from_codes(self._centroid_searcher.norms, metric))
+        yield score_variant(SearchShape.from_codes(self._centroid_searcher.norms, metric))
         if can_label_by_tiles(self.store):
-            tile = FLOAT32_TILES.best(self._gpu, self.store.n_list)
-            yield from assignment_variants(Shape.from_codes(self.norms, metric), tile)
+            tile = FLOAT32_TILES.choose_fastest(self._gpu, self.store.n_list)
+            yield from assignment_variants(SearchShape.from_codes(self.norms, metric), tile)
 
     def close(self) -> None:
         super().close()

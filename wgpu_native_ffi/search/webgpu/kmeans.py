@@ -12,17 +12,17 @@ from contextlib import ExitStack, closing
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._util.blocks import cut
+from ..._util.blocks import split_ranges
 from ..._util.sizes import ceil_div
 from ...compute import ops
-from ...compute.engine import Numbers, Vectors
+from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ...compute.steps import Steps
 from ...gpu.buffer import Buffer
 from ...gpu.internal import shader_dtype, span_of
-from ..protocol import PLAIN, Assignment, Objective
+from ..protocol import PLAIN_OBJECTIVE, Assignment, Objective
 from ..rows.version import Version
-from ..vectors import unit_centroids
+from ..vectors import normalize_centroids
 from .assignment import can_label_by_tiles, chunks_as_runs, label_by_search, progress_bytes, split_into_runs
 from .chunks import pad_columns
 from .launchers import kmeans
@@ -36,7 +36,7 @@ DISTANCES_PER_PART = 4096
 
 
 def run_lloyd(
-    store: DeviceVectors, centroids: Vectors, objective: Objective = PLAIN
+    store: DeviceVectors, centroids: Vectors, objective: Objective = PLAIN_OBJECTIVE
 ) -> Generator[Assignment, None, None]:
     """Yield the assignment of each iteration, without end. Closing the generator frees the GPU memory."""
     with ExitStack() as cleanup:
@@ -55,7 +55,11 @@ class Lloyd:
     """
 
     def __init__(
-        self, store: DeviceVectors, centroids: Vectors, cleanup: ExitStack, objective: Objective = PLAIN
+        self,
+        store: DeviceVectors,
+        centroids: Vectors,
+        cleanup: ExitStack,
+        objective: Objective = PLAIN_OBJECTIVE,
     ) -> None:
         self._store = store
         self._cleanup = cleanup
@@ -77,8 +81,8 @@ class Lloyd:
         # A run of rows has its rows' weights here, and a run of centroids has its clusters' total weights.
         self._weights: dict[RowRun, Buffer] = {}
 
-        self.assigning = self._record_assignment()
-        self.moving = self._record_move()
+        self.assign_steps = self._record_assignment()
+        self.move_steps = self._record_move()
 
     def _allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
         """Return a buffer of zeros that lasts until the clean-up."""
@@ -141,7 +145,7 @@ class Lloyd:
             for run, labels in self._labels.items():
                 labels.write(label_by_search(self._store, run, self._centroids, Metric.SQEUCLIDEAN))
         summary = np.empty(len(self._summary), np.float32)
-        self.assigning.run_and_read(span_of(self._summary)).copy_into(summary)
+        self.assign_steps.run_and_read(span_of(self._summary)).copy_into(summary)
 
         empty_clusters = len(self._centroids.store) - int(summary.view(np.uint32)[0])
         inertia = np.square(summary[1:], dtype=np.float64).sum()
@@ -156,7 +160,7 @@ class Lloyd:
         """Move each centroid to the mean of its rows. ``empty_clusters`` is the count from `assign`."""
         if self._objective.weights is not None:
             self._write_weights(self._objective.weights)
-        self.moving.run()
+        self.move_steps.run()
         if empty_clusters:
             self._reseed_empty_clusters(empty_clusters)
         if self._objective.is_spherical:
@@ -186,7 +190,7 @@ class Lloyd:
                 sums.centroids.vectors.view(slot, slot + 1).write(next(vectors))
 
     def _normalize_centroids(self) -> None:
-        self._unit_centroids = unit_centroids(self._read_centroids(), self._unit_centroids)
+        self._unit_centroids = normalize_centroids(self._read_centroids(), self._unit_centroids)
         for sums in self._sums:
             run = sums.centroids
             vectors = self._unit_centroids[run.start : run.start + len(run.slots)]
@@ -206,7 +210,7 @@ class Lloyd:
         return self._read_centroids(), labels
 
 
-def sample_seeds(store: DeviceVectors, k: int, random: np.random.Generator) -> Generator[Numbers, None, None]:
+def sample_seeds(store: DeviceVectors, k: int, random: np.random.Generator) -> Generator[Indices, None, None]:
     """Yield the ``k`` rows that k-means++ chooses, some at a time."""
     device = store.gpu.device
     with ExitStack() as cleanup:
@@ -216,7 +220,7 @@ def sample_seeds(store: DeviceVectors, k: int, random: np.random.Generator) -> G
 
 def pick_rows_by_distance(
     store: DeviceVectors, distances: dict[Buffer, Buffer], count: int, random: np.random.Generator | None
-) -> Generator[Numbers, None, None]:
+) -> Generator[Indices, None, None]:
     """Yield ``count`` rows, some at a time, each chosen by its distance from those before.
 
     With ``random``, this is k-means++ sampling. Without it, this is a farthest-first traversal that starts
@@ -245,6 +249,6 @@ def pick_rows_by_distance(
             kmeans.seed_choose(steps, run, buffers, is_last=run is runs[-1])
 
         # The picks go into a ring, which is read whenever it is full.
-        for part in cut(count, len(initial_state["chosen"])):
+        for part in split_ranges(count, len(initial_state["chosen"])):
             steps.repeat(len(part))
             yield buffers.seeding.read()["chosen"][: len(part)].astype(np.intp)

@@ -16,7 +16,7 @@ from itertools import takewhile
 import numpy as np
 from numpy.typing import NDArray
 
-from ...compute.engine import Numbers
+from ...compute.engine import Indices
 from ...gpu.internal import span_of
 from ..rows.lists import Labels
 from .chunks import Chunk, count_mergeable
@@ -104,7 +104,7 @@ class TailLists:
         self._gpu.write(self._span, offsets[: first_member + self._used])
 
 
-def _order_by_list(labels: Labels, n_list: int) -> tuple[Numbers, NDArray[np.uint32]]:
+def _order_by_list(labels: Labels, n_list: int) -> tuple[Indices, NDArray[np.uint32]]:
     """Return a chunk's rows in the order of their lists, and the chunk's list offsets."""
     order = labels.argsort(kind="stable")
     list_offsets = np.zeros(n_list + 1 + len(labels), np.uint32)

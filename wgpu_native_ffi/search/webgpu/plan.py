@@ -90,7 +90,7 @@ class Problem:
     @cached_property
     def teams(self) -> Teams:
         """How threads share the sums of exact scores."""
-        return Teams.of(self.rows.quantizer.width)
+        return Teams.for_width(self.rows.quantizer.width)
 
     @cached_property
     def max_pairs(self) -> int:
@@ -101,7 +101,7 @@ class Problem:
     def max_capacity(self) -> int:
         """The most candidates that one query can have memory for."""
         gpu = self.rows.store.gpu
-        limit_by_memory = min(gpu.binding_bytes, self.workspace_bytes // 4) // KEY_BYTES
+        limit_by_memory = min(gpu.max_binding_bytes, self.workspace_bytes // 4) // KEY_BYTES
         limit_by_groups = gpu.max_groups * self.teams.per_group
         return max(min(MAX_CAPACITY, limit_by_memory, limit_by_groups), 1)
 
@@ -148,7 +148,7 @@ class Plan:
         count = self.candidates.queries
         padded_dim = 4 * self.problem.store.width
         source = SourceRows(raw_queries.part(0, 4 * padded_dim * count), padded_dim)
-        ingest(self.candidates.steps, source, count, self.buffers.queries, 0, unit=True, half=False)
+        ingest(self.candidates.steps, source, count, self.buffers.queries, 0, normalize=True, half=False)
 
     def rotate_queries(self) -> None:
         """Rotate the queries, if the rows have a rotation. Later dispatches read the rotated ones."""

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._util.blocks import slices
-from ..._util.recent import Recent
-from ..._util.sizes import power_of_two_above
-from ...compute.gpu import MAX_WORKSPACE
+from ..._util.blocks import split_slices
+from ..._util.recent import RecentCache
+from ..._util.sizes import power_of_two_at_least
+from ...compute.gpu import MAX_WORKSPACE_BYTES
 from ..keys import NO_KEY, OVERFLOWED, Keys
 from ..protocol import Matrix
 from ..request import SearchRequest
@@ -27,7 +27,7 @@ from ..rows.lists import InvertedLists
 from ..rows.mask import FilterLists, mask_bytes
 from ..rows.version import Derived, Version
 from .chunks import Chunk
-from .codes import Codes, Window
+from .codes import Codes, EncodingWindow
 from .executor import Executor, batch_class, k_class, planned_growth
 from .filters import ListShape, MaskUploads, PackedLists
 from .launchers.search import KEY_BYTES
@@ -40,8 +40,8 @@ from .strategies.strategy import Strategy
 
 # The strategies that visit all rows, and those that visit some lists. The first that applies is taken, and
 # the last always applies.
-FLAT: tuple[type[Strategy], ...] = (Screened, QuantizedScan, Scan)
-IVF: tuple[type[Strategy], ...] = (IvfScreened, IvfScan)
+FLAT_STRATEGIES: tuple[type[Strategy], ...] = (Screened, QuantizedScan, Scan)
+IVF_STRATEGIES: tuple[type[Strategy], ...] = (IvfScreened, IvfScan)
 
 CACHED_EXECUTORS = 64  # A planner keeps this many of the most recently used executors.
 RETRIED_BATCHES = 8  # Failed queries are copied and searched again this many batches at a time.
@@ -60,7 +60,9 @@ class Attempt(NamedTuple):
 
     screen: ScreenChoice | None  # None makes the pass a scan.
     after: Keys | None = None  # For a later page of hits, each query's last key so far
-    window: Window | None = None  # A window of another store, whose new rows the same submission encodes
+    window: EncodingWindow | None = (
+        None  # A window of another store, whose new rows the same submission encodes
+    )
 
 
 class Planner(Derived):
@@ -71,7 +73,7 @@ class Planner(Derived):
 
     def __init__(self, screen_chooser: ScreenChooser, coarse: tuple[InvertedLists, Codes] | None) -> None:
         self.screen_chooser = screen_chooser
-        self.executors: Recent[Any, Executor] = Recent(CACHED_EXECUTORS)
+        self.executors: RecentCache[Any, Executor] = RecentCache(CACHED_EXECUTORS)
         self._rows = screen_chooser.rows
         self._coarse = coarse
         self._gpu = self._rows.store.gpu
@@ -118,7 +120,7 @@ class Planner(Derived):
             if attempt:
                 screen, after, window = attempt
             else:
-                screen = self.screen_chooser.first(request, queries, filter_shape)
+                screen = self.screen_chooser.choose_first_screen(request, queries, filter_shape)
                 after = None
                 window = None
             is_page = after is not None
@@ -146,7 +148,7 @@ class Planner(Derived):
     def warm_up(self, queries: int, request: SearchRequest) -> None:
         """Make the executor and the plan for a search of this many queries. Call it in a job of the pool."""
         try:
-            screen = self.screen_chooser.first(request)
+            screen = self.screen_chooser.choose_first_screen(request)
             key, executor = self._take_executor(queries, request, screen, is_page=False, window=None)
             executor.warm_up(queries)
         finally:
@@ -168,10 +170,10 @@ class Planner(Derived):
         if not len(failed):
             return
 
-        for part in slices(len(failed), RETRIED_BATCHES * strategy.batch):
+        for part in split_slices(len(failed), RETRIED_BATCHES * strategy.batch):
             retry_queries = queries[failed[part]]
             retry_request = request.for_queries(failed[part])._replace(k=hits.shape[1])
-            retry = Attempt(self.screen_chooser.fallback(strategy))
+            retry = Attempt(self.screen_chooser.choose_retry_screen(strategy))
             first_page = self.search(retry_queries, retry_request, retry)
             # The retry may have less workspace, and so need several pages for the same k.
             hits[failed[part]] = self._add_later_pages(retry_queries, retry_request, first_page)
@@ -192,7 +194,7 @@ class Planner(Derived):
         request: SearchRequest,
         screen: ScreenChoice | None,
         is_page: bool,
-        window: Window | None,
+        window: EncodingWindow | None,
         filter_shape: ListShape | None = None,
     ) -> tuple[Any, Executor]:
         """Take the executor of this size class out of the cache, or make one. Return its key with it."""
@@ -205,7 +207,7 @@ class Planner(Derived):
         filter_bytes = filter_shape.starts[-1] if filter_shape else mask_size
         # Free memory counts in powers of two, so that an executor outlives small changes in it. The pool
         # rounds sizes up, so the filters may take twice their size.
-        free_bytes = min(max(self._gpu.pool.available - 2 * filter_bytes, 0), 2 * MAX_WORKSPACE)
+        free_bytes = min(max(self._gpu.pool.available - 2 * filter_bytes, 0), 2 * MAX_WORKSPACE_BYTES)
         memory_class = free_bytes.bit_length()
 
         key = (
@@ -226,7 +228,7 @@ class Planner(Derived):
         if executor:
             return key, executor
 
-        workspace_bytes = self._gpu.workspace(2**memory_class // 2)
+        workspace_bytes = self._gpu.workspace_bytes(2**memory_class // 2)
         self._check_workspace(workspace_bytes, k, filter_bytes)
         problem = self._describe_problem(queries, request._replace(k=k), screen, workspace_bytes)
         if filter_shape:
@@ -240,11 +242,11 @@ class Planner(Derived):
         min_page = min(k // MAX_PAGES, self._tuning.max_k)
         capacity_bytes = 4 * KEY_BYTES * min_capacity  # A query's keys get a quarter of the workspace.
         page_bytes = WORKSPACE_BYTES_PER_HIT * min_page
-        needed = power_of_two_above(max(capacity_bytes, page_bytes, MIN_WORKSPACE_BYTES))
+        needed = power_of_two_at_least(max(capacity_bytes, page_bytes, MIN_WORKSPACE_BYTES))
         if workspace_bytes < needed:
             pool = self._gpu.pool
-            advice = f"A search needs that as scratch memory. {pool.remedy}."
-            raise pool.refusal(2 * (needed + filter_bytes), advice)
+            advice = f"A search needs that as scratch memory. {pool.memory_advice}."
+            raise pool.out_of_memory_error(2 * (needed + filter_bytes), advice)
 
     def _describe_problem(
         self, queries: int, request: SearchRequest, screen: ScreenChoice | None, workspace_bytes: int
@@ -256,7 +258,7 @@ class Planner(Derived):
         nprobe = request.nprobe
         max_k = min(
             self._tuning.max_k,
-            self._gpu.binding_bytes // KEY_BYTES,
+            self._gpu.max_binding_bytes // KEY_BYTES,
             workspace_bytes // WORKSPACE_BYTES_PER_HIT,
         )
         k = max(min(request.k, max_k), 1)
@@ -284,7 +286,7 @@ def _choose_strategy(problem: Problem) -> Strategy:
     if screen and screen.codes is not problem.rows:  # Codes may let more rows through than fit in memory.
         problems.append(replace(problem, screen=screen._replace(codes=problem.rows)))
 
-    for strategy_class in IVF if problem.probed else FLAT:
+    for strategy_class in IVF_STRATEGIES if problem.probed else FLAT_STRATEGIES:
         for variant in problems:
             strategy = strategy_class.choose(variant)
             if strategy:

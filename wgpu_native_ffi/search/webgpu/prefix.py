@@ -235,7 +235,7 @@ class PrefixFit(Derived):
             visited_rows = ceil_div(store.count, LISTS_PER_PROBE) if store.n_list else store.count
             prefix = fit_prefix(store, probes, self.metric, centre, self._find_thresholds, visited_rows)
 
-        if prefix and prefix.basis.nbytes > store.gpu.binding_bytes:
+        if prefix and prefix.basis.nbytes > store.gpu.max_binding_bytes:
             prefix = None
         if prefix:
             prefix.rows_tail_share = prefix.tail_share(probes)

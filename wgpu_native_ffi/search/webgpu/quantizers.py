@@ -19,14 +19,14 @@ from ..._util.sizes import ceil_div
 from ...compute import ops
 from ...compute.engine import Vectors
 from ...compute.gpu import THREADS, Gpu
-from ...compute.metrics import Metric, divisors
+from ...compute.metrics import Metric, nonzero_divisors
 from ...compute.ops import SourceRows
 from ...compute.shapes import FLOAT32_TILES, Tile, Tiles
 from ...compute.steps import Steps
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
 from ..rabitq.codec import rotated_dim, row_words
-from ..screening import ErrorBound, float32_error
+from ..screening import ErrorBound, float32_error_bound
 from ..tuning import EngineTuning
 from .launchers import quantize
 from .launchers.quantize import EncoderTarget
@@ -38,7 +38,7 @@ INT8_DIMS = range(32, 4097)
 # int8 counts as fast if it takes under this many times float32's time. Without an instruction for it, a dot
 # product of four codes takes as long as eight multiply-adds or more.
 MAX_DOT_COST = 3.0
-PROBE_REPEATS = 4  # `dot_cost` takes the best of this many timings of each kind.
+PROBE_REPEATS = 4  # `measure_dot_cost` takes the best of this many timings of each kind.
 
 # A prefix may cost this share of plain int8's search. A smaller gain is not worth the risk of retries.
 MAX_PREFIX_COST = 0.85
@@ -106,7 +106,7 @@ class Float32(Quantizer):
     def __init__(self, dim: int) -> None:
         self.dim = dim
         self.width = ceil_div(dim, 4)
-        self.error = float32_error(dim)
+        self.error = float32_error_bound(dim)
 
     def encode(
         self, steps: Steps, source: SourceRows, rows: range, centre: Buffer | None, out: EncoderTarget
@@ -149,7 +149,7 @@ class Int8(Quantizer):
         self.width = ceil_div(dim, 16)
         self.inflation = math.exp(min(math.sqrt(dim) / 15, 4.5))
         # A product of two scales that underflows is multiplied by up to 127 squared, which is under 2^14.
-        error = float32_error(dim)
+        error = float32_error_bound(dim)
         self.error = error._replace(absolute_error=error.absolute_error * 2**14)
 
     def encode(
@@ -219,7 +219,7 @@ class RabitqInt8(Int8):
         return dict(QUANTIZER=self.NAME, BITS=self._bits)
 
 
-def dot_cost(gpu: Gpu) -> float:
+def measure_dot_cost(gpu: Gpu) -> float:
     """Time dot products of four values on the GPU, and return int8's time over float32's."""
     times: dict[str, list[float]] = {"float32": [], "int8": []}
     with gpu.device.zeros(THREADS) as out:
@@ -245,7 +245,7 @@ def is_int8_worthwhile(store: DeviceVectors, dim: int, rows: int) -> bool:
         return tuning.int8_is_fast
     # No feature says whether a GPU has the instruction or the library emulates it, so it is timed, once.
     if device not in _int8_is_fast:
-        _int8_is_fast[device] = device.info.is_hardware and dot_cost(store.gpu) < MAX_DOT_COST
+        _int8_is_fast[device] = device.info.is_hardware and measure_dot_cost(store.gpu) < MAX_DOT_COST
     return _int8_is_fast[device]
 
 
@@ -259,7 +259,7 @@ class Directions(NamedTuple):
     def from_vectors(cls, vectors: NDArray[Any], centre: Vectors | None) -> Directions:
         centred = np.subtract(vectors, 0 if centre is None else centre, dtype=np.float32)
         norms = np.sqrt(np.einsum("ij,ij->i", centred, centred, dtype=np.float64))
-        units = np.divide(centred, divisors(norms)[:, None], out=centred, casting="same_kind")
+        units = np.divide(centred, nonzero_divisors(norms)[:, None], out=centred, casting="same_kind")
         return cls(units, norms)
 
 

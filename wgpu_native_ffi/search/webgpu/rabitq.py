@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.blocks import regrouped
+from ..._util.blocks import regroup_rows
 from ...compute import ops
 from ...compute.metrics import Metric
 from ...compute.steps import Steps
@@ -40,7 +40,7 @@ class RabitqSearcher(PlannedSearcher, CodeSearcher):
         device = store.gpu.device
         rotated_dim = codec.rotation.dim
         # One binding holds each list's anchor and the rotated mean, and one pass must find all the probes.
-        max_lists = min(store.gpu.binding_bytes // (4 * rotated_dim) - 1, store.tuning.max_k)
+        max_lists = min(store.gpu.max_binding_bytes // (4 * rotated_dim) - 1, store.tuning.max_k)
         if store.n_list > max_lists:
             raise InputError(
                 f"On this device, a quantized index of {store.dim:,} dimensions has at most {max_lists:,} "
@@ -84,7 +84,7 @@ class RabitqSearcher(PlannedSearcher, CodeSearcher):
 
         labels = encoded["sums"]["label"]
         sums = Sums(*(encoded["sums"][name] for name in Sums._fields))
-        return labels, self._codec.stored(encoded["codes"], labels, sums)
+        return labels, self._codec.assemble_rows(encoded["codes"], labels, sums)
 
     def _encode_blocks(self, blocks: list[NDArray[Any]]) -> NDArray[Any]:
         """Return each row's sums and codes.
@@ -100,17 +100,17 @@ class RabitqSearcher(PlannedSearcher, CodeSearcher):
         row_bytes = pitch * dtype.itemsize + 8 * self._rotation.dim + 2 * out.itemsize + ROW_OVERHEAD_BYTES
         max_rows = min(
             len(out),
-            max(gpu.workspace() // row_bytes, 1),
+            max(gpu.workspace_bytes() // row_bytes, 1),
             max_run_rows(self.store),
             quantize.max_rotated_vectors(gpu, self._rotation),
-            gpu.binding_bytes // out.itemsize,
+            gpu.max_binding_bytes // out.itemsize,
         )
         with (
             gpu.pooled_buffer((max_rows, pitch), dtype) as vectors,
             gpu.pooled_buffer(max_rows, np.float32) as norms,
         ):
             encoded_count = 0
-            for group in regrouped(blocks, max_rows):
+            for group in regroup_rows(blocks, max_rows):
                 count = 0
                 for block in group:
                     vectors.view(count, count + len(block)).write(pad_columns(block, pitch, dtype))

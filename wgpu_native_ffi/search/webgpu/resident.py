@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._util.blocks import slices
+from ..._util.blocks import split_slices
 from ..._util.sizes import ceil_div
 from ...compute import ops
-from ...compute.engine import Numbers, Vectors
+from ...compute.engine import Indices, Vectors
 from ...compute.gpu import Gpu
 from ...compute.shapes import Teams
 from ...compute.steps import Steps
@@ -30,7 +30,7 @@ class BufferRows:
 
     buffer: Buffer  # The caller owns it.
     gpu: Gpu
-    rows: range | Numbers  # The buffer's rows that are meant, in ascending order
+    rows: range | Indices  # The buffer's rows that are meant, in ascending order
     is_unit: bool = False  # If True, the rows are scaled to norm 1 as they are copied.
 
     @property
@@ -44,7 +44,7 @@ class BufferRows:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, selection: slice | Numbers) -> BufferRows:
+    def __getitem__(self, selection: slice | Indices) -> BufferRows:
         rows: Any = self.rows
         if isinstance(rows, range) and not isinstance(selection, slice):  # A range takes no array as index.
             return replace(self, rows=rows.start + rows.step * selection)
@@ -81,8 +81,8 @@ class BufferRows:
 
     def _parts_with_scratch(self, columns: int) -> Iterator[tuple[slice, Buffer]]:
         """Yield slices of the rows, each with a float32 buffer of ``columns`` that lasts until the next."""
-        max_bytes = min(self.gpu.workspace() // 4, self.gpu.binding_bytes)
-        for part in slices(len(self), max(max_bytes // (4 * columns), 1)):
+        max_bytes = min(self.gpu.workspace_bytes() // 4, self.gpu.max_binding_bytes)
+        for part in split_slices(len(self), max(max_bytes // (4 * columns), 1)):
             with self.gpu.pooled_buffer((part.stop - part.start, columns), np.float32) as scratch:
                 yield part, scratch
 
@@ -98,10 +98,10 @@ class BufferRows:
         is_consecutive = isinstance(rows, range) and rows.step == 1
 
         # A dispatch reads the caller's buffer through one binding.
-        rows_per_binding = gpu.window_bytes // (dim * self.dtype.itemsize)
-        max_rows = min(Teams.of(ceil_div(dim, 4)).max_vectors(gpu), rows_per_binding)
+        rows_per_binding = gpu.max_window_bytes // (dim * self.dtype.itemsize)
+        max_rows = min(Teams.for_width(ceil_div(dim, 4)).max_vectors(gpu), rows_per_binding)
         if not is_consecutive:  # The rows' numbers are then uploaded too, at 4 bytes each.
-            max_rows = min(max_rows, max(gpu.workspace() // 8, 1), gpu.binding_bytes // 4)
+            max_rows = min(max_rows, max(gpu.workspace_bytes() // 8, 1), gpu.max_binding_bytes // 4)
 
         copied = 0
         while copied < len(rows):

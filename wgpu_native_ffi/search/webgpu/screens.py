@@ -104,7 +104,7 @@ class ScreenChooser(Derived):
             return False
         quantizer = self.int8.quantizer
         chunk_codes_bytes = store.chunk_rows * 16 * quantizer.width
-        if self.int8.is_cache and chunk_codes_bytes > store.gpu.binding_bytes:
+        if self.int8.is_cache and chunk_codes_bytes > store.gpu.max_binding_bytes:
             return False
         if self._int8_setting is not None:
             return self._int8_setting
@@ -185,7 +185,7 @@ class ScreenChooser(Derived):
         for cache in self.caches:
             cache.unpin()
 
-    def first(
+    def choose_first_screen(
         self, request: SearchRequest, queries: Matrix | None = None, filter_shape: ListShape | None = None
     ) -> ScreenChoice:
         """Choose the screen for a search's first pass, and pin its codes.
@@ -200,7 +200,7 @@ class ScreenChooser(Derived):
                 return ScreenChoice(prefix, estimates_thresholds=True)
         elif int8 and int8.is_forced and int8.needed_bytes:
             advice = "The int8 screen needs that. Set int8_screen to None."
-            raise int8.store.gpu.pool.refusal(int8.needed_bytes, advice)
+            raise int8.store.gpu.pool.out_of_memory_error(int8.needed_bytes, advice)
         # Selective filters visit too few rows to gain from int8 codes that are made just for them.
         return self._choose_without_prefix(may_encode=not filter_shape)
 
@@ -286,7 +286,7 @@ class ScreenChooser(Derived):
         if failed or not is_failing:  # A search that has succeeded never lengthens the backoff.
             self._prefix_backoff.record(is_failing)
 
-    def fallback(self, strategy: Strategy) -> ScreenChoice | None:
+    def choose_retry_screen(self, strategy: Strategy) -> ScreenChoice | None:
         """Choose the screen for the queries that a strategy has failed. None means a scan.
 
         After the prefix comes plain int8, if its codes exist or the prefix fails often. Rare failures are not

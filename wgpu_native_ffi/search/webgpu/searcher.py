@@ -14,8 +14,8 @@ from itertools import product
 
 import numpy as np
 
-from ..._util.blocks import slices
-from ...compute.engine import Numbers, Vectors
+from ..._util.blocks import split_slices
+from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ...compute.shaders import Variant, compile_all
 from ...compute.steps import Steps
@@ -26,14 +26,14 @@ from ..request import SearchRequest
 from ..rows.lists import InvertedLists
 from ..rows.mask import MAX_FILTER_LISTS, FilterLists
 from ..rows.version import Version
-from .codes import Codes, DeviceCentre, Window
+from .codes import Codes, DeviceCentre, EncodingWindow
 from .executor import MAX_ROUNDED_K, k_class, padded_batch
 from .planner import Attempt, Planner
 from .prefix import PrefixFit
 from .quantizers import Float32, Int8
 from .screens import ScreenChooser
 from .store import DeviceVectors
-from .variants import Shape, search_variants
+from .variants import SearchShape, search_variants
 
 # `warm_up` plans these batch sizes: those of a server's usual calls, and of the batches that they share.
 WARM_BATCHES = sorted({padded_batch(queries) for queries in range(1, 65)})
@@ -53,7 +53,7 @@ class PlannedSearcher(Searcher):
         coarse: tuple[InvertedLists, Codes] | None = None,
     ) -> None:
         super().__init__(metric)
-        self.screens = screen_chooser
+        self.screen_chooser = screen_chooser
         self.store = screen_chooser.rows.store
         self.planner = Planner(screen_chooser, coarse)
         self._gpu = self.store.gpu
@@ -66,17 +66,17 @@ class PlannedSearcher(Searcher):
     def set_int8(self, choice: bool | None) -> None:
         self.invalidate()
         self.planner.executors.clear()
-        self.screens.set_int8(choice)
+        self.screen_chooser.set_int8(choice)
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
         self.store.finish_moves()
         self.planner.sync(new)
-        self._gpu.run_job(self.screens.sync, new)
+        self._gpu.run_job(self.screen_chooser.sync, new)
 
     def max_listed_rows(self) -> int:
         # With their offsets and rounding, lists take up to 16 bytes a row. They may fill half of a binding,
         # and a sixteenth of the free memory.
-        return min(MAX_LISTED_ROWS, self._gpu.binding_bytes // 32, self._gpu.pool.available // 256)
+        return min(MAX_LISTED_ROWS, self._gpu.max_binding_bytes // 32, self._gpu.pool.available // 256)
 
     def warm_up(self, request: SearchRequest) -> None:
         compile_all(self._gpu, self._shader_variants())
@@ -87,10 +87,14 @@ class PlannedSearcher(Searcher):
 
     def _shader_variants(self) -> Iterator[Variant]:
         """Yield the shader variants of its searches, and of catching up with small changes."""
-        for quantizer in self.screens.possible_quantizers():
-            yield from search_variants(Shape.from_codes(self.screens.rows, self.metric, quantizer))
+        for quantizer in self.screen_chooser.possible_quantizers():
+            yield from search_variants(
+                SearchShape.from_codes(self.screen_chooser.rows, self.metric, quantizer)
+            )
         if self._centroid_codes:
-            yield from search_variants(Shape.from_codes(self._centroid_codes, self.metric), has_lists=False)
+            yield from search_variants(
+                SearchShape.from_codes(self._centroid_codes, self.metric), has_lists=False
+            )
 
     def close(self) -> None:
         self.set_int8(False)  # This frees the codes, and drops the executors.
@@ -99,7 +103,7 @@ class PlannedSearcher(Searcher):
 class PlannedRowSearcher(PlannedSearcher, RowSearcher):
     """A `PlannedSearcher` whose store has the rows themselves, so that it can rescore given candidates."""
 
-    def rescore(self, queries: Matrix, candidates: Numbers) -> Keys:
+    def rescore(self, queries: Matrix, candidates: Indices) -> Keys:
         """Score each query with its own candidates, and return their keys, best first.
 
         Each query's candidates become a filter list, which is searched with a k of its whole length. That
@@ -108,10 +112,10 @@ class PlannedRowSearcher(PlannedSearcher, RowSearcher):
         rows = np.sort(candidates).astype(np.uint32)
         keys = np.empty(rows.shape, np.int64)
         max_rows = max(self.max_listed_rows(), 1)
-        for columns in slices(rows.shape[1], max_rows):
+        for columns in split_slices(rows.shape[1], max_rows):
             list_length = columns.stop - columns.start
             max_queries = min(max_rows // list_length, MAX_FILTER_LISTS)
-            for part in slices(len(rows), max_queries):
+            for part in split_slices(len(rows), max_queries):
                 lists = FilterLists(tuple(rows[part, columns]), np.arange(part.stop - part.start))
                 request = SearchRequest(self.metric, list_length, lists=lists)
                 keys[part, columns] = self.search(queries[part], request)
@@ -129,7 +133,7 @@ class WebGpuSearcher(PlannedRowSearcher):
         super().__init__(metric, ScreenChooser(self.norms, int8), coarse)
         self._centre = DeviceCentre(store)
         self._prefix_fit = PrefixFit(self.planner, metric, self._centre)
-        self._window: Window | None = None  # Kept from one small addition to the next
+        self._window: EncodingWindow | None = None  # Kept from one small addition to the next
 
     def set_metric(self, metric: Metric) -> None:
         super().set_metric(metric)
@@ -140,7 +144,9 @@ class WebGpuSearcher(PlannedRowSearcher):
 
     def _can_refill(self) -> bool:
         """Tell whether there is memory again for codes that were evicted, or that did not fit."""
-        return 0 < self._prefix_fit.awaited_bytes <= self._gpu.pool.available or self.screens.can_refill()
+        return (
+            0 < self._prefix_fit.awaited_bytes <= self._gpu.pool.available or self.screen_chooser.can_refill()
+        )
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
         only_filled_spare_slots = old and self.planner.covers_store() and self.store.chunks[-1].spare_slots
@@ -152,8 +158,8 @@ class WebGpuSearcher(PlannedRowSearcher):
         self._arrange_rows(new)
         self.planner.sync(new)  # This comes before the prefix's fit, which searches the rows.
         self._prefix_fit.sync(new)
-        self.screens.set_prefix(self._prefix_fit.quantizer)
-        self._gpu.run_job(self.screens.sync, new)
+        self.screen_chooser.set_prefix(self._prefix_fit.quantizer)
+        self._gpu.run_job(self.screen_chooser.sync, new)
 
     def sync_norms(self, version: Version) -> None:
         """Bring the centre and the rows' norms up to date, and nothing else."""
@@ -171,18 +177,18 @@ class WebGpuSearcher(PlannedRowSearcher):
     def _catch_up_in_place(self) -> bool:
         """Encode rows that have only gone into spare slots. Return False if a full catch-up is needed."""
         try:
-            all_codes = [self.norms, *self.screens.pin_all()]
+            all_codes = [self.norms, *self.screen_chooser.pin_all()]
             if self._can_refill():
                 return False
             window = self._window
             if not (window and window.is_bound_to(all_codes) and window.holds_new_rows()):
-                window = Window(all_codes)
+                window = EncodingWindow(all_codes)
                 self._window = window
             return window.holds_new_rows() and self._encode_appended(window)
         finally:
-            self.screens.unpin()
+            self.screen_chooser.unpin()
 
-    def _encode_appended(self, window: Window) -> bool:
+    def _encode_appended(self, window: EncodingWindow) -> bool:
         """Encode the window's new rows. An override returns False if a full catch-up is still needed."""
         window.encode()
         return True

@@ -20,10 +20,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.blocks import slices
+from ..._util.blocks import split_slices
 from ..._util.closing import Closing
 from ..._util.sizes import ceil_div
-from ...compute.engine import Numbers
+from ...compute.engine import Indices
 from ...compute.gpu import Gpu
 from ...errors import InputError
 from ...gpu.buffer import Buffer
@@ -74,7 +74,7 @@ class DeviceVectors(Closing):
         self.columns = words or dim  # The values of a row
         self.pitch = words or values_per_vec4 * self.width  # The values of a row with its padding of zeros
         self._vector_bytes = self.pitch * dtype.itemsize
-        self.chunk_rows = gpu.binding_bytes // self._vector_bytes  # The most rows in a chunk
+        self.chunk_rows = gpu.max_binding_bytes // self._vector_bytes  # The most rows in a chunk
 
         self.chunks: tuple[Chunk, ...] = ()
         self.count = 0
@@ -85,15 +85,15 @@ class DeviceVectors(Closing):
         self._has_gaps = False  # True from a compaction until its rows have been moved
         self._spilled: SpilledChunk | None = None
 
-        if 16 * self.width > gpu.window_bytes:
+        if 16 * self.width > gpu.max_window_bytes:
             raise InputError(
-                f"A row of dimension {dim:,} does not fit one binding of {gpu.binding_bytes:,} bytes. "
+                f"A row of dimension {dim:,} does not fit one binding of {gpu.max_binding_bytes:,} bytes. "
                 'Use a device with a larger max_storage_buffer_binding_size, or device="cpu".'
             )
-        if n_list >= gpu.binding_bytes // 8:
+        if n_list >= gpu.max_binding_bytes // 8:
             raise InputError(
-                f"With bindings of {gpu.binding_bytes:,} bytes, n_list must be under "
-                f"{gpu.binding_bytes // 8:,}, not {n_list:,}."
+                f"With bindings of {gpu.max_binding_bytes:,} bytes, n_list must be under "
+                f"{gpu.max_binding_bytes // 8:,}, not {n_list:,}."
             )
         self.row_capacity = RowCapacity(self._pool, self._vector_bytes, dtype, self.chunk_rows, n_list)
 
@@ -132,7 +132,9 @@ class DeviceVectors(Closing):
         """Allocate the store's only chunk, in at most a quarter of the free memory. Return its slot count."""
         affordable = self.row_capacity.affordable_rows
         if affordable < 1:
-            raise self._pool.refusal(self.row_capacity.headroom_bytes + self.row_capacity.row_bytes)
+            raise self._pool.out_of_memory_error(
+                self.row_capacity.headroom_bytes + self.row_capacity.row_bytes
+            )
         slots = max(min(count, affordable // 4), 1)
         with ExitStack() as undo:
             self.chunks = (self._allocate(slots, undo),)
@@ -252,7 +254,7 @@ class DeviceVectors(Closing):
 
     # Moving rows
 
-    def compact(self, rows: Numbers) -> None:
+    def compact(self, rows: Indices) -> None:
         """Keep only these rows, which ascend, and number them anew. They move later, in `finish_moves`."""
         self.finish_moves()
         chunks = tuple(chunk.after_compaction(rows) for chunk in self.chunks)
@@ -266,7 +268,7 @@ class DeviceVectors(Closing):
         # One statement, so that Ctrl-C cannot come between the stores.
         self.chunks, self.count, self.newest_rows = chunks, 0, self._no_rows
 
-    def reorder(self, first: int, stop: int, rows: Numbers, list_offsets: NDArray[np.uint32]) -> None:
+    def reorder(self, first: int, stop: int, rows: Indices, list_offsets: NDArray[np.uint32]) -> None:
         """Merge ``chunks[first:stop]`` into one sorted chunk, which has their ``rows`` in that order."""
         self._pool.run_job(self._rebuild_chunks, first, stop, rows, list_offsets)
         self._restore_spilled()
@@ -293,7 +295,7 @@ class DeviceVectors(Closing):
                 position += 1
 
     def _rebuild_chunks(
-        self, first: int, stop: int, rows: Numbers, list_offsets: NDArray[np.uint32] | None = None
+        self, first: int, stop: int, rows: Indices, list_offsets: NDArray[np.uint32] | None = None
     ) -> None:
         """Replace ``chunks[first:stop]`` with one chunk that has just ``rows``, or with none if it is empty.
 
@@ -334,14 +336,14 @@ class DeviceVectors(Closing):
 
     # Reading
 
-    def gather(self, rows: Numbers) -> NDArray[Any]:
+    def gather(self, rows: Indices) -> NDArray[Any]:
         return self._pool.run_job(self._read_rows, rows)
 
-    def _read_rows(self, rows: Numbers) -> NDArray[Any]:
+    def _read_rows(self, rows: Indices) -> NDArray[Any]:
         """Copy some rows to the host, without their padding. Call this in a job of the pool."""
         out = np.empty((len(rows), self.columns), self.dtype)
-        max_bytes = min(self.gpu.workspace() // 2, self.gpu.binding_bytes, SLICE_BYTES)
-        for part in slices(len(rows), max(max_bytes // self._vector_bytes, 1)):
+        max_bytes = min(self.gpu.workspace_bytes() // 2, self.gpu.max_binding_bytes, SLICE_BYTES)
+        for part in split_slices(len(rows), max(max_bytes // self._vector_bytes, 1)):
             shape = (part.stop - part.start, self.pitch)
             with self.gpu.pooled_buffer(shape, self.dtype) as buffer:
                 gather(self.gpu, self.chunks, rows[part], buffer)

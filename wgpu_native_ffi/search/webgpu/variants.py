@@ -28,7 +28,7 @@ PLAIN_SHADERS = (
 )
 
 
-class Shape(NamedTuple):
+class SearchShape(NamedTuple):
     """All that decides which variants the search of some codes needs."""
 
     quantizer: Quantizer
@@ -39,10 +39,10 @@ class Shape(NamedTuple):
     workgroup_bytes: int  # The device's workgroup memory, which limits a tile's depth
 
     @staticmethod
-    def from_codes(rows: Codes, metric: Metric, quantizer: Quantizer | None = None) -> Shape:
+    def from_codes(rows: Codes, metric: Metric, quantizer: Quantizer | None = None) -> SearchShape:
         """Return the shape of a search of ``rows``, with their own quantizer unless another is given."""
         gpu = rows.store.gpu
-        return Shape(
+        return SearchShape(
             quantizer=quantizer or rows.quantizer,
             metric=metric,
             half=rows.store.half,
@@ -54,10 +54,10 @@ class Shape(NamedTuple):
     @property
     def lanes(self) -> int:
         """The number of threads that share one vector before it is encoded."""
-        return Teams.of(ceil_div(self.quantizer.dim, 4)).lanes
+        return Teams.for_width(ceil_div(self.quantizer.dim, 4)).lanes
 
 
-def search_variants(shape: Shape, has_lists: bool = True) -> Iterator[Variant]:
+def search_variants(shape: SearchShape, has_lists: bool = True) -> Iterator[Variant]:
     """Yield the variants that a search of this shape can need, for any count of rows and queries.
 
     Selective filters give any index lists, so ``has_lists`` is False only for a search of centroids.
@@ -81,7 +81,7 @@ def search_variants(shape: Shape, has_lists: bool = True) -> Iterator[Variant]:
     can_screen_lists = has_lists and quantizer.SCREEN != "hamming"  # Lists of bits are only scanned.
     if can_screen_lists:
         yield "search/group_by_list", {}
-    for tile in quantizer.TILES.usable(shape.may_use_fxc, shape.workgroup_bytes):
+    for tile in quantizer.TILES.usable_tiles(shape.may_use_fxc, shape.workgroup_bytes):
         settings = tile.settings(quantizer.width) | quantizer.settings(shape.metric, shape.half)
         settings["SCREEN"] = quantizer.SCREEN
         settings["CENTRED"] = shape.is_centred and not quantizer.SUBTRACTS_CENTRE
@@ -92,7 +92,7 @@ def search_variants(shape: Shape, has_lists: bool = True) -> Iterator[Variant]:
             yield "search/screen_lists", settings
 
 
-def score_variant(shape: Shape) -> Variant:
+def score_variant(shape: SearchShape) -> Variant:
     """Return the variant of shaders/search/score.wgsl that reads the shape's codes."""
     quantizer = shape.quantizer
     settings = quantizer.settings(shape.metric, shape.half)
@@ -100,7 +100,7 @@ def score_variant(shape: Shape) -> Variant:
     return "search/score", dict(settings, SCORE=quantizer.SCORE, LANES=lanes)
 
 
-def _encoder_variant(shape: Shape, half: bool) -> Variant:
+def _encoder_variant(shape: SearchShape, half: bool) -> Variant:
     """Return the variant of the quantizer's encoder that reads float16 if ``half``, and else float32."""
     settings: dict[str, int | str] = dict(CENTRED=shape.is_centred, HALF=half)
     if not isinstance(shape.quantizer, Prefix):
@@ -108,7 +108,7 @@ def _encoder_variant(shape: Shape, half: bool) -> Variant:
     return shape.quantizer.ENCODER, settings
 
 
-def assignment_variants(shape: Shape, tile: Tile) -> Iterator[Variant]:
+def assignment_variants(shape: SearchShape, tile: Tile) -> Iterator[Variant]:
     """Yield the variants that label float rows with their nearest centroids."""
     for settings in assign_settings(tile, shape.quantizer.width, shape.metric, shape.is_centred, shape.half):
         yield "kmeans/assign", settings

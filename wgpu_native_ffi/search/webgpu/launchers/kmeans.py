@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ...._util.blocks import pieces
+from ...._util.blocks import split_evenly
 from ...._util.sizes import ceil_div
 from ....compute.gpu import THREADS
 from ....compute.metrics import Metric
 from ....compute.shaders import Settings
 from ....compute.shapes import FLOAT32_TILES, SCAN_GROUPS, Teams, Tile
-from ....compute.steps import UNUSED, Grid, Steps
+from ....compute.steps import UNUSED_BINDING, Grid, Steps
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Argument, Span
-from ...screening import float32_error
+from ...screening import float32_error_bound
 
 GROUPS_PER_RUN = 2048  # About this many workgroups stride over the rows of a `RowRun`.
 
@@ -43,7 +43,7 @@ class RowRun(NamedTuple):
 
     def group_count(self, steps: Steps) -> int:
         """Return the number of workgroups for a shader that computes one distance for each row."""
-        return Teams.of(self.width).groups(steps.gpu, len(self.slots), GROUPS_PER_RUN)
+        return Teams.for_width(self.width).group_count(steps.gpu, len(self.slots), GROUPS_PER_RUN)
 
 
 class CentroidSums(NamedTuple):
@@ -96,7 +96,7 @@ def assign(
     """
     centroid_count = sum(len(chunk.slots) for chunk in centroids)
     width = rows.width
-    tile = FLOAT32_TILES.best(steps.gpu, centroid_count)  # The centroids are the tile's queries.
+    tile = FLOAT32_TILES.choose_fastest(steps.gpu, centroid_count)  # The centroids are the tile's queries.
     groups = ceil_div(len(rows.slots), tile.rows)
 
     steps.clear(progress.part(0, 4))
@@ -107,10 +107,10 @@ def assign(
         max_tiles = min(steps.gpu.submission_work // work_per_tile, tile.max_tiles(width))
 
         for chunk in centroids:
-            for first_tile, tiles in pieces(ceil_div(len(chunk.slots), tile.queries), max_tiles):
+            for first_tile, tiles in split_evenly(ceil_div(len(chunk.slots), tile.queries), max_tiles):
                 centroid_slots = chunk.slots[first_tile * tile.queries : (first_tile + tiles) * tile.queries]
                 params = dict(
-                    float32_error(rows.dim)._asdict(),
+                    float32_error_bound(rows.dim)._asdict(),
                     **_row_params(rows),
                     first_centroid=centroid_slots.start,
                     centroid_count=len(centroid_slots),
@@ -125,7 +125,7 @@ def assign(
                     params,
                     rows=rows.vectors,
                     row_norms=rows.norms,
-                    centre=centre or UNUSED,
+                    centre=centre or UNUSED_BINDING,
                     labels=labels,
                     queries=chunk.vectors,
                     centroid_norms=chunk.norms,
@@ -169,7 +169,7 @@ def accumulate(
         _row_and_label_params(rows, sums),
         rows=rows.vectors,
         labels=labels,
-        weights=weights or UNUSED,
+        weights=weights or UNUSED_BINDING,
         **_sum_bindings(sums),
     )
 
@@ -183,7 +183,7 @@ def update_centroids(steps: Steps, sums: CentroidSums, totals: Buffer | None) ->
         grid,
         work,
         dict(count=len(sums.centroids.slots), width=sums.centroids.width),
-        totals=totals or UNUSED,
+        totals=totals or UNUSED_BINDING,
         **_sum_bindings(sums),
     )
 
@@ -224,7 +224,7 @@ def seed_choose(steps: Steps, rows: RowRun, state: SeedingBuffers, is_last: bool
         "kmeans/seed_choose",
         dict(HALF=rows.half),
         (1,),
-        Teams.of(rows.width).work,
+        Teams.for_width(rows.width).work,
         params,
         rows=rows.vectors,
         newest=state.newest,
@@ -247,7 +247,7 @@ def _sum_bindings(sums: CentroidSums) -> dict[str, Buffer]:
 
 def _distance_launch(steps: Steps, rows: RowRun) -> tuple[dict[str, int], Grid, int]:
     """Return the settings, grid and work of a shader that includes shaders/kmeans/distances.wgsl."""
-    teams = Teams.of(rows.width)
+    teams = Teams.for_width(rows.width)
     settings = dict(METRIC=Metric.EUCLIDEAN, LANES=teams.lanes, HALF=rows.half)
     return settings, (rows.group_count(steps),), len(rows.slots) * teams.work
 
@@ -255,4 +255,4 @@ def _distance_launch(steps: Steps, rows: RowRun) -> tuple[dict[str, int], Grid, 
 def _vec4_launch(steps: Steps, rows: RowRun) -> tuple[Grid, int]:
     """Return the grid and work of a shader in which a thread takes one vec4 at a time."""
     groups = min(ceil_div(len(rows.slots) * rows.width, THREADS), SCAN_GROUPS, steps.gpu.max_groups)
-    return (groups,), len(rows.slots) * Teams.of(rows.width).work
+    return (groups,), len(rows.slots) * Teams.for_width(rows.width).work

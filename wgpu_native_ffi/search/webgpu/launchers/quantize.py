@@ -1,7 +1,8 @@
 """The launchers of shaders/quantize: the encoders, RaBitQ's rotation, and a throughput probe.
 
 The int8 and prefix encoders follow the `Steps` variable "encoded", which is a range of rows. Updating it
-narrows their dispatches to those rows, so that a `Window` can bind them once and run them for each addition.
+narrows their dispatches to those rows, so that an `EncodingWindow` can bind them once and run them for each
+addition.
 """
 
 from __future__ import annotations
@@ -12,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...._util.blocks import overlap, pieces
+from ...._util.blocks import find_overlap, split_evenly
 from ...._util.sizes import ceil_div, round_up
 from ....compute.gpu import THREADS, Gpu
 from ....compute.metrics import Metric
 from ....compute.ops import SourceRows
 from ....compute.shapes import Teams
-from ....compute.steps import READ_COST, UNUSED, Steps, Variable
+from ....compute.steps import READ_COST, UNUSED_BINDING, Steps, Variable
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Span, shader_constant, shader_dtype
 from .search import INFO_BYTES
@@ -45,12 +46,12 @@ def encode_int8(
     """Encode some ``rows`` of ``source``, less the centre, as int8 codes with a scale for each row."""
     width = source.dim // 4
     info, first_info = steps.gpu.window(out.info, INFO_BYTES)
-    teams = Teams.of(width)
+    teams = Teams.for_width(width)
     # The shader reads each vector twice, so half as many steps fit the loop budget.
     teams = teams._replace(max_steps=max(teams.max_steps // 2, 1))
     settings = dict(LANES=teams.lanes, CENTRED=centre is not None, HALF=source.half)
 
-    for first, count in pieces(len(rows), teams.max_vectors(steps.gpu)):
+    for first, count in split_evenly(len(rows), teams.max_vectors(steps.gpu)):
         params = dict(
             first=rows[first],
             count=count,
@@ -61,12 +62,12 @@ def encode_int8(
         steps.add(
             "quantize/encode_int8",
             settings,
-            (teams.groups(steps.gpu, count),),
+            (teams.group_count(steps.gpu, count),),
             count * teams.work,
             params,
             _encoded_rows_variable(rows[first : first + count]),
             vectors=source.values,
-            centre=centre or UNUSED,
+            centre=centre or UNUSED_BINDING,
             codes=out.codes,
             info=info,
         )
@@ -101,7 +102,7 @@ def encode_prefix(
     max_rows = min(max(gpu.submission_work // work_per_row, 1), gpu.max_groups * rows_per_group)
     settings = dict(CENTRED=centre is not None, HALF=source.half)
 
-    for first, count in pieces(len(rows), max_rows):
+    for first, count in split_evenly(len(rows), max_rows):
         params = dict(
             width=source.dim // 4,
             components=components,
@@ -118,7 +119,7 @@ def encode_prefix(
             params,
             _encoded_rows_variable(rows[first : first + count]),
             vectors=source.values,
-            centre=centre or UNUSED,
+            centre=centre or UNUSED_BINDING,
             basis=basis,
             codes=out.codes,
             info=info,
@@ -131,7 +132,7 @@ def _encoded_rows_variable(dispatch_rows: range) -> Variable:
 
 
 def _overlap_params(dispatch_rows: range, encoded_rows: range) -> dict[str, int]:
-    skip, count = overlap(dispatch_rows, encoded_rows)
+    skip, count = find_overlap(dispatch_rows, encoded_rows)
     return dict(first=dispatch_rows.start + skip, count=count)
 
 
@@ -187,7 +188,7 @@ def rotate(
             out=target,
             moves=rotation.moves,
             origins=centroids or rotation.mean,
-            labels=labels or UNUSED,
+            labels=labels or UNUSED_BINDING,
         )
         source = SourceRows(target, rotation.dim)
         origin = "NO_ORIGIN"
@@ -197,7 +198,7 @@ def max_rotated_vectors(gpu: Gpu, rotation: DeviceRotation) -> int:
     """Return how many vectors one call of `rotate`, or of `encode_rabitq`, can take."""
     max_values = min(
         gpu.max_groups * shader_constant("quantize/rotate", "4 * QUADS * THREADS"),
-        gpu.binding_bytes // 4,
+        gpu.max_binding_bytes // 4,
         gpu.submission_work // RABITQ_ENCODING_COST,
     )
     return max(max_values // rotation.dim, 1)

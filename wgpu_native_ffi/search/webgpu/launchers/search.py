@@ -10,11 +10,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ...._util.blocks import cut, pieces
-from ...._util.sizes import ceil_div, power_of_two_above
+from ...._util.blocks import split_evenly, split_ranges
+from ...._util.sizes import ceil_div, power_of_two_at_least
 from ....compute.gpu import THREADS
 from ....compute.shapes import Teams, Tile
-from ....compute.steps import READ_COST, UNUSED, Grid, Steps, Variable
+from ....compute.steps import READ_COST, UNUSED_BINDING, Grid, Steps, Variable
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Span, shader_constant, shader_dtype
 from ...rows.mask import mask_bytes
@@ -88,7 +88,7 @@ class Operands(NamedTuple):
 def _common_arguments(candidates: Candidates, operands: Operands) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the parameters and the bindings that `score` and both screens declare alike."""
     rows = operands.rows
-    mask: Span | bytes = UNUSED
+    mask: Span | bytes = UNUSED_BINDING
     first_bit = shader_constant("search/slots", "UNMASKED")
     if operands.mask:
         # Only the chunk's own 32-bit words of the mask are bound, from an aligned offset before them.
@@ -114,7 +114,7 @@ def _common_arguments(candidates: Candidates, operands: Operands) -> tuple[dict[
         row_info=operands.info,
         states=candidates.states,
         mask=mask,
-        list_offsets=operands.list_offsets or UNUSED,
+        list_offsets=operands.list_offsets or UNUSED_BINDING,
     )
     return params, bindings
 
@@ -131,8 +131,8 @@ def scoring_teams(score_part: str, width: int) -> Teams:
     # Four threads, as a width of 16 gets, read 9 to 15 vec4s of int8 codes faster than two. Integer sums are
     # exact in any order, so that changes no result.
     if score_part == "bounds" and 8 < width < 16:
-        return Teams.of(16)
-    return Teams.of(width)
+        return Teams.for_width(16)
+    return Teams.for_width(width)
 
 
 def score(
@@ -155,7 +155,7 @@ def score(
     bucket_count = candidates.bucket_count if is_staged else 0
     # Each team fills only one bucket, so there must be more teams than buckets.
     groups = max(groups, ceil_div(2 * bucket_count, teams.per_group))
-    groups = teams.groups(candidates.steps.gpu, sample.size or candidates.max_count, groups)
+    groups = teams.group_count(candidates.steps.gpu, sample.size or candidates.max_count, groups)
 
     params.update(
         sample=sample._asdict(),
@@ -192,7 +192,7 @@ def screen(candidates: Candidates, operands: Operands, sample: Sample, launch: T
     work_per_row_tile = query_tiles * launch.work
     max_row_tiles = min(gpu.submission_work // work_per_row_tile, gpu.max_groups)
 
-    for first_tile, row_tiles in pieces(ceil_div(sample.size, launch.tile.rows), max_row_tiles):
+    for first_tile, row_tiles in split_evenly(ceil_div(sample.size, launch.tile.rows), max_row_tiles):
         grid = (query_tiles, row_tiles)
         work = row_tiles * work_per_row_tile
         _add_screen_dispatch("search/screen", candidates, operands, sample, launch, first_tile, grid, work)
@@ -229,7 +229,7 @@ def screen_lists(
     query_groups = min(query_tiles_per_list, ceil_div(4 * FILLING_GROUPS, row_tiles))
     query_groups = max(query_groups, ceil_div(query_tiles, tile.max_tiles(operands.width)))
 
-    for first_tile, tiles in pieces(row_tiles, max_row_tiles):
+    for first_tile, tiles in split_evenly(row_tiles, max_row_tiles):
         grid = (query_groups, tiles)
         work = min(tiles * max_work_per_row_tile, max_total_work)
         _add_screen_dispatch(
@@ -336,11 +336,11 @@ def expand_lists(
     """
     # A team of `lanes` threads takes one probe of one query.
     lanes = max(slots_per_list // SLOTS_PER_THREAD, ceil_div(candidates.capacity, MAX_SLOTS_PER_THREAD))
-    lanes = min(power_of_two_above(lanes), THREADS)
+    lanes = min(power_of_two_at_least(lanes), THREADS)
     max_probes = candidates.steps.gpu.max_groups * THREADS // lanes
     is_staged = candidates.bucket_count > 0
 
-    for part in cut(candidates.queries * probes.k, max_probes):
+    for part in split_ranges(candidates.queries * probes.k, max_probes):
         params = dict(
             sample=sample._asdict(),
             first_probe=part.start,
@@ -375,7 +375,7 @@ def group_by_list(probes: Candidates, n_list: int, out: Span) -> None:
     probe_count = probes.queries * probes.k
     # A thread takes a probe in the first and the last phase, and a list in the second.
     for phase, threads in enumerate((probe_count, n_list, probe_count)):
-        for part in cut(threads, steps.gpu.max_groups * THREADS):
+        for part in split_ranges(threads, steps.gpu.max_groups * THREADS):
             steps.add(
                 "search/group_by_list",
                 {},

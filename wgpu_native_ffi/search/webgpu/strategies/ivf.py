@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Self, TypeVar
 
-from ...._util.blocks import cut
+from ...._util.blocks import split_ranges
 from ..chunks import Chunk
 from ..launchers import search
 from ..launchers.search import Candidates, Sample
@@ -48,7 +48,7 @@ class IvfScan(Scan):
         passes = [
             (chunk, operands, members)
             for chunk, operands in zip(chunks, chunk_operands, strict=True)
-            for members in cut(operands.members, self.capacity)
+            for members in split_ranges(operands.members, self.capacity)
         ]
         for pass_number, (chunk, operands, members) in enumerate(passes, 1):
             search.expand_lists(plan.candidates, probes, operands, Sample(), members, slots_per_list)

@@ -80,7 +80,9 @@ class Screened(Strategy):
             return None
 
         queries_per_row = batch * (problem.nprobe / problem.n_list) if problem.probed else problem.queries
-        tile = codes.quantizer.TILES.best(problem.store.gpu, queries_per_row, varies=bool(problem.probed))
+        tile = codes.quantizer.TILES.choose_fastest(
+            problem.store.gpu, queries_per_row, varies=bool(problem.probed)
+        )
         strategy = cls(
             problem,
             capacity,
@@ -145,7 +147,7 @@ def _is_too_wide(problem: Problem) -> bool:
     """Tell whether the rows are too long for the error bound, or for a query and the centre in a binding."""
     store = problem.store
     query_bytes = 16 * store.width
-    return store.dim > MAX_SCREENED_DIM or 2 * query_bytes > store.gpu.binding_bytes
+    return store.dim > MAX_SCREENED_DIM or 2 * query_bytes > store.gpu.max_binding_bytes
 
 
 def _max_first_sample(problem: Problem, schedule: Schedule) -> int:

@@ -112,7 +112,7 @@ class Strategy(ABC):
 
         readback_per_query = 2 * KEY_BYTES * problem.k  # Two batches are read back at once.
         fixed_bytes = max(fixed_sizes.values())
-        limit_by_binding = (gpu.binding_bytes - fixed_bytes) // max(sizes_per_query) - 1
+        limit_by_binding = (gpu.max_binding_bytes - fixed_bytes) // max(sizes_per_query) - 1
         bytes_per_query = sum(sizes_per_query) + readback_per_query
         limit_by_memory = (problem.workspace_bytes - fixed_bytes) // bytes_per_query
         batch = min(max_batch, limit_by_memory, limit_by_binding, gpu.max_groups)
