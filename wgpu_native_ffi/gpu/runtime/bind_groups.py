@@ -26,7 +26,7 @@ class BoundStep(Protocol):
 
     pipeline: Pipeline
     resources: list[Resource]
-    may_change: Callable[[], object]
+    may_change: Callable[[], object]  # Returns something true if the step may get other small values later.
 
 
 class BindGroups:
@@ -53,7 +53,7 @@ class BindGroups:
         if contents:
             block = self._pool.acquire(len(contents), VALUES_USAGE)
             self.values_block = block
-            self._pool.release(block, shared=False)
+            self._pool.release(block, shared=False)  # The block stays ours, but the pool may evict it.
             queue.write(block, 0, contents)
             for step, position, offset, nbytes in placements:
                 self._value_spans.setdefault(step, {})[position] = Span(block, offset, nbytes)
@@ -81,11 +81,11 @@ class BindGroups:
                     continue
                 # Equal values share one place, but a value that may change needs its own.
                 key = (step, position) if step.may_change() else value
-                offset = offsets.setdefault(key, len(contents))
-                if offset == len(contents):
+                if key not in offsets:
+                    offsets[key] = len(contents)
                     padding = bytes(-len(value) % alignment)
                     contents += value + padding
-                placements.append((step, position, offset, len(value)))
+                placements.append((step, position, offsets[key], len(value)))
         return contents, placements
 
     def write_changes(self, queue: Queue) -> None:

@@ -29,8 +29,8 @@ USABLE_FEATURES = frozenset(
 
 _MAX_ALIGNMENT = 2**16  # Bytes. The largest offset alignment that a user may ask for.
 
-# A word starts at a capital, or a final "2D" or the like, that follows a lower-case letter. A capitalised
-# word also starts after an acronym or a digit.
+# Matches between the words of a camel-case name: Shader|F16, max|Texture|Dimension|2D, Float32|Filterable
+# and Texture|Compression|BC|Sliced|3D.
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z]|\d+D$)|(?<=[A-Z\d])(?=[A-Z][a-z])")
 
 

@@ -258,16 +258,16 @@ class Context:
         """Make a slow native call without taking the lock, and then pass its handle to `create`.
 
         The call's errors go to a list of their own meanwhile, so that no other thread's `check` raises them.
-        The device is not released until the call has ended. ``make_handle`` should run no Python bytecode,
-        as a ``partial`` of a native function does not.
+        The device is not released until the call has ended. ``make_handle`` should be a ``partial`` of a
+        native function, because Ctrl-C can interrupt a Python function.
         """
         errors: list[Event] = []
         thread = threading.get_ident()
         divert_errors = partial(callbacks.diverted_errors.__setitem__, thread, errors)
         stop_diverting = partial(callbacks.diverted_errors.pop, thread)
         calls: list[Callable[[], Any]] = [divert_errors, make_handle, stop_diverting]
-        handle_position = 1
-        results: list[Any] = []
+        results: list[Any] = []  # What each of the calls has returned.
+        handle_position = calls.index(make_handle)
 
         token = object()
         self._unlocked_calls[token] = thread

@@ -63,7 +63,7 @@ class HostHandles(NamedTuple):
 def require_same_copy(get_version: Any) -> None:
     """Raise unless ``get_version``, the address of the host's ``wgpuGetVersion``, is in our copy.
 
-    This is surer than counting the copies, as `HostHandles.require_one_copy` does.
+    This is surer than `HostHandles.require_one_copy`, which can only count the loaded copies.
     """
     if get_version != ffi.cast("void *", lib.wgpuGetVersion):
         raise LibraryError(

@@ -56,15 +56,16 @@ def run_small_kernel(
     pipeline = queue.when_ready(compile_trusted, queue.context, wgsl, entry_point, constants, slots)
     span = Span(queue.pool.allocate(data.nbytes), 0, data.nbytes)
     commands = CommandList(queue)
-
-    def submit(groups: int) -> None:
-        queue.submit(partial(commands.set_values, dispatch, [span], (groups, 1, 1)))
-
     try:
         dispatch = Dispatch(pipeline, [span], (1, 1, 1))
         commands.add(dispatch)
         queue.write(span.block, 0, data)
         read(queue, span, data, commands.record)
+
+        def submit(groups: int) -> None:
+            set_grid_and_record = partial(commands.set_values, dispatch, [span], (groups, 1, 1))
+            queue.submit(set_grid_and_record)
+
         yield submit
     finally:
         queue.pool.free(span.block)

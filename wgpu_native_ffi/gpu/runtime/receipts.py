@@ -8,7 +8,8 @@ any pass since the device was opened has not run, the two counts differ for good
 A submission's uploads travel in a command buffer of their own. On a back end where that can fail alone, the
 last write in it sets the *upload flag*. The next counting dispatch adds the flag to the count and clears it.
 
-The receipt also has the number of indirect dispatches that were too large to run. See `prepare_count_check`.
+The receipt also has the number of indirect dispatches that were too large to run. A small dispatch before
+each one checks its size, and counts it if it is skipped: see `prepare_count_check` in commands.py.
 
 Callers hold the device's lock. The host's count must change if and only if the commands are submitted, even
 after Ctrl-C, or else a sound device would be given up.
@@ -97,7 +98,8 @@ class Receipts:
         if self.owes_upload_flag:
             expected += 1
 
-        # No call comes before the submission, so Ctrl-C cannot separate the host's count from the GPU's.
+        # No call may come between these stores and the submission, or Ctrl-C could separate the host's count
+        # from the GPU's.
         self.expected = expected
         self.owes_upload_flag = False
         self.is_count_copied = copies_counter

@@ -133,8 +133,9 @@ class Speculation:
             context.enter()
             self._recorded.drop()
             self._finished = None
-            spare_bytes = (queue.pool.available - SMALL_TRANSFER_BYTES) // 2
-            if self.span.nbytes > min(MAX_RESULT_BYTES, spare_bytes):
+            # The result may take half of the memory that is left beside one small transfer.
+            spare_bytes = queue.pool.available - SMALL_TRANSFER_BYTES
+            if self.span.nbytes > min(MAX_RESULT_BYTES, spare_bytes // 2):
                 return
 
             staging = queue.pool.acquire(self.span.nbytes, STAGING_USAGE)
@@ -198,6 +199,7 @@ class Speculation:
         are_finished_waiting = finished is not None and context.before_change is finished
         if not are_finished_waiting and not self._validate_recorded():
             return None
+        # `reacquire` takes spans but looks only at their blocks, so an empty span will do.
         if not (staging and queue.pool.reacquire((Span(staging, 0, 0),))):
             self._recorded.drop()  # The staging buffer has been evicted, or is in use.
             return None
@@ -210,8 +212,10 @@ class Speculation:
                 self._recorded.drop()
                 queue.submit(on_submitted=readback.map, encoder=encoder, is_ready=True)
             elif finished:
-                # Unsent bytes are from `write` above, as any other write would have submitted the commands.
-                expected_count = finished(queue.unsent_bytes > 0)
+                # Unsent bytes are from `self.write`, as any other write would have submitted the commands.
+                # That write would have raised if the device were lost.
+                is_known_alive = queue.unsent_bytes > 0
+                expected_count = finished(is_known_alive)
                 context.check()
                 queue.note_submission(finished.counted_passes)
                 readback.map(expected_count)
@@ -224,7 +228,8 @@ class Speculation:
     def _validate_recorded(self) -> bool:
         """Return True if there are recorded commands that still match the steps. Otherwise drop them.
 
-        Any finished commands that wait on the device are submitted first. A block that is freed raises.
+        Any finished commands that wait on the device are submitted first. Raise `StateError` if the recorded
+        commands use a block that has been freed.
         """
         context = self._context
         if context.before_change:

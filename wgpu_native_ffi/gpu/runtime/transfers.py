@@ -143,8 +143,8 @@ def record_copy(
     ``follows_work`` says whether the encoder has other commands before these copies.
     """
     receipts = queue.receipts
-    # A receipt proves something only if its count is new. A copy with no work before it needs no counted pass
-    # if it is the first to fetch the present count, because then no stale staging buffer can hold that count.
+    # A receipt proves something only if its count is new. So a counted pass must raise the count if there is
+    # work or an upload to prove, or if a stale staging buffer may hold the present count already.
     if not encoder.is_counted and (follows_work or receipts.is_count_copied or receipts.owes_upload_flag):
         add_counted_pass(encoder)
     encoder.is_counted = True
