@@ -15,9 +15,8 @@ from .runtime.adapter import choose_adapter
 
 _guard = ForkSafeLock()
 _device: Device | None = None
-_init_options: dict[str, Any] | None = (
-    None  # The options given to `init`, or None if it did not make _device.
-)
+# The options with which `init` opened `_device`, or None if `init` did not open it.
+_init_options: dict[str, Any] | None = None
 
 
 def init(**device_options: Any) -> Device:
@@ -62,7 +61,7 @@ def default_device() -> Device:
 def hardware_device() -> Device:
     """Return the process-wide device, or raise `NoAdapterError` if its adapter is software.
 
-    If no device is open yet, only the adapter is examined, so a software device is not opened to be refused.
+    If no device is open yet, the adapter is checked first, so this never opens a software device.
     """
     with _guard.lock:
         device = current_device()

@@ -1,7 +1,7 @@
 """Check the argument for one binding of a kernel, and turn it into the resource that is bound.
 
-There is one subclass of `Parameter` each for data, textures and samplers. Their error messages start in lower
-case, because `Parameter.resolve` puts the argument's name before them.
+There is one subclass of `Parameter` each for data, textures and samplers. Their error messages call the
+argument "it", because `Parameter.resolve` puts its name before them.
 """
 
 from __future__ import annotations
@@ -112,7 +112,8 @@ class DataParameter(Parameter):
 
     def layout_slot(self, is_filtered: bool) -> BindingSlot:
         if self._space == "immediate":
-            return BindingSlot(None, round_up(self._type.size, WORD_BYTES))
+            nbytes = round_up(self._type.size, WORD_BYTES)
+            return BindingSlot(group=None, number=nbytes)  # An immediate's slot has its size as its number.
         return self._new_slot("buffer", _BUFFER_TYPES[self.variable.kind])
 
     def _to_resource(self, argument: Any) -> Resource:

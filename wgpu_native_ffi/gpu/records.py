@@ -46,7 +46,7 @@ def pack_values(data: Any, dtype: Dtype, name: str, is_element: bool = False) ->
     """Convert any number of values to an array of ``dtype``. A list is an axis, and a dict may hold columns.
 
     ``name`` is the data's name in error messages. ``is_element`` says that the dtype may be the element of a
-    WGSL array, where an axis of 4 may be a padded vec3.
+    WGSL array. There a vec3 is padded to 4 values, so the dtype's last axis of 4 also accepts 3.
     """
     columns = _as_columns(data, dtype.base) if dtype.base.names else None
     if columns is not None:
@@ -61,7 +61,8 @@ def pack_values(data: Any, dtype: Dtype, name: str, is_element: bool = False) ->
 
     shape = _leading_shape(data, dtype)
     array = np.zeros(shape, dtype)
-    if array.size or isinstance(data, list | tuple):  # An empty NumPy array need not have the right fields.
+    # An empty NumPy array need not have the right fields. A list such as [[], [1]] must still be checked.
+    if array.size or isinstance(data, list | tuple):
         wgsl_type = _nest_in_arrays(_describe_dtype(dtype, is_element), shape)
         try:
             packing.store(wgsl_type, data, array.reshape(-1).view(np.uint8), 0)
@@ -113,7 +114,8 @@ def _join_columns(columns: Mapping[str, Any], dtype: Dtype) -> NDArray[Any]:
     if len(column_shapes) > 1:
         raise DimensionMismatchError(f"The fields are for different numbers of records: {leading_shapes}.")
 
-    records = np.zeros(max(leading_shapes.values()), dtype)
+    shape = column_shapes.pop() if column_shapes else ()
+    records = np.zeros(shape, dtype)
     for name, field in fields.items():
         records[name] = field
     return records
@@ -158,7 +160,8 @@ def _leading_shape(data: Any, dtype: Dtype) -> tuple[int, ...]:
 def _is_one_record(data: tuple[Any, ...], dtype: Dtype) -> bool:
     """Return whether a tuple holds the fields of one record, and not several whole NumPy records.
 
-    A field may be a record too, but one that nests less deeply than ``dtype``.
+    The first item that is not a tuple or a list decides. If it nests as deeply as ``dtype``, it is a whole
+    record. A field may be a record too, but one that nests less deeply.
     """
     first: Any = data
     for _ in range(MAX_AXES):

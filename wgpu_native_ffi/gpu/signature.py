@@ -33,8 +33,9 @@ _MISSING = -1  # The index of the None that ends a call's values.
 
 
 class _ArgumentMap(NamedTuple):
-    """Says where each parameter's argument is, for calls with one count of positions and one list of names.
+    """Says where each parameter's argument is in a call.
 
+    Calls share a map if they have the same number of positional arguments and the same keywords in order.
     The indices point into the call's *values*: its positional arguments, its named ones, and a final None.
     """
 

@@ -1,8 +1,8 @@
 """Turn a small value into the bytes that a binding receives.
 
 A *small value* is a kernel argument that lives on the host: a number, a sequence, a dict, a NumPy array or
-bytes. Numbers are converted by value, so 3 becomes 3.0 for an f32. Only ``bytes`` are taken as raw memory.
-docs/kernels.md has the rules, under "Arguments".
+bytes. Numbers are converted by value, so 3 becomes 3.0 for an f32. Only ``bytes``, ``bytearray`` and
+``memoryview`` are taken as raw memory. docs/kernels.md has the rules, under "Arguments".
 """
 
 from __future__ import annotations
@@ -69,7 +69,8 @@ class Packer:
         if isinstance(value, bytes | bytearray | memoryview):
             data = bytes(value)
             packing.check_size(len(data))
-            if round_up(len(data), self._alignment) < self._min_bytes:  # The padding counts as data.
+            padded_length = round_up(len(data), self._alignment)  # `_resize` pads the data with zeros.
+            if padded_length < self._min_bytes:
                 raise too_few_bytes_error(len(data), self._type)
             return self._resize(data)
 

@@ -37,7 +37,7 @@ def is_filled_by(wgsl_type: Type, shape: tuple[int, ...]) -> bool:
     extra_bytes = math.prod(shape) * scalar.itemsize - wgsl_type.size
     if not is_runtime_sized(wgsl_type):
         return extra_bytes == 0
-    # The size of a runtime-sized array is that of one element.
+    # A runtime-sized array's `size` counts one element, so the extra bytes must be further whole elements.
     tail = wgsl_type.last_member.type if isinstance(wgsl_type, Struct) else wgsl_type
     return extra_bytes >= 0 and extra_bytes % tail.size == 0
 
@@ -84,7 +84,7 @@ def find_mismatch(wgsl_type: Type, dtype: Dtype, shape: tuple[int, ...]) -> str 
             unit = outer.element
             stride = outer.stride
 
-    if stride <= dtype.itemsize:
+    if stride <= dtype.itemsize:  # Nothing repeats, or each unit is one number, so any shape will do.
         return None
     return _row_mismatch(unit, stride, dtype, shape)
 

@@ -29,8 +29,8 @@ MAX_VALUE_BYTES = 65_536
 
 # The `struct` module's code for each dtype that WGSL has.
 _STRUCT_CODES = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q"}
-# The types that a dict packer passes straight to `struct`. It has bytes there for a nested struct that it has
-# already packed. If a caller gives bytes for a scalar, `struct` raises.
+# The types that a dict packer passes straight to `struct`. `bytes` is here because a nested struct is packed
+# to bytes first. If a caller gives bytes for a scalar, `struct` raises.
 _DIRECTLY_PACKED_TYPES = {bool, int, float, bytes}
 # A message does not print an integer as large as this. Python refuses to print very long ones.
 _MAX_PRINTED_NUMBER = 10**400
@@ -300,16 +300,20 @@ def _fields_by_member(struct_type: Struct, array: NDArray[Any], has_axes: bool) 
     """
     members = struct_type.members
     names = array.dtype.names or ()
-    if has_axes or not members.keys() <= set(names):
-        # A struct of one member also takes that member's value, unless that is a record of one field.
-        if len(members) == 1 and (has_axes or len(names) != 1):
-            return dict.fromkeys(members, array)
-        if has_axes or not names:
-            raise ShapeError(
-                f"{struct_type.name} takes a dict or a record, not {array.dtype} of shape {array.shape}."
-            )
-        check_names(struct_type.name, members, names)
-    return {name: array[name] for name in members}
+    if not has_axes and members.keys() <= set(names):
+        return {name: array[name] for name in members}
+
+    # A struct of one member also takes that member's value. A record of one field counts as misnamed instead.
+    is_one_record = bool(names) and not has_axes
+    is_misnamed = is_one_record and len(names) == 1
+    if len(members) == 1 and not is_misnamed:
+        return dict.fromkeys(members, array)
+
+    if is_one_record:
+        check_names(struct_type.name, members, names)  # This raises, as a member has no field.
+    raise ShapeError(
+        f"{struct_type.name} takes a dict or a record, not {array.dtype} of shape {array.shape}."
+    )
 
 
 def convert_numbers(array: NDArray[Any], dtype: Dtype, type_name: str) -> NDArray[Any]:

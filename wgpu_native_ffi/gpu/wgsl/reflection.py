@@ -84,8 +84,8 @@ class EntryPoint:
         """Return the error for a variable whose type this package cannot bind."""
         return ShaderError(
             f"{self.label} uses {name}, a {type_description}, which this layer cannot bind. It binds "
-            "buffers, immediates, samplers, and colour textures of whole channels and one sample. For "
-            "others, use `lib`."
+            "buffers, immediates, samplers, and colour textures with channels of 8, 16 or 32 bits and one "
+            "sample. For others, use `lib`."
         )
 
     def _describe(self, declaration: Declaration) -> Variable:

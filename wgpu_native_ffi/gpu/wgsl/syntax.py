@@ -3,8 +3,8 @@
 This is not a full parser. It finds each declaration's name, attributes and extent, and leaves types,
 expressions and function bodies as lists of tokens. A *position* is an index into a list of tokens.
 
-`tokenize` and `check_depth` accept any text. The other functions assume valid syntax, so call them only on a
-module that wgpu-native has compiled.
+`blank_comments`, `tokenize` and `check_depth` accept any text. The other functions assume valid syntax, so
+call them only on a module that wgpu-native has compiled.
 """
 
 from __future__ import annotations
@@ -160,7 +160,11 @@ def check_depth(tokens: list[str]) -> None:
     """Raise `ShaderError` for text that would overflow the stack of wgpu-native's compiler.
 
     The compiler recurses without a limit. The *depth* estimates its recursion: each operator of an expression
-    adds 1, and each open bracket adds `NESTING_WEIGHT`.
+    adds 1, and each open bracket adds `NESTING_WEIGHT`. So do the two ways to nest without such a bracket:
+    a run of unary operators, as in ``- - x``, and ``array<``.
+
+    After ")" or "]" the expression goes on from the greatest depth inside, less the bracket's own weight. A
+    comma, a semicolon or the end of a block starts a new item, at the depth of the brackets around it.
     """
     brackets = [_OpenBracket(0, 0)]  # The first entry stands for the module itself.
     depth = 0
