@@ -6,9 +6,9 @@
  *
  * Errors   Each call returns a status, and wn_last_error() gives the message of a failure. A failed call changes no
  *          index, unless it fails with WN_ERROR_TIMEOUT or WN_ERROR_DEVICE_LOST. The library prints nothing.
- * Memory   The caller owns all input and output. The library keeps no pointer after a call, and only
- *          wn_buffer_wrap keeps a WGPUBuffer. A pointer may be null only where that is stated, or if the array
- *          that it stands for is empty.
+ * Memory   The caller owns all input and output. After a call the library keeps no pointer to them, and no
+ *          WGPUBuffer except one given to wn_buffer_wrap. A pointer may be null only where that is stated, or if
+ *          the array that it stands for is empty.
  * Waiting  Writes, copies, clears, dispatches and runs return at once, and the GPU does them in order. Reads,
  *          wn_device_wait, index calls and array operations return when their work is done.
  * Handles  The library never reuses a handle, so a freed or wrong one gives WN_ERROR_HANDLE. It cannot check
@@ -80,7 +80,7 @@ struct WGPUDeviceImpl;
 struct WGPUBufferImpl;
 
 /* An input matrix, stored row after row without gaps. Set `data` if it is in host memory, or `buffer` if it is on
- * the GPU, where it then stays.
+ * the GPU. A buffer's contents stay on the GPU during the call.
  *
  * `buffer` is the `handle` that wn_buffer_get_info gives or, on an adopted device, a buffer of the host's own. A
  * host's buffer needs WGPUBufferUsage_Storage, must reach the end of the 4-byte word that holds the last value, and
@@ -140,8 +140,8 @@ typedef struct wn_device_info {
 /* Opens a WebGPU device.
  *
  * `adapter` is part of an adapter's name. Null chooses the high-performance adapter, which may be a software one.
- * `vram_budget` is the most bytes that the library's buffers may take. 0 means 10 GiB, or half of the host's
- * memory if that is less and the GPU shares that memory.
+ * `vram_budget` is the most bytes that the library's buffers may take. 0 means 10 GiB. On a GPU that shares the
+ * machine's memory, 0 means the smaller of 10 GiB and half of that memory.
  *
  * This call replaces any callback and level that the host has given to wgpuSetLogCallback and wgpuSetLogLevel.
  * wn_device_adopt leaves them alone. */
@@ -228,6 +228,8 @@ typedef struct wn_kernel_info {
 
 /* The argument for one binding of a kernel. Set `buffer` or `data`. With neither, the argument is left out.
  *
+ * An offset into `buffer` must be a multiple of the device's binding alignment. A multiple of 256 suits every device.
+ *
  * `data` is a small value, which is copied during the call. It can have up to 64 KiB, and its binding must be one
  * that the kernel only reads. It has WGSL's layout, in which a vec3 is aligned to 16 bytes. For a uniform or for
  * immediate data, `size` must be the size of the WGSL type, or that size rounded up to a multiple of 16. Immediate
@@ -235,7 +237,7 @@ typedef struct wn_kernel_info {
 typedef struct wn_argument {
     const char *name;            /* the WGSL variable, in any group; if null, argument i is @group(0) @binding(i) */
     wn_buffer buffer;
-    uint64_t offset;             /* bytes into `buffer` or `data`; in a buffer, every device takes multiples of 256 */
+    uint64_t offset;             /* bytes into `buffer` or `data` */
     const void *data;
     uint64_t size;               /* in bytes; for a buffer, 0 means everything after the offset */
 } wn_argument;
@@ -314,7 +316,8 @@ typedef struct wn_ivf_options {
     uint64_t seed;                  /* the random seed of the training */
 } wn_ivf_options;
 
-/* With this value of `rescore`, each query gets exact scores for as many candidates as it needs. */
+/* With this value of `rescore`, each query rescores more and more candidates, until the errors of their estimates
+ * make it unlikely that a hit is still missing. */
 #define WN_RESCORE_ADAPTIVE 4294967295u
 
 /* A member that is zero or null gets its default. */
@@ -337,7 +340,7 @@ typedef struct wn_quantized_info {
 typedef struct wn_search_options {
     uint32_t nprobe;             /* the lists to search, for an IVF index; default: the index's own nprobe */
     const int64_t *allow;        /* the only ids that this search may find; default: all ids */
-    uint64_t allow_count;        /* the number of ids in `allow` */
+    uint64_t allow_count;        /* the number of ids in `allow`; if `allow` is set, 0 allows none */
 } wn_search_options;
 
 /* The settings that wn_ivf_tune has chosen. */
@@ -354,8 +357,8 @@ typedef struct wn_index_info {
     wn_metric metric;
     wn_dtype dtype;
     int32_t is_ivf;              /* set for an IVF index and for a quantized index */
-    uint32_t n_list;             /* this and `nprobe` are 0 for an index without lists, or while they are unknown */
-    uint32_t nprobe;
+    uint32_t n_list;             /* 0 unless `is_ivf` is set; also 0 before training, if it was left to its default */
+    uint32_t nprobe;             /* 0 unless `is_ivf` is set; also 0 while `n_list` is, if it was left to its default */
 } wn_index_info;
 
 /* Creates a flat index, for exact search. It stores its rows as `dtype`. */
@@ -370,7 +373,7 @@ wn_status wn_ivf_create(wn_device device, uint32_t dim, wn_metric metric, wn_dty
 wn_status wn_quantized_create(wn_device device, uint32_t dim, wn_metric metric, wn_dtype dtype,
                               const wn_quantized_options *options, wn_index *index);
 
-/* Makes later searches rescore `rescore` * k candidates, or as many as they need with WN_RESCORE_ADAPTIVE. With 0,
+/* Makes later searches rescore `rescore` * k candidates, or choose the number with WN_RESCORE_ADAPTIVE. With 0,
  * they rescore none and report estimates. */
 wn_status wn_quantized_set_rescore(wn_index index, uint32_t rescore);
 
@@ -399,7 +402,7 @@ wn_status wn_ivf_tune(wn_index index, double recall, const wn_input *queries, ui
  * has ever had. Unless `ids_out` is null, it gets each row's id. */
 wn_status wn_index_add(wn_index index, const wn_input *vectors, const int64_t *ids, int64_t *ids_out);
 
-/* Adds rows as wn_index_add does, except that a vector whose id is already in the index replaces that row. */
+/* Adds rows with the given `ids`, which are required. A vector whose id is already in the index replaces that row. */
 wn_status wn_index_upsert(wn_index index, const wn_input *vectors, const int64_t *ids);
 
 /* Removes the rows that have these `count` ids. */

@@ -58,8 +58,8 @@ def build(folder: Path) -> list[Path]:
     flags = [f"-I{python_include}", str(libpython), *_rpath_flags(libpython.parent)]
     library = _compile_library(compiler, environment_header, flags)
 
-    packages = package_files(folder, folder / LIBRARY, Path(get_library()))
-    return _write_files(folder, {LIBRARY: library} | _read_headers() | packages)
+    build_system_files = package_files(folder, folder / LIBRARY, Path(get_library()))
+    return _write_files(folder, {LIBRARY: library} | _read_headers() | build_system_files)
 
 
 def build_bundle(folder: Path) -> list[Path]:
@@ -77,8 +77,10 @@ def build_bundle(folder: Path) -> list[Path]:
         staging = Path(temporary)
         shared_libraries = bundle.make_runtime(staging / bundle.RUNTIME, libpython)
 
-        # The C library itself loads every shared library that an extension module needs, because a module's
-        # own rpath leads out of the bundle.
+        # An extension module's own rpath leads out of the bundle. So the C library links every shared library
+        # that a module needs, and the bundle's copies are already loaded when the module asks for them.
+        # --no-as-needed keeps these links although the C library calls nothing in most of them, and
+        # --disable-new-dtags makes its rpath apply to their dependencies too.
         flags = [
             f"-I{python_include}",
             "-Wl,--no-as-needed,--disable-new-dtags",
@@ -92,8 +94,9 @@ def build_bundle(folder: Path) -> list[Path]:
         toolchain.run(*compiler, "trial.c", LIBRARY, *_rpath_flags("$ORIGIN"), "-o", "trial", folder=staging)
         toolchain.run(staging / "trial")
 
-        packages = package_files(Path(), Path(LIBRARY), Path(bundle.WGPU_NATIVE))
-        written = _write_files(folder, files | packages)
+        # These paths are relative to the bundle, so that it can be moved.
+        build_system_files = package_files(Path(), Path(LIBRARY), Path(bundle.WGPU_NATIVE))
+        written = _write_files(folder, files | build_system_files)
         runtime = folder / bundle.RUNTIME
         if runtime.exists():
             runtime.rename(staging / "old")  # The old runtime is deleted with the temporary folder.

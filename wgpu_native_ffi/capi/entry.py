@@ -48,7 +48,10 @@ def require_abi(library_version: int) -> None:
 
 
 def finish_work() -> None:
-    """Wait for running GPU work. front.c calls this at exit, as Python's exit handlers do not run in C."""
+    """Wait for running GPU work.
+
+    front.c calls this when the process exits, because Python's own exit handlers do not run in a C host.
+    """
     from ..gpu.internal import finish_work
 
     finish_work()

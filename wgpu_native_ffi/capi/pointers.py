@@ -1,7 +1,7 @@
 """Check the pointers and enums that a C host passes, and turn them into text, arrays and Python values.
 
 An array from here is a view of the host's memory, not a copy, so it is valid only until the C call returns.
-Each function takes the ``name`` of the C parameter first, for its error messages.
+A ``name`` argument is the name of the C parameter, for error messages.
 """
 
 from __future__ import annotations

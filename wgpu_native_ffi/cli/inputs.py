@@ -25,6 +25,7 @@ VECTOR_FORMATS = ".npy, .npz, .fvecs, .fbin, Parquet, HDF5, safetensors, word2ve
 
 # The readers' error messages name the keyword arguments of `read_vectors`. This maps each one to its flag,
 # with {} for the prefix. The keys are tried in order, so a key must come before any key that it starts with.
+# The keys that end in a quote are for a keyword with a value, so that column='*' becomes --column '*'.
 _FLAGS_BY_KEYWORD = {
     "id_column=True": "--{}id-column",
     "id_column=False": "--no-{}id-column",
@@ -146,12 +147,11 @@ def _apply_column_options(layout: Layout, args: argparse.Namespace, prefix: str)
     """Return ``layout`` with the values of the column options that have ``prefix``."""
     values = vars(args)
     prefix = prefix.replace("-", "_")  # argparse stores --query-column as query_column.
-    id_column = values[f"{prefix}id_from"]
-    if id_column is None:
-        id_column = values[f"{prefix}id_column"]
+    id_column_name = values[f"{prefix}id_from"]
+    first_column_has_ids = values[f"{prefix}id_column"]  # This is None if neither form of the flag was given.
     return layout._replace(
         header=values[f"{prefix}header"],
-        id_column=id_column,
+        id_column=first_column_has_ids if id_column_name is None else id_column_name,
         column=values[f"{prefix}column"],
         skip_columns=values[f"{prefix}skip"] or (),
     )
@@ -174,7 +174,10 @@ def read_base(args: argparse.Namespace, attributes: list[str] | None = None) -> 
 
 
 def choose_metric(args: argparse.Namespace, base: FileRows) -> str:
-    """Return ``--metric``, or else "euclidean". Refuse that default if the base names another metric."""
+    """Return ``--metric``, or else "euclidean".
+
+    An HDF5 file of ann-benchmarks says which metric it is for. If that is another one, require ``--metric``.
+    """
     if args.metric is None and base.metric not in (None, "euclidean"):
         raise InputError(
             f"{args.vectors} is for {base.metric} distance. Pass --metric, which is cosine for angular."

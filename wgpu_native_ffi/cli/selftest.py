@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
     # Each fact is printed as soon as it is known, so that the report is of use even if no device opens.
     _print_environment()
-    with choose_adapter(_parse_adapter(args.adapter)) as (_, _, adapter):
+    with choose_adapter(_parse_adapter(args.adapter)) as (_instance, _adapter_handle, adapter):
         _print_field("adapter", f"{adapter}, driver {adapter.driver}")
     outcomes = []
     with wn.Device(adapter) as device:

@@ -31,7 +31,8 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
 }
 """
 
-# Each workgroup counts its 16 threads. The count is 16 only if all of `tally` has started at zero.
+# Each workgroup counts its 16 threads. A thread also adds its own element of `marks`, and then sets that to
+# 1. So the count exceeds 16 if a workgroup sees the count or the marks that an earlier one has left behind.
 COUNT = """
 struct Tally { threads: atomic<u32>, marks: array<vec2u, 100> }
 var<workgroup> tally: Tally;
@@ -78,7 +79,7 @@ def check_transfers(device: Device, random: Generator) -> None:
     data = random.integers(0, 256, 20_000_003, np.uint8)
     with device.upload(data) as source, device.zeros(len(data), np.uint8) as target:
         target.copy_from(source)
-        target.view(5, 1001).clear()
+        target.view(start=5, stop=1001).clear()
         data[5:1001] = 0
         require_close("bytes that differ", np.count_nonzero(target.read() != data), 0)
 
@@ -103,7 +104,7 @@ def check_indirect_dispatch(device: Device, random: Generator) -> None:
     expected = np.arange(256)
     expected[3 * 64 :] = 0  # The threads of a fourth workgroup must not run.
     with device.zeros(256, np.uint32) as totals, device.upload([9, 3, 1, 1], np.uint32) as counts:
-        device.kernel(ADD)(totals, 1, groups=counts[1:])
+        device.kernel(ADD)(totals, 1, groups=counts[1:])  # The 9 is only there to give the counts an offset.
         require_close("totals", totals.read(), expected)
 
 

@@ -35,10 +35,10 @@ class SelfTest:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        # A device without a speed is treated as a software adapter. On one as slow as that, the checks' small
-        # inputs take the search strategies that only large inputs would take on a GPU.
+        # Some search strategies are chosen only for work that is large for the device's speed. Without a
+        # speed the device counts as the slowest kind, so the checks' small inputs reach those strategies too.
         queue_of(device).context.speed = None
-        # gpu/ runs these kernels itself, so `shaders.recorded` does not see them.
+        # gpu/ runs these kernels itself, so `shaders.record_variants` does not see them.
         self.variants = {shader_stem(name): read_wgsl(name) for name in RUNTIME_KERNELS}
 
     def run(self) -> Iterator[Outcome]:

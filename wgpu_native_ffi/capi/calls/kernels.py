@@ -49,7 +49,7 @@ class KernelCaller:
 
         The keywords include the grid, unless ``grid`` is null. A positional None leaves its binding out.
         """
-        # Only a call that is about to fail pays for the two checks that raise.
+        # This inline test saves a valid dispatch two function calls. If it is true, one of the two raises.
         if count > MAX_COUNT or (count and not arguments):
             checked_int("count", count, 0, MAX_COUNT)
             require_pointer("arguments", arguments)

@@ -50,7 +50,7 @@ def norms(device_handle: Any, vectors: Any, norms_out: Any) -> None:
         inputs={"vectors": vectors},
         output_name="norms",
         output=norms_out,
-        output_shape=lambda rows: (len(rows), 1),
+        output_shape=lambda matrix: (len(matrix), 1),
     )
 
 
@@ -61,7 +61,7 @@ def pairwise_scores(device_handle: Any, queries: Any, vectors: Any, metric: int,
         inputs={"queries": queries, "vectors": vectors},
         output_name="scores",
         output=scores_out,
-        output_shape=lambda query_rows, rows: (len(query_rows), len(rows)),
+        output_shape=lambda query_matrix, vector_matrix: (len(query_matrix), len(vector_matrix)),
         metric=decode_enum("metric", metric, METRICS, "wn_metric"),
     )
 
@@ -73,7 +73,7 @@ def to_float16(device_handle: Any, values: Any, halves_out: Any) -> None:
         inputs={"values": values},
         output_name="halves",
         output=halves_out,
-        output_shape=lambda rows: rows.shape,
+        output_shape=lambda matrix: matrix.shape,
         output_dtype=np.dtype(np.float16),
     )
 
@@ -85,5 +85,5 @@ def to_float32(device_handle: Any, halves: Any, values_out: Any) -> None:
         inputs={"halves": halves},
         output_name="values",
         output=values_out,
-        output_shape=lambda rows: rows.shape,
+        output_shape=lambda matrix: matrix.shape,
     )
