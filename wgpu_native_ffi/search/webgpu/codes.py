@@ -120,7 +120,10 @@ class Codes(Derived):
         self.encoded_slots = {chunk.vectors: chunk.used for chunk in self.store.chunks}
 
     def encode_all_from(self, steps: Steps, centre: Buffer | None) -> None:
-        """Add the steps that encode all the rows from another store's centre. The next `sync` undoes it."""
+        """Add the steps that encode all the rows less ``centre``, which is another store's.
+
+        The next `sync` encodes them again, less this store's own centre.
+        """
         self.invalidate()
         for chunk in self.store.chunks:
             self.add_encoding(steps, chunk, range(chunk.used), centre)
@@ -177,7 +180,9 @@ class Codes(Derived):
         finally:
             with self.store.gpu.lock:
                 # If a search has pinned the finished codes meanwhile, its own `unpin` releases them.
-                self._pool.unpin(() if self._pinning_threads and self.blocks else self._all_blocks())
+                is_pinned_by_search = bool(self._pinning_threads and self.blocks)
+                if not is_pinned_by_search:
+                    self._pool.unpin(self._all_blocks())
         if not self.blocks:
             self._free()
 
@@ -225,7 +230,7 @@ class Codes(Derived):
         self._free(keeping)
 
     def _free(self, keeping: Container[Buffer] = ()) -> None:
-        """Close the buffers that `drop` frees. The basis stays if any chunk is to be kept."""
+        """Close the evicted buffers, and those that no chunk in ``keeping`` needs."""
         for vectors, buffers in list(self._cached.items()):
             if vectors not in keeping or any(_is_evicted(buffer) for buffer in buffers):
                 self.encoded_slots.pop(vectors, None)
@@ -246,8 +251,11 @@ class EncodingWindow:
     """Encodes a few appended rows, with dispatches that are bound once and serve many additions.
 
     A window covers some of the last chunk's slots, from the first that has no codes. For each addition, its
-    dispatches are narrowed to the new rows. ``all_codes`` must all be up to date but for the same last rows.
-    The window's owner drops it whenever a chunk or the centre changes.
+    dispatches are narrowed to the new rows. The window's owner drops it whenever a chunk or the centre
+    changes.
+
+    ``all_codes`` are the encodings to keep up, such as the norms and the int8 codes. They must all lack the
+    same new rows, and no others.
     """
 
     def __init__(self, all_codes: list[Codes]) -> None:

@@ -183,7 +183,8 @@ class Lloyd:
 
     def _reseed_empty_clusters(self, count: int) -> None:
         """Move the ``count`` centroids that have no rows to the rows that are farthest from all centroids."""
-        farthest_rows = np.concatenate(list(pick_rows_by_distance(self._store, self._distances, count, None)))
+        picks = pick_rows_by_distance(self._store, self._distances, count, random=None)
+        farthest_rows = np.concatenate(list(picks))
         vectors = iter(pad_columns(self._store.gather(farthest_rows), self._store.pitch))
         for sums in self._sums:
             for slot in np.flatnonzero(sums.clusters.read()["count"] == 0).tolist():
@@ -236,13 +237,14 @@ def pick_rows_by_distance(
     choice_dtype = shader_dtype("kmeans/seeding", "Choice")
 
     with ExitStack() as cleanup:
-        newest = cleanup.enter_context(device.zeros(4 * store.width))
+        last_picked_vector = cleanup.enter_context(device.zeros(4 * store.width))
         group_bests = {
             run: cleanup.enter_context(device.zeros(run.group_count(steps), choice_dtype)) for run in runs
         }
-        buffers = SeedingBuffers(newest, cleanup.enter_context(device.upload(initial_state)), group_bests)
+        state = cleanup.enter_context(device.upload(initial_state))
+        buffers = SeedingBuffers(last_picked_vector, state, group_bests)
 
-        # One run of these steps picks one row.
+        # Each repetition of these steps picks one row.
         for run in runs:
             kmeans.seed_distances(steps, run, seed, buffers, distances[run.vectors])
         for run in runs:

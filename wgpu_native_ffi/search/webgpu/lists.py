@@ -22,10 +22,10 @@ from ..rows.lists import Labels
 from .chunks import Chunk, count_mergeable
 from .store import TAIL_ROWS, DeviceVectors
 
-# New rows are sorted together with the chunk before them, unless that chunk is above both of these limits.
-# So there are few small chunks, and a row is moved a few dozen times at most.
-MAX_SMALL_CHUNK_ROWS = 4096
-MAX_MERGE_RATIO = 16  # The rows of that chunk, over the rows that would join it
+# New rows are sorted together with the chunk before them, if that chunk is small. So there are few small
+# chunks, and a row is moved a few dozen times at most.
+MAX_SMALL_CHUNK_ROWS = 4096  # A chunk of up to this many rows is always small.
+MAX_MERGE_RATIO = 16  # So is a chunk with up to this many times as many rows as would join it.
 
 _ONE = np.array(1, np.uint32)  # NumPy would have to convert a Python int for each addition.
 

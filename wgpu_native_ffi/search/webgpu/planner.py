@@ -60,9 +60,9 @@ class Attempt(NamedTuple):
 
     screen: ScreenChoice | None  # None makes the pass a scan.
     after: Keys | None = None  # For a later page of hits, each query's last key so far
-    window: EncodingWindow | None = (
-        None  # A window of another store, whose new rows the same submission encodes
-    )
+    # An IVF index searches its centroids to find the lists of its new rows. It passes those rows' window, so
+    # that the same submission encodes them.
+    window: EncodingWindow | None = None
 
 
 class Planner(Derived):
@@ -138,7 +138,7 @@ class Planner(Derived):
         # A failed query's first key is OVERFLOWED. For one query that is tested here, which saves a call.
         if strategy.problem.screen and (len(hits) > 1 or hits.item(0) == OVERFLOWED):
             self._retry_failed(queries, request, strategy, hits)
-        elif self.screen_chooser.is_recovering:
+        elif self.screen_chooser.is_recovering:  # One query has succeeded, or the pass had no screen.
             self.screen_chooser.record_outcome(strategy, failed=0, queries=1)
 
         if attempt or hits.shape[1] == request.k:
@@ -199,7 +199,7 @@ class Planner(Derived):
     ) -> tuple[Any, Executor]:
         """Take the executor of this size class out of the cache, or make one. Return its key with it."""
         mask = request.mask
-        is_primed = is_page or request.cutoff != NO_KEY
+        is_primed = is_page or request.cutoff != NO_KEY  # The host then writes the queries' initial states.
         queries = batch_class(queries)
         k = k_class(request.k, queries, mask.count if mask else self._rows.store.count)
 
@@ -228,7 +228,8 @@ class Planner(Derived):
         if executor:
             return key, executor
 
-        workspace_bytes = self._gpu.workspace_bytes(2**memory_class // 2)
+        least_free_bytes = 2**memory_class // 2  # The executor must fit whatever is free in its class.
+        workspace_bytes = self._gpu.workspace_bytes(least_free_bytes)
         self._check_workspace(workspace_bytes, k, filter_bytes)
         problem = self._describe_problem(queries, request._replace(k=k), screen, workspace_bytes)
         if filter_shape:
@@ -246,6 +247,7 @@ class Planner(Derived):
         if workspace_bytes < needed:
             pool = self._gpu.pool
             advice = f"A search needs that as scratch memory. {pool.memory_advice}."
+            # The pool rounds sizes up, so twice as much must be free.
             raise pool.out_of_memory_error(2 * (needed + filter_bytes), advice)
 
     def _describe_problem(
@@ -269,10 +271,11 @@ class Planner(Derived):
         # At most, a query visits the longest lists, and all the rows that are still to come.
         lists, centroids = self._coarse
         unfilled_slots = chunks[-1].stop - store.count
-        maximum = int(np.partition(lists.sizes, -nprobe)[-nprobe:].sum()) + unfilled_slots
+        max_visited = int(np.partition(lists.sizes, -nprobe)[-nprobe:].sum()) + unfilled_slots
         # Queries are taken to lie where the rows do, so they probe a list in proportion to its length.
         typical_list = int(np.square(lists.sizes, dtype=np.float64).sum() / store.count)
-        probed = Coverage(min(nprobe * typical_list, maximum), maximum, runs=nprobe * len(store.chunks))
+        typical_visited = min(nprobe * typical_list, max_visited)
+        probed = Coverage(typical_visited, max_visited, runs=nprobe * len(store.chunks))
 
         half_workspace = workspace_bytes // 2  # The searches of the centroids and of the rows get half each.
         coarse = Problem(centroids, centroids.store.chunks, metric, queries, nprobe, half_workspace)

@@ -147,6 +147,7 @@ class Int8(Quantizer):
     def __init__(self, dim: int) -> None:
         self.dim = dim
         self.width = ceil_div(dim, 16)
+        # This estimate is about 2 for 128 dimensions and 6 for 768, and is capped at about 90.
         self.inflation = math.exp(min(math.sqrt(dim) / 15, 4.5))
         # A product of two scales that underflows is multiplied by up to 127 squared, which is under 2^14.
         error = float32_error_bound(dim)
@@ -284,7 +285,8 @@ class Prefix(Int8):
 
     ENCODER = "quantize/encode_prefix"
     IS_LOOSE = True
-    # Shallow tiles suit short codes, and leave no width ragged.
+    # Short codes suit tiles that load few vec4s at a time. A depth of 2 also divides every fitted width, so
+    # the tile never has a partial last load.
     TILES = Tiles(
         {tile._replace(depth=2): cost for tile, cost in Int8.TILES.usual.items()},
         Int8.TILES.for_fxc,
@@ -306,9 +308,10 @@ class Prefix(Int8):
         return f"{self.NAME} prefix"
 
     def _mix_axes(self) -> NDArray[np.float32]:
-        """Return the basis: the axes, mixed by a cosine transform whose constant term is left for the tail.
+        """Return the basis: the axes, mixed so that a vector's components all have about the same size.
 
-        Unmixed, the first component would set the scale, and the last ones would get few levels.
+        Unmixed, the first component would set the scale, and the last ones would get few of int8's levels.
+        The mix is a cosine transform without its constant term. The encoder puts the tail's norm there.
         """
         components = self.components
         angles = np.outer(np.arange(components) + 0.5, np.arange(1, components)) * (math.pi / components)

@@ -107,15 +107,16 @@ class BufferRows:
         while copied < len(rows):
             part = rows[copied : copied + max_rows]
             with ExitStack() as cleanup:
-                picks = None
+                row_numbers = None
                 if not is_consecutive:
                     part = np.asarray(part)
-                    part = part[: part.searchsorted(part[0] + rows_per_binding)]
-                    picks = cleanup.enter_context(gpu.pooled_buffer(len(part), np.uint32))
-                    picks.write(part)
+                    first_row_beyond_binding = part[0] + rows_per_binding
+                    part = part[: part.searchsorted(first_row_beyond_binding)]
+                    row_numbers = cleanup.enter_context(gpu.pooled_buffer(len(part), np.uint32))
+                    row_numbers.write(part)
 
                 values = span_of(self.buffer.view(part[0], part[-1] + 1))
-                source = ops.SourceRows(values, dim, source_is_half, int(part[0]), picks)
+                source = ops.SourceRows(values, dim, source_is_half, int(part[0]), picks=row_numbers)
                 steps = Steps(gpu)
                 ops.ingest(steps, source, len(part), out, first_row + copied, self.is_unit, half)
                 if copied:

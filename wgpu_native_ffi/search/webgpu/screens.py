@@ -26,6 +26,8 @@ from .quantizers import Prefix, Quantizer, is_int8_worthwhile
 from .strategies.strategy import Strategy
 
 MAX_FAILED_SHARE = 1 / 8  # A screen that fails for over this share of the queries is backed off.
+# Successes are reported until the prefix's failure rate has fallen to this share.
+RECOVERED_FAILED_SHARE = MAX_FAILED_SHARE / 8
 FIRST_BACKOFF_SEARCHES = 1  # After a first failure, this many searches use float32 with exact thresholds.
 FIRST_PREFIX_BACKOFF_SEARCHES = 15  # After the prefix's first failure, this many searches do without it.
 MAX_BACKOFF_SEARCHES = 255  # Either count grows with further failures, up to this.
@@ -259,7 +261,10 @@ class ScreenChooser(Derived):
         """
         if self._encoding_lock.acquire(blocking=False):
             try:
-                if self.synced and not int8.pin() and (not int8.needed_bytes or int8.can_refill()):
+                if not self.synced or int8.pin():  # Another thread may just have made the codes.
+                    return
+                may_fit = not int8.needed_bytes or int8.can_refill()
+                if may_fit:
                     int8.unpin()
                     self._sync_int8(int8, self.synced)
             finally:
@@ -272,7 +277,7 @@ class ScreenChooser(Derived):
             self._record_prefix_outcome(failed, queries)
         elif strategy.safer_screen:
             self._backoff.record(is_failing=failed > MAX_FAILED_SHARE * queries)
-        self.is_recovering = self._backoff.length > 0 or self._prefix_failed_share > MAX_FAILED_SHARE / 8
+        self.is_recovering = self._backoff.length > 0 or self._prefix_failed_share > RECOVERED_FAILED_SHARE
 
     def _record_prefix_outcome(self, failed: int, queries: int) -> None:
         """Update the prefix's moving average of failures, and its backoff."""

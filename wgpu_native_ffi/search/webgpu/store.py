@@ -51,7 +51,7 @@ class SpilledChunk(NamedTuple):
 
 
 class DeviceVectors(Closing):
-    """The rows of an index in GPU memory. `VectorStore` documents the methods that it overrides.
+    """The rows of an index in GPU memory. `VectorStore` documents the methods of that protocol.
 
     The rows are float vectors, packed bits, or RaBitQ codes of ``words`` uint32s. Only float rows have norms.
     With ``n_list`` above 0, each chunk has list offsets.
@@ -103,10 +103,10 @@ class DeviceVectors(Closing):
     # Appending
 
     def admit(self, count: int, removed: int = 0, replaced: int = 0, is_peak: bool = True) -> bool:
-        """Raise unless ``count`` more rows fit, and return whether they do only after a `compact`.
+        """Return whether ``count`` more rows need a `compact` first. Raise if even that would not make room.
 
-        Removed rows count as free. Replaced rows may use the overdraft, and so may any rows while the index
-        is below its peak count.
+        A compaction would free the ``removed`` rows. ``is_peak`` says that the index will have more rows than
+        ever before. Then only as many rows as are ``replaced`` may use the overdraft; otherwise any may.
         """
         if not count:
             return False
@@ -114,7 +114,8 @@ class DeviceVectors(Closing):
             return False
         overdraft = self.row_capacity.overdraft_rows
         usable_overdraft = min(replaced, overdraft) if is_peak else overdraft
-        return self._pool.run_job(self._check_shortfall, count, removed + usable_overdraft) > overdraft
+        shortfall = self._pool.run_job(self._check_shortfall, count, removed + usable_overdraft)
+        return shortfall > overdraft  # `append` covers a smaller shortfall from the overdraft.
 
     def _check_shortfall(self, count: int, tolerated: int) -> int:
         """Return how many of ``count`` new rows there is no memory for. Raise if over ``tolerated``."""

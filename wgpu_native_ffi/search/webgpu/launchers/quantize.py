@@ -27,7 +27,7 @@ from .search import INFO_BYTES
 PROBE_TURNS = 256  # The iterations of the throughput probe's loop
 PROBES_PER_SUBMISSION = 16  # By default, the throughput probe does a sixteenth of a submission's work.
 RABITQ_ENCODING_COST = 8 * READ_COST  # The work of encoding one value of a residual, in multiply-adds
-MAX_COMPONENTS = shader_constant("quantize/encode_prefix", "MAX_COMPONENTS")  # The length of a prefix's codes
+MAX_COMPONENTS = shader_constant("quantize/encode_prefix", "MAX_COMPONENTS")  # The most that a prefix keeps
 RABITQ_SUMS = shader_dtype("quantize/encode_rabitq", "Sums")  # What the encoder writes before a row's codes
 
 
@@ -47,7 +47,7 @@ def encode_int8(
     width = source.dim // 4
     info, first_info = steps.gpu.window(out.info, INFO_BYTES)
     teams = Teams.for_width(width)
-    # The shader reads each vector twice, so half as many steps fit the loop budget.
+    # The shader reads each vector twice, so a team can take only half as many within the loop budget.
     teams = teams._replace(max_steps=max(teams.max_steps // 2, 1))
     settings = dict(LANES=teams.lanes, CENTRED=centre is not None, HALF=source.half)
 

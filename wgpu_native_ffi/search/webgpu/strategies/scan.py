@@ -1,4 +1,8 @@
-"""Brute force: visit every row once for each query. It is the fastest way for one or two queries."""
+"""Brute force: visit every row once for each query. It is the fastest way for one or two queries.
+
+A long scan divides a query's rows among k *buckets*, and keeps each bucket's best score. No hit can be below
+the worst of those k scores, so `compact` drops the rows that are. About k ln k rows are left for the top-k.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +66,8 @@ class QuantizedScan(Strategy):
 
         work = problem.coverage.typical * problem.teams.work
         is_long = work >= store.tuning.min_quantized_scan_work * store.gpu.submission_work
-        # The buckets give about the (k ln k)-th best lower bound, which upper bounds have to reach.
+        # The buckets hold lower bounds here, and about k ln k rows' lower bounds reach the worst bucket. A
+        # row passes if its upper bound does, so the codes' error counts twice.
         passing_rows = problem.k * (1 + math.log(problem.k)) * codes.quantizer.inflation**2
         # A loose quantizer rescores its best candidates first, so that estimate does not apply to it.
         rescores_few = codes.quantizer.IS_LOOSE or passing_rows <= store.tuning.max_rescored

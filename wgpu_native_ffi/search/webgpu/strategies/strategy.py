@@ -35,7 +35,9 @@ class Strategy(ABC):
 
     problem: Problem
     capacity: int  # The candidates that each query has memory for
-    bucket_count: int = 0  # Above 0, candidates are staged, and compacted by threshold before the top-k.
+    # Above 0, candidates are first *staged* in memory of their own, from which `compact` passes on only those
+    # that can still be hits. scan.py explains the buckets.
+    bucket_count: int = 0
     batch: int = 1  # The queries that it takes at a time
     coarse: Strategy | None = None  # For IVF, the strategy that finds each query's lists
 
@@ -173,11 +175,14 @@ def rescore(
 
 
 def rescore_best_first(plan: Plan, staged_count: int, keep: int) -> None:
-    """Rescore the staged candidates that have the best upper bounds, and ``keep`` that many hits.
+    """Rescore the staged candidates that have the best upper bounds, and keep the top ``keep`` as hits.
 
     Those candidates nearly always hold the hits, so this raises the threshold, and few of the rest will need
-    a score. After a scan, every query has ``staged_count`` candidates, and the buckets tell which are best.
-    A screen fills no buckets, and passes 0, as each query has its own count.
+    a score.
+
+    After a scan, every query has ``staged_count`` candidates, and the buckets tell which are best. After a
+    screen, each query has its own count, so ``staged_count`` is 0. A screen fills no buckets, so each
+    workgroup of `compact` picks its own best instead.
     """
     candidates = plan.candidates
     best_per_group = 0 if staged_count else BEST_PER_HIT * candidates.k
