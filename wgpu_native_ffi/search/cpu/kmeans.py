@@ -85,19 +85,25 @@ def iterate_lloyd(
     vectors = store.parts()[0]
     weights = objective.weights
     while True:
-        squares, labels = _assign_rows(store, centroids)
+        squared_distances, labels = _assign_rows(store, centroids)
         empty_labels = np.flatnonzero(np.bincount(labels, minlength=len(centroids)) == 0)
-        inertia = float((squares if weights is None else weights * squares).sum())
-        yield Assignment(inertia, len(empty_labels), lambda: (centroids, labels), squares.copy)  # noqa: B023
+        inertia = float((squared_distances if weights is None else weights * squared_distances).sum())
+        yield Assignment(
+            inertia,
+            empty_clusters=len(empty_labels),
+            read_centroids_and_labels=lambda: (centroids, labels),  # noqa: B023
+            read_squared_distances=squared_distances.copy,
+        )
 
         moved = centroids.copy()
         for label, rows in group_by_label(labels):
             moved[label] = _mean_of_rows(store, rows, weights)
 
-        # A centroid with no rows moves to the row that is farthest from all centroids, those so moved too.
+        # A centroid with no rows moves to the row that is farthest from its nearest centroid. The distances
+        # are then updated, so that the next empty centroid goes somewhere else.
         for label in empty_labels.tolist():
-            moved[label] = vectors[squares.argmax()]
-            np.minimum(squares, norms(vectors, moved[label]) ** 2, out=squares)
+            moved[label] = vectors[squared_distances.argmax()]
+            np.minimum(squared_distances, norms(vectors, moved[label]) ** 2, out=squared_distances)
         centroids = normalize_centroids(moved, centroids) if objective.is_spherical else moved
 
 

@@ -153,9 +153,8 @@ class SingleTopK:
         estimates = compute_dots(self._rows.store.array, blocks, self._centred_query, len(norms))
 
         if metric is Metric.COSINE:
-            if not norms[
-                norms.argmin()
-            ]:  # Only a zero row makes the extra pass of `nonzero_divisors` necessary.
+            smallest_norm = norms[norms.argmin()]
+            if not smallest_norm:  # Only a zero row makes the extra pass of `nonzero_divisors` necessary.
                 norms = nonzero_divisors(norms)
             estimates /= norms
             # Dividing the dot product's error by |x| swaps the roles of its two terms.
@@ -218,7 +217,7 @@ def compute_dots(vectors: NDArray[Any], blocks: Sequence[Selection], query: Vect
 
 
 def _float32_dots(vectors: Vectors, blocks: Sequence[Selection], query: Vectors, count: int) -> Vectors:
-    # GEMV reads several rows at once, whereas a dot product for each row reads memory up to twice as fast.
+    # Taking one row at a time reads memory up to twice as fast as matmul's GEMV, which takes several at once.
     # A single long block is still left to GEMV, which can use all the cores.
     is_row_by_row = len(blocks) > 1 and len(query) >= MIN_ROW_BY_ROW_DIM
     multiply = _vecdot if is_row_by_row else np.matmul

@@ -1,10 +1,12 @@
 """RaBitQ (Gao and Long, 2024): scores estimated from a few bits a dimension of a row's rotated residual.
 
 For a row x with the centroid c, let r = x - c and z = Rr, where R is a random rotation. Each value of z is
-rounded to an odd level, which gives the vector y. With f = |z|^2 / <y, z>, f<y, Rp> estimates <r, p> without
-bias, with an error that grows as |r||p|. So p is kept short: it is the query q less a point near it that is
-known when the row is encoded. All rows can still share one rotated query v = R(q - m), for a fixed mean m,
-because the rest goes into the row's bias:
+rounded to an odd level, which gives the vector y. Let f = |z|^2 / <y, z>. For any vector p, f<y, Rp> is an
+unbiased estimate of <r, p>, with an error that grows as |r||p|.
+
+To keep that error small, p is not the query q itself, but q - point. The point lies near the queries that
+probe the row's list, and is known when the row is encoded. For a fixed mean m, Rp = R(q - m) - R(point - m).
+The first term is the rotated query v, which all rows share. The second goes into the row's bias:
 
     estimate = the centroid's score + bias + scale * <y, v>
 
@@ -107,8 +109,12 @@ def row_words(dim: int, bits: int) -> int:
 class Sums(NamedTuple):
     """The dot products from which the scales and biases follow. Each array has one for each row.
 
-    A field's two letters name its vectors. z is the row's rotated residual, and y is the levels of z. w is
-    the anchor of the row's list, from `Codec.anchors`. Here, m is the rotated mean.
+    A field's two letters name its two vectors:
+
+        z   the row's rotated residual
+        y   the levels of z
+        w   the anchor of the row's list, from `Codec.anchors`
+        m   the rotated mean, which the module's formulas would write as Rm
     """
 
     zz: NDArray[Any]
@@ -172,13 +178,15 @@ class Codec:
         _, typical_exponent = math.frexp(np.median(row_peaks))
         _, largest_exponent = math.frexp(row_peaks.max())
 
-        # Tiny rows are brought to about 1, as far as the largest value then stays within its limit.
+        # If typical rows are tiny, they are scaled up to about 1.
         exponent = typical_exponent if typical_exponent < MIN_EXPONENT else 0
+        # Whether or not they are, the largest value must end up within its limit.
         exponent = max(exponent, largest_exponent - MAX_EXPONENT)
         if metric is Metric.COSINE:  # Unit rows need no scaling.
             exponent = 0
 
-        rotation = Rotation.draw(centroids.shape[1], np.random.default_rng([seed, 2]))
+        random = np.random.default_rng([seed, 2])  # The 2 makes this stream differ from that of k-means.
+        rotation = Rotation.draw(centroids.shape[1], random)
         return Codec(metric, bits, centroids, rotation, exponent)
 
     def _list_points(self) -> NDArray[np.float64]:

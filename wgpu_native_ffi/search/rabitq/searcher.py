@@ -46,7 +46,7 @@ MAX_THREADS = 12
 BLOCKS_PER_THREAD = 5
 
 MIN_ADAPTIVE_CANDIDATES = 8  # Fewer rescored candidates say too little about the estimates' error.
-MIN_ERROR_MARGIN = 2  # A row's score is assumed to beat its estimate by up to this many RMS errors, or more.
+MIN_ERROR_MARGIN = 2  # The smallest allowance for a score that beats its estimate, in RMS errors
 REFETCH_FACTOR = 8  # A query that runs out of candidates asks the engine again, for this many times as many.
 
 # A smaller float32 sum of squares may have lost terms to underflow, and is computed again in float64.
@@ -119,11 +119,11 @@ class RescoringSearcher(RowSearcher):
         keys = np.empty((len(queries), request.k), np.int64)
         needs_more = np.zeros(len(queries), np.bool_)
 
-        # Choose the size of a batch. Smaller batches let the rescoring start sooner.
+        # Choose the size of a batch. Rescoring starts sooner if it is no larger than fills the GPU's tiles.
         batch_size = MAX_BATCH
         if rescorer:
-            filling_size = QUERIES_PER_LIST * len(self._lists.centroids) // code_request.nprobe
-            batch_size = min(max(filling_size, self._min_batch), MAX_BATCH)
+            queries_to_fill_tiles = QUERIES_PER_LIST * len(self._lists.centroids) // code_request.nprobe
+            batch_size = min(max(queries_to_fill_tiles, self._min_batch), MAX_BATCH)
         batch_size = min(batch_size, MAX_BATCH_CANDIDATES // code_request.k or 1)
         batch_count = ceil_div(len(queries), batch_size)
         batch_size = ceil_div(len(queries), batch_count)  # This makes the batches about equal.
@@ -177,10 +177,8 @@ class RescoringSearcher(RowSearcher):
         top k, and whether the query needs more candidates than were fetched.
         """
         estimates, rows = unpack(candidates, Metric.DOT)
-        is_scored = candidates < MIN_EMPTY_KEY
-        rows[~is_scored] = (
-            0  # An empty key has no row. Row 0 is read in its place, and that score is dropped.
-        )
+        is_kept = candidates < MIN_EMPTY_KEY  # Whether each candidate competes for the top k
+        rows[~is_kept] = 0  # An empty key has no row. Row 0 is read in its place, and that score is dropped.
 
         prepared_queries = prepare_vectors(queries, request.metric)
         scores = np.zeros(rows.shape, np.float32)
@@ -193,7 +191,7 @@ class RescoringSearcher(RowSearcher):
             needs_more = _may_have_more_hits(estimates[:, :count], scores[:, :count], request)
             while count < rows.shape[1]:
                 growing = needs_more.nonzero()[0]
-                is_scored[~needs_more, count:] = False  # The other queries rescore no further candidates.
+                is_kept[~needs_more, count:] = False  # The other queries rescore no further candidates.
                 if not len(growing):
                     break
                 scores[growing, count : 2 * count] = rescorer.compute_scores(
@@ -204,7 +202,7 @@ class RescoringSearcher(RowSearcher):
                     estimates[growing, :count], scores[growing, :count], request
                 )
 
-        keys = np.where(is_scored, pack(scores, rows, request.metric), NO_KEY)
+        keys = np.where(is_kept, pack(scores, rows, request.metric), NO_KEY)
         keys.sort()
         return keys[:, : request.k], needs_more
 

@@ -78,7 +78,9 @@ class QuantizedTable(Table):
         engine = self.engine if self._can_stream(len(streamed_rows)) else NumpyEngine(self.engine.tuning)
 
         queries = np.asarray(queries)
-        keys = streamed_top_k(engine, streamed_rows, queries, self.metric, request.k, None, None)
+        keys = streamed_top_k(
+            engine, streamed_rows, queries, self.metric, request.k, int8=None, progress=None
+        )
         hit_rows = present_rows[rows_of(keys)]
         return self.searcher.rescore(queries, hit_rows)
 

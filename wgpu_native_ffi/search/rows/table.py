@@ -74,7 +74,7 @@ class Table(Closing):
         self.filters = Filters()
         self.closed = False
         self.int8: bool | None = None  # The last choice that was passed to `set_int8`
-        # After a compaction has failed, the next one waits until this many rows are removed.
+        # After a compaction has raised OSError, the next one waits until this many rows are removed.
         self._retry_compaction_at = 0.0
         self._guard = SharedLock()
 
@@ -123,7 +123,7 @@ class Table(Closing):
         return parse_existing_ids(ids, self.ids.count, check_part)
 
     def selected_ids(self, ids: Any, missing_ok: bool = False) -> Ids:
-        """Read ids that select a set of rows, in any order, as `parse_existing_ids` does.
+        """Read ids that select a set of rows, in any order, as `existing_ids` does.
 
         A user may pass a mask of zeros and ones here by mistake, so ids that look like one are refused.
         """
@@ -208,10 +208,10 @@ class Table(Closing):
         return self.filters.combined_mask(self.ids, allowed, where)
 
     def max_rows_as_list(self, nprobe: int) -> int:
-        """Return the most rows that a cached filter may allow, to be searched as a list and not as a mask.
+        """Return the most rows that a cached filter may allow, to be searched as `FilterLists`.
 
-        A list is searched in full. So with an ``nprobe``, a filter qualifies only if it is so selective that
-        `with_mask` would probe every inverted list anyway.
+        Such a search visits all of the filter's rows, and no others. So with an ``nprobe``, a filter
+        qualifies only if it is so selective that `with_mask` would probe every inverted list anyway.
         """
         limit = min(int(self.engine.tuning.max_listed_share * self.ids.size), self.searcher.max_listed_rows())
         if nprobe and self.lists is not None:
@@ -252,6 +252,8 @@ class Table(Closing):
         """
         if request.nprobe:
             request = self._normalize_nprobe(request)
+
+        # If a cached mask allows few rows, the searcher visits just those, and does not test every row.
         mask = request.mask
         if mask and mask.is_cached and not request.nprobe and mask.count <= self.max_rows_as_list(0):
             request = request._replace(mask=None, lists=FilterLists((mask.rows,)))
@@ -360,8 +362,9 @@ class Table(Closing):
         The store raises if the new rows would not fit even after a compaction.
         """
         removed_count = self.ids.size - self.ids.count
-        is_peak = self.ids.count + count - replaced_count > self.ids.peak_count
-        if count and self.store.admit(count, removed_count, replaced_count, is_peak):
+        count_after = self.ids.count + count - replaced_count
+        is_largest_ever = count_after > self.ids.peak_count
+        if count and self.store.admit(count, removed_count, replaced_count, is_largest_ever):
             return True
         return self.ids.size + count > MAX_ROWS
 

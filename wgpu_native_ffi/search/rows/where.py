@@ -46,7 +46,7 @@ _OPERAND_BY_KIND: dict[str | None, tuple[str, Callable[[Any], Any]]] = {
     "integer": ("number", int),
     "float": ("number", float),
     "boolean": ("boolean", bool),
-    "string": ("string", str.__str__),
+    "string": ("string", str.__str__),  # Unlike str(), this ignores a subclass's __str__, such as an enum's.
 }
 # The same by exact type, as a shortcut for the commonest types. Floats are left out, as they may be NaN.
 _OPERAND_BY_TYPE = {
