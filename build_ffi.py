@@ -324,7 +324,7 @@ def _copy_upstream(release: Release, upstream: Path) -> None:
 
 
 class BuildWithBinding(build_py):
-    """Extends setuptools' build_py to generate the binding: in the source tree, for an editable install."""
+    """Extends build_py to generate the binding. An editable install generates it in the source tree."""
 
     def run(self) -> None:
         super().run()

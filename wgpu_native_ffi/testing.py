@@ -101,9 +101,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 def _fail_on_errors_of_new_devices(earlier_mailboxes: dict[Any, Any]) -> None:
     """Fail on an uncaptured error of any device that the test has requested itself, even a released one."""
-    for device, errors in raw._uncaptured_errors.copy().items():
+    for device, mailbox in raw._uncaptured_errors.copy().items():
         # A new device may have the address of a released one, so the mailboxes are compared.
-        if errors is not earlier_mailboxes.get(device):
+        if mailbox is not earlier_mailboxes.get(device):
             _fail_on_errors(device)
 
 

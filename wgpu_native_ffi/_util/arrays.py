@@ -23,7 +23,12 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     if type(value) is np.ndarray:
         return value
 
-    if type(value) is not list:
+    if type(value) is list:
+        if value and isinstance(value[0], np.ndarray) and np.ma.MaskedArray in map(type, value):
+            stack_rows(name, value)  # This raises if a value is masked. np.asarray would just drop the masks.
+        elif value and hasattr(value[0], "requires_grad"):  # The list holds PyTorch tensors.
+            value = [as_array(name, tensor) for tensor in value]
+    else:
         value = detach_tensor(value)
         require_unmasked(name, value)
         column = column_as_array(name, value)
@@ -35,10 +40,6 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
             )
         if str(getattr(value, "dtype", None)) == "torch.bfloat16":  # NumPy has no such type.
             value = value.float()
-    elif value and isinstance(value[0], np.ndarray) and np.ma.MaskedArray in map(type, value):
-        stack_rows(name, value)  # This raises if a value is masked. np.asarray would just drop the masks.
-    elif value and hasattr(value[0], "requires_grad"):  # The list holds PyTorch tensors.
-        value = [as_array(name, tensor) for tensor in value]
 
     try:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
@@ -57,7 +58,7 @@ def detach_tensor(value: Any) -> Any:
 
 def _is_sparse(value: Any) -> bool:
     """Return whether ``value`` is a sparse array of SciPy or PyTorch."""
-    # The type is asked, because a recarray or a Series has an attribute for each field, whatever its name.
+    # Look at the class, because a recarray or a Series has an attribute for each field, whatever its name.
     value_type = type(value)
     return hasattr(value_type, "toarray") or (hasattr(value_type, "is_sparse") and value.is_sparse is True)
 

@@ -28,7 +28,7 @@ def column_as_array(name: str, value: Any) -> NDArray[Any] | None:
     if library not in ("pyarrow", "pandas", "polars"):
         return None
 
-    # The type is asked, because a pandas object has an attribute for each label of its rows or columns.
+    # Look at the class, because a pandas object has an attribute for each label of its rows or columns.
     if hasattr(type(value), "columns") and len(value.columns) == 1:
         value = _only_column(value, library)
 
@@ -59,13 +59,13 @@ def has_nulls(column: Any) -> bool:
 
 
 def from_arrow(name: str, column: Any, first_row: int = 0) -> NDArray[Any] | None:
-    """Convert an Arrow column of lists. Return None for a column of another type, unless it has nulls."""
+    """Convert an Arrow column of lists, or return None for a column of another type. Nulls always raise."""
     arrow_type = getattr(column, "type", None)
     # An extension type, such as a tensor, wraps the plain type in which it is stored.
     arrow_type = getattr(arrow_type, "storage_type", arrow_type)
     is_list_type = hasattr(arrow_type, "value_field")
     if not is_list_type:
-        # For a null, NumPy would get NaN, or another row's category.
+        # NumPy would silently read a null as NaN, or in a categorical column as another row's category.
         if arrow_type is not None and has_nulls(column):
             raise _null_error(name, first_row + column.to_pylist().index(None))
         return None

@@ -58,7 +58,7 @@ def column_names(vectors: Any) -> ColumnNames:
 
     Return None for anything else, and for a table with a single column.
     """
-    # The type is asked, because a pandas object has an attribute for each of its labels.
+    # Look at the class, because a pandas object has an attribute for each of its labels.
     vectors_type = type(vectors)
     if hasattr(vectors_type, "column_names"):  # It is an Arrow table, or NamedRows.
         labels = vectors.column_names
@@ -78,6 +78,7 @@ def require_same_columns(name: str, columns: ColumnNames, known_columns: ColumnN
     """
     if columns is None or known_columns is None or columns == known_columns:
         return
+    # Numbering may start at 0 or at 1, so x1, x2, x3 is in the same order as x0, x1, x2.
     if _are_numbered(columns) and _are_numbered(known_columns):
         return
 
@@ -91,7 +92,7 @@ def require_same_columns(name: str, columns: ColumnNames, known_columns: ColumnN
 
 
 def _are_numbered(names: tuple[str, ...]) -> bool:
-    """Return whether the names end in ascending numbers. Such columns are in order, from 0 or from 1."""
+    """Return whether the names end in ascending numbers, as x0, x1, x2 do."""
     numbers = []
     for name in names:
         match = re.search(r"(?<!\d)\d{1,18}$", name)
@@ -123,7 +124,8 @@ def require_same_rows(ids: NDArray[Any] | None, given_ids: Any, vectors: Any, at
     all_labels = [labels for labels in map(_row_labels, arguments) if labels is not None]
 
     for labels in all_labels:
-        # Default labels are only positions. Labels that the ids' own Series has too are aligned with it.
+        # Two kinds of labels are not taken for ids: default ones, which are only positions, and those that
+        # equal the row labels of ``given_ids``, which show that the rows already line up with the ids.
         may_be_ids = not (_are_default_labels(labels) or labels.equals(id_labels))
         contradicts_others = _is_reordered(labels, all_labels[0])
         if contradicts_others or (ids is not None and may_be_ids and _is_reordered(labels, ids)):

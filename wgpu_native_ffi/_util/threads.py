@@ -23,9 +23,11 @@ MAX_THREADS = 6
 
 
 class Task(Generic[R]):
-    """A call that runs ahead of time on its own thread. If that thread has not begun it, `result` does.
+    """A call that runs ahead of time on its own thread.
 
-    So a task works where the standard library's pools refuse to: after the main thread's end, and at exit.
+    If that thread has not begun the call, `result` makes it on the caller's thread. So a task works where the
+    standard library's pools refuse to: after the main thread's end, and at exit.
+
     Whichever thread makes the call holds the task's lock meanwhile, so acquiring the lock waits for the call.
     """
 
@@ -37,7 +39,8 @@ class Task(Generic[R]):
     def start(self) -> None:
         """Start the task's thread, if a thread can be started.
 
-        First store the task where the clean-up code will find it, so that it is cancelled even after Ctrl-C.
+        The caller must already have stored the task where its clean-up code will find it, so that the task is
+        cancelled even after Ctrl-C.
         """
         with suppress(RuntimeError):
             _thread.start_new_thread(self._run, ())

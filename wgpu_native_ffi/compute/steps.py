@@ -2,6 +2,9 @@
 
 The dispatches are bound once and can run many times. Those of their parameters that change between runs
 follow a named *variable*, which `Steps.update` sets.
+
+Commands are *finished* once ``wgpuCommandEncoderFinish`` has made them ready to submit. They have not run
+yet, but they can no longer be dropped.
 """
 
 from __future__ import annotations
@@ -30,16 +33,16 @@ Variable = tuple[str, Callable[[Any], dict[str, int]]]
 
 # Work is counted in multiply-adds. Reading a value from memory, as an exact score does, costs this many.
 READ_COST = 16
-# Commands that are finished ahead of time run even if nothing asks for them. They may waste at most this
-# fraction of a submission's work.
+# `Steps.prerecord` finishes commands only if their work is at most this fraction of a submission's, because
+# that work is wasted if nothing asks for the result.
 MAX_SPECULATED_WORK = 1 / 8
 # Pass this for a binding that the variant declares but does not read.
 UNUSED_BINDING = bytes(16)
 
 # Each dispatch's parameters take a slot of this many bytes of GPU memory while its command list is submitted.
 PARAMETER_SLOT_BYTES = 256
-# A command list is full once it has this many steps, however little work they are. That is the most that
-# gpu/runtime/commands.py records in one submission.
+# A command list is full once it has this many steps, however little work they are. `CommandList.record` takes
+# no more than this: see MAX_SUBMITTED_PARTS in gpu/runtime/commands.py.
 MAX_STEPS_PER_LIST = 256
 
 
@@ -100,7 +103,7 @@ class Steps:
         """Set a variable, and so the parameters that follow it. Nothing is bound or recorded again."""
         if self._variable_values.get(name) == value:
             return
-        # The old value is forgotten first, so that an interrupted update is repeated whatever comes next.
+        # Forget the old value first, so that if this update is interrupted, the next one is not skipped.
         self._variable_values.pop(name, None)
         with self._queue.context.lock:
             self._write_parameters(name, value)
@@ -111,7 +114,8 @@ class Steps:
         for (variable_name, parameters_for), editor in self._variables:
             if variable_name == name:
                 editor.set(parameters_for(value))
-        # Preparing writes the new values to the GPU at once. Commands that are already finished would not.
+        # `prepare_program` uploads the new values. Call it now, because submitting commands that `prerecord`
+        # has finished does not call it.
         for commands in self.command_lists:
             commands.prepare_program()
 

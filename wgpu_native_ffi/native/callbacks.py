@@ -5,8 +5,9 @@ and does nothing else: calling the library from a callback can deadlock. The cal
 the process, and one that fires after its mailbox is gone is ignored.
 
 A signal that is pending when a callback starts raises inside it, before its body runs, and cffi would
-print and drop the exception. `redo` runs the body again and keeps the exception, and `deliver`
-raises it once C has returned. Log messages wait for `deliver` too, since a handler may do anything.
+print and drop the exception. So `_make_callback` adds an error handler, which keeps the exception and runs
+the body again. `deliver` raises the exception once C has returned. Log messages wait for `deliver` too, since
+a logging handler may do anything.
 """
 
 from __future__ import annotations

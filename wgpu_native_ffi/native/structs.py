@@ -70,8 +70,9 @@ def string(view: Any) -> str:
 def _build_struct(ctype: Any, value: Any, path: str) -> Any:
     """Allocate a struct, fill it from ``value``, and return a pointer that keeps its members alive."""
     keep_alive: list[Any] = []
-    # cffi holds the deallocator for as long as the struct lives, and this one does nothing but hold the list.
-    # It is a builtin method, because Python would discard a Ctrl-C that arrived in a Python deallocator.
+    # cffi holds the deallocator for as long as the struct lives, so the list lives that long too. A dict's
+    # `get` holds the list, and does nothing when cffi calls it with the memory. A Python function would not
+    # do, because a Ctrl-C that arrived in it would be discarded.
     deallocator = {0: keep_alive}.get
     allocate = ffi.new_allocator(_allocate_bytes, deallocator)
     pointer = allocate(ffi.getctype(ctype, "*"))
