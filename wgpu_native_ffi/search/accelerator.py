@@ -149,9 +149,10 @@ class GpuAccelerator(Closing):
             table = self._require_table()
             new_norms = _check_norms(norms, len(table.store))
             true_norms = self.compute_norms()
-            bad_rows = np.flatnonzero((new_norms > 0) & (true_norms / new_norms > MAX_NORM / 2))
-            if len(bad_rows):
-                row = bad_rows[0]
+            scaled_norms = true_norms / new_norms  # The vectors' norms once they have been divided
+            overflowing_rows = np.flatnonzero((new_norms > 0) & (scaled_norms > MAX_NORM / 2))
+            if len(overflowing_rows):
+                row = overflowing_rows[0]
                 raise InputError(
                     f"norms: row {row} is {new_norms[row]}, so small that scores would overflow."
                 )

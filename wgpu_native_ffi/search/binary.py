@@ -135,7 +135,7 @@ class BinaryIndex(ExactIndex):
         return "hamming"
 
     def _file_version(self) -> int:
-        return 2
+        return 2  # The first version of the format that has binary indexes
 
     def _write_subclass_data(self, writer: Writer) -> dict[str, Any]:
         # These replace the table's values in the header, which count bytes and name the squared distance.

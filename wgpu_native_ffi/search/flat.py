@@ -60,7 +60,7 @@ class ExactIndex(Index):
             The limit itself is included.
         :returns: a list with one `Neighbors` for each query, whose hits are best first.
         """
-        request = self._new_request(MAX_ROWS, where, allow=allow, progress=progress)
+        request = self._new_request(k=MAX_ROWS, where=where, allow=allow, progress=progress)
         return self._table.read(range_search, self._table, queries, radius, request)
 
     def pairs(
@@ -83,7 +83,7 @@ class ExactIndex(Index):
         :returns: a `Pairs` with both ids and the score of each pair, best first.
         :raises InputError: as soon as it is clear that there are more than ``max_pairs`` pairs.
         """
-        request = self._new_request(MAX_ROWS, where, allow=allow, progress=progress)
+        request = self._new_request(k=MAX_ROWS, where=where, allow=allow, progress=progress)
         return self._table.read(find_pairs, self._table, radius, max_pairs, request)
 
     def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:

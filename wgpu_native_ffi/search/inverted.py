@@ -42,6 +42,8 @@ from .vectors import as_matrix_of_dim, as_scorable_matrix, validate_in_blocks
 class InvertedIndex(Index):
     """An index that keeps its rows in inverted lists.
 
+    The parameter below is common to the subclasses' searches, and the API reference repeats it for each.
+
     :param nprobe: how many of the nearest lists this call searches for each query. None uses the index's
         `nprobe`.
     """
@@ -123,10 +125,10 @@ class InvertedIndex(Index):
             def inherit_id_history() -> None:
                 new_table.ids.inherit_history(table.ids, has_default_ids=ids is None)
 
-            change = Append(matrix, id_array, False, columns, column_names(vectors))
+            change = Append(matrix, id_array, attributes=columns, column_names=column_names(vectors))
             added_ids = new_table.apply(change, report_adding)
-            # Reading first syncs the new searcher, so the rows are in their lists before the swap.
-            new_table.read(table.swap, new_table, inherit_id_history)
+            # `read` syncs the new searcher before it calls `swap`, so the rows are in their lists by then.
+            new_table.read(partial(table.swap, new_table, before_swap=inherit_id_history))
         return added_ids
 
     def train(
@@ -151,20 +153,21 @@ class InvertedIndex(Index):
         report = checked_progress(progress)
         table.write(self._require_empty)
 
-        def inherit_id_history() -> None:
+        if sample is None:
+            new_table = self._new_table(self._check_centroids(centroids))
+        else:
+            matrix, _ = as_matrix_of_dim("sample", sample, self.dim, table.engine)
+            self._require_memory(self._choose_n_list(matrix), row_count=0)
+            new_table = self._train_new_table(matrix, None, report, rows_to_add=0)
+
+        def carry_over_ids() -> None:
             self._require_empty()  # Another thread may have added rows during the training.
             new_table.ids = table.ids.copy_without_rows()
             names = column_names(centroids if sample is None else sample)
             new_table.ids.column_names = names or table.ids.column_names
 
-        if sample is None:
-            new_table = self._new_table(self._check_centroids(centroids))
-        else:
-            matrix, _ = as_matrix_of_dim("sample", sample, self.dim, table.engine)
-            self._require_memory(self._choose_n_list(matrix), 0)
-            new_table = self._train_new_table(matrix, None, report, 0)
         with new_table:
-            table.swap(new_table, inherit_id_history)
+            table.swap(new_table, before_swap=carry_over_ids)
 
     def _require_empty(self) -> None:
         if len(self):
@@ -188,13 +191,14 @@ class InvertedIndex(Index):
             return np.array(matrix, np.float32, order="C")
 
     def _train_new_table(
-        self, vectors: Matrix, ids: Ids | None, report: ProgressCallback, admitted_rows: int
+        self, vectors: Matrix, ids: Ids | None, report: ProgressCallback, rows_to_add: int
     ) -> Table:
         """Run k-means on a sample of ``vectors``, and return an empty table with the resulting centroids.
 
-        ``ids`` only serve to name a bad row. ``admitted_rows`` is how many rows `_require_memory` has passed.
+        ``ids`` only serve to name a bad row. ``rows_to_add`` is how many rows are to follow the training.
+        `_require_memory` must have found that they fit.
         """
-        max_sample = self._max_default_sample(admitted_rows)
+        max_sample = self._max_default_sample(rows_to_add)
         centroids = self._training.find_centroids(self._table, vectors, ids, report, max_sample)
         return self._new_table(centroids, vectors, ids)
 
@@ -204,8 +208,8 @@ class InvertedIndex(Index):
         _check_nprobe(self._nprobe, n_list)
         return n_list
 
-    def _max_default_sample(self, admitted_rows: int) -> int:
-        """Return the most rows that training samples by default, given that ``admitted_rows`` rows fit."""
+    def _max_default_sample(self, rows_to_add: int) -> int:
+        """Return the most rows that training samples by default, if ``rows_to_add`` rows are to follow."""
         return MAX_ROWS
 
     def _require_memory(self, n_list: int, row_count: int) -> None:

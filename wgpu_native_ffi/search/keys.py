@@ -45,7 +45,7 @@ def pack(scores: NDArray[np.float32], rows: NDArray[np.intp], metric: Metric) ->
 
 
 def cutoff_for_score(score: float, metric: Metric) -> int:
-    """Return the key that is above all hits at least as good as ``score``, and below all worse hits.
+    """Return a *cutoff*: a key such that the hits at least as good as ``score`` are those with smaller keys.
 
     ``score`` is rounded to float32 first.
     """
@@ -53,8 +53,8 @@ def cutoff_for_score(score: float, metric: Metric) -> int:
     limit = {Metric.EUCLIDEAN: 1e19, Metric.COSINE: 2.0}.get(metric, 1e38)
     clamped = min(max(score, -limit), limit)
     with np.errstate(all="ignore"):
-        # `_ROW_MASK` is above every row's number, so hits with exactly this score are below the cutoff.
-        return int(pack(np.array([clamped], np.float32), _ROW_MASK, metric)[0])
+        # No row has so high a number, so hits with exactly this score have smaller keys too.
+        return int(pack(np.array([clamped], np.float32), rows=_ROW_MASK, metric=metric)[0])
 
 
 def unpack(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
@@ -85,8 +85,7 @@ def unpack_one(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], NDArray
 
     For so few keys, the number of NumPy calls is the whole cost, and this makes fewer than `unpack`.
     """
-    # The shortcut for similarities needs all of them to be positive, which they are if the worst key is
-    # negative.
+    # The shortcut below cannot unpack a similarity of 0 or less. If there is one, the last key is 0 or more.
     if not keys.size or (not metric.is_distance and keys.item(-1) >= 0):
         return unpack(keys, metric)
 

@@ -100,7 +100,7 @@ def _search_blocks(blocks: Iterable[tuple[range, Searcher]], queries: Matrix, me
     for rows, searcher in blocks:
         if k and len(queries):
             block_keys = searcher.search(queries, SearchRequest(metric, min(k, len(rows))))
-            # A key's low half is its row in the block, so adding the block's start gives the row in all.
+            # A key's low half numbers its row within the block, so the block's first row is added to it.
             best_keys = np.concatenate((best_keys, block_keys + rows.start), axis=1)
             best_keys.sort(kind="stable")  # The stable sort merges the two runs that are already sorted.
             best_keys = best_keys[:, :k]
@@ -150,7 +150,7 @@ def _stream_blocks(
         stack.callback(cancel_upload)  # This runs first on exit, so no upload outlives the stores.
 
         for rows in iterate_with_progress(split_ranges(row_count, block_rows), row_count, progress):
-            # The searcher syncs before the next upload starts, which would hold up each of the sync's calls.
+            # Sync before starting the next upload, because a running upload would delay each device call.
             with np.errstate(all="ignore"):
                 searchers[current_store].sync(Version.start_epoch(len(rows)))
 

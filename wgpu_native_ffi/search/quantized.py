@@ -38,7 +38,7 @@ from .request import Neighbors, SearchRequest
 from .screening import MAX_SCREENED_DIM
 from .top_k import knn_graph
 
-# The default training sample may take this share of the GPU memory that the codes will take after it.
+# The default training sample may take this share of the GPU memory that the codes will need after training.
 SAMPLE_SHARE_OF_CODES = 0.8
 # If the codes are small, the sample may instead take this share of the device's budget.
 SAMPLE_SHARE_OF_BUDGET = 0.6
@@ -173,7 +173,7 @@ class QuantizedIndex(InvertedIndex):
             With 0, the radius applies to the estimates. None uses the index's `rescore`.
         """
         request = self._new_request(
-            MAX_ROWS, where, nprobe=nprobe, rescore=rescore, allow=allow, progress=progress
+            k=MAX_ROWS, where=where, nprobe=nprobe, rescore=rescore, allow=allow, progress=progress
         )
         return self._table.read(range_search, self._table, queries, radius, request)
 
@@ -194,7 +194,7 @@ class QuantizedIndex(InvertedIndex):
         :raises StateError: if the index keeps no originals.
         """
         request = self._new_request(
-            MAX_ROWS, where, nprobe=nprobe, rescore=rescore, allow=allow, progress=progress
+            k=MAX_ROWS, where=where, nprobe=nprobe, rescore=rescore, allow=allow, progress=progress
         )
         return self._table.read(find_pairs, self._table, radius, max_pairs, request)
 
@@ -255,7 +255,7 @@ class QuantizedIndex(InvertedIndex):
         # Quantized indexes need version 2 of the format, and adaptive rescoring needs version 4.
         return 4 if self._rescore is None else 2
 
-    def _max_default_sample(self, admitted_rows: int) -> int:
+    def _max_default_sample(self, rows_to_add: int) -> int:
         """Limit the default training sample, whose floats may need far more GPU memory than the codes.
 
         The limit does not depend on how much memory is free, so that a seed gives the same lists every time.
@@ -264,7 +264,7 @@ class QuantizedIndex(InvertedIndex):
         if isinstance(device, str):  # NumPy has no budget.
             return MAX_ROWS
 
-        code_bytes = 4 * row_words(self.dim, self._bits) * admitted_rows
+        code_bytes = 4 * row_words(self.dim, self._bits) * rows_to_add
         bytes_from_budget = min(SAMPLE_SHARE_OF_BUDGET * device.memory.budget, MAX_SAMPLE_BYTES_FROM_BUDGET)
         sample_bytes = max(SAMPLE_SHARE_OF_CODES * code_bytes, bytes_from_budget)
         bytes_per_row = self.dim * self.dtype.itemsize + KMEANS_BYTES_PER_ROW
@@ -298,7 +298,8 @@ class QuantizedIndex(InvertedIndex):
         header = super()._write_subclass_data(writer)
         header["has_originals"] = 1 if self._originals_location else 0
         header["options"] |= {"bits": self._bits, "rescore": self._rescore}
-        header["tuned_rescore"] = 0 if self.rescore == self._rescore else self.rescore
+        is_changed_by_tuning = self.rescore != self._rescore
+        header["tuned_rescore"] = self.rescore if is_changed_by_tuning else 0
         if self.is_trained:
             header |= files.write_codec(writer, self._table.quantized_store.codec)
         return header

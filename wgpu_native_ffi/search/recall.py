@@ -24,6 +24,8 @@ SAMPLE_QUERIES = 1000
 # Of the hits that the target recall allows to be missed, this share may be lost to quantization. The rest may
 # be lost in lists that are not probed.
 QUANTIZATION_LOSS_SHARE = 1 / 4
+# The nprobe with which a `SearchRequest` probes all the lists.
+ALL_LISTS = 0
 
 
 class Tuning(NamedTuple):
@@ -101,7 +103,7 @@ class RecallTest:
         return drop_self_hits(hit_keys, self._query_rows)
 
     def _measure_recall(self, nprobe: int, rescore: int, is_adaptive: bool) -> float:
-        """Return the recall of a search with these settings. An ``nprobe`` of 0 probes all the lists."""
+        """Return the recall of a search with these settings."""
         request = self._exact_request._replace(nprobe=nprobe, rescore=rescore, is_adaptive=is_adaptive)
         hit_keys = self._find_top_k(self._table.search, request)
         return float(np.mean(hit_keys <= self._worst_correct_keys))
@@ -137,14 +139,14 @@ class RecallTest:
         tried = {}
         rescore = 1
         while True:
-            full_recall = self._measure_recall(0, rescore, is_adaptive=False)
+            full_recall = self._measure_recall(ALL_LISTS, rescore, is_adaptive=False)
             tried[self._n_list, rescore] = full_recall
             rescores_every_row = rescore * self._k >= self._table.ids.count
             if full_recall >= min_full_recall or rescores_every_row:
                 break
             rescore *= 2
-        if is_adaptive:
-            full_recall = self._measure_recall(0, rescore, is_adaptive)
+        if is_adaptive:  # The loop measured fixed factors, but the index's searches may rescore more.
+            full_recall = self._measure_recall(ALL_LISTS, rescore, is_adaptive)
 
         tuning = self.find_min_nprobe(full_recall, rescore, is_adaptive)
         for nprobe, recall in tuning.tried.items():

@@ -67,7 +67,11 @@ def _choose_centre(store: VectorStore, dim: int) -> Vectors | None:
     # Medians are used so that a few outliers do not move the centre.
     centre = np.median(sample, axis=0)
     spread = np.median(np.linalg.norm(sample - centre, axis=1))
-    if MAX_ORIGIN_DISTANCE_IN_SPREADS * spread < np.linalg.norm(centre) <= norms.max():
+    centre_norm = np.linalg.norm(centre)
+    is_far_from_origin = centre_norm > MAX_ORIGIN_DISTANCE_IN_SPREADS * spread
+    # Each dimension has its own median, so the centre can be longer than any row, and even exceed MAX_NORM.
+    is_within_row_norms = centre_norm <= norms.max()
+    if is_far_from_origin and is_within_row_norms:
         return centre.astype(np.float32)
     return None
 

@@ -29,10 +29,11 @@ class EngineTuning(ComputeTuning):
     min_quantized_scan_work: float = 1 / 400
     # The fewest values for which an index keeps int8 codes. A smaller one is searched too quickly to gain.
     min_quantized_values: int = 2**24
-    # The fewest values for which an index gains from a prefix of principal components.
+    # The fewest values for which an index gains from a *prefix*: int8 codes of only the rows' leading
+    # principal components.
     min_prefix_values: int = 2**27
-    # The cost of one candidate that passes a prefix's screen, in rows of a tile of all dimensions. It covers
-    # all the rounds, and the retries.
+    # One row that passes a prefix's screen costs as much as screening this many rows with int8 codes of all
+    # dimensions. That includes all the rounds, and the retries.
     candidate_cost: float = 150
     # If not 0, a prefix with this many components is kept, and used for every search. A multiple of 16.
     forced_components: int = 0
@@ -40,11 +41,13 @@ class EngineTuning(ComputeTuning):
     max_screened_batch: int = 2048
     # How many candidates each query has space for, if memory allows, so that many duplicate rows fit.
     min_capacity: int = 8192
-    # The most rows that a quantized scan rescores. One that lets more through is no faster than an exact one.
+    # The most candidates that a quantized scan rescores for one query. With more, an exact scan is as fast.
     max_rescored: int = 2**15
-    # The most hits in one pass. Radix select reads k keys nine times, which must stay within the loop budget.
+    # The most hits for a query in one pass. Radix select reads k keys nine times, and a shader thread's loop
+    # iterations must stay within `LOOP_BUDGET`, in compute/shapes.py.
     max_k: int = 2**17
-    # An estimated threshold fails with a probability under exp(-estimate_safety).
+    # A threshold that is estimated from a sample of the rows may turn out too strict to leave k hits. The
+    # probability of that is kept under exp(-estimate_safety).
     estimate_safety: float = 12
     # How many hits make it worth starting one more host thread to sort them.
     sorted_per_thread: int = 2**17

@@ -193,7 +193,9 @@ def _draw_candidates(
     def report_as_k_seeds(done: int, total: int) -> None:
         report(done * k // unweighted_count, k * (iterations + 1))
 
-    candidates = draw_plain_seeds(engine, store, unweighted_count, 0, random, report_as_k_seeds)
+    candidates = draw_plain_seeds(
+        engine, store, unweighted_count, iterations=0, random=random, report=report_as_k_seeds
+    )
     if weights is not None:
         for _ in range(WEIGHTED_ROUNDS):
             rows = _draw_rows_by_weight(engine, store, candidates, weights, k // 2 + 1, random)
