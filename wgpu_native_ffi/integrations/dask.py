@@ -201,7 +201,8 @@ class ShardedIndex(Closing):
         self._count = sum(summary.row_count for summary in summaries)
         self._checksums = [summary.checksums for summary in summaries]
         self._search_options = {name for summary in summaries for name in summary.search_options}
-        self._has_padding_ids = np.any([summary.has_padding_ids for summary in summaries], axis=0)
+        # For each id that results can be padded with, whether a row of any shard has that id.
+        self._is_padding_id_taken = np.any([summary.has_padding_ids for summary in summaries], axis=0)
 
     def _require_distinct_ids(self, summaries: list[ShardSummary]) -> None:
         """Raise if two shards share an id. The ids come to the client only if the shards' ranges overlap."""
@@ -316,14 +317,14 @@ class ShardedIndex(Closing):
         # A shard pads with an integer id that it does not use itself, but that another shard may use.
         is_padding = np.isinf(scores)
         if ids.dtype != object and is_padding.any():
-            ids[is_padding] = choose_padding_id(self._has_padding_ids)
+            ids[is_padding] = choose_padding_id(self._is_padding_id_taken)
         return scores, ids
 
     def get_attributes(self, ids: Any) -> dict[str, Any]:
         """Like `FlatIndex.get_attributes`, but the arrays always hold objects."""
         require_ordered("ids", ids)
-        # The client cannot tell whether an id exists, so missing ones are detected after the shards answer.
-        wanted_ids, shape = parse_existing_ids(ids, len(self), lambda part: None)
+        # Only the shards know which ids exist, so ``check`` accepts all, and a missing id is reported below.
+        wanted_ids, shape = parse_existing_ids(ids, count=len(self), check=lambda some_ids: None)
         columns = {name: np.full(len(wanted_ids), None) for name in self.attribute_types}
         is_found = np.zeros(len(wanted_ids), bool)
 

@@ -220,6 +220,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         """
         scores, candidates = self.index_.search(queries, count)
         distances = scores.astype(np.float64) ** (1 / power)
+        # The query's norm stands in for the sample's. Rounding matters only if the two are close together.
         error_bounds = ROUNDING_ERROR * np.linalg.norm(queries, axis=1, keepdims=True)
         min_other_distance = np.maximum(distances[:, -1] - error_bounds[:, 0], 0)
 

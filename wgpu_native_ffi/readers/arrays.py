@@ -48,9 +48,9 @@ def _read_chosen_arrays(
         id_candidates = [name for name, shape in shapes.items() if shape == (count,)]
     else:
         id_candidates = [name for name, shape in shapes.items() if len(shape) == 1]
-    id_name = None
-    if id_candidates or isinstance(layout.id_column, str):
-        id_name = layout.choose_id_column(id_candidates)
+    # An array that the user has named is chosen even if it is no candidate. Its shape is checked below.
+    are_ids_named = isinstance(layout.id_column, str)
+    id_name = layout.choose_id_column(id_candidates) if id_candidates or are_ids_named else None
 
     for name in (id_name, *layout.attributes):
         if name is not None and shapes[name] != (count,):
@@ -69,7 +69,7 @@ def _decode_strings(column: NDArray[Any]) -> NDArray[Any]:
     """Decode a column of bytes, which is how HDF5 returns strings. Other columns are returned as they are."""
     if column.dtype.kind not in "SO":
         return column
-    strings, _ = parse_new_ids(column, len(column))
+    strings, _ = parse_new_ids(column, len(column))  # The parser for ids decodes bytes as UTF-8.
     return strings
 
 
@@ -198,7 +198,7 @@ def _read_dataset(h5py: Any, dataset: Any) -> NDArray[Any]:
 
     offset = dataset.id.get_offset()  # This is None unless the dataset is contiguous.
     is_written = dataset.id.get_storage_size() == dataset.nbytes
-    if offset is None or not is_written or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype):
+    if offset is None or not is_written or not _is_stored_as_numpy_dtype(h5py, dataset):
         return _copy_matrix(dataset, dataset.shape, dataset.dtype)
 
     # A link may have led to another file than the one that was opened.
@@ -206,27 +206,37 @@ def _read_dataset(h5py: Any, dataset: Any) -> NDArray[Any]:
     return np.ndarray(dataset.shape, dataset.dtype, data)
 
 
+def _is_stored_as_numpy_dtype(h5py: Any, dataset: Any) -> bool:
+    """Tell whether a dataset's type in the file is exactly its NumPy dtype, so that h5py converts nothing."""
+    return bool(dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype))
+
+
 def read_safetensors(path: str, layout: Layout) -> FileRows:
     """Read a safetensors file. bfloat16 becomes float32."""
     safetensors = import_optional("safetensors", "safetensors")
     bfloat16 = import_optional("ml_dtypes", "safetensors").bfloat16
 
-    def read_array(name: str) -> NDArray[Any]:
-        shape = shapes[name]
-        if len(shape) != 2 or 0 in shape:
-            tensor = file.get_tensor(name)
-            return np.asarray(tensor, np.float32 if tensor.dtype == bfloat16 else None)
-        lazy_tensor = file.get_slice(name)
-        dtype = lazy_tensor[:1].dtype
-        return _copy_matrix(lazy_tensor, shape, np.dtype(np.float32) if dtype == bfloat16 else dtype)
-
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+
+            def read_array(name: str) -> NDArray[Any]:
+                return _read_tensor(file, name, shapes[name], bfloat16)
+
             return _read_chosen_arrays(shapes, read_array, layout)
     # The library raises TypeError or AttributeError for a dtype that NumPy lacks.
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise InputError(f"it cannot be read as safetensors: {error}") from error
+
+
+def _read_tensor(file: Any, name: str, shape: tuple[int, ...], bfloat16: Any) -> NDArray[Any]:
+    """Read a tensor of a safetensors file. A matrix is copied in blocks, and anything else at once."""
+    if len(shape) != 2 or 0 in shape:
+        tensor = file.get_tensor(name)
+        return np.asarray(tensor, np.float32 if tensor.dtype == bfloat16 else None)
+    lazy_tensor = file.get_slice(name)
+    dtype = lazy_tensor[:1].dtype
+    return _copy_matrix(lazy_tensor, shape, np.dtype(np.float32) if dtype == bfloat16 else dtype)
 
 
 def _copy_matrix(source: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -48,6 +48,8 @@ _DELIMITER_DECLARATION = re.compile(r'"?sep=(.)"?')
 _BOOLEANS = {"true": True, "false": False}
 _MARK_NAMES = {".": "point", ",": "comma"}
 _BLANKS = " \t\xa0\x1a"  # \xa0 is a no-break space. \x1a is Ctrl-Z, with which some programs end a file.
+# The line number with which attributes are parsed. In an error, the column's name then replaces it.
+_PLACEHOLDER_LINE = 0
 
 SAMPLE_RECORDS = 100  # The delimiter, the header and the columns are detected from this many leading records.
 # The most lines that are read to detect the delimiter. It is far above `SAMPLE_RECORDS` because one cell may
@@ -215,7 +217,7 @@ def _parse_distinct_cells(name: str, cells: list[str], numbers: NumberReader) ->
     except InputError as error:
         # Amounts such as "$1,200" are probably meant as numbers, so they do not silently become text.
         if is_true_of_most(list(texts.values()), _is_amount):
-            cause = str(error).replace("line 0", f"its column {name!r:.60}")
+            cause = str(error).replace(f"line {_PLACEHOLDER_LINE}", f"its column {name!r:.60}")
             raise InputError(f"{cause} To keep it as text, name it in text_attributes=.") from None
         return None
     return values_by_cell
@@ -231,7 +233,7 @@ def _parse_attribute_number(text: str, numbers: NumberReader) -> float:
         return int(text)
     if text.lower().lstrip("+-") in ("inf", "infinity"):
         return float(text)
-    return numbers.parse_row(0, [text])[0]  # The caller replaces "line 0" in an error with the column's name.
+    return numbers.parse_row(_PLACEHOLDER_LINE, [text])[0]
 
 
 class Record(NamedTuple):
@@ -311,6 +313,7 @@ def _split_records(lines: Iterator[str], delimiter: str) -> Iterator[Record]:
             cause = "a quotation mark is never closed" if "end of data" in str(error) else error
             raise InputError(f"line {line_number:,} cannot be read: {cause}.") from error
 
+        # A line such as ,, or "" is not blank. It is a row of empty cells, and gives a record without cells.
         has_delimiter_or_quote = len(cells) > 1 or '"' in line
         while cells and not cells[-1].strip(_BLANKS):
             cells.pop()

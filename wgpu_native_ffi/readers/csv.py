@@ -2,7 +2,8 @@
 
 A sample of the first records decides where the header is and what each column holds, and every later record
 must fit. Those decisions follow only from the options, the columns' names, and which cells are text, numbers
-or vectors. Beyond that, the values can only cause a refusal, whose message names the option that settles it.
+or vectors. If the numbers themselves suggest another reading, as a column that counts 1, 2, 3 does, the table
+is refused rather than read differently. The message names the option that settles the matter.
 
 A table has either one column for each dimension, or a *packed* column with a whole vector in each cell.
 """
@@ -121,18 +122,18 @@ def _split_header_from_rows(
     last_rows_start_with_text = any(is_text(cells[0]) for _, cells in sample[-2:] if _has_values(cells))
     has_ids = width > 1 and (last_rows_start_with_text or layout.id_column is True)
 
-    first_row = _find_first_row(sample, width, has_ids, delimiter)
-    header_position = _find_header(sample[: first_row + 1], width, has_ids, layout, delimiter)
+    first_row_position = _find_first_row(sample, width, has_ids, delimiter)
+    header_position = _find_header(sample[: first_row_position + 1], width, has_ids, layout, delimiter)
     if header_position is not None:
         return sample[header_position], sample[header_position + 1 :], width
 
-    rows = sample[first_row:]
+    rows = sample[first_row_position:]
     # A title with numbers in it may have been taken for the first row, with the real header below it.
     if len(rows) > 1 and len(rows[1].cells) == width and not _has_values(rows[1].cells):
         raise InputError(
             f"line {rows[1].line:,} has no numbers. If it is the header, start the title above with #."
         )
-    _require_only_titles(sample[:first_row], width, has_ids, layout, delimiter)
+    _require_only_titles(sample[:first_row_position], width, has_ids, layout, delimiter)
     return None, rows, width
 
 
@@ -228,8 +229,9 @@ def _is_numeric_header(record: Record) -> bool:
     Raise for other numbers after an empty first cell, as those may be either a header or a row.
     """
     label, *others = (cell.strip() for cell in record.cells)
-    # pandas leaves the label empty and numbers its columns from 0. People may start at 1.
-    first_number = 1 if label and others[:1] == ["1"] else 0
+    # pandas writes ",0,1,2". A header with a label may also count its columns from 1, as in "name,1,2,3".
+    counts_from_one = label != "" and others[:1] == ["1"]
+    first_number = 1 if counts_from_one else 0
     column_numbers = [str(first_number + position) for position in range(len(others))]
     if is_likely_id_name(label) and len(others) > 1 and others == column_numbers:
         return True
@@ -258,7 +260,8 @@ def _is_header_of_other_width(
             )
         return has_ids or bool(layout.id_column)
 
-    # A header is wider than the rows if their last column is empty, which spaces as delimiters cannot show.
+    # Records drop their trailing empty cells, so an empty last column makes the rows narrower than the
+    # header. With spaces as the delimiter there are no empty cells, and a wider line is a title.
     return len(record.cells) > width and delimiter != " "
 
 
@@ -374,12 +377,16 @@ def _require_unambiguous_packed_column(
         return
 
     packed_dim = max(len(split_vector(cell)) for cell in samples[position])
-    # The ids may be a short list before the real vector's numbers, or a lone number before the packed vector.
-    is_short_list = packed_dim <= max(len(numbers), MAX_LABEL_VALUES)
-    first_may_hold_ids = is_short_list if position == 0 else is_pair
+    # In "[3 4],0.5,0.7,0.1", the short list may be the id, and the numbers after it the vector.
+    starts_with_short_list = position == 0 and packed_dim <= max(len(numbers), MAX_LABEL_VALUES)
+    # In "7,[0.5 0.7]", the lone number may be the id.
+    starts_with_lone_number = position > 0 and is_pair
+    first_may_hold_ids = starts_with_short_list or starts_with_lone_number
     if first_may_hold_ids and columns.id_position is None and layout.id_column is None:
         raise InputError("its first column may hold ids. Pass id_column=True or id_column=False.")
 
+    # In "a,[7],0.5,1.5", the numbers may be the vector. They must outnumber the packed values to be suspect,
+    # or equal them if they are fractions.
     fractions = [cell for cell in numbers if not is_integer(cell)]
     if len(numbers) > packed_dim or len(fractions) >= packed_dim:
         raise InputError(
@@ -459,8 +466,8 @@ def _collect_rows(
 
     Return the rows' line numbers and the vectors' dimension.
     """
-    # Files that have been concatenated repeat the header. A repeat that is all numbers could be a row,
-    # though.
+    # Concatenated files repeat the header, so lines equal to it are skipped. If the header is all numbers,
+    # such a line could be a real row, and is kept.
     skipped_header = None
     if header is not None and not all(map(is_number, header.cells)):
         skipped_header = header.cells

@@ -87,6 +87,7 @@ def write_common_parts(
 
 def _required_version(ids: IdTable, min_version: int) -> int:
     """Return the oldest format version, from ``min_version`` on, that can hold the attributes and names."""
+    # A row's width is above 1 only if its value was given as float16 or float32. See `Column`.
     has_narrow_floats = any(column.widths.max(initial=0) > 1 for column in ids.attributes.values())
     if ids.column_names or has_narrow_floats:
         return LATEST_VERSION
@@ -189,7 +190,7 @@ class SavedIndex:
         """
         table.ids = self.make_empty_id_table()
         with self.report_as_damage():
-            new_ids, replaced_rows = table.ids.admit(self._read_ids(), self.count, False)
+            new_ids, replaced_rows = table.ids.admit(self._read_ids(), self.count, replace=False)
         store.admit(self.count)
         if self.count:
             append_rows = partial(store.append, blocks, self.count)
@@ -256,7 +257,10 @@ def read_strings(reader: Reader, name: str, count: int | None = None) -> list[st
 
 
 def _write_attributes(writer: Writer, ids: IdTable) -> None:
-    """Write the attributes' names, and their values for the rows that have not been removed."""
+    """Write the attributes' names, and their values for the rows that have not been removed.
+
+    The format calls a column's ``widths`` "known", as they are nonzero for the rows that have a value.
+    """
     write_strings(writer, "attribute_name", ids.attributes)
     present_rows = ids.present_rows()
     for position, full_column in enumerate(ids.attributes.values()):
@@ -295,6 +299,7 @@ def _read_column(reader: Reader, array_name: str, kind: str, count: int) -> Colu
 
 def _is_valid_column(column: Column) -> bool:
     """Tell whether a column from a file has only such contents as an index could have written."""
+    # A row's width is 0 if it has no value, the size in bytes of a narrow float, and 1 for any other value.
     if column.kind == "undecided":
         allowed_widths = [0]
     elif column.kind == "float":
