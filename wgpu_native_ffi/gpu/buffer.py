@@ -201,7 +201,9 @@ class Buffer(Closing):
         """
         require_open(self)
         new_dtype = as_storable_dtype(dtype)
-        if self.ndim < 2 and new_dtype.itemsize == WORD_BYTES and self.nbytes % WORD_BYTES:
+        is_flat = self.ndim < 2
+        ends_inside_word = self.nbytes % WORD_BYTES != 0
+        if is_flat and ends_inside_word and new_dtype.itemsize == WORD_BYTES:
             words = as_whole_words(self)
             if words is not None:
                 return self._new_view(words, (words.nbytes // WORD_BYTES, *new_dtype.shape), new_dtype.base)
@@ -240,6 +242,7 @@ class Buffer(Closing):
         if array.dtype != self.dtype:
             check_cast(array, self.dtype, f"the {self._span.block.description}")
 
+        # A view always keeps the rest of its last word, even where that is only padding.
         may_overwrite_padding = self._base is None and _ends_in_padding(self)
         transfers.write(self._queue, self._span, array, self.dtype, may_overwrite_padding)
 
@@ -454,8 +457,9 @@ def as_whole_words(buffer: Buffer) -> Span | None:
 def _ends_in_padding(buffer: Buffer) -> bool:
     """Return whether the rest of the buffer's last word is unused.
 
-    In a wrapped buffer, which has no allocation of ours, those bytes belong to the host application.
+    In a wrapped buffer, those bytes belong to the host application.
     """
     block, offset, nbytes = buffer._span
+    is_wrapped = block.allocation.size == 0  # A wrapped block takes none of our memory budget.
     reaches_end = buffer._base is None or offset + nbytes == buffer._base.nbytes
-    return block.allocation.size > 0 and reaches_end
+    return reaches_end and not is_wrapped

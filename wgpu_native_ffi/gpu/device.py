@@ -229,7 +229,8 @@ class Device(Closing):
         """
         if dtype is None and not isinstance(array, bytes | bytearray):
             data = as_array("The array", array)
-            # An array that was made with an untyped Buffer's dtype is still an ordinary array of uint8.
+            # UNTYPED is uint8 with a mark, which `np.zeros(n, untyped_buffer.dtype)` passes on to an array.
+            # The mark is dropped here, so that such an array gives an ordinary buffer of uint8.
             buffer_dtype = np.uint8 if data.dtype is UNTYPED else data.dtype
         else:
             dtype = as_storable_dtype(bytes if dtype is None else dtype)

@@ -23,6 +23,11 @@ MAX_COUNT = 2**32 - 1
 # because the module may have hidden any of them. The uniform `grid` has the workgroup counts that the caller
 # asked for as xyz, and the number of the last workgroup as w. The leading newline makes `apply_edits` put the
 # prologue before any other text that is inserted at the start of the body.
+#
+# A workgroup's `number` is the same in both grids, and counts along x first. `row` numbers the folded grid's
+# runs of workgroups along x, and `line` numbers those of the caller's grid. A spare workgroup is one whose
+# number is above the last. That number may not fit a u32, so its row is tested first, and then its x.
+# `corner` is the id of the workgroup's first thread, and `wrapped` is this thread's id modulo 2^32.
 _PROLOGUE = """
 // The folded grid has a few spare workgroups. They leave in two steps, as their numbers may overflow.
 let {prefix}row = {workgroup_id}.z * {num_workgroups}.y + {workgroup_id}.y;

@@ -235,9 +235,10 @@ class Kernel(Uncopyable):
         if call is None:
             call = self._new_call(key, resources, grid)
         commands, dispatch = call
-        # The queue calls this under the device's lock, and passes an encoder. So the values are set and the
-        # dispatch is recorded in one step, and threads can share the cached call.
-        self._queue.submit(partial(commands.set_values, dispatch, resources, grid))
+        # The queue adds an encoder to these arguments, and then `set_values` also records the dispatch. Both
+        # happen under one hold of the device's lock, so threads can share the cached call.
+        set_values_and_record = partial(commands.set_values, dispatch, resources, grid)
+        self._queue.submit(set_values_and_record)
 
     def _new_call(self, key: object, resources: list[Resource], grid: Grid) -> tuple[CommandList, Dispatch]:
         """Make and cache a command list for one dispatch. The cache keeps no Buffer or Texture alive."""

@@ -1,7 +1,8 @@
 """Represent a read that has been submitted, and that its caller collects later.
 
-A read consists of *pieces*, each of which is a copy into one staging buffer. The list of pieces changes only
-under the device's lock. A piece leaves the list only after it has been copied to the result.
+A read consists of *pieces*, each of which is a copy into one staging buffer. Once they are all submitted, the
+list of pieces changes only under the device's lock. A piece stays in the list until it has been copied to the
+result, or the read is closed.
 """
 
 from __future__ import annotations

@@ -68,7 +68,8 @@ class Sequence(Closing):
         dispatch = new_dispatch(kernel, resources, grid)
         references = _collect_references(kernel, arguments, named, groups)
         step = Step(self._commands, kernel, dispatch, key, references)
-        # Once the Step is dropped, nothing can update the dispatch, and calling this reference gives None.
+        # Only the Step can update the dispatch. So `may_change()` gives the Step, which is true, for as long
+        # as the caller holds it, and None after that.
         dispatch.may_change = weakref.ref(step)
 
         self._references.append(references)

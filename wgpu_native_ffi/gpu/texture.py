@@ -126,8 +126,9 @@ class Texture(Closing):
         """
         self._require_open()
         array = as_array("The array", array)
-        has_axis_for_only_channel = self._format.channels == 1 and array.shape == (*self.shape, 1)
-        if array.shape != self.shape and not has_axis_for_only_channel:
+        # With one channel, `shape` has no axis for the channels, but the array may have one.
+        has_optional_axis = self._format.channels == 1 and array.shape == (*self.shape, 1)
+        if array.shape != self.shape and not has_optional_axis:
             raise DimensionMismatchError(f"An array of shape {array.shape} cannot fill {self!r}.")
         check_cast(array, self.dtype, f"{self.format} texels")
         textures.write_texels(self._queue, self._block, self._levels[0], self._as_texels(array), self.dtype)

@@ -97,8 +97,9 @@ class Variants:
     def get_pipeline(self, resources: list[Resource]) -> Pipeline:
         """Return the pipeline for a dispatch with these resources, and compile it if it is new."""
         promotable = self._promotable_position
-        promoted = promotable if promotable is not None and type(resources[promotable]) is bytes else None
-        is_folded = len(resources) > len(self._parameters)
+        is_small_value = promotable is not None and type(resources[promotable]) is bytes
+        promoted = promotable if is_small_value else None
+        is_folded = len(resources) > len(self._parameters)  # The extra resource is the grid's uniform.
         if promoted == promotable and not self._has_samplers and not is_folded:
             return self._usual_pipeline
 
@@ -143,7 +144,7 @@ class Variants:
         else:
             create = partial(create_pipeline, context, source.handle, label=entry.label)
 
-        if not context.compiles_unlocked:
+        if not context.compiles_unlocked:  # `when_ready` calls `create` under the device's lock.
             return self._queue.when_ready(create, entry.name, self._constants, slots)
         # Only the check of the device holds the lock, so other threads can go on while this one compiles.
         with context.lock:
@@ -168,14 +169,16 @@ class Variants:
         for position, variable in enumerate(entry.variables):
             if is_vulkan and position != variant.promoted and _is_miscompiled_on_vulkan(variable):
                 edits.append(rewriting.change_address_space(entry.declarations, variable, "storage"))
-                read_only_fields = BindingSlot.storage(0, is_writable=False).fields
+                read_only_fields = (lib.WGPUBufferBindingType_ReadOnlyStorage,)
                 slots[position] = slots[position]._replace(fields=read_only_fields)
 
         if variant.promoted is not None:
             uniform = entry.variables[variant.promoted]
             assert uniform.type
             edits.append(rewriting.change_address_space(entry.declarations, uniform, "immediate"))
-            slots[variant.promoted] = BindingSlot(None, round_up(uniform.type.size, UNIFORM_ALIGNMENT))
+            # The slot of immediate data has no group, and has its size in place of a binding's number.
+            immediate_bytes = round_up(uniform.type.size, UNIFORM_ALIGNMENT)
+            slots[variant.promoted] = BindingSlot(None, immediate_bytes)
 
         if variant.is_folded:
             edits += folding.unfolding_edits(source.text, entry)

@@ -182,7 +182,11 @@ class Constants:
         return value
 
     def _evaluate_name(self, name: str) -> int:
-        """Return the value of ``true``, ``false``, a constant or an override."""
+        """Return the value of ``true``, ``false``, a constant or an override.
+
+        An override's value arrives as a float, and is converted to the int or bool that it is declared as.
+        Any other type raises one of `_HOST_EVALUATION_ERRORS`, which leaves the expression to the compiler.
+        """
         if name in ("true", "false"):
             return name == "true"
 

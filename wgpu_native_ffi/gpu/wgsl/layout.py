@@ -68,7 +68,9 @@ class Array:
     element: Type
     count: int | None  # None for a runtime-sized array.
     alignment: int
-    may_be_padded: bool = False  # True for a dtype's axis of 4 that may be a padded vec3, so 3 values fit.
+    # records.py also describes NumPy dtypes as types. There, an axis of 4 may be a vec3 with its padding. If
+    # this is True, the array therefore accepts 3 values as well as 4.
+    may_be_padded: bool = False
 
     @cached_property
     def stride(self) -> int:

@@ -67,31 +67,31 @@ def zero_workgroup_memory(source: str, entry: EntryPoint) -> list[Edit]:
     return edits
 
 
-def _zeroing_statements(wgsl_type: Type, target: str, counter: str, count: int) -> Iterator[tuple[str, int]]:
+def _zeroing_statements(wgsl_type: Type, target: str, counter: str, copies: int) -> Iterator[tuple[str, int]]:
     """Yield the statements that zero the WGSL expression ``target``, each with its number of iterations.
 
-    A statement must run for every value of the variable ``counter`` below that number. ``count`` is the
-    product of the lengths of the arrays around ``target``. Each array takes its index from one digit of the
-    counter, as in ``a[i / 1u % 4u][i / 4u % 8u] = 0`` with 32 iterations.
+    ``target`` may lie inside arrays, and ``copies`` is the product of their lengths. A statement zeroes one
+    copy for each value of the WGSL variable named ``counter``. Each array takes its index from one digit of
+    that variable, as in ``a[i / 1u % 4u][i / 4u % 8u] = 0`` with 32 iterations.
     """
     if isinstance(wgsl_type, Struct):
         for name, member in wgsl_type.members.items():
-            yield from _zeroing_statements(member.type, f"{target}.{name}", counter, count)
+            yield from _zeroing_statements(member.type, f"{target}.{name}", counter, copies)
     elif isinstance(wgsl_type, Scalar):
         if wgsl_type.is_atomic:
-            yield f"atomicStore(&{target}, 0)", count
+            yield f"atomicStore(&{target}, 0)", copies
         else:
             zero = "false" if wgsl_type.name == "bool" else "0"
-            yield f"{target} = {zero}", count
+            yield f"{target} = {zero}", copies
     elif wgsl_type.is_vector:
         # The zero is spelled out. If a module has both `vec4f()` and the zero value of an alias of that type,
         # the HLSL that naga generates does not compile.
         zero = "false" if "bool" in wgsl_type.name else "0"
-        yield f"{target} = {wgsl_type.name}({zero})", count
+        yield f"{target} = {wgsl_type.name}({zero})", copies
     else:
         length = wgsl_type.count or 1
-        element = f"{target}[{counter} / {count}u % {length}u]"
-        yield from _zeroing_statements(wgsl_type.element, element, counter, count * length)
+        element = f"{target}[{counter} / {copies}u % {length}u]"
+        yield from _zeroing_statements(wgsl_type.element, element, counter, copies * length)
 
 
 def find_builtin(declarations: Declarations, name: str, builtin: str) -> str | None:
