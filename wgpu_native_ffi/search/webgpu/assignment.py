@@ -31,7 +31,8 @@ MAX_SEARCHED_VALUES = 2**24  # `label_by_search` reads this many values back to 
 def max_run_rows(store: DeviceVectors) -> int:
     """Return the most rows that one dispatch of a k-means shader can take."""
     gpu = store.gpu
-    # The rows' progress goes into the headroom, so that the rows of a full index can still be labelled.
+    # `kmeans.assign` keeps a state for each row in scratch memory, its *progress*. That must fit the
+    # headroom, so that the rows of a full index can still be labelled.
     max_progress_bytes = min(store.row_capacity.headroom_bytes // 4, gpu.max_window_bytes)
     limit_by_memory = max_progress_bytes // shader_dtype("kmeans/assign", "RowState").itemsize
 

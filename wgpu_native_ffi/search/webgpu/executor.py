@@ -43,7 +43,8 @@ PLANS_PER_DOUBLING = 4
 GROWTH_FRACTION = 1 / 64
 MIN_GROWTH_ROWS = 1024  # A small index is planned for this many extra rows instead.
 
-# After this many searches of one shape with nothing between them, the next one's commands are finished early.
+# After this many searches of one shape with nothing between them, another is likely to follow. Its commands
+# are then not only recorded ahead of time, but *finished* for submission too. See `Steps.prerecord`.
 MIN_REPEATS_TO_FINISH_EARLY = 8
 
 
@@ -124,7 +125,8 @@ class Executor:
         self._uploads = uploads
         self._window = window
         self._repeats = 0  # How many searches in a row have been alike, with nothing between them
-        self._last_search = (-1, 0)  # The device's count of submissions after it, and its count of queries
+        # The device's count of submissions when the last search ended, and that search's count of queries
+        self._last_search = (-1, 0)
 
         sizes = _scratch_sizes(strategy, mask_bytes)
         self._buffer_names = list(sizes)
@@ -143,12 +145,13 @@ class Executor:
                 if spans is not self._spans:
                     self._adopt_spans(spans)
 
+                # Count the repeats, which decide whether the next search's commands are finished early.
                 is_repeat = self._last_search == (self._gpu.submissions, len(queries))
                 can_repeat = isinstance(queries, np.ndarray) and len(queries) <= batch and not self._is_primed
-                has_written = False
+                writes_filters = False
                 if request.mask or lists:
-                    has_written = self._upload_filters(request.mask, lists)
-                if is_repeat and can_repeat and not has_written:
+                    writes_filters = self._upload_filters(request.mask, lists)
+                if is_repeat and can_repeat and not writes_filters:
                     self._repeats += 1
                 else:
                     self._repeats = 0
@@ -163,7 +166,7 @@ class Executor:
                 # The first batch of the next such search is recorded while the GPU runs this one.
                 next_plan = plan if start == 0 else self.plans[batch]
                 next_plan.steps.prerecord(next_plan.top_k, self._repeats >= MIN_REPEATS_TO_FINISH_EARLY)
-            self._collect_batch_before(start + batch, unread, keys)
+            self._collect_batch_before(start + batch, unread, keys)  # This reads the last batch.
         finally:
             for readback in unread:
                 readback.close()

@@ -43,7 +43,8 @@ class WebGpuIvfSearcher(WebGpuSearcher):
             lists.extend(self._gpu.run_job(label_rows, self.norms, lists.count, centroids, metric))
         self._tail = sort_by_list(self.store, lists.labels)
         self.sync_norms(version)  # Sorting has made new chunks, which have no norms yet.
-        centroids.planner.executors.clear()  # Their `EncodingWindow` has ended.
+        # `_encode_appended` has bound the centroids' executors to an `EncodingWindow`, which has now ended.
+        centroids.planner.executors.clear()
         centroids.prepare_for(self.metric)
 
     def _encode_appended(self, window: EncodingWindow) -> bool:
@@ -57,7 +58,7 @@ class WebGpuIvfSearcher(WebGpuSearcher):
         if not (self._tail and 0 < len(new_rows) <= len(store.newest_rows)):
             return False
 
-        # A scan has no screen, so it needs no norms but those that the centroids have for cosine.
+        # A scan has no screen, so only cosine needs norms: those of the centroids, which they already have.
         scan = Attempt(None, window=window)
         request = SearchRequest(assigning_metric(self.metric), min(2, store.n_list))
         nearest_two = self._centroid_searcher.search(store.newest_rows[-len(new_rows) :], request, scan)
@@ -71,8 +72,9 @@ class WebGpuIvfSearcher(WebGpuSearcher):
         for row_scores in scores.tolist():
             best = row_scores[0]
             second_best = row_scores[-1]
-            scale = 1 if self.metric is Metric.COSINE else second_best
-            if abs(second_best - best) <= 2 * (relative_error * scale + absolute_error):
+            largest_score = 1 if self.metric is Metric.COSINE else second_best
+            max_score_error = relative_error * largest_score + absolute_error
+            if abs(second_best - best) <= 2 * max_score_error:
                 return False  # `label_rows` may round a near tie the other way, so it decides all such ties.
 
         self._lists.extend(labels[:, 0])

@@ -109,7 +109,8 @@ class Problem:
 class SearchBuffers(NamedTuple):
     """A search's scratch memory. It is several buffers, as one cannot be bound both to read and to write.
 
-    No plan may overwrite the queries where they arrive, as commands that were finished early may run twice.
+    No plan may overwrite the queries where they arrive. Its commands may run a second time on the same
+    queries, if `Steps.prerecord` has finished them for a search that does not come.
     """
 
     queries: Span

@@ -60,8 +60,8 @@ def sample_rows(store: VectorStore, count: int, seed: int = 0) -> NDArray[Any]:
 def principal_axes(units: Vectors) -> NDArray[np.float64]:
     """Return the principal axes of unit vectors as orthonormal rows, from the most energy down.
 
-    The mean is not subtracted, as it costs only one axis. Above `MAX_EIGEN_DIM`, only the leading axes are
-    returned, and they are approximate.
+    The mean is not subtracted first, since leaving it in takes up only one axis. Above `MAX_EIGEN_DIM`, only
+    the leading axes are returned, and they are approximate.
     """
     dim = units.shape[1]
     if dim <= MAX_EIGEN_DIM:
@@ -91,7 +91,8 @@ def fit_prefix(
     dim = probes.shape[1]
     queries = Directions.from_vectors(probes, centre)
     cosines = (queries.units @ queries.units.T)[np.triu_indices(len(probes), 1)]
-    if dim < 2 * COMPONENT_STEP or count < 2 * MEASURED_K or dim * np.square(cosines).mean() < MIN_ANISOTROPY:
+    is_too_small = dim < 2 * COMPONENT_STEP or count < 2 * MEASURED_K
+    if is_too_small or dim * np.square(cosines).mean() < MIN_ANISOTROPY:
         return None
 
     # One part of a sample gives the axes, and the other is held out to measure them.
@@ -114,7 +115,8 @@ def fit_prefix(
 
     least_cost, best_components = min((cost, components) for components, cost in costs.items())
     if least_cost <= MAX_PREFIX_COST:
-        return Prefix(axes[: best_components - 1].copy(), float(inflations[best_components]), centre)
+        kept_axes = axes[: best_components - 1].copy()  # The tail's norm takes up the remaining component.
+        return Prefix(kept_axes, float(inflations[best_components]), centre)
     return None
 
 
@@ -141,7 +143,7 @@ def _cosine_upper_bounds(
     """Yield each possible count of components, with the screen's bound on each pair of unit vectors' cosine.
 
     The bound is the dot product of their *heads*, their coordinates on the axes, plus the product of their
-    tails' norms.
+    tails' norms. The tail's norm counts as a component, so a head has one fewer.
     """
     max_components = min(MAX_COMPONENTS, int(MAX_PREFIX_COST * axes.shape[1]))
     projection = axes[:max_components].T.astype(np.float32)

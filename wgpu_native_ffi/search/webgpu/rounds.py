@@ -40,9 +40,9 @@ ALL_ROWS = Round(stride=1, run=0)
 
 
 def max_sampled_hits(k: int, share: float, safety: float) -> int:
-    """Return the least number of the top k that a sample is unlikely to hold, or k if there is none.
+    """Return an upper bound, of at most k, on how many of the top k lie in a fair ``share`` of the rows.
 
-    The sample is a fair ``share`` of the rows, and "unlikely" means a chance under exp(-safety).
+    It is the least count that such a sample reaches with a chance under exp(-safety), or k if there is none.
     """
     if share >= 1:
         return k

@@ -99,7 +99,7 @@ def assign(
     tile = FLOAT32_TILES.choose_fastest(steps.gpu, centroid_count)  # The centroids are the tile's queries.
     groups = ceil_div(len(rows.slots), tile.rows)
 
-    steps.clear(progress.part(0, 4))
+    steps.clear(progress.part(0, 4))  # The first word counts the near ties, which the second pass settles.
     for settings in assign_settings(tile, width, metric, centre is not None, rows.half):
         work_per_tile = groups * tile.work(width)
         if settings["DIFFERENCES"]:

@@ -128,8 +128,8 @@ def _used_slots_variable(operands: Operands) -> Variable | None:
 
 def scoring_teams(score_part: str, width: int) -> Teams:
     """Return how threads share the sums of `score`, for codes of ``width`` vec4s."""
-    # Four threads, as a width of 16 gets, read 9 to 15 vec4s of int8 codes faster than two. Integer sums are
-    # exact in any order, so that changes no result.
+    # Int8 codes of 9 to 15 vec4s would get teams of two threads. The teams of four that a width of 16 gets
+    # read them faster. Integer sums are exact in any order, so that changes no result.
     if score_part == "bounds" and 8 < width < 16:
         return Teams.for_width(16)
     return Teams.for_width(width)

@@ -165,8 +165,9 @@ def _choose_capacity(problem: Problem, schedule: Schedule, batch: int, may_fail:
     desired = problem.store.tuning.min_capacity
     likely = schedule.peak_candidates
     if is_staged:
-        # Some queries stage far more than the rest, so spare memory goes to capacity. Half the usual
-        # capacity is the minimum, since a large batch retries all its failed queries in one pass.
+        # Some queries stage far more than the rest, so where memory allows, each gets as much capacity as in
+        # a retry, and at least twice the likely peak. A large batch makes do with half of that peak, as it
+        # retries its failed queries together.
         desired = max(RETRY_CAPACITY_FACTOR * desired, 2 * likely)
         likely //= 2
 
@@ -219,6 +220,9 @@ def _plan_schedule(problem: Problem, batch: int) -> Schedule:
     # A round may let as many candidates through as can be rescored in the time that another round costs.
     round_cost = IVF_ROUND_COST_IN_VALUES if problem.probed else ROUND_COST_IN_VALUES
     affordable_candidates = round_cost // (batch * codes.store.dim)
+
+    # A round's *growth* is how many times denser it is than the last. Its candidates are in proportion to
+    # that, so both their cost and their memory limit it.
     hits = hits_to_keep(MIN_ROUND_GROWTH)
     cost_per_growth = hits * inflation
     capacity_per_growth = candidates_per_growth(hits)
