@@ -23,8 +23,8 @@ MARGIN_SHARE = 1 / 32  # The margin as a fraction of the memory that the device 
 MIN_MARGIN = 32 * 2**20  # Bytes.
 MAX_MARGIN = 256 * 2**20  # Bytes.
 
-# Bytes that a lowered limit still leaves for small buffers, if the limit before it did. wgpu takes memory in
-# pieces of 128 MiB or more, which the system counts as used however empty they are.
+# wgpu takes memory in pieces of 128 MiB or more, which the system counts as used however empty they are. So
+# even a GPU that looks full may have room for small buffers, and lowering the limit spares this many bytes.
 MIN_WORKSPACE = 32 * 2**20
 
 READING_BYTES = 64 * 2**20  # A new reading is due once this many bytes have been allocated.
@@ -85,18 +85,20 @@ class Budget:
 
         free = free_memory.free_bytes(self._info, held)
         if free is not None:
-            with_workspace = min(self._limit_from_reading, in_use + MIN_WORKSPACE)
-            reported = _subtract_margin(held + free)
-            self._limit_from_reading = max(reported, with_workspace, self.min_limit, in_use)
+            reported_limit = _subtract_margin(held + free)
+            # The room for small buffers can stop the limit from falling, but never raises it.
+            workspace_floor = min(self._limit_from_reading, in_use + MIN_WORKSPACE)
+            self._limit_from_reading = max(reported_limit, workspace_floor, self.min_limit, in_use)
 
         lowest = min(self.cap, self._limit_from_reading, self._limit_from_refusal)
         self.limit = max(lowest, in_use)
 
     def note_refusal(self, held: int, largest_size: int) -> None:
         """Lower the limit after a refusal. ``largest_size`` is the largest buffer that the driver gives."""
-        with_workspace = held + min(largest_size, MIN_WORKSPACE)
-        self._limit_from_refusal = max(_subtract_margin(held + largest_size), with_workspace)
+        workspace_floor = held + min(largest_size, MIN_WORKSPACE)
+        self._limit_from_refusal = max(_subtract_margin(held + largest_size), workspace_floor)
 
+        # The clock is read first, so that Ctrl-C cannot come between the two stores.
         expiry_time = time.monotonic() + REFUSAL_SECONDS
         self.limit = min(self.limit, self._limit_from_refusal)
         self._refusal_expiry_time = expiry_time

@@ -4,6 +4,9 @@ A *step* is one dispatch, copy or clear. *Binding* a list makes its bind groups 
 *program*. A program is a list of *parts*: a `Pass` for each run of consecutive dispatches, and a `Command`
 for each copy or clear. A part holds the native calls that record it, with their arguments ready.
 
+A *small value* is a resource that is given as bytes, such as a scalar. It is kept in GPU memory (see
+bind_groups.py), unless the pipeline takes it as *immediate data*, which is recorded with the dispatch.
+
 The device's lock guards a list's steps, its program and its bind groups. A change that needs a new program
 discards the old one before it touches the step, so an interrupt never leaves a program that is out of date.
 
@@ -68,7 +71,8 @@ class Dispatch:
         self.pipeline = pipeline
         self.resources = resources
         self.grid = grid
-        # Equal small values of several steps share GPU memory, unless this returns something true.
+        # Returns something true if the step may get other small values later. Otherwise they can share GPU
+        # memory with equal values of other steps. It is a callable so that it can be a weak reference.
         self.may_change: Callable[[], object] = _never_changes
         # Once the step is bound, this is the host memory from which its immediate data is recorded, if any.
         self.immediates: Any = None
@@ -135,6 +139,7 @@ class CommandList:
 
         if step.immediates is not None:
             position: Any = step.pipeline.immediate_position
+            # Assigning to ``raw`` overwrites the bytes in place, so the program needs no change.
             # One statement, so that Ctrl-C cannot come between the two stores.
             step.immediates.raw = step.resources[position] = resources[position]
 

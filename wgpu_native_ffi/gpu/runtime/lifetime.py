@@ -33,7 +33,8 @@ abandoned: dict[Context, object] = {}
 
 def register(context: Context, owner: object) -> None:
     """Track a new context. Once ``owner`` has been garbage-collected, the next `sweep` closes the device."""
-    _live_contexts[context] = weakref.ref(owner, partial(abandoned.__setitem__, context))
+    mark_abandoned = partial(abandoned.__setitem__, context)  # The dead reference becomes the unused value.
+    _live_contexts[context] = weakref.ref(owner, mark_abandoned)
 
 
 def close(context: Context) -> None:
@@ -66,7 +67,7 @@ def sweep() -> None:
 def finish_work() -> None:
     """Wait, for a limited time, until all devices are idle.
 
-    This runs at exit, because a driver that is still starting a new pipeline then can crash the process.
+    This runs at exit, because the process can crash if it exits while a driver is starting a new pipeline.
     """
     deadline = time.monotonic() + EXIT_WAIT_SECONDS
     for context in _live_contexts.copy():

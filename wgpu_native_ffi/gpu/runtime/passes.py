@@ -4,8 +4,8 @@ A `Pass` or a `Command` works out its native calls once, so that recording it ag
 The calls hold raw handles. The caller holds the device's lock, and has checked that no block is freed.
 
 A pass is *counted* if it ends with the dispatch that adds 1 to the receipt's counter (see receipts.py). Every
-pass is counted, except one that writes timestamps. The `Encoder` keeps track of both kinds, because the host
-must add exactly the same number to its own count.
+pass is counted, except one that writes timestamps. The `Encoder` tallies the counted passes, because the host
+must add exactly that number to its own count.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class Encoder:
     handle: Any
     counting_calls: tuple[PassCall, ...]  # The calls with which a counted pass ends.
     counted_passes = 0
-    timed_passes = 0
+    timed_passes = 0  # These passes are not counted. Only the queue's flow control needs their number.
     is_counted = False  # True if the receipt covers all the work so far, so that no further pass is needed.
     copies_counter = False  # True if the commands copy the receipt's counter to a staging buffer.
 

@@ -40,9 +40,9 @@ from .resources import (
     try_create,
 )
 
-# Idle blocks beyond this total size go back to the driver, oldest first. The last result to be closed does
-# not count, however large it is: a loop needs that size again, and allocating costs more than most
-# operations.
+# Idle blocks beyond this total size go back to the driver, oldest first. The last block from `Pool.recycle`
+# does not count, however large it is. It held an operation's result, so a loop needs that size again, and
+# allocating costs more than most operations.
 MAX_IDLE_BYTES = 512 * 2**20
 MAX_IDLE_BLOCKS = 256  # Idle blocks beyond this number go back to the driver too.
 MIN_ACQUIRED_BYTES = 256  # `Pool.acquire` rounds smaller sizes up to this, so that all can share blocks.
@@ -137,7 +137,8 @@ class Pool:
 
             # After the limit has shrunk, the job can simply plan again. Otherwise, look once for more memory.
             if not has_limit_shrunk:
-                if needed_bytes <= self._unpinned_bytes:  # The job may have pinned the caches in its way.
+                # The job may have pinned these caches while it ran, so that they could not be evicted for it.
+                if needed_bytes <= self._unpinned_bytes:
                     self._free_pooled()
                 self.refresh_limit()
                 has_refreshed = True
@@ -164,9 +165,9 @@ class Pool:
         self._update_limit()
 
     def restore(self, limit: int, work: Callable[[], None]) -> None:
-        """Run a job that takes back memory which it had under the earlier ``limit``.
+        """Run a job that puts data back on the GPU, where it fitted while the limit was ``limit``.
 
-        Meanwhile the system's figure cannot put the limit below that one, so only the driver can refuse.
+        During the job, a reading of the free memory cannot set a lower limit. Only the driver's refusal can.
         """
         try:
             self.budget.min_limit = limit
@@ -290,7 +291,7 @@ class Pool:
         return block
 
     def wrap(self, handle: Any, nbytes: int) -> Block:
-        """Return a block for a host's ``WGPUBuffer``, which must hold at least ``nbytes``.
+        """Return a block for a host application's ``WGPUBuffer``, which must hold at least ``nbytes``.
 
         The block takes none of the budget, and freeing it only drops our reference.
         """
@@ -434,7 +435,8 @@ class Pool:
     def reacquire(self, spans: tuple[Span, ...]) -> bool:
         """Acquire the very blocks of these spans and return True. If any is not idle, only return False."""
         with self._context.lock:
-            are_all_idle = all(map(self._idle.get, map(_block_of_span, spans)))
+            blocks = map(_block_of_span, spans)
+            are_all_idle = all(map(self._idle.get, blocks))  # A block that is not shared also gives False.
             if not are_all_idle:
                 return False
             for block, _, _ in spans:
@@ -461,6 +463,7 @@ class Pool:
 
     def _trim_idle(self) -> None:
         """Evict idle blocks until they are within `MAX_IDLE_BLOCKS` and `MAX_IDLE_BYTES`."""
+        # The comparison of bytes only saves the call after it, which makes the exact test.
         while len(self._idle) > MAX_IDLE_BLOCKS or (
             self._pooled_bytes - self._unpinned_bytes > MAX_IDLE_BYTES and self._has_excess_idle_bytes()
         ):

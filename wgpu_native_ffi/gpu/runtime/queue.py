@@ -3,8 +3,11 @@
 wgpu-native aborts the process if a submission has an invalid command buffer, a freed block or another
 device's block, or if the device is lost. So every block passes `Queue.require` as it is recorded, and
 `Queue.submit` checks for errors after finishing the commands and before submitting them. All of that happens
-under one hold of the device's lock, so that no other thread can free a block in between. Only speculation.py
-finishes commands elsewhere, under rules of its own.
+under one hold of the device's lock, so that no other thread can free a block in between. Of the runtime's
+other modules only speculation.py finishes commands, under rules of its own.
+
+Writes wait in wgpu-native until the next submission. On some back ends they can fail on their own, so there
+they end with a write of the *upload flag*, by which the receipt covers them too (see receipts.py).
 
 A driver can also block inside a submission, out of reach of the timeout and of Ctrl-C. The flow control keeps
 that from happening: the CPU waits by polling, without the lock, before it gets too far ahead of the GPU.
@@ -125,7 +128,7 @@ class Queue:
         :param encoder: one from `encode`, to submit in place of the two recorders. It is released here.
         :param is_ready: True if the caller is already within `when_ready`.
         """
-        # Usually `when_ready` has nothing to do, and the call to it is saved.
+        # If `when_ready` has anything to do, start again from within it. Usually it has not.
         if not is_ready and (
             self._passes_since_checkpoint >= MAX_IN_FLIGHT or not self._is_hardware or lifetime.abandoned
         ):
@@ -207,7 +210,11 @@ class Queue:
             self.write_unannounced(block, offset, data)
 
     def write_unannounced(self, block: Block, offset: int, data: Any) -> None:
-        """Queue a write as `write` does, but skip `Context.before_change`. The caller holds the lock."""
+        """Queue a write as `write` does, but skip `Context.before_change`. The caller holds the lock.
+
+        That hook submits the commands that speculation.py has finished ahead of time. Skipping it lets the
+        write land before them.
+        """
         context = self.context
         source = ffi.from_buffer(data)
         size = len(source)
@@ -270,7 +277,7 @@ class Queue:
     def wait(self) -> None:
         """Submit the waiting writes, and wait until the driver is done with all the work.
 
-        That does not prove that the work has run. `transfers.finish` does.
+        That does not prove that the work has run. `transfers.wait_and_verify` does.
         """
         if self.unsent_bytes:
             self.submit()

@@ -50,7 +50,7 @@ TEXTURE_USAGES = {
     "copy-dst": lib.WGPUTextureUsage_CopyDst,
     "render-attachment": lib.WGPUTextureUsage_RenderAttachment,
 }
-# The usages that `Block.require_usage` checks, by the names that a host knows from the C header.
+# The usages that `Block.require_usage` checks, by their names in the C header.
 _USAGES_BY_C_NAME = {
     "Storage": lib.WGPUBufferUsage_Storage,
     "Uniform": lib.WGPUBufferUsage_Uniform,
@@ -70,7 +70,7 @@ class Allocation:
     """
 
     handle: Any = None  # The key under which the context owns the memory, or None once that is released.
-    size = 0  # The bytes of the budget that the memory takes, which is 0 for a host's buffer.
+    size = 0  # The bytes of the budget that the memory takes, which is 0 for a host application's buffer.
 
 
 class Block:
@@ -108,7 +108,7 @@ class Block:
         return f"{kind} {self.label!r}" if self.label else kind
 
     def require_usage(self, name: str) -> None:
-        """Raise unless the buffer has this usage, such as "CopySrc". Only a host's buffer can lack one."""
+        """Raise unless the buffer has this usage, such as "CopySrc". Only a wrapped buffer can lack one."""
         if not self.usage & _USAGES_BY_C_NAME[name]:
             raise ValidationError(
                 f"The {self.description} was not created with WGPUBufferUsage_{name}, which this needs."

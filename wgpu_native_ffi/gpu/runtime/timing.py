@@ -20,7 +20,9 @@ from .queue import Queue
 from .resources import QUERY_RESULTS_USAGE, Span
 from .transfers import start_readback
 
-MAX_TIMESTAMPS = 4096  # WebGPU's limit for one query set. Fewer than that are ever in flight.
+# WebGPU's limit for one query set. The queue's flow control keeps fewer than that in flight, so the ring
+# never reuses a timestamp of unfinished work.
+MAX_TIMESTAMPS = 4096
 TIMESTAMP_BYTES = 8  # A timestamp is a u64 count of ticks.
 SECONDS_PER_NANOSECOND = 1e-9
 
@@ -102,7 +104,8 @@ class Timing:
     def gpu_seconds(self) -> float | None:
         """The GPU's time from the start of the first dispatch to the end of the last.
 
-        Reading this waits for the run. It is None if the run was not timed.
+        For a run of several submissions, it is the sum of that time for each. Reading this waits for the run.
+        It is None if the run was not timed, or if the driver did not measure it.
         """
         seconds: list[Any] = [timestamps.intervals[0] for timestamps in self._timestamps]
         if not seconds or None in seconds:
