@@ -14,7 +14,7 @@ import shutil
 import sys
 import sysconfig
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from importlib import metadata
 from os.path import commonpath
 from pathlib import Path
@@ -93,7 +93,7 @@ def make_runtime(runtime: Path, libpython: Path) -> list[Path]:
     """Create and fill the folder ``runtime``. Return the shared libraries that the C library must link."""
     stdlib = Path(sysconfig.get_path("stdlib"))
     config_folders = {path.name for path in stdlib.glob("config-*")}
-    _copy_modules(stdlib, runtime, _UNUSED_STDLIB | config_folders)
+    _copy_modules(stdlib, runtime, excluded_at_top=_UNUSED_STDLIB | config_folders)
 
     binaries = [libpython, *_stdlib_extensions(libpython)]
     for binary in binaries:
@@ -150,7 +150,7 @@ def _copy_package(name: str, runtime: Path) -> dict[str, Path]:
     origin = Path(spec.origin)
     if spec.submodule_search_locations:
         site_packages = origin.parents[1]
-        extensions = _copy_modules(origin.parent, runtime.joinpath(*name.split(".")), {WGPU_NATIVE})
+        extensions = _copy_modules(origin.parent, runtime.joinpath(*name.split(".")))
     else:
         site_packages = origin.parent
         extensions = [origin]
@@ -169,21 +169,24 @@ def _copy_package(name: str, runtime: Path) -> dict[str, Path]:
     return external_libraries
 
 
-def _copy_modules(source: Path, target: Path, excluded: set[str]) -> list[Path]:
+def _copy_modules(source: Path, target: Path, excluded_at_top: Container[str] = ()) -> list[Path]:
     """Copy a tree of modules, and return the original paths of its extension modules.
 
     Python files are copied as bytecode alone, which starts fast even from a read-only folder. The names in
-    ``excluded`` are left out of the top folder only, except `WGPU_NATIVE`, which is left out at any depth.
+    ``excluded_at_top`` are left out of ``source`` itself, but not out of its subfolders.
     """
     target.mkdir(parents=True, exist_ok=True)
     extensions = []
     for path in sorted(source.iterdir()):
-        is_unused = path.name in excluded or path.name in _UNUSED_FOLDERS or path.suffix in _UNUSED_SUFFIXES
-        if is_unused or not path.exists():  # A broken symbolic link is listed, but does not exist.
+        if path.name in excluded_at_top or path.name in _UNUSED_FOLDERS or path.suffix in _UNUSED_SUFFIXES:
+            continue
+        if path.name == WGPU_NATIVE:  # `make_runtime` puts a link in its place.
+            continue
+        if not path.exists():  # A broken symbolic link is listed, but does not exist.
             continue
 
         if path.is_dir():
-            extensions += _copy_modules(path, target / path.name, excluded & {WGPU_NATIVE})
+            extensions += _copy_modules(path, target / path.name)
         elif path.suffix == ".py":
             py_compile.compile(
                 str(path),

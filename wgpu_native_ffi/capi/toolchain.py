@@ -59,7 +59,8 @@ def find_python_files() -> tuple[Path, Path]:
     if not (include / "Python.h").exists():
         raise LibraryError(f"Python's headers are missing: there is no {include / 'Python.h'}. {advice}")
 
-    # Look for the file itself, since some builds have a shared library that their executable does not use.
+    # Look for the file, and do not ask whether this Python's executable uses a shared library. Some builds
+    # have one although their executable does not use it.
     folders = [Path(sysconfig.get_config_var("LIBDIR") or sys.base_prefix), Path(sys.base_prefix, "lib")]
     for folder in folders:
         for name in (f"libpython{version}.so.1.0", f"libpython{version}.so"):

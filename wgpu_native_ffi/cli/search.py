@@ -85,7 +85,7 @@ def _parse_where(text: str) -> Any:
 
 def run(args: argparse.Namespace) -> int:
     # An ann-benchmarks file has several arrays, and its queries are the one named "test".
-    queries = inputs.read_file(args.queries, args, "query-", Layout(default_column="test"))
+    queries = inputs.read_file(args.queries, args, prefix="query-", layout=Layout(default_column="test"))
     true_rows = None if args.truth is None else _read_truth(args, len(queries.values))
 
     if is_index(args.vectors):
@@ -127,7 +127,7 @@ def _measure_recall(hit_ids: NDArray[Any], true_ids: NDArray[Any]) -> float:
 def _read_truth(args: argparse.Namespace, query_count: int) -> NDArray[np.int64]:
     """Read ``--truth``, and return the row numbers of each query's k true neighbours."""
     layout = Layout(header=False, id_column=False, default_column="neighbors")
-    rows = inputs.read_file(args.truth, args, None, layout).values
+    rows = inputs.read_file(args.truth, args, prefix=None, layout=layout).values
     if len(rows) != query_count or rows.shape[1] < args.k:
         raise wn.InputError(
             f"{args.truth} must have at least {args.k:,} row numbers for each of {query_count:,} queries, "
@@ -252,7 +252,8 @@ def _search_saved_index(args: argparse.Namespace, queries: FileRows) -> tuple[wn
 
 def _apply_index_options(args: argparse.Namespace, index: Index) -> None:
     """Check ``--metric`` against a loaded index, and set its ``--nprobe`` and ``--rescore``."""
-    # A metric can have two names, such as l2 and euclidean. Hamming distance is not in NAMES, and gives None.
+    # The names are looked up because a metric can have two, such as l2 and euclidean. "hamming" gives None,
+    # and so matches only itself.
     if args.metric and METRICS_BY_NAME.get(args.metric) is not METRICS_BY_NAME.get(index.metric):
         raise wn.InputError(f"{args.vectors} was built for {index.metric}, not {args.metric}.")
     if args.nprobe:

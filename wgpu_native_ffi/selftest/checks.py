@@ -47,9 +47,9 @@ def _draw_normal(random: Generator, *shape: int) -> NDArray[np.float32]:
 
 
 def _draw_clusters(random: Generator, *row_counts: int) -> list[NDArray[np.float32]]:
-    """Return an array of rows for each count. All lie around the same `CLUSTERS` centres, far apart.
+    """Return an array of rows for each count, drawn around `CLUSTERS` centres that lie far apart.
 
-    Row i belongs to cluster ``i % CLUSTERS``.
+    The arrays share their centres. In each, row i belongs to cluster ``i % CLUSTERS``.
     """
     centres = 10 * _draw_normal(random, CLUSTERS, DIM)
     return [centres[np.arange(count) % CLUSTERS] + _draw_normal(random, count, DIM) for count in row_counts]

@@ -51,9 +51,12 @@ def compute_reference(queries: NDArray[Any], rows: NDArray[Any], metric_name: st
     if metric.is_distance:
         squares = np.maximum(query_norms**2 - 2 * dots + row_norms**2, 0)
         distances = metric.scores_from_sums(squares)
+
+        # A reported distance may be off by the reference's own error as well as by the tolerance.
         square_errors = REFERENCE_ERROR * (query_norms**2 + row_norms**2)
-        largest_distances = metric.scores_from_sums(squares + square_errors)
-        return ReferenceScores(distances, TOLERANCE * distances + largest_distances - distances)
+        largest_true = metric.scores_from_sums(squares + square_errors)
+        largest_allowed = largest_true + TOLERANCE * distances
+        return ReferenceScores(distances, tolerances=largest_allowed - distances)
     if metric is Metric.COSINE:
         return ReferenceScores(
             dots / nonzero_divisors(query_norms * row_norms), np.full(dots.shape, TOLERANCE)

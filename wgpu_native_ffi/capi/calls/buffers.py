@@ -36,15 +36,13 @@ class ByteBuffer:
         self._views = {(0, self.size): whole}  # Keyed by offset and size
 
     def view(self, name: str, offset: int, size: int) -> Buffer:
-        """Return a view of ``size`` bytes at ``offset``. An error message calls the buffer ``name``.
-
-        A caller that wants the rest of the buffer passes a negative size if the offset is past the end.
-        """
+        """Return a view of ``size`` bytes at ``offset``. An error message calls the buffer ``name``."""
         view = self._views.get((offset, size))
         if view is not None:
             return view
 
         if not 0 <= size <= self.size - offset:
+            # The size is negative if a kernel argument asks for the rest of the buffer from past its end.
             request = f"{size:,} bytes at offset {offset:,}" if size >= 0 else f"offset {offset:,}"
             raise InputError(f"{name} has {self.size:,} bytes, which is too few for {request}.")
         view = self.whole.view(offset, offset + size)
@@ -80,7 +78,7 @@ def buffer_create(device_handle: Any, data: Any, size: int, usage: int, buffer_o
 
 
 def _decode_usage(usage: int) -> list[str]:
-    """Return the names of the WGPUBufferUsage flags in ``usage``. Raise if one of them cannot be added."""
+    """Return the names of the WGPUBufferUsage flags in ``usage``. Raise if a wn_buffer cannot have one."""
     from ...gpu.internal import BUFFER_USAGES
 
     allowed_flags = sum(BUFFER_USAGES.values())

@@ -49,6 +49,7 @@ from .matrices import BorrowedMatrices, copy_result, view_bits_input, view_host_
 
 AnyIndex: TypeAlias = FlatIndex | IvfIndex | QuantizedIndex | BinaryIndex
 
+# This alias gives the table its type, which handles.py cannot name without loading the search code.
 indexes: HandleTable[AnyIndex] = index_handles
 
 RESCORE_ADAPTIVE = header.constants("WN_RESCORE_")["ADAPTIVE"]  # Python's rescore=None
@@ -235,9 +236,10 @@ def index_search(
     query_count = require_pointer("queries", queries).rows
     hit_count = query_count * k
 
-    # Wrapping the output pointers in arrays would be a large part of one query's time. So that is done only
-    # when this quick test fails, to raise the right error. An empty result fails the test but is no error.
-    if not (scores_out and ids_out and hits_per_query_out and 0 < hit_count * ID_BYTES < MAX_BYTES):
+    # `matrix_at` is called here only to raise its errors. It would be a large part of one query's time, so it
+    # is skipped if the outputs are clearly valid. An empty result is not clearly valid, but raises no error.
+    is_clearly_valid = scores_out and ids_out and hits_per_query_out and 0 < hit_count * ID_BYTES < MAX_BYTES
+    if not is_clearly_valid:
         matrix_at("scores", scores_out, query_count, k, FLOAT32)
         matrix_at("ids", ids_out, query_count, k, INT64)
         require_pointer("found", hits_per_query_out)
@@ -297,7 +299,8 @@ def index_search_radius(
 def _copy_if_batched(queries: NDArray[Any]) -> NDArray[Any]:
     """Copy the queries out of the host's memory, if they are few enough to join another thread's batch.
 
-    The thread that runs such a batch may still read them after this call has ended and the host freed them.
+    This call may stop waiting for that batch, search alone and return. The host may then free the queries
+    while the other thread is still reading them.
     """
     return queries.copy() if len(queries) <= MAX_SHARED_QUERIES else queries
 

@@ -55,8 +55,8 @@ class BorrowedMatrices(ExitStack):
         """Return the matrix in the WGPUBuffer of a wn_input or wn_output. An empty one is a NumPy array."""
         buffer_name = f"{name}.buffer"
         refuse_wn_buffer(buffer_name, struct.buffer)
-        created = created_buffers.get((self._device, struct.buffer))
-        device = created.whole.device if created else require_adopted(buffer_name, self._device)
+        own_buffer = created_buffers.get((self._device, struct.buffer))  # None if it is the host's
+        device = own_buffer.whole.device if own_buffer else require_adopted(buffer_name, self._device)
         if struct.data:
             raise InputError(f"{name} has both data and a buffer. Set one, and leave the other null.")
         if struct.offset % dtype.itemsize:
@@ -65,8 +65,8 @@ class BorrowedMatrices(ExitStack):
         value_count = rows * columns
         if value_count == 0:
             return matrix_at(name, None, rows, columns, dtype)
-        if created:
-            view = created.view(buffer_name, struct.offset, value_count * dtype.itemsize)
+        if own_buffer:
+            view = own_buffer.view(buffer_name, struct.offset, value_count * dtype.itemsize)
             return view.reinterpret(dtype).reshape((rows, columns))
 
         first_value = struct.offset // dtype.itemsize
