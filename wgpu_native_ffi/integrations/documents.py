@@ -34,8 +34,8 @@ from ..search.index import Index
 ARRAY_NAME = "documents"
 
 WRITING_CACHE_PAGES = 4000  # The size of SQLite's page cache while a transaction writes.
-# The size of the cache at a commit and between transactions. With a larger one SQLite would put off its
-# writes, and a full disk would then make later reads fail.
+# The size of the cache at a commit and between transactions. With a larger one SQLite would leave changed
+# pages unwritten until it needs their room. If the disk is full by then, a mere read could fail.
 RESTING_CACHE_PAGES = 4
 
 # The table nested_keys lists each version's metadata keys that hold a list or a dict, which filters refuse.
@@ -66,7 +66,7 @@ class DocumentVersion(NamedTuple):
 
     @classmethod
     def encode(cls, an_id: str, text: Any, metadata: Any) -> DocumentVersion:
-        """Encode a user's document, or raise if it would not come back as it was given."""
+        """Encode a user's document, or raise if JSON cannot hold it. Tuples and arrays become lists."""
         if not isinstance(text, str):
             raise InputError(f"The text of {an_id!r} must be a string, not {text!r:.80}.")
         if not isinstance(metadata, Mapping):
@@ -125,7 +125,8 @@ class Documents(ForkSafeLock):
         def version_rows() -> Iterator[tuple[int, str, str]]:
             """Yield the rows for the table of versions, and fill ``key_rows`` in the same single pass."""
             for number, version in enumerate(versions, self.first_uncommitted):
-                # Keys are stored in ASCII-escaped form. str.__str__ keeps a subclass's own repr out of it.
+                # Keys are escaped with ascii, as sqlite3 refuses a string with a lone surrogate. str.__str__
+                # makes a plain string first, as a subclass such as an enum has a repr of its own.
                 key_rows.extend((number, ascii(str.__str__(key))) for key in version.nested_keys)
                 yield number, version.id, version.json
 
@@ -212,7 +213,8 @@ class Documents(ForkSafeLock):
                 file.writelines(block.data for block in reader.read_blocks(ARRAY_NAME, np.uint8))
             with closing(sqlite3.connect(path)) as saved:
                 self.stage(read_versions(saved))
-        self.first_uncommitted = len(index)  # This commits all the versions, as no row has more than one.
+        # The versions are numbered from 0, and there is at most one for each row. So this commits them all.
+        self.first_uncommitted = len(index)
         index.remove(ids_without_document)  # A file from release 0.2.0 may have a row whose addition failed.
 
     def close(self) -> None:

@@ -145,7 +145,8 @@ class WgpuVectorStore(VectorStore, Closing):
         require_ordered("ids", ids)
         if metadatas is not None or ids is not None:  # The texts' order matters only for matching them up.
             require_ordered("texts", texts)
-        require_same_rows(None, ids, texts, metadatas)
+        # Arguments from pandas must have their row labels in the same order.
+        require_same_rows(ids=None, given_ids=ids, vectors=texts, attributes=metadatas)
 
         texts = list(texts)
         metadatas = _fill_in_metadatas(metadatas, len(texts))
@@ -300,13 +301,13 @@ class WgpuVectorStore(VectorStore, Closing):
     def _search(self, vector: Any, k: int, options: dict[str, Any], with_vectors: bool = False) -> _Hits:
         """Search the index and fetch the hits' documents under one hold of the lock, so that the two agree.
 
-        ``options`` is the caller's keyword arguments. Those that the index does not take are removed from it.
+        ``options`` is the caller's keyword arguments. LangChain's own are popped from it. The rest go to the
+        index's ``search``, or are refused if it does not take them.
         """
         where = options.pop("filter", None)
         threshold = options.pop("score_threshold", None)
-        # A retriever passes these two to any search. Only maximal marginal relevance has a use for them.
-        # Other searches need not fetch extra rows for a filter, as the index filters before it selects the
-        # top k.
+        # A retriever passes these two to any search, but only maximal marginal relevance uses them. A filter
+        # needs no fetch_k either, as the index filters before it selects the top k.
         options.pop("fetch_k", None)
         options.pop("lambda_mult", None)
 
@@ -317,7 +318,7 @@ class WgpuVectorStore(VectorStore, Closing):
 
         def search() -> _Hits:
             if self._is_empty():  # An empty index may not know the attributes, and would refuse the filter.
-                return _Hits([], [], [])
+                return _Hits(documents=[], scores=[], vectors=[])
             self._require_filterable(where)
             scores, ids = self.index.search(np.asarray(vector), k, where=where, **options)
             if threshold is not None:
@@ -380,7 +381,7 @@ class WgpuVectorStore(VectorStore, Closing):
             if self._filterable is not None:
                 write_strings(writer, "filterable", self._filterable)
 
-        index._write_to_file(file, None, write_extra_arrays)
+        index._write_to_file(file, progress=None, append=write_extra_arrays)
 
     @classmethod
     def load(cls, path: FilePath, embedding: Embeddings, *, device: DeviceChoice = None) -> Self:
@@ -402,12 +403,13 @@ class WgpuVectorStore(VectorStore, Closing):
             if has_strings(reader, "filterable"):
                 with saved.report_as_damage():
                     filterable = read_strings(reader, "filterable")
+            # Only the metric is needed here, and a quantized index's file may have no array of vectors.
             metric = saved.read_float_options(has_vectors=False)["metric"]
 
             store = cls(embedding, metric=metric, device=device, filterable=filterable)
             with close_on_failure(store):
                 if not _is_placeholder(saved):
-                    store.index = load_saved(saved, device, None)
+                    store.index = load_saved(saved, device, progress=None)
                 store._documents.load(store._get_or_make_index(PLACEHOLDER_DIM, "cpu"), reader)
         return store
 
@@ -418,7 +420,7 @@ class WgpuVectorStore(VectorStore, Closing):
     def close(self) -> None:
         """Free the index and the documents."""
         # The lock is taken without the usual check, so that a store can be closed twice.
-        self._guard.write(lambda: None, self._close)
+        self._guard.write(admit=lambda: None, work=self._close)
 
     def _close(self) -> None:
         self._is_closed = True

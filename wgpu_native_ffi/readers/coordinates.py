@@ -89,7 +89,8 @@ def require_no_id_like_column(rows: FileRows, has_ids: bool, layout: Layout) -> 
 
         counts_rows = len(sample) >= MIN_PATTERN_ROWS and column[0] in (0, 1) and (np.diff(column) == 1).all()
         is_distinct = len(np.unique(column)) == len(sample)
-        is_outsized = _is_outsized(column, sample[:, 1:])
+        # Only the first column can be outsized, as any other is among those that it is compared with.
+        is_outsized = _is_outsized(column, others=sample[:, 1:])
         has_enough_rows = len(sample) >= _min_rows_to_suspect_ids(position, name)
         looks_like_ids = has_enough_rows and ((is_distinct and has_fractions) or is_outsized)
 

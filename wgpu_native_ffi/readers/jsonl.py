@@ -52,10 +52,11 @@ def _read_records(
     ids = []
     id_lines = []
     attributes: dict[str, list[Any]] = {name: [] for name in layout.attributes}
-    seen_keys: Record = {}  # Only the keys of this dict are used.
+    seen_keys: dict[str, Any] = {}  # An ordered set of all the records' keys. Its values are not used.
     for line_number, record in records:
         if layout.column is None:
-            # The first record may lack the list that is meant, so raise if a later one offers another choice.
+            # The first record may lack the list that the user means. So the choice is made again, only so
+            # that it raises if this record has another list of numbers.
             candidates = dict.fromkeys([vector_key, *_vector_keys(record)])
             layout.choose_vector_column(list(candidates))
         spool.append(_parse_vector(line_number, record.get(vector_key), dim))
@@ -77,7 +78,7 @@ def _read_records(
     layout.require_columns_exist(seen_keys)
     matrix = spool.to_matrix(dim)
     if not ids:
-        return FileRows(matrix, None, id_lines, attributes=attributes)
+        return FileRows(matrix, ids=None, lines=id_lines, attributes=attributes)
     id_array, _ = parse_new_ids(ids, len(ids))
     return FileRows(matrix, id_array.tolist(), id_lines, attributes=attributes)
 

@@ -70,7 +70,8 @@ def _read_file(arrow: Any, file: Any, layout: Layout) -> FileRows:
         vector_names = [list_name]
         value_type = schema.types[list_name].value_field.type
     is_list_column = list_name is not None
-    dtype = arrow.nulls(0, value_type).to_numpy().dtype  # The type's to_pandas_dtype would need pandas.
+    # The NumPy dtype is taken from an empty array, as the Arrow type's to_pandas_dtype would need pandas.
+    dtype = arrow.nulls(size=0, type=value_type).to_numpy().dtype
     with Spool(dtype) as spool:
         dim = _copy_vectors(file, vector_names, is_list_column, spool)
         values = spool.to_matrix(dim)

@@ -66,7 +66,7 @@ def read_text(lines: Iterator[str], layout: Layout) -> FileRows:
     _, header = next(non_blank)
     count, dim = _parse_header(header)
 
-    numbers = NumberReader(layout.decimal, " ")
+    numbers = NumberReader(layout.decimal, delimiter=" ")
     ids = []
     id_lines = []
     with Spool(np.float32) as spool:

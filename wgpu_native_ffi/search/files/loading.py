@@ -54,7 +54,7 @@ def load_index(
 def to_bytes(index: Any) -> bytes:
     """Return the contents of the file that ``save`` would write."""
     file = io.BytesIO()
-    index._write_to_file(file, None)
+    index._write_to_file(file, progress=None)
     return file.getvalue()
 
 

@@ -24,7 +24,8 @@ from ..vectors import validate_in_blocks
 from .container import Writer
 from .contents import SavedIndex
 
-# Codes stand for the rows divided by 2 to the "scale_exponent". No float32 has an exponent beyond this bound.
+# The bound on the header's "scale_exponent", as no float32 has an exponent beyond it. The codes stand for
+# the rows divided by 2^scale_exponent.
 MAX_SCALE_EXPONENT = 160
 
 
@@ -55,7 +56,8 @@ def read_codec(saved: SavedIndex, metric: Metric, bits: int, centroids: Vectors)
 
 
 def _check_mean(block: NDArray[Any], first: int) -> Iterable[NDArray[Any]]:
-    """Check the mean as a row for the dot product is checked, whatever the index's metric."""
+    """Yield the mean, or raise if it is not finite or is too large. It is one row, so ``first`` is unused."""
+    # Whatever the index's metric, this uses the dot product's check. The cosine's would refuse a tiny norm.
     return validate_in_blocks(block, block.dtype, Metric.DOT)
 
 
@@ -111,7 +113,7 @@ def _load_originals(saved: SavedIndex, empty: Originals, blocks: Iterator[NDArra
             pass
         return mapped
 
-    copied = empty.make_room(0, saved.count)
+    copied = empty.make_room(count=0, more=saved.count)
     first_row = 0
     for block in blocks:
         copied.write(first_row, [block])
