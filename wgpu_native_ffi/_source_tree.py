@@ -15,6 +15,7 @@ PACKAGE = "wgpu_native_ffi"
 
 def defer_to_installed_package() -> None:
     """Replace the package that is being imported with the installed one, unless the source tree can run."""
+    # An editable installation maps the clone's shaders/ folder to this subpackage.
     is_editable = find_spec(f"{PACKAGE}.shaders") is not None
     if is_editable:
         return

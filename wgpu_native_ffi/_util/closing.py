@@ -63,5 +63,8 @@ def change_then_commit(
 
 
 def run_to_completion(change: Callable[[], object]) -> None:
-    """Call ``change``, and call it again if Ctrl-C interrupts it. Calling it twice must be harmless."""
+    """Call ``change``. If Ctrl-C interrupts it, call it again before the exception goes on.
+
+    Calling ``change`` twice must be harmless.
+    """
     change_then_commit(lambda: None, lambda: True, change)

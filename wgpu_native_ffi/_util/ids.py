@@ -28,8 +28,8 @@ Ids: TypeAlias = NDArray[Any]
 Items: TypeAlias = "NDArray[Any] | list[Any]"  # What a user has passed as ids, before any check of the types.
 
 LARGEST_ID = 2**63 - 1
-# Lazy input of up to this many items is checked only once, as a whole. Reading it takes milliseconds.
-MIN_UNCHECKED_ITEMS = 2**16
+# Lazy input is checked in parts only beyond this many items. Reading that many takes just milliseconds.
+MIN_FIRST_PART_ITEMS = 2**16
 # Lazy input may have this many more items than expected. Beyond that it is taken to be endless.
 MAX_SURPLUS_ITEMS = 2**22
 # np.arange computes its length in float64, which holds integers exactly only below this magnitude.
@@ -78,7 +78,7 @@ def parse_existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -
         flat_ids, _ = parse_existing_ids(value.reshape(-1), count, check)
         return flat_ids, value.shape
 
-    limit = max(count, MIN_UNCHECKED_ITEMS)
+    limit = max(count, MIN_FIRST_PART_ITEMS)
     items, is_single = _read_items("ids", value, limit, lambda part: check(_as_ids("ids", part)))
     shape = () if is_single else (len(items),)
     return _as_ids("ids", items), shape
@@ -97,8 +97,9 @@ def require_not_mask(name: str, value: Any, ids: Ids, count: int) -> None:
     """
     if isinstance(value, IdArray) or ids.dtype == object or len(ids) != count or count < 2:
         return
-    # Zeros and ones are suspect only if they repeat. For two rows, 0 and 1 are just the default ids.
-    if 0 <= ids.min() <= ids.max() <= 1 and (count > 2 or ids[0] == ids[1]):
+    are_zeros_and_ones = ids.min() >= 0 and ids.max() <= 1
+    # One 0 and one 1 are allowed, because they are the default ids of two rows.
+    if are_zeros_and_ones and (count > 2 or ids[0] == ids[1]):
         raise InputError(
             f"{name} has a 0 or a 1 for each row, which may be a mask or ids. For a mask, pass "
             f"index.ids[np.asarray({name}, bool)]. For ids, pass a set."
@@ -110,7 +111,7 @@ def parse_mask_or_ids(value: Any, count: int, check: Callable[[NDArray[Any]], ob
 
     ``count`` and ``check`` are as for `parse_existing_ids`.
     """
-    limit = max(count, MIN_UNCHECKED_ITEMS)
+    limit = max(count, MIN_FIRST_PART_ITEMS)
     items, is_single = _read_items("allow", value, limit, lambda part: check(_as_mask_or_ids(part)))
     return _as_ids("allow", items) if is_single else _as_mask_or_ids(items)
 

@@ -96,11 +96,11 @@ class SharedLock(ForkSafeLock):
 
     def _call_locked(self, thread: int, work: Callable[[], T], reader_lock: object = None) -> T:
         """Call ``work`` with ``lock`` held. Given a ``reader_lock``, become a reader before releasing it."""
-        outer_owner = thread if self._owner == thread else None
+        is_nested = self._owner == thread
         try:
-            if outer_owner is None:  # A thread that holds the lock already will not wait for it.
+            if not is_nested:  # A thread that holds the lock already will not wait for it.
                 _waits[thread] = self._owning_threads
-                if len(_waits) > 1:
+                if len(_waits) > 1:  # A cycle needs a second waiting thread.
                     _require_no_cycle(thread)
             with self.lock:
                 try:
@@ -111,7 +111,7 @@ class SharedLock(ForkSafeLock):
                         self.readers[thread] = reader_lock
                     return result
                 finally:
-                    self._owner = outer_owner
+                    self._owner = thread if is_nested else None
         except BaseException:
             _waits.pop(thread, None)
             raise

@@ -22,12 +22,13 @@ from .engine import ComputeTuning
 
 THREADS = 256  # The threads in a workgroup of every kernel that does not multiply tiles.
 
-# A submission has the multiply-adds that the GPU's arithmetic alone would do in this time. Where memory is
-# the bottleneck it takes up to a dozen times as long, which is still under half of a desktop's watchdog.
+# A submission is sized to take this long at the GPU's arithmetic speed. Where memory is the bottleneck it
+# takes up to a dozen times as long, which is still under half of what a desktop's watchdog allows.
 SUBMISSION_SECONDS = 1 / 16
-# In multiply-adds. A software adapter, which has no watchdog and whose speed is not measured, gets this.
+# The bounds of `Gpu.submission_work`, in multiply-adds. A software adapter, which has no watchdog and whose
+# speed is not measured, gets the minimum. Submissions above the maximum would be no faster.
 MIN_SUBMISSION_WORK = 5e8
-MAX_SUBMISSION_WORK = 2.5e11  # In multiply-adds. Longer submissions would be no faster.
+MAX_SUBMISSION_WORK = 2.5e11
 
 MAX_WORKSPACE_BYTES = 256 * 2**20  # The most bytes of scratch memory that one job plans with.
 MAX_BINDING_BYTES = 2**31 - 1  # Shaders count vec4s in a u32, and some drivers count bytes in an i32.
@@ -53,7 +54,7 @@ class Gpu:
         self._context = context
         context.require_usable()
         self.lock = context.lock
-        self.compiles_unlocked = context.compiles_unlocked
+        self.compiles_unlocked = context.compiles_unlocked  # Whether shaders may compile without ``lock``.
         self.may_use_fxc = context.may_use_fxc if tuning.may_use_fxc is None else tuning.may_use_fxc
 
         limits = context.limits
@@ -63,8 +64,10 @@ class Gpu:
         self.max_binding_bytes = min(
             limits["max_storage_buffer_binding_size"], self.max_buffer_bytes, MAX_BINDING_BYTES
         )
-        # The most bytes that fit a binding wherever they start, as `window` pads them at both ends.
-        self.max_window_bytes = (self.max_binding_bytes - self.alignment - 4) // 8 * 8
+        # `window` pads a span back to an aligned start, and on to a whole word. A span of up to
+        # ``max_window_bytes`` therefore fits a binding wherever it starts.
+        max_padding_bytes = self.alignment + 4
+        self.max_window_bytes = (self.max_binding_bytes - max_padding_bytes) // 8 * 8
         self.max_groups = min(limits["max_compute_workgroups_per_dimension"], MAX_GROUPS)
         self.workgroup_bytes = limits["max_compute_workgroup_storage_size"]
         self.submission_work = tuning.submission_work or _submission_work_for(context.speed)

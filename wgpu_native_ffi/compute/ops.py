@@ -37,9 +37,9 @@ def convert(steps: Steps, values: Buffer, out: Buffer) -> None:
     words_per_group = shader_constant("ops/convert", "4 * THREADS * PER_THREAD")
     work_per_value = 2 * READ_COST  # Each value is read and written.
 
-    max_values = min(
-        gpu.max_window_bytes // 4, gpu.max_groups * words_per_group, gpu.submission_work // work_per_value
-    )
+    # A value takes at most one word, so a limit in words is also safe as a limit in values.
+    max_words = min(gpu.max_window_bytes // 4, gpu.max_groups * words_per_group)
+    max_values = min(max_words, gpu.submission_work // work_per_value)
     # The shaders write whole vec4s, each of up to 8 values, so every part must start at such a boundary.
     max_values = max_values // 8 * 8
 
@@ -67,13 +67,14 @@ def norms(
 ) -> None:
     """Compute the Euclidean norm of each row of ``values``, or of each piece of each row, into ``out``.
 
-    If the pieces are whole rows, ``steps.update("encoded", rows)`` restricts later runs to a range of rows.
+    The dispatches follow the `Steps` variable "encoded". If the pieces are whole rows, then
+    ``steps.update("encoded", rows)`` restricts later runs to that range of row numbers.
 
     :param piece: the number of values in a piece. None takes whole rows.
     :param centre: a vector to subtract from each row first.
     :param half: whether ``values`` holds float16 rather than float32.
     :param pitch: the number of floats from one norm to the next in ``out``.
-    :param first_row: the number that the ranges of "encoded" give to the first row of ``values``.
+    :param first_row: the row number of the first row of ``values``, as "encoded" counts rows.
     """
     gpu = steps.gpu
     piece = piece or dim
@@ -249,8 +250,8 @@ def gemm(
     packed_queries, packed_rows = packed
     out_rows, out_columns = block
     row_count = len(out_columns)
-    # The pitch is always a multiple of the tile's depth, so any such width gives the same settings.
-    settings = dict(tile.settings(tile.depth), METRIC=metric, HALF=False)
+    # The settings depend only on whether the width is a multiple of the depth, which a packed one always is.
+    settings = dict(tile.settings(width=tile.depth), METRIC=metric, HALF=False)
 
     for first_query, query_count, target, first_out in _block_windows(steps.gpu, out, out_rows, out_columns):
         params = dict(

@@ -62,7 +62,8 @@ class Tile(NamedTuple):
     def fit_to_memory(self, workgroup_bytes: int) -> Tile:
         """Return this tile with its depth halved as often as it takes to fit the workgroup memory."""
         vec4s = self.depth * (self.queries + self.rows) + TILE_PADDING_VEC4S
-        if 16 * vec4s + TILE_EXTRA_BYTES <= workgroup_bytes:
+        tile_bytes = 16 * vec4s
+        if tile_bytes + TILE_EXTRA_BYTES <= workgroup_bytes:
             return self
         return self._replace(depth=self.depth // 2).fit_to_memory(workgroup_bytes)
 

@@ -254,7 +254,7 @@ def _choose_score_block(
     query_count, row_count = out.shape
     dim = queries.shape[1]
 
-    # The values to stage for each query, row and score. What a kernel can use where it is takes none.
+    # The values to stage for each query, row and score. The count is 0 for data that is used in place.
     # A buffer has no view of some columns, so vectors that are its columns are not cut, and are not counted.
     are_buffer_columns = by_columns and isinstance(rows, Buffer)
     values_per_query = 0 if _is_float32_buffer(queries) else dim

@@ -48,7 +48,7 @@ def from_environment() -> Backends:
         if not _load_fxc():
             flags &= ~lib.WGPUInstanceBackend_DX12
             if not flags:
-                # wgpu-native reads no flags as every back end. Metal alone gives no back end on Windows.
+                # To wgpu-native, 0 means every back end. To get none, ask for Metal, which Windows lacks.
                 flags = lib.WGPUInstanceBackend_Metal
     return Backends(flags, None)
 

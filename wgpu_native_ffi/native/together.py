@@ -34,9 +34,10 @@ def call_in_parallel(function: Callable[..., None], argument_lists: Sequence[tup
     """
     first_call, *other_calls = (partial(function, *arguments) for arguments in argument_lists)
 
-    # Each other call gets a lock, which is held until its job ends. Acquiring it again waits for the job.
+    # A job is what a new thread runs: one of the other calls, and then the release of that call's lock.
+    # The calling thread makes the first call, and then waits for each job by acquiring the job's lock.
     jobs: list[Callable[[], object]] = []
-    final_steps: list[Callable[[], object]] = [first_call]
+    caller_steps: list[Callable[[], object]] = [first_call]
     for other_call in other_calls:
         lock = _allocate()
         if not lock:
@@ -44,13 +45,13 @@ def call_in_parallel(function: Callable[..., None], argument_lists: Sequence[tup
         _acquire(lock, _WAIT)
         job_steps = (other_call, partial(_release, lock))
         jobs.append(partial(any, map(call, job_steps)))  # Both steps return None, so `any` runs both.
-        final_steps += [partial(_acquire, lock, _WAIT), partial(_release, lock), partial(_free, lock)]
+        caller_steps += [partial(_acquire, lock, _WAIT), partial(_release, lock), partial(_free, lock)]
 
     # While Python shuts down, a new thread would never get to run, so this thread runs the jobs.
     starts = jobs if sys.is_finalizing() else [partial(_thread.start_new_thread, job, ()) for job in jobs]
     results: list[object] = []
     try:
-        results.extend(map(call, [*starts, *final_steps]))
+        results.extend(map(call, [*starts, *caller_steps]))
     except RuntimeError:
         # A thread could not be started. There is one result for each job that has a thread.
-        results.extend(map(call, [*jobs[len(results) :], *final_steps]))
+        results.extend(map(call, [*jobs[len(results) :], *caller_steps]))
