@@ -1,7 +1,7 @@
 """Encodes and searches RaBitQ codes with NumPy.
 
-search/rabitq/codec.py derives the estimator, and defines the symbols z, y, v and m that are used here. A
-*code* u of b bits stands for the odd *level* y = 2u - (2^b - 1).
+search/rabitq/codec.py derives the estimator, and defines the symbols z, y and v that are used here. Its
+`Sums` defines w and m. A *code* u of b bits stands for the odd *level* y = 2u - (2^b - 1).
 
 The codes are packed as shaders/quantize/rabitq_levels.wgsl reads them. A 32-bit word holds 8 / b groups of
 four dimensions. Dimension 4j + i of the word is in byte i, from bit b * j.
@@ -63,6 +63,7 @@ class NumpyRabitqSearcher(CodeSearcher):
 
     @cached_property
     def _anchors(self) -> Vectors:
+        """The anchor of each list, followed by the rotated mean as one more row."""
         return self._codec.anchors()
 
     def encode(self, blocks: list[NDArray[Any]]) -> tuple[Labels, NDArray[np.uint32]]:

@@ -67,7 +67,7 @@ class HostVectors:
         return False
 
     def reserve(self, count: int) -> int:
-        """Return how many of ``count`` rows to hold at a time. Their memory is taken only by `append`."""
+        """Return how many of ``count`` streamed rows make one block. Only `append` takes their memory."""
         max_rows = self.tuning.block_values // RESERVED_BLOCK_DIVISOR // self.dim
         return max(min(count, max_rows), 1)
 

@@ -136,8 +136,7 @@ class FileOriginals(Originals):
             return
         mapped = self._mapped
         if mapped is None:
-            row_bytes = out[0].nbytes
-            mapped = MappedRows(self._file.fileno(), 0, row_bytes)
+            mapped = MappedRows(self._file.fileno(), offset=0, row_bytes=out[0].nbytes)
             self._mapped = mapped
         mapped.gather(rows, out)
 

@@ -68,11 +68,16 @@ class QuantizedVectors(Closing):
             labels = yield from self._encode_blocks(blocks, old_count)
             commit_labels = self._lists.prepare_extension(labels)
 
+        def store_has_grown() -> bool:
+            return len(self) > old_count
+
+        def commit() -> None:
+            commit_labels()  # It cannot be passed directly, because it has no value until the codes are made.
+
         try:
             with closing(generate_codes()) as code_blocks:
                 append_codes = partial(self.codes.append, code_blocks, count)
-                # The last lambda is needed because `commit_labels` has no value yet.
-                change_then_commit(append_codes, lambda: len(self) > old_count, lambda: commit_labels())
+                change_then_commit(append_codes, store_has_grown, commit)
         except Exception:
             if self.originals is not None:
                 self.originals.trim(len(self))
@@ -119,10 +124,13 @@ class QuantizedVectors(Closing):
     def compact(self, rows: Indices) -> None:
         kept_originals = None if self.originals is None else self.originals.select(rows)
 
+        def store_has_shrunk() -> bool:
+            return len(self) == len(rows)
+
         def commit() -> None:
             self.originals = kept_originals
 
-        change_then_commit(lambda: self.codes.compact(rows), lambda: len(self) == len(rows), commit)
+        change_then_commit(partial(self.codes.compact, rows), store_has_shrunk, commit)
 
     def require_originals(self) -> Originals:
         """Return the originals. Raise if the index keeps none, or if their file has been changed."""

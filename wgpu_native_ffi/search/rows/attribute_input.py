@@ -29,7 +29,8 @@ from .attributes import (
 
 # The kind of column that an array becomes, by its NumPy `dtype.kind`
 _KIND_BY_DTYPE = {"i": "integer", "u": "integer", "f": "float", "b": "boolean"}
-# The entry in `Column.widths` for each narrow float type. Values of any other type get 1.
+# A row's *width*, in `Column.widths`, is 0 if it has no value. A float16 or float32 value has its size in
+# bytes as its width, so that filters know its precision. Any other value has the width 1.
 _WIDTH_BY_TYPE = {float_type: width for width, float_type in NARROW_FLOATS.items()}
 
 
@@ -52,7 +53,8 @@ def as_attribute_columns(attributes: Any, count: int) -> Columns:
             f"{reprlib.repr(attributes)}."
         )
 
-    names = check_attribute_count(names() if callable(names) else names)
+    names = list(names() if callable(names) else names)
+    check_attribute_count(names)
     return {as_attribute_name(name): _as_column(name, attributes[name], count) for name in names}
 
 
@@ -120,7 +122,7 @@ def _column_from_array(name: str, array_like: Any, count: int) -> Column:
     is_masked_array = isinstance(array_like, np.ma.MaskedArray)
     has_value = ~np.ma.getmaskarray(array_like) if is_masked_array else np.ones(count, np.bool_)
     if array.dtype.kind in "mM":  # timedelta64 or datetime64
-        raise _wrong_type_error(name, 0, array.dtype)
+        raise _wrong_type_error(name, row=0, value=array.dtype)
     if array.dtype.kind == "f":
         has_value &= ~np.isnan(array)
 

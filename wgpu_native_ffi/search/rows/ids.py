@@ -11,6 +11,7 @@ readers bring it up to date.
 from __future__ import annotations
 
 from collections.abc import Callable, Sized
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -32,10 +33,10 @@ MISSING = -1  # Stands in for the row of an id that is not in the table.
 # The edit log holds at most this many rows. A mask that is further behind than the log reaches is rebuilt.
 MAX_LOGGED_EDITS = 2**16
 
-# `_IdLookup` sorts its integer ids again once the unsorted ids and those asked for are, together, more than
-# the sum of these two.
-MAX_UNSORTED_SHARE = 1 / 16  # As a fraction of the rows
-MAX_UNSORTED_IDS = 256  # As a count, so that a small table is not sorted over and over
+# `_IdLookup` sorts its integer ids again when
+#     unsorted ids + ids asked for > MAX_UNSORTED_IDS + MAX_UNSORTED_SHARE * rows
+MAX_UNSORTED_IDS = 256  # This keeps a small table from being sorted over and over.
+MAX_UNSORTED_SHARE = 1 / 16
 
 
 class IdTable:
@@ -53,7 +54,7 @@ class IdTable:
     def __init__(self, strings: bool | None = None, next_number: int = 0) -> None:
         self.has_string_ids = strings  # Whether the ids are strings. It is None until the first row decides.
         self.next_number = next_number  # The next default id, which is above every integer id so far
-        self.version = Version.start_epoch(0)
+        self.version = Version.start_epoch(size=0)
         self.count = 0  # The number of rows that are present
         self.peak_count = 0  # The greatest `count` so far
         self.attributes: Columns = {}
@@ -65,9 +66,10 @@ class IdTable:
 
         # The number of rows ever added. After an interrupt, it shows whether an addition was committed.
         self.rows_added = 0
-        # True once a row has been removed or replaced. A user's array of flags may then be out of date.
+        # True once a row has been removed or replaced. The other rows may then have moved in `present_ids`,
+        # so a user's boolean mask, which goes by those positions, may be out of date.
         self.has_moved = False
-        # How often `build` has handed out the default ids again. Each time makes existing filters invalid.
+        # How often an index's `build` has restarted the default ids at 0, which invalidates existing filters
         self.renumberings = 0
 
         self._ids_equal_rows = not strings  # While each row's id is its own number, no lookup is needed.
@@ -211,7 +213,7 @@ class IdTable:
         next_number = self.next_number
         ids_equal_rows = False
         if not are_strings:
-            # One row gets by without NumPy's reductions, which would be a good part of its addition's time.
+            # A single id skips `max` and `all`, which would take a good part of the time of adding one row.
             largest_id = ids.item() if len(ids) == 1 else int(ids.max())
             next_number = max(next_number, largest_id + 1)
             ids_equal_rows = self._ids_equal_rows and largest_id == size - 1
@@ -243,7 +245,10 @@ class IdTable:
             self.column_names = self.column_names or column_names
             self.version = version
 
-        change_then_commit(append_vectors, lambda: len(store) == size, commit)
+        def store_has_grown() -> bool:
+            return len(store) == size
+
+        change_then_commit(append_vectors, store_has_grown, commit)
 
     def remove(self, rows: Indices) -> None:
         """Mark some present rows as removed. A row may be listed more than once."""
@@ -325,7 +330,10 @@ class IdTable:
             self._edit_log = (0, [])
             self.version = version
 
-        change_then_commit(lambda: compact_store(kept_rows), lambda: len(store) == len(kept_rows), commit)
+        def store_has_shrunk() -> bool:
+            return len(store) == len(kept_rows)
+
+        change_then_commit(partial(compact_store, kept_rows), store_has_shrunk, commit)
 
 
 def check_first_ids(ids: Any, count: int) -> Ids:

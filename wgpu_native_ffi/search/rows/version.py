@@ -28,7 +28,7 @@ class Version(NamedTuple):
     @staticmethod
     def fixed(size: int) -> Version:
         """Return the version of rows that are in no table and never change, such as centroids."""
-        return Version(0, size)
+        return Version(epoch=0, size=size)
 
 
 class Derived(ABC):
@@ -38,9 +38,8 @@ class Derived(ABC):
     the next `sync` starts afresh, and no subclass has to undo anything.
     """
 
-    synced: Version | None = (
-        None  # The version of the last complete `sync`. None means that nothing is valid.
-    )
+    # The version of the last complete `sync`. None means that nothing is valid.
+    synced: Version | None = None
 
     def is_current(self, version: Version) -> bool:
         """Return whether `sync` can be skipped. Edits are ignored, because they change no vector."""
