@@ -48,8 +48,6 @@ SHAREABLE_K_TYPES = frozenset((int, np.int64, np.int32))
 SHAREABLE_ALLOW_TYPES = frozenset(
     (type(None), np.ndarray, list, tuple, set, frozenset, range, Filter, IdArray)
 )
-# The counterpart of `_prepare_allow`'s result, for a call that has no ``allow``.
-NO_ALLOW: tuple[Any, object] = None, None
 
 # A waiting caller wakes this often by itself, in case an interrupt has lost its wake-up, and so that Ctrl-C
 # works on Windows.
@@ -71,7 +69,10 @@ class _Call:
     def __init__(self, queries: Any, request: SearchRequest) -> None:
         self.queries = queries
         self.request = request
-        self.allow, self._allow_key = NO_ALLOW if request.allow is None else _prepare_allow(request.allow)
+        self.allow: Any = None
+        self._allow_key: object = None
+        if request.allow is not None:
+            self.allow, self._allow_key = _prepare_allow(request.allow)
 
     def batch_key(self) -> tuple[object, ...]:
         """Return a value that is equal for calls that can be searched as one batch."""
@@ -164,11 +165,11 @@ class Batcher(ForkSafeLock):
         for _ in range(MAX_POLLS):
             if not self._leader and self._try_to_lead(call, followers):
                 return
-            sleep_lock.acquire(True, POLL_SECONDS)
+            sleep_lock.acquire(timeout=POLL_SECONDS)
             if call.hits or call.has_failed or (call.leader and call.leader.is_over):
                 break
         call.is_over = True
-        self._wake_next_answered()
+        self._wake_next_answered()  # Answered calls wake one another in a chain.
 
     def _answer(self, table: Table, calls: list[_Call]) -> None:
         """Search for the calls, one batch after another, and wake them. The last is the leader's own."""
@@ -235,7 +236,7 @@ def _prepare_allow(allow: Any) -> tuple[Any, object]:
     if type(allow) is IdArray or (type(allow) is np.ndarray and not allow.dtype.hasobject):
         return allow, id(allow)
 
-    array = parse_mask_or_ids(allow, 0, _skip_early_check)
+    array = parse_mask_or_ids(allow, count=0, check=_skip_early_check)
     contents = tuple(array) if array.dtype.hasobject else array.tobytes()
     return array, (array.dtype, contents)
 

@@ -129,7 +129,7 @@ class Index(Closing):
 
     def __contains__(self, an_id: object) -> bool:
         try:
-            ids, is_single = parse_new_ids(an_id, 1)
+            ids, is_single = parse_new_ids(an_id, count=1)
         except InputError:  # A value that cannot be an id is simply not in the index.
             return False
         if not is_single:
@@ -162,7 +162,7 @@ class Index(Closing):
             The message names the id or the row.
         :raises OutOfMemoryError: if the vectors do not fit the device's memory budget.
         """
-        return self._table.add(vectors, ids, False, progress, attributes)
+        return self._table.add(vectors, ids, replace=False, progress=progress, attributes=attributes)
 
     def upsert(
         self, vectors: ArrayLike, ids: Any, *, attributes: Any = None, progress: Progress = None
@@ -177,7 +177,7 @@ class Index(Closing):
         """
         if ids is None:
             raise InputError("upsert needs ids. To have the rows numbered, use add.")
-        return self._table.add(vectors, ids, True, progress, attributes)
+        return self._table.add(vectors, ids, replace=True, progress=progress, attributes=attributes)
 
     def remove(self, ids: Any = None, *, where: Any = None, missing_ok: bool = False) -> int:
         """Remove rows by id, by filter, or by both, in which case a row must satisfy both.
@@ -253,7 +253,7 @@ class Index(Closing):
         # The ids may be a set only if no value has to be matched with them by position.
         if any(has_value_for_each_row(attributes[name]) for name in columns):
             require_ordered("ids", ids)
-        require_same_rows(id_array, ids, None, attributes)
+        require_same_rows(id_array, given_ids=ids, vectors=None, attributes=attributes)
         self._table.apply(SetAttributes(id_array, columns))
 
     def select(self, where: Any, *, allow: Any = None) -> Ids:

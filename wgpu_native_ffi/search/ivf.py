@@ -1,6 +1,6 @@
 """`IvfIndex`: approximate search with an inverted file (IVF), which visits only some lists of the rows.
 
-Training and the lists themselves are in `inverted.py`.
+`build`, `train` and the lists' options come from the base class, in `inverted.py`.
 """
 
 from __future__ import annotations
@@ -102,7 +102,7 @@ class IvfIndex(InvertedIndex):
 
         Rows in the lists that are not probed are missed, even if they are within the radius.
         """
-        request = self._new_request(MAX_ROWS, where, nprobe=nprobe, allow=allow, progress=progress)
+        request = self._new_request(k=MAX_ROWS, where=where, nprobe=nprobe, allow=allow, progress=progress)
         return self._table.read(range_search, self._table, queries, radius, request)
 
     def pairs(
@@ -119,7 +119,7 @@ class IvfIndex(InvertedIndex):
 
         A pair is found if `search_radius` with either of its rows as the query finds the other.
         """
-        request = self._new_request(MAX_ROWS, where, nprobe=nprobe, allow=allow, progress=progress)
+        request = self._new_request(k=MAX_ROWS, where=where, nprobe=nprobe, allow=allow, progress=progress)
         return self._table.read(find_pairs, self._table, radius, max_pairs, request)
 
     def knn_graph(self, k: int, *, nprobe: int | None = None, progress: Progress = None) -> Neighbors:

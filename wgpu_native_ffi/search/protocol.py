@@ -9,8 +9,9 @@ An engine is what computes: NumPy (`cpu/`) or a WebGPU device (`webgpu/`). It ma
 Whoever asks for a store or a searcher owns it and must close it. Closing a searcher leaves its store open.
 
 An engine trusts its input: the callers have already checked shapes, values and options. The callers also
-provide the locking. A call that changes a store, and `Searcher.sync`, must have the store to itself. Once the
-searcher is current, any number of threads may search and gather at the same time.
+provide the locking. A call that changes a store must have the store to itself. So must `Searcher.sync`, which
+makes the searcher *current*: up to date with the store's rows (see `Derived`). Once it is current, any number
+of threads may search and gather at the same time.
 
 Hits are returned as packed keys, which hold a score and a row number in one int64. See `keys.py`.
 """
@@ -51,12 +52,13 @@ class RowStore(Protocol):
         """Return the number of rows, including any that the index has removed but not yet compacted away."""
 
     def admit(self, count: int, removed: int = 0, replaced: int = 0, is_peak: bool = True) -> bool:
-        """Check that more rows fit in memory, before `append` adds them.
+        """Check that more rows fit in memory, and return whether `compact` has to come before `append`.
 
         :param count: how many rows are to be added.
         :param removed: how many of the stored rows the index has removed, which `compact` would free.
         :param replaced: how many of the stored rows the new ones will replace.
-        :param is_peak: whether the index will then have more rows than ever before.
+        :param is_peak: whether the index will then have more rows than ever before. If so, only as many new
+            rows as are ``replaced`` may use a GPU store's overdraft. Otherwise any may.
         :returns: True if the rows fit only after a `compact`, and False if they fit now.
         :raises OutOfMemoryError: if they would not fit even after a `compact`.
         """

@@ -144,14 +144,17 @@ def _search_from_every_row(table: Table, request: SearchRequest, max_pairs: int)
 
     pair_blocks = [np.empty((2, 0), np.int64)]
     hit_count = 0
-    for block in iterate_with_progress(_sample_then_rest(rows, block_rows), len(rows), progress):
-        # This reads the latest ``hit_count``. Each row of the block may find itself, which is not a pair.
-        def check_pending_hits(pending_hits: int, self_hits: int = len(block)) -> None:
-            _require_at_most((hit_count + pending_hits - self_hits) // 2, max_pairs)  # noqa: B023
 
-        for positions, hit_counts, hit_keys in _search_with_growing_k(
+    def check_pending_hits(pending_hits: int) -> None:
+        """Raise if the hits so far and those still to come from the current block make too many pairs."""
+        self_hits = len(block)  # Each row may find itself, which is not a pair.
+        _require_at_most((hit_count + pending_hits - self_hits) // 2, max_pairs)
+
+    for block in iterate_with_progress(_sample_then_rest(rows, block_rows), len(rows), progress):
+        answers = _search_with_growing_k(
             table, table.store.gather(block), np.arange(len(block)), request, check_pending_hits
-        ):
+        )
+        for positions, hit_counts, hit_keys in answers:
             pair_block = _hits_as_pairs(block[positions].repeat(hit_counts), hit_keys)
             pair_blocks.append(pair_block)
             hit_count += pair_block.shape[1]

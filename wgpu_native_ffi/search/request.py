@@ -40,9 +40,9 @@ class SearchRequest(NamedTuple):
     similarity: bool = False
     progress: Progress = None
 
-    # The rows that may be found, after the filters and the removals. The table sets at most one of the two.
+    # The rows that may be found, after the filters and the removals. At most one of the two is set.
     mask: Mask | None = None
-    lists: FilterLists | None = None
+    lists: FilterLists | None = None  # Selective filters as lists of their rows. These are not IVF lists.
 
     def for_queries(self, queries: Indices | slice) -> SearchRequest:
         """Return the request for some of the batch's queries, which are given by their positions in it."""

@@ -240,19 +240,19 @@ def _group_by_filter(
     pending_row_count = 0
     for number, where in enumerate(filters):
         mask = table.filters.combined_mask(table.ids, allowed, where)
-        row_count = mask.count if mask and mask.is_cached else 0
-        if mask is None or not 0 < row_count <= max_rows_per_filter:
+        if mask is None or not mask.is_cached or not 0 < mask.count <= max_rows_per_filter:  # Not selective
             positions = (filter_of_query == number).nonzero()[0]
             yield QueryGroup(positions, table.with_mask(request, mask))
             continue
 
-        is_full = pending_row_count + row_count > max_rows_per_group or len(pending) == MAX_FILTER_LISTS
+        rows = mask.rows
+        is_full = pending_row_count + len(rows) > max_rows_per_group or len(pending) == MAX_FILTER_LISTS
         if pending and is_full:
             yield _merge_filters(table, request.k, pending, filter_of_query)
             pending = {}
             pending_row_count = 0
-        pending[number] = mask.rows
-        pending_row_count += row_count
+        pending[number] = rows
+        pending_row_count += len(rows)
 
     if pending:
         yield _merge_filters(table, request.k, pending, filter_of_query)

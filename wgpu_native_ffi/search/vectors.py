@@ -220,11 +220,11 @@ def validate_in_blocks(
         yield round_and_check(slice(0, block_rows))
         return
 
-    # Rows in a device buffer: only their norms are read back, and the rows whose norms leave a doubt.
+    # Rows in a device buffer are checked by their norms. A row is read back only if its norm leaves a doubt.
     if not isinstance(array, np.ndarray | StreamedRows):
         doubtful_rows = _find_doubtful_rows(array.norms(), dtype, metric)
         for part in split_slices(len(doubtful_rows), block_rows):
-            round_and_check(doubtful_rows[part])
+            round_and_check(doubtful_rows[part])  # This raises for a bad row. Its result is not needed.
         yield array if only_rows is None else array[only_rows]
         return
 
@@ -314,18 +314,18 @@ def _describe_non_finite(original: NDArray[Any], rounded: NDArray[Any], row: int
     return f"holds {value} in column {column}, which is {reason}"
 
 
-def prepare_vectors(queries: NDArray[Any], metric: Metric) -> Vectors:
+def prepare_vectors(vectors: NDArray[Any], metric: Metric) -> Vectors:
     """Return vectors as the engines score them: contiguous float32, and for cosine of norm 1 or 0.
 
     The result is the same array if nothing has to change.
     """
-    if queries.dtype is not _FLOAT32 or not queries.flags.c_contiguous:
+    if vectors.dtype is not _FLOAT32 or not vectors.flags.c_contiguous:
         with np.errstate(all="ignore"):
-            queries = np.ascontiguousarray(queries, np.float32)
+            vectors = np.ascontiguousarray(vectors, np.float32)
     if metric is not Metric.COSINE:
-        return queries
+        return vectors
     with np.errstate(all="ignore"):
-        return _normalize(queries)
+        return _normalize(vectors)
 
 
 def normalize_centroids(means: Vectors, before: Vectors) -> Vectors:

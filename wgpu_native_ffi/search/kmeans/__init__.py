@@ -89,7 +89,7 @@ def kmeans(
     if initial is not None and run_count > 1:
         raise InputError("With initial centroids every run would be the same, so n_init must be 1.")
     require_same_columns("initial", column_names(initial), column_names(x))
-    require_same_rows(None, None, x, weights)
+    require_same_rows(ids=None, given_ids=None, vectors=x, attributes=weights)
 
     objective = Objective(_check_weights(weights, len(matrix)), is_spherical=parsed_metric is Metric.COSINE)
     is_active = _flag_active_rows(matrix, objective)
@@ -120,7 +120,8 @@ def kmeans(
     labels[active_rows] = best.labels
     inactive_rows = (~is_active).nonzero()[0]
     with _hold_for_clustering(engine, matrix, inactive_rows, objective) as store:
-        labels[inactive_rows] = run_lloyd(engine, store, best.centroids, 0, ignore_progress).labels
+        labelled = run_lloyd(engine, store, best.centroids, iterations=0, report=ignore_progress)
+        labels[inactive_rows] = labelled.labels
     return best._replace(labels=labels)
 
 
