@@ -9,7 +9,7 @@ import pytest
 from helpers import run
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi._util.shipped import FOLDER as SHADERS
+from wgpu_native_ffi._util.shipped import SHADER_FOLDER
 
 PACKAGE = Path(wn.__file__).parent
 KERNEL_SCRIPT = "import wgpu_native_ffi as wn; print(wn.norms([3, 4], device='webgpu'), wn.__file__)"
@@ -27,7 +27,7 @@ def clone(tmp_path):
 def site_packages(tmp_path):
     """Make a folder that holds the package as a wheel installs it."""
     shutil.copytree(PACKAGE, tmp_path / "site/wgpu_native_ffi")
-    shutil.copytree(SHADERS, tmp_path / "site/wgpu_native_ffi/shaders", dirs_exist_ok=True)
+    shutil.copytree(SHADER_FOLDER, tmp_path / "site/wgpu_native_ffi/shaders", dirs_exist_ok=True)
     return tmp_path / "site"
 
 
@@ -52,4 +52,10 @@ def test_the_installed_package_is_used_in_a_clone(clone, site_packages, has_bind
 
 def test_a_clone_without_an_installation_says_how_to_install_it(clone):
     result = run_in(clone, "-c", "import wgpu_native_ffi")
+    assert "ImportError" in result.stderr and "pip install ." in result.stderr
+
+
+def test_a_second_clone_is_not_taken_for_an_installation(clone, tmp_path):
+    other_clone = shutil.copytree(clone, tmp_path / "other")
+    result = run_in(clone, "-c", "import wgpu_native_ffi", paths=[other_clone])
     assert "ImportError" in result.stderr and "pip install ." in result.stderr

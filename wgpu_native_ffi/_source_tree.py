@@ -21,8 +21,9 @@ def defer_to_installed_package() -> None:
         return
 
     clone = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-    other_folders = [folder for folder in sys.path if os.path.realpath(folder) != clone]
-    spec = PathFinder.find_spec(PACKAGE, other_folders)
+    # Only an installed package has the shaders inside it, so this passes over every clone.
+    installations = [folder for folder in sys.path if os.path.isdir(os.path.join(folder, PACKAGE, "shaders"))]
+    spec = PathFinder.find_spec(PACKAGE, installations)
     if spec is None or spec.loader is None:
         raise ImportError(
             f"{PACKAGE} is not installed for this Python, and the source in {clone} must be built first. "
