@@ -246,3 +246,10 @@ def test_a_filtered_search_of_an_empty_index_has_no_hits():
     with WgpuVectorStore(Angles(), index=wn.FlatIndex(2, device="cpu")) as store:
         assert store.similarity_search("0", filter={"year": 2020}) == []
         assert store.max_marginal_relevance_search("0", filter={"year": 2020}) == []
+
+
+def test_an_id_that_is_not_valid_unicode_is_refused():
+    with WgpuVectorStore(Angles(), device="cpu") as store:
+        with pytest.raises(wn.InputError, match="not valid Unicode"):
+            store.add_texts(["1"], ids=["\udcff"])
+        assert store.get_by_ids(["\udcff"]) == []

@@ -67,6 +67,12 @@ class DocumentVersion(NamedTuple):
     @classmethod
     def encode(cls, an_id: str, text: Any, metadata: Any) -> DocumentVersion:
         """Encode a user's document, or raise if JSON cannot hold it. Tuples and arrays become lists."""
+        try:
+            an_id.encode()
+        except UnicodeEncodeError:
+            raise InputError(
+                f"The id {an_id!r:.80} is not valid Unicode, so SQLite cannot store it."
+            ) from None
         if not isinstance(text, str):
             raise InputError(f"The text of {an_id!r} must be a string, not {text!r:.80}.")
         if not isinstance(metadata, Mapping):
