@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from .._util.blocks import find_overlap, split_evenly, split_ranges
 from .._util.sizes import ceil_div, round_up
-from ..gpu.buffer import Buffer
+from ..gpu.buffer import VEC4_BYTES, Buffer
 from ..gpu.internal import Span, shader_constant, span_of
 from .gpu import Gpu
 from .metrics import Metric
@@ -25,7 +25,6 @@ from .shapes import Teams, Tile
 from .steps import READ_COST, UNUSED_BINDING, Steps
 
 INFINITY_BITS = 0x7F800000  # Positive infinity as a float32.
-VEC4_BYTES = 16
 
 
 def convert(steps: Steps, values: Buffer, out: Buffer) -> None:

@@ -30,13 +30,12 @@ from .pending import PendingRead
 from .records import arrange_for_upload, pack_values
 from .runtime import transfers
 from .runtime.commands import CommandList
-from .runtime.resources import GENERAL_USAGE, Block, Span
+from .runtime.resources import GENERAL_USAGE, WORD_BYTES, Block, Span
 
 if TYPE_CHECKING:
     from .device import Device
 
-WORD_BYTES = 4
-VEC4_BYTES = 16
+VEC4_BYTES = 4 * WORD_BYTES
 
 
 class Buffer(Closing):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, TypeAlias
 
-from .buffer import WORD_BYTES, Buffer, pooled_buffer
+from .buffer import Buffer, pooled_buffer
 from .device import Device, adopt_host_device, get_module
 from .kernel import Kernel, new_dispatch
 from .parameter import bindable_span
@@ -21,7 +21,7 @@ from .runtime.lifetime import finish_work
 from .runtime.origins import HostHandles, require_same_copy
 from .runtime.pool import Pool, Scratch
 from .runtime.queue import Queue
-from .runtime.resources import BUFFER_USAGES, Block, Span
+from .runtime.resources import BUFFER_USAGES, WORD_BYTES, Block, Span
 from .runtime.speculation import Speculation
 from .runtime.transfers import SLICE_BYTES, Readback, start_readback, write
 from .wgsl.packing import MAX_VALUE_BYTES

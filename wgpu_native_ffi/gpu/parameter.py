@@ -15,11 +15,11 @@ from .._util.recent import remember
 from .._util.sizes import round_up
 from ..errors import InputError, StateError, ValidationError
 from ..native import lib
-from .buffer import WORD_BYTES, Buffer, as_whole_words
+from .buffer import Buffer, as_whole_words
 from .dtypes import UNTYPED
 from .runtime.pipelines import BindingSlot
 from .runtime.queue import Queue
-from .runtime.resources import Resource, Span, TextureView
+from .runtime.resources import WORD_BYTES, Resource, Span, TextureView
 from .runtime.texels import FORMATS
 from .runtime.textures import VIEW_DIMENSIONS
 from .texture import Sampler, Texture

@@ -15,13 +15,13 @@ from .._util.checks import checked_int
 from .._util.recent import remember
 from .._util.sizes import ceil_div
 from ..errors import InputError, ValidationError
-from .buffer import WORD_BYTES, Buffer
+from .buffer import Buffer
 from .folding import MAX_COUNT, fold_grid
 from .parameter import Parameter, new_parameter
 from .runtime.commands import COUNTS_BYTES, Dispatch
 from .runtime.passes import Grid
 from .runtime.queue import Queue
-from .runtime.resources import Resource, Span, TextureView
+from .runtime.resources import WORD_BYTES, Resource, Span, TextureView
 from .wgsl.reflection import EntryPoint, Variable
 
 # The number of workgroups or threads along one, two or three axes.

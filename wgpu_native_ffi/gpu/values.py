@@ -18,8 +18,8 @@ from .._util.arrays import as_array
 from .._util.recent import remember
 from .._util.sizes import round_up
 from ..errors import InputError
-from .buffer import WORD_BYTES
 from .dtypes import as_storable_dtype
+from .runtime.resources import WORD_BYTES
 from .wgsl import agreement, packing
 from .wgsl.layout import Scalar, Struct, Type, unpadded_size, unwrap, walk_types
 

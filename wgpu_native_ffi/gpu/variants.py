@@ -111,8 +111,9 @@ class Variants:
                 if not variant.unfiltered:
                     raise
                 raise ValidationError(
-                    f'{self._entry.label} samples a texture with filter="linear". Integers cannot be, and '
-                    'float32 needs the feature "float32-filterable". Use float16, or filter="nearest".'
+                    f'{self._entry.label} samples a texture with filter="linear". Integers cannot be '
+                    'filtered, and float32 needs the feature "float32-filterable". Use float16, or '
+                    'filter="nearest".'
                 ) from error
         return self._pipelines[variant]
 

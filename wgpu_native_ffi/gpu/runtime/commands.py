@@ -357,7 +357,7 @@ def _get_checked_counts_span(context: Context) -> Span:
         size = _CHECKED_COUNTS_BYTES
         descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": _CHECKED_COUNTS_USAGE, "size": size})
         handle = context.calls.wgpuDeviceCreateBuffer(context.device, descriptor)
-        context.create(handle, lib.wgpuBufferRelease)
+        context.own_checked(handle, lib.wgpuBufferRelease)
         context.cache["indirect"] = Span(Block(context, handle, size, _CHECKED_COUNTS_USAGE), 0, size)
     span: Span = context.cache["indirect"]
     return span

@@ -237,7 +237,7 @@ class Context:
         self._owned[handle] = release
         return handle
 
-    def create(
+    def own_checked(
         self, handle: Any, release: Callable[[Any], None], error_type: type[GpuError] = ValidationError
     ) -> Any:
         """Own and return the handle from a native call that can fail, or raise that call's error.
@@ -255,7 +255,7 @@ class Context:
     def create_unlocked(
         self, make_handle: Callable[[], Any], release: Callable[[Any], None], error_type: type[GpuError]
     ) -> Any:
-        """Make a slow native call without taking the lock, and then pass its handle to `create`.
+        """Make a slow native call without taking the lock, and then pass its handle to `own_checked`.
 
         The call's errors go to a list of their own meanwhile, so that no other thread's `check` raises them.
         The device is not released until the call has ended. ``make_handle`` should be a ``partial`` of a
@@ -278,10 +278,10 @@ class Context:
             results.extend(map(call, calls))
             with self.lock:
                 self.errors.extend(errors)
-                return self.create(results.pop(handle_position), release, error_type)
+                return self.own_checked(results.pop(handle_position), release, error_type)
         finally:
             del self._unlocked_calls[token]
-            if len(results) == len(calls):  # The handle was made, but an interrupt kept it from `create`.
+            if len(results) == len(calls):  # The handle was made, but an interrupt left it unowned.
                 release(results[handle_position])
 
     def owns(self, handle: Any) -> bool:

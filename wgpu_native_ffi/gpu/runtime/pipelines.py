@@ -76,7 +76,7 @@ def create_module(context: Context, wgsl: str, trusted: bool = False) -> Any:
         handle = context.calls.wgpuDeviceCreateShaderModuleTrusted(context.device, descriptor, checks)
     else:
         handle = context.calls.wgpuDeviceCreateShaderModule(context.device, descriptor)
-    return context.create(handle, lib.wgpuShaderModuleRelease, ShaderError)
+    return context.own_checked(handle, lib.wgpuShaderModuleRelease, ShaderError)
 
 
 def create_pipeline(
@@ -148,7 +148,7 @@ def _get_group_layout(context: Context, slots: Sequence[BindingSlot], group: int
         ]
         descriptor = new("WGPUBindGroupLayoutDescriptor", entries=entries)
         handle = context.calls.wgpuDeviceCreateBindGroupLayout(context.device, descriptor)
-        context.cache[key] = context.create(handle, lib.wgpuBindGroupLayoutRelease, ShaderError)
+        context.cache[key] = context.own_checked(handle, lib.wgpuBindGroupLayoutRelease, ShaderError)
 
     binding_numbers = tuple(slot.number for slot in group_slots)
     return GroupLayout(context.cache[key], binding_numbers, positions)
@@ -163,7 +163,7 @@ def _get_pipeline_layout(context: Context, groups: tuple[GroupLayout, ...], imme
             "WGPUPipelineLayoutDescriptor", bindGroupLayouts=group_handles, immediateSize=immediate_bytes
         )
         handle = context.calls.wgpuDeviceCreatePipelineLayout(context.device, descriptor)
-        context.cache[key] = context.create(handle, lib.wgpuPipelineLayoutRelease, ShaderError)
+        context.cache[key] = context.own_checked(handle, lib.wgpuPipelineLayoutRelease, ShaderError)
     return context.cache[key]
 
 
@@ -184,7 +184,7 @@ def create_bind_group(context: Context, group: GroupLayout, resources: Sequence[
         descriptor.entries = entry_array
         descriptor.entryCount = len(entry_array)
         handle = context.calls.wgpuDeviceCreateBindGroup(context.device, descriptor)
-        return context.create(handle, lib.wgpuBindGroupRelease)
+        return context.own_checked(handle, lib.wgpuBindGroupRelease)
     finally:
         for view in texture_views:  # The bind group keeps its own references to the views.
             context.release(view)
@@ -208,7 +208,7 @@ def _make_entry(
     descriptor.mipLevelCount = resource.level_count
     descriptor.arrayLayerCount = lib.WGPU_ARRAY_LAYER_COUNT_UNDEFINED
     view = context.calls.wgpuTextureCreateView(resource.block.handle, descriptor)
-    texture_views.append(context.create(view, lib.wgpuTextureViewRelease))
+    texture_views.append(context.own_checked(view, lib.wgpuTextureViewRelease))
     return _NULL, number, _NULL, 0, 0, _NULL, view
 
 

@@ -61,7 +61,7 @@ class Receipts:
 
         descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": GENERAL_USAGE, "size": _COUNTER_BYTES})
         handle = context.calls.wgpuDeviceCreateBuffer(context.device, descriptor)
-        self._counter_handle = context.create(handle, lib.wgpuBufferRelease)
+        self._counter_handle = context.own_checked(handle, lib.wgpuBufferRelease)
         self.counter = Span(Block(context, handle, _COUNTER_BYTES, GENERAL_USAGE), 0, _COUNTER_BYTES)
         first_count = self.expected.to_bytes(WORD_BYTES, "little")
         context.calls.wgpuQueueWriteBuffer(context.queue, handle, 0, first_count, WORD_BYTES)

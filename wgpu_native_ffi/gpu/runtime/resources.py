@@ -168,9 +168,9 @@ def try_create(
     try:
         if texture_descriptor:
             texture = context.calls.wgpuDeviceCreateTexture(context.device, texture_descriptor)
-            return context.create(texture, _destroy_texture)
+            return context.own_checked(texture, _destroy_texture)
         buffer = context.calls.wgpuDeviceCreateBuffer(context.device, buffer_descriptor)
-        return context.create(buffer, _destroy_buffer)
+        return context.own_checked(buffer, _destroy_buffer)
     except OutOfMemoryError:
         return None
 

@@ -127,7 +127,7 @@ def get_sampler(queue: Queue, filter: str, addresses: tuple[str, ...]) -> Native
         if key not in context.cache:
             descriptor = _new_sampler_descriptor(filter, addresses)
             handle = context.calls.wgpuDeviceCreateSampler(context.device, descriptor)
-            context.cache[key] = context.create(handle, lib.wgpuSamplerRelease)
+            context.cache[key] = context.own_checked(handle, lib.wgpuSamplerRelease)
         return NativeSampler(context.cache[key], is_filtering=filter == "linear")
 
 

@@ -81,7 +81,7 @@ def _reserve_queries(context: Context, count: int) -> tuple[Any, int]:
         descriptor = ffi.new("WGPUQuerySetDescriptor *", {"type": lib.WGPUQueryType_Timestamp})
         descriptor.count = MAX_TIMESTAMPS
         handle = context.calls.wgpuDeviceCreateQuerySet(context.device, descriptor)
-        context.cache["queries"] = (context.create(handle, lib.wgpuQuerySetRelease), 0)
+        context.cache["queries"] = (context.own_checked(handle, lib.wgpuQuerySetRelease), 0)
 
     query_set, first_query = context.cache["queries"]
     if first_query + count > MAX_TIMESTAMPS:
