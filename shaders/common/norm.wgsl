@@ -43,7 +43,8 @@ fn terms(size: u32, first: u32, start: u32, width: u32) -> Sums {
         let at = min(wanted, vec4u(size - 1u));
         let bits = bits_at(first + at);
         let x = select(zero, bitcast<vec4f>(bits) - origin_at(at), wanted == at);
-        let shrunk = max(abs(x) * SHRINK, vec4f(0x1p-63f)); // The max must come last; see `magnified`.
+        // The max must come last, for the same reason as the min of `magnified` in team_sum.wgsl.
+        let shrunk = max(abs(x) * SHRINK, vec4f(0x1p-63f));
         peaks = max(peaks, bits & vec4u(0x7fffffffu));
         plain = fma(x, x, plain);
         large = fma(magnified(x), magnified(x), large);

@@ -1,8 +1,8 @@
 // Computes accurate sums along vectors, such as dot products and norms.
 //
-// A team is LANES neighbouring threads, its lanes, which share one vector so that their loads lie side by side. In
-// each step, every lane calls `lane_sum` and `share_part`. Then thread i of the workgroup can call `team_sum` for
-// team i.
+// A team is LANES neighbouring threads, its lanes, which share one vector so that their loads lie side by side. A
+// step is one turn of the including shader's loop, in which each team sums one vector: every lane calls `lane_sum` and
+// `share_part`. Then thread i of the workgroup can call `team_sum` for team i.
 //
 // Terms are added in nested blocks, so none goes through more than 100 roundings at any dimension. The order of the
 // additions depends on LANES alone.

@@ -55,7 +55,7 @@ fn column_within(column: u32, width: u32) -> u32 {
 // thread must call this.
 fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
     let load_column = thread % DEPTH;
-    let load_line = thread / DEPTH;
+    let load_line = thread / DEPTH; // The first of the tile's queries, and of its rows, that this thread loads
     var query_starts: array<u32, QUERY_LOADS>;
     var row_starts: array<u32, ROW_LOADS>;
     var next_queries: array<Operand, QUERY_LOADS>;
@@ -77,6 +77,7 @@ fn tile_sums(thread: u32, first: vec2u, width: u32) -> Sums {
         let origin = origin_at(column_within(start + load_column, width));
         let past = RAGGED && start + load_column >= width;
         for (var i = 0u; i < QUERY_LOADS; i++) { // unrolled
+            // The last load may reach past the tile's queries. For the others, the first test is constant and true.
             if (i + 1u) * PER_LOAD <= TILE_QUERIES || load_line + i * PER_LOAD < TILE_QUERIES {
                 query_tile[load_column * QUERY_PITCH + load_line + i * PER_LOAD] =
                     select(next_queries[i] - origin, Operand(), past);

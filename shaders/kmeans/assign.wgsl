@@ -28,7 +28,7 @@ struct RowState {
     best: u32,      // the bits of the least cost
     second: u32,    // the bits of the next least
     margin: f32,    // how far the best centroid's true cost may be above its bound
-    ambiguous: u32, // an entry of the list of ambiguous rows, which only shares this array
+    ambiguous: u32, // not about this row: the i-th RowState holds the number of the i-th ambiguous row
 }
 
 struct Progress {
@@ -101,7 +101,7 @@ fn cost_bits(sum: f32, row_term: f32, centroid_term: f32) -> u32 {
 fn offer_tile(thread: u32, first: vec2u) {
     let sums = tile_sums(thread, first, params.width);
     var terms: array<f32, QUERIES_EACH>;
-    var tags: array<u32, QUERIES_EACH>;
+    var tags: array<u32, QUERIES_EACH>; // Each centroid's position in the tile, or NO_KEY past the last centroid
     for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
         terms[i] = term(centroid_norms[centroid_at(first.x + my_query(thread, i))]);
         tags[i] = select(NO_KEY, my_query(thread, i), first.x + my_query(thread, i) < params.centroid_count);
@@ -137,7 +137,7 @@ fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     // Each of the first TILE_ROWS threads keeps one row's state.
     let row = row_at(first_row + thread % TILE_ROWS);
     let owns_row = thread < TILE_ROWS && first_row + thread < count;
-    var known = NO_KEY;
+    var known = NO_KEY; // The row's least cost before the present tile
     if thread < TILE_ROWS {
         let carried = params.first_label > 0u;
         known = select(NO_KEY, progress.rows[row].best, carried);
@@ -147,7 +147,7 @@ fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     }
     workgroupBarrier(); // Metal may hoist the loads of row_terms out of the loop, and so above its barriers.
 
-    var winner = NO_KEY;
+    var winner = NO_KEY; // The best centroid's position in this range, or NO_KEY if an earlier range has the best
     for (var first = 0u; first < params.centroid_count; first += TILE_QUERIES) {
         offer_tile(thread, vec2u(first, first_row));
         if owns_row {
@@ -167,6 +167,7 @@ fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
         let runner_up = atomicLoad(&second[thread]);
         progress.rows[row].best = known;
         progress.rows[row].second = runner_up;
+        // The row is ambiguous if the runner-up's bound is within the most that the best centroid's true cost can be.
         let highest = bitcast<u32>(bitcast<f32>(known | WHICH) + progress.rows[row].margin);
         if !DIFFERENCES && METRIC != COSINE && params.is_last != 0u && (runner_up & ~WHICH) <= highest {
             progress.rows[atomicAdd(&progress.ambiguous_count, 1u)].ambiguous = row;

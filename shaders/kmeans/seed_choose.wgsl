@@ -31,7 +31,7 @@ fn seed_choose_main(@builtin(local_invocation_index) thread: u32) {
         own = better(own, group_bests[i]);
     }
     let first = workgroup_best(thread, own);
-    storageBarrier();
+    storageBarrier(); // Every thread must have read seeding.best before thread 0 changes it.
     if first.x > to_beat {
         for (var column = thread; column < params.width; column += THREADS) {
             newest[column] = widened(rows[(params.first_row + first.y) * params.width + column]);

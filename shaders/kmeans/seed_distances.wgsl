@@ -46,6 +46,8 @@ fn partner(row: u32) -> u32 {
     return 0u;
 }
 
+// Keeps the lesser of the row's stored distance and its `distance` from the newest seed, and offers the row as this
+// thread's best. The first step has no newest seed. It uses the distances that the host has given, or else 1 for all.
 fn on_distance(row: u32, distance: f32) {
     let slot = params.first_row + row;
     var key = select(1.0, distance, seeding.has_newest != 0u);
@@ -56,7 +58,7 @@ fn on_distance(row: u32, distance: f32) {
     if any(params.seed != vec2u()) {
         key *= inverseSqrt(exponential(params.first_number + row));
     }
-    thread_best = better(thread_best, Choice(bitcast<u32>(key) + 1u, row));
+    thread_best = better(thread_best, Choice(bitcast<u32>(key) + 1u, row)); // The key 0 would mean no row.
 }
 
 @compute @workgroup_size(THREADS)

@@ -11,7 +11,8 @@ struct Seeding {
     chosen: array<u32, RING>, // the row that each step chose, at position step % RING
 }
 
-// A key, and the row that has it. The key 0 means no row.
+// x is a row's key, and y is the row. This is not a packed key: it is the bits, plus 1, of the float by which
+// seed_distances.wgsl ranks the rows. The key 0 means no row.
 alias Choice = vec2u;
 
 var<workgroup> top_key: atomic<u32>;

@@ -1,9 +1,9 @@
 // Encodes vectors as int8 codes of their leading principal components. If CENTRED, it subtracts `centre` first.
 //
 // A vector x becomes a = Px + t / sqrt(m), which has m values. The matrix P projects onto m - 1 axes, and mixes them
-// so that the entries of Px, the head, sum to 0. t is the norm of the tail that P drops. So a(q).a(x) = Pq.Px + t(q)
-// t(x), which is at least q.x. The codes and the info are those of int8.wgsl for a, but with the norm of x.
-// docs/error-bounds.md derives the bound.
+// so that the entries of Px, the head, sum to 0. t is the norm of the tail that P drops. So
+//   a(q).a(x) = Pq.Px + t(q) t(x) >= q.x
+// The codes and the info are those of int8.wgsl for a, but with the norm of x. docs/error-bounds.md derives the bound.
 //
 // A workgroup takes VECTORS vectors, so that they share each load of P. During the projection, a thread computes one
 // component of them all. Before and after it, a team of LANES threads works on each vector.
@@ -34,7 +34,8 @@ const THREADS = 256u;
 const VECTORS = 4u;
 const LANES = THREADS / VECTORS;
 const RUN = 8u; // A team's values are combined in RUN runs of RUN lanes.
-const LOADS = 16u; // How many loads of P a thread has in flight. P's columns are padded with zeros to a multiple of this.
+// How many loads of P a thread has in flight. P's columns are padded with zeros to a multiple of this.
+const LOADS = 16u;
 const MAX_COMPONENTS = 512u;
 
 // Up to 4,096 dimensions, a component goes through under 128 roundings, each of at most 2^-23 |x|.
@@ -142,7 +143,7 @@ fn encode_prefix_main(@builtin(local_invocation_index) thread: u32, @builtin(wor
     // entry of the head and of its negation.
     var squares = vec4f();
     for (var first = 0u; first < params.width; first += LANES) {
-        columns[thread] = value_at(nth, first + lane) * bitcast<f32>(0x7f000000u - exponent);
+        columns[thread] = value_at(nth, first + lane) * bitcast<f32>(0x7f000000u - exponent); // Times 1 / unit
         workgroupBarrier();
         squares.x += dot(columns[thread], columns[thread]);
         project(thread, first);

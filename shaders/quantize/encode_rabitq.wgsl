@@ -11,8 +11,8 @@ struct Params {
     n_list: u32,
 }
 
-// The record that precedes a row's codes in `out`. After the row's list come dot products: `yz` is y.z, and so on. w
-// is the anchor of the row's list, and m is the rotated mean.
+// The record that precedes a row's codes in `out`. `label` is the number of the row's list. The rest are dot products:
+// `yz` is that of y and z, and so on. w is the anchor of the row's list, and m is the rotated mean.
 struct Sums {
     label: u32,
     zz: f32,

@@ -28,6 +28,7 @@ fn row_factors(norm: RowInfo) -> vec3f {
     return vec3f(0.0, 0.0, norm);
 }
 
+// For a distance, screen_norms.wgsl leaves query.z at 0, so its product is left out.
 fn upper_bound(sum: Sum, query: vec4f, row: vec4f) -> f32 {
     return sum + select(fma(query.z, row.z, row.w), row.w, IS_DISTANCE);
 }

@@ -7,8 +7,8 @@ const BITS = 2u; // set by the host
 const MAX_CODE = (1u << BITS) - 1u;
 const QUADS = 8u / BITS;
 
-// Steps are in units of the rotated residual's RMS value. The encoder tries some between MIN_STEP and MIN_STEP +
-// STEP_RANGE, around the step that is best for Gaussian values.
+// A step is the width of the range of values that share a code, in units of the rotated residual's RMS value. The
+// encoder tries some between MIN_STEP and MIN_STEP + STEP_RANGE, around the step that is best for Gaussian values.
 const BEST_GAUSSIAN_STEP = select(0.9957, 0.3352, BITS == 4u);
 const MIN_STEP = 0.8 * BEST_GAUSSIAN_STEP;
 const STEP_RANGE = 0.45 * BEST_GAUSSIAN_STEP;

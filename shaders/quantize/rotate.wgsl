@@ -61,6 +61,7 @@ fn rotate_main(@builtin(global_invocation_id) id: vec3u) {
             let at = label * params.pitch + columns;
             v -= vec4f(origins[at.x], origins[at.y], origins[at.z], origins[at.w]);
         }
+        // Negate where the move's top bit is set. A column past the vector's end is padding, and gives 0.
         v = select(vec4f(), select(-v, v, own == wanted), wanted == columns);
         // The two stages of the transform that stay within a vec4
         v = v.xxzz + vec4f(1.0, -1.0, 1.0, -1.0) * v.yyww;

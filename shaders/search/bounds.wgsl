@@ -10,9 +10,9 @@ fn bounds(sum: Sum, query: u32, slot: u32) -> vec2u {
     // First bound the dot product, then turn those bounds into the metric's.
     var scores = q.x * (x.x * f32(sum)) + sides * (dot(q.yz, x.yz) + params.absolute_error);
     if IS_DISTANCE {
-        // Half the squared distance is (|q|^2 + |x|^2) / 2 - q.x.
+        // Half the squared distance is (|query|^2 + |row|^2) / 2 - dot(query, row).
         let halves = 0.5 * (1.0 - sides * params.relative_error) * (norm * norm + x.z * x.z) - scores;
-        let squares = 2.0 * clamp(halves, vec2f(), vec2f(1.6e38));
+        let squares = 2.0 * clamp(halves, vec2f(), vec2f(1.6e38)); // Twice the cap is still a finite float32.
         scores = -select(squares, sqrt(squares), METRIC == EUCLIDEAN);
     } else if METRIC == COSINE {
         scores = scores / cosine_divisor(x.z) + sides * params.relative_error;

@@ -5,7 +5,8 @@
 // `staged`, so it cannot overflow. Without buckets, keys are tested only against the query's threshold.
 //
 // If params.best is not 0, this instead picks the keys to rescore first. Each thread offers its best key, and the
-// workgroup moves the best of those. A moved key is left empty in `staged`, so a later dispatch can move the rest.
+// workgroup moves the top params.best of those. A moved key is left empty in `staged`, so a later dispatch can move
+// the rest.
 //
 // Grid y is the query, and a workgroup takes PER_GROUP keys.
 

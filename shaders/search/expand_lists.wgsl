@@ -1,4 +1,4 @@
-// Lists a sample of the slots of each query's probed inverted lists as its candidates, for score.wgsl to score.
+// Samples the inverted lists that each query probes, and appends those slots to its candidates for score.wgsl.
 //
 // A probe is one query's visit to one list. A team of params.lanes threads takes a probe.
 

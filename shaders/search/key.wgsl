@@ -1,9 +1,11 @@
 // Defines packed keys, which order hits, and the state of one query's search.
 //
 // In the shaders a larger score is always better: it is a similarity, or minus a distance. A score's sortable bits
-// are a u32 that sorts the same way. A key is (~row, sortable bits). Read as one 64-bit number, the larger key is the
-// better hit, and of two equal scores the earlier row wins. No score has the sortable bits 0, so those mark an empty
-// key.
+// are a u32 that sorts the same way. A key is (~row, sortable bits): x is its low half, and y its high half. Read as
+// one 64-bit number, the larger key is the better hit, and of two equal scores the earlier row wins. No score has the
+// sortable bits 0, so those mark an empty key.
+//
+// In the host's form of a key, x is the row itself and smaller is better. `flipped` converts between the two forms.
 //
 // A candidate that has not been scored yet is (~slot, probe). In an IVF search, `probe` is the score of the row's
 // centroid: the high half of that centroid's key, in the host's form. A staged candidate, which is one that waits for
@@ -37,7 +39,7 @@ fn from_sortable(bits: u32) -> f32 {
     return bitcast<f32>(select(~bits, bits ^ SIGN, bits >= SIGN));
 }
 
-// Converts a key to or from the host's form, in which smaller is better. See search/keys.py.
+// Converts a key to or from the host's form, which search/keys.py describes.
 fn flipped(key: Key) -> Key {
     return key ^ Key(0xffffffffu, 0x7fffffffu);
 }

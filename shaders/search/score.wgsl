@@ -1,12 +1,12 @@
 // Scores pairs of a query and a row of one chunk, and writes their keys to `candidates`.
 //
 // Every score that a search reports comes from this one pipeline, so a query gets the same bits from every strategy.
-// The rows are a sample of the chunk. If the sample is empty, this instead rescores the slots that a screen or
+// The rows are a sample of the chunk. If params.sample.size is 0, this instead rescores the slots that a screen or
 // expand_lists.wgsl has put in `candidates`.
 //
 // The setting SCORE chooses an included file, which declares `score_range`. That returns the sortable bits of a lower
-// and an upper bound on the score, and the position for the key. The keys get the upper bounds, and the buckets the
-// lower ones. The two differ only in score_bounds.wgsl.
+// and an upper bound on the score, and the row or slot of the chunk that the key is to name. The keys get the upper
+// bounds, and the buckets the lower ones. The two differ only in score_bounds.wgsl.
 //
 // Grid x is the query, so that queries read the same rows at about the same time. A team of threads takes a pair, and
 // grid y strides over the pairs.

@@ -2,9 +2,9 @@
 // norms.
 //
 // Before the allowances for error, the tests are:
-//   dot product   q.x >= threshold
-//   cosine        q.x - threshold |x| >= 0, for a query of norm 1
-//   distance      q.x - |x|^2 / 2 >= (|q|^2 - threshold^2) / 2
+//   dot product   dot(q, x) >= threshold
+//   cosine        dot(q, x) - threshold |x| >= 0, for a query of norm 1
+//   distance      dot(q, x) - |x|^2 / 2 >= (|q|^2 - threshold^2) / 2
 
 // include common/metric
 

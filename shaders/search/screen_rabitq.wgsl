@@ -4,6 +4,7 @@ const DIFFERENCES = false;
 // A relative allowance for rounding when the estimate's three terms are added, both here and in score_rabitq.wgsl.
 const ADDITION_ERROR = 0x1p-20f;
 
+// Returns the query's scale, 0, the sum's error for levels of norm 1, and the threshold less the centroid's score.
 fn query_terms_for(info: vec2u, threshold: f32, probe: u32) -> vec4f {
     let factors = query_factors(info);
     let error = factors.y + params.relative_error * bitcast<f32>(info.y) + params.absolute_error;
@@ -12,6 +13,7 @@ fn query_terms_for(info: vec2u, threshold: f32, probe: u32) -> vec4f {
     return vec4f(factors.x, 0.0, error, threshold - centroid - slack);
 }
 
+// Returns the row's scale, 0, a bound on the norm of its scaled levels, and its bias rounded up.
 fn row_terms_for(slot: u32) -> vec4f {
     let factors = factors_of(slot);
     let norm = abs(factors.x) * MAX_RMS_LEVEL * sqrt(f32(params.width * OPERAND_DIMS));

@@ -54,7 +54,7 @@ var<workgroup> query_terms: array<vec4f, TILE_QUERIES>;
 var<workgroup> row_terms: array<vec4f, TILE_ROWS>;
 
 // Thresholds that stand in for infinity, which WGSL does not promise. Every real term is within 1.3e38 of 0, and a
-// sum within 6.5e37. So a sum less PASS_NONE is finite and below PASS_ALL, and a masked row fails every threshold.
+// sum within 6.5e37. A masked row has row.w = -PASS_NONE, so its upper bound is finite and fails even PASS_ALL.
 const PASS_NONE = 2.7e38;
 const PASS_ALL = -2e38;
 

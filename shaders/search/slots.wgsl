@@ -1,7 +1,7 @@
 // Finds the row in a slot of a chunk, and whether the search may return it.
 //
 // Beside what lists.wgsl needs, the including shader declares:
-//   mask               a bit for each row of the index, which is 1 if the row is allowed
+//   mask               the part of the index's mask that covers the chunk; a row's bit is 1 if it is allowed
 //   params.first_bit   the position in `mask` of the chunk's first row, or UNMASKED if all rows are allowed
 //   params.used        how many slots hold a row; a plan for a growing chunk also visits empty ones
 

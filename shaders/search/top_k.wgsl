@@ -5,7 +5,7 @@
 // any hit, which tells the host to search for it another way.
 //
 // A thin sample is unlikely to hold more than a few of the final k. So it may keep only that few, and their worst is
-// an estimate of the threshold. The estimate has held if k rows reach it in the end; otherwise the query has failed.
+// an estimate of the threshold. If fewer than k rows reach it in the end, it was too high, and the query has failed.
 
 // include common/broadcast
 // include search/key
@@ -48,6 +48,7 @@ fn count_above(thread: u32) -> u32 {
     if thread < RUN {
         var total = 0u;
         for (var i = 0u; i < RUN; i++) { // unrolled
+            // Each thread starts at a different place in its run, which spreads the loads over the banks.
             total += atomicLoad(&histogram[thread * RUN + (i + thread) % RUN]);
         }
         atomicStore(&run_totals[thread], total);
@@ -68,7 +69,7 @@ fn radix_select(query: u32, kept: u32, total: u32, thread: u32) -> Key {
     var known = Key(); // A mask of those bytes
     var wanted = params.keep; // How many of the keys that start with the prefix are to be kept
     for (var digit = 0u; digit < 8u; digit++) {
-        let word = select(Key(1u, 0u), Key(0u, 1u), digit < 4u);
+        let word = select(Key(1u, 0u), Key(0u, 1u), digit < 4u); // 1 in the half of a key that has this digit
         let shift = 24u - 8u * (digit % 4u);
         atomicStore(&histogram[thread], 0u);
         workgroupBarrier();
