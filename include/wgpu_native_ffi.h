@@ -9,8 +9,8 @@
  * Memory   The caller owns all input and output. After a call the library keeps no pointer to them, and no
  *          WGPUBuffer except one given to wn_buffer_wrap. A pointer may be null only where that is stated, or if
  *          the array that it stands for is empty.
- * Waiting  Writes, copies, clears, dispatches and runs return at once, and the GPU does them in order. Reads,
- *          wn_device_wait, index calls and array operations return when their work is done.
+ * Waiting  Writes, copies, clears, dispatches, runs and primitives return at once, and the GPU does them in order.
+ *          Reads, wn_device_wait, index calls and array operations return when their work is done.
  * Handles  The library never reuses a handle, so a freed or wrong one gives WN_ERROR_HANDLE. It cannot check
  *          WebGPU's own handles. Passing a released one, such as the WGPUBuffer of a freed wn_buffer, can crash
  *          the process.
@@ -64,7 +64,10 @@ typedef int32_t wn_dtype;
 enum {
     WN_FLOAT32 = 0,
     WN_FLOAT16 = 1,
-    WN_BITS = 2                  /* packed bits, for a binary index: see wn_binary_create */
+    WN_BITS = 2,                 /* packed bits, for a binary index: see wn_binary_create */
+    WN_INT32 = 3,                /* this and the next two are only for a wn_array */
+    WN_UINT32 = 4,
+    WN_BOOL = 5                  /* a byte for each value */
 };
 
 typedef struct wn_device_handle *wn_device;
@@ -464,6 +467,77 @@ wn_status wn_to_float16(wn_device device, const wn_input *values, const wn_outpu
 
 /* Converts WN_FLOAT16 values to float32. */
 wn_status wn_to_float32(wn_device device, const wn_input *halves, const wn_output *values);
+
+/* ---- Parallel primitives ----
+ *
+ * These work on buffers, and give NumPy's results: sorting is stable, NaN sorts last, and integers wrap.
+ *
+ * `sequence` may be null. The operation is then submitted, and the call returns without waiting. Otherwise it is
+ * appended to that sequence. `out` must have exactly the result's shape and dtype, and must not overlap an input, except
+ * where that is stated. An index that is out of range makes the device's next read or wait fail with WN_ERROR_INPUT.
+ */
+
+/* Some of a buffer's bytes, seen as an array that is stored row after row. */
+typedef struct wn_array {
+    wn_buffer buffer;
+    uint64_t offset;             /* in bytes, and a multiple of the dtype's size */
+    wn_dtype dtype;
+    uint32_t ndim;               /* the number of axes, up to 3; 0 is a single value */
+    uint64_t shape[3];           /* only the first `ndim` lengths are read */
+} wn_array;
+
+typedef int32_t wn_reduction;
+enum {
+    WN_REDUCE_SUM = 0,
+    WN_REDUCE_MIN = 1,
+    WN_REDUCE_MAX = 2,
+    WN_REDUCE_ARGMIN = 3,        /* this and the next give the first such value's position, as WN_UINT32 */
+    WN_REDUCE_ARGMAX = 4
+};
+
+/* Pass this as the axis to reduce all the values to one. */
+#define WN_ALL_AXES 255
+
+/* Reduces `x` along one axis, counted from 0. `out` has the other axes. WN_FLOAT16 values give WN_FLOAT32 results. */
+wn_status wn_reduce(wn_sequence sequence, wn_reduction reduction, const wn_array *x, uint32_t axis,
+                    const wn_array *out);
+
+/* Computes running totals into a flat `out`, which may be `x`. Unless `exclusive` is 0, the first total is 0. */
+wn_status wn_cumsum(wn_sequence sequence, const wn_array *x, int32_t exclusive, const wn_array *out);
+
+/* Sorts a flat array. `out` may be `keys`. */
+wn_status wn_sort(wn_sequence sequence, const wn_array *keys, const wn_array *out);
+
+/* Finds the positions that sort a flat array, as WN_UINT32. */
+wn_status wn_argsort(wn_sequence sequence, const wn_array *keys, const wn_array *out);
+
+/* Gathers the rows of `x` that `indices` names. A negative index counts from the end. */
+wn_status wn_take(wn_sequence sequence, const wn_array *x, const wn_array *indices, const wn_array *out);
+
+/* Counts how often each number occurs in `x`. `out` is flat, and has a WN_UINT32 for each number from 0 on. */
+wn_status wn_bincount(wn_sequence sequence, const wn_array *x, const wn_array *out);
+
+/* Copies the values of `x` whose condition is not 0 to the start of a flat `out`, and puts their number in `count`, which
+ * is one WN_UINT32. If `out` is too short for them, that counts as an index out of range. */
+wn_status wn_compress(wn_sequence sequence, const wn_array *condition, const wn_array *x, const wn_array *out,
+                      const wn_array *count);
+
+/* Multiplies matrices, or batches of them along a first axis. Unless `transpose_b` is 0, each matrix of `b` is transposed
+ * first. */
+wn_status wn_matmul(wn_sequence sequence, const wn_array *a, const wn_array *b, int32_t transpose_b,
+                    const wn_array *out);
+
+/* A variable of wn_elementwise. If `array.buffer` is null, it is `number`, with the type `array.dtype`. */
+typedef struct wn_variable {
+    const char *name;
+    wn_array array;
+    double number;
+} wn_variable;
+
+/* Runs WGSL statements, such as "out = max(a + b, 0.0)", once for each element of the arrays. Those must have one size,
+ * except that an array with no axes serves every element. The arrays that the statements assign are written, and each may
+ * be one of the others. `i` is the element's index. */
+wn_status wn_elementwise(wn_sequence sequence, const char *statements, const wn_variable *variables, uint64_t count);
 
 #ifdef __cplusplus
 }

@@ -35,6 +35,9 @@ SECTIONS = {
     "Files": "load_index read_vectors VectorFile from_faiss",
     "Clustering and array operations": "kmeans Clusters matmul norms pairwise_scores to_float16 to_float32 "
     "GpuAccelerator",
+    "Parallel primitives": "compute.sum compute.min compute.max compute.argmin compute.argmax compute.cumsum "
+    "compute.sort compute.argsort compute.take compute.bincount compute.compress compute.elementwise "
+    "compute.Elementwise",
     "Devices and kernels": "Device adapters AdapterInfo is_available init default_device Buffer "
     "PendingRead Module "
     "Kernel Binding Sequence Step Texture Sampler",
@@ -44,6 +47,7 @@ SECTIONS = {
 }
 # Only the package constructs these classes, so the page does not show their constructors.
 RESULT_CLASSES = (
+    "compute.Elementwise",
     "Buffer",
     "Filter",
     "Kernel",
@@ -89,7 +93,7 @@ def all_fields(function: Any, owner: Any) -> dict[str, str]:
     like = re.match(r"Like `([\w.]+)`", description)
     if like:
         name = like[1]
-        model = public_object(name) if name[0].isupper() else getattr(owner, name)
+        model = public_object(name) if name[0].isupper() or "." in name else getattr(owner, name)
         model_owner = public_object(name.partition(".")[0]) if "." in name else owner
         fields |= all_fields(model, model_owner)
     return fields | direct_fields

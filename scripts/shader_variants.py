@@ -13,8 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from wgpu_native_ffi._util.shipped import RUNTIME_KERNELS
-from wgpu_native_ffi.compute import shaders
+from wgpu_native_ffi.compute import primitives, shaders
 from wgpu_native_ffi.compute.metrics import Metric
+from wgpu_native_ffi.compute.primitive_ops import DTYPE_NUMBERS
 from wgpu_native_ffi.compute.shaders import Variant
 from wgpu_native_ffi.compute.shapes import FLOAT32_TILES, MAX_LANES
 from wgpu_native_ffi.search.rabitq.codec import BITS
@@ -44,6 +45,20 @@ def combinations(name: str, **values: Iterable[int | str]) -> list[Variant]:
     return [(name, dict(zip(values, chosen, strict=True))) for chosen in product(*values.values())]
 
 
+def primitive_variants() -> Iterator[Variant]:
+    def numbers(dtypes: Iterable[np.dtype]) -> list[int]:
+        return [DTYPE_NUMBERS[dtype] for dtype in dtypes]
+
+    yield from combinations("primitives/sum", COUNTS=[False], DTYPE=numbers(primitives.REDUCED_DTYPES))
+    yield from combinations("primitives/sum", COUNTS=[True], DTYPE=numbers(primitives.CONDITION_DTYPES))
+    yield from combinations("primitives/extreme", DTYPE=numbers(primitives.REDUCED_DTYPES))
+    yield from combinations("primitives/compress", DTYPE=numbers(primitives.CONDITION_DTYPES))
+    yield from combinations("primitives/take", DTYPE=numbers(primitives.INDEX_DTYPES))
+    for name in ("primitives/scan", "primitives/count_digits", "primitives/scatter_digits"):
+        yield from combinations(name, DTYPE=numbers(primitives.NUMBER_DTYPES))
+    yield from ((name, {}) for name in ("primitives/bincount", "primitives/count_bad_indices"))
+
+
 def variants(fxc: Sequence[bool] = BOTH) -> Iterator[Variant]:
     """Yield them all, with repeats. ``fxc=[True]`` leaves out the tiles that are not for FXC."""
     for shape in shapes(fxc):
@@ -60,6 +75,7 @@ def variants(fxc: Sequence[bool] = BOTH) -> Iterator[Variant]:
     yield from combinations("kmeans/update_centroids", WEIGHTED=BOTH)
     yield from combinations("ops/ingest", LANES=LANES, HALF=BOTH, UNIT=BOTH, TO_HALF=BOTH)
     yield from combinations("ops/pack", METRIC=[Metric.DOT, Metric.COSINE], TRANSPOSE=BOTH)
+    yield from primitive_variants()
     yield from combinations("quantize/encode_rabitq", BITS=BITS)
     yield from combinations("quantize/rotate", HALF=BOTH)
     yield from combinations(

@@ -121,6 +121,7 @@ def test_the_kmeans_benchmark_runs():
         pytest.param("soak.py --operations 400 --rows 500", marks=pytest.mark.linux),
         pytest.param("embedding.py --rows 300", marks=pytest.mark.linux),
         "mechanisms.py --rows 300 --dispatches 4",
+        "primitives.py --lengths 5000",
         "serving.py --rows 100 --calls 4",
         "numpy_engine.py --shapes 900x8 --metrics cosine --iterations 1",
         "filters.py --rows 3000 --dim 8 --queries 20 --tenants 20",

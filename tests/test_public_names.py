@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi import raw
+from wgpu_native_ffi import compute, raw
 
 
 def signature(thing):
@@ -41,6 +41,8 @@ def described(name):
 def interface():
     names = [*wn.__all__, "NeighborsTransformer", "ShardedIndex", "from_faiss"]
     helpers = [f"raw.{name}{signature(getattr(raw, name))}" for name in raw.__all__]
+    functions = [name for name in compute.__all__ if name.islower()]
+    helpers += [f"compute.{name}{signature(getattr(compute, name))}" for name in functions]
     return [line for name in names for line in described(name)] + helpers
 
 

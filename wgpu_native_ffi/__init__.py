@@ -122,6 +122,7 @@ __all__ = [
 # slow. Without the annotation, the completion library jedi would skip the block.
 TYPE_CHECKING: bool = False
 if TYPE_CHECKING:
+    from . import compute as compute
     from .compute import matmul, norms, pairwise_scores, to_float16, to_float32
     from .gpu.availability import is_available
     from .gpu.buffer import Buffer
@@ -153,6 +154,8 @@ else:
 
     def __getattr__(name: str) -> object:
         """Import a public name, and store it so that later uses find it directly."""
+        if name == "compute":
+            return __import__(f"{__name__}.compute", fromlist=[name])
         for module_name, names in _LAZY_NAMES.items():
             if name in names:
                 module = __import__(f"{__name__}.{module_name}", fromlist=[name])

@@ -2,7 +2,7 @@
 // `out`.
 //
 // Both operands come from pack.wgsl. Distances are summed from differences, so nothing cancels. Grid x is the tile of
-// queries, and y the tile of rows.
+// queries, y the tile of rows, and z the matrix of a batch.
 
 // include common/metric
 // include common/root
@@ -18,6 +18,10 @@ struct Params {
     is_first: u32,  // 1 for the first slice
     is_last: u32,   // 1 for the last slice
     infinity: u32,  // the bits of infinity; were it a constant, fast math could fold the test for it to false
+    // The strides go from one matrix of a batch to the next. The first two count vectors, and the last counts floats.
+    query_stride: u32,
+    row_stride: u32,
+    out_stride: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -27,12 +31,15 @@ struct Params {
 
 const DIFFERENCES = IS_DISTANCE;
 
+var<private> matrix_number: u32;
+
 fn query_start(query: u32) -> u32 {
-    return (params.first_query + min(query, params.query_count - 1u)) * params.width;
+    let first = params.first_query + matrix_number * params.query_stride;
+    return (first + min(query, params.query_count - 1u)) * params.width;
 }
 
 fn row_start(row: u32) -> u32 {
-    return min(row, params.row_count - 1u) * params.width;
+    return (matrix_number * params.row_stride + min(row, params.row_count - 1u)) * params.width;
 }
 
 fn origin_at(column: u32) -> Operand {
@@ -54,11 +61,12 @@ fn finished(sum: f32) -> f32 {
 
 @compute @workgroup_size(THREADS)
 fn gemm_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
+    matrix_number = group.z;
     let first = group.xy * vec2u(TILE_QUERIES, TILE_ROWS);
     let sums = tile_sums(thread, first, params.width);
     for (var i = 0u; i < QUERIES_EACH; i++) { // unrolled
         let query = min(first.x + my_query(thread, i), params.query_count - 1u);
-        let line = params.first_out + query * params.out_pitch;
+        let line = params.first_out + group.z * params.out_stride + query * params.out_pitch;
         var totals = sums[i];
         if params.is_first == 0u {
             for (var j = 0u; j < ROWS_EACH; j++) { // unrolled

@@ -2,8 +2,9 @@
 
 struct Counter {
     count: u32,
-    uploaded: u32, // 1, written together with a submission's uploads
-    skipped: u32,  // Counted by indirect.wgsl
+    uploaded: u32,    // 1, written together with a submission's uploads
+    skipped: u32,     // Counted by indirect.wgsl
+    bad_indices: u32, // Counted by primitives/bad_indices.wgsl
 }
 
 @group(0) @binding(0) var<storage, read_write> counter: Counter;

@@ -242,6 +242,7 @@ def test_every_null_pointer_and_bad_handle_is_refused(api, tmp_path):
         "const wn_input *": given(x),
         "const wn_output *": into(room),
         "const wn_grid *": grid(),
+        "const wn_array *": ffi.new("wn_array *", {"buffer": alive["wn_buffer"]}),
         "const char *": bytes(tmp_path / "index"),
     }
     optional = {"adapter", "options", "ids_out", "labels", "inertia", "step", "gpu_seconds", "tuning"}
@@ -263,6 +264,8 @@ def test_every_null_pointer_and_bad_handle_is_refused(api, tmp_path):
             if kind in makers:
                 others = [each for other, each in alive.items() if other != kind]
                 wrong = [("HANDLE", kind, ffi.cast(kind, each)) for each in (0, 8, freed[kind], *others)]
+                if kind == "wn_sequence" and not name.startswith("sequence_"):
+                    del wrong[0]  # A primitive's sequence may be null.
             elif kind in ("wn_metric", "wn_dtype"):
                 wrong = [("INPUT", f"not a {kind}", each) for each in (-1, 4)]
             else:

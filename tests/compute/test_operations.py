@@ -58,6 +58,46 @@ def test_pairwise_scores_of_any_shape(engine, metric, m, k, n, offset):
     assert_scores(wn.pairwise_scores(q, x, metric=metric, device=engine), q, x, metric)
 
 
+BATCHES = st.sampled_from(
+    [((5,), (5,)), ((5,), ()), ((), (5,)), ((1,), (5,)), ((5,), (1,)), ((0,), (1,)), ((), ())]
+)
+
+
+@settings(max_examples=25)
+@given(batches=BATCHES, m=SIZES, k=SIZES, n=SIZES, transpose_b=st.booleans(), dtype=st.sampled_from("ef"))
+def test_batched_and_transposed_products_of_arrays_and_buffers(engine, batches, m, k, n, transpose_b, dtype):
+    random = np.random.default_rng([m, k, n])
+    a = random.integers(-9, 9, (*batches[0], k, m)).astype(dtype).swapaxes(-1, -2)
+    b = random.integers(-9, 9, (*batches[1], k, n)).astype(dtype)
+    expected = a.astype(np.float32) @ b.astype(np.float32)  # Sums of small whole numbers are exact.
+    b = b.swapaxes(-1, -2) if transpose_b else b
+    operands = [(a, b)]
+    if engine != "cpu":
+        operands += [(a, engine.device.upload(b)), (engine.device.upload(a), engine.device.upload(b))]
+    for left, right in operands:
+        product = wn.matmul(left, right, transpose_b=transpose_b, device=engine)
+        np.testing.assert_array_equal(np.asarray(product), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [((300, 3, 4), (300, 4, 2)), ((2, 3, 2100), (2, 2100, 2)), ((4,), (5, 4, 3)), ((5, 3, 4), (4,))],
+)
+def test_batches_of_many_or_large_matrices_and_of_vectors(cramped, random, a_shape, b_shape):
+    a, b = (random.integers(-9, 9, shape).astype(np.float32) for shape in (a_shape, b_shape))
+    for device in (cramped, "cpu"):
+        np.testing.assert_array_equal(wn.matmul(a, b, device=device), a @ b, strict=True)
+    np.testing.assert_array_equal(wn.matmul(cramped.upload(a), cramped.upload(b)).read(), a @ b, strict=True)
+
+
+@pytest.mark.parametrize(("start", "length"), [(0, 8), (0, 6), (2, 8), (8, 16), (2, 0)])
+def test_a_conversion_writes_only_to_out(webgpu, start, length):
+    for convert, source, target in [(wn.to_float16, "f4", "f2"), (wn.to_float32, "f2", "f4")]:
+        whole = webgpu.zeros(40, target)
+        convert(webgpu.upload(np.ones(length), source), out=whole[start : start + length])
+        assert np.flatnonzero(whole.read()).tolist() == list(range(start, start + length))
+
+
 def test_the_distances_of_rows_to_themselves_are_exact_zeros(engine, random):
     x = random.standard_normal((100, 50)) + 100
     distances = wn.pairwise_scores(x, x, device=engine)
@@ -215,7 +255,12 @@ def test_operations_on_gigabytes():
 def test_bad_operands_are_refused(dev):
     for call, error in [
         (lambda: wn.matmul(np.ones((2, 3)), np.ones((2, 3))), wn.DimensionMismatchError),
-        (lambda: wn.matmul(np.ones((2, 2, 2)), np.ones((2, 2))), wn.DimensionMismatchError),
+        (lambda: wn.matmul(np.ones((2, 2, 2, 2)), np.ones((2, 2))), wn.DimensionMismatchError),
+        (lambda: wn.matmul(np.ones((2, 2, 2)), np.ones((3, 2, 2))), wn.DimensionMismatchError),
+        (lambda: wn.matmul(np.ones((2, 3)), np.ones((3, 2)), transpose_b=True), wn.DimensionMismatchError),
+        (lambda: wn.matmul(dev.zeros(2), np.ones(2), out=dev.zeros(())), wn.InputError),
+        (lambda: wn.norms(np.ones(2), sequence=dev.sequence()), wn.InputError),
+        (lambda: wn.matmul(x := dev.zeros((2, 2)), x, out=x), wn.InputError),
         (lambda: wn.pairwise_scores(np.ones((2, 3)), np.ones((3, 2))), wn.DimensionMismatchError),
         (lambda: wn.pairwise_scores([1], [1], metric="manhattan"), wn.InputError),
         (lambda: wn.norms(3.0), wn.DimensionMismatchError),

@@ -31,6 +31,17 @@ def test_the_particles_move_as_they_do_in_numpy(webgpu, random):
     np.testing.assert_allclose(particles.read()["position"], position, atol=1e-4)
 
 
+def test_the_grid_groups_the_particles_by_cell(webgpu, random):
+    x, y = random.random((2, 5000), np.float32)
+    grid_class = runpy.run_path(ROOT / "examples/particle_grid.py")["ParticleGrid"]
+    grid = grid_class(webgpu.upload(x), webgpu.upload(y), side=8)
+    grid.update()
+    cells = (8 * y).astype(int) * 8 + (8 * x).astype(int)
+    order = cells.argsort(kind="stable")
+    np.testing.assert_array_equal(grid.sorted_y.read(), y[order])
+    np.testing.assert_array_equal(grid.starts.read(), np.searchsorted(cells[order], range(64)))
+
+
 def test_the_image_filter_finds_the_edges_that_numpy_finds(webgpu, random):
     image = random.integers(0, 256, (21, 67, 4), np.uint8)
 
@@ -44,7 +55,10 @@ def test_the_image_filter_finds_the_edges_that_numpy_finds(webgpu, random):
     np.testing.assert_allclose(found, np.hypot(filtered(smooth, sobel), filtered(smooth, sobel.T)), atol=5e-3)
 
 
-@pytest.mark.parametrize(("name", "shown"), [("particles", "mean position"), ("image_filter", "*##")])
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("particles", "mean position"), ("image_filter", "*##"), ("particle_grid", "fullest cell")],
+)
 def test_the_other_kernel_examples_run(name, shown):
     result = run(ROOT / f"examples/{name}.py")
     assert (result.returncode, result.stderr) == (0, "") and shown in result.stdout

@@ -14,12 +14,21 @@ from typing import Any
 
 from ..errors import InputError
 
+_BOOL_TYPE_NAMES = ("bool", "bool_")  # Comparing names accepts NumPy's bool without an import.
+
+
+def checked_bool(name: str, value: object) -> bool:
+    """Return the argument ``name`` as a bool. Refuse any other type, so that "no" is not taken for True."""
+    if type(value).__name__ not in _BOOL_TYPE_NAMES:
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
 
 def checked_optional_bool(name: str, value: Any) -> bool | None:
     """Return ``value``, which must be True, False or None."""
     if value is None:
         return None
-    if type(value).__name__ in ("bool", "bool_"):  # Comparing names accepts NumPy's bool without an import.
+    if type(value).__name__ in _BOOL_TYPE_NAMES:
         return bool(value)
     raise InputError(f"{name} must be True, False or None, not {value!r}.")
 

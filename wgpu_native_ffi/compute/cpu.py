@@ -69,6 +69,18 @@ class NumpyComputeEngine(ComputeEngine):
                     sums += query_block @ row_block.T
             out[query_slice, row_slice] = metric.scores_from_sums(sums)
 
+    def products(self, a: Any, b: Any, out: Any, by_columns: bool) -> None:
+        group_size = self._max_scoring_values // (a[0].size + b[0].size + out[0].size)
+        if not group_size:
+            for number in range(len(out)):
+                self.scores(a[number % len(a)], b[number % len(b)], Metric.DOT, out[number], by_columns)
+            return
+
+        for part in split_slices(len(out), group_size):
+            left = np.asarray(a if len(a) == 1 else a[part], np.float32)
+            right = np.asarray(b if len(b) == 1 else b[part], np.float32)
+            out[part] = left @ (right if by_columns else right.transpose(0, 2, 1))
+
 
 def _squared_distances(queries: Vectors, rows: Vectors) -> NDArray[np.float64]:
     """Return the squared distance of each query from each row, as |q|^2 + |x|^2 - 2 q.x in float64.

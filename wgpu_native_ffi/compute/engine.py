@@ -68,3 +68,11 @@ class ComputeEngine(ABC):
 
         With ``by_columns``, the vectors are the columns of ``rows``. Only the dot metric supports that.
         """
+
+    @abstractmethod
+    def products(self, a: ArrayOrBuffer, b: ArrayOrBuffer, out: ArrayOrBuffer, by_columns: bool) -> None:
+        """Put in ``out[i]`` the dot products of the rows of ``a[i]`` with the rows of ``b[i]``.
+
+        With ``by_columns``, they are with the columns of ``b[i]``. An operand that holds only one matrix
+        serves every i.
+        """

@@ -46,6 +46,7 @@ class Gpu:
         self.device = device
         self.queue = queue_of(device)
         self.pool = self.queue.pool
+        self.receipt = self.queue.receipts.counter  # Where a kernel reports an index that is out of range
         self.run_job = self.pool.run_job
         # The kernels that have been used so far. The device has a cache too, but its lookups are slower.
         self.kernels: dict[object, Kernel] = {}

@@ -222,6 +222,8 @@ def pack(steps: Steps, operand: Operand, vectors: range, columns: range, packed:
             first_packed=first * packed_step,
             packed_pitch=pitch,
             first_norm=first_norm,
+            source_stride=0,
+            packed_stride=0,
         )
         grid = (ceil_div(len(matrix_columns), square_side), ceil_div(count, square_side))
         work = 2 * count * len(matrix_columns) * READ_COST  # Each value is read and written.
@@ -263,12 +265,75 @@ def gemm(
             is_first=is_first,
             is_last=is_last,
             infinity=INFINITY_BITS,
+            query_stride=0,
+            row_stride=0,
+            out_stride=0,
         )
         grid = (ceil_div(query_count, tile.queries), ceil_div(row_count, tile.rows))
         work = round_up(query_count, tile.queries) * row_count * (pitch + READ_COST)
         steps.add(
             "ops/gemm", settings, grid, work, params, queries=packed_queries, rows=packed_rows, out=target
         )
+
+
+def pack_batch(steps: Steps, matrices: Buffer, packed: Buffer, by_columns: bool) -> None:
+    """Pack the rows or the columns of a batch of whole matrices, which fits one binding, for `gemm_batch`."""
+    batch, rows, columns = matrices.shape
+    _, vector_count, pitch = packed.shape
+    if rows * columns < vector_count * pitch:
+        steps.clear(span_of(packed))
+
+    source, first_source = steps.gpu.window(span_of(matrices))
+    params = dict(
+        rows=rows,
+        columns=columns,
+        first_source=first_source,
+        source_pitch=columns,
+        first_packed=0,
+        packed_pitch=pitch,
+        first_norm=0,
+        source_stride=rows * columns,
+        packed_stride=vector_count * pitch,
+    )
+    square_side = shader_constant("ops/pack", "SIDE")
+    grid = (ceil_div(columns, square_side), ceil_div(rows, square_side), batch)
+    settings = dict(METRIC=Metric.DOT, TRANSPOSE=by_columns)
+    work = 2 * matrices.size * READ_COST
+    steps.add(
+        "ops/pack", settings, grid, work, params, source=source, norms=UNUSED_BINDING, packed=span_of(packed)
+    )
+
+
+def product_work(tile: Tile, query_count: int, row_count: int, pitch: int) -> int:
+    """Return the work of one product in a batch, where even a small matrix takes a whole tile."""
+    return round_up(query_count, tile.queries) * round_up(row_count, tile.rows) * (pitch + READ_COST)
+
+
+def gemm_batch(steps: Steps, tile: Tile, queries: Buffer, rows: Buffer, out: Buffer) -> None:
+    """Multiply two packed batches into ``out``. A batch of one matrix serves every product."""
+    batch, query_count, row_count = out.shape
+    pitch = queries.shape[2]
+    target, first_out = steps.gpu.window(span_of(out))
+    params = dict(
+        first_query=0,
+        query_count=query_count,
+        row_count=row_count,
+        width=pitch // 4,
+        first_out=first_out,
+        out_pitch=row_count,
+        is_first=True,
+        is_last=True,
+        infinity=INFINITY_BITS,
+        query_stride=query_count if len(queries) > 1 else 0,
+        row_stride=row_count if len(rows) > 1 else 0,
+        out_stride=query_count * row_count,
+    )
+    settings = dict(tile.settings(width=tile.depth), METRIC=Metric.DOT, HALF=False)
+    grid = (ceil_div(query_count, tile.queries), ceil_div(row_count, tile.rows), batch)
+    work = batch * product_work(tile, query_count, row_count, pitch)
+    steps.add(
+        "ops/gemm", settings, grid, work, params, queries=span_of(queries), rows=span_of(rows), out=target
+    )
 
 
 def _block_windows(

@@ -81,6 +81,7 @@ class Steps:
 
         :param work: the dispatch's cost, in multiply-adds.
         :param params: the value of the shader's binding ``params``, which is packed as the shader declares.
+            It is None for a shader without that binding.
         :param variable: the variable that some of the ``params`` follow, if any.
         :param bindings: the shader's other bindings, by their names in the shader.
         """
@@ -92,12 +93,20 @@ class Steps:
 
         self._keep_alive.append(bindings)
         kernel = shaders.kernel(self.gpu, shader, settings)
-        dispatch = new_shipped_dispatch(kernel, dict(bindings, params=params), grid)
+        arguments = bindings if params is None else dict(bindings, params=params)
+        dispatch = new_shipped_dispatch(kernel, arguments, grid)
         commands = self.command_lists[-1]
         commands.add(dispatch)
         self._last_list_work += work
         if variable:
             self._variables.append((variable, ValueEditor(commands, dispatch, kernel, "params")))
+
+    def restart(self) -> None:
+        """Drop all the steps, so that others can be added."""
+        self.command_lists = [CommandList(self._queue)]
+        self._last_list_work = 0
+        self._keep_alive = []
+        self._variables = []
 
     def update(self, name: str, value: object) -> None:
         """Set a variable, and so the parameters that follow it. Nothing is bound or recorded again."""
@@ -129,7 +138,7 @@ class Steps:
 
     def run(self) -> None:
         """Submit all the steps, without waiting for the last submission to finish."""
-        self._submit_all_but_last()
+        submit_all_but_last(self.command_lists)
         self.command_lists[-1].submit()
 
     def repeat(self, times: int) -> None:
@@ -138,7 +147,7 @@ class Steps:
         if len(self.command_lists) == 1:
             runs_per_submission = max(self.gpu.submission_work // self._last_list_work, 1)
         for runs in split_ranges(times, runs_per_submission):
-            self._submit_all_but_last()
+            submit_all_but_last(self.command_lists)
             self.command_lists[-1].run(len(runs))
             self._queue.throttle()
 
@@ -158,7 +167,7 @@ class Steps:
             readback = self._speculation.submit()
             if readback:
                 return readback
-        self._submit_all_but_last()
+        submit_all_but_last(self.command_lists)
         return start_readback(self._queue, span, self.command_lists[-1].record)
 
     def prerecord(self, result: Span, is_likely: bool) -> None:
@@ -174,7 +183,9 @@ class Steps:
         is_short = self._last_list_work <= MAX_SPECULATED_WORK * self.gpu.submission_work
         self._speculation.prepare(is_likely and is_short)
 
-    def _submit_all_but_last(self) -> None:
-        for commands in self.command_lists[:-1]:
-            self._queue.submit(commands.record)
-            self._queue.throttle()
+
+def submit_all_but_last(command_lists: list[CommandList]) -> None:
+    """Submit each list but the last, and keep few submissions in flight."""
+    for commands in command_lists[:-1]:
+        commands.submit()
+        commands.queue.throttle()

@@ -43,6 +43,7 @@ from .texture import Sampler, Texture, new_texture
 DeviceT = TypeVar("DeviceT", bound="Device")
 T = TypeVar("T")
 
+CACHED_PLANS = 64  # The calls of compute's operations that stay bound. See compute/plans.py.
 CACHED_MODULES = 256  # A device keeps this many of its most recently used modules, to save compiling them.
 
 
@@ -114,6 +115,7 @@ class Device(Closing):
         timeout = checked_timeout(timeout)
         lifetime.sweep()
         self._modules: RecentCache[tuple[str, bool, bool], Module] = RecentCache(CACHED_MODULES)
+        self._plans: RecentCache[object, Any] = RecentCache(CACHED_PLANS)
 
         # The caller's timeout applies only after the test, which a short one could make fail.
         self._context = Context(source, max(timeout, DEFAULT_TIMEOUT))
@@ -364,6 +366,7 @@ class Device(Closing):
         """Wait for running work, then release everything that was made on this device."""
         lifetime.close(self._context)
         self._modules.clear()
+        self._plans.clear()
 
     def __repr__(self) -> str:
         return f"<Device {self.info}{', closed' if self.closed else ''}>"

@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, TypeAlias
 
+from .._util.recent import RecentCache
+from ..errors import InputError
 from .buffer import Buffer, pooled_buffer
 from .device import Device, adopt_host_device, get_module
 from .kernel import Kernel, new_dispatch
@@ -24,14 +26,17 @@ from .runtime.queue import Queue
 from .runtime.resources import BUFFER_USAGES, WORD_BYTES, Block, Span
 from .runtime.speculation import Speculation
 from .runtime.transfers import SLICE_BYTES, Readback, start_readback, write
+from .sequence import Sequence, append_to_sequence
 from .wgsl.packing import MAX_VALUE_BYTES
 from .wgsl.preprocessing import preprocess, shader_constant, shader_dtype
+from .wgsl.syntax import tokenize
 
 __all__ = [
     "BUFFER_USAGES",
     "DEVICE_TYPE_PREFERENCE",
     "MAX_VALUE_BYTES",
     "SLICE_BYTES",
+    "WORD_BYTES",
     "Argument",
     "Block",
     "CommandList",
@@ -44,28 +49,40 @@ __all__ = [
     "ValueEditor",
     "adapters",
     "adopt_host_device",
+    "append_to_sequence",
     "choose_adapter",
     "compile_shipped_kernel",
     "finish_work",
     "free_bytes",
     "new_shipped_dispatch",
+    "plan_cache_of",
     "pooled_buffer",
     "preprocess",
     "queue_of",
     "require_same_copy",
+    "require_sequence_of",
     "shader_constant",
     "shader_dtype",
     "span_of",
     "start_readback",
+    "tokenize",
     "write",
 ]
 
 # What a shipped kernel takes for one binding. None is for a binding that the shader variant does not use.
 Argument: TypeAlias = Buffer | Span | bytes | None
 
-# These return a device's queue and a buffer's span, without the cost of calling a Python function.
+# These return private attributes, without the cost of calling a Python function.
 queue_of: Callable[[Device], Queue] = attrgetter("_queue")
 span_of: Callable[[Buffer], Span] = attrgetter("_span")
+plan_cache_of: Callable[[Device], RecentCache[object, Any]] = attrgetter("_plans")
+
+
+def require_sequence_of(device: Device, sequence: object) -> None:
+    """Raise unless ``sequence`` is an open `Sequence` of the device."""
+    if not isinstance(sequence, Sequence) or sequence._queue is not device._queue:
+        raise InputError(f"sequence must be a Sequence of the Buffers' device, not {sequence!r}.")
+    sequence._commands.require_open()
 
 
 def compile_shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kernel:

@@ -7,6 +7,7 @@ also holds a reference to every one that its steps use, until it is closed or th
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ from .dtypes import prepare_out
 from .kernel import Kernel, new_dispatch
 from .runtime import transfers
 from .runtime.commands import MAX_SUBMITTED_PARTS, CommandList, Dispatch
+from .runtime.passes import Command
 from .runtime.queue import Queue
 from .runtime.resources import Span
 from .runtime.timing import Timing
@@ -162,6 +164,13 @@ class Sequence(Closing):
         self._commands.close()
         while self._references:
             self._references.pop().clear()  # A Step that the caller still holds shares this dict.
+
+
+def append_to_sequence(sequence: Sequence, steps: Iterable[Dispatch | Command], keep_alive: object) -> None:
+    """Append the commands of one of the package's operations, which count as a single step."""
+    sequence._commands.require_open()
+    sequence._references.append({0: keep_alive})
+    sequence._commands.add(*steps)
 
 
 class Step(Uncopyable):

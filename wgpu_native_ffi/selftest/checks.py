@@ -26,7 +26,7 @@ from ..search.request import Neighbors
 from ..search.tuning import DEFAULT_TUNING, EngineTuning
 from ..search.webgpu import WebGpuEngine
 from ..search.webgpu.quantizers import measure_dot_cost
-from . import kernels
+from . import kernels, primitives
 from .reference import TOLERANCE, compute_reference, require_close, require_same, require_top_k
 
 Check: TypeAlias = Callable[[Device, Generator], None]
@@ -314,6 +314,12 @@ CHECKS: dict[str, Check] = {
     "float16 conversions": _check_conversions,
     "norms": _check_norms,
     "matmul": _check_matmul,
+    "batched matmul": primitives.check_batched_matmul,
+    "reductions": primitives.check_reductions,
+    "prefix sums and compaction": primitives.check_scans,
+    "sorting": primitives.check_sorting,
+    "take and bincount": primitives.check_indices,
+    "elementwise": primitives.check_elementwise,
     "pairwise scores": _check_pairwise_scores,
     **{f"search, {metric}": partial(_check_flat_search, metric=metric) for metric in METRICS},
     "search, every tile": partial(_check_flat_search, metric="dot", batch_sizes=TILE_BATCH_SIZES),

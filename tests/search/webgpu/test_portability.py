@@ -100,12 +100,14 @@ PLAIN_ARRAYS = {
     "columns",
     "heads",
     "maxima",
+    "partials",
     "parts",
     "query_terms",
     "query_tile",
     "row_terms",
     "row_tile",
     "square",
+    "tile",
 }
 
 

@@ -18,7 +18,7 @@ from functools import cache
 from typing import Any
 
 from ..handles import index_handles
-from . import buffers, devices, kernels, operations, sequences
+from . import buffers, devices, kernels, operations, primitives, sequences
 
 
 def shutdown() -> None:
@@ -39,7 +39,7 @@ def find_function(name: str) -> Callable[..., None]:
     """Return the function that implements ``wn_NAME``, without importing the search code."""
     if name == "shutdown":
         return shutdown
-    for module in (devices, buffers, kernels, sequences, operations):
+    for module in (devices, buffers, kernels, sequences, operations, primitives):
         function: Callable[..., None] | None = getattr(module, name, None)
         if function is not None:
             return function

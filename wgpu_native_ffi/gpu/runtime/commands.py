@@ -17,7 +17,7 @@ process. So all recording goes through `CommandList.prepare_program`, which chec
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -101,13 +101,13 @@ class CommandList:
 
     # Adding and changing steps
 
-    def add(self, step: Dispatch | Command) -> None:
-        """Append a step. The next run binds the list again."""
+    def add(self, *steps: Dispatch | Command) -> None:
+        """Append steps. The next run binds the list again."""
         with self.queue.context.lock:
             self.require_open()
             self._program = None
             self._bind_groups.is_stale = True
-            self.steps.append(step)
+            self.steps += steps
 
     def add_copy(self, source: Span, target: Span) -> None:
         """Append a copy of whole words between two blocks."""
@@ -159,6 +159,27 @@ class CommandList:
             step.immediates = None
             # One statement, so that Ctrl-C cannot leave a pipeline with another pipeline's resources.
             step.pipeline, step.resources, step.grid = other.pipeline, other.resources, other.grid
+
+    def replace_blocks(self, successors: Mapping[Block, Block]) -> None:
+        """Make the steps use other blocks, each of which has the same native buffer as the one it replaces.
+
+        `Pool.recycle` makes such successors. The bind groups and the program hold only native handles, so
+        they stay valid. A list that Ctrl-C interrupts here must be dropped.
+        """
+
+        def replace(resource: Resource) -> Resource:
+            if type(resource) is Span and resource.block in successors:
+                return resource._replace(block=successors[resource.block])
+            return resource
+
+        with self.queue.context.lock:
+            for position, step in enumerate(self.steps):
+                if isinstance(step, Dispatch):
+                    step.resources = [*map(replace, step.resources)]
+                else:
+                    blocks = tuple(successors.get(block, block) for block in step.blocks)
+                    self.steps[position] = step._replace(blocks=blocks)
+            self._blocks = {successors.get(block, block) for block in self._blocks}
 
     # Running
 
@@ -329,6 +350,7 @@ class CommandList:
         with self.queue.context.lock:
             # One statement, so that Ctrl-C cannot leave a closed list with a program that would still run.
             self.is_closed, self.steps, self._program = True, [], None
+            self._blocks = set()
             self._bind_groups.release()
 
 

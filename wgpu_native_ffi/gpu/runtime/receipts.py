@@ -11,6 +11,8 @@ last write in it sets the *upload flag*. The next counting dispatch adds the fla
 The receipt also has the number of indirect dispatches that were too large to run. A small dispatch before
 each one checks its size, and counts it if it is skipped: see `prepare_count_check` in commands.py.
 
+Its last word grows with each call of `take`, `bincount` or `compress` that has met an index out of range.
+
 Callers hold the device's lock. The host's count must change if and only if the commands are submitted, even
 after Ctrl-C, or else a sound device would be given up.
 """
@@ -21,7 +23,7 @@ import os
 from typing import Any
 
 from ..._util.shipped import read_wgsl
-from ...errors import ValidationError
+from ...errors import InputError, ValidationError
 from ...native import ffi, lib
 from ...native.recording import NULL_ARGUMENT, dispatch, handle_argument, set_bind_group, set_pipeline
 from .context import Context
@@ -32,11 +34,12 @@ from .resources import GENERAL_USAGE, WORD_BYTES, Block, Span
 # upload flag, which costs 3% of a query.
 ALL_OR_NOTHING_BACKENDS = ("vulkan", "d3d12")
 
-# The counter is three u32 words, as shaders/runtime/receipt.wgsl declares it. These are their positions.
+# The counter is four u32 words, as shaders/runtime/receipt.wgsl declares it. These are their positions.
 _COUNT_WORD = 0
 _UPLOAD_FLAG_WORD = 1
 _SKIPPED_WORD = 2
-_COUNTER_BYTES = 3 * WORD_BYTES
+_BAD_INDICES_WORD = 3
+_COUNTER_BYTES = 4 * WORD_BYTES
 
 _U32_MASK = 0xFFFFFFFF  # The GPU's count wraps around, and the host's does not.
 _WORD_POINTER = ffi.typeof("uint32_t *")
@@ -58,6 +61,7 @@ class Receipts:
         self.owes_upload_flag = False  # True if writes are waiting, and the flag must follow them.
         self.is_count_copied = True  # True if some staging buffer may hold the expected count already.
         self._reported_skips = 0  # The skipped indirect dispatches for which an error has been raised.
+        self._reported_bad_indices = 0  # That word's value when an error was last raised for it.
 
         descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": GENERAL_USAGE, "size": _COUNTER_BYTES})
         handle = context.calls.wgpuDeviceCreateBuffer(context.device, descriptor)
@@ -116,7 +120,8 @@ class Receipts:
         """Check the receipt at the start of a mapped staging buffer.
 
         If its count is not ``expected``, give the device up and raise `DeviceLostError`. If it shows
-        skipped dispatches that are not reported yet, raise `ValidationError`. The device then goes on.
+        skipped dispatches that are not reported yet, raise `ValidationError`, and for bad indices
+        `InputError`. The device then goes on.
         """
         words = ffi.cast(_WORD_POINTER, mapped)
         if words[_COUNT_WORD] != expected & _U32_MASK:
@@ -135,5 +140,12 @@ class Receipts:
             raise ValidationError(
                 f"{new_skips:,} indirect {noun} did not run: a workgroup count "
                 f"was over max_compute_workgroups_per_dimension, {limit:,}."
+            )
+        if words[_BAD_INDICES_WORD] > self._reported_bad_indices:
+            self._reported_bad_indices = words[_BAD_INDICES_WORD]
+            raise InputError(
+                "An earlier operation on this device went out of range, so its result is incomplete. Either "
+                "take had an index outside x, bincount had a value outside its bins, or compress kept more "
+                "values than out holds."
             )
         self.proven = expected

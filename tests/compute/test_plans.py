@@ -1,0 +1,125 @@
+"""Operations in sequences, repeated calls, and their scratch memory."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import wgpu_native_ffi as wn
+from wgpu_native_ffi import compute
+
+SQUARE = compute.elementwise("out = x * x")
+SIDE = 140
+# Each operation on a Buffer of SIDE x SIDE small whole numbers as float32, and the same in NumPy
+OPERATIONS = {
+    "sum": (compute.sum, np.sum),
+    "argmax": (compute.argmax, np.argmax),
+    "cumsum": (compute.cumsum, np.cumsum),
+    "sort": (lambda x, **more: compute.sort(x.reshape(-1), **more), lambda x: np.sort(x, None)),
+    "norms": (compute.norms, lambda x: np.linalg.norm(x, axis=1)),
+    "to_float16": (compute.to_float16, np.float16),
+    "matmul": (lambda x, **more: compute.matmul(x, x, **more), lambda x: x @ x),
+    "scores": (lambda x, **more: compute.pairwise_scores(x, x, metric="dot", **more), lambda x: x @ x.T),
+    "elementwise": (lambda x, **more: SQUARE(x=x, **more), np.square),
+}
+
+
+def draw(random):
+    return random.integers(0, 100, (SIDE, SIDE)).astype(np.float32)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_sequence_runs_an_operation_on_the_contents_of_the_moment(dev, random, name):
+    operation, oracle = OPERATIONS[name]
+    x = dev.upload(draw(random))
+    with dev.sequence() as steps:
+        result = operation(x, sequence=steps)
+        assert len(steps) == 1 and not result.read().any()
+        for _ in range(2):
+            x.write(values := draw(random))
+            operation(dev.upload(draw(random)))  # This must not disturb the sequence's scratch memory.
+            np.testing.assert_allclose(steps.run_and_read(result), oracle(values), 1e-6)
+        x.close()
+        with pytest.raises(wn.StateError, match="closed"):
+            steps.run()
+
+
+def test_a_step_and_its_convergence_test_are_one_submission(dev, calls):
+    x = dev.upload(np.arange(50_000), np.float32)
+    steps = dev.sequence()
+    change = compute.elementwise("out = x * 0.5; x -= out")(x=x, sequence=steps)
+    largest = compute.max(change, sequence=steps)
+    del change  # The sequence keeps it.
+    steps.run()
+    calls.clear()
+    assert steps.run_and_read(largest) == 49_999 / 4
+    assert calls.count("wgpuQueueSubmit") == 1
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_repeated_call_binds_and_allocates_nothing(dev, random, calls, name):
+    operation, oracle = OPERATIONS[name]
+    x = dev.upload(draw(random))
+    out = operation(x)
+    for options in ({"out": out}, {}):
+        for _ in range(2):
+            operation(x, **options)
+        x.write(values := draw(random))
+        calls.clear()
+        result = operation(x, **options)
+        created = {call for call in calls if call.startswith("wgpuDeviceCreate")}
+        # Only elementwise binds a new result again.
+        allowed = {"wgpuDeviceCreateBindGroup"} if name == "elementwise" and not options else set()
+        assert created - allowed == {"wgpuDeviceCreateCommandEncoder"}
+        np.testing.assert_allclose(result.read(), oracle(values), 1e-6)
+        del result
+
+
+def test_a_cached_call_never_touches_a_closed_or_a_kept_result(dev):
+    x = dev.upload(np.arange(5000), np.int32)
+    results = []
+    for turn in range(12):
+        x.fill(turn)
+        result = compute.cumsum(x)
+        if turn % 3:
+            result.close()
+            with pytest.raises(wn.StateError, match="closed"):
+                compute.cumsum(x, out=result)
+        else:
+            results.append(result)
+    assert [result[-1].item() for result in results] == [0, 15_000, 30_000, 45_000]
+
+
+def test_scratch_memory_counts_against_the_budget_and_is_given_back(random):
+    keys = random.integers(0, 2**32, 2**16, np.uint32)
+    with wn.Device(vram_budget=6 * keys.nbytes) as device:
+        x = device.upload(keys)
+        out = compute.argsort(x)
+        in_use = device.memory.in_use
+        assert in_use == 2 * keys.nbytes
+
+        with device.sequence() as steps:
+            compute.argsort(x, out=out, sequence=steps)
+            assert device.memory.in_use > 5 * keys.nbytes
+            for options in ({}, {"sequence": steps}):
+                with pytest.raises(wn.OutOfMemoryError):
+                    compute.argsort(x, out=out, **options)
+            assert len(steps) == 1
+            steps.run()
+        gc.collect()
+        assert device.memory.in_use == in_use
+
+        device.zeros(4 * keys.nbytes, np.uint8).close()  # This evicts the scratch memory of cached calls.
+        out.clear()
+        assert (compute.argsort(x, out=out).read() == keys.argsort(kind="stable")).all()
+        del x, out
+        assert device.memory.in_use == 0
+
+
+def test_threads_may_make_the_same_call_at_once(dev, random):
+    keys = random.integers(0, 2**32, 5000, np.uint32)
+    x = dev.upload(keys)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: compute.sort(x).read(), range(24)))
+    assert (np.array(results) == np.sort(keys)).all()

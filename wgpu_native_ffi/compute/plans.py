@@ -1,0 +1,211 @@
+"""Runs an operation's dispatches at once, or adds them to a `Sequence`, and reuses them for a repeated call.
+
+An operation is written as a *planner*: a function ``planner(plan, out, *arguments)`` that adds steps to a
+`OperationPlan`, and takes its scratch memory from that plan. `run` calls the planner and decides what becomes
+of the steps. So the same code serves a direct call and a sequence.
+
+A direct call borrows its scratch memory from the pool, and gives it back once the steps are submitted. The
+device then caches the bound steps. The cache keeps no Buffer alive and holds no memory. A later call with the
+same arguments runs the cached steps, provided that it can borrow the same scratch memory again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._util.sizes import round_up
+from ..errors import ValidationError
+from ..gpu.buffer import VEC4_BYTES, Buffer, as_whole_words
+from ..gpu.internal import Block, CommandList, Span, append_to_sequence, plan_cache_of, span_of
+from ..gpu.sequence import Sequence
+from .gpu import Gpu
+from .steps import Steps, submit_all_but_last
+
+# Scratch blocks up to this size are rounded up to a power of two, so that calls of many sizes can share them.
+# Larger ones are not, as the rounding could waste much of the budget.
+MAX_ROUNDED_BYTES = 2**24
+# A plan with more submissions than this is not cached. It takes far longer to run than to make.
+MAX_CACHED_SUBMISSIONS = 16
+
+Planner = Callable[..., None]
+
+
+class OperationPlan(Steps):
+    """The steps of one call, with the scratch memory that they use."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(gpu)
+        self.scratch_blocks: list[Block] = []  # Every block that the plan has borrowed from the pool
+        self._spare_blocks: list[Block] = []  # Those that the steps still to be added may use again
+
+    @contextmanager
+    def scratch(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Iterator[Buffer]:
+        """Provide a buffer with arbitrary contents, for the steps that are added within the ``with``.
+
+        Its memory is padded to whole vec4s. Later steps may reuse that memory, which is safe as steps run in
+        order.
+        """
+        shape = (shape,) if isinstance(shape, int) else shape
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        block = self._take_block(round_up(nbytes, VEC4_BYTES))
+        yield Buffer(self.gpu.device, Span(block, 0, nbytes), shape, np.dtype(dtype), None)
+        self._spare_blocks.append(block)
+
+    def _take_block(self, nbytes: int) -> Block:
+        """Return the smallest spare block that is large enough, or else borrow one."""
+        large_enough = [block for block in self._spare_blocks if block.size >= nbytes]
+        if large_enough:
+            block = min(large_enough, key=lambda block: block.size)
+            self._spare_blocks.remove(block)
+        else:
+            block = self.gpu.pool.acquire(nbytes, exact=nbytes > MAX_ROUNDED_BYTES)
+            self.scratch_blocks.append(block)
+        return block
+
+    def clear_buffer(self, buffer: Buffer) -> None:
+        """Add a step that fills a buffer with zeros."""
+        self.clear(_whole_words(buffer))
+
+    def copy_buffer(self, source: Buffer, target: Buffer) -> None:
+        """Add a step that copies a buffer into another of the same size."""
+        self.copy(_whole_words(source), _whole_words(target))
+
+    def flush(self) -> None:
+        """Submit the steps so far, and give the spare blocks back. Call this before a write or a read."""
+        if self.command_lists[0].steps:
+            self.run()
+            self.restart()
+        while self._spare_blocks:
+            block = self._spare_blocks.pop()
+            self.scratch_blocks.remove(block)
+            self.gpu.pool.release(block)
+
+    def release(self) -> None:
+        """Give all the scratch memory back to the pool."""
+        for block in self.scratch_blocks:
+            self.gpu.pool.release(block)
+
+
+class _CachedPlan(NamedTuple):
+    """What is kept of a `OperationPlan`. It must not refer to the device, whose cache holds it."""
+
+    command_lists: list[CommandList]
+    scratch: tuple[Span, ...]
+    argument_blocks: list[Block]
+    # The arguments' native buffers. Holding them keeps their ids, which are in the cache's key, unique.
+    handles: list[Any]
+
+
+def run(gpu: Gpu, planner: Planner, out: Any, *arguments: Any, sequence: Sequence | None = None) -> None:
+    """Submit the steps of ``planner(plan, out, *arguments)``, or add them to ``sequence``.
+
+    Each argument is an open Buffer of this device, a hashable option, or an array. A call with an array is
+    not cached, and cannot be added to a sequence.
+    """
+    if _shares_block(out, arguments):
+        arguments = (planner, *arguments)
+        planner = _plan_through_scratch
+    arguments = (out, *arguments)
+
+    if sequence is not None:
+        gpu.run_job(_add_to_sequence, gpu, planner, arguments, sequence)
+    elif any(isinstance(argument, np.ndarray) for argument in arguments):
+        gpu.run_job(_run_once, gpu, planner, arguments)
+    else:
+        gpu.run_job(_run_cached, gpu, planner, arguments)
+
+
+def _shares_block(out: Any, arguments: tuple[Any, ...]) -> bool:
+    """Tell whether ``out`` lies in the same native buffer as one of the arguments."""
+    return isinstance(out, Buffer) and span_of(out).block in _blocks_of(arguments)
+
+
+def _blocks_of(arguments: tuple[Any, ...]) -> list[Block]:
+    return [span_of(argument).block for argument in arguments if isinstance(argument, Buffer)]
+
+
+def _plan_through_scratch(plan: OperationPlan, out: Buffer, planner: Planner, *arguments: Any) -> None:
+    """Compute into scratch memory and then copy, as a dispatch cannot write a buffer that it only reads."""
+    with plan.scratch(out.shape, out.dtype) as result:
+        planner(plan, result, *arguments)
+        plan.copy_buffer(result, out)
+
+
+def _add_to_sequence(gpu: Gpu, planner: Planner, arguments: tuple[Any, ...], sequence: Sequence) -> None:
+    plan = OperationPlan(gpu)
+    try:
+        planner(plan, *arguments)
+    except BaseException:
+        plan.release()
+        raise
+    # The scratch blocks stay borrowed. The pool frees them once the sequence has dropped its steps.
+    steps = [step for commands in plan.command_lists for step in commands.steps]
+    append_to_sequence(sequence, steps, arguments)
+
+
+def _run_once(gpu: Gpu, planner: Planner, arguments: tuple[Any, ...]) -> OperationPlan:
+    plan = OperationPlan(gpu)
+    try:
+        planner(plan, *arguments)
+        if plan.command_lists[0].steps:
+            plan.run()
+    finally:
+        plan.release()
+    return plan
+
+
+def _run_cached(gpu: Gpu, planner: Planner, arguments: tuple[Any, ...]) -> None:
+    blocks = _blocks_of(arguments)
+    handles = [block.handle for block in blocks]
+    key = (planner, gpu.submission_work, gpu.may_use_fxc, *map(_describe, arguments))
+    cache = plan_cache_of(gpu.device)
+
+    cached = cache.take(key)  # No other thread can use the steps until they are put back.
+    if cached and gpu.pool.reacquire(cached.scratch):
+        _run_again(gpu, cached, blocks)
+        cache.put(key, cached._replace(argument_blocks=blocks))
+        return
+
+    plan = _run_once(gpu, planner, arguments)
+    if len(plan.command_lists) <= MAX_CACHED_SUBMISSIONS:
+        scratch = tuple(Span(block, 0, block.size) for block in plan.scratch_blocks)
+        cache.put(key, _CachedPlan(plan.command_lists, scratch, blocks, handles))
+
+
+def _describe(argument: Any) -> object:
+    """Return an argument's part of the cache's key.
+
+    A Buffer is identified by its native buffer. A closed result's native buffer is handed on to the next
+    result of that size, so a loop that drops its results finds its plan again.
+    """
+    if not isinstance(argument, Buffer):
+        return argument
+    block, offset, _ = span_of(argument)
+    return id(block.handle), offset, argument.shape, argument.dtype, argument.is_view
+
+
+def _run_again(gpu: Gpu, cached: _CachedPlan, blocks: list[Block]) -> None:
+    """Submit cached steps, whose scratch memory has been borrowed again, and then give that back."""
+    try:
+        if blocks != cached.argument_blocks:
+            successors = dict(zip(cached.argument_blocks, blocks, strict=True))
+            for commands in cached.command_lists:
+                commands.replace_blocks(successors)
+        submit_all_but_last(cached.command_lists)
+        cached.command_lists[-1].submit()
+    finally:
+        for span in cached.scratch:
+            gpu.pool.release(span.block)
+
+
+def _whole_words(buffer: Buffer) -> Span:
+    span = as_whole_words(buffer)
+    if span is None:
+        raise ValidationError(f"{buffer!r} must start and end at a multiple of 4 bytes to hold this result.")
+    return span

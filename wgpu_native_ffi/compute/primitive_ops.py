@@ -1,0 +1,418 @@
+"""The planners of the parallel primitives, which launch the shaders in shaders/primitives.
+
+plans.py says what a planner is. Each takes checked arguments, and treats a Buffer as flat unless it says
+otherwise. No workgroup waits for another, so whatever spans several tiles takes several dispatches.
+"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._util.sizes import ceil_div, power_of_two_at_least
+from ..errors import ValidationError
+from ..gpu.buffer import Buffer
+from ..gpu.internal import WORD_BYTES, Span, shader_constant, span_of
+from .gpu import THREADS
+from .plans import OperationPlan
+from .steps import READ_COST, UNUSED_BINDING
+
+# The shaders' setting DTYPE for each dtype that they read
+DTYPE_NUMBERS = {
+    np.dtype(dtype): shader_constant("primitives/values", np.dtype(dtype).name.upper())
+    for dtype in (np.uint32, np.int32, np.float32, np.float16, np.bool_)
+}
+TILE = shader_constant("primitives/tile_size", "TILE")  # The values that a workgroup scans or sorts
+LOADS = shader_constant("primitives/reduce", "LOADS")  # The values that a thread reduces at a time
+
+# The most values that one thread reduces. This bounds a sum's rounding error, and with it two levels of a
+# reduction cover 2^28 values.
+MAX_VALUES_PER_LANE = 8 * LOADS
+# Along the first axis, a workgroup takes up to this many neighbouring columns, which fill a 128-byte read.
+MAX_COLUMNS = 32
+
+DIGIT_BITS = 8  # The radix sort takes this many bits of the keys in each pass.
+SORT_COST = 8 * READ_COST  # A pass's work for one value, which goes through workgroup memory many times
+
+
+class Axis(NamedTuple):
+    """An array seen as having the shape (outer, length, inner), for a reduction along the middle axis."""
+
+    outer: int
+    length: int
+    inner: int
+
+
+class _Level(NamedTuple):
+    """One level of a reduction, in which teams of ``lanes`` threads each reduce ``piece`` values."""
+
+    axis: Axis
+    piece: int
+    lanes: int
+
+    @classmethod
+    def choose(cls, axis: Axis) -> _Level:
+        columns = min(power_of_two_at_least(axis.inner), MAX_COLUMNS)
+        lanes = min(power_of_two_at_least(ceil_div(axis.length, LOADS)), THREADS // columns)
+        return cls(axis, min(axis.length, lanes * MAX_VALUES_PER_LANE), lanes)
+
+    @property
+    def next_axis(self) -> Axis:
+        """The shape of this level's output, which is the next level's input."""
+        return self.axis._replace(length=ceil_div(self.axis.length, self.piece))
+
+    @property
+    def out_count(self) -> int:
+        outer, pieces, inner = self.next_axis
+        return outer * pieces * inner
+
+    @property
+    def is_last(self) -> bool:
+        return self.piece >= self.axis.length
+
+
+def result_dtype(values: Buffer) -> np.dtype[Any]:
+    """Return the dtype of a sum or an extreme of ``values``."""
+    return np.dtype(np.float32) if values.dtype == np.float16 else values.dtype
+
+
+def _bind(plan: OperationPlan, buffer: Buffer, unit: int | None = None) -> tuple[Span, int]:
+    """Return the window that binds a buffer, and where the buffer starts in it.
+
+    The start is counted in the buffer's values, or else in items of ``unit`` bytes.
+    """
+    window, first = plan.gpu.window(span_of(buffer), unit or buffer.dtype.itemsize)
+    if window.nbytes > plan.gpu.max_binding_bytes:
+        raise ValidationError(
+            f"{buffer!r} needs a binding of {window.nbytes:,} bytes, but the limit on this device is "
+            f"{plan.gpu.max_binding_bytes:,}. Work on it in parts."
+        )
+    return window, first
+
+
+# Reductions
+
+
+def _add_level(
+    plan: OperationPlan,
+    shader: str,
+    settings: dict[str, int],
+    level: _Level,
+    values: Buffer,
+    out: Buffer,
+    more_params: dict[str, int],
+    **more_bindings: Span | bytes,
+) -> None:
+    """Add a dispatch of a shader that includes reduce.wgsl."""
+    source, first_value = _bind(plan, values)
+    target, first_out = _bind(plan, out)
+    params = dict(
+        first_value=first_value,
+        length=level.axis.length,
+        inner=level.axis.inner,
+        piece=level.piece,
+        pieces=level.next_axis.length,
+        out_count=level.out_count,
+        lanes=level.lanes,
+        first_out=first_out,
+        first_position=0,
+        has_positions=0,
+        is_min=0,
+    )
+    plan.add(
+        shader,
+        dict(settings, DTYPE=DTYPE_NUMBERS[values.dtype]),
+        (ceil_div(level.out_count * level.lanes, THREADS),),
+        values.size * READ_COST,
+        params | more_params,
+        values=source,
+        out=target,
+        **more_bindings,
+    )
+
+
+def plan_sum(plan: OperationPlan, out: Buffer, values: Buffer, axis: Axis, counts: bool = False) -> None:
+    """Sum along an axis or, if ``counts``, count the true values along it."""
+    if not values.size:
+        plan.clear_buffer(out)
+        return
+
+    level = _Level.choose(axis)
+    if level.is_last:
+        _add_level(plan, "primitives/sum", dict(COUNTS=counts), level, values, out, {})
+        return
+    with plan.scratch(level.out_count, out.dtype) as sums:
+        _add_level(plan, "primitives/sum", dict(COUNTS=counts), level, values, sums, {})
+        plan_sum(plan, out, sums, level.next_axis)
+
+
+def plan_extreme(
+    plan: OperationPlan,
+    out: Buffer,
+    values: Buffer,
+    axis: Axis,
+    is_min: bool,
+    wants_position: bool,
+    positions: Buffer | None = None,
+) -> None:
+    """Find the largest or the smallest value along an axis, or its position.
+
+    ``positions`` is for the later levels. It has each value's position in the original input.
+    """
+    if not out.size:
+        return
+
+    level = _Level.choose(axis)
+    with ExitStack() as stack:
+        # The shader always writes both values and positions. Whichever is not the result goes to scratch.
+        if level.is_last and not wants_position:
+            best_values = out
+        else:
+            best_values = stack.enter_context(plan.scratch(level.out_count, result_dtype(values)))
+        if level.is_last and wants_position:
+            best_positions = out
+        else:
+            best_positions = stack.enter_context(plan.scratch(level.out_count, np.uint32))
+
+        out_positions, first_position = _bind(plan, best_positions)
+        _add_level(
+            plan,
+            "primitives/extreme",
+            {},
+            level,
+            values,
+            best_values,
+            dict(first_position=first_position, has_positions=positions is not None, is_min=is_min),
+            positions=UNUSED_BINDING if positions is None else span_of(positions),
+            out_positions=out_positions,
+        )
+        if not level.is_last:
+            plan_extreme(plan, out, best_values, level.next_axis, is_min, wants_position, best_positions)
+
+
+# Prefix sums and compaction
+
+
+def _add_tile_sums(plan: OperationPlan, out: Buffer, values: Buffer, counts: bool = False) -> None:
+    """Sum each tile of the values or, if ``counts``, count its true values."""
+    level = _Level(Axis(1, values.size, 1), piece=TILE, lanes=THREADS)
+    _add_level(plan, "primitives/sum", dict(COUNTS=counts), level, values, out, {})
+
+
+def plan_cumsum(plan: OperationPlan, out: Buffer, values: Buffer, exclusive: bool) -> None:
+    """Compute the prefix sums of ``values``."""
+    if not values.size:
+        return
+
+    tile_count = ceil_div(values.size, TILE)
+    with ExitStack() as stack:
+        offsets: Span | bytes = UNUSED_BINDING
+        if tile_count > 1:
+            tile_sums = stack.enter_context(plan.scratch(tile_count, values.dtype))
+            tile_offsets = stack.enter_context(plan.scratch(tile_count, values.dtype))
+            _add_tile_sums(plan, tile_sums, values)
+            plan_cumsum(plan, tile_offsets, tile_sums, exclusive=True)
+            offsets = span_of(tile_offsets)
+
+        source, first_value = _bind(plan, values)
+        target, first_out = _bind(plan, out)
+        params = dict(
+            first_value=first_value, count=values.size, first_out=first_out, is_inclusive=not exclusive
+        )
+        settings = dict(DTYPE=DTYPE_NUMBERS[values.dtype])
+        work = 2 * values.size * READ_COST
+        plan.add(
+            "primitives/scan",
+            settings,
+            (tile_count,),
+            work,
+            params,
+            values=source,
+            offsets=offsets,
+            out=target,
+        )
+
+
+def plan_compress(
+    plan: OperationPlan, out: Buffer, condition: Buffer, values: Buffer, count: Buffer | None
+) -> None:
+    """Copy the values whose condition is true to the start of ``out``, and put their number in ``count``.
+
+    If they do not all fit, that is reported as a bad index.
+    """
+    if not values.size:
+        if count is not None:
+            plan.clear_buffer(count)
+        return
+
+    tile_count = ceil_div(values.size, TILE)
+    with (
+        plan.scratch(tile_count, np.uint32) as tile_counts,
+        plan.scratch(tile_count, np.uint32) as offsets,
+        plan.scratch(1) as unused,
+    ):
+        _add_tile_sums(plan, tile_counts, condition, counts=True)
+        plan_cumsum(plan, offsets, tile_counts, exclusive=True)
+        if count is not None:
+            plan_sum(plan, count, tile_counts, Axis(1, tile_count, 1))
+
+        flags, first_value = _bind(plan, condition)
+        source, first_source = _bind(plan, values)
+        target, first_out = _bind(plan, out if out.size else unused)  # An empty buffer cannot be bound.
+        params = dict(
+            first_value=first_value,
+            count=values.size,
+            first_source=first_source,
+            first_out=first_out,
+            out_count=out.size,
+        )
+        plan.add(
+            "primitives/compress",
+            dict(DTYPE=DTYPE_NUMBERS[condition.dtype]),
+            (tile_count,),
+            3 * values.size * READ_COST,
+            params,
+            values=flags,
+            source=source,
+            offsets=span_of(offsets),
+            out=target,
+            receipt=plan.gpu.receipt,
+        )
+    _count_bad_indices(plan)
+
+
+# Sorting
+
+
+def plan_sort(plan: OperationPlan, out: Buffer, keys: Buffer) -> None:
+    """Sort the keys. The passes move them back and forth between scratch memory and ``out``."""
+    if not keys.size:
+        return
+    with plan.scratch(keys.shape, keys.dtype) as spare, plan.scratch(1) as unused:
+        source = keys
+        for digit, target in enumerate((spare, out, spare, out)):
+            _add_sort_pass(plan, digit, source, target, None, unused, writes_positions=False)
+            source = target
+
+
+def plan_argsort(plan: OperationPlan, out: Buffer, keys: Buffer) -> None:
+    """Find the positions that sort the keys. The passes move the keys and their positions together."""
+    if not keys.size:
+        return
+    with (
+        plan.scratch(keys.shape, keys.dtype) as keys_a,
+        plan.scratch(keys.shape, keys.dtype) as keys_b,
+        plan.scratch(keys.shape, np.uint32) as positions,
+    ):
+        _add_sort_pass(plan, 0, keys, keys_a, None, positions)
+        _add_sort_pass(plan, 1, keys_a, keys_b, positions, out)
+        _add_sort_pass(plan, 2, keys_b, keys_a, out, positions)
+        _add_sort_pass(plan, 3, keys_a, keys_b, positions, out, writes_keys=False)
+
+
+def _add_sort_pass(
+    plan: OperationPlan,
+    digit: int,
+    keys: Buffer,
+    out_keys: Buffer,
+    positions: Buffer | None,
+    out_positions: Buffer,
+    writes_keys: bool = True,
+    writes_positions: bool = True,
+) -> None:
+    """Sort stably by one digit of the keys, counted from the lowest. Without ``positions``, they count up."""
+    tile_count = ceil_div(keys.size, TILE)
+    source, first_value = _bind(plan, keys)
+    target, first_out = _bind(plan, out_keys)
+    position_source, first_position = (UNUSED_BINDING, 0) if positions is None else _bind(plan, positions)
+    position_target, first_out_position = _bind(plan, out_positions)
+    params = dict(
+        first_value=first_value,
+        count=keys.size,
+        tile_count=tile_count,
+        shift=digit * DIGIT_BITS,
+        first_out=first_out,
+        writes_values=writes_keys,
+        first_position=first_position,
+        has_positions=positions is not None,
+        first_out_position=first_out_position,
+        writes_positions=writes_positions,
+    )
+    settings = dict(DTYPE=DTYPE_NUMBERS[keys.dtype])
+    grid = (tile_count,)
+
+    table_size = 2**DIGIT_BITS * tile_count
+    with plan.scratch(table_size, np.uint32) as counts, plan.scratch(table_size, np.uint32) as offsets:
+        work = keys.size * READ_COST
+        plan.add(
+            "primitives/count_digits", settings, grid, work, params, values=source, counts=span_of(counts)
+        )
+        plan_cumsum(plan, offsets, counts, exclusive=True)
+        plan.add(
+            "primitives/scatter_digits",
+            settings,
+            grid,
+            keys.size * SORT_COST,
+            params,
+            values=source,
+            offsets=span_of(offsets),
+            positions=position_source,
+            out=target,
+            out_positions=position_target,
+        )
+
+
+# Operations that take indices
+
+
+def plan_take(plan: OperationPlan, out: Buffer, rows: Buffer, indices: Buffer) -> None:
+    """Copy the ``rows`` that the indices name. Each row is whole words."""
+    if not out.size:
+        return
+    numbers, first_value = _bind(plan, indices)
+    source, first_source = _bind(plan, rows, WORD_BYTES)
+    target, first_out = _bind(plan, out, WORD_BYTES)
+    out_words = out.nbytes // WORD_BYTES
+    params = dict(
+        first_value=first_value,
+        first_source=first_source,
+        row_count=len(rows),
+        row_words=out_words // indices.size,
+        first_out=first_out,
+        out_words=out_words,
+    )
+    plan.add(
+        "primitives/take",
+        dict(DTYPE=DTYPE_NUMBERS[indices.dtype]),
+        (ceil_div(out_words, shader_constant("primitives/take", "THREADS * PER_THREAD")),),
+        3 * out_words * READ_COST,
+        params,
+        values=numbers,
+        source=source,
+        out=target,
+        receipt=plan.gpu.receipt,
+    )
+    _count_bad_indices(plan)
+
+
+def plan_bincount(plan: OperationPlan, out: Buffer, values: Buffer) -> None:
+    """Count how often each bin of ``out`` occurs among the values."""
+    plan.clear_buffer(out)
+    if not values.size:
+        return
+    source, first_value = _bind(plan, values)
+    target, first_out = _bind(plan, out)
+    params = dict(first_value=first_value, count=values.size, first_out=first_out, length=out.size)
+    grid = (ceil_div(values.size, shader_constant("primitives/bincount", "PER_GROUP")),)
+    work = 2 * values.size * READ_COST
+    plan.add(
+        "primitives/bincount", {}, grid, work, params, values=source, out=target, receipt=plan.gpu.receipt
+    )
+    _count_bad_indices(plan)
+
+
+def _count_bad_indices(plan: OperationPlan) -> None:
+    """Follow a dispatch that may report bad indices, so that the next read or wait raises if it has."""
+    plan.add("primitives/count_bad_indices", {}, (1,), 0, None, receipt=plan.gpu.receipt)
