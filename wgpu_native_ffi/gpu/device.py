@@ -60,7 +60,8 @@ class Device(Closing):
         half of the host's memory if that is less and the GPU shares it.
     :param timeout: the most seconds that any one wait for the GPU may last.
     :param limits: the WebGPU limits to lower, by name. All other limits are the adapter's.
-    :param features: the features to turn on. None means all that the adapter has and the package can use.
+    :param features: the features to turn on. None means the defaults that docs/devices.md lists, where the
+        adapter has them.
     :param extra_features: features to turn on in addition to ``features``, such as "shader-f64".
     :raises NoAdapterError: if no adapter matches.
     :raises DeviceRequestError: if the adapter lacks the limits or features, or fails a test kernel.

@@ -228,7 +228,8 @@ class Kernel(Uncopyable):
         :param threads: instead of ``groups``, the number of threads along up to three axes. Each count must
             be below 2^32, and is rounded up to whole workgroups.
         :param named: arguments for the bindings of those names, in any group.
-        :raises ValidationError: if an argument cannot be bound as the shader declares it.
+        :raises InputError: if an argument's type, layout or value does not fit the shader's declaration.
+        :raises ValidationError: if a binding breaks one of WebGPU's rules, such as that on alignment.
         """
         resources, grid, key = self._signature.resolve(arguments, named, groups, threads)
         call = self._calls.get(key)

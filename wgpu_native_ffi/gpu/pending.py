@@ -26,7 +26,7 @@ class PendingRead(Closing):
     """A read that `Buffer.read_async` or `Texture.read_async` has started. Await it, or call `result`.
 
     The result has the contents as they were when the read was started. Until the read is collected, closed or
-    dropped, it takes as many bytes of the device's memory budget as it reads.
+    dropped, it takes up to twice the bytes that it reads out of the device's memory budget.
     """
 
     def __init__(self, queue: Queue, out: NDArray[Any], submit_pieces: Callable[[], Iterator[Piece]]) -> None:

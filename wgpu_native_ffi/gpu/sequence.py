@@ -121,7 +121,7 @@ class Sequence(Closing):
         return words
 
     def run(self, *, repeat: int = 1, timed: bool = False) -> Timing:
-        """Submit all the steps, and return without waiting.
+        """Submit all the steps. This does not wait, unless they are too many for two submissions.
 
         :param repeat: how many times to run the whole sequence.
         :param timed: whether to time the steps on the GPU, if the device has timestamp queries.

@@ -263,11 +263,16 @@ class ShardedIndex(Closing):
         nprobe: int | None = None,
         rescore: int | None = None,
     ) -> Neighbors:
-        """Like `FlatIndex.search`, but search every shard and merge their results.
+        """Find the k best rows for each query, by searching every shard and merging their results.
 
+        :param queries: one query vector, or several, as for `FlatIndex.search`.
+        :param k: how many neighbours to return for each query. If fewer rows qualify, all are returned.
+        :param where: a filter on the attributes, or a list with one for each query, as for
+            `FlatIndex.search`.
         :param nprobe: how many lists to search, as for `IvfIndex`. It goes to each shard that has lists.
         :param rescore: how many candidates get exact scores, as a multiple of k, as for `QuantizedIndex`. It
             goes to each quantized shard.
+        :returns: a `Neighbors` with the scores and ids of each query's hits, best first.
         :raises GpuTimeoutError: if a worker does not answer in time.
         """
         metric = Metric.from_name(self.metric)

@@ -108,7 +108,7 @@ class Index(Closing):
     def int8_screen(self) -> bool | None:
         """Whether the int8 screen is forced on (True), forced off (False) or left to the index (None).
 
-        It can be set. It never changes a result, and is not saved.
+        It can be set. It never changes a result, and is not saved. It has no effect on a `BinaryIndex`.
         """
         return self._table.int8
 
@@ -246,7 +246,8 @@ class Index(Closing):
         Attributes that are not named stay as they are. A value of None deletes the row's value.
 
         :raises KeyError: if an id is not in the index.
-        :raises InputError: if a value's type differs from its attribute's type.
+        :raises InputError: if a value's type differs from its attribute's. A float for an integer attribute
+            is the exception: it converts the attribute to float.
         """
         id_array, _ = self._table.existing_ids(ids)
         columns = as_attribute_columns(attributes, len(id_array))

@@ -169,8 +169,8 @@ class QuantizedIndex(InvertedIndex):
     ) -> list[Neighbors]:
         """Like `IvfIndex.search_radius`: find the rows within a radius of each query, in its nearest lists.
 
-        :param rescore: this call computes exact scores for at least this many times as many rows as it finds.
-            With 0, the radius applies to the estimates. None uses the index's `rescore`.
+        :param rescore: this call rescores at least ``rescore`` times the number of hits. With 0,
+            the radius applies to the estimates. None uses the index's `rescore`.
         """
         request = self._new_request(
             k=MAX_ROWS, where=where, nprobe=nprobe, rescore=rescore, allow=allow, progress=progress
