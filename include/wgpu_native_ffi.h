@@ -534,9 +534,9 @@ typedef struct wn_variable {
     double number;
 } wn_variable;
 
-/* Runs WGSL statements, such as "out = max(a + b, 0.0)", once for each element of the arrays. Those must have one size,
- * except that an array with no axes serves every element. The arrays that the statements assign are written, and each may
- * be one of the others. `i` is the element's index. */
+/* Runs WGSL statements, such as "out = max(a + b, 0.0)", once for each element of the arrays. A smaller array is broadcast
+ * along leading and trailing axes, as in NumPy. The arrays that the statements assign are written, and each may be one
+ * of the others. `i` is the element's index. */
 wn_status wn_elementwise(wn_sequence sequence, const char *statements, const wn_variable *variables, uint64_t count);
 
 #ifdef __cplusplus

@@ -36,7 +36,7 @@ fn count_value(bin: u32) {
 @compute @workgroup_size(THREADS)
 fn bincount_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let local_length = select(0u, params.length, params.length <= MAX_LOCAL_BINS);
-    // All threads run the first two loops equally often. Otherwise FXC refuses the barriers that follow them.
+    // All threads run each loop before a barrier equally often. Otherwise FXC refuses that barrier.
     for (var first = 0u; first < local_length; first += THREADS) {
         atomicStore(&local_bins[first + thread], 0u);
     }

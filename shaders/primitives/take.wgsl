@@ -1,4 +1,5 @@
-// Copies the rows of `source` that `values` names, in that order. A thread copies PER_THREAD words.
+// Copies the rows of `source` that the indices in `values` name, in that order.
+// A thread copies PER_THREAD words.
 //
 // A negative index counts from the end. An index that is out of range gives zeros, and is reported.
 

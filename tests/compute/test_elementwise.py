@@ -53,9 +53,21 @@ def test_a_result_may_be_an_input_or_share_its_buffer(webgpu):
         compute.elementwise("a = 1; b = 2")(a=x, b=x)
 
 
-def test_a_reductions_result_serves_every_element(dev):
-    x = dev.upload([1, 3], np.float32)
-    assert compute.elementwise("out = x - total")(total=compute.sum(x), x=x).read().tolist() == [-3, -1]
+@pytest.mark.parametrize("shape", [(), (1,), (5,), (4, 1), (4, 5), (3, 1, 1), (3, 4, 1), (1, 4, 5)])
+def test_a_smaller_buffer_is_broadcast_as_in_numpy(dev, random, shape):
+    x, small = (random.integers(100, size=size, dtype=np.int32) for size in ((3, 4, 5), shape))
+    result = compute.elementwise("out = x - small")(small=dev.upload(small), x=dev.upload(x))
+    np.testing.assert_array_equal(result.read(), x - small, strict=True)
+
+
+def test_views_may_lie_farther_apart_than_a_binding_reaches():
+    with wn.Device(limits={"max_storage_buffer_binding_size": 4096}) as device:
+        x = device.upload(np.arange(5000), np.float32)
+        increment = compute.elementwise("out = a + 1")
+        increment(a=x[:2], out=x[-2:])
+        assert x.read()[-3:].tolist() == [4997, 1, 2]
+        with pytest.raises(wn.ValidationError, match="a needs a binding of 20,000 bytes"):
+            increment(a=x)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +102,12 @@ def test_bad_arguments_are_refused(dev, plain):
         (wn.InputError, "b is 1,099,511,627,776", lambda: add(a=dev.zeros(4, np.int32), b=2**40)),
         (wn.InputError, "assign to none", lambda: compute.elementwise("let out = a")(a=x, out=dev.zeros(4))),
         (wn.InputError, "must be a str", lambda: compute.elementwise(None)),
-        (wn.DimensionMismatchError, "b has 3 elements", lambda: add(a=x, b=x[:3])),
+        (wn.DimensionMismatchError, r"b has the shape \(3,\)", lambda: add(a=x, b=x[:3])),
+        (wn.DimensionMismatchError, "b has", lambda: add(a=dev.zeros((2, 3)), b=dev.zeros((3, 2)))),
+        (wn.DimensionMismatchError, "b has", lambda: add(a=dev.zeros((2, 3, 4)), b=dev.zeros((2, 1, 4)))),
+        (wn.DimensionMismatchError, "a has", lambda: add(a=x, b=1.0, out=dev.zeros(1))),
+        (wn.InputError, "does not fit f32", lambda: add(a=x, b=1e300)),
+        (wn.ShaderError, "pass out=", lambda: compute.elementwise("out = u32(a)")(a=x)),
         (wn.ShaderError, "`return`", lambda: compute.elementwise("return a")),
         (wn.ShaderError, "redefinition", lambda: compute.elementwise("var out = a; out += 1")(a=x)),
     ]:

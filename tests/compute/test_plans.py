@@ -8,6 +8,7 @@ import pytest
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import compute
+from wgpu_native_ffi.gpu.runtime import pool
 
 SQUARE = compute.elementwise("out = x * x")
 SIDE = 140
@@ -76,6 +77,20 @@ def test_a_repeated_call_binds_and_allocates_nothing(dev, random, calls, name):
         del result
 
 
+def test_only_the_latest_calls_scratch_memory_may_exceed_the_limit_on_idle_memory(dev, calls, monkeypatch):
+    monkeypatch.setattr(pool, "MAX_IDLE_BYTES", 2**16)
+    x = dev.zeros(2**16)
+    out = compute.argsort(x)
+    compute.argsort(x, out=out)
+    calls.clear()
+    compute.argsort(x, out=out)
+    assert not {"wgpuDeviceCreateBuffer", "wgpuDeviceCreateBindGroup"} & {*calls}
+
+    pooled = dev.memory.pooled
+    compute.sum(x)
+    assert dev.memory.pooled < pooled - 2 * x.nbytes
+
+
 def test_a_cached_call_never_touches_a_closed_or_a_kept_result(dev):
     x = dev.upload(np.arange(5000), np.int32)
     results = []
@@ -102,10 +117,9 @@ def test_scratch_memory_counts_against_the_budget_and_is_given_back(random):
         with device.sequence() as steps:
             compute.argsort(x, out=out, sequence=steps)
             assert device.memory.in_use > 5 * keys.nbytes
-            for options in ({}, {"sequence": steps}):
+            for options in ({}, {"sequence": device.sequence()}):
                 with pytest.raises(wn.OutOfMemoryError):
                     compute.argsort(x, out=out, **options)
-            assert len(steps) == 1
             steps.run()
         gc.collect()
         assert device.memory.in_use == in_use
@@ -115,6 +129,28 @@ def test_scratch_memory_counts_against_the_budget_and_is_given_back(random):
         assert (compute.argsort(x, out=out).read() == keys.argsort(kind="stable")).all()
         del x, out
         assert device.memory.in_use == 0
+
+
+def test_a_sequence_shares_its_scratch_memory_and_frees_it_whatever_calls_are_cached():
+    with wn.Device() as device:
+        x = device.zeros(2**16)
+        out = compute.argsort(x)
+        with device.sequence() as steps:
+            compute.argsort(x, out=out, sequence=steps)
+            in_use = device.memory.in_use
+            assert 3 * x.nbytes < in_use - 2 * x.nbytes < 3.2 * x.nbytes
+            compute.argsort(x, out=out, sequence=steps)
+            assert device.memory.in_use == in_use
+        assert device.memory.in_use == 2 * x.nbytes
+
+
+def test_a_cached_call_does_not_take_a_value_for_the_padding_that_was_there(dev):
+    ones = dev.upload(np.ones(7), np.float32)
+    with compute.to_float16(dev.zeros(7)) as halves:
+        compute.to_float16(ones, out=halves[:7])
+    halves = compute.to_float16(dev.zeros(8))  # This gets the same native buffer.
+    with pytest.raises(wn.ValidationError, match="multiple of 4 bytes"):
+        compute.to_float16(ones, out=halves[:7])
 
 
 def test_threads_may_make_the_same_call_at_once(dev, random):

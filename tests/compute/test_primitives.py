@@ -265,6 +265,7 @@ def test_bad_arguments_are_refused(dev, plain):
     indices = dev.zeros(6, np.uint32)
     closed = dev.zeros(6)
     closed.close()
+    within_a_word = dev.zeros(14, np.float16)[1:13].reinterpret(np.float32)
     for error, message, call in [
         (wn.InputError, "must be a Buffer, not ndarray", lambda: compute.sum(np.ones(3))),
         (wn.InputError, "not float64", lambda: compute.sum(dev.upload([1.0]))),
@@ -294,6 +295,9 @@ def test_bad_arguments_are_refused(dev, plain):
             "room for 2 values, but 6",
             lambda: compute.compress(dev.upload(np.ones(6, bool)), x, out=dev.zeros(2)),
         ),
+        (wn.ValidationError, "not at byte 2", lambda: compute.sum(within_a_word)),
+        (wn.ValidationError, "not at byte 2", lambda: compute.norms(within_a_word)),
+        (wn.ValidationError, "not at byte 2", lambda: compute.cumsum(x, out=within_a_word)),
         (wn.StateError, "closed", lambda: compute.sort(closed)),
         (wn.StateError, "closed", lambda: compute.sort(x, out=closed)),
     ]:

@@ -108,6 +108,10 @@ class Gpu:
         Return the window, and where ``span`` starts within it, counted in items of ``unit`` bytes.
         """
         padding = span.offset % self.alignment
+        if padding % unit:
+            raise ValidationError(
+                f"A view must start at a multiple of {unit} bytes, not at byte {span.offset:,}."
+            )
         return span.part(-padding, round_up(padding + span.nbytes, 4)), padding // unit
 
     def workspace_bytes(self, available: int | None = None) -> int:

@@ -22,14 +22,19 @@ from numpy.typing import DTypeLike
 from .._util.sizes import round_up
 from ..errors import ValidationError
 from ..gpu.buffer import VEC4_BYTES, Buffer, as_whole_words
-from ..gpu.internal import Block, CommandList, Span, append_to_sequence, plan_cache_of, span_of
+from ..gpu.internal import (
+    Block,
+    CommandList,
+    Span,
+    append_to_sequence,
+    plan_cache_of,
+    scratch_blocks_of,
+    span_of,
+)
 from ..gpu.sequence import Sequence
 from .gpu import Gpu
 from .steps import Steps, submit_all_but_last
 
-# Scratch blocks up to this size are rounded up to a power of two, so that calls of many sizes can share them.
-# Larger ones are not, as the rounding could waste much of the budget.
-MAX_ROUNDED_BYTES = 2**24
 # A plan with more submissions than this is not cached. It takes far longer to run than to make.
 MAX_CACHED_SUBMISSIONS = 16
 
@@ -41,7 +46,7 @@ class OperationPlan(Steps):
 
     def __init__(self, gpu: Gpu) -> None:
         super().__init__(gpu)
-        self.scratch_blocks: list[Block] = []  # Every block that the plan has borrowed from the pool
+        self.scratch_blocks: list[Block] = []  # Every block that the plan has taken from the pool
         self._spare_blocks: list[Block] = []  # Those that the steps still to be added may use again
 
     @contextmanager
@@ -64,9 +69,12 @@ class OperationPlan(Steps):
             block = min(large_enough, key=lambda block: block.size)
             self._spare_blocks.remove(block)
         else:
-            block = self.gpu.pool.acquire(nbytes, exact=nbytes > MAX_ROUNDED_BYTES)
+            block = self._new_block(nbytes)
             self.scratch_blocks.append(block)
         return block
+
+    def _new_block(self, nbytes: int) -> Block:
+        return self.gpu.pool.acquire(nbytes, exact=True)
 
     def clear_buffer(self, buffer: Buffer) -> None:
         """Add a step that fills a buffer with zeros."""
@@ -88,8 +96,19 @@ class OperationPlan(Steps):
 
     def release(self) -> None:
         """Give all the scratch memory back to the pool."""
-        for block in self.scratch_blocks:
-            self.gpu.pool.release(block)
+        self.gpu.pool.release_scratch(self.scratch_blocks)
+
+
+class _SequencePlan(OperationPlan):
+    """A plan whose steps go to a sequence. The operations in one sequence share their scratch memory."""
+
+    def __init__(self, gpu: Gpu, shared_blocks: list[Block]) -> None:
+        super().__init__(gpu)
+        self._spare_blocks = shared_blocks[:]
+
+    def _new_block(self, nbytes: int) -> Block:
+        # The sequence frees a block by dropping it. A cached plan may still refer to one that has been idle.
+        return self.gpu.pool.allocate(nbytes)
 
 
 class _CachedPlan(NamedTuple):
@@ -98,7 +117,8 @@ class _CachedPlan(NamedTuple):
     command_lists: list[CommandList]
     scratch: tuple[Span, ...]
     argument_blocks: list[Block]
-    # The arguments' native buffers. Holding them keeps their ids, which are in the cache's key, unique.
+    # The arguments' native buffers, whose ids are in the cache's key. A freed block lets go of its handle,
+    # and another object could then get the same id. Holding the handles here prevents that.
     handles: list[Any]
 
 
@@ -113,12 +133,17 @@ def run(gpu: Gpu, planner: Planner, out: Any, *arguments: Any, sequence: Sequenc
         planner = _plan_through_scratch
     arguments = (out, *arguments)
 
-    if sequence is not None:
-        gpu.run_job(_add_to_sequence, gpu, planner, arguments, sequence)
-    elif any(isinstance(argument, np.ndarray) for argument in arguments):
-        gpu.run_job(_run_once, gpu, planner, arguments)
-    else:
-        gpu.run_job(_run_cached, gpu, planner, arguments)
+    try:
+        if sequence is not None:
+            gpu.run_job(_add_to_sequence, gpu, planner, arguments, sequence)
+        elif any(isinstance(argument, np.ndarray) for argument in arguments):
+            gpu.run_job(_run_once, gpu, planner, arguments)
+        else:
+            gpu.run_job(_run_cached, gpu, planner, arguments)
+    except KeyboardInterrupt:
+        # A block that was borrowed but not given back is freed only once no cached plan refers to it.
+        plan_cache_of(gpu.device).clear()
+        raise
 
 
 def _shares_block(out: Any, arguments: tuple[Any, ...]) -> bool:
@@ -131,22 +156,23 @@ def _blocks_of(arguments: tuple[Any, ...]) -> list[Block]:
 
 
 def _plan_through_scratch(plan: OperationPlan, out: Buffer, planner: Planner, *arguments: Any) -> None:
-    """Compute into scratch memory and then copy, as a dispatch cannot write a buffer that it only reads."""
+    """Compute into scratch memory and copy, as one buffer cannot be bound both read-only and writable."""
     with plan.scratch(out.shape, out.dtype) as result:
         planner(plan, result, *arguments)
         plan.copy_buffer(result, out)
 
 
 def _add_to_sequence(gpu: Gpu, planner: Planner, arguments: tuple[Any, ...], sequence: Sequence) -> None:
-    plan = OperationPlan(gpu)
+    shared_blocks = scratch_blocks_of(sequence)
+    plan = _SequencePlan(gpu, shared_blocks)
     try:
         planner(plan, *arguments)
     except BaseException:
         plan.release()
         raise
-    # The scratch blocks stay borrowed. The pool frees them once the sequence has dropped its steps.
     steps = [step for commands in plan.command_lists for step in commands.steps]
     append_to_sequence(sequence, steps, arguments)
+    shared_blocks += plan.scratch_blocks
 
 
 def _run_once(gpu: Gpu, planner: Planner, arguments: tuple[Any, ...]) -> OperationPlan:
@@ -187,7 +213,15 @@ def _describe(argument: Any) -> object:
     if not isinstance(argument, Buffer):
         return argument
     block, offset, _ = span_of(argument)
-    return id(block.handle), offset, argument.shape, argument.dtype, argument.is_view
+    # The last two decide whether the steps may write to the padding after the Buffer's data.
+    return (
+        id(block.handle),
+        offset,
+        argument.shape,
+        argument.dtype,
+        argument.is_view,
+        as_whole_words(argument) is None,
+    )
 
 
 def _run_again(gpu: Gpu, cached: _CachedPlan, blocks: list[Block]) -> None:
@@ -200,8 +234,7 @@ def _run_again(gpu: Gpu, cached: _CachedPlan, blocks: list[Block]) -> None:
         submit_all_but_last(cached.command_lists)
         cached.command_lists[-1].submit()
     finally:
-        for span in cached.scratch:
-            gpu.pool.release(span.block)
+        gpu.pool.release_scratch(span.block for span in cached.scratch)
 
 
 def _whole_words(buffer: Buffer) -> Span:

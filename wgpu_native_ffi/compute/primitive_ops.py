@@ -133,19 +133,24 @@ def _add_level(
     )
 
 
-def plan_sum(plan: OperationPlan, out: Buffer, values: Buffer, axis: Axis, counts: bool = False) -> None:
-    """Sum along an axis or, if ``counts``, count the true values along it."""
+def plan_sum(plan: OperationPlan, out: Buffer, values: Buffer, axis: Axis, counts_true: bool = False) -> None:
+    """Sum along an axis or, if ``counts_true``, count the true values along it."""
     if not values.size:
         plan.clear_buffer(out)
         return
 
     level = _Level.choose(axis)
     if level.is_last:
-        _add_level(plan, "primitives/sum", dict(COUNTS=counts), level, values, out, {})
+        _add_level(plan, "primitives/sum", dict(COUNTS=counts_true), level, values, out, {})
         return
     with plan.scratch(level.out_count, out.dtype) as sums:
-        _add_level(plan, "primitives/sum", dict(COUNTS=counts), level, values, sums, {})
+        _add_level(plan, "primitives/sum", dict(COUNTS=counts_true), level, values, sums, {})
         plan_sum(plan, out, sums, level.next_axis)
+
+
+def plan_count(plan: OperationPlan, out: Buffer, condition: Buffer) -> None:
+    """Count a condition's true values."""
+    plan_sum(plan, out, condition, Axis(1, condition.size, 1), counts_true=True)
 
 
 def plan_extreme(
@@ -195,10 +200,10 @@ def plan_extreme(
 # Prefix sums and compaction
 
 
-def _add_tile_sums(plan: OperationPlan, out: Buffer, values: Buffer, counts: bool = False) -> None:
-    """Sum each tile of the values or, if ``counts``, count its true values."""
+def _add_tile_sums(plan: OperationPlan, out: Buffer, values: Buffer, counts_true: bool = False) -> None:
+    """Sum each tile of the values or, if ``counts_true``, count its true values."""
     level = _Level(Axis(1, values.size, 1), piece=TILE, lanes=THREADS)
-    _add_level(plan, "primitives/sum", dict(COUNTS=counts), level, values, out, {})
+    _add_level(plan, "primitives/sum", dict(COUNTS=counts_true), level, values, out, {})
 
 
 def plan_cumsum(plan: OperationPlan, out: Buffer, values: Buffer, exclusive: bool) -> None:
@@ -253,7 +258,7 @@ def plan_compress(
         plan.scratch(tile_count, np.uint32) as offsets,
         plan.scratch(1) as unused,
     ):
-        _add_tile_sums(plan, tile_counts, condition, counts=True)
+        _add_tile_sums(plan, tile_counts, condition, counts_true=True)
         plan_cumsum(plan, offsets, tile_counts, exclusive=True)
         if count is not None:
             plan_sum(plan, count, tile_counts, Axis(1, tile_count, 1))
@@ -292,8 +297,8 @@ def plan_sort(plan: OperationPlan, out: Buffer, keys: Buffer) -> None:
         return
     with plan.scratch(keys.shape, keys.dtype) as spare, plan.scratch(1) as unused:
         source = keys
-        for digit, target in enumerate((spare, out, spare, out)):
-            _add_sort_pass(plan, digit, source, target, None, unused, writes_positions=False)
+        for pass_number, target in enumerate((spare, out, spare, out)):
+            _add_sort_pass(plan, pass_number, source, target, None, unused, writes_positions=False)
             source = target
 
 
@@ -314,7 +319,7 @@ def plan_argsort(plan: OperationPlan, out: Buffer, keys: Buffer) -> None:
 
 def _add_sort_pass(
     plan: OperationPlan,
-    digit: int,
+    pass_number: int,
     keys: Buffer,
     out_keys: Buffer,
     positions: Buffer | None,
@@ -322,7 +327,7 @@ def _add_sort_pass(
     writes_keys: bool = True,
     writes_positions: bool = True,
 ) -> None:
-    """Sort stably by one digit of the keys, counted from the lowest. Without ``positions``, they count up."""
+    """Sort stably by one digit of the keys; pass 0 takes the lowest. Without ``positions``, they count up."""
     tile_count = ceil_div(keys.size, TILE)
     source, first_value = _bind(plan, keys)
     target, first_out = _bind(plan, out_keys)
@@ -332,7 +337,7 @@ def _add_sort_pass(
         first_value=first_value,
         count=keys.size,
         tile_count=tile_count,
-        shift=digit * DIGIT_BITS,
+        shift=pass_number * DIGIT_BITS,
         first_out=first_out,
         writes_values=writes_keys,
         first_position=first_position,

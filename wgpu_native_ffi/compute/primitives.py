@@ -16,14 +16,25 @@ import numpy as np
 from .._util.checks import checked_bool, checked_int
 from ..errors import DimensionMismatchError, InputError
 from ..gpu.buffer import Buffer
-from ..gpu.internal import WORD_BYTES, pooled_buffer, span_of
+from ..gpu.internal import WORD_BYTES, pooled_buffer
 from ..gpu.sequence import Sequence
 from . import plans
-from . import primitive_ops as ops
 from .engine import ComputeTuning
 from .gpu import Gpu
 from .operands import common_device, overlaps, require_buffer, result_buffer
-from .primitive_ops import Axis
+from .primitive_ops import (
+    Axis,
+    plan_argsort,
+    plan_bincount,
+    plan_compress,
+    plan_count,
+    plan_cumsum,
+    plan_extreme,
+    plan_sort,
+    plan_sum,
+    plan_take,
+    result_dtype,
+)
 
 INDEX_DTYPES = (np.dtype(np.int32), np.dtype(np.uint32))
 NUMBER_DTYPES = (np.dtype(np.float32), *INDEX_DTYPES)
@@ -45,15 +56,15 @@ def sum(
     6
 
     :param x: a `Buffer` of float32, int32, uint32 or float16. float16 gives a float32 result.
-    :param axis: 0 for the first axis, -1 for the last, or None for all the values.
+    :param axis: the axis to reduce, such as 0 for the first and -1 for the last. None takes all the values.
     :param out: a Buffer with the result's shape and dtype, to write to. None allocates one.
     :param sequence: a `Sequence` to add the operation to, instead of submitting it.
     :returns: a Buffer with the shape of ``x`` less that axis.
     """
     require_buffer("x", x, REDUCED_DTYPES)
     reduced_axis, shape = _split_axis(x, axis)
-    with result_buffer({"x": x}, shape, ops.result_dtype(x), out, sequence) as result:
-        _run(ops.plan_sum, result, x, reduced_axis, sequence=sequence)
+    with result_buffer({"x": x}, shape, result_dtype(x), out, sequence) as result:
+        _run(plan_sum, result, x, reduced_axis, sequence=sequence)
     return result
 
 
@@ -95,9 +106,9 @@ def _find_extreme(
     reduced_axis, shape = _split_axis(x, axis)
     if not reduced_axis.length:
         raise InputError(f"{x!r} has no values to choose from along that axis.")
-    dtype = np.dtype(np.uint32) if wants_position else ops.result_dtype(x)
+    dtype = np.dtype(np.uint32) if wants_position else result_dtype(x)
     with result_buffer({"x": x}, shape, dtype, out, sequence) as result:
-        _run(ops.plan_extreme, result, x, reduced_axis, is_min, wants_position, sequence=sequence)
+        _run(plan_extreme, result, x, reduced_axis, is_min, wants_position, sequence=sequence)
     return result
 
 
@@ -129,7 +140,7 @@ def cumsum(
     require_buffer("x", x, NUMBER_DTYPES)
     exclusive = checked_bool("exclusive", exclusive)
     with result_buffer({"x": x}, (x.size,), x.dtype, out, sequence, works_in_place=True) as result:
-        _run(ops.plan_cumsum, result, x, exclusive, sequence=sequence)
+        _run(plan_cumsum, result, x, exclusive, sequence=sequence)
     return result
 
 
@@ -143,7 +154,7 @@ def sort(keys: Buffer, *, out: Buffer | None = None, sequence: Sequence | None =
     """
     _require_sortable(keys)
     with result_buffer({"keys": keys}, keys.shape, keys.dtype, out, sequence, works_in_place=True) as result:
-        _run(ops.plan_sort, result, keys, sequence=sequence)
+        _run(plan_sort, result, keys, sequence=sequence)
     return result
 
 
@@ -155,7 +166,7 @@ def argsort(keys: Buffer, *, out: Buffer | None = None, sequence: Sequence | Non
     """
     _require_sortable(keys)
     with result_buffer({"keys": keys}, keys.shape, np.uint32, out, sequence) as result:
-        _run(ops.plan_argsort, result, keys, sequence=sequence)
+        _run(plan_argsort, result, keys, sequence=sequence)
     return result
 
 
@@ -189,27 +200,19 @@ def take(
     """
     require_buffer("x", x)
     require_buffer("indices", indices, INDEX_DTYPES)
-    if axis is not None and (checked_int("axis", axis) != 0 or not x.shape):
+    if axis is not None and (type(axis) is bool or axis != 0 or not x.shape):
         raise InputError(f"axis must be None, or 0 for a Buffer that has rows. It cannot be {axis!r} here.")
     rows = x.reshape(x.size) if axis is None else x
     if indices.size and not len(rows):
         raise InputError(f"{x!r} is empty, so every index is out of range.")
     row_shape = rows.shape[1:]
-    _require_words("x", x, math.prod(row_shape) * x.dtype.itemsize)
+    if math.prod(row_shape) * x.dtype.itemsize % WORD_BYTES:
+        raise InputError(f"Each value or row that is taken from {x!r} must be a multiple of 4 bytes.")
 
     shape = indices.shape + row_shape
     with result_buffer({"x": x, "indices": indices}, shape, x.dtype, out, sequence) as result:
-        _require_words("out", result, WORD_BYTES)
-        _run(ops.plan_take, result, rows, indices, sequence=sequence)
+        _run(plan_take, result, rows, indices, sequence=sequence)
     return result
-
-
-def _require_words(name: str, buffer: Buffer, item_bytes: int) -> None:
-    """Raise unless a buffer starts at a word, and the items that are copied from it are whole words."""
-    if item_bytes % WORD_BYTES or span_of(buffer).offset % WORD_BYTES:
-        raise InputError(
-            f"Each value or row of {name} must start and end at a multiple of 4 bytes: {buffer!r}"
-        )
 
 
 def bincount(
@@ -228,7 +231,7 @@ def bincount(
     require_buffer("x", x, INDEX_DTYPES)
     length = checked_int("length", length, 1)
     with result_buffer({"x": x}, (length,), np.uint32, out, sequence) as result:
-        _run(ops.plan_bincount, result, x, sequence=sequence)
+        _run(plan_bincount, result, x, sequence=sequence)
     return result
 
 
@@ -265,7 +268,7 @@ def compress(
 
     if out is not None and count is not None:
         with result_buffer(inputs, (out.size,), x.dtype, out, sequence):
-            _run(ops.plan_compress, out, condition, x, count, sequence=sequence)
+            _run(plan_compress, out, condition, x, count, sequence=sequence)
         return out
     if sequence is not None:
         raise InputError("A sequence cannot wait for the result's length, so pass both out= and count=.")
@@ -276,15 +279,14 @@ def compress(
             raise DimensionMismatchError(f"out has room for {len(out):,} values, but {length:,} are kept.")
         out = out.view(0, length)
     with result_buffer(inputs, (length,), x.dtype, out, None) as result:
-        _run(ops.plan_compress, result, condition, x, count)
+        _run(plan_compress, result, condition, x, count)
     return result
 
 
 def _count_true_values(condition: Buffer) -> int:
     """Count a condition's true values, and wait for the result."""
-    counts = True
     with pooled_buffer(condition.device, (), np.uint32) as total:
-        _run(ops.plan_sum, total, condition, Axis(1, condition.size, 1), counts)
+        _run(plan_count, total, condition)
         return int(total.item())
 
 

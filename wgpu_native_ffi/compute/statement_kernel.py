@@ -6,6 +6,8 @@ few elements for each thread, calls that function for each, and stores the varia
 The kernel's bindings are ``wn_buffer0``, ``wn_buffer1`` and so on, and the struct ``wn_params``. That has the
 ``count`` of elements, and a member for each variable, named like it but with an underscore at the end. For a
 number, the member holds its value. For a Buffer, it holds the word of its binding at which the Buffer starts.
+A Buffer that is broadcast also has its size there, and how many consecutive elements each of its values
+serves.
 """
 
 from __future__ import annotations
@@ -56,6 +58,8 @@ fn wn_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) 
 
 # Matches a line of the compiler's excerpt, such as "2 │ out = c" or "  │       ^ unknown identifier".
 _EXCERPT_LINE = re.compile(r" *(\d*) ([│·].*)")
+# Matches the compiler's complaints about types, such as "Operation Add can't work with".
+_TYPE_MISMATCH = re.compile("can't work with|cannot convert|inconsistent type")
 
 
 class StatementVariable(NamedTuple):
@@ -64,15 +68,17 @@ class StatementVariable(NamedTuple):
     name: str
     wgsl_type: str
     binding: int | None = None  # None for a number
-    is_scalar: bool = False  # True for a Buffer of shape (), whose one value serves every element
+    is_broadcast: bool = False  # True for a Buffer that is smaller than the others
     is_read: bool = True  # False for a new result, which starts as zero
     is_written: bool = False
+    shares_written_memory: bool = False  # True if any variable in the same native buffer is written
 
     @property
     def word(self) -> str:
         """The WGSL for the word that holds a Buffer's element number ``index``."""
-        element = "" if self.is_scalar else " + index"
-        return f"wn_buffer{self.binding}[wn_params.{self.name}_{element}]"
+        member = f"wn_params.{self.name}_"
+        element = f"index / {member}repeats % {member}size" if self.is_broadcast else "index"
+        return f"wn_buffer{self.binding}[{member} + {element}]"
 
     @property
     def loaded_value(self) -> str:
@@ -84,9 +90,12 @@ class StatementVariable(NamedTuple):
         return f"bitcast<{self.wgsl_type}>({self.word})"
 
     @property
-    def param_type(self) -> str:
-        """The type of the variable's member of ``wn_params``, which cannot be bool."""
-        return self.wgsl_type if self.binding is None and self.wgsl_type != "bool" else "u32"
+    def param_members(self) -> str:
+        """The WGSL for the variable's members of ``wn_params``. A member cannot be a bool."""
+        if self.is_broadcast:
+            return f"{self.name}_: u32, {self.name}_repeats: u32, {self.name}_size: u32,"
+        is_number = self.binding is None and self.wgsl_type != "bool"
+        return f"{self.name}_: {self.wgsl_type if is_number else 'u32'},"
 
     @property
     def declaration(self) -> str:
@@ -102,16 +111,18 @@ def compile_statements(device: Device, statements: str, variables: tuple[Stateme
     except ShaderError as error:
         types = ", ".join(f"{variable.name}: {variable.wgsl_type}" for variable in variables)
         explanation = _restrict_to_statements(str(error), len(statements.split("\n")))
-        raise ShaderError(
-            f"The statements do not compile with {types}. WGSL never converts between these types by itself, "
-            f"and a Python int is an i32.\n{explanation}"
-        ) from None
+        message = f"The statements do not compile with {types}.\n{explanation}"
+        if _TYPE_MISMATCH.search(explanation):
+            message += "\nWGSL converts no types by itself. A Python int is an i32, and a float is an f32."
+            if not all(variable.is_read for variable in variables):
+                message += " For a result of another type, pass out=."
+        raise ShaderError(message) from None
 
 
 @lru_cache(maxsize=256)
 def generate_wgsl(statements: str, variables: tuple[StatementVariable, ...]) -> str:
     written = [variable for variable in variables if variable.is_written]
-    written_bindings = {variable.binding for variable in written}
+    written_bindings = {variable.binding for variable in variables if variable.shares_written_memory}
     bindings = []
     for number in sorted({variable.binding for variable in variables if variable.binding is not None}):
         access = "read_write" if number in written_bindings else "read"
@@ -130,7 +141,7 @@ def generate_wgsl(statements: str, variables: tuple[StatementVariable, ...]) -> 
         declarations=" ".join(variable.declaration for variable in variables),
         names=", ".join(variable.name for variable in variables),
         value_members=" ".join(f"{variable.name}_: {variable.wgsl_type}," for variable in variables),
-        param_members=" ".join(f"{variable.name}_: {variable.param_type}," for variable in variables),
+        param_members=" ".join(variable.param_members for variable in variables),
         bindings="\n".join(bindings),
         loads=", ".join(variable.loaded_value for variable in variables),
         stores=" ".join(stores),

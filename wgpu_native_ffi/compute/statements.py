@@ -1,7 +1,7 @@
 """The public `elementwise`, which applies a user's WGSL statements to each element of some Buffers.
 
 This module checks a call's arguments and binds them. statement_kernel.py generates the kernel. Buffers that
-share a native buffer share one binding, so a call may read and write the same memory.
+share a native buffer are all bound as writable if one is, so a call may read and write the same memory.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ from ..gpu.buffer import Buffer
 from ..gpu.device import Device
 from ..gpu.internal import (
     WORD_BYTES,
-    Block,
     Span,
     append_to_sequence,
     new_shipped_dispatch,
@@ -33,6 +32,7 @@ from .operands import common_device, overlaps, require_buffer, result_buffer
 from .statement_kernel import PER_GROUP, StatementVariable, compile_statements
 
 WGSL_TYPES = {np.dtype(np.float32): "f32", np.dtype(np.int32): "i32", np.dtype(np.uint32): "u32"}
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 # Matches the tokens that follow a variable when it is assigned, such as "=", "+ =", "< < =" or "+ +".
 _ASSIGNMENT = re.compile(r"=(?! =)|[-+*/%&|^] =|< < =|> > =|\+ \+|- - [;)]")
@@ -76,11 +76,11 @@ class Elementwise(Uncopyable):
         """Submit the operation, and return without waiting.
 
         :param sequence: a `Sequence` to add the operation to, instead of submitting it.
-        :param arguments: the variables, by name: Buffers of float32, int32 or uint32 that have one size, and
-            numbers. A Python float is an ``f32``, an int an ``i32``, and ``np.uint32`` a ``u32``. A Buffer of
-            shape () serves every element. The Buffers that the statements assign are written.
+        :param arguments: the variables, by name: Buffers of float32, int32 or uint32, and numbers. A Python
+            float is an ``f32``, an int an ``i32``, and ``np.uint32`` a ``u32``. A smaller Buffer that is only
+            read is broadcast, as in NumPy. The Buffers that the statements assign are written.
         :returns: the Buffer ``out`` if the statements assign it, and otherwise None. If that argument is left
-            out, it is a new Buffer with the shape and dtype of the others.
+            out, it is a new Buffer with the dtype of the others, and the largest one's shape.
         :raises ShaderError: if the statements do not compile with these types.
         """
         if arguments.get("out") is None:
@@ -128,35 +128,38 @@ class Elementwise(Uncopyable):
     def _launch(
         self, arguments: dict[str, Any], shape: tuple[int, ...], sequence: Sequence | None, has_new_out: bool
     ) -> None:
-        buffers = [value for value in arguments.values() if isinstance(value, Buffer)]
-        device = buffers[0].device
+        buffers = {name: value for name, value in arguments.items() if isinstance(value, Buffer)}
+        device = next(iter(buffers.values())).device
         count = math.prod(shape)
-        windows = _choose_windows(device, buffers) if count else {}
-        blocks = list(dict.fromkeys(span_of(buffer).block for buffer in buffers))
+        windows, binding_numbers = _choose_windows(device, buffers)
+        written_blocks = {span_of(buffers[name]).block for name in self._assigned_names & buffers.keys()}
 
         variables = []
         params: dict[str, Any] = {"count": count}
         for name, value in arguments.items():
-            if isinstance(value, Buffer):
-                block, offset, _ = span_of(value)
-                variable = StatementVariable(
-                    name,
-                    WGSL_TYPES[value.dtype],
-                    blocks.index(block),
-                    is_scalar=not value.shape,
-                    is_read=not (has_new_out and name == "out"),
-                    is_written=name in self._assigned_names,
-                )
-                value = (offset - windows[block].offset) // WORD_BYTES if count else 0
-            else:
-                variable = StatementVariable(name, _type_of_number(name, value))
+            if name not in buffers:
+                variables.append(StatementVariable(name, _type_of_number(name, value)))
+                params[f"{name}_"] = value
+                continue
+
+            block, offset, _ = span_of(value)
+            variable = StatementVariable(
+                name,
+                WGSL_TYPES[value.dtype],
+                binding_numbers[name],
+                is_broadcast=value.size != count,
+                is_read=not (has_new_out and name == "out"),
+                is_written=name in self._assigned_names,
+                shares_written_memory=block in written_blocks,
+            )
             variables.append(variable)
-            params[f"{name}_"] = value
+            params[f"{name}_"] = (offset - windows[binding_numbers[name]].offset) // WORD_BYTES
+            if variable.is_broadcast:
+                params[f"{name}_repeats"] = _count_repeats(value.shape, shape)
+                params[f"{name}_size"] = value.size
 
         kernel = compile_statements(device, self._statements, tuple(variables))
-        bindings: dict[str, Any] = {
-            f"wn_buffer{number}": window for number, window in enumerate(windows.values())
-        }
+        bindings: dict[str, Any] = {f"wn_buffer{number}": window for number, window in enumerate(windows)}
         groups = ceil_div(count, PER_GROUP)
         if sequence is not None:
             steps = (
@@ -182,17 +185,38 @@ def _find_assigned_names(tokens: list[str]) -> set[str]:
 
 
 def _common_shape(buffers: dict[str, Buffer], assigned_names: set[str]) -> tuple[int, ...]:
-    """Return the shape of the first Buffer that has an element for each thread. All must have its size."""
-    arrays = {name: buffer for name, buffer in buffers.items() if buffer.shape or name in assigned_names}
-    if not arrays:
-        return ()
-    first_name, first = next(iter(arrays.items()))
-    for name, buffer in arrays.items():
-        if buffer.size != first.size:
+    """Return the shape whose elements the statements run on. Raise unless all the Buffers agree with it."""
+    written = {name: buffer for name, buffer in buffers.items() if name in assigned_names}
+    # An empty Buffer counts as the largest, since the others are broadcast to it.
+    main_name = max(written or buffers, key=lambda name: (buffers[name].size == 0, buffers[name].size))
+    main = buffers[main_name]
+    for name, buffer in buffers.items():
+        is_either_flat = buffer.ndim <= 1 or main.ndim <= 1
+        if buffer.size == main.size and (buffer.shape == main.shape or is_either_flat):
+            continue
+        is_too_small = name in written and buffer.size != main.size
+        if is_too_small or _count_repeats(buffer.shape, main.shape) is None:
             raise DimensionMismatchError(
-                f"{name} has {buffer.size:,} elements, but {first_name} has {first.size:,}."
+                f"{name} has the shape {buffer.shape}, but {main_name} has {main.shape}. A Buffer that is "
+                "only read can be broadcast along leading and trailing axes."
             )
-    return first.shape
+    return main.shape
+
+
+def _count_repeats(shape: tuple[int, ...], full_shape: tuple[int, ...]) -> int | None:
+    """Return how many consecutive elements of ``full_shape`` each value of a broadcast ``shape`` serves.
+
+    Return None if NumPy would not broadcast it to that shape, or would repeat it along a middle axis.
+    """
+    if len(shape) > len(full_shape):
+        return None
+    padded = (1,) * (len(full_shape) - len(shape)) + shape
+    axes = [axis for axis, length in enumerate(padded) if length != 1]
+    if not axes:
+        return 1
+    start = axes[0]
+    stop = axes[-1] + 1
+    return math.prod(full_shape[stop:]) if padded[start:stop] == full_shape[start:stop] else None
 
 
 def _type_of_number(name: str, value: Any) -> str:
@@ -200,6 +224,8 @@ def _type_of_number(name: str, value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "bool"
     if not isinstance(value, Integral):
+        if math.isfinite(value) and abs(float(value)) > FLOAT32_MAX:
+            raise InputError(f"{name} is {value}, which does not fit f32.")
         return "f32"
     dtype = np.dtype(np.uint32 if isinstance(value, np.unsignedinteger) else np.int32)
     if not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
@@ -207,20 +233,40 @@ def _type_of_number(name: str, value: Any) -> str:
     return WGSL_TYPES[dtype]
 
 
-def _choose_windows(device: Device, buffers: list[Buffer]) -> dict[Block, Span]:
-    """Return for each native buffer one span that can be bound, and that covers all the ``buffers`` in it."""
+def _choose_windows(device: Device, buffers: dict[str, Buffer]) -> tuple[list[Span], dict[str, int]]:
+    """Return the spans to bind, and the position among them of the one that covers each named Buffer.
+
+    A kernel has few bindings, so views of one native buffer share a span wherever that fits a binding.
+    """
     alignment = device.limits["min_storage_buffer_offset_alignment"]
-    windows: dict[Block, Span] = {}
-    for buffer in buffers:
-        block, offset, nbytes = span_of(buffer)
-        if offset % WORD_BYTES:
-            raise ValidationError(f"{buffer!r} must start at a multiple of 4 bytes.")
-        start = offset // alignment * alignment
-        stop = offset + nbytes
-        if block in windows:
-            start = min(start, windows[block].offset)
-            stop = max(stop, windows[block].offset + windows[block].nbytes)
-        if stop - start > MAX_BINDING_BYTES:
-            raise ValidationError(f"{buffer!r} needs a binding of over {MAX_BINDING_BYTES:,} bytes.")
-        windows[block] = Span(block, start, stop - start)
-    return windows
+    max_bytes = min(device.limits["max_storage_buffer_binding_size"], MAX_BINDING_BYTES)
+    windows: list[Span] = []
+    numbers = {}
+    for name, buffer in buffers.items():
+        span = span_of(buffer)
+        if span.offset % WORD_BYTES:
+            raise ValidationError(f"{name} must start at a multiple of 4 bytes, not at byte {span.offset:,}.")
+        padding = span.offset % alignment
+        window = span.part(-padding, padding + span.nbytes)
+        if window.nbytes > max_bytes:
+            raise ValidationError(
+                f"{name} needs a binding of {window.nbytes:,} bytes, but the limit on this device is "
+                f"{max_bytes:,}. Work on it in parts."
+            )
+
+        for number, other in enumerate(windows):
+            merged = _cover_both(window, other)
+            if other.block is window.block and merged.nbytes <= max_bytes:
+                windows[number] = merged
+                numbers[name] = number
+                break
+        else:
+            numbers[name] = len(windows)
+            windows.append(window)
+    return windows, numbers
+
+
+def _cover_both(first: Span, second: Span) -> Span:
+    start = min(first.offset, second.offset)
+    stop = max(first.offset + first.nbytes, second.offset + second.nbytes)
+    return Span(first.block, start, stop - start)

@@ -61,6 +61,7 @@ __all__ = [
     "queue_of",
     "require_same_copy",
     "require_sequence_of",
+    "scratch_blocks_of",
     "shader_constant",
     "shader_dtype",
     "span_of",
@@ -76,6 +77,7 @@ Argument: TypeAlias = Buffer | Span | bytes | None
 queue_of: Callable[[Device], Queue] = attrgetter("_queue")
 span_of: Callable[[Buffer], Span] = attrgetter("_span")
 plan_cache_of: Callable[[Device], RecentCache[object, Any]] = attrgetter("_plans")
+scratch_blocks_of: Callable[[Sequence], list[Block]] = attrgetter("_scratch_blocks")
 
 
 def require_sequence_of(device: Device, sequence: object) -> None:

@@ -23,7 +23,7 @@ from .runtime import transfers
 from .runtime.commands import MAX_SUBMITTED_PARTS, CommandList, Dispatch
 from .runtime.passes import Command
 from .runtime.queue import Queue
-from .runtime.resources import Span
+from .runtime.resources import Block, Span
 from .runtime.timing import Timing
 from .signature import Counts
 from .texture import Texture
@@ -42,6 +42,7 @@ class Sequence(Closing):
         self._queue = queue
         self._commands = CommandList(queue)
         self._references: list[_References] = []  # There is one entry for each step.
+        self._scratch_blocks: list[Block] = []  # The operations of compute/ share these.
 
     def __len__(self) -> int:
         return len(self._references)
@@ -162,6 +163,7 @@ class Sequence(Closing):
     def close(self) -> None:
         """Drop the sequence's kernels, buffers and textures. Work that is already submitted goes on."""
         self._commands.close()
+        self._scratch_blocks.clear()
         while self._references:
             self._references.pop().clear()  # A Step that the caller still holds shares this dict.
 

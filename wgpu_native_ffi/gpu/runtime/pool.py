@@ -40,8 +40,8 @@ from .resources import (
     try_create,
 )
 
-# Idle blocks beyond this total size go back to the driver, oldest first. The last block from `Pool.recycle`
-# does not count, however large it is. It held an operation's result, so a loop needs that size again, and
+# Idle blocks beyond this total size go back to the driver, oldest first. The last result to be closed, and
+# the last operation's scratch memory, do not count however large they are: a loop needs them again, and
 # allocating costs more than most operations.
 MAX_IDLE_BYTES = 512 * 2**20
 MAX_IDLE_BLOCKS = 256  # Idle blocks beyond this number go back to the driver too.
@@ -98,6 +98,7 @@ class Pool:
         # The unpinned blocks, oldest first. The limits on idle blocks do not apply to them.
         self._unpinned: dict[Block, None] = {}
         self._last_recycled: Block | None = None  # This block is exempt from MAX_IDLE_BYTES.
+        self._last_scratch: tuple[Block, ...] = ()  # So are these.
         self._jobs = SharedLock()  # Each running job is a reader of this lock.
 
     def start(self, cap: int) -> None:
@@ -461,6 +462,14 @@ class Pool:
             if len(self._idle) > MAX_IDLE_BLOCKS or self._pooled_bytes > MAX_IDLE_BYTES:
                 self._trim_idle()
 
+    def release_scratch(self, blocks: Iterable[Block]) -> None:
+        """Make one operation's scratch blocks idle, and exempt them from `MAX_IDLE_BYTES`."""
+        scratch = tuple(blocks)
+        if scratch:
+            self._last_scratch = scratch
+        for block in scratch:
+            self.release(block)
+
     def _trim_idle(self) -> None:
         """Evict idle blocks until they are within `MAX_IDLE_BLOCKS` and `MAX_IDLE_BYTES`."""
         # The comparison of bytes only saves the call after it, which makes the exact test.
@@ -470,11 +479,9 @@ class Pool:
             self._evict_oldest()
 
     def _has_excess_idle_bytes(self) -> bool:
-        """Return True if the idle blocks exceed `MAX_IDLE_BYTES` even without the last recycled one."""
-        idle_bytes = self._pooled_bytes - self._unpinned_bytes
-        if self._last_recycled and self._last_recycled in self._idle:
-            idle_bytes -= self._last_recycled.size
-        return idle_bytes > MAX_IDLE_BYTES
+        """Return True if the idle blocks exceed `MAX_IDLE_BYTES` even without those that are exempt."""
+        exempt_blocks = {self._last_recycled, *self._last_scratch}
+        return sum(block.size for block in self._idle if block not in exempt_blocks) > MAX_IDLE_BYTES
 
 
 class Scratch:

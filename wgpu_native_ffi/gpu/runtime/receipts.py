@@ -11,7 +11,7 @@ last write in it sets the *upload flag*. The next counting dispatch adds the fla
 The receipt also has the number of indirect dispatches that were too large to run. A small dispatch before
 each one checks its size, and counts it if it is skipped: see `prepare_count_check` in commands.py.
 
-Its last word grows with each call of `take`, `bincount` or `compress` that has met an index out of range.
+Its last word grows with each call of `take`, `bincount` or `compress` that has gone out of range.
 
 Callers hold the device's lock. The host's count must change if and only if the commands are submitted, even
 after Ctrl-C, or else a sound device would be given up.
@@ -141,8 +141,9 @@ class Receipts:
                 f"{new_skips:,} indirect {noun} did not run: a workgroup count "
                 f"was over max_compute_workgroups_per_dimension, {limit:,}."
             )
-        if words[_BAD_INDICES_WORD] > self._reported_bad_indices:
-            self._reported_bad_indices = words[_BAD_INDICES_WORD]
+        bad_indices = words[_BAD_INDICES_WORD] & ~1  # The lowest bit is a report that is still to be counted.
+        if bad_indices > self._reported_bad_indices:
+            self._reported_bad_indices = bad_indices
             raise InputError(
                 "An earlier operation on this device went out of range, so its result is incomplete. Either "
                 "take had an index outside x, bincount had a value outside its bins, or compress kept more "
