@@ -42,6 +42,11 @@ class RecentCache(Generic[K, V]):
             if total_size > limit:
                 self._values.pop(key, None)
 
+    def drop_if(self, is_useless: Callable[[V], bool]) -> None:
+        for key, value in self._values.copy().items():
+            if is_useless(value):
+                self._values.pop(key, None)
+
     def __len__(self) -> int:
         return len(self._values)
 

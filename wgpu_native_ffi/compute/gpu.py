@@ -55,6 +55,7 @@ class Gpu:
         self._context = context
         context.require_usable()
         self.lock = context.lock
+        self.live_handle_ids = context.owned_ids
         self.compiles_unlocked = context.compiles_unlocked  # Whether shaders may compile without ``lock``.
         self.may_use_fxc = context.may_use_fxc if tuning.may_use_fxc is None else tuning.may_use_fxc
 

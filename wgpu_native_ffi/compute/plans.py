@@ -6,7 +6,8 @@ of the steps. So the same code serves a direct call and a sequence.
 
 A direct call borrows its scratch memory from the pool, and gives it back once the steps are submitted. The
 device then caches the bound steps. The cache keeps no Buffer alive and holds no memory. A later call with the
-same arguments runs the cached steps, provided that it can borrow the same scratch memory again.
+same arguments runs the cached steps, provided that it can borrow the same scratch memory again. Any
+other call first drops the cached steps whose buffers have been freed.
 """
 
 from __future__ import annotations
@@ -121,6 +122,14 @@ class _CachedPlan(NamedTuple):
     # and another object could then get the same id. Holding the handles here prevents that.
     handles: list[Any]
 
+    def can_run_again(self, live_handle_ids: set[int]) -> bool:
+        """Tell whether all its native buffers still exist, if only in the pool."""
+        has_scratch = all(span.block.handle is not None for span in self.scratch)
+        return has_scratch and all(
+            block.handle is not None or id(handle) in live_handle_ids
+            for block, handle in zip(self.argument_blocks, self.handles, strict=True)
+        )
+
 
 def run(gpu: Gpu, planner: Planner, out: Any, *arguments: Any, sequence: Sequence | None = None) -> None:
     """Submit the steps of ``planner(plan, out, *arguments)``, or add them to ``sequence``.
@@ -198,6 +207,8 @@ def _run_cached(gpu: Gpu, planner: Planner, arguments: tuple[Any, ...]) -> None:
         cache.put(key, cached._replace(argument_blocks=blocks))
         return
 
+    live_handle_ids = gpu.live_handle_ids()
+    cache.drop_if(lambda other: not other.can_run_again(live_handle_ids))
     plan = _run_once(gpu, planner, arguments)
     if len(plan.command_lists) <= MAX_CACHED_SUBMISSIONS:
         scratch = tuple(Span(block, 0, block.size) for block in plan.scratch_blocks)

@@ -287,6 +287,11 @@ class Context:
     def owns(self, handle: Any) -> bool:
         return handle in self._owned
 
+    def owned_ids(self) -> set[int]:
+        """Return the ids of the owned handles' Python objects. `owns` may be fooled by a reused address."""
+        with self.lock:
+            return set(map(id, self._owned))
+
     def release(self, handle: Any) -> None:
         """Release an owned handle. Do nothing for any other, such as None or one that is already released."""
         release = self._owned.pop(handle, None)
