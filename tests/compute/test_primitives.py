@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import compute
+from wgpu_native_ffi.compute.gpu import Gpu
 from wgpu_native_ffi.compute.primitive_ops import TILE
+from wgpu_native_ffi.gpu.internal import Span
 
 NUMBERS = ["float32", "int32", "uint32"]
 AWKWARD = {
@@ -248,6 +250,19 @@ OUT_OF_RANGE = {
 }
 
 
+@pytest.fixture
+def bindings_include_the_guards(monkeypatch):
+    """Bind up to the end of each allocation. Otherwise an adapter may drop a stray write, and so hide it."""
+    window = Gpu.window
+
+    def wide_window(gpu, span, unit):
+        (block, offset, _), first = window(gpu, span, unit)
+        return Span(block, offset, block.size - offset), first
+
+    monkeypatch.setattr(Gpu, "window", wide_window)
+
+
+@pytest.mark.usefixtures("bindings_include_the_guards")
 @pytest.mark.parametrize("case", OUT_OF_RANGE)
 def test_an_index_out_of_range_fails_the_next_read_once_and_writes_nothing_outside(webgpu, case):
     operation, values, expected = OUT_OF_RANGE[case]
