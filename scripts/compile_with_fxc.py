@@ -11,10 +11,9 @@ import re
 import sys
 import time
 
-from shader_variants import distinct
+from shader_variants import sources
 
 import wgpu_native_ffi as wn
-from wgpu_native_ffi.compute import shaders
 from wgpu_native_ffi.gpu import device as device_module
 
 MAX_SECONDS = 5.0  # The most processor time that one variant may take
@@ -31,8 +30,7 @@ def main() -> int:
     times = {}
     faults = 0
     with wn.Device() as device:
-        for wgsl, (name, settings) in list(distinct([True]).items())[options.first :: options.step]:
-            label = shaders.variant_label(name, settings)
+        for label, wgsl in list(sources([True]).items())[options.first :: options.step]:
             start = time.process_time()
             try:
                 constants = dict.fromkeys(re.findall(r"^override (\w+)", wgsl, re.MULTILINE), 64)

@@ -18,6 +18,7 @@ from wgpu_native_ffi.compute.metrics import Metric
 from wgpu_native_ffi.compute.primitive_ops import DTYPE_NUMBERS
 from wgpu_native_ffi.compute.shaders import Variant
 from wgpu_native_ffi.compute.shapes import FLOAT32_TILES, MAX_LANES
+from wgpu_native_ffi.compute.statement_kernel import StatementVariable, generate_wgsl
 from wgpu_native_ffi.search.rabitq.codec import BITS
 from wgpu_native_ffi.search.webgpu.quantizers import Float32, Hamming, Int8, Prefix, RabitqFloat32, RabitqInt8
 from wgpu_native_ffi.search.webgpu.variants import SearchShape, assignment_variants, search_variants
@@ -96,8 +97,27 @@ def distinct(fxc: Sequence[bool] = BOTH) -> dict[str, Variant]:
     }
 
 
+def elementwise_source(wgsl_type: str) -> str:
+    """Return a kernel of `compute.elementwise` that has every kind of variable."""
+    variables = (
+        StatementVariable("out", wgsl_type, 0, is_read=False, is_written=True, shares_written_memory=True),
+        StatementVariable("total", wgsl_type, 1, is_written=True, shares_written_memory=True),
+        StatementVariable("row", wgsl_type, 2, is_broadcast=True),
+        StatementVariable("scale", wgsl_type),
+        StatementVariable("is_on", "bool"),
+    )
+    return generate_wgsl(f"out = select(row, row * scale, is_on); total += {wgsl_type}(i)", variables)
+
+
+def sources(fxc: Sequence[bool] = BOTH) -> dict[str, str]:
+    """Return all the WGSL that the portability checks compile, by its label."""
+    shipped = {shaders.variant_label(*variant): wgsl for wgsl, variant in distinct(fxc).items()}
+    generated = {f"elementwise-{name}": elementwise_source(name) for name in ("f32", "i32", "u32")}
+    return shipped | generated
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for wgsl, variant in distinct().items():
-        (folder / f"{shaders.variant_label(*variant)}.wgsl").write_text(wgsl, encoding="utf-8")
+    for label, wgsl in sources().items():
+        (folder / f"{label}.wgsl").write_text(wgsl, encoding="utf-8")
