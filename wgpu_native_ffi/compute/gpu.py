@@ -63,9 +63,7 @@ class Gpu:
         _require_sufficient_limits(limits)
         self.alignment = limits["min_storage_buffer_offset_alignment"]
         self.max_buffer_bytes = limits["max_buffer_size"]
-        self.max_binding_bytes = min(
-            limits["max_storage_buffer_binding_size"], self.max_buffer_bytes, MAX_BINDING_BYTES
-        )
+        self.max_binding_bytes = max_binding_bytes_for(limits)
         # `window` pads a span back to an aligned start, and on to a whole word. A span of up to
         # ``max_window_bytes`` therefore fits a binding wherever it starts.
         max_padding_bytes = self.alignment + 4
@@ -122,6 +120,20 @@ class Gpu:
         # The pool rounds sizes up, so the scratch memory may take twice as much as was planned.
         usable = min(available, self.max_buffer_bytes) // 2
         return min(power_of_two_at_most(usable), MAX_WORKSPACE_BYTES)
+
+
+def max_binding_bytes_for(limits: Mapping[str, int]) -> int:
+    """Return the size of the largest binding that our kernels use on a device with these limits."""
+    return min(limits["max_storage_buffer_binding_size"], limits["max_buffer_size"], MAX_BINDING_BYTES)
+
+
+def require_bindable(argument: Buffer | str, window: Span, max_bytes: int) -> None:
+    """Raise if the window that binds an argument is too large. The message shows the Buffer, or its name."""
+    if window.nbytes > max_bytes:
+        raise ValidationError(
+            f"{argument} needs a binding of {window.nbytes:,} bytes, but the limit on this device is "
+            f"{max_bytes:,}. Work on it in parts."
+        )
 
 
 def _require_sufficient_limits(limits: Mapping[str, int]) -> None:

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._util.sizes import ceil_div, power_of_two_at_least
-from ..errors import ValidationError
 from ..gpu.buffer import Buffer
 from ..gpu.internal import WORD_BYTES, Span, shader_constant, span_of
-from .gpu import THREADS
+from .gpu import THREADS, require_bindable
 from .plans import OperationPlan
 from .steps import READ_COST, UNUSED_BINDING
 
@@ -84,11 +83,7 @@ def _bind(plan: OperationPlan, buffer: Buffer, unit: int | None = None) -> tuple
     The start is counted in the buffer's values, or else in items of ``unit`` bytes.
     """
     window, first = plan.gpu.window(span_of(buffer), unit or buffer.dtype.itemsize)
-    if window.nbytes > plan.gpu.max_binding_bytes:
-        raise ValidationError(
-            f"{buffer!r} needs a binding of {window.nbytes:,} bytes, but the limit on this device is "
-            f"{plan.gpu.max_binding_bytes:,}. Work on it in parts."
-        )
+    require_bindable(buffer, window, plan.gpu.max_binding_bytes)
     return window, first
 
 

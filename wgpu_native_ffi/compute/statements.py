@@ -27,7 +27,7 @@ from ..gpu.internal import (
     tokenize,
 )
 from ..gpu.sequence import Sequence
-from .gpu import MAX_BINDING_BYTES
+from .gpu import max_binding_bytes_for, require_bindable
 from .operands import common_device, overlaps, require_buffer, result_buffer
 from .statement_kernel import PER_GROUP, StatementVariable, compile_statements
 
@@ -239,7 +239,7 @@ def _choose_windows(device: Device, buffers: dict[str, Buffer]) -> tuple[list[Sp
     A kernel has few bindings, so views of one native buffer share a span wherever that fits a binding.
     """
     alignment = device.limits["min_storage_buffer_offset_alignment"]
-    max_bytes = min(device.limits["max_storage_buffer_binding_size"], MAX_BINDING_BYTES)
+    max_bytes = max_binding_bytes_for(device.limits)
     windows: list[Span] = []
     numbers = {}
     for name, buffer in buffers.items():
@@ -248,11 +248,7 @@ def _choose_windows(device: Device, buffers: dict[str, Buffer]) -> tuple[list[Sp
             raise ValidationError(f"{name} must start at a multiple of 4 bytes, not at byte {span.offset:,}.")
         padding = span.offset % alignment
         window = span.part(-padding, padding + span.nbytes)
-        if window.nbytes > max_bytes:
-            raise ValidationError(
-                f"{name} needs a binding of {window.nbytes:,} bytes, but the limit on this device is "
-                f"{max_bytes:,}. Work on it in parts."
-            )
+        require_bindable(name, window, max_bytes)
 
         for number, other in enumerate(windows):
             merged = _cover_both(window, other)
