@@ -4,7 +4,7 @@
 
 // include primitives/bad_indices
 // include primitives/values
-// include primitives/workgroup_scan
+// include primitives/scan_tile
 
 struct Params {
     first_value: u32,
@@ -34,7 +34,7 @@ fn compress_main(@builtin(local_invocation_index) thread: u32, @builtin(workgrou
         is_kept[i] = is_true(bits_at(position)) && position == start + local;
         tile[local] = u32(is_kept[i]);
     }
-    scan_tile(thread, offsets[group.x], false);
+    scan_tile(thread, PER_THREAD, offsets[group.x], false);
 
     var has_overflowed = false;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled

@@ -4,7 +4,7 @@
 // `offsets`. The first tile needs no offset.
 
 // include primitives/values
-// include primitives/workgroup_scan
+// include primitives/scan_tile
 
 struct Params {
     first_value: u32,
@@ -28,7 +28,7 @@ fn scan_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id
         let local = thread + i * THREADS;
         tile[local] = bits_at(min(start + local, params.count - 1u));
     }
-    scan_tile(thread, select(offsets[group.x], 0u, group.x == 0u), params.is_inclusive != 0u);
+    scan_tile(thread, PER_THREAD, select(offsets[group.x], 0u, group.x == 0u), params.is_inclusive != 0u);
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         let local = thread + i * THREADS;
         if start + local < params.count {

@@ -5,7 +5,7 @@
 // value's place in the unsorted tile.
 
 // include primitives/digits
-// include primitives/workgroup_scan
+// include primitives/scan_tile
 
 @group(0) @binding(2) var<storage> offsets: array<u32>; // the prefix sums of count_digits.wgsl's counts
 @group(0) @binding(3) var<storage> positions: array<u32>;
@@ -15,42 +15,49 @@
 const ADDS_FLOATS = false;
 const PLACE_BITS = 12u; // Enough for any place in a tile
 const PLACE_MASK = (1u << PLACE_BITS) - 1u;
-const TAG_BITS = PLACE_BITS + 8u;
+
+// A tile is sorted by one nibble of the digits at a time. For that, `tile` holds a table of 16-bit counters, with a
+// column for each thread. Row r counts the nibble r in its words' low halves, and the nibble r + ROWS in their high
+// halves. One more row gets the totals, and makes the runs that are scanned odd, like PER_THREAD.
+const ROWS = 8u;
 
 // For each digit, what to add to a value's place in the sorted tile to get its place in the output
 var<workgroup> displacements: array<atomic<u32>, DIGITS>;
 
-// Two bits have four values, and each has a counter of 16 bits in a vec2u. This returns a 1 in the counter for `bits`.
-fn one_for(bits: u32) -> vec2u {
-    let one = 1u << (bits % 2u * 16u);
-    return select(vec2u(one, 0u), vec2u(0u, one), bits >= 2u);
+// Adds 1 to a thread's counter for a nibble, and returns what the counter held before.
+fn count_nibble(thread: u32, nibble: u32) -> u32 {
+    let word = nibble % ROWS * THREADS + thread;
+    let shift = nibble / ROWS * 16u;
+    let counters = tile[word];
+    tile[word] = counters + (1u << shift);
+    return (counters >> shift) & 0xffffu;
 }
 
-fn counter_for(counters: vec2u, bits: u32) -> u32 {
-    return (select(counters.x, counters.y, bits >= 2u) >> (bits % 2u * 16u)) & 0xffffu;
-}
-
-// Sorts the tags in `tile` stably by their two bits from `shift` on. It ends with a barrier.
-fn sort_by_two_bits(thread: u32, shift: u32) {
+// Sorts the tags in `tile` stably by their nibble at `shift`. It ends with a barrier.
+fn sort_by_nibble(thread: u32, shift: u32) {
     var tags: array<u32, PER_THREAD>;
-    var counts = vec2u(0u);
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         tags[i] = tile[thread * PER_THREAD + i];
-        counts += one_for((tags[i] >> shift) % 4u);
     }
-    let low = scan_threads(thread, counts.x);
-    let high = scan_threads(thread, counts.y);
-
-    // A tag goes after all tags with smaller bits, and after the earlier tags with the same bits.
-    let totals = vec2u(low.y, high.y);
-    let ones_start = counter_for(totals, 0u);
-    let twos_start = ones_start + counter_for(totals, 1u);
-    let threes_start = twos_start + counter_for(totals, 2u);
-    var places = vec2u(low.x, high.x) + vec2u(ones_start << 16u, twos_start + (threes_start << 16u));
+    workgroupBarrier();
+    for (var row = 0u; row < ROWS; row++) { // unrolled
+        tile[row * THREADS + thread] = 0u;
+    }
+    var places: array<u32, PER_THREAD>;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-        let bits = (tags[i] >> shift) % 4u;
-        tile[counter_for(places, bits)] = tags[i];
-        places += one_for(bits);
+        places[i] = count_nibble(thread, (tags[i] >> shift) % 16u);
+    }
+
+    // A tag goes after all tags with a smaller nibble, and after the earlier tags with the same nibble.
+    scan_tile(thread, ROWS + 1u, 0u, false);
+    let low_total = tile[ROWS * THREADS] << 16u;
+    for (var i = 0u; i < PER_THREAD; i++) { // unrolled
+        let nibble = (tags[i] >> shift) % 16u;
+        places[i] += ((tile[nibble % ROWS * THREADS + thread] + low_total) >> (nibble / ROWS * 16u)) & 0xffffu;
+    }
+    workgroupBarrier();
+    for (var i = 0u; i < PER_THREAD; i++) { // unrolled
+        tile[places[i]] = tags[i];
     }
     workgroupBarrier();
 }
@@ -66,31 +73,26 @@ fn original_position(index: u32) -> u32 {
 fn scatter_digits_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let start = group.x * TILE;
     let count = min(params.count - start, TILE);
-    atomicStore(&displacements[thread], offsets[thread * params.tile_count + group.x]);
+    // Thread d looks after the digit d. The next offset tells how often this tile has that digit.
+    let entry = thread * params.tile_count + group.x;
+    let offset = offsets[entry];
+    let digit_count = offsets[min(entry + 1u, DIGITS * params.tile_count - 1u)] - offset;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         let place = thread + i * THREADS;
         tile[place] = (digit_at(start + place) << PLACE_BITS) | place;
     }
-    workgroupBarrier();
-    for (var shift = PLACE_BITS; shift < TAG_BITS; shift += 2u) {
-        sort_by_two_bits(thread, shift);
-    }
+    atomicStore(&displacements[thread], offset - scan_threads(thread, digit_count));
+    sort_by_nibble(thread, PLACE_BITS);
+    sort_by_nibble(thread, PLACE_BITS + 4u);
 
-    // The first tag with each digit goes to that digit's offset.
     var tags: array<u32, PER_THREAD>;
+    var out_places: array<u32, PER_THREAD>;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         let place = thread + i * THREADS;
         tags[i] = tile[place];
-        let digit = tags[i] >> PLACE_BITS;
-        if digit != tile[max(place, 1u) - 1u] >> PLACE_BITS {
-            atomicSub(&displacements[digit], place);
-        }
+        out_places[i] = atomicLoad(&displacements[tags[i] >> PLACE_BITS]) + place;
     }
     workgroupBarrier();
-    var out_places: array<u32, PER_THREAD>;
-    for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-        out_places[i] = atomicLoad(&displacements[tags[i] >> PLACE_BITS]) + thread + i * THREADS;
-    }
 
     // The values pass through the tile, so that they are read in order too. Then the positions do the same.
     if params.writes_values != 0u {

@@ -1,6 +1,6 @@
 // Sums each piece of an axis or, if COUNTS, counts its true values. reduce.wgsl does the work.
 
-// include primitives/add
+// include common/add
 // include primitives/reduce
 
 const COUNTS = false; // set by the host

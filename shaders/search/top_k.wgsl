@@ -8,6 +8,7 @@
 // an estimate of the threshold. If fewer than k rows reach it in the end, it was too high, and the query has failed.
 
 // include common/broadcast
+// include common/scan_threads
 // include search/key
 
 struct Params {
@@ -26,11 +27,10 @@ struct Params {
 @group(0) @binding(3) var<storage, read_write> top_k: array<Key>; // in the host's form
 
 const THREADS = 256u; // one for each value of a byte
-const RUN = 16u;      // the histogram is summed in RUN runs of RUN values
+const ADDS_FLOATS = false;
 const NOTHING_TO_MERGE = 0xffffffffu;
 
 var<workgroup> histogram: array<atomic<u32>, THREADS>;
-var<workgroup> run_totals: array<atomic<u32>, RUN>;
 var<workgroup> written: atomic<u32>; // How many keys have been written to the top k
 var<workgroup> least: atomic<u32>; // The worst score among them
 var<workgroup> misses_estimate: atomic<u32>; // 1 if any of them is worse than the estimate
@@ -43,28 +43,9 @@ fn key_at(query: u32, kept: u32, i: u32) -> Key {
     return candidates[query * params.capacity + i - kept];
 }
 
-// Returns how many of the histogram's keys have a byte greater than this thread's number.
-fn count_above(thread: u32) -> u32 {
-    if thread < RUN {
-        var total = 0u;
-        for (var i = 0u; i < RUN; i++) { // unrolled
-            // Each thread starts at a different place in its run, which spreads the loads over the banks.
-            total += atomicLoad(&histogram[thread * RUN + (i + thread) % RUN]);
-        }
-        atomicStore(&run_totals[thread], total);
-    }
-    workgroupBarrier();
-    let run = thread / RUN;
-    var above = 0u;
-    for (var i = 0u; i < RUN; i++) { // unrolled
-        above += select(0u, atomicLoad(&run_totals[i]), i > run);
-        above += select(0u, atomicLoad(&histogram[run * RUN + i]), i > thread % RUN);
-    }
-    return above;
-}
-
 // Returns a value that exactly params.keep of the keys reach. `total` must be more than that. No two keys are equal.
 fn radix_select(query: u32, kept: u32, total: u32, thread: u32) -> Key {
+    let byte = THREADS - 1u - thread; // The value of a byte that this thread looks after
     var prefix = Key(); // The leading bytes of the result that are found so far
     var known = Key(); // A mask of those bytes
     var wanted = params.keep; // How many of the keys that start with the prefix are to be kept
@@ -80,11 +61,11 @@ fn radix_select(query: u32, kept: u32, total: u32, thread: u32) -> Key {
             }
         }
         workgroupBarrier();
-        let above = count_above(thread);
-        let here = atomicLoad(&histogram[thread]);
+        let here = atomicLoad(&histogram[byte]);
+        let above = scan_threads(thread, here); // How many keys have a greater byte
         let has_the_byte = above < wanted && wanted <= above + here;
         let still_wanted = select(wanted - above, 0u, wanted == above + here); // 0 if all with this byte are kept
-        prefix |= word * (broadcast(has_the_byte, thread) << shift);
+        prefix |= word * (broadcast(has_the_byte, byte) << shift);
         known |= word * (0xffu << shift);
         wanted = broadcast(has_the_byte, still_wanted);
         if wanted == 0u {

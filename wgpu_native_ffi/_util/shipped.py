@@ -8,7 +8,7 @@ from importlib import resources
 
 SHADER_FOLDER = resources.files("wgpu_native_ffi.shaders")
 # The gpu/ layer runs these kernels itself. They are plain WGSL, which needs no preprocessing.
-RUNTIME_KERNELS = ("runtime/indirect", "runtime/probe", "runtime/receipt")
+RUNTIME_KERNELS = ("runtime/copy", "runtime/indirect", "runtime/probe", "runtime/receipt")
 
 
 @cache

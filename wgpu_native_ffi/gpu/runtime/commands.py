@@ -28,6 +28,7 @@ from ..._util.shipped import read_wgsl
 from ...errors import StateError
 from ...native import ffi, lib
 from ...native.recording import new_byte_buffer
+from . import copying
 from .bind_groups import BindGroups
 from .context import Context
 from .passes import (
@@ -115,6 +116,12 @@ class CommandList:
         target.block.require_usage("CopyDst")
         source_handle = self.queue.require(source.block)
         target_handle = self.queue.require(target.block)
+
+        pieces = copying.split_for_kernel(self.queue.context, source, target)
+        if pieces:
+            pipeline = self.queue.when_ready(copying.get_copy_pipeline, self.queue.context)
+            self.add(*[Dispatch(pipeline, [read, written], (groups, 1, 1)) for read, written, groups in pieces])
+            return
         arguments = (source_handle, source.offset, target_handle, target.offset, source.nbytes)
         self.add(Command(lib.wgpuCommandEncoderCopyBufferToBuffer, arguments, (source.block, target.block)))
 
