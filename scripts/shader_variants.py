@@ -50,8 +50,9 @@ def primitive_variants() -> Iterator[Variant]:
     def numbers(dtypes: Iterable[np.dtype]) -> list[int]:
         return [DTYPE_NUMBERS[dtype] for dtype in dtypes]
 
-    yield from combinations("primitives/sum", COUNTS=[False], DTYPE=numbers(primitives.REDUCED_DTYPES))
-    yield from combinations("primitives/sum", COUNTS=[True], DTYPE=numbers(primitives.CONDITION_DTYPES))
+    yield from combinations("primitives/sum", DTYPE=numbers(primitives.REDUCED_DTYPES))
+    yield from combinations("primitives/sum_tiles", COUNTS=[False], DTYPE=numbers(primitives.NUMBER_DTYPES))
+    yield from combinations("primitives/sum_tiles", COUNTS=[True], DTYPE=numbers(primitives.CONDITION_DTYPES))
     yield from combinations("primitives/extreme", DTYPE=numbers(primitives.REDUCED_DTYPES))
     yield from combinations("primitives/compress", DTYPE=numbers(primitives.CONDITION_DTYPES))
     yield from combinations("primitives/take", DTYPE=numbers(primitives.INDEX_DTYPES))

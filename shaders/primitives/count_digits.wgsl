@@ -4,7 +4,6 @@
 // each tile's values with each digit go. The last tile's padding is counted too, but only into the very last count.
 
 // include primitives/digits
-// include primitives/tile_size
 
 @group(0) @binding(2) var<storage, read_write> counts: array<u32>;
 
@@ -12,10 +11,7 @@ var<workgroup> histogram: array<atomic<u32>, DIGITS>;
 
 @compute @workgroup_size(THREADS)
 fn count_digits_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
-    var digits: array<u32, PER_THREAD>;
-    for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-        digits[i] = digit_at(group.x * TILE + thread + i * THREADS);
-    }
+    let digits = load_digits(group.x * TILE + thread);
     atomicStore(&histogram[thread], 0u);
     workgroupBarrier();
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled

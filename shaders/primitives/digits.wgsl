@@ -1,7 +1,7 @@
 // What the two kernels of the radix sort share. The sort makes a pass for each byte of the sort keys, from the lowest
 // to the highest, and calls that byte the digit. Each pass is stable, so the result is sorted and stable too.
 
-// include primitives/values
+// include primitives/tile
 
 struct Params {
     first_value: u32,
@@ -21,8 +21,12 @@ struct Params {
 
 const DIGITS = 256u; // As many as a workgroup has threads
 
-// Past the end, this returns the largest digit, so that a last tile's padding stays behind its values.
-fn digit_at(index: u32) -> u32 {
-    let digit = (sort_key(bits_at(min(index, params.count - 1u))) >> params.shift) % DIGITS;
-    return select(DIGITS - 1u, digit, index < params.count);
+// Returns the digits of the share that starts at the position `first`. Past the end of the input it gives the largest
+// digit, so that a last tile's padding stays behind its values.
+fn load_digits(first: u32) -> Share {
+    var share = load_share(first);
+    for (var i = 0u; i < PER_THREAD; i++) { // unrolled
+        share[i] = select(DIGITS - 1u, (sort_key(share[i]) >> params.shift) % DIGITS, is_present(first, i));
+    }
+    return share;
 }

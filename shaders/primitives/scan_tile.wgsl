@@ -1,10 +1,7 @@
 // Prefix sums of a tile in workgroup memory, which the scan, compaction and the sort share.
-//
-// A thread reads and writes GPU memory at the tile's positions thread + i * THREADS, so that neighbouring threads touch
-// neighbouring words. In workgroup memory it works on a run of consecutive positions.
+// A thread takes a run of consecutive words. The including shader includes tile.wgsl.
 
 // include common/scan_threads
-// include primitives/tile_size
 
 var<workgroup> tile: array<u32, TILE>;
 
@@ -13,7 +10,7 @@ var<workgroup> tile: array<u32, TILE>;
 // ends with a barrier.
 fn scan_tile(thread: u32, run: u32, offset: u32, is_inclusive: bool) {
     workgroupBarrier();
-    var sums: array<u32, PER_THREAD>;
+    var sums: Share;
     var sum = 0u;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         if i < run {

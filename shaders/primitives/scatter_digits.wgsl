@@ -35,7 +35,7 @@ fn count_nibble(thread: u32, nibble: u32) -> u32 {
 
 // Sorts the tags in `tile` stably by their nibble at `shift`. It ends with a barrier.
 fn sort_by_nibble(thread: u32, shift: u32) {
-    var tags: array<u32, PER_THREAD>;
+    var tags: Share;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         tags[i] = tile[thread * PER_THREAD + i];
     }
@@ -43,7 +43,7 @@ fn sort_by_nibble(thread: u32, shift: u32) {
     for (var row = 0u; row < ROWS; row++) { // unrolled
         tile[row * THREADS + thread] = 0u;
     }
-    var places: array<u32, PER_THREAD>;
+    var places: Share;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         places[i] = count_nibble(thread, (tags[i] >> shift) % 16u);
     }
@@ -62,59 +62,70 @@ fn sort_by_nibble(thread: u32, shift: u32) {
     workgroupBarrier();
 }
 
-fn original_position(index: u32) -> u32 {
-    if params.has_positions != 0u {
-        return positions[params.first_position + index];
+// Returns the original positions of the share that starts at the position `first`.
+fn load_positions(first: u32) -> Share {
+    var share: Share;
+    for (var i = 0u; i < PER_THREAD; i++) { // unrolled
+        share[i] = first + i * THREADS;
+        if params.has_positions != 0u && is_present(first, i) {
+            share[i] = positions[params.first_position + first + i * THREADS];
+        }
     }
-    return index;
+    return share;
+}
+
+// Puts the threads' shares in `tile`, and returns the words that this thread's tags name. It has barriers.
+fn exchange(thread: u32, share: Share, tags: Share) -> Share {
+    workgroupBarrier();
+    for (var i = 0u; i < PER_THREAD; i++) { // unrolled
+        tile[thread + i * THREADS] = share[i];
+    }
+    workgroupBarrier();
+    var words: Share;
+    for (var i = 0u; i < PER_THREAD; i++) { // unrolled
+        words[i] = tile[tags[i] & PLACE_MASK];
+    }
+    return words;
 }
 
 @compute @workgroup_size(THREADS)
 fn scatter_digits_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
-    let start = group.x * TILE;
-    let count = min(params.count - start, TILE);
+    let first = group.x * TILE + thread;
+    let digits = load_digits(first);
     // Thread d looks after the digit d. The next offset tells how often this tile has that digit.
     let entry = thread * params.tile_count + group.x;
     let offset = offsets[entry];
     let digit_count = offsets[min(entry + 1u, DIGITS * params.tile_count - 1u)] - offset;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         let place = thread + i * THREADS;
-        tile[place] = (digit_at(start + place) << PLACE_BITS) | place;
+        tile[place] = (digits[i] << PLACE_BITS) | place;
     }
     atomicStore(&displacements[thread], offset - scan_threads(thread, digit_count));
     sort_by_nibble(thread, PLACE_BITS);
     sort_by_nibble(thread, PLACE_BITS + 4u);
 
-    var tags: array<u32, PER_THREAD>;
-    var out_places: array<u32, PER_THREAD>;
+    var tags: Share;
+    var out_places: Share;
     for (var i = 0u; i < PER_THREAD; i++) { // unrolled
         let place = thread + i * THREADS;
         tags[i] = tile[place];
         out_places[i] = atomicLoad(&displacements[tags[i] >> PLACE_BITS]) + place;
     }
-    workgroupBarrier();
 
     // The values pass through the tile, so that they are read in order too. Then the positions do the same.
     if params.writes_values != 0u {
+        let words = exchange(thread, load_share(first), tags);
         for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-            tile[thread + i * THREADS] = bits_at(start + min(thread + i * THREADS, count - 1u));
-        }
-        workgroupBarrier();
-        for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-            if thread + i * THREADS < count {
-                out[params.first_out + out_places[i]] = tile[tags[i] & PLACE_MASK];
+            if is_present(first, i) {
+                out[params.first_out + out_places[i]] = words[i];
             }
         }
-        workgroupBarrier();
     }
     if params.writes_positions != 0u {
+        let words = exchange(thread, load_positions(first), tags);
         for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-            tile[thread + i * THREADS] = original_position(start + min(thread + i * THREADS, count - 1u));
-        }
-        workgroupBarrier();
-        for (var i = 0u; i < PER_THREAD; i++) { // unrolled
-            if thread + i * THREADS < count {
-                out_positions[params.first_out_position + out_places[i]] = tile[tags[i] & PLACE_MASK];
+            if is_present(first, i) {
+                out_positions[params.first_out_position + out_places[i]] = words[i];
             }
         }
     }

@@ -1,16 +1,14 @@
-// Sums each piece of an axis or, if COUNTS, counts its true values. reduce.wgsl does the work.
+// Sums each piece of an axis. reduce.wgsl does the work.
 
 // include common/add
 // include primitives/reduce
 
-const COUNTS = false; // set by the host
-const ADDS_FLOATS = IS_FLOAT && !COUNTS;
+const ADDS_FLOATS = IS_FLOAT;
 
 alias Partial = u32;
 
 fn partial_at(index: u32, position: u32) -> Partial {
-    let bits = bits_at(index);
-    return select(bits, u32(is_true(bits)), COUNTS);
+    return bits_at(index);
 }
 
 fn combine(a: Partial, b: Partial) -> Partial {

@@ -39,7 +39,9 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module_name = "statements" if name in ("Elementwise", "elementwise") else "primitives"
-        return getattr(import_module(f"{__name__}.{module_name}"), name)
+        value = getattr(import_module(f"{__name__}.{module_name}"), name)
+        globals()[name] = value  # Later uses skip this function. Here it hides the builtin of its name.
+        return value
 
     def __dir__() -> list[str]:
         return __all__

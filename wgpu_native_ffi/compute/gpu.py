@@ -78,7 +78,7 @@ class Gpu:
 
     def pooled_buffer(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
         """Return a buffer with arbitrary contents, whose memory goes back to the pool when it is closed."""
-        return pooled_buffer(self.device, shape, dtype)
+        return pooled_buffer(self.device, (shape,) if isinstance(shape, int) else shape, np.dtype(dtype))
 
     def scratch(self, sizes: tuple[int, ...]) -> Scratch:
         """Return a context manager that borrows a span from the pool for each of the ``sizes`` in bytes."""

@@ -23,16 +23,20 @@ from numpy.typing import DTypeLike
 from .._util.sizes import round_up
 from ..errors import ValidationError
 from ..gpu.buffer import VEC4_BYTES, Buffer, as_whole_words
+from ..gpu.device import Device
 from ..gpu.internal import (
     Block,
     CommandList,
+    Pool,
     Span,
     append_to_sequence,
     plan_cache_of,
+    queue_of,
     scratch_blocks_of,
     span_of,
 )
 from ..gpu.sequence import Sequence
+from .engine import ComputeTuning
 from .gpu import Gpu
 from .steps import Steps, submit_all_but_last
 
@@ -131,37 +135,37 @@ class _CachedPlan(NamedTuple):
         )
 
 
-def run(gpu: Gpu, planner: Planner, out: Any, *arguments: Any, sequence: Sequence | None = None) -> None:
+def run(
+    device: Device,
+    tuning: ComputeTuning,
+    planner: Planner,
+    out: Any,
+    *arguments: Any,
+    sequence: Sequence | None = None,
+) -> None:
     """Submit the steps of ``planner(plan, out, *arguments)``, or add them to ``sequence``.
 
     Each argument is an open Buffer of this device, a hashable option, or an array. A call with an array is
     not cached, and cannot be added to a sequence.
     """
-    if _shares_block(out, arguments):
-        arguments = (planner, *arguments)
-        planner = _plan_through_scratch
     arguments = (out, *arguments)
+    blocks = [span_of(argument).block for argument in arguments if type(argument) is Buffer]
+    if type(out) is Buffer and blocks[0] in blocks[1:]:  # The result shares a native buffer with an input.
+        arguments = (out, planner, *arguments[1:])
+        planner = _plan_through_scratch
 
+    run_job = queue_of(device).pool.run_job
     try:
         if sequence is not None:
-            gpu.run_job(_add_to_sequence, gpu, planner, arguments, sequence)
-        elif any(isinstance(argument, np.ndarray) for argument in arguments):
-            gpu.run_job(_run_once, gpu, planner, arguments)
+            run_job(_add_to_sequence, Gpu(device, tuning), planner, arguments, sequence)
+        elif any([isinstance(argument, np.ndarray) for argument in arguments]):
+            run_job(_run_once, Gpu(device, tuning), planner, arguments)
         else:
-            gpu.run_job(_run_cached, gpu, planner, arguments)
+            run_job(_run_cached, device, tuning, planner, arguments, blocks)
     except KeyboardInterrupt:
         # A block that was borrowed but not given back is freed only once no cached plan refers to it.
-        plan_cache_of(gpu.device).clear()
+        plan_cache_of(device).clear()
         raise
-
-
-def _shares_block(out: Any, arguments: tuple[Any, ...]) -> bool:
-    """Tell whether ``out`` lies in the same native buffer as one of the arguments."""
-    return isinstance(out, Buffer) and span_of(out).block in _blocks_of(arguments)
-
-
-def _blocks_of(arguments: tuple[Any, ...]) -> list[Block]:
-    return [span_of(argument).block for argument in arguments if isinstance(argument, Buffer)]
 
 
 def _plan_through_scratch(plan: OperationPlan, out: Buffer, planner: Planner, *arguments: Any) -> None:
@@ -195,18 +199,21 @@ def _run_once(gpu: Gpu, planner: Planner, arguments: tuple[Any, ...]) -> Operati
     return plan
 
 
-def _run_cached(gpu: Gpu, planner: Planner, arguments: tuple[Any, ...]) -> None:
-    blocks = _blocks_of(arguments)
-    handles = [block.handle for block in blocks]
-    key = (planner, gpu.submission_work, gpu.may_use_fxc, *map(_describe, arguments))
-    cache = plan_cache_of(gpu.device)
+def _run_cached(
+    device: Device, tuning: ComputeTuning, planner: Planner, arguments: tuple[Any, ...], blocks: list[Block]
+) -> None:
+    """Run the cached steps of this call, or else plan and cache them. ``blocks`` are those of its Buffers."""
+    key = (planner, tuning.submission_work, tuning.may_use_fxc, *map(_describe, arguments))
+    cache = plan_cache_of(device)
+    pool = queue_of(device).pool
 
     cached = cache.take(key)  # No other thread can use the steps until they are put back.
-    if cached and gpu.pool.reacquire(cached.scratch):
-        _run_again(gpu, cached, blocks)
-        cache.put(key, cached._replace(argument_blocks=blocks))
+    if cached and pool.reacquire(cached.scratch):
+        cache.put(key, _run_again(pool, cached, blocks))
         return
 
+    gpu = Gpu(device, tuning)
+    handles = [block.handle for block in blocks]
     live_handle_ids = gpu.live_handle_ids()
     cache.drop_if(lambda other: not other.can_run_again(live_handle_ids))
     plan = _run_once(gpu, planner, arguments)
@@ -219,9 +226,9 @@ def _describe(argument: Any) -> object:
     """Return an argument's part of the cache's key.
 
     A Buffer is identified by its native buffer. A closed result's native buffer is handed on to the next
-    result of that size, so a loop that drops its results finds its plan again.
+    result of that size, so a loop that closes its results finds its plan again.
     """
-    if not isinstance(argument, Buffer):
+    if type(argument) is not Buffer:
         return argument
     block, offset, _ = span_of(argument)
     # The last two decide whether the steps may write to the padding after the Buffer's data.
@@ -235,17 +242,22 @@ def _describe(argument: Any) -> object:
     )
 
 
-def _run_again(gpu: Gpu, cached: _CachedPlan, blocks: list[Block]) -> None:
-    """Submit cached steps, whose scratch memory has been borrowed again, and then give that back."""
+def _run_again(pool: Pool, cached: _CachedPlan, blocks: list[Block]) -> _CachedPlan:
+    """Submit cached steps, whose scratch memory has been borrowed again, and then give that back.
+
+    Return the plan to cache, which has ``blocks`` as its arguments' blocks.
+    """
     try:
         if blocks != cached.argument_blocks:
             successors = dict(zip(cached.argument_blocks, blocks, strict=True))
             for commands in cached.command_lists:
                 commands.replace_blocks(successors)
+            cached = cached._replace(argument_blocks=blocks)
         submit_all_but_last(cached.command_lists)
         cached.command_lists[-1].submit()
     finally:
-        gpu.pool.release_scratch(span.block for span in cached.scratch)
+        pool.release_scratch([span.block for span in cached.scratch])
+    return cached
 
 
 def _whole_words(buffer: Buffer) -> Span:

@@ -23,12 +23,12 @@ DTYPE_NUMBERS = {
     np.dtype(dtype): shader_constant("primitives/values", np.dtype(dtype).name.upper())
     for dtype in (np.uint32, np.int32, np.float32, np.float16, np.bool_)
 }
-TILE = shader_constant("primitives/tile_size", "TILE")  # The values that a workgroup scans or sorts
+TILE = shader_constant("primitives/tile", "TILE")  # The values that a workgroup scans or sorts
 LOADS = shader_constant("primitives/reduce", "LOADS")  # The values that a thread reduces at a time
 
 # The most values that one thread reduces. This bounds a sum's rounding error, and with it two levels of a
 # reduction cover 2^28 values.
-MAX_VALUES_PER_LANE = 8 * LOADS
+MAX_VALUES_PER_LANE = 16 * LOADS
 # Along the first axis, a workgroup takes up to this many neighbouring columns, which fill a 128-byte read.
 MAX_COLUMNS = 32
 
@@ -93,7 +93,6 @@ def _bind(plan: OperationPlan, buffer: Buffer, unit: int | None = None) -> tuple
 def _add_level(
     plan: OperationPlan,
     shader: str,
-    settings: dict[str, int],
     level: _Level,
     values: Buffer,
     out: Buffer,
@@ -118,7 +117,7 @@ def _add_level(
     )
     plan.add(
         shader,
-        dict(settings, DTYPE=DTYPE_NUMBERS[values.dtype]),
+        dict(DTYPE=DTYPE_NUMBERS[values.dtype]),
         (ceil_div(level.out_count * level.lanes, THREADS),),
         values.size * READ_COST,
         params | more_params,
@@ -128,24 +127,19 @@ def _add_level(
     )
 
 
-def plan_sum(plan: OperationPlan, out: Buffer, values: Buffer, axis: Axis, counts_true: bool = False) -> None:
-    """Sum along an axis or, if ``counts_true``, count the true values along it."""
+def plan_sum(plan: OperationPlan, out: Buffer, values: Buffer, axis: Axis) -> None:
+    """Sum along an axis."""
     if not values.size:
         plan.clear_buffer(out)
         return
 
     level = _Level.choose(axis)
     if level.is_last:
-        _add_level(plan, "primitives/sum", dict(COUNTS=counts_true), level, values, out, {})
+        _add_level(plan, "primitives/sum", level, values, out, {})
         return
     with plan.scratch(level.out_count, out.dtype) as sums:
-        _add_level(plan, "primitives/sum", dict(COUNTS=counts_true), level, values, sums, {})
+        _add_level(plan, "primitives/sum", level, values, sums, {})
         plan_sum(plan, out, sums, level.next_axis)
-
-
-def plan_count(plan: OperationPlan, out: Buffer, condition: Buffer) -> None:
-    """Count a condition's true values."""
-    plan_sum(plan, out, condition, Axis(1, condition.size, 1), counts_true=True)
 
 
 def plan_extreme(
@@ -180,7 +174,6 @@ def plan_extreme(
         _add_level(
             plan,
             "primitives/extreme",
-            {},
             level,
             values,
             best_values,
@@ -195,10 +188,28 @@ def plan_extreme(
 # Prefix sums and compaction
 
 
-def _add_tile_sums(plan: OperationPlan, out: Buffer, values: Buffer, counts_true: bool = False) -> None:
-    """Sum each tile of the values or, if ``counts_true``, count its true values."""
-    level = _Level(Axis(1, values.size, 1), piece=TILE, lanes=THREADS)
-    _add_level(plan, "primitives/sum", dict(COUNTS=counts_true), level, values, out, {})
+def count_tiles(values: Buffer) -> int:
+    """Return the number of tiles that hold the values. No values count as one tile, whose sum is 0."""
+    return max(ceil_div(values.size, TILE), 1)
+
+
+def plan_tile_totals(plan: OperationPlan, out: Buffer, values: Buffer, counts_true: bool) -> None:
+    """Sum the values up to the end of each tile or, if ``counts_true``, count the true ones."""
+    if not values.size:
+        plan.clear_buffer(out)
+        return
+    source, first_value = _bind(plan, values)
+    with plan.scratch(out.shape, out.dtype) as sums:
+        plan.add(
+            "primitives/sum_tiles",
+            dict(COUNTS=counts_true, DTYPE=DTYPE_NUMBERS[values.dtype]),
+            (out.size,),
+            values.size * READ_COST,
+            dict(first_value=first_value, count=values.size),
+            values=source,
+            out=span_of(sums),
+        )
+        plan_cumsum(plan, out, sums, exclusive=False)
 
 
 def plan_cumsum(plan: OperationPlan, out: Buffer, values: Buffer, exclusive: bool) -> None:
@@ -206,61 +217,56 @@ def plan_cumsum(plan: OperationPlan, out: Buffer, values: Buffer, exclusive: boo
     if not values.size:
         return
 
-    tile_count = ceil_div(values.size, TILE)
+    tile_count = count_tiles(values)
     with ExitStack() as stack:
-        offsets: Span | bytes = UNUSED_BINDING
+        totals: Buffer | bytes = UNUSED_BINDING
         if tile_count > 1:
-            tile_sums = stack.enter_context(plan.scratch(tile_count, values.dtype))
-            tile_offsets = stack.enter_context(plan.scratch(tile_count, values.dtype))
-            _add_tile_sums(plan, tile_sums, values)
-            plan_cumsum(plan, tile_offsets, tile_sums, exclusive=True)
-            offsets = span_of(tile_offsets)
+            totals = stack.enter_context(plan.scratch(tile_count, values.dtype))
+            plan_tile_totals(plan, totals, values, counts_true=False)
 
         source, first_value = _bind(plan, values)
         target, first_out = _bind(plan, out)
-        params = dict(
-            first_value=first_value, count=values.size, first_out=first_out, is_inclusive=not exclusive
-        )
-        settings = dict(DTYPE=DTYPE_NUMBERS[values.dtype])
-        work = 2 * values.size * READ_COST
         plan.add(
             "primitives/scan",
-            settings,
+            dict(DTYPE=DTYPE_NUMBERS[values.dtype]),
             (tile_count,),
-            work,
-            params,
+            2 * values.size * READ_COST,
+            dict(first_value=first_value, count=values.size, first_out=first_out, is_inclusive=not exclusive),
             values=source,
-            offsets=offsets,
+            totals=totals,
             out=target,
         )
 
 
 def plan_compress(
-    plan: OperationPlan, out: Buffer, condition: Buffer, values: Buffer, count: Buffer | None
+    plan: OperationPlan, out: Buffer, condition: Buffer, values: Buffer, count: Buffer
 ) -> None:
     """Copy the values whose condition is true to the start of ``out``, and put their number in ``count``.
 
     If they do not all fit, that is reported as a bad index.
     """
+    with plan.scratch(count_tiles(values), np.uint32) as totals:
+        plan_tile_totals(plan, totals, condition, counts_true=True)
+        plan_last_total(plan, count, totals)
+        plan_compaction(plan, out, condition, values, totals)
+
+
+def plan_last_total(plan: OperationPlan, out: Buffer, totals: Buffer) -> None:
+    """Copy the last of the totals. A sum of that one value does so without ending the compute pass."""
+    plan_sum(plan, out, totals[-1], Axis(1, 1, 1))
+
+
+def plan_compaction(
+    plan: OperationPlan, out: Buffer, condition: Buffer, values: Buffer, totals: Buffer
+) -> None:
+    """Do the copying of `plan_compress`, given the condition's ``totals`` from `plan_tile_totals`."""
     if not values.size:
-        if count is not None:
-            plan.clear_buffer(count)
         return
-
-    tile_count = ceil_div(values.size, TILE)
-    with (
-        plan.scratch(tile_count, np.uint32) as tile_counts,
-        plan.scratch(tile_count, np.uint32) as offsets,
-        plan.scratch(1) as unused,
-    ):
-        _add_tile_sums(plan, tile_counts, condition, counts_true=True)
-        plan_cumsum(plan, offsets, tile_counts, exclusive=True)
-        if count is not None:
-            plan_sum(plan, count, tile_counts, Axis(1, tile_count, 1))
-
-        flags, first_value = _bind(plan, condition)
-        source, first_source = _bind(plan, values)
-        target, first_out = _bind(plan, out if out.size else unused)  # An empty buffer cannot be bound.
+    flags, first_value = _bind(plan, condition)
+    source, first_source = _bind(plan, values)
+    with ExitStack() as stack:
+        # An empty buffer cannot be bound.
+        target, first_out = _bind(plan, out if out.size else stack.enter_context(plan.scratch(1)))
         params = dict(
             first_value=first_value,
             count=values.size,
@@ -271,12 +277,12 @@ def plan_compress(
         plan.add(
             "primitives/compress",
             dict(DTYPE=DTYPE_NUMBERS[condition.dtype]),
-            (tile_count,),
+            (totals.size,),
             3 * values.size * READ_COST,
             params,
             values=flags,
             source=source,
-            offsets=span_of(offsets),
+            totals=totals,
             out=target,
             receipt=plan.gpu.receipt,
         )
@@ -323,7 +329,7 @@ def _add_sort_pass(
     writes_positions: bool = True,
 ) -> None:
     """Sort stably by one digit of the keys; pass 0 takes the lowest. Without ``positions``, they count up."""
-    tile_count = ceil_div(keys.size, TILE)
+    tile_count = count_tiles(keys)
     source, first_value = _bind(plan, keys)
     target, first_out = _bind(plan, out_keys)
     position_source, first_position = (UNUSED_BINDING, 0) if positions is None else _bind(plan, positions)

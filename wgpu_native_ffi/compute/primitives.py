@@ -8,38 +8,45 @@ The functions here have NumPy's names, so they hide the builtins ``sum``, ``min`
 
 from __future__ import annotations
 
+import builtins
 import math
 from typing import Any
 
 import numpy as np
 
 from .._util.checks import checked_bool, checked_int
+from .._util.sizes import power_of_two_at_most, round_up
 from ..errors import DimensionMismatchError, InputError
 from ..gpu.buffer import Buffer
-from ..gpu.internal import WORD_BYTES, pooled_buffer
+from ..gpu.internal import WORD_BYTES, pooled_buffer, truncate
 from ..gpu.sequence import Sequence
 from . import plans
 from .engine import ComputeTuning
-from .gpu import Gpu
 from .operands import common_device, overlaps, require_buffer, result_buffer
 from .primitive_ops import (
     Axis,
+    count_tiles,
     plan_argsort,
     plan_bincount,
+    plan_compaction,
     plan_compress,
-    plan_count,
     plan_cumsum,
     plan_extreme,
+    plan_last_total,
     plan_sort,
     plan_sum,
     plan_take,
+    plan_tile_totals,
     result_dtype,
 )
 
-INDEX_DTYPES = (np.dtype(np.int32), np.dtype(np.uint32))
+UINT32 = np.dtype(np.uint32)
+INDEX_DTYPES = (np.dtype(np.int32), UINT32)
 NUMBER_DTYPES = (np.dtype(np.float32), *INDEX_DTYPES)
 REDUCED_DTYPES = (*NUMBER_DTYPES, np.dtype(np.float16))
 CONDITION_DTYPES = (np.dtype(np.bool_), *NUMBER_DTYPES)
+
+ROOM_STEPS = 16  # A result of `compress` has room for at most one part in this many more than it holds.
 
 _TUNING = ComputeTuning()
 
@@ -106,7 +113,7 @@ def _find_extreme(
     reduced_axis, shape = _split_axis(x, axis)
     if not reduced_axis.length:
         raise InputError(f"{x!r} has no values to choose from along that axis.")
-    dtype = np.dtype(np.uint32) if wants_position else result_dtype(x)
+    dtype = UINT32 if wants_position else result_dtype(x)
     with result_buffer({"x": x}, shape, dtype, out, sequence) as result:
         _run(plan_extreme, result, x, reduced_axis, is_min, wants_position, sequence=sequence)
     return result
@@ -165,7 +172,7 @@ def argsort(keys: Buffer, *, out: Buffer | None = None, sequence: Sequence | Non
     :returns: a Buffer of uint32, with the position of the smallest value first.
     """
     _require_sortable(keys)
-    with result_buffer({"keys": keys}, keys.shape, np.uint32, out, sequence) as result:
+    with result_buffer({"keys": keys}, keys.shape, UINT32, out, sequence) as result:
         _run(plan_argsort, result, keys, sequence=sequence)
     return result
 
@@ -230,7 +237,7 @@ def bincount(
     """
     require_buffer("x", x, INDEX_DTYPES)
     length = checked_int("length", length, 1)
-    with result_buffer({"x": x}, (length,), np.uint32, out, sequence) as result:
+    with result_buffer({"x": x}, (length,), UINT32, out, sequence) as result:
         _run(plan_bincount, result, x, sequence=sequence)
     return result
 
@@ -273,26 +280,33 @@ def compress(
     if sequence is not None:
         raise InputError("A sequence cannot wait for the result's length, so pass both out= and count=.")
 
-    length = _count_true_values(condition)
-    if out is not None and out.ndim == 1:
-        if len(out) < length:
-            raise DimensionMismatchError(f"out has room for {len(out):,} values, but {length:,} are kept.")
-        out = out.view(0, length)
-    with result_buffer(inputs, (length,), x.dtype, out, None) as result:
-        _run(plan_compress, result, condition, x, count)
-    return result
+    return _count_and_compress(inputs, out, count)
 
 
-def _count_true_values(condition: Buffer) -> int:
-    """Count a condition's true values, and wait for the result."""
-    with pooled_buffer(condition.device, (), np.uint32) as total:
-        _run(plan_count, total, condition)
-        return int(total.item())
+def _count_and_compress(inputs: dict[str, Buffer], out: Buffer | None, count: Buffer | None) -> Buffer:
+    """Wait for the number of true values, and return a Buffer of exactly the values that are kept."""
+    condition, x = inputs.values()
+    with pooled_buffer(common_device(inputs, None), (count_tiles(x),), UINT32) as totals:
+        _run(plan_tile_totals, totals, condition, True)
+        length = int(totals[-1].item())
+        if out is None:
+            # The room is rounded up, so that calls with similar counts reuse its memory and their bindings.
+            room = builtins.min(round_up(length, power_of_two_at_most(length // ROOM_STEPS)), x.size)
+        elif out.size < length:
+            raise DimensionMismatchError(f"out has room for {out.size:,} values, but {length:,} are kept.")
+        else:
+            room = out.size
+
+        with result_buffer(inputs, (room,), x.dtype, out, None) as result:
+            _run(plan_compaction, result, condition, x, totals)
+            if count is not None:
+                _run(plan_last_total, count, totals)
+    return truncate(result, length) if out is None else out.view(0, length)
 
 
 def _require_count(count: Buffer, others: dict[str, Buffer]) -> None:
     """Check the ``count`` of `compress` against the call's other Buffers."""
-    require_buffer("count", count, [np.dtype(np.uint32)])
+    require_buffer("count", count, [UINT32])
     common_device({**others, "count": count}, None)
     if count.size != 1:
         raise DimensionMismatchError(f"count must have one element, not the shape {count.shape}.")
@@ -302,4 +316,4 @@ def _require_count(count: Buffer, others: dict[str, Buffer]) -> None:
 
 
 def _run(planner: plans.Planner, out: Buffer, *arguments: Any, sequence: Sequence | None = None) -> None:
-    plans.run(Gpu(out.device, _TUNING), planner, out, *arguments, sequence=sequence)
+    plans.run(out.device, _TUNING, planner, out, *arguments, sequence=sequence)

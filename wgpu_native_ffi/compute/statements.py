@@ -186,6 +186,10 @@ def _find_assigned_names(tokens: list[str]) -> set[str]:
 
 def _common_shape(buffers: dict[str, Buffer], assigned_names: set[str]) -> tuple[int, ...]:
     """Return the shape whose elements the statements run on. Raise unless all the Buffers agree with it."""
+    shapes = {buffer.shape for buffer in buffers.values()}
+    if len(shapes) == 1:
+        return shapes.pop()
+
     written = {name: buffer for name, buffer in buffers.items() if name in assigned_names}
     # An empty Buffer counts as the largest, since the others are broadcast to it.
     main_name = max(written or buffers, key=lambda name: (buffers[name].size == 0, buffers[name].size))
@@ -247,13 +251,12 @@ def _choose_windows(device: Device, buffers: dict[str, Buffer]) -> tuple[list[Sp
         if span.offset % WORD_BYTES:
             raise ValidationError(f"{name} must start at a multiple of 4 bytes, not at byte {span.offset:,}.")
         padding = span.offset % alignment
-        window = span.part(-padding, padding + span.nbytes)
+        window = span.part(-padding, padding + span.nbytes) if padding else span
         require_bindable(name, window, max_bytes)
 
         for number, other in enumerate(windows):
-            merged = _cover_both(window, other)
-            if other.block is window.block and merged.nbytes <= max_bytes:
-                windows[number] = merged
+            if other.block is window.block and _cover_both(window, other).nbytes <= max_bytes:
+                windows[number] = _cover_both(window, other)
                 numbers[name] = number
                 break
         else:

@@ -35,6 +35,7 @@ class WebGpuComputeEngine(ComputeEngine):
     def __init__(self, device: Device, tuning: ComputeTuning, sequence: Sequence | None = None) -> None:
         self.device = device
         self.gpu = Gpu(device, tuning)
+        self._compute_tuning = tuning
         self._sequence = sequence
 
     def require_usable(self) -> None:
@@ -42,10 +43,10 @@ class WebGpuComputeEngine(ComputeEngine):
 
     def convert(self, values: ArrayOrBuffer, out: ArrayOrBuffer) -> None:
         planner = _plan_buffer_conversion if isinstance(out, Buffer) else _plan_array_conversion
-        plans.run(self.gpu, planner, out, values, sequence=self._sequence)
+        self._run(planner, out, values)
 
     def norms(self, vectors: ArrayOrBuffer, out: ArrayOrBuffer) -> None:
-        plans.run(self.gpu, plan_norms, out, vectors, sequence=self._sequence)
+        self._run(plan_norms, out, vectors)
 
     def scores(
         self,
@@ -55,10 +56,13 @@ class WebGpuComputeEngine(ComputeEngine):
         out: ArrayOrBuffer,
         by_columns: bool = False,
     ) -> None:
-        plans.run(self.gpu, plan_scores, out, queries, rows, metric, by_columns, sequence=self._sequence)
+        self._run(plan_scores, out, queries, rows, metric, by_columns)
 
     def products(self, a: ArrayOrBuffer, b: ArrayOrBuffer, out: ArrayOrBuffer, by_columns: bool) -> None:
-        plans.run(self.gpu, plan_products, out, a, b, by_columns, sequence=self._sequence)
+        self._run(plan_products, out, a, b, by_columns)
+
+    def _run(self, planner: plans.Planner, out: ArrayOrBuffer, *arguments: Any) -> None:
+        plans.run(self.device, self._compute_tuning, planner, out, *arguments, sequence=self._sequence)
 
 
 def _plan_array_conversion(plan: OperationPlan, out: NDArray[Any], values: NDArray[Any]) -> None:

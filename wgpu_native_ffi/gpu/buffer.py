@@ -30,6 +30,7 @@ from .pending import PendingRead
 from .records import arrange_for_upload, pack_values
 from .runtime import transfers
 from .runtime.commands import CommandList
+from .runtime.queue import Queue
 from .runtime.resources import GENERAL_USAGE, WORD_BYTES, Block, Span
 
 if TYPE_CHECKING:
@@ -324,9 +325,8 @@ class Buffer(Closing):
                 temporary.copy_from(other)
                 self.copy_from(temporary)
         else:
-            commands = CommandList(self._queue)
-            commands.add_copy(source, target)
-            commands.submit()
+            make_commands = partial(_new_copy_commands, self._queue, source, target)
+            self.device._copies.get_or_create((source, target), make_commands).submit()
 
     def _copy_through_host(self, other: Buffer) -> None:
         """Copy from ``other`` where one of the buffers does not consist of whole words.
@@ -367,6 +367,12 @@ class Buffer(Closing):
         return f"<Buffer{label} {self.shape} {self.dtype}>"
 
 
+def _new_copy_commands(queue: Queue, source: Span, target: Span) -> CommandList:
+    commands = CommandList(queue)
+    commands.add_copy(source, target)
+    return commands
+
+
 def new_buffer(
     device: Device,
     shape: int | Iterable[int],
@@ -375,41 +381,19 @@ def new_buffer(
     label: str | None = None,
 ) -> Buffer:
     """Allocate a buffer of zeros. ``usage`` has ``WGPUBufferUsage`` flags."""
-    pool = device._queue.pool
-    return _new_owner(
-        device, shape, dtype, lambda nbytes: pool.allocate(nbytes, usage, label=label), pool.free
-    )
-
-
-def pooled_buffer(device: Device, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
-    """Return a buffer of undefined contents, whose memory comes from the device's pool and goes back to it.
-
-    The block is rounded up to whole vec4s, so that kernels can write it a vec4 at a time.
-    """
-    pool = device._queue.pool
-    return _new_owner(
-        device,
-        shape,
-        dtype,
-        lambda nbytes: pool.acquire(round_up(nbytes, VEC4_BYTES), exact=True),
-        pool.recycle,
-    )
+    return _new_owner(device, shape, dtype, partial(device._queue.pool.allocate, usage=usage, label=label))
 
 
 def wrap_host_buffer(device: Device, handle: Any, shape: int | Iterable[int], dtype: DTypeLike) -> Buffer:
     """Return a Buffer over a host application's ``WGPUBuffer``. Closing it only releases a reference."""
-    pool = device._queue.pool
-    return _new_owner(device, shape, dtype, partial(pool.wrap, checked_handle("buffer", handle)), pool.free)
+    wrap = partial(device._queue.pool.wrap, checked_handle("buffer", handle))
+    return _new_owner(device, shape, dtype, wrap)
 
 
 def _new_owner(
-    device: Device,
-    shape: int | Iterable[int],
-    dtype: DTypeLike,
-    get_block: Callable[[int], Block],
-    free_block: Callable[[Block], None],
+    device: Device, shape: int | Iterable[int], dtype: DTypeLike, get_block: Callable[[int], Block]
 ) -> Buffer:
-    """Make a Buffer that owns the block ``get_block(nbytes)``, and passes it to ``free_block`` in the end.
+    """Make a Buffer that owns the block ``get_block(nbytes)``, and frees it in the end.
 
     Any axes of the dtype become the last axes of the shape.
     """
@@ -419,9 +403,31 @@ def _new_owner(
 
     block = get_block(nbytes)
     buffer = Buffer(device, Span(block, 0, nbytes), (*shape, *dtype.shape), dtype.base, None)
-    buffer._free_block = free_block
+    buffer._free_block = device._queue.pool.free
     # A cached bind group may keep the block alive, so the memory is freed when the Buffer is dropped.
-    block.context.watch(buffer, free_block, block)
+    block.context.watch(buffer, buffer._free_block, block)
+    return buffer
+
+
+def pooled_buffer(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+    """Return a buffer of undefined contents, whose memory comes from the device's pool and goes back to it.
+
+    The block is rounded up to whole vec4s, so that kernels can write it a vec4 at a time. The shape and the
+    dtype are not checked.
+    """
+    pool = device._queue.pool
+    nbytes = math.prod(shape) * dtype.itemsize
+    block = pool.acquire(round_up(nbytes, VEC4_BYTES), exact=True)
+    buffer = Buffer(device, Span(block, 0, nbytes), shape, dtype, None)
+    buffer._free_block = pool.recycle
+    block.context.watch(buffer, pool.take_back, (block, block.acquisitions))
+    return buffer
+
+
+def truncate(buffer: Buffer, length: int) -> Buffer:
+    """Shorten a new flat buffer that no one else has seen yet, and return it. It keeps all its memory."""
+    buffer.shape = (length,)
+    buffer._span = buffer._span.part(0, length * buffer.dtype.itemsize)
     return buffer
 
 

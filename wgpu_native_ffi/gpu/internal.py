@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from .._util.recent import RecentCache
 from ..errors import InputError
-from .buffer import Buffer, pooled_buffer
+from .buffer import Buffer, pooled_buffer, truncate
 from .device import Device, adopt_host_device, get_module
 from .kernel import Kernel, new_dispatch
 from .parameter import bindable_span
@@ -67,6 +67,7 @@ __all__ = [
     "span_of",
     "start_readback",
     "tokenize",
+    "truncate",
     "write",
 ]
 

@@ -117,13 +117,18 @@ class CommandList:
         source_handle = self.queue.require(source.block)
         target_handle = self.queue.require(target.block)
 
-        pieces = copying.split_for_kernel(self.queue.context, source, target)
-        if pieces:
+        steps: list[Dispatch | Command] = []
+        done = 0  # The bytes that the kernel copies
+        for piece in copying.split_for_kernel(self.queue.context, source, target):
             pipeline = self.queue.when_ready(copying.get_copy_pipeline, self.queue.context)
-            self.add(*[Dispatch(pipeline, [read, written], (groups, 1, 1)) for read, written, groups in pieces])
-            return
-        arguments = (source_handle, source.offset, target_handle, target.offset, source.nbytes)
-        self.add(Command(lib.wgpuCommandEncoderCopyBufferToBuffer, arguments, (source.block, target.block)))
+            spans: list[Resource] = [span.part(piece.start, len(piece)) for span in (source, target)]
+            steps.append(Dispatch(pipeline, spans, (len(piece) // copying.GROUP_BYTES, 1, 1)))
+            done = piece.stop
+        if not steps or done < source.nbytes:
+            rest = (source_handle, source.offset + done, target_handle, target.offset + done, source.nbytes - done)
+            # The command goes first, as a submission that ends with one needs another pass for its receipt.
+            steps.insert(0, Command(lib.wgpuCommandEncoderCopyBufferToBuffer, rest, (source.block, target.block)))
+        self.add(*steps)
 
     def add_clear(self, span: Span) -> None:
         """Append a step that sets whole words to zero."""

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from ..._util.blocks import split_ranges
 from ..._util.shipped import read_wgsl
-from ..._util.sizes import ceil_div
 from .context import Context
 from .pipelines import BindingSlot, Pipeline, compile_pipeline
-from .resources import WORD_BYTES, Span
+from .resources import Span
 
 # Below this size, the host's time to bind the kernel is more than the kernel saves.
 MIN_KERNEL_COPY_BYTES = 16 * 2**20
@@ -15,16 +14,16 @@ MAX_PIECE_BYTES = 2**30  # One dispatch copies at most this much, as some driver
 
 # These two are as in shaders/runtime/copy.wgsl.
 THREADS = 256
-GROUP_BYTES = THREADS * 4 * WORD_BYTES  # What one workgroup copies
+GROUP_BYTES = THREADS * 32  # What one workgroup copies
 
 PIPELINE_NAME = "copy"
 
 
-def split_for_kernel(context: Context, source: Span, target: Span) -> list[tuple[Span, Span, int]]:
-    """Return the source, the target and the workgroup count of each dispatch that the copy takes.
+def split_for_kernel(context: Context, source: Span, target: Span) -> list[range]:
+    """Return the bytes that each dispatch is to copy. The copy command must do the rest, at the end.
 
-    The list is empty if the copy command must do it: the copy is small, a span does not start where a binding
-    can, or the device was opened with limits that are too low.
+    The list is empty if the copy is small, if a span does not start where a binding can, or if the device was
+    opened with limits that are too low.
     """
     if source.nbytes < MIN_KERNEL_COPY_BYTES:
         return []
@@ -36,15 +35,14 @@ def split_for_kernel(context: Context, source: Span, target: Span) -> list[tuple
     grid_bytes = limits["max_compute_workgroups_per_dimension"] * GROUP_BYTES
     max_bytes = min(limits["max_storage_buffer_binding_size"], grid_bytes, MAX_PIECE_BYTES)
     max_threads = min(limits["max_compute_invocations_per_workgroup"], limits["max_compute_workgroup_size_x"])
-    has_bindings = limits["max_storage_buffers_per_shader_stage"] >= 2
-    if max_bytes < MIN_KERNEL_COPY_BYTES or max_threads < THREADS or not has_bindings:
+    can_bind = limits["max_storage_buffers_per_shader_stage"] >= 2 and alignment <= GROUP_BYTES
+    if max_bytes < MIN_KERNEL_COPY_BYTES or max_threads < THREADS or not can_bind:
         return []
+    return list(split_ranges(_round_to_groups(source.nbytes), _round_to_groups(max_bytes)))
 
-    pieces = []
-    for piece in split_ranges(source.nbytes, max_bytes // alignment * alignment):
-        groups = ceil_div(len(piece), GROUP_BYTES)
-        pieces.append((source.part(piece.start, len(piece)), target.part(piece.start, len(piece)), groups))
-    return pieces
+
+def _round_to_groups(nbytes: int) -> int:
+    return nbytes // GROUP_BYTES * GROUP_BYTES
 
 
 def get_copy_pipeline(context: Context) -> Pipeline:

@@ -339,6 +339,17 @@ class Pool:
                 self._last_recycled = successor
                 self.release(successor)
 
+    def take_back(self, loan: tuple[Block, int]) -> None:
+        """Make the block of a garbage-collected Buffer idle. This is safe to repeat.
+
+        No view of that Buffer is left, so unlike in `recycle` the block itself is used again, and whatever is
+        bound to it stays valid. The ``loan`` has the block's count of acquisitions when the Buffer got it.
+        """
+        block, acquisitions = loan
+        if block.handle is not None and block.acquisitions == acquisitions:
+            self._last_recycled = block
+            self.release(block)
+
     def _deallocate(self, allocation: Allocation) -> None:
         """Release an allocation's native memory and its share of the budget. This is safe to repeat."""
         if self._context.before_change:
