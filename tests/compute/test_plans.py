@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from helpers import Internals
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import compute
+from wgpu_native_ffi.gpu.internal import span_of
 from wgpu_native_ffi.gpu.runtime import pool
 
 SQUARE = compute.elementwise("out = x * x")
@@ -70,11 +72,76 @@ def test_a_repeated_call_binds_and_allocates_nothing(dev, random, calls, name):
         calls.clear()
         result = operation(x, **options)
         created = {call for call in calls if call.startswith("wgpuDeviceCreate")}
-        # Only elementwise binds a new result again.
-        allowed = {"wgpuDeviceCreateBindGroup"} if name == "elementwise" and not options else set()
-        assert created - allowed == {"wgpuDeviceCreateCommandEncoder"}
+        assert created == {"wgpuDeviceCreateCommandEncoder"}
         np.testing.assert_allclose(result.read(), oracle(values), 1e-6)
         del result
+
+
+@pytest.mark.parametrize("name", ["sum", "sort", "matmul"])
+def test_a_repeated_call_binds_nothing_if_its_results_are_closed(dev, random, calls, name):
+    operation, oracle = OPERATIONS[name]
+    x = dev.upload(draw(random))
+    for _ in range(2):
+        operation(x).close()
+    x.write(values := draw(random))
+    calls.clear()
+    result = operation(x)
+    assert "wgpuDeviceCreateBindGroup" not in calls
+    np.testing.assert_allclose(result.read(), oracle(values), 1e-6)
+
+
+def test_elementwise_takes_new_numbers_without_binding_again(dev, calls):
+    x = dev.upload([1, 2], np.int32)
+    out = dev.zeros(2)
+    statements = "out = f32(x) * f32(factor)"
+    compute.elementwise(statements)(x=x, factor=2.0, out=out)
+    calls.clear()
+    compute.elementwise(statements)(x=x, factor=0.5, out=out)
+    assert "wgpuDeviceCreateBindGroup" not in calls
+    assert out.read().tolist() == [0.5, 1]
+
+    assert compute.elementwise(statements)(x=x, factor=-3, out=out).read().tolist() == [-3, -6]
+    x.write([-1, 2])
+    unsigned = x.reinterpret(np.uint32)
+    assert compute.elementwise(statements)(x=unsigned, factor=1, out=out).read().tolist() == [2**32, 2]
+
+
+def test_compress_reuses_its_result_and_its_bindings_for_a_similar_count(calls, dev):
+    values = np.arange(10_000, dtype=np.uint32)
+    x = dev.upload(values)
+    condition = dev.upload(values < 5000)
+    for _ in range(2):
+        compute.compress(condition, x)
+    condition.write(values >= 4990)
+    calls.clear()
+    kept = compute.compress(condition, x)
+    assert not {"wgpuDeviceCreateBuffer", "wgpuDeviceCreateBindGroup"} & {*calls}
+    np.testing.assert_array_equal(kept.read(), values[4990:], strict=True)
+
+    in_use = dev.memory.in_use
+    kept.close()
+    assert kept.nbytes <= in_use - dev.memory.in_use <= kept.nbytes * 17 / 16
+
+
+def test_a_view_keeps_a_dropped_result_from_being_reused(dev):
+    x = dev.upload([1, 2, 3], np.int32)
+    last = compute.cumsum(x)[-1]
+    x.fill(0)
+    assert compute.cumsum(x)[-1].item() == 0
+    assert last.item() == 6
+
+
+def test_a_dropped_result_that_is_taken_back_twice_is_not_lent_twice(dev):
+    """Ctrl-C can make the release of a dropped Buffer run again, after its memory has found a new owner."""
+    x = dev.upload([1, 2, 3], np.int32)
+    block = span_of(compute.cumsum(x)).block
+    loan = (block, block.acquisitions)
+    kept = compute.cumsum(x)
+    assert span_of(kept).block is block
+
+    Internals(dev).queue.pool.take_back(loan)
+    compute.cumsum(x, exclusive=True)
+    assert kept.read().tolist() == [1, 3, 6]
 
 
 def test_only_the_latest_calls_scratch_memory_may_exceed_the_limit_on_idle_memory(dev, calls, monkeypatch):

@@ -62,7 +62,9 @@ def result_buffer(
     if out is None:
         device = common_device(inputs, sequence)
         # A sequence's result can be read before the sequence has run, so it must not show old contents.
-        result = pooled_buffer(device, shape, np.dtype(dtype)) if sequence is None else device.zeros(shape, dtype)
+        result = (
+            pooled_buffer(device, shape, np.dtype(dtype)) if sequence is None else device.zeros(shape, dtype)
+        )
         with close_on_failure(result):
             yield result
         return

@@ -28,7 +28,7 @@ LOADS = shader_constant("primitives/reduce", "LOADS")  # The values that a threa
 
 # The most values that one thread reduces. This bounds a sum's rounding error, and with it two levels of a
 # reduction cover 2^28 values.
-MAX_VALUES_PER_LANE = 16 * LOADS
+MAX_VALUES_PER_LANE = 8 * LOADS
 # Along the first axis, a workgroup takes up to this many neighbouring columns, which fill a 128-byte read.
 MAX_COLUMNS = 32
 
@@ -238,9 +238,7 @@ def plan_cumsum(plan: OperationPlan, out: Buffer, values: Buffer, exclusive: boo
         )
 
 
-def plan_compress(
-    plan: OperationPlan, out: Buffer, condition: Buffer, values: Buffer, count: Buffer
-) -> None:
+def plan_compress(plan: OperationPlan, out: Buffer, condition: Buffer, values: Buffer, count: Buffer) -> None:
     """Copy the values whose condition is true to the start of ``out``, and put their number in ``count``.
 
     If they do not all fit, that is reported as a bad index.

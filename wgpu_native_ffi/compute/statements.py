@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 import re
+from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,10 +23,12 @@ from ..gpu.internal import (
     WORD_BYTES,
     Span,
     append_to_sequence,
+    call_cache_of,
     new_shipped_dispatch,
     span_of,
     tokenize,
 )
+from ..gpu.kernel import Kernel
 from ..gpu.sequence import Sequence
 from .gpu import max_binding_bytes_for, require_bindable
 from .operands import common_device, overlaps, require_buffer, result_buffer
@@ -38,6 +41,15 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 _ASSIGNMENT = re.compile(r"=(?! =)|[-+*/%&|^] =|< < =|> > =|\+ \+|- - [;)]")
 # After one of these tokens, a name is being declared or is a member, so it is none of the arguments.
 _NOT_BEFORE_ARGUMENTS = ("let", "var", "const", ".")
+
+
+class _BoundCall(NamedTuple):
+    """What calls share if they have the same Buffers, and numbers of the same types. The device caches it."""
+
+    kernel: Kernel
+    bindings: dict[str, Any]
+    layout: dict[str, Any]  # The members of the kernel's parameters, except for the numbers
+    groups: int
 
 
 def elementwise(statements: str) -> Elementwise:
@@ -87,10 +99,10 @@ class Elementwise(Uncopyable):
             arguments.pop("out", None)
         buffers = self._check_arguments(arguments)
         shape = _common_shape(buffers, self._assigned_names)
-        common_device(buffers, sequence)
+        device = common_device(buffers, sequence)
 
         if "out" in arguments or not self.assigns_out:
-            self._launch(arguments, shape, sequence, has_new_out=False)
+            self._launch(device, arguments, shape, sequence, has_new_out=False)
             return buffers["out"] if self.assigns_out else None
 
         dtypes = {buffer.dtype for buffer in buffers.values()}
@@ -99,7 +111,7 @@ class Elementwise(Uncopyable):
                 "The Buffers have different dtypes, so that of the result is unknown. Pass out=."
             )
         with result_buffer(buffers, shape, dtypes.pop(), None, sequence) as out:
-            self._launch(dict(arguments, out=out), shape, sequence, has_new_out=True)
+            self._launch(device, dict(arguments, out=out), shape, sequence, has_new_out=True)
         return out
 
     def _check_arguments(self, arguments: dict[str, Any]) -> dict[str, Buffer]:
@@ -108,7 +120,8 @@ class Elementwise(Uncopyable):
         for name, value in arguments.items():
             if name not in self._mentioned_names or not name.isidentifier():
                 raise InputError(f"The statements have no variable {name!r}.")
-            if name in self._assigned_names or not isinstance(value, Real | np.bool_):
+            is_number = not isinstance(value, Buffer) and isinstance(value, Real | np.bool_)
+            if name in self._assigned_names or not is_number:
                 require_buffer(name, value, WGSL_TYPES)
                 buffers[name] = value
         if not buffers:
@@ -126,10 +139,37 @@ class Elementwise(Uncopyable):
         return buffers
 
     def _launch(
-        self, arguments: dict[str, Any], shape: tuple[int, ...], sequence: Sequence | None, has_new_out: bool
+        self,
+        device: Device,
+        arguments: dict[str, Any],
+        shape: tuple[int, ...],
+        sequence: Sequence | None,
+        has_new_out: bool,
     ) -> None:
+        """Submit a call whose arguments are checked, or add it to the sequence."""
+        numbers = {}
+        key: list[object] = [self._statements, shape, has_new_out]
+        for name, value in arguments.items():
+            if isinstance(value, Buffer):
+                key.append((name, span_of(value), value.shape, value.dtype))
+            else:
+                key.append((name, _type_of_number(name, value)))
+                numbers[f"{name}_"] = value
+        bind = partial(self._bind, device, arguments, shape, has_new_out)
+        kernel, bindings, layout, groups = call_cache_of(device).get_or_create(tuple(key), bind)
+
+        params = layout | numbers
+        if sequence is not None:
+            named = dict(bindings, wn_params=params)
+            steps = [new_shipped_dispatch(kernel, named, (groups,))] if groups else []
+            append_to_sequence(sequence, steps, arguments)
+        elif groups:
+            kernel(wn_params=params, groups=groups, **bindings)
+
+    def _bind(
+        self, device: Device, arguments: dict[str, Any], shape: tuple[int, ...], has_new_out: bool
+    ) -> _BoundCall:
         buffers = {name: value for name, value in arguments.items() if isinstance(value, Buffer)}
-        device = next(iter(buffers.values())).device
         count = math.prod(shape)
         windows, binding_numbers = _choose_windows(device, buffers)
         written_blocks = {span_of(buffers[name]).block for name in self._assigned_names & buffers.keys()}
@@ -139,7 +179,6 @@ class Elementwise(Uncopyable):
         for name, value in arguments.items():
             if name not in buffers:
                 variables.append(StatementVariable(name, _type_of_number(name, value)))
-                params[f"{name}_"] = value
                 continue
 
             block, offset, _ = span_of(value)
@@ -159,15 +198,8 @@ class Elementwise(Uncopyable):
                 params[f"{name}_size"] = value.size
 
         kernel = compile_statements(device, self._statements, tuple(variables))
-        bindings: dict[str, Any] = {f"wn_buffer{number}": window for number, window in enumerate(windows)}
-        groups = ceil_div(count, PER_GROUP)
-        if sequence is not None:
-            steps = (
-                [new_shipped_dispatch(kernel, dict(bindings, wn_params=params), (groups,))] if count else []
-            )
-            append_to_sequence(sequence, steps, buffers)
-        elif count:
-            kernel(wn_params=params, groups=groups, **bindings)
+        bindings = {f"wn_buffer{number}": window for number, window in enumerate(windows)}
+        return _BoundCall(kernel, bindings, params, ceil_div(count, PER_GROUP))
 
     def __repr__(self) -> str:
         return f"<Elementwise {self._statements!r:.60}>"
@@ -251,12 +283,13 @@ def _choose_windows(device: Device, buffers: dict[str, Buffer]) -> tuple[list[Sp
         if span.offset % WORD_BYTES:
             raise ValidationError(f"{name} must start at a multiple of 4 bytes, not at byte {span.offset:,}.")
         padding = span.offset % alignment
-        window = span.part(-padding, padding + span.nbytes) if padding else span
+        window = span.part(-padding, padding + span.nbytes)
         require_bindable(name, window, max_bytes)
 
         for number, other in enumerate(windows):
-            if other.block is window.block and _cover_both(window, other).nbytes <= max_bytes:
-                windows[number] = _cover_both(window, other)
+            merged = _cover_both(window, other)
+            if other.block is window.block and merged.nbytes <= max_bytes:
+                windows[number] = merged
                 numbers[name] = number
                 break
         else:

@@ -62,7 +62,7 @@ class WebGpuComputeEngine(ComputeEngine):
         self._run(plan_products, out, a, b, by_columns)
 
     def _run(self, planner: plans.Planner, out: ArrayOrBuffer, *arguments: Any) -> None:
-        plans.run(self.device, self._compute_tuning, planner, out, *arguments, sequence=self._sequence)
+        plans.run(self.gpu.device, self._compute_tuning, planner, out, *arguments, sequence=self._sequence)
 
 
 def _plan_array_conversion(plan: OperationPlan, out: NDArray[Any], values: NDArray[Any]) -> None:

@@ -326,7 +326,7 @@ class Buffer(Closing):
                 self.copy_from(temporary)
         else:
             make_commands = partial(_new_copy_commands, self._queue, source, target)
-            self.device._copies.get_or_create((source, target), make_commands).submit()
+            self.device._calls.get_or_create((source, target), make_commands).submit()
 
     def _copy_through_host(self, other: Buffer) -> None:
         """Copy from ``other`` where one of the buffers does not consist of whole words.

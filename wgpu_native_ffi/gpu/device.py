@@ -30,7 +30,6 @@ from .records import arrange_for_upload
 from .runtime import lifetime, transfers
 from .runtime.adapter import AdapterInfo, list_fallback_adapters
 from .runtime.budget import default_budget
-from .runtime.commands import CommandList
 from .runtime.context import Context, Handles
 from .runtime.origins import HostHandles, Request
 from .runtime.pipelines import require_bindable
@@ -45,7 +44,7 @@ DeviceT = TypeVar("DeviceT", bound="Device")
 T = TypeVar("T")
 
 CACHED_PLANS = 64  # The calls of compute's operations that stay bound. See compute/plans.py.
-CACHED_COPIES = 16  # The calls of `Buffer.copy_from` that stay bound.
+CACHED_CALLS = 64  # The calls of `Buffer.copy_from` and of compute's `elementwise` that stay bound.
 CACHED_MODULES = 256  # A device keeps this many of its most recently used modules, to save compiling them.
 
 
@@ -119,7 +118,7 @@ class Device(Closing):
         lifetime.sweep()
         self._modules: RecentCache[tuple[str, bool, bool], Module] = RecentCache(CACHED_MODULES)
         self._plans: RecentCache[object, Any] = RecentCache(CACHED_PLANS)
-        self._copies: RecentCache[object, CommandList] = RecentCache(CACHED_COPIES)
+        self._calls: RecentCache[object, Any] = RecentCache(CACHED_CALLS)
 
         # The caller's timeout applies only after the test, which a short one could make fail.
         self._context = Context(source, max(timeout, DEFAULT_TIMEOUT))
@@ -371,7 +370,7 @@ class Device(Closing):
         lifetime.close(self._context)
         self._modules.clear()
         self._plans.clear()
-        self._copies.clear()
+        self._calls.clear()
 
     def __repr__(self) -> str:
         return f"<Device {self.info}{', closed' if self.closed else ''}>"

@@ -50,6 +50,7 @@ __all__ = [
     "adapters",
     "adopt_host_device",
     "append_to_sequence",
+    "call_cache_of",
     "choose_adapter",
     "compile_shipped_kernel",
     "finish_work",
@@ -78,6 +79,7 @@ Argument: TypeAlias = Buffer | Span | bytes | None
 queue_of: Callable[[Device], Queue] = attrgetter("_queue")
 span_of: Callable[[Buffer], Span] = attrgetter("_span")
 plan_cache_of: Callable[[Device], RecentCache[object, Any]] = attrgetter("_plans")
+call_cache_of: Callable[[Device], RecentCache[object, Any]] = attrgetter("_calls")
 scratch_blocks_of: Callable[[Sequence], list[Block]] = attrgetter("_scratch_blocks")
 
 

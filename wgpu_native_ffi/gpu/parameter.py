@@ -105,6 +105,9 @@ class DataParameter(Parameter):
         super().__init__(queue, entry, variable)
         self._type = wgsl_type
         self._space = variable.kind.removeprefix("read-only-")  # "uniform", "storage" or "immediate".
+        self._usage_name = self._space.title()
+        self._alignment_limit = f"min_{self._space}_buffer_offset_alignment"
+        self._size_limit = f"max_{self._space}_buffer_binding_size"
         self._packer = Packer(wgsl_type, self._space)
         self._matching_layouts: dict[object, bool] = {}  # The keys are pairs of dtype and shape.
         if not variable.is_writable:
@@ -152,17 +155,16 @@ class DataParameter(Parameter):
     def _resolve_span(self, span: Span) -> Span:
         """Check a span's alignment, device, usage and size, and return the span to bind."""
         limits = self._queue.context.limits
-        space = self._space
-        alignment = limits[f"min_{space}_buffer_offset_alignment"]
+        alignment = limits[self._alignment_limit]
         if span.offset % alignment:
             raise ValidationError(
                 f"a view that is bound must start at a multiple of {alignment} bytes on this device (256 "
                 "suits all). Bind the whole buffer and pass the offset as a value."
             )
         self._queue.require(span.block)
-        span.block.require_usage(space.title())
+        span.block.require_usage(self._usage_name)
 
-        size_limit = f"max_{space}_buffer_binding_size"
+        size_limit = self._size_limit
         if span.nbytes > limits[size_limit]:
             raise ValidationError(
                 f"{span.nbytes:,} bytes exceed {size_limit}, {limits[size_limit]:,}. Bind a view."

@@ -111,24 +111,29 @@ class CommandList:
             self.steps += steps
 
     def add_copy(self, source: Span, target: Span) -> None:
-        """Append a copy of whole words between two blocks."""
+        """Append a copy of whole words between two blocks. A kernel does most of a large one."""
         source.block.require_usage("CopySrc")
         target.block.require_usage("CopyDst")
         source_handle = self.queue.require(source.block)
         target_handle = self.queue.require(target.block)
 
-        steps: list[Dispatch | Command] = []
-        done = 0  # The bytes that the kernel copies
-        for piece in copying.split_for_kernel(self.queue.context, source, target):
-            pipeline = self.queue.when_ready(copying.get_copy_pipeline, self.queue.context)
-            spans: list[Resource] = [span.part(piece.start, len(piece)) for span in (source, target)]
-            steps.append(Dispatch(pipeline, spans, (len(piece) // copying.GROUP_BYTES, 1, 1)))
-            done = piece.stop
-        if not steps or done < source.nbytes:
-            rest = (source_handle, source.offset + done, target_handle, target.offset + done, source.nbytes - done)
+        pieces = copying.split_for_kernel(self.queue.context, source, target)
+        steps: list[Dispatch | Command] = [self._new_copy_dispatch(source, target, piece) for piece in pieces]
+        done = sum(map(len, pieces))
+        if not pieces or done < source.nbytes:
+            rest = source.nbytes - done
+            arguments = (source_handle, source.offset + done, target_handle, target.offset + done, rest)
+            command = Command(
+                lib.wgpuCommandEncoderCopyBufferToBuffer, arguments, (source.block, target.block)
+            )
             # The command goes first, as a submission that ends with one needs another pass for its receipt.
-            steps.insert(0, Command(lib.wgpuCommandEncoderCopyBufferToBuffer, rest, (source.block, target.block)))
+            steps.insert(0, command)
         self.add(*steps)
+
+    def _new_copy_dispatch(self, source: Span, target: Span, piece: range) -> Dispatch:
+        pipeline = self.queue.when_ready(copying.get_copy_pipeline, self.queue.context)
+        spans: list[Resource] = [source.part(piece.start, len(piece)), target.part(piece.start, len(piece))]
+        return Dispatch(pipeline, spans, (len(piece) // copying.GROUP_BYTES, 1, 1))
 
     def add_clear(self, span: Span) -> None:
         """Append a step that sets whole words to zero."""
@@ -238,12 +243,16 @@ class CommandList:
         return min(repeats, MAX_SUBMITTED_PARTS // part_count) * part_count
 
     def profile(self) -> list[tuple[str, float | None]]:
-        """Run the steps once, and return each dispatch's kernel name and its seconds on the GPU."""
+        """Run the steps once, and return each dispatch's kernel name and its seconds on the GPU.
+
+        Copies are left out, even those that a kernel does.
+        """
         self.require_open()
         if "timestamp-query" not in self.queue.context.features:
             raise StateError('Profiling needs a device with the feature "timestamp-query".')
-        names = [step.pipeline.name for step in self._dispatches()]
-        checked_int("The number of dispatches to profile", len(names), 1)
+        pipelines = [step.pipeline for step in self._dispatches()]
+        copy_pipeline: Any = self.queue.context.cache.get(copying.PIPELINE_KEY)
+        checked_int("The number of dispatches to profile", len(pipelines) - pipelines.count(copy_pipeline), 1)
 
         submissions = []
         for positions in split_ranges(len(self.steps), MAX_SUBMITTED_PARTS):
@@ -255,7 +264,8 @@ class CommandList:
                 self.queue.submit(partial(record, query_set=None, first_query=0))
 
         seconds = [interval for timestamps in submissions for interval in timestamps.intervals]
-        return list(zip(names, seconds, strict=True))
+        timed = zip(pipelines, seconds, strict=True)
+        return [(pipeline.name, interval) for pipeline, interval in timed if pipeline is not copy_pipeline]
 
     def _dispatches(self) -> list[Dispatch]:
         return [step for step in self.steps if isinstance(step, Dispatch)]

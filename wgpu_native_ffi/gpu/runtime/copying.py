@@ -16,11 +16,11 @@ MAX_PIECE_BYTES = 2**30  # One dispatch copies at most this much, as some driver
 THREADS = 256
 GROUP_BYTES = THREADS * 32  # What one workgroup copies
 
-PIPELINE_NAME = "copy"
+PIPELINE_KEY = "copy"  # The key of the kernel's pipeline in `Context.cache`
 
 
 def split_for_kernel(context: Context, source: Span, target: Span) -> list[range]:
-    """Return the bytes that each dispatch is to copy. The copy command must do the rest, at the end.
+    """Return the bytes that each dispatch is to copy. The copy command must do the bytes after them.
 
     The list is empty if the copy is small, if a span does not start where a binding can, or if the device was
     opened with limits that are too low.
@@ -47,9 +47,9 @@ def _round_to_groups(nbytes: int) -> int:
 
 def get_copy_pipeline(context: Context) -> Pipeline:
     """Return the kernel's pipeline, which the first call compiles. Call this within `Queue.when_ready`."""
-    if PIPELINE_NAME not in context.cache:
+    if PIPELINE_KEY not in context.cache:
         slots = [BindingSlot.storage(0, is_writable=False), BindingSlot.storage(1)]
         wgsl = read_wgsl("runtime/copy")
-        context.cache[PIPELINE_NAME] = compile_pipeline(context, wgsl, "copy_main", {}, slots, trusted=True)
-    pipeline: Pipeline = context.cache[PIPELINE_NAME]
+        context.cache[PIPELINE_KEY] = compile_pipeline(context, wgsl, "copy_main", {}, slots, trusted=True)
+    pipeline: Pipeline = context.cache[PIPELINE_KEY]
     return pipeline
