@@ -13,7 +13,7 @@ alias Partial = vec3u;
 
 fn partial_at(index: u32, position: u32) -> Partial {
     let bits = bits_at(index);
-    let is_reversed = params.is_min != 0u && !is_nan(bits);
+    let is_reversed = (params.is_min != 0u) & !is_nan(bits);
     let rank = select(sort_key(bits), ~sort_key(bits), is_reversed);
     var original_position = position;
     if params.has_positions != 0u {
@@ -23,7 +23,8 @@ fn partial_at(index: u32, position: u32) -> Partial {
 }
 
 fn combine(a: Partial, b: Partial) -> Partial {
-    return select(b, a, a.x > b.x || (a.x == b.x && a.y > b.y));
+    // With || and &&, which become branches, the kernel takes 40% longer.
+    return select(b, a, (a.x > b.x) | ((a.x == b.x) & (a.y > b.y)));
 }
 
 fn store(index: u32, best: Partial) {

@@ -2,6 +2,7 @@
 
 The user's statements become the body of a function, in which each argument is a variable. The kernel loads a
 few elements for each thread, calls that function for each, and stores the variables that it has assigned.
+Only the last workgroup, which may have too few elements, takes them one by one and tests each index.
 
 The kernel's bindings are ``wn_buffer0``, ``wn_buffer1`` and so on, and the struct ``wn_params``. That has the
 ``count`` of elements, and a member for each variable, named like it but with an underscore at the end. For a
@@ -42,17 +43,21 @@ fn wn_load(index: u32) -> wn_Values {
 }
 
 fn wn_finish(index: u32, loaded: wn_Values) {
-    if index < wn_params.count {
-        let results = wn_statements(index, loaded);
-        $stores
-    }
+    let results = wn_statements(index, loaded);
+    $stores
 }
 
 @compute @workgroup_size($threads)
 fn wn_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let first = group.x * $per_group + thread;
-    $load_calls
-    $finish_calls
+    if (group.x + 1) * $per_group <= wn_params.count {
+        $load_calls
+        $finish_calls
+    } else {
+        for (var index = first; index < wn_params.count; index += $threads) {
+            wn_finish(index, wn_load(index));
+        }
+    }
 }
 """)
 
@@ -132,10 +137,7 @@ def generate_wgsl(statements: str, variables: tuple[StatementVariable, ...]) -> 
 
     stores = [f"{variable.word} = bitcast<u32>(results.{variable.name}_);" for variable in written]
     indices = [f"first + {turn * THREADS}" for turn in range(PER_THREAD)]
-    load_calls = [
-        f"let loaded{turn} = wn_load(min({index}, wn_params.count - 1));"
-        for turn, index in enumerate(indices)
-    ]
+    load_calls = [f"let loaded{turn} = wn_load({index});" for turn, index in enumerate(indices)]
     return _KERNEL.substitute(
         statements=statements,
         declarations=" ".join(variable.declaration for variable in variables),
