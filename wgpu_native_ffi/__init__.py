@@ -52,7 +52,7 @@ _LAZY_NAMES = {
     "readers": ("VectorFile", "read_vectors"),
     "search.files.loading": ("load_index",),
     "search.rows.filters": ("Filter",),
-    "search.radius": ("Pairs",),
+    "search.pairs": ("Pairs",),
     "search.request": ("Neighbors",),
     "search.knn": ("knn",),
     # These need an extra, so they are not in __all__.
@@ -145,8 +145,8 @@ if TYPE_CHECKING:
     from .search.ivf import IvfIndex
     from .search.kmeans import Clusters, kmeans
     from .search.knn import knn
+    from .search.pairs import Pairs
     from .search.quantized import QuantizedIndex
-    from .search.radius import Pairs
     from .search.recall import QuantizedTuning, Tuning
     from .search.request import Neighbors
     from .search.rows.filters import Filter

@@ -2,14 +2,16 @@
 //
 // A workgroup compares a tile of rows with a range of the centroids, which take the place of tile.wgsl's queries. It
 // keeps each row's two least costs. A cost is a lower bound on half the squared distance, from the same fast
-// arithmetic as a screen's. If rounding could have swapped the two, the row is ambiguous. A second dispatch, with
-// DIFFERENCES, labels the ambiguous rows again from differences, in which nothing cancels.
+// arithmetic as a screen's. If rounding could have swapped the two, the row is ambiguous, and is added to a list. A
+// second dispatch, with DIFFERENCES, labels the listed rows from differences, in which nothing cancels. Its costs are
+// squared distances. rescore.wgsl and the host list rows for it too.
 //
 // For cosine, a cost is 1 minus the similarity. That does not suffer from cancellation, so no row is ambiguous.
 
 // include common/broadcast
 // include common/metric
 // include common/tile
+// include kmeans/progress
 
 struct Params {
     first_row: u32,
@@ -19,21 +21,9 @@ struct Params {
     first_label: u32, // the label of this range's first centroid
     width: u32,       // vec4s in a vector
     is_last: u32,     // 1 for the last range of centroids
+    labels_by_list: u32, // 1 if the i-th label is for the i-th listed row, and not for row i
     relative_error: f32,
     absolute_error: f32,
-}
-
-// A row's state, which is carried from one range of centroids to the next
-struct RowState {
-    best: u32,      // the bits of the least cost
-    second: u32,    // the bits of the next least
-    margin: f32,    // how far the best centroid's true cost may be above its bound
-    ambiguous: u32, // not about this row: the i-th RowState holds the number of the i-th ambiguous row
-}
-
-struct Progress {
-    ambiguous_count: atomic<u32>,
-    rows: array<RowState>,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -57,10 +47,10 @@ var<workgroup> second: array<atomic<u32>, TILE_ROWS>;
 var<workgroup> row_terms: array<f32, TILE_ROWS>;
 var<private> row_count: u32;
 
-// Returns the i-th row to label: of the ambiguous rows with DIFFERENCES, and otherwise of all.
+// Returns the i-th row to label: of the listed rows with DIFFERENCES, and otherwise of all.
 fn row_at(i: u32) -> u32 {
     if DIFFERENCES {
-        return progress.rows[min(i, row_count - 1u)].ambiguous;
+        return progress.rows[min(i, row_count - 1u)].listed;
     }
     return min(i, params.row_count - 1u);
 }
@@ -126,7 +116,7 @@ fn offer_tile(thread: u32, first: vec2u) {
 fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     var count = params.row_count;
     if DIFFERENCES {
-        count = broadcast(thread == 0u, atomicLoad(&progress.ambiguous_count));
+        count = broadcast(thread == 0u, atomicLoad(&progress.listed_count));
     }
     let first_row = group.x * TILE_ROWS;
     if first_row >= count {
@@ -135,14 +125,15 @@ fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     row_count = count;
 
     // Each of the first TILE_ROWS threads keeps one row's state.
-    let row = row_at(first_row + thread % TILE_ROWS);
+    let nth = min(first_row + thread % TILE_ROWS, count - 1u);
+    let row = row_at(nth);
     let owns_row = thread < TILE_ROWS && first_row + thread < count;
     var known = NO_KEY; // The row's least cost before the present tile
     if thread < TILE_ROWS {
         let carried = params.first_label > 0u;
-        known = select(NO_KEY, progress.rows[row].best, carried);
+        known = select(NO_KEY, progress.rows[nth].best, carried);
         atomicStore(&best[thread], known);
-        atomicStore(&second[thread], select(NO_KEY, progress.rows[row].second, carried));
+        atomicStore(&second[thread], select(NO_KEY, progress.rows[nth].second, carried));
         row_terms[thread] = term(row_norms[params.first_row + row]);
     }
     workgroupBarrier(); // Metal may hoist the loads of row_terms out of the loop, and so above its barriers.
@@ -161,16 +152,16 @@ fn assign_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_
     if owns_row {
         if winner != NO_KEY {
             let norms = vec2f(row_norms[params.first_row + row], centroid_norms[centroid_at(winner)]);
-            labels[row] = params.first_label + winner;
-            progress.rows[row].margin = params.relative_error * dot(norms, norms) + 2.0 * params.absolute_error;
+            labels[select(row, nth, params.labels_by_list != 0u)] = params.first_label + winner;
+            progress.rows[nth].margin = params.relative_error * dot(norms, norms) + 2.0 * params.absolute_error;
         }
         let runner_up = atomicLoad(&second[thread]);
-        progress.rows[row].best = known;
-        progress.rows[row].second = runner_up;
+        progress.rows[nth].best = known;
+        progress.rows[nth].second = runner_up;
         // The row is ambiguous if the runner-up's bound is within the most that the best centroid's true cost can be.
-        let highest = bitcast<u32>(bitcast<f32>(known | WHICH) + progress.rows[row].margin);
+        let highest = bitcast<u32>(bitcast<f32>(known | WHICH) + progress.rows[nth].margin);
         if !DIFFERENCES && METRIC != COSINE && params.is_last != 0u && (runner_up & ~WHICH) <= highest {
-            progress.rows[atomicAdd(&progress.ambiguous_count, 1u)].ambiguous = row;
+            progress.rows[atomicAdd(&progress.listed_count, 1u)].listed = row;
         }
     }
 }

@@ -43,8 +43,6 @@ fn seed_choose_main(@builtin(local_invocation_index) thread: u32) {
             seeding.chosen[seeding.step % RING] = params.first_number + first.y;
         }
         if params.is_last != 0u {
-            seeding.has_distances |= seeding.has_newest;
-            seeding.has_newest = 1u;
             seeding.step++;
             seeding.best = 0u;
         }

@@ -1,18 +1,16 @@
-// The state of k-means++ seeding, which chooses one row as a seed in each step. A step runs seed_distances.wgsl and
-// then seed_choose.wgsl.
+// The state of a farthest-first traversal, which chooses the rows at which empty clusters restart: their new seeds. Each
+// step chooses one, by running seed_distances.wgsl and then seed_choose.wgsl.
 
 const RING = 128u; // How many steps' choices are kept for the host to read
 
 struct Seeding {
-    has_distances: u32,       // 1 if `distances` has each row's distance from the seeds before the newest
-    has_newest: u32,          // 1 once there is a newest seed
     step: u32,
     best: u32,                // the greatest key of this step so far
     chosen: array<u32, RING>, // the row that each step chose, at position step % RING
 }
 
-// x is a row's key, and y is the row. This is not a packed key: it is the bits, plus 1, of the float by which
-// seed_distances.wgsl ranks the rows. The key 0 means no row.
+// x is a row's key, and y is the row. This is not a packed key: it is the bits of the row's distance, plus 1. The key 0
+// means no row.
 alias Choice = vec2u;
 
 var<workgroup> top_key: atomic<u32>;

@@ -58,6 +58,7 @@ def test_hits_are_the_best_of_the_best_lists_alone_or_in_a_batch(engine, metric,
 def test_one_query_is_scanned_and_a_batch_is_screened_each_in_one_pass(dev, random):
     x, engine = random.standard_normal((9000, 16)), tuned(dev)
     index = built(x, engine, n_list=12, nprobe=4, training_sample_size=600)
+    engine.passes.clear()
     index.search(np.ones(16), 5)
     index.search(random.standard_normal((40, 16)), 5)
     assert engine.passes == [("IvfScan", 1), ("IvfScreened(float32)", 40)]

@@ -216,7 +216,7 @@ def test_an_iteration_moves_only_a_few_numbers_to_the_host(dev, random, monkeypa
     monkeypatch.setattr(transfers.Readback, "__init__", spy)
     x = random.standard_normal((3000, 8))
     assert wn.kmeans(x, 30, initial=x[:30], iterations=5, device=dev).iterations == 5
-    assert sizes[1:-2] == [8] * 6  # After a sample for the centre, and before the labels and the centroids
+    assert sizes[1:-2] == [12] * 6  # After a sample for the centre, and before the labels and the centroids
 
 
 @pytest.mark.parametrize(
@@ -249,7 +249,8 @@ def test_no_memory_stays_behind_after_success_refusal_or_cancelling(random):
     x, reports = random.standard_normal((2000, 8)), []
     with wn.Device(vram_budget=2**18) as device:
         wn.kmeans(x, 130, iterations=2, device=device, progress=lambda *report: reports.append(report))
-        assert reports == [(51, 390), (102, 390), (130, 390), (260, 390), (390, 390)]
+        assert reports == sorted(reports) and 0 < reports[0][0] < 130
+        assert reports[-3:] == [(130, 390), (260, 390), (390, 390)]
         with pytest.raises(ZeroDivisionError):
             wn.kmeans(x, 130, device=device, progress=lambda *_: 1 / 0)
         with pytest.raises(wn.OutOfMemoryError, match="cluster a sample"):

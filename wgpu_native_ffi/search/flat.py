@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from numpy.typing import ArrayLike, DTypeLike
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._util.progress import Progress
 from ..compute.choice import DeviceChoice
 from .index import Index, new_float_table
 from .keys import MAX_ROWS
-from .radius import MAX_PAIRS, Pairs, find_pairs, range_search
+from .pairs import MAX_PAIRS, Pairs, find_duplicates, find_pairs
+from .radius import range_search
 from .request import Neighbors
 from .top_k import knn_graph
 
@@ -85,6 +87,25 @@ class ExactIndex(Index):
         """
         request = self._new_request(k=MAX_ROWS, where=where, allow=allow, progress=progress)
         return self._table.read(find_pairs, self._table, radius, max_pairs, request)
+
+    def duplicates(self, radius: float, *, progress: Progress = None) -> NDArray[np.int64]:
+        """Group the rows that are within a radius of each other, directly or through a chain of other rows.
+
+        The groups are the connected components of `pairs`. This never holds the pairs, so it takes memory in
+        proportion to the rows, however many copies they have.
+
+        >>> index = wn.FlatIndex(1, device="cpu")
+        >>> _ = index.add([[0], [9], [1], [2], [5]])
+        >>> index.duplicates(1).tolist()
+        [0, 1, 0, 0, 2]
+
+        :param radius: the greatest distance within a pair, or for cosine and dot products the least
+            similarity. The limit itself is included.
+        :returns: an array in which item i is the group of the index's ``ids[i]``. The groups are numbered
+            from 0, in the order of their first rows.
+        """
+        request = self._new_request(k=MAX_ROWS, progress=progress)
+        return self._table.read(find_duplicates, self._table, radius, request)
 
     def knn_graph(self, k: int, *, progress: Progress = None) -> Neighbors:
         """Find the k nearest neighbours of every row of the index, not counting the row itself.

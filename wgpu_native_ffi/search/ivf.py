@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from numpy.typing import ArrayLike, DTypeLike
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._util.ids import Ids
 from .._util.progress import Progress
@@ -18,7 +19,8 @@ from .index import new_float_table
 from .inverted import InvertedIndex
 from .keys import MAX_ROWS
 from .kmeans.training import TrainingOptions
-from .radius import MAX_PAIRS, Pairs, find_pairs, range_search
+from .pairs import MAX_PAIRS, Pairs, find_duplicates, find_pairs
+from .radius import range_search
 from .recall import RecallTest, Tuning
 from .request import Neighbors
 from .rows.lists import Labels
@@ -121,6 +123,16 @@ class IvfIndex(InvertedIndex):
         """
         request = self._new_request(k=MAX_ROWS, where=where, nprobe=nprobe, allow=allow, progress=progress)
         return self._table.read(find_pairs, self._table, radius, max_pairs, request)
+
+    def duplicates(
+        self, radius: float, *, nprobe: int | None = None, progress: Progress = None
+    ) -> NDArray[np.int64]:
+        """Like `FlatIndex.duplicates`: group the rows that are within a radius of each other, approximately.
+
+        A group may come in several parts, if `pairs` misses all the pairs that connect those.
+        """
+        request = self._new_request(k=MAX_ROWS, nprobe=nprobe, progress=progress)
+        return self._table.read(find_duplicates, self._table, radius, request)
 
     def knn_graph(self, k: int, *, nprobe: int | None = None, progress: Progress = None) -> Neighbors:
         """Like `FlatIndex.knn_graph`: find every row's k nearest other rows, within its nearest lists."""

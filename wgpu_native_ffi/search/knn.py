@@ -6,6 +6,7 @@ host's. Two stores take turns: while one block is searched, the next is uploaded
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 
@@ -90,7 +91,8 @@ def streamed_top_k(
     """
     if int8 is None and len(queries) < MIN_QUERIES_FOR_INT8:
         int8 = False
-    with closing(_stream_blocks(engine, vectors, metric, int8, progress)) as blocks:
+    is_long = len(queries) * math.prod(vectors.shape) >= engine.tuning.min_long_search_products
+    with closing(_stream_blocks(engine, vectors, metric, int8, is_long, progress)) as blocks:
         return _search_blocks(blocks, queries, metric, k)
 
 
@@ -108,11 +110,12 @@ def _search_blocks(blocks: Iterable[tuple[range, Searcher]], queries: Matrix, me
 
 
 def _stream_blocks(
-    engine: Engine, vectors: Matrix, metric: Metric, int8: bool | None, progress: Progress
+    engine: Engine, vectors: Matrix, metric: Metric, int8: bool | None, is_long: bool, progress: Progress
 ) -> Generator[tuple[range, Searcher], None, None]:
     """Yield each block's row numbers and a searcher of that block, which is valid until the next is taken.
 
     While the caller searches one block, a thread uploads the next. Closing the generator frees everything.
+    ``is_long`` is as for `VectorStore.reserve`.
     """
     dtype = default_dtype(vectors)
     row_count, dim = vectors.shape
@@ -143,9 +146,9 @@ def _stream_blocks(
         for searcher in searchers.values():
             searcher.set_int8(int8)
 
-        block_rows = current_store.reserve(row_count)
+        block_rows = current_store.reserve(row_count, is_long)
         if block_rows < row_count:  # The second store needs memory only if there are several blocks.
-            block_rows = next_store.reserve(block_rows)
+            block_rows = next_store.reserve(block_rows, is_long)
         upload_block(current_store, range(min(block_rows, row_count)))
         stack.callback(cancel_upload)  # This runs first on exit, so no upload outlives the stores.
 

@@ -86,10 +86,13 @@ class RowStore(Protocol):
 class VectorStore(RowStore, Protocol):
     """A store that an engine makes, which holds the rows as they were given."""
 
-    def reserve(self, count: int) -> int:
+    dim: int
+
+    def reserve(self, count: int, is_long_search: bool = False) -> int:
         """Take memory for one block of up to ``count`` rows, and return how many rows that memory holds.
 
         This is for streaming rows through an empty store. Most of the free memory is left for other uses.
+        If ``is_long_search``, searching a block takes far longer than loading it, so it may be larger.
         """
 
     def clear(self) -> None:
@@ -219,6 +222,10 @@ class Engine(ComputeEngine):
     def as_resident(self, value: object) -> Resident | None:
         """Wrap ``value`` if it is a buffer of vectors that the engine can use in place, or return None."""
 
+    def view_rows(self, store: Any, rows: Indices) -> Matrix:
+        """Return some ascending rows of a store, to use as queries until the store changes."""
+        return store.gather(rows)
+
     @abstractmethod
     def new_store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> VectorStore:
         """Return a new, empty store.
@@ -243,8 +250,11 @@ class Engine(ComputeEngine):
         """Return a new searcher for a store of RaBitQ codes. ``codec`` is their `rabitq.codec.Codec`."""
 
     @abstractmethod
-    def draw_seeds(self, store: Any, k: int, random: np.random.Generator) -> Generator[Indices, None, None]:
-        """Choose k rows by k-means++, as the first centroids. Yield their numbers, several at a time."""
+    def find_nearest(self, store: Any, rows: Indices, vectors: Vectors) -> tuple[NDArray[Any], Labels]:
+        """For each of the ascending ``rows``, find the nearest of the ``vectors``.
+
+        Return the squared distances, and the positions of those vectors. A copy of one gets exactly 0.
+        """
 
     @abstractmethod
     def iterate_lloyd(

@@ -12,7 +12,7 @@ import os
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._util.checks import checked_int
 from .._util.files import FilePath, checked_path
@@ -28,11 +28,12 @@ from .index import new_float_table
 from .inverted import InvertedIndex
 from .keys import MAX_ROWS
 from .kmeans.training import TrainingOptions
+from .pairs import MAX_PAIRS, Pairs, find_duplicates, find_pairs
 from .protocol import Matrix
 from .rabitq.codec import BITS, Codec, row_words
 from .rabitq.originals import FileOriginals, MemoryOriginals, Originals
 from .rabitq.table import QuantizedTable
-from .radius import MAX_PAIRS, Pairs, find_pairs, range_search
+from .radius import range_search
 from .recall import QuantizedTuning, RecallTest
 from .request import Neighbors, SearchRequest
 from .screening import MAX_SCREENED_DIM
@@ -197,6 +198,22 @@ class QuantizedIndex(InvertedIndex):
             k=MAX_ROWS, where=where, nprobe=nprobe, rescore=rescore, allow=allow, progress=progress
         )
         return self._table.read(find_pairs, self._table, radius, max_pairs, request)
+
+    def duplicates(
+        self,
+        radius: float,
+        *,
+        nprobe: int | None = None,
+        rescore: int | None = None,
+        progress: Progress = None,
+    ) -> NDArray[np.int64]:
+        """Like `IvfIndex.duplicates`: group the rows that are within a radius of each other, approximately.
+
+        :param rescore: the rescoring factor of each row's `search_radius`. None uses the index's `rescore`.
+        :raises StateError: if the index keeps no originals.
+        """
+        request = self._new_request(k=MAX_ROWS, nprobe=nprobe, rescore=rescore, progress=progress)
+        return self._table.read(find_duplicates, self._table, radius, request)
 
     def knn_graph(
         self, k: int, *, nprobe: int | None = None, rescore: int | None = None, progress: Progress = None

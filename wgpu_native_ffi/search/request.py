@@ -33,6 +33,8 @@ class SearchRequest(NamedTuple):
     rescore: int = 0
     is_adaptive: bool = False  # If True, a query that needs more than rescore * k exact scores gets them.
     cutoff: int = NO_KEY  # In a range search, only the keys below this one are hits. The rest mean nothing.
+    # In a range search of a store without inverted lists, an engine may leave out any rows before this one.
+    first_row: int = 0
 
     # These four are the caller's options for the steps above the engine. Engines ignore them.
     allow: Any = None

@@ -26,6 +26,7 @@ from .rows.ids import MISSING
 from .rows.mask import MAX_FILTER_LISTS, FilterLists
 from .rows.table import Table
 from .rows.where import Where, Wheres
+from .vectors import BLOCK_VALUES
 
 # The work between two reports of progress, in multiply-adds.
 PROGRESS_STEP_WORK = 2**36
@@ -137,13 +138,12 @@ def knn_graph(table: Table, request: SearchRequest) -> Neighbors:
     request = table.resolve(request._replace(k=k + 1))  # One of the hits is usually the row itself.
 
     hit_keys = np.empty((len(rows), k), np.int64)
-    blocks = table.present_blocks(queries_per_step(table, progress))
-    start = 0
-    for block in iterate_with_progress(blocks, len(rows), progress):
-        stop = start + len(block)
+    parts = split_ranges(len(rows), rows_per_block(table, progress))
+    for part in iterate_with_progress(parts, len(rows), progress):
         if k:
-            hit_keys[start:stop] = drop_self_hits(table.search(block, request), rows[start:stop])
-        start = stop
+            block = rows[part.start : part.stop]
+            block_keys = table.search(table.as_queries(block), request)
+            hit_keys[part.start : part.stop] = drop_self_hits(block_keys, block)
     return unpack_neighbors(table, hit_keys)
 
 
@@ -168,6 +168,11 @@ def queries_per_step(table: Table, progress: Progress) -> int:
     work_per_query = max(table.ids.size * (table.dim + PAIR_OVERHEAD_WORK), 1)
     step = max(PROGRESS_STEP_WORK // work_per_query, MIN_PROGRESS_STEP)
     return min(step, max_step)
+
+
+def rows_per_block(table: Table, progress: Progress) -> int:
+    """Return how many of the table's own rows to use as queries at a time."""
+    return min(queries_per_step(table, progress), max(BLOCK_VALUES // table.dim, 1))
 
 
 def unpack_neighbors(table: Table, hit_keys: Keys) -> Neighbors:

@@ -18,7 +18,8 @@ class EngineTuning(ComputeTuning):
 
     # The WebGPU engine
 
-    # Called after each pass over the rows, with the strategy's name and the number of queries.
+    # Called after each pass over the rows, with the strategy's name and the number of queries. An
+    # assignment of k-means is reported too, with its number of rows.
     trace: Callable[[str, int], object] | None = None
     # Whether the device is fast at int8 dot products. With None, they are timed once.
     int8_is_fast: bool | None = None
@@ -37,6 +38,10 @@ class EngineTuning(ComputeTuning):
     candidate_cost: float = 150
     # If not 0, a prefix with this many components is kept, and used for every search. A multiple of 16.
     forced_components: int = 0
+    # The fewest centroids for which k-means screens. With fewer, float32 waits for memory anyway.
+    min_screened_centroids: int = 256
+    # The least product of rows, centroids and dimensions for which k-means has the time to fit a prefix.
+    min_prefix_products: int = 2**38
     # The most queries in one screened batch. The host prepares a batch while the GPU works on the one before.
     max_screened_batch: int = 2048
     # How many candidates each query has space for, if memory allows, so that many duplicate rows fit.
@@ -53,6 +58,9 @@ class EngineTuning(ComputeTuning):
     sorted_per_thread: int = 2**17
     # The most bytes in one block of `knn`. A larger block would only delay the first search.
     max_streamed_bytes: int = 2**28
+    # From this product of queries, rows and dimensions on, `knn` takes blocks that are large enough for a
+    # prefix instead. The search is then long enough to pay for fitting that.
+    min_long_search_products: int = 2**45
 
     # The NumPy engine
 
@@ -74,7 +82,7 @@ class EngineTuning(ComputeTuning):
     max_progress_step: int = 8192
     # A filter that allows at most this share of the rows is searched as a list of them, instead of a mask.
     max_listed_share: float = 1 / 16
-    # The fewest rows in the subset from which a large training sample is seeded. See kmeans/training.py.
+    # The fewest rows in the sample from which k-means draws its seeds. See kmeans/seeding.py.
     min_seeded_rows: int = 2**15
 
 

@@ -214,6 +214,18 @@ def _check_kmeans(device: Device, random: Generator) -> None:
     require_close("the inertia", clustering.inertia, inertia, TOLERANCE * inertia)
 
 
+def _check_screened_kmeans(device: Device, random: Generator) -> None:
+    """Check that neither int8 nor a prefix changes any label of k-means."""
+    rows = _draw_normal(random, 1000, DIM) * 0.9 ** np.arange(DIM, dtype=np.float32)
+    expected = kmeans(rows, 20, iterations=2, initial=rows[:20], device=device)
+    for components in (0, 32):
+        tuning = EngineTuning(
+            int8_is_fast=True, min_quantized_values=0, min_screened_centroids=0, forced_components=components
+        )
+        clustering = kmeans(rows, 20, iterations=2, initial=rows[:20], device=WebGpuEngine(device, tuning))
+        require_close("labels that differ", np.count_nonzero(clustering.labels != expected.labels), 0)
+
+
 def _check_kmeans_seeding(device: Device, random: Generator) -> None:
     """Check the seeds of k-means++, and the new centroid that an empty cluster gets."""
     # There are as many distinct rows as clusters, so k-means++ must pick each of them once.
@@ -335,6 +347,7 @@ CHECKS: dict[str, Check] = {
     "large k, filters and removal": _check_filters_and_removal,
     "rows and queries in buffers": _check_buffer_inputs,
     "k-means": _check_kmeans,
+    "k-means with a screen": _check_screened_kmeans,
     "k-means seeding": _check_kmeans_seeding,
     "IVF, euclidean": partial(_check_ivf, metric="euclidean"),
     "IVF, cosine": partial(_check_ivf, metric="cosine"),

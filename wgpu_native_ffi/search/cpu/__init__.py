@@ -22,7 +22,7 @@ from .store import HostVectors
 class NumpyEngine(NumpyComputeEngine, Engine):
     """Holds, searches and clusters rows in host memory. `Engine` describes the methods."""
 
-    draw_seeds = staticmethod(kmeans.choose_seeds)
+    find_nearest = staticmethod(kmeans.find_nearest)
     iterate_lloyd = staticmethod(kmeans.iterate_lloyd)
 
     def __init__(self, tuning: EngineTuning = DEFAULT_TUNING) -> None:

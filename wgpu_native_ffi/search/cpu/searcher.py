@@ -124,30 +124,32 @@ class NumpySearcher(RowSearcher):
     def _search_one(self, query: Vectors, request: SearchRequest) -> Keys:
         top_k = SingleTopK(self._rows, query, request)
         block_size = min(self._max_pairs, max(SCANNED_ROWS, MIN_SCANNED_ROWS_PER_HIT * request.k))
-        for block, flags in self._allowed_blocks(request.mask, block_size):
+        for block, flags in self._allowed_blocks(request, block_size):
             top_k.add([block], flags)
         return top_k.keys[None]
 
     def _search_batch(self, queries: Vectors, request: SearchRequest) -> Keys:
         top_k = BatchTopK(self._rows, queries, request)
         block_size = min(self._max_pairs // len(queries), self._rows.block_size)
-        for block, flags in self._allowed_blocks(request.mask, block_size):
+        for block, flags in self._allowed_blocks(request, block_size):
             top_k.add(block, flags, slice(None))
         return np.sort(top_k.keys)
 
     def _allowed_blocks(
-        self, mask: Mask | None, block_size: int
+        self, request: SearchRequest, block_size: int
     ) -> Iterator[tuple[Selection, NDArray[np.bool_] | None]]:
-        """Return an iterator over blocks of slots that together cover all the rows that the mask allows.
+        """Return an iterator over blocks of slots that together cover all the rows that the request needs.
 
         Each block comes with the mask's flags, or with None if all of its rows are allowed.
         """
         store = self._store
+        mask = request.mask
         if mask and mask.count < SPARSE_MASK_SHARE * len(store):
             allowed_slots = store.slots_of(mask.rows.astype(np.intp))
             return ((block, None) for block in split_selection(allowed_slots, block_size))
         flags = mask.flags if mask else None
-        return ((block, flags) for block in split_slices(len(store), block_size))
+        blocks = split_slices(len(store), block_size)
+        return ((block, flags) for block in blocks if block.stop > request.first_row)
 
 
 class NumpyIvfSearcher(NumpySearcher):

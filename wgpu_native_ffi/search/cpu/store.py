@@ -66,7 +66,7 @@ class HostVectors:
         """Return False: host memory has no budget, so new rows never have to wait for a compaction."""
         return False
 
-    def reserve(self, count: int) -> int:
+    def reserve(self, count: int, is_long_search: bool = False) -> int:
         """Return how many of ``count`` streamed rows make one block. Only `append` takes their memory."""
         max_rows = self.tuning.block_values // RESERVED_BLOCK_DIVISOR // self.dim
         return max(min(count, max_rows), 1)

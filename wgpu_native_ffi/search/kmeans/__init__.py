@@ -1,6 +1,6 @@
 """The public `kmeans`, which checks its arguments and picks the best of several runs.
 
-`iteration.py` has the seeding and Lloyd's algorithm, and `training.py` uses them to train an IVF index.
+`seeding.py` and `iteration.py` have the algorithm, and `training.py` uses them to train an IVF index.
 
 A row is *active* if it takes part in the clustering. Rows of weight 0 are not, nor for cosine are rows of
 zeros, which have no direction. Such rows are only labelled, once the centroids are known.
@@ -33,7 +33,8 @@ from ..vectors import (
     prepare_vectors,
     validate_in_blocks,
 )
-from .iteration import Clusters, draw_greedy_seeds, hold_rows, ignore_progress, normalize_blocks, run_lloyd
+from .iteration import Clusters, hold_rows, ignore_progress, normalize_blocks, run_lloyd, seed_and_run_lloyd
+from .seeding import Seeder
 
 __all__ = ["Clusters", "kmeans"]
 
@@ -104,10 +105,10 @@ def kmeans(
         def report_run(done: int, total: int) -> None:
             report(run_number * total + done, run_count * total)
 
-        centroids = initial_centroids
-        if centroids is None:
-            centroids = draw_greedy_seeds(engine, store, k, iterations, random, report_run, objective.weights)
-        return run_lloyd(engine, store, centroids, iterations, report_run, objective)
+        if initial_centroids is not None:
+            return run_lloyd(engine, store, initial_centroids, iterations, report_run, objective)
+        seeder = Seeder(engine, store, k, objective.weights, is_greedy=True, random=random)
+        return seed_and_run_lloyd(engine, store, seeder, iterations, report_run, objective)
 
     with _hold_for_clustering(engine, matrix, active_rows, objective) as store:
         runs = (run_once(store, run_number) for run_number in range(run_count))

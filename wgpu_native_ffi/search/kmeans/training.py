@@ -18,13 +18,11 @@ from ..keys import MAX_ROWS
 from ..protocol import Matrix, VectorStore
 from ..rows.table import Table
 from ..vectors import validate_in_blocks
-from .iteration import draw_plain_seeds, hold_rows, ignore_progress, normalize_blocks, run_lloyd
+from .iteration import hold_rows, normalize_blocks, seed_and_run_lloyd
+from .seeding import Seeder
 
 # The default size of the training sample, in rows for each list.
 SAMPLE_ROWS_PER_LIST = 256
-# k-means++ reads its rows once for each list, which would cost more than all the iterations. So a large
-# sample is seeded from a subset, with this many rows for each list.
-SEEDING_ROWS_PER_LIST = 32
 
 
 class TrainingOptions(NamedTuple):
@@ -88,29 +86,14 @@ class TrainingOptions(NamedTuple):
             sample_size = max(min(SAMPLE_ROWS_PER_LIST * n_list, max_default_sample), n_list)
         sample_rows = _sample_positions(len(vectors), sample_size, random)
 
-        seeds = None
-        subset_size = max(SEEDING_ROWS_PER_LIST * n_list, engine.tuning.min_seeded_rows)
-        if len(sample_rows) > 2 * subset_size:
-            subset_rows = sample_rows[_sample_positions(len(sample_rows), subset_size, random)]
-            with _hold_for_training(table, vectors, ids, subset_rows) as store:
-                seeds = draw_plain_seeds(engine, store, n_list, self.kmeans_iters, random, report)
-
         with _hold_for_training(table, vectors, ids, sample_rows) as store:
-            if seeds is None:
-                seeds = draw_plain_seeds(engine, store, n_list, self.kmeans_iters, random, report)
-            elif _has_duplicates(seeds):
-                # The subset had too few distinct rows. The seeding's progress has been reported already.
-                seeds = draw_plain_seeds(engine, store, n_list, self.kmeans_iters, random, ignore_progress)
-            return run_lloyd(engine, store, seeds, self.kmeans_iters, report).centroids
+            seeder = Seeder(engine, store, n_list, weights=None, is_greedy=False, random=random)
+            return seed_and_run_lloyd(engine, store, seeder, self.kmeans_iters, report).centroids
 
 
 def _sample_positions(count: int, max_size: int, random: np.random.Generator) -> Indices:
     """Return up to ``max_size`` distinct random numbers below ``count``, in ascending order."""
     return np.sort(random.choice(count, min(max_size, count), replace=False, shuffle=False))
-
-
-def _has_duplicates(vectors: Vectors) -> bool:
-    return len({vector.tobytes() for vector in vectors}) < len(vectors)
 
 
 def _hold_for_training(

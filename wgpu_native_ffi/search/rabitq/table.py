@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from ...compute.engine import Vectors
+from ...compute.engine import Indices, Vectors
 from ...errors import OutOfMemoryError
 from ..cpu import NumpyEngine
 from ..keys import Keys, rows_of
@@ -56,6 +56,12 @@ class QuantizedTable(Table):
     def quantized_store(self) -> QuantizedVectors:
         """The store, with the type that it has once the table is trained."""
         return cast("QuantizedVectors", self.store)
+
+    def is_exact(self, request: SearchRequest) -> bool:
+        return False
+
+    def as_queries(self, rows: Indices) -> Matrix:
+        return self.store.gather(rows)
 
     def warm_up(self, request: SearchRequest) -> None:
         """Warm up the encoder too, by encoding one row that is not stored."""

@@ -27,7 +27,7 @@ from ..._util.labels import column_names, require_same_columns, require_same_row
 from ..._util.locks import SharedLock
 from ..._util.progress import Progress, iterate_with_progress
 from ..._util.sizes import ceil_div
-from ...compute.engine import Vectors
+from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ...errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
 from ..keys import MAX_ROWS, MIN_EMPTY_KEY, NO_KEY, Keys
@@ -241,6 +241,14 @@ class Table(Closing):
         probes_all = self.lists is None or request.nprobe >= len(self.lists.centroids)
         return request._replace(nprobe=0) if probes_all else request
 
+    def is_exact(self, request: SearchRequest) -> bool:
+        """Tell whether a search with this resolved request misses no row."""
+        return not self._normalize_nprobe(request).nprobe
+
+    def as_queries(self, rows: Indices) -> Matrix:
+        """Return some ascending rows as queries for `search`. They stay on the device where they can."""
+        return self.engine.view_rows(self.store, rows)
+
     def warm_up(self, request: SearchRequest) -> None:
         """Have the searcher compile and plan what searches like this one will need."""
         self.read(lambda: self.searcher.warm_up(self._normalize_nprobe(self.resolve(request))))
@@ -272,17 +280,15 @@ class Table(Closing):
         """Return the exact top k of the present rows, whatever the request's nprobe is."""
         return self.search(queries, request._replace(nprobe=0))
 
-    def present_blocks(
-        self, max_rows: int = MAX_ROWS, store: RowStore | None = None
-    ) -> Iterator[NDArray[Any]]:
-        """Return an iterator over the present rows' vectors, in order, in blocks of at most ``max_rows``.
+    def present_blocks(self, store: RowStore | None = None) -> Iterator[NDArray[Any]]:
+        """Return an iterator over the present rows' vectors, in order, a block at a time.
 
         The rows are read from ``store`` if that is passed, such as to get a quantized table's codes.
         """
         if store is None:
             store = self.store
         rows = self.ids.present_rows()
-        block_rows = min(max(BLOCK_VALUES // self.dim, 1), max_rows)
+        block_rows = max(BLOCK_VALUES // self.dim, 1)
         return (store.gather(rows[part]) for part in split_slices(len(rows), block_rows))
 
     # Changing

@@ -17,19 +17,21 @@ from collections.abc import Generator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
 from ...compute.webgpu import WebGpuComputeEngine
 from ...gpu.buffer import Buffer
 from ...gpu.device import Device
-from ..protocol import PLAIN_OBJECTIVE, Assignment, Engine, Objective, RowSearcher
+from ..protocol import PLAIN_OBJECTIVE, Assignment, Engine, Matrix, Objective, RowSearcher
 from ..rabitq.codec import Codec
-from ..rows.lists import InvertedLists
+from ..rows.lists import InvertedLists, Labels
 from ..tuning import DEFAULT_TUNING, EngineTuning
+from .assignment import find_nearest
 from .codes import Codes
 from .ivf_searcher import WebGpuIvfSearcher
-from .kmeans import run_lloyd, sample_seeds
+from .kmeans import run_lloyd
 from .quantizers import Hamming
 from .rabitq import RabitqSearcher
 from .resident import BufferRows
@@ -53,6 +55,13 @@ class WebGpuEngine(WebGpuComputeEngine, Engine):
         matrix = value.reshape(value.shape if len(value.shape) == 2 else (1, len(value)))
         return BufferRows(matrix, self.gpu, range(len(matrix)))
 
+    def view_rows(self, store: DeviceVectors, rows: Indices) -> Matrix:
+        # Only float rows of one chunk, in order, can be read as queries where they are.
+        chunk = next(chunk for chunk in store.chunks if rows[0] < chunk.stop)
+        if store.is_bits or chunk.slots is not None or rows[-1] >= chunk.stop:
+            return store.gather(rows)
+        return BufferRows(chunk.vectors, self.gpu, rows - chunk.start)
+
     def new_store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> DeviceVectors:
         return DeviceVectors(self.gpu, self.tuning, dim, dtype, n_list, words)
 
@@ -68,10 +77,10 @@ class WebGpuEngine(WebGpuComputeEngine, Engine):
     def new_code_searcher(self, store: DeviceVectors, lists: InvertedLists, codec: Codec) -> RabitqSearcher:
         return RabitqSearcher(store, lists, codec)
 
-    def draw_seeds(
-        self, store: DeviceVectors, k: int, random: np.random.Generator
-    ) -> Generator[Indices, None, None]:
-        return sample_seeds(store, k, random)
+    def find_nearest(
+        self, store: DeviceVectors, rows: Indices, vectors: Vectors
+    ) -> tuple[NDArray[Any], Labels]:
+        return self.gpu.run_job(find_nearest, store, rows, vectors)
 
     def iterate_lloyd(
         self, store: DeviceVectors, centroids: Vectors, objective: Objective = PLAIN_OBJECTIVE

@@ -1,7 +1,7 @@
-"""k-means on the GPU: Lloyd's iteration, and k-means++ seeding.
+"""k-means on the GPU: Lloyd's iteration, and restarting empty clusters.
 
-One iteration reads back only a count, and a number for each chunk of the rows. With weights, each row's label
-and distance come back too. For cosine, the host normalizes the centroids.
+One iteration reads back only two counts, and a number for each chunk of the rows. With weights, each row's
+label and distance come back too. For cosine, the host normalizes the centroids.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from ..rows.version import Version
 from ..vectors import normalize_centroids
 from .assignment import can_label_by_tiles, chunks_as_runs, label_by_search, progress_bytes, split_into_runs
 from .chunks import pad_columns
+from .kmeans_screen import LloydScreen
 from .launchers import kmeans
 from .launchers.kmeans import CentroidSums, RowRun, SeedingBuffers
 from .searcher import CentroidSearcher, WebGpuSearcher
@@ -33,6 +34,9 @@ from .store import DeviceVectors
 # The inertia is the squared norm of the vector of all distances. The GPU first takes the norms of parts of
 # this many distances, and then the norm of those norms.
 DISTANCES_PER_PART = 4096
+# The summary starts with this many uint32 counts: of the clusters that have rows, and of the rows that have
+# overflowed the screen. The norm of each chunk's distances follows.
+SUMMARY_COUNTS = 2
 
 
 def run_lloyd(
@@ -50,8 +54,8 @@ def run_lloyd(
 class Lloyd:
     """The state of Lloyd's iteration, whose two halves are `assign` and `move`.
 
-    The dispatches of both are bound once, and run again in each iteration. Closing ``cleanup`` frees all the
-    memory.
+    The dispatches of both are bound once, or whenever the screen changes, and run again in each iteration.
+    Closing ``cleanup`` frees all the memory.
     """
 
     def __init__(
@@ -71,13 +75,17 @@ class Lloyd:
         row_searcher.sync_norms(Version.fixed(len(store)))
         self._norms = row_searcher.norms
         self._centroids = CentroidSearcher(store, centroids, Metric.SQEUCLIDEAN, cleanup)
+        self._screen = cleanup.enter_context(closing(LloydScreen(row_searcher, self._centroids)))
+        self._overflowed_rows = 0  # In the last assignment
 
         self._labels = {run: self._allocate(len(run.slots), np.uint32) for run in split_into_runs(store)}
         # Each row's distance from its centroid, by the vectors of the row's chunk
         self._distances = {chunk.vectors: self._allocate(chunk.used) for chunk in store.chunks}
         self._sums = [self._allocate_sums(run) for run in chunks_as_runs(self._centroids.store)]
-        # The count of clusters that have rows, as a uint32, and then the norm of each chunk's distances
-        self._summary = self._allocate(1 + len(self._distances))
+        self._summary = self._allocate(SUMMARY_COUNTS + len(self._distances))
+        self._progress = self._allocate(progress_bytes(self._labels), np.uint8)
+        longest_chunk = max(len(distances) for distances in self._distances.values())
+        self._part_norms = self._allocate(ceil_div(longest_chunk, DISTANCES_PER_PART))
         # A run of rows has its rows' weights here, and a run of centroids has its clusters' total weights.
         self._weights: dict[RowRun, Buffer] = {}
 
@@ -102,28 +110,34 @@ class Lloyd:
         centre = self._norms.centre
         centroids = [sums.centroids for sums in self._sums]
         summary = span_of(self._summary)
-        filled_clusters = span_of(self._summary[:1])
-        progress = span_of(self._allocate(progress_bytes(self._labels), np.uint8))
-        longest_chunk = max(len(distances) for distances in self._distances.values())
-        part_norms = span_of(self._allocate(ceil_div(longest_chunk, DISTANCES_PER_PART)))
+        counts = span_of(self._summary[:SUMMARY_COUNTS])
+        progress = span_of(self._progress)
+        part_norms = span_of(self._part_norms)
 
-        steps.clear(filled_clusters)
+        steps.clear(counts)
         for sums in self._sums:
             steps.clear(span_of(sums.clusters))
-        self._centroids.norms.encode_all_from(steps, centre)
+        if self._screen.quantizer:
+            self._screen.encode_centroids(steps)
+        else:
+            self._centroids.norms.encode_all_from(steps, centre)
 
         for run, labels in self._labels.items():
-            if can_label_by_tiles(self._store):
+            if self._screen.quantizer:
+                self._screen.label(steps, run, labels, progress, counts)
+            elif can_label_by_tiles(self._store):
                 kmeans.assign(steps, run, centroids, Metric.SQEUCLIDEAN, centre, progress, labels)
             for sums in self._sums:
-                kmeans.cluster_stats(steps, run, labels, sums, self._distances[run.vectors], filled_clusters)
+                kmeans.cluster_stats(steps, run, labels, sums, self._distances[run.vectors], counts)
 
         for chunk_index, distances in enumerate(self._distances.values()):
             count = len(distances)
             part_count = ceil_div(count, DISTANCES_PER_PART)
             chunk_part_norms = part_norms.part(0, 4 * part_count)
             ops.norms(steps, span_of(distances), count, chunk_part_norms, min(DISTANCES_PER_PART, count))
-            ops.norms(steps, chunk_part_norms, part_count, summary.part(4 * (1 + chunk_index), 4))
+            ops.norms(
+                steps, chunk_part_norms, part_count, summary.part(4 * (SUMMARY_COUNTS + chunk_index), 4)
+            )
         return steps
 
     def _record_move(self) -> Steps:
@@ -146,9 +160,12 @@ class Lloyd:
                 labels.write(label_by_search(self._store, run, self._centroids, Metric.SQEUCLIDEAN))
         summary = np.empty(len(self._summary), np.float32)
         self.assign_steps.run_and_read(span_of(self._summary)).copy_into(summary)
+        if self._store.tuning.trace:
+            self._store.tuning.trace(f"Assign({self._screen.quantizer or 'float32'})", len(self._store))
 
-        empty_clusters = len(self._centroids.store) - int(summary.view(np.uint32)[0])
-        inertia = np.square(summary[1:], dtype=np.float64).sum()
+        filled_clusters, self._overflowed_rows = summary[:SUMMARY_COUNTS].view(np.uint32).tolist()
+        empty_clusters = len(self._centroids.store) - filled_clusters
+        inertia = np.square(summary[SUMMARY_COUNTS:], dtype=np.float64).sum()
         weights = self._objective.weights
         if weights is not None:
             inertia = (weights * self._read_squared_distances()).sum()
@@ -165,6 +182,8 @@ class Lloyd:
             self._reseed_empty_clusters(empty_clusters)
         if self._objective.is_spherical:
             self._normalize_centroids()
+        if self._screen.update(self._overflowed_rows, self._read_centroids):
+            self.assign_steps = self._record_assignment()
 
     def _write_weights(self, weights: NDArray[np.float64]) -> None:
         """Upload the rows' weights and the clusters' totals, for the current labels.
@@ -183,7 +202,7 @@ class Lloyd:
 
     def _reseed_empty_clusters(self, count: int) -> None:
         """Move the ``count`` centroids that have no rows to the rows that are farthest from all centroids."""
-        picks = pick_rows_by_distance(self._store, self._distances, count, random=None)
+        picks = pick_farthest_rows(self._store, self._distances, count)
         farthest_rows = np.concatenate(list(picks))
         vectors = iter(pad_columns(self._store.gather(farthest_rows), self._store.pitch))
         for sums in self._sums:
@@ -211,29 +230,18 @@ class Lloyd:
         return self._read_centroids(), labels
 
 
-def sample_seeds(store: DeviceVectors, k: int, random: np.random.Generator) -> Generator[Indices, None, None]:
-    """Yield the ``k`` rows that k-means++ chooses, some at a time."""
-    device = store.gpu.device
-    with ExitStack() as cleanup:
-        distances = {chunk.vectors: cleanup.enter_context(device.zeros(chunk.used)) for chunk in store.chunks}
-        yield from pick_rows_by_distance(store, distances, k, random)
-
-
-def pick_rows_by_distance(
-    store: DeviceVectors, distances: dict[Buffer, Buffer], count: int, random: np.random.Generator | None
+def pick_farthest_rows(
+    store: DeviceVectors, distances: dict[Buffer, Buffer], count: int
 ) -> Generator[Indices, None, None]:
-    """Yield ``count`` rows, some at a time, each chosen by its distance from those before.
+    """Yield ``count`` rows, some at a time, each the farthest from the centroids and from those before it.
 
-    With ``random``, this is k-means++ sampling. Without it, this is a farthest-first traversal that starts
-    from the values in ``distances``. That maps each chunk's vectors to a buffer with a distance for each row,
-    which is overwritten.
+    ``distances`` maps each chunk's vectors to a buffer with its rows' distances from their centroids, which
+    is overwritten.
     """
     device = store.gpu.device
     steps = Steps(store.gpu)
     runs = split_into_runs(store)
-    seed = [0, 0] if random is None else random.integers(1, 2**32, 2).tolist()
     initial_state = np.zeros((), shader_dtype("kmeans/seeding", "Seeding"))
-    initial_state["has_distances"] = random is None
     choice_dtype = shader_dtype("kmeans/seeding", "Choice")
 
     with ExitStack() as cleanup:
@@ -246,7 +254,7 @@ def pick_rows_by_distance(
 
         # Each repetition of these steps picks one row.
         for run in runs:
-            kmeans.seed_distances(steps, run, seed, buffers, distances[run.vectors])
+            kmeans.seed_distances(steps, run, buffers, distances[run.vectors])
         for run in runs:
             kmeans.seed_choose(steps, run, buffers, is_last=run is runs[-1])
 

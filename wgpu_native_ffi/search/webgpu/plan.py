@@ -57,6 +57,7 @@ class Problem:
     coarse: Problem | None = None  # For IVF, the search of the centroids, whose k is nprobe
     probed: Coverage | None = None  # What a query's lists cover, for IVF and for selective filters
     filter_shape: ListShape | None = None  # For selective filters, the shape of their lists
+    first_row: int = 0  # A strategy may leave out the rows before this one.
 
     @property
     def store(self) -> DeviceVectors:
@@ -81,6 +82,12 @@ class Problem:
     def nprobe(self) -> int:
         """The number of lists that a query probes. A selective filter is one list."""
         return self.coarse.k if self.coarse else 1
+
+    def sample_of(self, chunk: Chunk, this_round: Round, skips_rows: bool) -> Sample:
+        """Return the rows of a chunk that a round visits: if ``skips_rows``, only from ``first_row`` on."""
+        skipped_slots = min(max(self.first_row - chunk.start, 0), chunk.used) if skips_rows else 0
+        first = this_round.size(skipped_slots)
+        return Sample(this_round.stride, this_round.run, first, this_round.size(chunk.used) - first)
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -227,12 +234,17 @@ class Plan:
         )
 
     def score_sample(
-        self, sample: Round, codes: Codes | None = None, groups: int = SCAN_GROUPS
+        self,
+        this_round: Round,
+        codes: Codes | None = None,
+        groups: int = SCAN_GROUPS,
+        skips_rows: bool = False,
     ) -> Iterator[tuple[int, bool]]:
-        """Score every row of a sample: exactly, or as bounds from ``codes``. A dispatch has about ``groups``.
+        """Score the rows of a round: exactly, or as bounds from ``codes``. A dispatch has about ``groups``.
 
         Whenever the candidates' memory is full, and at the end, this yields the count of keys for each query
         and whether they are the last. The caller must then select from them, as the next keys overwrite them.
+        ``skips_rows`` is as for `Problem.sample_of`.
         """
         candidates = self.candidates
         chunks = self.problem.chunks
@@ -241,14 +253,14 @@ class Plan:
         groups_per_query = ceil_div(groups, candidates.queries)
 
         key_count = 0
-        rows_left = sum(sample.size(chunk.used) for chunk in chunks)
-        for chunk in chunks:
+        samples = [self.problem.sample_of(chunk, this_round, skips_rows) for chunk in chunks]
+        rows_left = sum(sample.size for sample in samples)
+        for chunk, sample in zip(chunks, samples, strict=True):
             operands = self.operands(chunk, codes)
-            rows_in_chunk = sample.size(chunk.used)
             first = 0
-            while first < rows_in_chunk:
-                rows = min(rows_in_chunk - first, candidates.capacity - key_count, max_rows_per_dispatch)
-                part = Sample(sample.stride, sample.run, first, rows)
+            while first < sample.size:
+                rows = min(sample.size - first, candidates.capacity - key_count, max_rows_per_dispatch)
+                part = sample._replace(first=sample.first + first, size=rows)
                 score(candidates, operands, part, groups_per_query, rows, is_staged, key_count)
                 first += rows
                 key_count += rows

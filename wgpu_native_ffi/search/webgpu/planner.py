@@ -18,7 +18,7 @@ import numpy as np
 
 from ..._util.blocks import split_slices
 from ..._util.recent import RecentCache
-from ..._util.sizes import power_of_two_at_least
+from ..._util.sizes import ceil_div, power_of_two_at_least
 from ...compute.gpu import MAX_WORKSPACE_BYTES
 from ..keys import NO_KEY, OVERFLOWED, Keys
 from ..protocol import Matrix
@@ -44,6 +44,7 @@ FLAT_STRATEGIES: tuple[type[Strategy], ...] = (Screened, QuantizedScan, Scan)
 IVF_STRATEGIES: tuple[type[Strategy], ...] = (IvfScreened, IvfScan)
 
 CACHED_EXECUTORS = 64  # A planner keeps this many of the most recently used executors.
+FIRST_ROW_CLASSES = 32  # A request's ``first_row`` is rounded down to one of about this many.
 RETRIED_BATCHES = 8  # Failed queries are copied and searched again this many batches at a time.
 
 # A search is refused if its workspace is so small that it would go beyond one of these.
@@ -210,7 +211,12 @@ class Planner(Derived):
         free_bytes = min(max(self._gpu.pool.available - 2 * filter_bytes, 0), 2 * MAX_WORKSPACE_BYTES)
         memory_class = free_bytes.bit_length()
 
+        first_row = request.first_row
+        if first_row:
+            first_row -= first_row % ceil_div(self._rows.store.count, FIRST_ROW_CLASSES)
+
         key = (
+            first_row,
             queries,
             request.metric,
             k,
@@ -235,6 +241,8 @@ class Planner(Derived):
         if filter_shape:
             probed = Coverage(filter_shape.typical, filter_shape.longest, len(self._planned_chunks))
             problem = replace(problem, probed=probed, filter_shape=filter_shape)
+        elif first_row:
+            problem = replace(problem, first_row=first_row)
         return key, Executor(_choose_strategy(problem), is_primed, mask_size, self._uploads, window)
 
     def _check_workspace(self, workspace_bytes: int, k: int, filter_bytes: int) -> None:

@@ -23,6 +23,7 @@ from ..request import SearchRequest
 from ..rows.lists import LISTS_PER_PROBE
 from ..rows.version import Derived, Version
 from ..screening import Centre
+from ..tuning import EngineTuning
 from .launchers.quantize import MAX_COMPONENTS
 from .plan import ScreenChoice
 from .planner import Attempt, Planner
@@ -45,6 +46,12 @@ INT8_ERROR = 0.014  # What quantizing both the query and the row adds to an uppe
 # A prefix is fitted only if dim times the mean squared cosine between rows is at least this. That product is
 # 1 for isotropic rows, and 1.49 if half of the axes hold 85% of the energy.
 MIN_ANISOTROPY = 1.3
+
+# These are for the prefix with which k-means screens its centroids.
+CENTROID_PROBE_ROWS = 128  # This many rows measure its pass rate.
+MAX_FITTED_CENTROIDS = 2048  # The axes are fitted to at most this many centroids.
+CENTROID_COMPONENT_STEP = 32  # The count of components is a multiple of this, as a tile's depth requires.
+EXACT_DISTANCE_COST = 60  # A centroid that passes costs as much as screening this many with plain int8.
 
 # Drift is looked for after a compaction, and whenever the count of rows has grown by this factor.
 CHECKED_GROWTH = 9 / 8
@@ -107,7 +114,7 @@ def fit_prefix(
     needed_cosines = _needed_cosines(metric, thresholds, queries.norms, held_out.norms)
     inflations = {}
     costs = {}
-    for components, bounds in _cosine_upper_bounds(axes, queries.units, held_out.units):
+    for components, bounds in _cosine_upper_bounds(axes, queries.units, held_out.units, COMPONENT_STEP):
         pass_rate = np.mean(bounds >= needed_cosines)
         inflation = max(pass_rate * count / MEASURED_K, 1)
         inflations[components] = inflation
@@ -118,6 +125,37 @@ def fit_prefix(
         kept_axes = axes[: best_components - 1].copy()  # The tail's norm takes up the remaining component.
         return Prefix(kept_axes, float(inflations[best_components]), centre)
     return None
+
+
+def fit_centroid_prefix(
+    centroids: Vectors, probes: NDArray[Any], centre: Vectors | None, tuning: EngineTuning
+) -> Prefix | None:
+    """Return the prefix that labels rows like the ``probes`` fastest, or None if plain int8 is as good.
+
+    This uses no GPU, so it may run beside one of k-means' iterations.
+    """
+    with np.errstate(all="ignore"):
+        rows = Directions.from_vectors(probes, centre)
+        units, norms = Directions.from_vectors(centroids, centre)
+        stride = ceil_div(len(centroids), MAX_FITTED_CENTROIDS)
+        axes = principal_axes(units[::stride])
+        if tuning.forced_components:
+            return Prefix(axes[: tuning.forced_components - 1], inflation=1)
+
+        # A row's threshold is its squared distance from its nearest centroid.
+        products = (rows.units @ units.T) * np.outer(rows.norms, norms)
+        thresholds = rows.norms**2 + (norms**2 - 2 * products).min(axis=1)
+        needed_cosines = _needed_cosines(Metric.SQEUCLIDEAN, thresholds, rows.norms, norms[::stride])
+        all_bounds = _cosine_upper_bounds(axes, rows.units, units[::stride], CENTROID_COMPONENT_STEP)
+        costs = [
+            (
+                components / probes.shape[1] + EXACT_DISTANCE_COST * np.mean(bounds >= needed_cosines),
+                components,
+            )
+            for components, bounds in all_bounds
+        ]
+    least_cost, components = min(costs, default=(1, 0))
+    return Prefix(axes[: components - 1], inflation=1) if least_cost <= MAX_PREFIX_COST else None
 
 
 def _needed_cosines(
@@ -138,9 +176,9 @@ def _needed_cosines(
 
 
 def _cosine_upper_bounds(
-    axes: NDArray[Any], queries: Vectors, rows: Vectors
+    axes: NDArray[Any], queries: Vectors, rows: Vectors, step: int
 ) -> Iterator[tuple[int, Vectors]]:
-    """Yield each possible count of components, with the screen's bound on each pair of unit vectors' cosine.
+    """Yield every ``step``-th count of components, with the screen's bound on each pair of units' cosine.
 
     The bound is the dot product of their *heads*, their coordinates on the axes, plus the product of their
     tails' norms. The tail's norm counts as a component, so a head has one fewer.
@@ -149,7 +187,7 @@ def _cosine_upper_bounds(
     projection = axes[:max_components].T.astype(np.float32)
     projected_queries = queries @ projection
     projected_rows = rows @ projection
-    for components in range(COMPONENT_STEP, max_components + 1, COMPONENT_STEP):
+    for components in range(step, max_components + 1, step):
         query_heads = projected_queries[:, : components - 1]
         row_heads = projected_rows[:, : components - 1]
         tail_products = np.outer(_tail_norms(query_heads), _tail_norms(row_heads))

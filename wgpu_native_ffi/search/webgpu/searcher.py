@@ -135,6 +135,11 @@ class WebGpuSearcher(PlannedRowSearcher):
         self._prefix_fit = PrefixFit(self.planner, metric, self._centre)
         self._window: EncodingWindow | None = None  # Kept from one small addition to the next
 
+    @property
+    def centre_point(self) -> Vectors | None:
+        """The host's copy of the point that the norms are measured from, or None for the origin."""
+        return self._centre.point if self.metric.is_distance else None
+
     def set_metric(self, metric: Metric) -> None:
         super().set_metric(metric)
         self._prefix_fit.metric = metric
@@ -199,6 +204,14 @@ class WebGpuSearcher(PlannedRowSearcher):
         self._centre.close()
 
 
+def copy_to_new_store(like: DeviceVectors, vectors: Vectors, cleanup: ExitStack) -> DeviceVectors:
+    """Return a store of ``vectors`` on the same device as ``like``. Closing ``cleanup`` frees it."""
+    store = cleanup.enter_context(DeviceVectors(like.gpu, like.tuning, vectors.shape[1], vectors.dtype))
+    store.admit(len(vectors))
+    store.append([vectors], len(vectors))
+    return store
+
+
 class CentroidSearcher(WebGpuSearcher):
     """Searches centroids, which it copies into a store of its own on the device that has ``rows``.
 
@@ -206,11 +219,7 @@ class CentroidSearcher(WebGpuSearcher):
     """
 
     def __init__(self, rows: DeviceVectors, centroids: Vectors, metric: Metric, cleanup: ExitStack) -> None:
-        dim = centroids.shape[1]
-        store = cleanup.enter_context(DeviceVectors(rows.gpu, rows.tuning, dim, centroids.dtype))
-        store.admit(len(centroids))
-        store.append([centroids], len(centroids))
-        super().__init__(store, metric)
+        super().__init__(copy_to_new_store(rows, centroids, cleanup), metric)
         cleanup.callback(self.close)
         self.set_int8(False)
 

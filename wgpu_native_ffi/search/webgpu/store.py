@@ -125,8 +125,10 @@ class DeviceVectors(Closing):
             raise self.row_capacity.out_of_memory_error(count, shortfall - tolerated)
         return shortfall
 
-    def reserve(self, count: int) -> int:
-        max_rows = min(self.tuning.max_streamed_bytes // self.row_capacity.row_bytes, self.chunk_rows)
+    def reserve(self, count: int, is_long_search: bool = False) -> int:
+        max_rows = self.chunk_rows
+        if not is_long_search:
+            max_rows = min(self.tuning.max_streamed_bytes // self.row_capacity.row_bytes, max_rows)
         return self._pool.run_job(self._reserve_chunk, min(count, max_rows))
 
     def _reserve_chunk(self, count: int) -> int:

@@ -1,4 +1,4 @@
-"""The launchers of shaders/kmeans: labelling rows, moving centroids, and k-means++ seeding."""
+"""The launchers of shaders/kmeans: labelling rows, moving centroids, and restarting empty clusters."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 
 from ...._util.blocks import split_evenly
 from ...._util.sizes import ceil_div
-from ....compute.gpu import THREADS
+from ....compute.gpu import THREADS, Gpu
 from ....compute.metrics import Metric
 from ....compute.shaders import Settings
 from ....compute.shapes import FLOAT32_TILES, SCAN_GROUPS, Teams, Tile
 from ....compute.steps import UNUSED_BINDING, Grid, Steps
 from ....gpu.buffer import Buffer
-from ....gpu.internal import Argument, Span
+from ....gpu.internal import Argument, Span, shader_constant
 from ...screening import float32_error_bound
 
 GROUPS_PER_RUN = 2048  # About this many workgroups stride over the rows of a `RowRun`.
+RESCORED_ROWS = shader_constant("kmeans/rescore", "ROWS")  # The rows that a workgroup of `rescore` takes
+MIN_TILE_QUERIES = 8  # No screen's tile has fewer queries.
 
 
 class RowRun(NamedTuple):
@@ -59,6 +61,18 @@ class CentroidSums(NamedTuple):
     high: Buffer
 
 
+class ScreenedBatch(NamedTuple):
+    """Some rows of a run that are labelled with the help of a screen, and the memory that they need."""
+
+    run: RowRun
+    rows: range  # The rows' positions in the run
+    centroids: RowRun
+    labels: Buffer  # The whole run's
+    states: Span  # A `QUERY_STATE` for each row
+    keys: Span  # Each row's candidates
+    capacity: int  # The candidates that each row has memory for
+
+
 class SeedingBuffers(NamedTuple):
     """The GPU's state while it picks rows one at a time. See shaders/kmeans/seeding.wgsl."""
 
@@ -80,6 +94,16 @@ def assign_settings(tile: Tile, width: int, metric: Metric, is_centred: bool, ha
     return [first_pass, second_pass]
 
 
+def _assigning_tile(steps: Steps, centroids: list[RowRun]) -> Tile:
+    centroid_count = sum(len(chunk.slots) for chunk in centroids)
+    return FLOAT32_TILES.choose_fastest(steps.gpu, centroid_count)  # The centroids are the tile's queries.
+
+
+def clear_listed_rows(steps: Steps, progress: Span) -> None:
+    """Empty the list of rows that `assign_listed` labels. The first word of ``progress`` is its length."""
+    steps.clear(progress.part(0, 4))
+
+
 def assign(
     steps: Steps,
     rows: RowRun,
@@ -94,43 +118,124 @@ def assign(
     The norms of the rows and of the centroids must both be measured from ``centre``. ``progress`` is scratch
     memory, which carries each row's best centroids from one dispatch to the next.
     """
-    centroid_count = sum(len(chunk.slots) for chunk in centroids)
-    width = rows.width
-    tile = FLOAT32_TILES.choose_fastest(steps.gpu, centroid_count)  # The centroids are the tile's queries.
-    groups = ceil_div(len(rows.slots), tile.rows)
+    tile = _assigning_tile(steps, centroids)
+    clear_listed_rows(steps, progress)
+    for settings in assign_settings(tile, rows.width, metric, centre is not None, rows.half):
+        bindings = dict(centre=centre or UNUSED_BINDING, progress=progress, labels=labels)
+        _add_assigning_pass(steps, settings, rows, len(rows.slots), centroids, False, bindings)
 
-    steps.clear(progress.part(0, 4))  # The first word counts the near ties, which the second pass settles.
-    for settings in assign_settings(tile, width, metric, centre is not None, rows.half):
-        work_per_tile = groups * tile.work(width)
-        if settings["DIFFERENCES"]:
-            work_per_tile *= 2
-        max_tiles = min(steps.gpu.submission_work // work_per_tile, tile.max_tiles(width))
 
-        for chunk in centroids:
-            for first_tile, tiles in split_evenly(ceil_div(len(chunk.slots), tile.queries), max_tiles):
-                centroid_slots = chunk.slots[first_tile * tile.queries : (first_tile + tiles) * tile.queries]
-                params = dict(
-                    float32_error_bound(rows.dim)._asdict(),
-                    **_row_params(rows),
-                    first_centroid=centroid_slots.start,
-                    centroid_count=len(centroid_slots),
-                    first_label=chunk.start + centroid_slots.start,
-                    is_last=chunk.start + centroid_slots.stop == centroid_count,
-                )
-                steps.add(
-                    "kmeans/assign",
-                    settings,
-                    (groups,),
-                    tiles * work_per_tile,
-                    params,
-                    rows=rows.vectors,
-                    row_norms=rows.norms,
-                    centre=centre or UNUSED_BINDING,
-                    labels=labels,
-                    queries=chunk.vectors,
-                    centroid_norms=chunk.norms,
-                    progress=progress,
-                )
+def assign_listed(
+    steps: Steps,
+    rows: RowRun,
+    centroids: list[RowRun],
+    max_listed: int,
+    progress: Span,
+    labels: Argument,
+    labels_by_list: bool = False,
+) -> None:
+    """Do only the second pass of `assign`, for the rows that ``progress`` lists. That needs no norms.
+
+    With ``labels_by_list``, the labels are written in the order of the list.
+    """
+    tile = _assigning_tile(steps, centroids)
+    _, settings = assign_settings(tile, rows.width, Metric.SQEUCLIDEAN, is_centred=False, half=rows.half)
+    bindings = dict(centre=UNUSED_BINDING, progress=progress, labels=labels)
+    _add_assigning_pass(steps, settings, rows, max_listed, centroids, labels_by_list, bindings)
+
+
+def _add_assigning_pass(
+    steps: Steps,
+    settings: Settings,
+    rows: RowRun,
+    max_rows: int,
+    centroids: list[RowRun],
+    labels_by_list: bool,
+    bindings: dict[str, Any],
+) -> None:
+    """Add a dispatch of shaders/kmeans/assign.wgsl for each range of the centroids."""
+    tile = _assigning_tile(steps, centroids)
+    groups = ceil_div(max_rows, tile.rows)
+    work_per_tile = groups * tile.work(rows.width)
+    if settings["DIFFERENCES"]:
+        work_per_tile *= 2
+    max_tiles = min(steps.gpu.submission_work // work_per_tile, tile.max_tiles(rows.width))
+
+    for chunk in centroids:
+        for first_tile, tiles in split_evenly(ceil_div(len(chunk.slots), tile.queries), max_tiles):
+            centroid_slots = chunk.slots[first_tile * tile.queries : (first_tile + tiles) * tile.queries]
+            params = dict(
+                float32_error_bound(rows.dim)._asdict(),
+                **_row_params(rows),
+                first_centroid=centroid_slots.start,
+                centroid_count=len(centroid_slots),
+                first_label=chunk.start + centroid_slots.start,
+                is_last=chunk is centroids[-1] and centroid_slots.stop == chunk.slots.stop,
+                labels_by_list=labels_by_list,
+            )
+            steps.add(
+                "kmeans/assign",
+                settings,
+                (groups,),
+                tiles * work_per_tile,
+                params,
+                rows=rows.vectors,
+                row_norms=rows.norms,
+                queries=chunk.vectors,
+                centroid_norms=chunk.norms,
+                **bindings,
+            )
+
+
+def max_screened_rows(gpu: Gpu, width: int, capacity: int) -> int:
+    """Return the most rows of a `ScreenedBatch`, for rows of ``width`` vec4s."""
+    limit_by_groups = gpu.max_groups * min(RESCORED_ROWS, MIN_TILE_QUERIES)
+    return min(Teams.for_width(width).max_vectors(gpu) // capacity, limit_by_groups)
+
+
+def thresholds(steps: Steps, batch: ScreenedBatch, row_info: Buffer) -> None:
+    """Write the state with which each row is screened. ``row_info`` is that of its chunk's codes."""
+    slots = batch.run.slots[batch.rows.start : batch.rows.stop]
+    settings, grid, work = _distance_launch(steps, batch.run._replace(slots=slots))
+    params, bindings = _batch_arguments(batch)
+    steps.add("kmeans/thresholds", settings, grid, work, params, row_info=row_info, **bindings)
+
+
+def rescore(steps: Steps, batch: ScreenedBatch, progress: Span, summary: Span) -> None:
+    """Label the batch's rows from their candidates, or list them in ``progress`` for `assign_listed`.
+
+    The second word of ``summary`` counts the rows that have too many candidates.
+    """
+    settings, _, _ = _distance_launch(steps, batch.run)
+    params, bindings = _batch_arguments(batch)
+    steps.add(
+        "kmeans/rescore",
+        settings,
+        (ceil_div(len(batch.rows), RESCORED_ROWS),),
+        len(batch.rows) * batch.capacity * Teams.for_width(batch.run.width).work,
+        params,
+        candidates=batch.keys,
+        progress=progress,
+        summary=summary,
+        **bindings,
+    )
+
+
+def _batch_arguments(batch: ScreenedBatch) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the parameters and the bindings that `thresholds` and `rescore` declare alike."""
+    run = batch.run
+    params = dict(
+        float32_error_bound(run.dim)._asdict(),
+        first_row=run.slots[batch.rows.start],
+        first_in_run=batch.rows.start,
+        row_count=len(batch.rows),
+        width=run.width,
+        capacity=batch.capacity,
+    )
+    bindings = dict(
+        queries=batch.centroids.vectors, rows=run.vectors, labels=batch.labels, states=batch.states
+    )
+    return params, bindings
 
 
 def cluster_stats(
@@ -138,7 +243,7 @@ def cluster_stats(
 ) -> None:
     """Compute each row's distance from its centroid, and each cluster's count and radius.
 
-    ``filled`` counts the clusters that have a row.
+    The first word of ``filled`` counts the clusters that have a row.
     """
     settings, grid, work = _distance_launch(steps, rows)
     steps.add(
@@ -188,20 +293,15 @@ def update_centroids(steps: Steps, sums: CentroidSums, totals: Buffer | None) ->
     )
 
 
-def seed_distances(
-    steps: Steps, rows: RowRun, seed: list[int], state: SeedingBuffers, distances: Buffer
-) -> None:
-    """Update the rows' distances for the newest pick, and let each workgroup propose the next one.
-
-    ``seed`` is the two words that seed the shader's random numbers.
-    """
+def seed_distances(steps: Steps, rows: RowRun, state: SeedingBuffers, distances: Buffer) -> None:
+    """Update the rows' distances for the newest pick, and let each workgroup propose the next one."""
     settings, grid, work = _distance_launch(steps, rows)
     steps.add(
         "kmeans/seed_distances",
         settings,
         grid,
         work,
-        dict(_row_params(rows), first_number=rows.start, seed=seed),
+        _row_params(rows),
         queries=state.newest,
         seeding=state.seeding,
         group_bests=state.group_bests[rows],

@@ -14,7 +14,7 @@ from ....compute.shapes import Tile
 from ...screening import MAX_SCREENED_DIM
 from ..codes import Codes
 from ..launchers import search
-from ..launchers.search import KEY_BYTES, Sample, TileLaunch
+from ..launchers.search import KEY_BYTES, TileLaunch
 from ..plan import Plan, Problem
 from ..rounds import GROWTH_FACTORS, Round, max_sampled_hits, plan_rounds
 from .strategy import EXPECTED_PER_HIT, Strategy, rescore, rescore_best_first, rescore_rest
@@ -89,7 +89,7 @@ class Screened(Strategy):
             # One bucket makes the plan stage its candidates, although screens fill no bucket.
             bucket_count=1 if codes.quantizer.IS_LOOSE else 0,
             codes=codes,
-            tile_launch=_tile_launch(codes, tile),
+            tile_launch=tile_launch(codes, tile),
             schedule=schedule,
         )
         strategy = strategy.with_largest_batch(min(batch, problem.max_pairs // strategy.max_candidates))
@@ -109,12 +109,12 @@ class Screened(Strategy):
         first_round, *later_rounds = self.schedule.rounds
         plan.normalize_queries()
         plan.encode_queries(self.codes)
-        for key_count, _ in plan.without_staging().score_sample(first_round):
+        for key_count, _ in plan.without_staging().score_sample(first_round, skips_rows=True):
             search.top_k(plan.candidates, key_count, keep=self.schedule.hits_kept[0], is_last=False)
 
         for round_index, this_round in enumerate(later_rounds, 1):
             for chunk in self.problem.chunks:
-                sample = Sample(this_round.stride, this_round.run, size=this_round.size(chunk.used))
+                sample = self.problem.sample_of(chunk, this_round, skips_rows=True)
                 search.screen(plan.candidates, plan.operands(chunk, self.codes), sample, self.tile_launch)
             self.finish_round(plan, round_index)
 
@@ -187,7 +187,8 @@ def _choose_capacity(problem: Problem, schedule: Schedule, batch: int, may_fail:
     return min(capacity, problem.coverage.maximum)
 
 
-def _tile_launch(codes: Codes, tile: Tile) -> TileLaunch:
+def tile_launch(codes: Codes, tile: Tile) -> TileLaunch:
+    """Return how to launch a screen of these codes with this tile."""
     is_centred = codes.centre is not None and not codes.quantizer.SUBTRACTS_CENTRE
     width = min(codes.store.width, 4 * codes.quantizer.width)  # A prefix has fewer columns than the rows.
     work = int(tile.work(width) / codes.quantizer.SPEEDUP)
