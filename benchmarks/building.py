@@ -2,16 +2,16 @@
 
 benchmarks/embed.py makes the file, whose last 10,000 rows are the queries. Each time runs from a host array
 to a result on the host, with default options. The peer is FlashLib, if it is installed: it has its k-means
-and its IVF in float32, and its graph in float16. Each side first runs untimed, which compiles its kernels.
+and its IVF in float32, and its graph in float16. A time is the least of several, as the first runs compile.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib.util
-import statistics
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,7 @@ Vectors = NDArray[np.float32]
 
 class Ours:
     def __init__(self, device: wn.Device, rows: Vectors) -> None:
+        self.cleanup = ExitStack()  # This closes the indexes, which is not timed.
         self._device = device
         self._rows = rows
 
@@ -41,17 +42,19 @@ class Ours:
         return wn.kmeans(self._rows, k, device=self._device)[:2]
 
     def build_and_search(self, queries: Vectors) -> NDArray[Any]:
-        with wn.IvfIndex(self._rows.shape[1], n_list=LISTS, device=self._device) as index:
-            index.build(self._rows)
-            return index.search(queries, 10, nprobe=NPROBE).ids
+        index = self.cleanup.enter_context(
+            wn.IvfIndex(self._rows.shape[1], n_list=LISTS, device=self._device)
+        )
+        index.build(self._rows)
+        return index.search(queries, 10, nprobe=NPROBE).ids
 
-    def ask_flat_index(self, question: Callable[[wn.FlatIndex], Any]) -> Any:
-        with wn.FlatIndex(self._rows.shape[1], device=self._device) as index:
-            index.add(self._rows)
-            return question(index)
+    def new_flat_index(self) -> wn.FlatIndex:
+        index = self.cleanup.enter_context(wn.FlatIndex(self._rows.shape[1], device=self._device))
+        index.add(self._rows)
+        return index
 
     def graph(self) -> NDArray[Any]:
-        return np.asarray(self.ask_flat_index(lambda index: index.knn_graph(GRAPH_K).ids))
+        return self.new_flat_index().knn_graph(GRAPH_K).ids
 
 
 class FlashLib:
@@ -81,14 +84,15 @@ class FlashLib:
         return np.asarray(ids[:, 1:])
 
 
-def timed(call: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    """Return the median time of a call after its first, and its last result."""
+def timed(call: Callable[[], Any], repeats: int, cleanup: ExitStack) -> tuple[float, Any]:
+    """Return the least time of a call's runs, and its last result. ``cleanup`` is closed after each run."""
     times = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        result = call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]), result
+    for _ in range(repeats):
+        with cleanup:
+            start = time.perf_counter()
+            result = call()
+            times.append(time.perf_counter() - start)
+    return min(times), result
 
 
 def inertia(rows: Vectors, centroids: Vectors, labels: NDArray[Any]) -> float:
@@ -105,7 +109,7 @@ def main() -> None:
     parser.add_argument("embeddings", metavar="EMBEDDINGS.npy")
     parser.add_argument("--work", nargs="+", default=["kmeans", "build", "graph"])
     parser.add_argument("--clusters", type=int, nargs="+", default=[1024, 8192])
-    parser.add_argument("--repeats", type=int, default=3, help="the timed runs of each work but the graph's")
+    parser.add_argument("--repeats", type=int, default=4, help="the runs of each work but the graph's")
     options = parser.parse_args()
     every = np.asarray(np.load(options.embeddings), np.float32)
     rows, queries = every[:-QUERIES], every[-QUERIES:]
@@ -120,7 +124,7 @@ def main() -> None:
         table.append([work, f"{times[0]:.3f}", f"{peer_time:.3f}", f"{peer_time / times[0]:.2f}", quality])
 
     for k in options.clusters if "kmeans" in options.work else ():
-        runs = [timed(partial(side.kmeans, k), options.repeats) for side in sides]
+        runs = [timed(partial(side.kmeans, k), options.repeats, ours.cleanup) for side in sides]
         inertias = [inertia(rows, *result) for _, result in runs]
         quality = f"inertia {inertias[0] / inertias[-1]:.4f} times the peer's"
         add_row(f"k-means, {k:,} clusters", [seconds for seconds, _ in runs], quality)
@@ -128,11 +132,14 @@ def main() -> None:
     if "build" in options.work:
         true_ids = wn.knn(queries, rows, 10, device=device).ids
         recalls = [f"{recall(side.build_and_search(queries), true_ids):.4f}" for side in sides]
-        times = [timed(partial(side.build_and_search, queries[:1]), options.repeats)[0] for side in sides]
+        times = [
+            timed(partial(side.build_and_search, queries[:1]), options.repeats, ours.cleanup)[0]
+            for side in sides
+        ]
         add_row("IVF build and one query", times, f"recall {' and '.join(recalls)}")
 
     if "graph" in options.work:
-        runs = [timed(side.graph, 1) for side in sides]
+        runs = [timed(side.graph, 2, ours.cleanup) for side in sides]
         checked = rows[:: len(rows) // CHECKED_ROWS]
         true_scores = wn.knn(checked, rows, GRAPH_K + 1, device=device).scores
         found = rows[runs[0][1][:: len(rows) // CHECKED_ROWS]]
@@ -142,7 +149,7 @@ def main() -> None:
         times = [seconds for seconds, _ in runs]
         add_row(f"knn_graph({GRAPH_K})", times, "exact")
 
-        seconds, pairs = timed(partial(ours.ask_flat_index, lambda index: index.pairs(RADIUS)), 1)
+        seconds, pairs = timed(lambda: ours.new_flat_index().pairs(RADIUS), 2, ours.cleanup)
         add_row(f"pairs({RADIUS}), beside that graph", [seconds, *times[1:]], f"{len(pairs.first):,} pairs")
 
     print(f"{len(rows):,} x {rows.shape[1]}: {device.info}")

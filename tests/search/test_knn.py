@@ -5,8 +5,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import filled, tuned
+from helpers import AUTOMATIC_INT8, filled, tuned
 from oracle import METRICS, assert_exact, assert_same
+from screening import decaying, screens
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.search.webgpu.store import DeviceVectors
@@ -70,3 +71,14 @@ def test_empty_and_mismatched_input(engine):
     for vectors in (np.eye(3), np.ones(2), np.empty((2, 0))):
         with pytest.raises(wn.DimensionMismatchError):
             wn.knn([1, 2], vectors, 1, device=engine)
+
+
+def test_a_long_search_takes_blocks_large_enough_for_a_prefix(dev, random):
+    x = decaying(5000, 128, random, power=2).astype(np.float32)
+    sizes = dict(AUTOMATIC_INT8, min_prefix_values=x.size, max_streamed_bytes=x.nbytes // 2, candidate_cost=1)
+    results = []
+    for query_count in (10, 20):
+        engine = tuned(dev, min_long_search_products=20 * x.size, **sizes)
+        results.append(wn.knn(x[:query_count], x, 3, device=engine, int8_screen=True))
+        assert ("prefix" in screens(engine)) == (query_count == 20)
+    np.testing.assert_array_equal(results[0], [part[:10] for part in results[1]])

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from helpers import filled, tuned
 from oracle import METRICS, true_scores
+from screening import decaying
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi.search.webgpu.launchers import search as launchers
 
 
 def true_pairs(x, radius, metric):
@@ -76,3 +78,63 @@ def test_a_cosine_of_1_finds_every_copy(engine, random, dim):
         index.add(np.vstack((x, 3 * x)))
         first, second, _ = index.pairs(1)
     assert sorted(first) == [*range(40)] and (second == first + 40).all()
+
+
+@pytest.mark.parametrize("screen", ["float32", "int8", "prefix"])
+def test_rows_meet_only_the_rows_after_their_block(random, monkeypatch, screen):
+    x = decaying(2400, 32, random)
+    x[1200:] = x[random.integers(1200, size=1200)] + random.standard_normal((1200, 32)) / 1000
+    expected = true_pairs(x, 0.02, "euclidean")
+    screened_pairs = []
+    add_screen = launchers.screen
+
+    def spy(candidates, operands, sample, launch):
+        screened_pairs.append(sample.size)
+        add_screen(candidates, operands, sample, launch)
+
+    monkeypatch.setattr(launchers, "screen", spy)
+    sizes = {
+        "max_progress_step": 600,
+        "min_skipping_batch": 100,
+        "forced_components": 16 * (screen == "prefix"),
+    }
+    with wn.Device(
+        limits={"max_storage_buffer_binding_size": 2**17}
+    ) as capped:  # The rows take three chunks.
+        index = wn.FlatIndex(32, int8_screen=screen != "float32", device=tuned(capped, **sizes))
+        index.add(x)
+        first, second, _ = index.pairs(0.02)
+    assert sorted(zip(first.tolist(), second.tolist(), strict=True)) == sorted(expected)
+    assert len(expected) > 1200 and 0 in screened_pairs  # A whole chunk has been left out.
+
+
+def test_numpy_skips_earlier_rows_and_finds_the_same_pairs(random):
+    x = random.integers(100, size=(900, 2))
+    whole = filled(x, device="cpu").pairs(3.1)
+    in_blocks = filled(x, device=tuned("cpu", max_progress_step=100, block_pairs=5000)).pairs(3.1)
+    np.testing.assert_array_equal(in_blocks, whole)
+    assert len(whole.first) == len(true_pairs(x, 3.1, "euclidean"))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_tight_radius_is_screened_with_a_shorter_prefix_that_is_then_freed(
+    dev, random, monkeypatch, metric
+):
+    x = decaying(700, 192, random, power=0.5)
+    x[350:] = x[:350] + random.standard_normal((350, 192)) / 1000
+    widths = set()
+    add_screen = launchers.screen
+
+    def spy(candidates, operands, sample, launch):
+        widths.add(16 * operands.width)
+        add_screen(candidates, operands, sample, launch)
+
+    index = wn.FlatIndex(192, metric=metric, int8_screen=True, device=tuned(dev, forced_components=128))
+    index.add(x)
+    index.search(x[0], 1)
+    in_use = dev.memory.in_use
+    monkeypatch.setattr(launchers, "screen", spy)
+    first, second, _ = index.pairs(0.99 if metric == "cosine" else 0.1)
+    assert sorted(first) == [*range(350)] and (second == first + 350).all()
+    assert widths == {64} and dev.memory.in_use == in_use
+    assert index.search(x[:200], 1).ids[:, 0].tolist() == [*range(200)] and widths == {64, 128}

@@ -56,11 +56,6 @@ class Task(Generic[R]):
                     self._errors.append(error)
                 self._call = None
 
-    @property
-    def is_done(self) -> bool:
-        """Whether the call has ended, so that `result` would not wait."""
-        return self._call is None
-
     def cancel(self) -> None:
         """Cancel the call, or wait for it if it is already running."""
         self._call = None

@@ -56,7 +56,8 @@ def find_pairs(table: Table, radius: float, max_pairs: int, request: SearchReque
         raise InputError('where: a filter is a dict, such as {"year": 2020}. pairs takes no list of them.')
     request = table.resolve(request._replace(cutoff=cutoff))
 
-    earlier_keys, later_rows = _search_from_every_row(table, request, max_pairs)
+    with table.searcher.tune_for_range(request) as tuned_request:
+        earlier_keys, later_rows = _search_from_every_row(table, tuned_request, max_pairs)
 
     # Sort by score and then by both rows. Of a pair that was found twice, keep the one with the better score.
     order = np.lexsort((later_rows, earlier_keys))
@@ -146,9 +147,10 @@ def find_duplicates(table: Table, radius: float, request: SearchRequest) -> NDAr
     """Return the number of each present row's group: its connected component in the graph of close pairs."""
     request = table.resolve(request._replace(cutoff=cutoff_for_radius(table, radius)))
     rows = table.ids.present_rows()
-    grouping = _Grouping(table, request)
-    for block in _blocks_with_progress(table, rows, request):
-        grouping.search_from(block)
+    with table.searcher.tune_for_range(request) as tuned_request:
+        grouping = _Grouping(table, tuned_request)
+        for block in _blocks_with_progress(table, rows, request):
+            grouping.search_from(block)
     # A group's root is its first row, so this numbers the groups in the order of their first rows.
     return np.unique(grouping.groups.find_roots(rows), return_inverse=True)[1].astype(np.int64)
 

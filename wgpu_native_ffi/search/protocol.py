@@ -20,6 +20,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -139,6 +140,13 @@ class Searcher(Derived):
         0 means that the searcher takes no such lists, because masks serve it equally well.
         """
         return 0
+
+    def tune_for_range(self, request: SearchRequest) -> AbstractContextManager[SearchRequest]:
+        """Provide a resolved request that has a cutoff, tuned for searches with all the rows as queries.
+
+        The searcher must stay current within the ``with``.
+        """
+        return nullcontext(request)
 
     def warm_up(self, request: SearchRequest) -> None:
         """Compile every kernel that the searcher may come to need, and plan small searches.

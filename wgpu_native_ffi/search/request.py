@@ -35,6 +35,7 @@ class SearchRequest(NamedTuple):
     cutoff: int = NO_KEY  # In a range search, only the keys below this one are hits. The rest mean nothing.
     # In a range search of a store without inverted lists, an engine may leave out any rows before this one.
     first_row: int = 0
+    screen: Any = None  # The engine's own choice of codes for this cutoff. See `Searcher.tune_for_range`.
 
     # These four are the caller's options for the steps above the engine. Engines ignore them.
     allow: Any = None

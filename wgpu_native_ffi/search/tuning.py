@@ -40,10 +40,12 @@ class EngineTuning(ComputeTuning):
     forced_components: int = 0
     # The fewest centroids for which k-means screens. With fewer, float32 waits for memory anyway.
     min_screened_centroids: int = 256
-    # The least product of rows, centroids and dimensions for which k-means has the time to fit a prefix.
+    # The least product of rows, centroids and dimensions for which k-means gains from fitting a prefix.
     min_prefix_products: int = 2**38
     # The most queries in one screened batch. The host prepares a batch while the GPU works on the one before.
     max_screened_batch: int = 2048
+    # The fewest queries for which a request's `first_row` saves more time than making a plan for it takes.
+    min_skipping_batch: int = 512
     # How many candidates each query has space for, if memory allows, so that many duplicate rows fit.
     min_capacity: int = 8192
     # The most candidates that a quantized scan rescores for one query. With more, an exact scan is as fast.

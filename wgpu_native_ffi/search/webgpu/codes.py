@@ -165,6 +165,17 @@ class Codes(Derived):
                 if not self._pinning_threads:
                     self._pool.unpin(self.blocks)
 
+    def hold(self, centre: Buffer | None, cleanup: ExitStack) -> bool:
+        """Encode the rows into a new cache, which is pinned until ``cleanup`` frees it. Tell whether it fits.
+
+        The rows must not change meanwhile. Call this in a job of the pool.
+        """
+        cleanup.callback(self.drop)
+        cleanup.callback(self.unpin)
+        self.set_centre(centre)
+        self.sync(Version.fixed(len(self.store)))
+        return self.pin()
+
     def _refill_cache(self) -> None:
         """Make the codes that are missing, if memory allows. Call this in a job of the pool."""
         if self.is_forced and self._pool.budget.is_short:

@@ -4,8 +4,8 @@ A row's distance from the centroid of its old label is a tight threshold, so few
 exact distances. Near ties, and rows with too many candidates, go to the float32 kernel that labels all rows
 when there is no screen. So a screen changes no label, and may be chosen by timing and by free memory.
 
-A run starts with plain int8 codes. Meanwhile a thread fits a `Prefix` to the centroids, which are smoother
-than the rows, and so lie closer to their leading axes.
+The codes are a `Prefix` if the run is long enough to pay for fitting one, and otherwise plain int8. The
+prefix is fitted to the centroids, which are smoother than the rows, and so lie closer to their leading axes.
 """
 
 from __future__ import annotations
@@ -16,14 +16,12 @@ from contextlib import ExitStack
 import numpy as np
 
 from ..._util.blocks import split_ranges
-from ..._util.threads import Task
 from ...compute.engine import Vectors
 from ...compute.metrics import Metric
 from ...compute.steps import Steps
 from ...errors import OutOfMemoryError
 from ...gpu.buffer import Buffer
 from ...gpu.internal import Span, span_of
-from ..rows.version import Version
 from .assignment import RUN_ALIGNMENT_ROWS, can_label_by_tiles, chunks_as_runs
 from .codes import Codes
 from .launchers import kmeans, search
@@ -58,7 +56,6 @@ class LloydScreen:
         self.quantizer: Quantizer | None = None  # None while there is no screen
         self._held = ExitStack()  # Closing this frees the codes and the candidates' memory.
         self._has_started = False
-        self._fit: Task[Prefix | None] | None = None
 
     def update(self, overflowed_rows: int, read_centroids: Callable[[], Vectors]) -> bool:
         """Choose the screen for the next assignment, after the centroids have moved. Tell if it has changed.
@@ -68,34 +65,26 @@ class LloydScreen:
         before = self.quantizer
         if not self._has_started:
             self._has_started = True
-            self._start(read_centroids)
+            self._switch_to(self._choose_quantizer(read_centroids))
         elif overflowed_rows > MAX_OVERFLOWED_SHARE * len(self._store):
             self._switch_to(Int8(self._store.dim) if isinstance(before, Prefix) else None)
-
-        # A forced prefix is waited for, so that it serves every iteration.
-        if self._fit and self.quantizer and (self._fit.is_done or self._store.tuning.forced_components):
-            prefix = self._fit.result()
-            self._fit = None
-            if prefix:
-                self._switch_to(prefix)
         return self.quantizer is not before
 
-    def _start(self, read_centroids: Callable[[], Vectors]) -> None:
-        """Turn int8 on if it pays, and start to fit a prefix if the run is long enough for that too."""
+    def _choose_quantizer(self, read_centroids: Callable[[], Vectors]) -> Quantizer | None:
         store = self._store
         tuning = store.tuning
         k = len(self._centroid_store)
         is_possible = can_label_by_tiles(store) and len(self._centroid_store.chunks) == 1
         pays = k >= tuning.min_screened_centroids and is_int8_worthwhile(store, store.dim, len(store))
         if not (is_possible and pays):
-            return
+            return None
 
-        self._switch_to(Int8(store.dim))
-        is_long = len(store) * k * store.dim >= tuning.min_prefix_products
-        if self.quantizer and (is_long or tuning.forced_components):
+        prefix = None
+        if len(store) * k * store.dim >= tuning.min_prefix_products or tuning.forced_components:
             probes = sample_rows(store, CENTROID_PROBE_ROWS)
-            self._fit = Task(fit_centroid_prefix, read_centroids(), probes, self._rows.centre_point, tuning)
-            self._fit.start()
+            prefix = fit_centroid_prefix(read_centroids(), probes, self._rows.centre_point, tuning)
+        fits_binding = prefix is not None and prefix.basis.nbytes <= store.gpu.max_binding_bytes
+        return prefix if fits_binding else Int8(store.dim)
 
     def _switch_to(self, quantizer: Quantizer | None) -> None:
         """Free the present codes, and make those of ``quantizer`` if memory allows."""
@@ -118,11 +107,7 @@ class LloydScreen:
         self._row_codes = Codes(self._store, quantizer, is_cache=True)
         self._centroid_codes = Codes(self._centroid_store, quantizer, is_cache=True)
         for codes in (self._row_codes, self._centroid_codes):
-            self._held.callback(codes.drop)
-            self._held.callback(codes.unpin)
-            codes.set_centre(self._rows.norms.centre)
-            codes.sync(Version.fixed(len(codes.store)))
-            if not codes.pin():
+            if not codes.hold(self._rows.norms.centre, self._held):
                 return False
 
         bytes_per_row = QUERY_STATE.itemsize + KEY_BYTES * self._capacity
@@ -201,6 +186,4 @@ class LloydScreen:
         search.screen(candidates, operands, Sample(size=chunk.used), tile_launch(codes, tile))
 
     def close(self) -> None:
-        if self._fit:
-            self._fit.cancel()
         self._held.close()

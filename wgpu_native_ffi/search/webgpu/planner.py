@@ -121,7 +121,9 @@ class Planner(Derived):
             if attempt:
                 screen, after, window = attempt
             else:
-                screen = self.screen_chooser.choose_first_screen(request, queries, filter_shape)
+                screen = request.screen or self.screen_chooser.choose_first_screen(
+                    request, queries, filter_shape
+                )
                 after = None
                 window = None
             is_page = after is not None
@@ -211,9 +213,10 @@ class Planner(Derived):
         free_bytes = min(max(self._gpu.pool.available - 2 * filter_bytes, 0), 2 * MAX_WORKSPACE_BYTES)
         memory_class = free_bytes.bit_length()
 
-        first_row = request.first_row
-        if first_row:
-            first_row -= first_row % ceil_div(self._rows.store.count, FIRST_ROW_CLASSES)
+        first_row = 0
+        if request.first_row and queries >= self._tuning.min_skipping_batch:
+            class_rows = ceil_div(self._rows.store.count, FIRST_ROW_CLASSES)
+            first_row = request.first_row // class_rows * class_rows
 
         key = (
             first_row,

@@ -130,23 +130,20 @@ def fit_prefix(
 def fit_centroid_prefix(
     centroids: Vectors, probes: NDArray[Any], centre: Vectors | None, tuning: EngineTuning
 ) -> Prefix | None:
-    """Return the prefix that labels rows like the ``probes`` fastest, or None if plain int8 is as good.
-
-    This uses no GPU, so it may run beside one of k-means' iterations.
-    """
+    """Return the prefix that labels rows like the ``probes`` fastest, or None if plain int8 is as good."""
     with np.errstate(all="ignore"):
         rows = Directions.from_vectors(probes, centre)
-        units, norms = Directions.from_vectors(centroids, centre)
-        stride = ceil_div(len(centroids), MAX_FITTED_CENTROIDS)
-        axes = principal_axes(units[::stride])
+        sample = Directions.from_vectors(centroids[:: ceil_div(len(centroids), MAX_FITTED_CENTROIDS)], centre)
+        axes = principal_axes(sample.units)
         if tuning.forced_components:
             return Prefix(axes[: tuning.forced_components - 1], inflation=1)
 
         # A row's threshold is its squared distance from its nearest centroid.
-        products = (rows.units @ units.T) * np.outer(rows.norms, norms)
-        thresholds = rows.norms**2 + (norms**2 - 2 * products).min(axis=1)
-        needed_cosines = _needed_cosines(Metric.SQEUCLIDEAN, thresholds, rows.norms, norms[::stride])
-        all_bounds = _cosine_upper_bounds(axes, rows.units, units[::stride], CENTROID_COMPONENT_STEP)
+        centred = centroids if centre is None else centroids - centre
+        products = (rows.units @ centred.T) * rows.norms[:, None].astype(np.float32)
+        thresholds = rows.norms**2 + (np.einsum("ij,ij->i", centred, centred) - 2 * products).min(axis=1)
+        needed_cosines = _needed_cosines(Metric.SQEUCLIDEAN, thresholds, rows.norms, sample.norms)
+        all_bounds = _cosine_upper_bounds(axes, rows.units, sample.units, CENTROID_COMPONENT_STEP)
         costs = [
             (
                 components / probes.shape[1] + EXACT_DISTANCE_COST * np.mean(bounds >= needed_cosines),
@@ -156,6 +153,31 @@ def fit_centroid_prefix(
         ]
     least_cost, components = min(costs, default=(1, 0))
     return Prefix(axes[: components - 1], inflation=1) if least_cost <= MAX_PREFIX_COST else None
+
+
+def shorten_prefix(prefix: Prefix, store: DeviceVectors, metric: Metric, threshold: float) -> Prefix | None:
+    """Return the part of a prefix with which the rows find their hits up to ``threshold`` fastest.
+
+    Return None if that is the whole prefix.
+    """
+    with np.errstate(all="ignore"):
+        probes = Directions.from_vectors(sample_rows(store, PROBE_ROWS), prefix.centre)
+        rows = Directions.from_vectors(sample_rows(store, HELD_OUT_ROWS, seed=1), prefix.centre)
+        thresholds = np.full(len(probes.norms), threshold, np.float32)
+        needed_cosines = _needed_cosines(metric, thresholds, probes.norms, rows.norms)
+        costs = [
+            (
+                search_cost(components, store.dim, np.mean(bounds >= needed_cosines), 1, store.tuning),
+                components,
+            )
+            for components, bounds in _cosine_upper_bounds(
+                prefix.axes, probes.units, rows.units, COMPONENT_STEP
+            )
+        ]
+    _, components = min(costs, default=(1, prefix.components))
+    if components >= prefix.components:
+        return None
+    return Prefix(prefix.axes[: components - 1], prefix.inflation, prefix.centre)
 
 
 def _needed_cosines(
@@ -183,7 +205,7 @@ def _cosine_upper_bounds(
     The bound is the dot product of their *heads*, their coordinates on the axes, plus the product of their
     tails' norms. The tail's norm counts as a component, so a head has one fewer.
     """
-    max_components = min(MAX_COMPONENTS, int(MAX_PREFIX_COST * axes.shape[1]))
+    max_components = min(MAX_COMPONENTS, int(MAX_PREFIX_COST * axes.shape[1]), len(axes) + 1)
     projection = axes[:max_components].T.astype(np.float32)
     projected_queries = queries @ projection
     projected_rows = rows @ projection

@@ -260,7 +260,8 @@ class Directions(NamedTuple):
     def from_vectors(cls, vectors: NDArray[Any], centre: Vectors | None) -> Directions:
         centred = np.subtract(vectors, 0 if centre is None else centre, dtype=np.float32)
         norms = np.sqrt(np.einsum("ij,ij->i", centred, centred, dtype=np.float64))
-        units = np.divide(centred, nonzero_divisors(norms)[:, None], out=centred, casting="same_kind")
+        divisors = nonzero_divisors(norms).astype(np.float32)
+        units = np.divide(centred, divisors[:, None], out=centred)
         return cls(units, norms)
 
 
