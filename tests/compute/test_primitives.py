@@ -122,6 +122,13 @@ def test_cumsum(webgpu, dtype, length, seed):
     assert_total(computed(webgpu, compute.cumsum, x, exclusive=True), np.cumsum, shifted)
 
 
+@pytest.mark.parametrize("length", [2 * TILE, 3 * TILE - 1, 8 * TILE, 9 * TILE + 1])
+def test_cumsum_where_a_workgroup_takes_several_tiles(webgpu, monkeypatch, length):
+    monkeypatch.setattr("wgpu_native_ffi.compute.primitive_ops.MIN_SCANNING_GROUPS", 1)
+    x = draw(length, "int32", seed=0)
+    assert_total(computed(webgpu, compute.cumsum, x), np.cumsum, x)
+
+
 @pytest.mark.parametrize("dtype", NUMBERS)
 @settings(max_examples=12)
 @given(length=lengths, seed=seeds)

@@ -32,6 +32,9 @@ MAX_VALUES_PER_LANE = 8 * LOADS
 # Along the first axis, a workgroup takes up to this many neighbouring columns, which fill a 128-byte read.
 MAX_COLUMNS = 32
 
+MAX_SCANNED_TILES = 4  # A workgroup of the scan takes up to this many tiles, to hide their loads' latency.
+MIN_SCANNING_GROUPS = 1024  # It takes fewer if that leaves under this many workgroups to fill the GPU.
+
 DIGIT_BITS = 8  # The radix sort takes this many bits of the keys in each pass.
 SORT_COST = 8 * READ_COST  # A pass's work for one value, which goes through workgroup memory many times
 
@@ -226,12 +229,20 @@ def plan_cumsum(plan: OperationPlan, out: Buffer, values: Buffer, exclusive: boo
 
         source, first_value = _bind(plan, values)
         target, first_out = _bind(plan, out)
+        tiles_each = min(max(tile_count // MIN_SCANNING_GROUPS, 1), MAX_SCANNED_TILES)
+        params = dict(
+            first_value=first_value,
+            count=values.size,
+            first_out=first_out,
+            is_inclusive=not exclusive,
+            tiles_each=tiles_each,
+        )
         plan.add(
             "primitives/scan",
             dict(DTYPE=DTYPE_NUMBERS[values.dtype]),
-            (tile_count,),
+            (ceil_div(tile_count, tiles_each),),
             2 * values.size * READ_COST,
-            dict(first_value=first_value, count=values.size, first_out=first_out, is_inclusive=not exclusive),
+            params,
             values=source,
             totals=totals,
             out=target,

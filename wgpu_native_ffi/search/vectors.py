@@ -201,7 +201,7 @@ def validate_in_blocks(
 
     def round_and_check(rows: slice | Indices) -> NDArray[Any]:
         original = np.asarray(array[rows])
-        if dtype == _FLOAT32 and len(original) == 1 and _is_plainly_safe(original, min_safe_square):
+        if dtype == _FLOAT32 and _is_plainly_safe(original, min_safe_square):
             return original
 
         with np.errstate(all="ignore"):
