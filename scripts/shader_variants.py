@@ -73,10 +73,10 @@ def variants(fxc: Sequence[bool] = BOTH) -> Iterator[Variant]:
                 yield from assignment_variants(shape, tile)
                 yield "ops/gemm", dict(tile.settings(tile.depth), METRIC=shape.metric, HALF=False)
     yield from ((name, {}) for name in (*RUNTIME_KERNELS, "ops/to_float16", "ops/to_float32"))
-    for name in ("kmeans/cluster_stats", "kmeans/seed_distances", "kmeans/thresholds", "kmeans/rescore"):
+    for name in ("kmeans/cluster_stats", "kmeans/farthest_rows", "kmeans/thresholds", "kmeans/rescore"):
         yield from combinations(name, METRIC=[Metric.EUCLIDEAN], LANES=LANES, HALF=BOTH)
     yield from combinations("kmeans/accumulate", HALF=BOTH, WEIGHTED=BOTH)
-    yield from combinations("kmeans/seed_choose", HALF=BOTH)
+    yield from combinations("kmeans/farthest_choice", HALF=BOTH)
     yield from combinations("kmeans/update_centroids", WEIGHTED=BOTH)
     yield from combinations("ops/ingest", LANES=LANES, HALF=BOTH, UNIT=BOTH, TO_HALF=BOTH)
     yield from combinations("ops/pack", METRIC=[Metric.DOT, Metric.COSINE], TRANSPOSE=BOTH)

@@ -18,7 +18,7 @@ const PLACE_MASK = (1u << PLACE_BITS) - 1u;
 
 // A tile is sorted by one nibble of the digits at a time. For that, `tile` holds a table of 16-bit counters, with a
 // column for each thread. Row r counts the nibble r in its words' low halves, and the nibble r + ROWS in their high
-// halves. One more row gets the totals, and makes the runs that are scanned odd, like PER_THREAD.
+// halves. One more row gets the totals, and gives the runs that are scanned an odd length, like PER_THREAD.
 const ROWS = 8u;
 
 // For each digit, what to add to a value's place in the sorted tile to get its place in the output

@@ -1,11 +1,12 @@
 """Operations in sequences, repeated calls, and their scratch memory."""
 
 import gc
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import Internals
+from helpers import Internals, run_until_line
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import compute
@@ -135,13 +136,34 @@ def test_a_dropped_result_that_is_taken_back_twice_is_not_lent_twice(dev):
     """Ctrl-C can make the release of a dropped Buffer run again, after its memory has found a new owner."""
     x = dev.upload([1, 2, 3], np.int32)
     block = span_of(compute.cumsum(x)).block
-    loan = (block, block.acquisitions)
+    loan = pool.Loan()
+    loan.block = block
+    loan.acquisitions = block.acquisitions
     kept = compute.cumsum(x)
     assert span_of(kept).block is block
 
     Internals(dev).queue.pool.take_back(loan)
     compute.cumsum(x, exclusive=True)
     assert kept.read().tolist() == [1, 3, 6]
+
+
+def test_ctrl_c_while_a_result_is_made_leaves_no_memory_in_use():
+    modules = ("wgpu_native_ffi.gpu.buffer",)
+    with wn.Device() as device:
+        x = device.zeros(1000)
+        for line in itertools.count():
+            SQUARE(x=x)  # The caches now refer to the block that the next result gets.
+            was_interrupted = run_until_line(lambda: SQUARE(x=x), line, modules)
+            assert device.memory.in_use == x.nbytes
+            if not was_interrupted:
+                break
+    assert line > 5
+
+
+def test_compress_needs_to_bind_only_the_start_of_its_out():
+    with wn.Device(limits={"max_storage_buffer_binding_size": 2**16}) as device:
+        x = device.upload([0, 3, 0, 4], np.float32)
+        assert compute.compress(x, x, out=device.zeros(2**15)).read().tolist() == [3, 4]
 
 
 def test_only_the_latest_calls_scratch_memory_may_exceed_the_limit_on_idle_memory(dev, calls, monkeypatch):

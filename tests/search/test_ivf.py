@@ -165,7 +165,7 @@ def test_rows_too_long_for_a_tile(engine, random):
 def test_a_large_sample_is_seeded_from_all_over_and_trained_on_whole(engine, metric):
     x = np.repeat(np.eye(4, dtype="f4"), 250, axis=0)  # Four clusters, one after the other
     x[::250] = np.roll(x[::250], 1, axis=1) * 0.6 + x[::250] * 0.8  # Each has a stray row, of length 1 too.
-    index, reports = wn.IvfIndex(4, n_list=4, metric=metric, device=tuned(engine, min_seeded_rows=1)), []
+    index, reports = wn.IvfIndex(4, n_list=4, metric=metric, device=tuned(engine, min_seeding_sample=1)), []
     index.build(x, progress=lambda done, total: reports.append(done / total))
     centroids = index.centroids[np.argsort(index.centroids.argmax(axis=1))]
     np.testing.assert_allclose(centroids, x.reshape(4, 250, 4).mean(axis=1, dtype=float), atol=1e-6)
@@ -175,7 +175,7 @@ def test_a_large_sample_is_seeded_from_all_over_and_trained_on_whole(engine, met
 def test_rare_rows_get_lists_although_a_part_of_the_sample_misses_them():
     x = np.zeros((2000, 1))
     x[::250, 0] = range(8)
-    index, reports = wn.IvfIndex(1, n_list=8, kmeans_iters=0, device=tuned("cpu", min_seeded_rows=1)), []
+    index, reports = wn.IvfIndex(1, n_list=8, kmeans_iters=0, device=tuned("cpu", min_seeding_sample=1)), []
     index.build(x, progress=lambda done, _: reports.append(done))
     assert len(np.unique(index.centroids)) == 8 and reports == sorted(reports)
 

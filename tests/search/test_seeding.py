@@ -11,7 +11,7 @@ ROWS = 12_000  # With up to 20 clusters, the sample is under a seventh of these.
 
 @pytest.fixture
 def sampling(engine):
-    return tuned(engine, min_seeded_rows=1)
+    return tuned(engine, min_seeding_sample=1)
 
 
 def finds_the_blobs(clusters, truth):
@@ -43,11 +43,25 @@ def test_the_sample_follows_the_weights_and_then_the_light_rows(sampling, random
     assert finds_the_blobs(wn.kmeans(x, 13, weights=weights, iterations=0, device=sampling), truth)
 
 
+def test_a_few_rows_of_overwhelming_weights_leave_seeds_for_the_others(sampling, random):
+    truth = np.concatenate([np.arange(5), 5 + np.arange(ROWS - 5) % 8])
+    x = 100 * np.eye(13)[truth] + random.standard_normal((ROWS, 13)) / 10
+    weights = np.ones(ROWS)
+    weights[:5] = 10.0 ** np.array([30, 25, 20, 15, 10])
+    assert finds_the_blobs(wn.kmeans(x, 13, weights=weights, iterations=0, device=sampling), truth)
+
+
+def test_numpy_seeds_rows_whose_squared_distances_underflow_float32(random):
+    truth = np.arange(1000) % 13
+    x = 1e-25 * (100 * np.eye(13)[truth] + random.standard_normal((1000, 13)) / 10) / 100
+    assert finds_the_blobs(wn.kmeans(x, 13, iterations=0, device="cpu"), truth)
+
+
 def test_a_seed_draws_the_same_sample_whatever_the_limits(dev, random):
     x = random.standard_normal((ROWS, 4))
-    whole = wn.kmeans(x, 10, iterations=0, device=tuned(dev, min_seeded_rows=1))
+    whole = wn.kmeans(x, 10, iterations=0, device=tuned(dev, min_seeding_sample=1))
     with wn.Device(limits={"max_storage_buffer_binding_size": 2**15}, vram_budget=2**19) as small:
-        split = wn.kmeans(x, 10, iterations=0, device=tuned(small, min_seeded_rows=1))
+        split = wn.kmeans(x, 10, iterations=0, device=tuned(small, min_seeding_sample=1))
     np.testing.assert_array_equal(split.centroids, whole.centroids)
 
 

@@ -40,7 +40,8 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module_name = "statements" if name in ("Elementwise", "elementwise") else "primitives"
         value = getattr(import_module(f"{__name__}.{module_name}"), name)
-        globals()[name] = value  # Later uses skip this function. Here it hides the builtin of its name.
+        # Later uses skip this function. So this module cannot use the builtins `sum`, `min` and `max`.
+        globals()[name] = value
         return value
 
     def __dir__() -> list[str]:

@@ -30,6 +30,7 @@ from ..gpu.internal import (
     Pool,
     Span,
     append_to_sequence,
+    call_cache_of,
     plan_cache_of,
     queue_of,
     scratch_blocks_of,
@@ -163,8 +164,9 @@ def run(
         else:
             run_job(_run_cached, device, tuning, planner, arguments, blocks)
     except KeyboardInterrupt:
-        # A block that was borrowed but not given back is freed only once no cached plan refers to it.
+        # A block that was borrowed but not given back is freed only once nothing cached refers to it.
         plan_cache_of(device).clear()
+        call_cache_of(device).clear()
         raise
 
 

@@ -46,7 +46,7 @@ NUMBER_DTYPES = (np.dtype(np.float32), *INDEX_DTYPES)
 REDUCED_DTYPES = (*NUMBER_DTYPES, np.dtype(np.float16))
 CONDITION_DTYPES = (np.dtype(np.bool_), *NUMBER_DTYPES)
 
-ROOM_STEPS = 16  # A result of `compress` has room for at most one part in this many more than it holds.
+ROOM_DIVISOR = 16  # A result of `compress` takes at most 1/16 more memory than its values need.
 
 _TUNING = ComputeTuning()
 
@@ -289,13 +289,15 @@ def _count_and_compress(inputs: dict[str, Buffer], out: Buffer | None, count: Bu
     with pooled_buffer(common_device(inputs, None), (count_tiles(x),), UINT32) as totals:
         _run(plan_tile_totals, totals, condition, True)
         length = int(totals[-1].item())
-        if out is None:
-            # The room is rounded up, so that calls with similar counts reuse its memory and their bindings.
-            room = builtins.min(round_up(length, power_of_two_at_most(length // ROOM_STEPS)), x.size)
-        elif out.size < length:
-            raise DimensionMismatchError(f"out has room for {out.size:,} values, but {length:,} are kept.")
-        else:
-            room = out.size
+        # The room is rounded up, so that calls with similar counts reuse its memory and their bindings.
+        room = builtins.min(round_up(length, power_of_two_at_most(length // ROOM_DIVISOR)), x.size)
+        if out is not None and out.ndim == 1:
+            if len(out) < length:
+                raise DimensionMismatchError(
+                    f"out has room for {len(out):,} values, but {length:,} are kept."
+                )
+            out = out[:room]
+            room = len(out)
 
         with result_buffer(inputs, (room,), x.dtype, out, None) as result:
             _run(plan_compaction, result, condition, x, totals)

@@ -30,6 +30,7 @@ from .pending import PendingRead
 from .records import arrange_for_upload, pack_values
 from .runtime import transfers
 from .runtime.commands import CommandList
+from .runtime.pool import Loan
 from .runtime.queue import Queue
 from .runtime.resources import GENERAL_USAGE, WORD_BYTES, Block, Span
 
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from .device import Device
 
 VEC4_BYTES = 4 * WORD_BYTES
+_NO_SPAN: Any = None  # The span of a Buffer that is still being made
 
 
 class Buffer(Closing):
@@ -417,10 +419,12 @@ def pooled_buffer(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) 
     """
     pool = device._queue.pool
     nbytes = math.prod(shape) * dtype.itemsize
-    block = pool.acquire(round_up(nbytes, VEC4_BYTES), exact=True)
-    buffer = Buffer(device, Span(block, 0, nbytes), shape, dtype, None)
+    # The Buffer is watched before it has a block, so that the block comes back even after Ctrl-C.
+    buffer = Buffer(device, _NO_SPAN, shape, dtype, None)
+    loan = Loan()
+    device._queue.context.watch(buffer, pool.take_back, loan)
+    buffer._span = Span(pool.acquire(round_up(nbytes, VEC4_BYTES), exact=True, loan=loan), 0, nbytes)
     buffer._free_block = pool.recycle
-    block.context.watch(buffer, pool.take_back, (block, block.acquisitions))
     return buffer
 
 

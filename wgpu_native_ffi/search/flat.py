@@ -91,8 +91,8 @@ class ExactIndex(Index):
     def duplicates(self, radius: float, *, progress: Progress = None) -> NDArray[np.int64]:
         """Group the rows that are within a radius of each other, directly or through a chain of other rows.
 
-        The groups are the connected components of `pairs`. This never holds the pairs, so it takes memory in
-        proportion to the rows, however many copies they have.
+        The groups are the connected components of `pairs`, up to the rounding of a cosine at the radius. This
+        never holds the pairs, so it takes memory in proportion to the rows, however many copies they have.
 
         >>> index = wn.FlatIndex(1, device="cpu")
         >>> _ = index.add([[0], [9], [1], [2], [5]])

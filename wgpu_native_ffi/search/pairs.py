@@ -91,8 +91,8 @@ def _search_from_every_row(table: Table, request: SearchRequest, max_pairs: int)
         self_hits = len(block)  # Each row may find itself, which is not a pair.
         _require_at_most((hit_count + pending_hits - self_hits) // 2, max_pairs)
 
-    for block in _blocks_with_progress(table, rows, request):
-        block_request = _skip_earlier_rows(table, request, block)
+    for block in _iterate_blocks(table, rows, request):
+        block_request = _with_first_row(table, request, block)
         answers = search_with_growing_k(
             table, table.as_queries(block), np.arange(len(block)), block_request, check_pending_hits
         )
@@ -121,17 +121,17 @@ def _require_at_most(pair_count: int, max_pairs: int) -> None:
         )
 
 
-def _skip_earlier_rows(table: Table, request: SearchRequest, block: Indices) -> SearchRequest:
+def _with_first_row(table: Table, request: SearchRequest, block: Indices) -> SearchRequest:
     """Return the request that lets an index without lists leave out the rows before an ascending block."""
     return request._replace(first_row=int(block[0])) if table.lists is None else request
 
 
-def _blocks_with_progress(table: Table, rows: Indices, request: SearchRequest) -> Iterator[Indices]:
-    blocks = _sample_then_rest(rows, rows_per_block(table, request.progress))
+def _iterate_blocks(table: Table, rows: Indices, request: SearchRequest) -> Iterator[Indices]:
+    blocks = _split_sample_first(rows, rows_per_block(table, request.progress))
     return iterate_with_progress(blocks, len(rows), request.progress)
 
 
-def _sample_then_rest(rows: Indices, block_rows: int) -> Iterator[Indices]:
+def _split_sample_first(rows: Indices, block_rows: int) -> Iterator[Indices]:
     """Yield a small, evenly spaced sample of the rows, and then the others in blocks of ``block_rows``."""
     if not len(rows):
         return
@@ -149,7 +149,7 @@ def find_duplicates(table: Table, radius: float, request: SearchRequest) -> NDAr
     rows = table.ids.present_rows()
     with table.searcher.tune_for_range(request) as tuned_request:
         grouping = _Grouping(table, tuned_request)
-        for block in _blocks_with_progress(table, rows, request):
+        for block in _iterate_blocks(table, rows, request):
             grouping.search_from(block)
     # A group's root is its first row, so this numbers the groups in the order of their first rows.
     return np.unique(grouping.groups.find_roots(rows), return_inverse=True)[1].astype(np.int64)
@@ -158,8 +158,8 @@ def find_duplicates(table: Table, radius: float, request: SearchRequest) -> NDAr
 class _Grouping:
     """Joins the rows into groups as their hits come, and keeps no hit.
 
-    A row is *pending* until all its hits are in its group. A group of n copies has n^2 hits, too many to
-    visit. So once a crowded row has found all its hits, the group's other rows search only outside the group.
+    A row is *pending* until its search is complete. A group of n copies has n^2 hits, too many to visit. So
+    once a crowded row's search is complete, the group's other rows search only outside the group.
     """
 
     def __init__(self, table: Table, request: SearchRequest) -> None:
@@ -201,7 +201,7 @@ class _Grouping:
     def _join_hits(self, block: Indices, request: SearchRequest, max_hits: int) -> list[int]:
         """Join each row with up to ``max_hits`` of its hits. Return the rows that may have more."""
         table = self._table
-        limited = _skip_earlier_rows(table, request, block)._replace(k=min(request.k, max_hits))
+        limited = _with_first_row(table, request, block)._replace(k=min(request.k, max_hits))
         answers = search_with_growing_k(table, table.as_queries(block), np.arange(len(block)), limited)
         for positions, hit_counts, hit_keys in answers:
             self.groups.join(block[positions].repeat(hit_counts), keys.rows_of(hit_keys))

@@ -85,7 +85,7 @@ class EngineTuning(ComputeTuning):
     # A filter that allows at most this share of the rows is searched as a list of them, instead of a mask.
     max_listed_share: float = 1 / 16
     # The fewest rows in the sample from which k-means draws its seeds. See kmeans/seeding.py.
-    min_seeded_rows: int = 2**15
+    min_seeding_sample: int = 2**15
 
 
 DEFAULT_TUNING = EngineTuning()

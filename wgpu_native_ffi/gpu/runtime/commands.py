@@ -89,6 +89,8 @@ class CommandList:
     """A list of steps that run in order, so that each step sees what the steps before it wrote.
 
     The list does not keep any Buffer or Texture from being freed. Running it after that raises `StateError`.
+    But the block of a pooled Buffer that is dropped goes on to another, so whoever runs the list must hold
+    its Buffers.
     """
 
     def __init__(self, queue: Queue) -> None:

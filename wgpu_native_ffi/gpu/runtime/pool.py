@@ -40,9 +40,9 @@ from .resources import (
     try_create,
 )
 
-# Idle blocks beyond this total size go back to the driver, oldest first. The last result to be closed, and
-# the last operation's scratch memory, do not count however large they are: a loop needs them again, and
-# allocating costs more than most operations.
+# Idle blocks beyond this total size go back to the driver, oldest first. The last result to be closed or
+# dropped, and the last operation's scratch memory, do not count however large they are: a loop needs them
+# again, and allocating costs more than most operations.
 MAX_IDLE_BYTES = 512 * 2**20
 MAX_IDLE_BLOCKS = 256  # Idle blocks beyond this number go back to the driver too.
 MIN_ACQUIRED_BYTES = 256  # `Pool.acquire` rounds smaller sizes up to this, so that all can share blocks.
@@ -61,6 +61,13 @@ class Memory(NamedTuple):
     in_use: int
     pooled: int
     peak: int
+
+
+class Loan:
+    """Records which block `Pool.acquire` has given to a Buffer, and its count of acquisitions then."""
+
+    block: Block | None = None
+    acquisitions = 0
 
 
 def _block_size(nbytes: int, usage: int) -> int:
@@ -97,7 +104,7 @@ class Pool:
         self._idle: dict[Block, bool] = {}
         # The unpinned blocks, oldest first. The limits on idle blocks do not apply to them.
         self._unpinned: dict[Block, None] = {}
-        self._last_recycled: Block | None = None  # This block is exempt from MAX_IDLE_BYTES.
+        self._last_result: Block | None = None  # This block is exempt from MAX_IDLE_BYTES.
         self._last_scratch: tuple[Block, ...] = ()  # So are these.
         self._jobs = SharedLock()  # Each running job is a reader of this lock.
 
@@ -336,18 +343,18 @@ class Pool:
                 block.allocation.handle = None
                 block.allocation.size = 0
 
-                self._last_recycled = successor
+                self._last_result = successor
                 self.release(successor)
 
-    def take_back(self, loan: tuple[Block, int]) -> None:
+    def take_back(self, loan: Loan) -> None:
         """Make the block of a garbage-collected Buffer idle. This is safe to repeat.
 
         No view of that Buffer is left, so unlike in `recycle` the block itself is used again, and whatever is
-        bound to it stays valid. The ``loan`` has the block's count of acquisitions when the Buffer got it.
+        bound to it stays valid.
         """
-        block, acquisitions = loan
-        if block.handle is not None and block.acquisitions == acquisitions:
-            self._last_recycled = block
+        block = loan.block
+        if block and block.handle is not None and block.acquisitions == loan.acquisitions:
+            self._last_result = block
             self.release(block)
 
     def _deallocate(self, allocation: Allocation) -> None:
@@ -410,11 +417,13 @@ class Pool:
 
     # Reusing idle blocks
 
-    def acquire(self, nbytes: int, usage: int = GENERAL_USAGE, exact: bool = False) -> Block:
+    def acquire(
+        self, nbytes: int, usage: int = GENERAL_USAGE, exact: bool = False, loan: Loan | None = None
+    ) -> Block:
         """Return a block of at least ``nbytes``, with any contents. `release` it after use.
 
         The size is rounded up to a power of two, so that an idle block is likely to match. That is not done
-        with ``exact``, or if the rounded size would not fit.
+        with ``exact``, or if the rounded size would not fit. A ``loan`` records the block.
         """
         size = MIN_ACQUIRED_BYTES
         if nbytes > MIN_ACQUIRED_BYTES:
@@ -427,13 +436,15 @@ class Pool:
                 size = _block_size(nbytes, usage)
             if self._context.dropped or self._context.unusable_error:
                 self._context.enter()
-            block = self._acquire_idle(size, usage)
+            block = self._acquire_idle(size, usage, loan)
 
         if block is None:
-            return self.allocate(size, usage)
+            block = self.allocate(size, usage)
+            if loan:
+                loan.block = block
         return block
 
-    def _acquire_idle(self, size: int, usage: int) -> Block | None:
+    def _acquire_idle(self, size: int, usage: int, loan: Loan | None) -> Block | None:
         """Take the newest idle block of exactly this size and usage that anyone may have, if there is one."""
         idle = self._idle
         for block in reversed(idle):
@@ -441,6 +452,9 @@ class Pool:
                 del idle[block]
                 self._pooled_bytes -= size
                 block.acquisitions += 1
+                if loan:  # No call comes first, so Ctrl-C cannot leave the block without an owner.
+                    loan.block = block
+                    loan.acquisitions = block.acquisitions
                 return block
         return None
 
@@ -491,7 +505,7 @@ class Pool:
 
     def _has_excess_idle_bytes(self) -> bool:
         """Return True if the idle blocks exceed `MAX_IDLE_BYTES` even without those that are exempt."""
-        exempt_blocks = {self._last_recycled, *self._last_scratch}
+        exempt_blocks = {self._last_result, *self._last_scratch}
         return sum(block.size for block in self._idle if block not in exempt_blocks) > MAX_IDLE_BYTES
 
 

@@ -47,7 +47,8 @@ class _Draws(NamedTuple):
 class Seeder:
     """Draws k seeds from a sample of a store's rows. It can sample again if the first sample has missed some.
 
-    Each row is sampled with a probability in proportion to its *importance*, which at first is its weight.
+    Each row is sampled with a probability in proportion to its *importance*, which at first is the mean
+    of its share of the weight and an equal share. So a few heavy rows cannot crowd out all the others.
     """
 
     def __init__(
@@ -67,7 +68,7 @@ class Seeder:
         self._random = random
         # Each row's share of the total weight. One number stands for all of them if they are equal.
         self._shares: Weights = np.array(1 / len(store)) if weights is None else weights / weights.sum()
-        self._importances = self._shares
+        self._importances = (self._shares + 1 / len(store)) / 2
         self._sample: Indices = np.empty(0, np.intp)
 
     @property
@@ -88,7 +89,7 @@ class Seeder:
         return draws.vectors[np.arange(self.k) % len(draws.vectors)]
 
     def note_missed_rows(self, squared_distances: Weights) -> bool:
-        """Tell whether the sample has missed rows that deserve a seed, given all rows' distances from them.
+        """Given all rows' distances from the seeds, tell whether the sample has missed rows that deserve one.
 
         If so, the rows' importances grow with their distances, so that the next sample has such rows.
         """
@@ -105,23 +106,23 @@ class Seeder:
     def _take_sample(self) -> Weights:
         """Choose the sample's rows. Return their weights, which make up for the rows that are left out."""
         row_count = len(self._store)
-        size = max(SAMPLE_ROWS_PER_DRAW * self._draw_count, self._engine.tuning.min_seeded_rows)
+        size = max(SAMPLE_ROWS_PER_DRAW * self._draw_count, self._engine.tuning.min_seeding_sample)
         shares = np.broadcast_to(self._shares, row_count)
         if row_count <= 2 * size:
             self._sample = np.arange(row_count)
             return shares
 
-        chances = np.broadcast_to(np.minimum(size * self._importances, 1), row_count)
-        is_sampled = self._random.random(row_count) < chances
-        is_sampled[self._importances.argmax()] = True  # The sample must not be empty.
-        self._sample = np.flatnonzero(is_sampled)
+        chances = np.minimum(size * np.broadcast_to(self._importances, row_count), 1)
+        if self._shares.ndim:  # However their weights differ, each of the heaviest rows may need a seed.
+            chances[np.argpartition(shares, -self.k)[-self.k :]] = 1
+        self._sample = np.flatnonzero(self._random.random(row_count) < chances)
         return np.asarray(shares[self._sample] / chances[self._sample])
 
     def _gather(self, rows: Indices) -> Vectors:
         return np.asarray(self._store.gather(rows), np.float32)
 
     def _draw_in_rounds(self, weights: Weights, report: Callable[[int], object]) -> _Draws:
-        """Run plain k-means++ on the sample. It stops early once every row of the sample has been drawn."""
+        """Run plain k-means++ on the sample. It stops early once every row equals one that has been drawn."""
         squared_distances = np.full(len(weights), np.inf)  # From each row to the nearest that has been drawn
         labels = np.zeros(len(weights), np.intp)  # The number of that drawn row
         rounds = [self._gather(self._sample[_draw_positions(weights, 1, self._random)])]
@@ -152,8 +153,9 @@ class Seeder:
         proposals = self._gather(self._sample[positions])
 
         # A proposal is rejected if an accepted one lies within its limit.
-        limits = (squared_distances[positions] * self._random.random(count)).astype(np.float32)
-        is_within = self._pairwise_squared_distances(proposals) <= limits[:, None]
+        between_proposals, factor = self._pairwise_squared_distances(proposals)
+        limits = (factor * squared_distances[positions] * self._random.random(count)).astype(np.float32)
+        is_within = between_proposals <= limits[:, None]
         np.fill_diagonal(is_within, False)
         is_accepted = np.ones(count, np.bool_)
         for position in np.flatnonzero(is_within.any(axis=1)).tolist():
@@ -162,14 +164,18 @@ class Seeder:
             )
         return proposals[is_accepted][:max_count]
 
-    def _pairwise_squared_distances(self, vectors: Vectors) -> Vectors:
+    def _pairwise_squared_distances(self, vectors: Vectors) -> tuple[Vectors, float]:
+        """Return the squared distances times a factor that keeps tiny ones in range, and the factor."""
+        _, exponent = math.frexp(max(vectors.max(), -vectors.min()))
+        doublings = min(max(-exponent, 0), np.finfo(np.float32).maxexp - 1)
+        scaled = vectors * np.float32(2.0**doublings)
         result = np.empty((len(vectors), len(vectors)), np.float32)
-        self._engine.scores(vectors, vectors, Metric.SQEUCLIDEAN, result)
-        return result
+        self._engine.scores(scaled, scaled, Metric.SQEUCLIDEAN, result)
+        return result, 4.0**doublings
 
     def _choose_greedily(self, candidates: _Draws) -> list[int]:
         """Run greedy k-means++ on the candidates. Return the positions of the k that it chooses."""
-        squared_distances = self._pairwise_squared_distances(candidates.vectors)
+        squared_distances, _ = self._pairwise_squared_distances(candidates.vectors)
         weights = candidates.weights / candidates.weights.sum()  # With a total of 1, no inertia overflows.
         rounded_weights = weights.astype(np.float32)
         # On so few points trials are cheap, so there are twice the usual 2 + ln k.

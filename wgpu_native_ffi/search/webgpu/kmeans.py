@@ -27,7 +27,7 @@ from .assignment import can_label_by_tiles, chunks_as_runs, label_by_search, pro
 from .chunks import pad_columns
 from .kmeans_screen import LloydScreen
 from .launchers import kmeans
-from .launchers.kmeans import CentroidSums, RowRun, SeedingBuffers
+from .launchers.kmeans import CentroidSums, RowRun, TraversalBuffers
 from .searcher import CentroidSearcher, WebGpuSearcher
 from .store import DeviceVectors
 
@@ -241,8 +241,8 @@ def pick_farthest_rows(
     device = store.gpu.device
     steps = Steps(store.gpu)
     runs = split_into_runs(store)
-    initial_state = np.zeros((), shader_dtype("kmeans/seeding", "Seeding"))
-    choice_dtype = shader_dtype("kmeans/seeding", "Choice")
+    initial_state = np.zeros((), shader_dtype("kmeans/traversal", "Traversal"))
+    choice_dtype = shader_dtype("kmeans/traversal", "Choice")
 
     with ExitStack() as cleanup:
         last_picked_vector = cleanup.enter_context(device.zeros(4 * store.width))
@@ -250,15 +250,15 @@ def pick_farthest_rows(
             run: cleanup.enter_context(device.zeros(run.group_count(steps), choice_dtype)) for run in runs
         }
         state = cleanup.enter_context(device.upload(initial_state))
-        buffers = SeedingBuffers(last_picked_vector, state, group_bests)
+        buffers = TraversalBuffers(last_picked_vector, state, group_bests)
 
         # Each repetition of these steps picks one row.
         for run in runs:
-            kmeans.seed_distances(steps, run, buffers, distances[run.vectors])
+            kmeans.farthest_rows(steps, run, buffers, distances[run.vectors])
         for run in runs:
-            kmeans.seed_choose(steps, run, buffers, is_last=run is runs[-1])
+            kmeans.farthest_choice(steps, run, buffers, is_last=run is runs[-1])
 
         # The picks go into a ring, which is read whenever it is full.
         for part in split_ranges(count, len(initial_state["chosen"])):
             steps.repeat(len(part))
-            yield buffers.seeding.read()["chosen"][: len(part)].astype(np.intp)
+            yield buffers.traversal.read()["chosen"][: len(part)].astype(np.intp)

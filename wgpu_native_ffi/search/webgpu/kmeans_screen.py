@@ -4,7 +4,7 @@ A row's distance from the centroid of its old label is a tight threshold, so few
 exact distances. Near ties, and rows with too many candidates, go to the float32 kernel that labels all rows
 when there is no screen. So a screen changes no label, and may be chosen by timing and by free memory.
 
-The codes are a `Prefix` if the run is long enough to pay for fitting one, and otherwise plain int8. The
+The codes are a `Prefix` if there is enough work to pay for fitting one, and otherwise plain int8. The
 prefix is fitted to the centroids, which are smoother than the rows, and so lie closer to their leading axes.
 """
 
@@ -38,7 +38,8 @@ CENTROIDS_PER_CANDIDATE = 32
 MIN_CAPACITY = 8
 MAX_CAPACITY = 256
 MAX_BATCH_ROWS = 2**17  # The most rows that are screened at a time. More are no faster.
-# A screen is given up once this share of the rows has too many candidates, as each of those costs two rows.
+# A screen is given up once this share of the rows has too many candidates. Such a row is labelled from
+# differences, which takes twice as long as without a screen.
 MAX_OVERFLOWED_SHARE = 1 / 4
 
 

@@ -214,12 +214,12 @@ class Planner(Derived):
         memory_class = free_bytes.bit_length()
 
         first_row = 0
-        if request.first_row and queries >= self._tuning.min_skipping_batch:
+        if request.first_row and not filter_shape and queries >= self._tuning.min_skipping_batch:
             class_rows = ceil_div(self._rows.store.count, FIRST_ROW_CLASSES)
             first_row = request.first_row // class_rows * class_rows
 
+        # The key leaves out the first row, so that a long call's executors do not push out all the others.
         key = (
-            first_row,
             queries,
             request.metric,
             k,
@@ -234,7 +234,7 @@ class Planner(Derived):
             filter_shape,
         )
         executor = self.executors.take(key)
-        if executor:
+        if executor and executor.strategy.problem.first_row == first_row:
             return key, executor
 
         least_free_bytes = 2**memory_class // 2  # The executor must fit whatever is free in its class.

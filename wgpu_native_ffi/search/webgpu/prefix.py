@@ -200,7 +200,7 @@ def _needed_cosines(
 def _cosine_upper_bounds(
     axes: NDArray[Any], queries: Vectors, rows: Vectors, step: int
 ) -> Iterator[tuple[int, Vectors]]:
-    """Yield every ``step``-th count of components, with the screen's bound on each pair of units' cosine.
+    """Yield every ``step``-th count of components, with a bound on the cosine of each pair of unit vectors.
 
     The bound is the dot product of their *heads*, their coordinates on the axes, plus the product of their
     tails' norms. The tail's norm counts as a component, so a head has one fewer.

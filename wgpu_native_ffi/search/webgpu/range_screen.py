@@ -20,7 +20,7 @@ from .screens import ScreenChooser
 
 
 @contextmanager
-def with_range_screen(screen_chooser: ScreenChooser, request: SearchRequest) -> Iterator[SearchRequest]:
+def hold_range_screen(screen_chooser: ScreenChooser, request: SearchRequest) -> Iterator[SearchRequest]:
     """Provide the request with codes that suit its cutoff, if there are better ones and they fit.
 
     The searcher must be current, and stay so within the ``with``.

@@ -31,7 +31,7 @@ from .executor import MAX_ROUNDED_K, k_class, padded_batch
 from .planner import Attempt, Planner
 from .prefix import PrefixFit
 from .quantizers import Float32, Int8
-from .range_screen import with_range_screen
+from .range_screen import hold_range_screen
 from .screens import ScreenChooser
 from .store import DeviceVectors
 from .variants import SearchShape, search_variants
@@ -146,7 +146,7 @@ class WebGpuSearcher(PlannedRowSearcher):
         self._prefix_fit.metric = metric
 
     def tune_for_range(self, request: SearchRequest) -> AbstractContextManager[SearchRequest]:
-        return with_range_screen(self.screen_chooser, request)
+        return hold_range_screen(self.screen_chooser, request)
 
     def is_current(self, version: Version) -> bool:
         return super().is_current(version) and not self._can_refill()

@@ -17,7 +17,7 @@ from ...screening import float32_error_bound
 
 GROUPS_PER_RUN = 2048  # About this many workgroups stride over the rows of a `RowRun`.
 RESCORED_ROWS = shader_constant("kmeans/rescore", "ROWS")  # The rows that a workgroup of `rescore` takes
-MIN_TILE_QUERIES = 8  # No screen's tile has fewer queries.
+MIN_ROWS_PER_GROUP = 8  # No workgroup of a screen, or of `rescore`, takes fewer of a batch's rows.
 
 
 class RowRun(NamedTuple):
@@ -73,11 +73,11 @@ class ScreenedBatch(NamedTuple):
     capacity: int  # The candidates that each row has memory for
 
 
-class SeedingBuffers(NamedTuple):
-    """The GPU's state while it picks rows one at a time. See shaders/kmeans/seeding.wgsl."""
+class TraversalBuffers(NamedTuple):
+    """The GPU's state while it picks rows one at a time. See shaders/kmeans/traversal.wgsl."""
 
     newest: Buffer  # The vector of the row that was picked last
-    seeding: Buffer  # The shader's `Seeding` struct, which lists the rows picked so far
+    traversal: Buffer  # The shader's `Traversal` struct, which lists the rows picked so far
     group_bests: dict[RowRun, Buffer]  # For each run of rows, the best row of each workgroup
 
 
@@ -189,7 +189,7 @@ def _add_assigning_pass(
 
 def max_screened_rows(gpu: Gpu, width: int, capacity: int) -> int:
     """Return the most rows of a `ScreenedBatch`, for rows of ``width`` vec4s."""
-    limit_by_groups = gpu.max_groups * min(RESCORED_ROWS, MIN_TILE_QUERIES)
+    limit_by_groups = gpu.max_groups * MIN_ROWS_PER_GROUP
     return min(Teams.for_width(width).max_vectors(gpu) // capacity, limit_by_groups)
 
 
@@ -293,25 +293,25 @@ def update_centroids(steps: Steps, sums: CentroidSums, totals: Buffer | None) ->
     )
 
 
-def seed_distances(steps: Steps, rows: RowRun, state: SeedingBuffers, distances: Buffer) -> None:
+def farthest_rows(steps: Steps, rows: RowRun, state: TraversalBuffers, distances: Buffer) -> None:
     """Update the rows' distances for the newest pick, and let each workgroup propose the next one."""
     settings, grid, work = _distance_launch(steps, rows)
     steps.add(
-        "kmeans/seed_distances",
+        "kmeans/farthest_rows",
         settings,
         grid,
         work,
         _row_params(rows),
         queries=state.newest,
-        seeding=state.seeding,
+        traversal=state.traversal,
         group_bests=state.group_bests[rows],
         rows=rows.vectors,
         distances=distances,
     )
 
 
-def seed_choose(steps: Steps, rows: RowRun, state: SeedingBuffers, is_last: bool) -> None:
-    """Pick the best of the rows that `seed_distances` has proposed. The last run's dispatch ends the step."""
+def farthest_choice(steps: Steps, rows: RowRun, state: TraversalBuffers, is_last: bool) -> None:
+    """Pick the best of the rows that `farthest_rows` has proposed. The last run's dispatch ends the step."""
     group_bests = state.group_bests[rows]
     params = dict(
         first_row=rows.slots.start,
@@ -321,14 +321,14 @@ def seed_choose(steps: Steps, rows: RowRun, state: SeedingBuffers, is_last: bool
         is_last=is_last,
     )
     steps.add(
-        "kmeans/seed_choose",
+        "kmeans/farthest_choice",
         dict(HALF=rows.half),
         (1,),
         Teams.for_width(rows.width).work,
         params,
         rows=rows.vectors,
         newest=state.newest,
-        seeding=state.seeding,
+        traversal=state.traversal,
         group_bests=group_bests,
     )
 

@@ -1,10 +1,10 @@
-// Chooses the next seed from the workgroups' best rows, which seed_distances.wgsl has written. It runs as one
+// Chooses the next seed from the workgroups' best rows, which farthest_rows.wgsl has written. It runs as one
 // workgroup.
 //
 // The rows come in pieces, with a dispatch for each. A piece's best row becomes the newest seed, unless an earlier
 // piece had a better one. The last piece's dispatch ends the step.
 
-// include kmeans/seeding
+// include kmeans/traversal
 // include common/stored_f16 if HALF else common/stored_f32
 
 struct Params {
@@ -18,20 +18,20 @@ struct Params {
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage, read_write> newest: array<vec4f>;
 @group(0) @binding(2) var<storage> rows: array<Stored>;
-@group(0) @binding(3) var<storage, read_write> seeding: Seeding;
+@group(0) @binding(3) var<storage, read_write> traversal: Traversal;
 @group(0) @binding(4) var<storage> group_bests: array<Choice>;
 
 const THREADS = 256u;
 
 @compute @workgroup_size(THREADS)
-fn seed_choose_main(@builtin(local_invocation_index) thread: u32) {
-    let to_beat = seeding.best;
+fn farthest_choice_main(@builtin(local_invocation_index) thread: u32) {
+    let to_beat = traversal.best;
     var own = Choice();
     for (var i = thread; i < params.group_count; i += THREADS) {
         own = better(own, group_bests[i]);
     }
     let first = workgroup_best(thread, own);
-    storageBarrier(); // Every thread must have read seeding.best before thread 0 changes it.
+    storageBarrier(); // Every thread must have read traversal.best before thread 0 changes it.
     if first.x > to_beat {
         for (var column = thread; column < params.width; column += THREADS) {
             newest[column] = widened(rows[(params.first_row + first.y) * params.width + column]);
@@ -39,12 +39,12 @@ fn seed_choose_main(@builtin(local_invocation_index) thread: u32) {
     }
     if thread == 0u {
         if first.x > to_beat {
-            seeding.best = first.x;
-            seeding.chosen[seeding.step % RING] = params.first_number + first.y;
+            traversal.best = first.x;
+            traversal.chosen[traversal.step % RING] = params.first_number + first.y;
         }
         if params.is_last != 0u {
-            seeding.step++;
-            seeding.best = 0u;
+            traversal.step++;
+            traversal.best = 0u;
         }
     }
 }

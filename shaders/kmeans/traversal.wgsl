@@ -1,9 +1,9 @@
 // The state of a farthest-first traversal, which chooses the rows at which empty clusters restart: their new seeds. Each
-// step chooses one, by running seed_distances.wgsl and then seed_choose.wgsl.
+// step chooses one, by running farthest_rows.wgsl and then farthest_choice.wgsl.
 
 const RING = 128u; // How many steps' choices are kept for the host to read
 
-struct Seeding {
+struct Traversal {
     step: u32,
     best: u32,                // the greatest key of this step so far
     chosen: array<u32, RING>, // the row that each step chose, at position step % RING
