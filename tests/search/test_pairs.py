@@ -83,6 +83,7 @@ def test_a_cosine_of_1_finds_every_copy(engine, random, dim):
 @pytest.mark.parametrize("screen", ["float32", "int8", "prefix"])
 def test_rows_meet_only_the_rows_after_their_block(random, monkeypatch, screen):
     x = decaying(2400, 32, random)
+    x[1:1200:2] = x[:1200:2] + random.standard_normal((600, 32)) / 1000  # These pairs are in one block.
     x[1200:] = x[random.integers(1200, size=1200)] + random.standard_normal((1200, 32)) / 1000
     expected = true_pairs(x, 0.02, "euclidean")
     screened_pairs = []

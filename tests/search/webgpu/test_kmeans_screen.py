@@ -6,6 +6,8 @@ from helpers import tuned
 from screening import HOSTILE, KINDS, decaying
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi.search.webgpu import kmeans_screen
+from wgpu_native_ffi.search.webgpu.assignment import RUN_ALIGNMENT_ROWS
 
 SCREENED = {"int8_is_fast": True, "min_quantized_values": 0, "min_screened_centroids": 0}
 
@@ -49,10 +51,12 @@ def test_centroids_that_nearly_tie_are_chosen_as_without_a_screen(dev, random):
     assert screens[-1] == "int8"
 
 
-def test_rows_may_span_chunks_runs_and_batches(random):
+@pytest.mark.parametrize("work", [1_200_000, 10**9])
+def test_rows_may_span_chunks_runs_and_batches(random, monkeypatch, work):
+    monkeypatch.setattr(kmeans_screen, "MAX_BATCH_ROWS", 2 * RUN_ALIGNMENT_ROWS)
     x = decaying(1500, 32, random)
     with wn.Device(limits={"max_storage_buffer_binding_size": 2**16}) as capped:
-        screens = screens_with_the_same_bits(capped, x, 30, {"submission_work": 1_200_000})
+        screens = screens_with_the_same_bits(capped, x, 30, {"submission_work": work})
     assert screens == ["float32", "int8", "int8", "int8"]
 
 
