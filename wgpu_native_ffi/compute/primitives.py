@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .._util.checks import checked_bool, checked_int
+from .._util.closing import close_on_failure
 from .._util.sizes import power_of_two_at_most, round_up
 from ..errors import DimensionMismatchError, InputError
 from ..gpu.buffer import Buffer
@@ -286,9 +287,12 @@ def compress(
 def _count_and_compress(inputs: dict[str, Buffer], out: Buffer | None, count: Buffer | None) -> Buffer:
     """Wait for the number of true values, and return a Buffer of exactly the values that are kept."""
     condition, x = inputs.values()
-    with pooled_buffer(common_device(inputs, None), (count_tiles(x),), UINT32) as totals:
+    tile_count = count_tiles(x)
+    # The totals are dropped, not closed, so that the next call's cached steps find the very same block.
+    totals = pooled_buffer(common_device(inputs, None), (tile_count,), UINT32)
+    with close_on_failure(totals):
         _run(plan_tile_totals, totals, condition, True)
-        length = int(totals[-1].item())
+        length = int(totals.view(tile_count - 1).item())
         # The room is rounded up, so that calls with similar counts reuse its memory and their bindings.
         room = builtins.min(round_up(length, power_of_two_at_most(length // ROOM_DIVISOR)), x.size)
         if out is not None and out.ndim == 1:
