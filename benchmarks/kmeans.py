@@ -10,31 +10,33 @@ from typing import Any
 
 import numpy as np
 from common import print_table
+from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 
 import wgpu_native_ffi as wn
 
 
-def compared(name: str, rows: Any, k: int, truth: Any, options: argparse.Namespace) -> list[str]:
-    ours = [wn.kmeans(rows, k, seed=seed, device=options.device) for seed in range(options.seeds)]
-    theirs = [KMeans(k, n_init=1, random_state=seed).fit(rows) for seed in range(options.seeds)]
+def finds_every_blob(labels: NDArray[Any], true_labels: NDArray[Any], k: int) -> bool:
+    """Tell whether the ``k`` clusters are exactly the blobs, in any order."""
+    label_pairs = set(zip(true_labels, labels, strict=True))
+    return len(label_pairs) == k and len(set(labels)) == k
 
-    def found(results: list[Any]) -> str:
-        return (
-            ""
-            if truth is None
-            else str(sum(len({*zip(truth, own, strict=True)}) == k == len({*own}) for own in results))
-        )
 
-    ratio = np.mean([each.inertia for each in ours]) / np.mean([each.inertia_ for each in theirs])
-    return [
-        name,
-        str(k),
-        f"{ratio:.3f}",
-        found([each.labels for each in ours]),
-        found([each.labels_ for each in theirs]),
-    ]
+def compare(
+    name: str, rows: NDArray[Any], k: int, true_labels: NDArray[Any] | None, options: argparse.Namespace
+) -> list[str]:
+    """Return the table's row for one set of rows."""
+    seeds = range(options.seeds)
+    ours = [wn.kmeans(rows, k, seed=seed, device=options.device) for seed in seeds]
+    theirs = [KMeans(k, n_init=1, random_state=seed).fit(rows) for seed in seeds]
+    ratio = np.mean([run.inertia for run in ours]) / np.mean([run.inertia_ for run in theirs])
+    if true_labels is None:
+        return [name, str(k), f"{ratio:.3f}", "", ""]
+
+    our_finds = sum(finds_every_blob(run.labels, true_labels, k) for run in ours)
+    their_finds = sum(finds_every_blob(run.labels_, true_labels, k) for run in theirs)
+    return [name, str(k), f"{ratio:.3f}", str(our_finds), str(their_finds)]
 
 
 def main() -> None:
@@ -42,13 +44,15 @@ def main() -> None:
     parser.add_argument("embeddings", nargs="?", metavar="EMBEDDINGS.npy")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--device")
-    options, table = parser.parse_args(), []
+    options = parser.parse_args()
+
+    table = []
     for dim, k, deviation in [(32, 10, 1), (32, 20, 1), (8, 20, 1), (64, 100, 2)]:
         rows, truth = make_blobs(5000, dim, centers=k, cluster_std=deviation, random_state=1)
-        table.append(compared(f"Blobs of {dim} dimensions", rows.astype(np.float32), k, truth, options))
+        table.append(compare(f"Blobs of {dim} dimensions", rows.astype(np.float32), k, truth, options))
     if options.embeddings:
         rows = np.load(options.embeddings).astype(np.float32)
-        table.append(compared(f"{len(rows):,} embeddings", rows, 128, None, options))
+        table.append(compare(f"{len(rows):,} embeddings", rows, 128, None, options))
     print_table(
         ["Rows", "k", "Mean inertia over theirs", "Seeds that find every blob", "scikit-learn's"], table
     )
