@@ -26,7 +26,8 @@ from .assignment import RUN_ALIGNMENT_ROWS, can_label_by_tiles, chunks_as_runs
 from .codes import Codes
 from .launchers import kmeans, search
 from .launchers.kmeans import RowRun, ScreenedBatch
-from .launchers.search import KEY_BYTES, QUERY_STATE, Candidates, Operands, Sample
+from .launchers.search import KEY_BYTES, QUERY_STATE, Candidates, Sample
+from .plan import chunk_operands
 from .prefix import CENTROID_PROBE_ROWS, fit_centroid_prefix, sample_rows
 from .quantizers import Int8, Prefix, Quantizer, is_int8_worthwhile
 from .searcher import WebGpuSearcher
@@ -138,15 +139,13 @@ class LloydScreen:
         for part in split_ranges(len(run.slots), self._batch_rows):
             batch = ScreenedBatch(run, part, centroids, labels, states, keys, self._capacity)
             kmeans.thresholds(steps, batch, info)
-            slots = run.slots[part.start : part.stop]
-            self._screen(steps, batch, span_of(codes.view(slots.start, slots.stop)))
+            self._screen(steps, batch, span_of(codes.view(batch.slots.start, batch.slots.stop)))
             kmeans.rescore(steps, batch, progress, summary)
         kmeans.assign_listed(steps, run, [centroids], len(run.slots), progress, labels)
 
     def _screen(self, steps: Steps, batch: ScreenedBatch, row_codes: Span) -> None:
         """Add search's screen of all the centroids, with the batch's rows as its queries."""
         codes = self._centroid_codes
-        quantizer = codes.quantizer
         [chunk] = codes.store.chunks
         keys = batch.keys
         candidates = Candidates(
@@ -164,26 +163,8 @@ class LloydScreen:
             top_k=keys,
             staged=keys,
         )
-        centroid_codes, centroid_info = codes[chunk]
-        operands = Operands(
-            settings=quantizer.settings(Metric.SQEUCLIDEAN, half=False),
-            score_part=quantizer.SCORE,
-            screen_part=quantizer.SCREEN,
-            width=quantizer.width,
-            pitch=quantizer.pitch,
-            error=quantizer.error,
-            queries=row_codes,
-            codes=centroid_codes,
-            info=centroid_info,
-            rows=range(chunk.used),
-            mask=None,
-            list_offsets=None,
-            n_list=0,
-            members=chunk.used,
-            is_sorted=False,
-            is_growing=False,
-        )
-        tile = quantizer.TILES.choose_fastest(steps.gpu, len(batch.rows))
+        operands = chunk_operands(codes, chunk, Metric.SQEUCLIDEAN, row_codes)
+        tile = codes.quantizer.TILES.choose_fastest(steps.gpu, len(batch.rows))
         search.screen(candidates, operands, Sample(size=chunk.used), tile_launch(codes, tile))
 
     def close(self) -> None:

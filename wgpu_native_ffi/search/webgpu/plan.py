@@ -193,26 +193,9 @@ class Plan:
         """
         queries = self.query_codes if codes else self.buffers.queries
         assert queries
-        codes = codes or self.problem.rows
-        quantizer = codes.quantizer
-        chunk_codes, chunk_info = codes[chunk]
-        return Operands(
-            settings=quantizer.settings(self.problem.metric, codes.store.half),
-            score_part=quantizer.SCORE,
-            screen_part=quantizer.SCREEN,
-            width=quantizer.width,
-            pitch=quantizer.pitch,
-            error=quantizer.error,
-            queries=queries,
-            codes=chunk_codes,
-            info=chunk_info,
-            rows=range(chunk.start, chunk.stop),
-            mask=self.buffers.mask,
-            list_offsets=chunk.list_offsets,
-            n_list=codes.store.n_list,
-            members=chunk.used,
-            is_sorted=chunk.slots is not None,
-            is_growing=self.problem.is_growing and chunk is self.problem.chunks[-1],
+        is_growing = self.problem.is_growing and chunk is self.problem.chunks[-1]
+        return chunk_operands(
+            codes or self.problem.rows, chunk, self.problem.metric, queries, self.buffers.mask, is_growing
         )
 
     def list_operands(self, chunk_index: int, codes: Codes | None = None) -> Operands:
@@ -270,3 +253,34 @@ class Plan:
                 if key_count == candidates.capacity or is_last:
                     yield key_count, is_last
                     key_count = 0
+
+
+def chunk_operands(
+    codes: Codes,
+    chunk: Chunk,
+    metric: Metric,
+    queries: Span,
+    mask: Span | None = None,
+    is_growing: bool = False,
+) -> Operands:
+    """Return the operands of a kernel that compares ``queries`` with the codes of one chunk."""
+    quantizer = codes.quantizer
+    chunk_codes, chunk_info = codes[chunk]
+    return Operands(
+        settings=quantizer.settings(metric, codes.store.half),
+        score_part=quantizer.SCORE,
+        screen_part=quantizer.SCREEN,
+        width=quantizer.width,
+        pitch=quantizer.pitch,
+        error=quantizer.error,
+        queries=queries,
+        codes=chunk_codes,
+        info=chunk_info,
+        rows=range(chunk.start, chunk.stop),
+        mask=mask,
+        list_offsets=chunk.list_offsets,
+        n_list=codes.store.n_list,
+        members=chunk.used,
+        is_sorted=chunk.slots is not None,
+        is_growing=is_growing,
+    )

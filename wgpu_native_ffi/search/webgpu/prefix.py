@@ -144,13 +144,11 @@ def fit_centroid_prefix(
         thresholds = rows.norms**2 + (np.einsum("ij,ij->i", centred, centred) - 2 * products).min(axis=1)
         needed_cosines = _needed_cosines(Metric.SQEUCLIDEAN, thresholds, rows.norms, sample.norms)
         all_bounds = _cosine_upper_bounds(axes, rows.units, sample.units, CENTROID_COMPONENT_STEP)
-        costs = [
-            (
-                components / probes.shape[1] + EXACT_DISTANCE_COST * np.mean(bounds >= needed_cosines),
-                components,
-            )
-            for components, bounds in all_bounds
-        ]
+        costs = []
+        for components, bounds in all_bounds:
+            pass_rate = np.mean(bounds >= needed_cosines)
+            cost = components / probes.shape[1] + EXACT_DISTANCE_COST * pass_rate
+            costs.append((cost, components))
     least_cost, components = min(costs, default=(1, 0))
     return Prefix(axes[: components - 1], inflation=1) if least_cost <= MAX_PREFIX_COST else None
 
@@ -165,15 +163,11 @@ def shorten_prefix(prefix: Prefix, store: DeviceVectors, metric: Metric, thresho
         rows = Directions.from_vectors(sample_rows(store, HELD_OUT_ROWS, seed=1), prefix.centre)
         thresholds = np.full(len(probes.norms), threshold, np.float32)
         needed_cosines = _needed_cosines(metric, thresholds, probes.norms, rows.norms)
-        costs = [
-            (
-                search_cost(components, store.dim, np.mean(bounds >= needed_cosines), 1, store.tuning),
-                components,
-            )
-            for components, bounds in _cosine_upper_bounds(
-                prefix.axes, probes.units, rows.units, COMPONENT_STEP
-            )
-        ]
+        costs = []
+        for components, bounds in _cosine_upper_bounds(prefix.axes, probes.units, rows.units, COMPONENT_STEP):
+            pass_rate = np.mean(bounds >= needed_cosines)
+            cost = search_cost(components, store.dim, pass_rate, 1, store.tuning)
+            costs.append((cost, components))
     _, components = min(costs, default=(1, prefix.components))
     if components >= prefix.components:
         return None

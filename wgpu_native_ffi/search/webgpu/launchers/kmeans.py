@@ -72,6 +72,11 @@ class ScreenedBatch(NamedTuple):
     keys: Span  # Each row's candidates
     capacity: int  # The candidates that each row has memory for
 
+    @property
+    def slots(self) -> range:
+        """The rows' slots in their chunk."""
+        return self.run.slots[self.rows.start : self.rows.stop]
+
 
 class TraversalBuffers(NamedTuple):
     """The GPU's state while it picks rows one at a time. See shaders/kmeans/traversal.wgsl."""
@@ -195,8 +200,7 @@ def max_screened_rows(gpu: Gpu, width: int, capacity: int) -> int:
 
 def thresholds(steps: Steps, batch: ScreenedBatch, row_info: Buffer) -> None:
     """Write the state with which each row is screened. ``row_info`` is that of its chunk's codes."""
-    slots = batch.run.slots[batch.rows.start : batch.rows.stop]
-    settings, grid, work = _distance_launch(steps, batch.run._replace(slots=slots))
+    settings, grid, work = _distance_launch(steps, batch.run._replace(slots=batch.slots))
     params, bindings = _batch_arguments(batch)
     steps.add("kmeans/thresholds", settings, grid, work, params, row_info=row_info, **bindings)
 
@@ -206,11 +210,10 @@ def rescore(steps: Steps, batch: ScreenedBatch, progress: Span, summary: Span) -
 
     The second word of ``summary`` counts the rows that have too many candidates.
     """
-    settings, _, _ = _distance_launch(steps, batch.run)
     params, bindings = _batch_arguments(batch)
     steps.add(
         "kmeans/rescore",
-        settings,
+        _distance_settings(batch.run),
         (ceil_div(len(batch.rows), RESCORED_ROWS),),
         len(batch.rows) * batch.capacity * Teams.for_width(batch.run.width).work,
         params,
@@ -226,7 +229,7 @@ def _batch_arguments(batch: ScreenedBatch) -> tuple[dict[str, Any], dict[str, An
     run = batch.run
     params = dict(
         float32_error_bound(run.dim)._asdict(),
-        first_row=run.slots[batch.rows.start],
+        first_row=batch.slots.start,
         first_in_run=batch.rows.start,
         row_count=len(batch.rows),
         width=run.width,
@@ -345,11 +348,15 @@ def _sum_bindings(sums: CentroidSums) -> dict[str, Buffer]:
     return dict(centroids=sums.centroids.vectors, clusters=sums.clusters, low=sums.low, high=sums.high)
 
 
+def _distance_settings(rows: RowRun) -> dict[str, int]:
+    """Return the settings of a shader in which a team of threads computes a Euclidean distance."""
+    return dict(METRIC=Metric.EUCLIDEAN, LANES=Teams.for_width(rows.width).lanes, HALF=rows.half)
+
+
 def _distance_launch(steps: Steps, rows: RowRun) -> tuple[dict[str, int], Grid, int]:
     """Return the settings, grid and work of a shader that includes shaders/kmeans/distances.wgsl."""
-    teams = Teams.for_width(rows.width)
-    settings = dict(METRIC=Metric.EUCLIDEAN, LANES=teams.lanes, HALF=rows.half)
-    return settings, (rows.group_count(steps),), len(rows.slots) * teams.work
+    work = len(rows.slots) * Teams.for_width(rows.width).work
+    return _distance_settings(rows), (rows.group_count(steps),), work
 
 
 def _vec4_launch(steps: Steps, rows: RowRun) -> tuple[Grid, int]:
