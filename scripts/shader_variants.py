@@ -65,7 +65,7 @@ def variants(fxc: Sequence[bool] = BOTH) -> Iterator[Variant]:
     """Yield them all, with repeats. ``fxc=[True]`` leaves out the tiles that are not for FXC."""
     for shape in shapes(fxc):
         yield from search_variants(shape)
-        if type(shape.quantizer) is Prefix and shape.metric is Metric.SQEUCLIDEAN:  # k-means stages nothing.
+        if type(shape.quantizer) is Prefix:  # k-means and the sweep stage nothing.
             screens = [settings for name, settings in search_variants(shape) if name == "search/screen"]
             yield from (("search/screen", dict(settings, STAGED=False)) for settings in screens)
         if type(shape.quantizer) is Float32:
@@ -73,6 +73,7 @@ def variants(fxc: Sequence[bool] = BOTH) -> Iterator[Variant]:
                 yield from assignment_variants(shape, tile)
                 yield "ops/gemm", dict(tile.settings(tile.depth), METRIC=shape.metric, HALF=False)
     yield from ((name, {}) for name in (*RUNTIME_KERNELS, "ops/to_float16", "ops/to_float32"))
+    yield from ((name, {}) for name in ("search/deliver", "search/open_inboxes"))
     for name in ("kmeans/cluster_stats", "kmeans/farthest_rows", "kmeans/thresholds", "kmeans/rescore"):
         yield from combinations(name, METRIC=[Metric.EUCLIDEAN], LANES=LANES, HALF=BOTH)
     yield from combinations("kmeans/accumulate", HALF=BOTH, WEIGHTED=BOTH)

@@ -3,6 +3,10 @@
 
 // include search/bounds
 
+fn candidate_count(query: u32) -> u32 {
+    return atomicLoad(&states[query].staged);
+}
+
 // Reserves a position among the query's staged candidates.
 fn next_place(query: u32) -> u32 {
     return atomicAdd(&states[query].staged, 1u);

@@ -22,7 +22,11 @@ fn row_count() -> u32 {
 }
 
 fn slot_at(i: u32) -> u32 {
-    return sampled_row(params.sample, i);
+    let position = sampled_row(params.sample, i);
+    if params.by_members != 0u {
+        return slot_of_member(position);
+    }
+    return position;
 }
 
 @compute @workgroup_size(THREADS)

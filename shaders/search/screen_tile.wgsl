@@ -32,6 +32,7 @@ struct Params {
     relative_error: f32, // the two errors are the comparison's allowances for rounding
     absolute_error: f32,
     first_tile: u32,     // how many tiles of rows earlier dispatches took
+    by_members: u32,     // 1 if screen.wgsl's sample counts the members of the chunk's lists, and not its slots
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -63,8 +64,9 @@ fn terms_of_query(i: u32) -> vec4f {
     let query = query_at(i);
     let threshold = states[query].threshold;
     let own = query_terms_for(states[query].info, from_sortable(threshold), probe_at(i));
-    let constant = vec4f(0.0, 0.0, 0.0, select(PASS_NONE, PASS_ALL, threshold == 0u));
-    return select(own, constant, threshold == 0u || threshold == OVERFLOWED);
+    let has_overflowed = threshold == OVERFLOWED || candidate_count(query) > params.capacity;
+    let constant = vec4f(0.0, 0.0, 0.0, select(PASS_ALL, PASS_NONE, has_overflowed));
+    return select(own, constant, threshold == 0u || has_overflowed);
 }
 
 // Fills `row_terms` and `query_terms`. Masked rows, and positions past the last row or query, get terms that never

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._util.progress import Progress
 from ..compute.choice import DeviceChoice
+from .graph import knn_graph
 from .index import Index, new_float_table
 from .keys import MAX_ROWS
 from .pairs import MAX_PAIRS, Pairs, find_duplicates, find_pairs
 from .radius import range_search
 from .request import Neighbors
-from .top_k import knn_graph
 
 
 class ExactIndex(Index):

@@ -15,6 +15,7 @@ from .._util.progress import Progress
 from ..compute.choice import DeviceChoice
 from ..compute.engine import Vectors
 from .files.contents import SavedIndex
+from .graph import knn_graph
 from .index import new_float_table
 from .inverted import InvertedIndex
 from .keys import MAX_ROWS
@@ -24,7 +25,6 @@ from .radius import range_search
 from .recall import RecallTest, Tuning
 from .request import Neighbors
 from .rows.lists import Labels
-from .top_k import knn_graph
 
 
 class IvfIndex(InvertedIndex):

@@ -7,7 +7,7 @@ inverted, so that costs sort as signed integers do. shaders/search/key.wgsl writ
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,8 +95,11 @@ def unpack_one(keys: Keys, metric: Metric) -> tuple[NDArray[np.float32], NDArray
     return score_bits.view(np.float32), keys & _ROW_MASK
 
 
-def threshold_bits(cutoff: int) -> int:
-    """Return a cutoff's score in the shaders' sortable form: an unsigned integer, where larger is better."""
+def threshold_bits(cutoff: Any) -> Any:
+    """Return the score of a cutoff, or of each in an array, in the shaders' sortable form.
+
+    That is an unsigned integer, where larger is better.
+    """
     cost_bits = cutoff >> 32
     return (cost_bits ^ (2**31 - 1)) % 2**32
 

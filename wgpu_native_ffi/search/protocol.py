@@ -148,6 +148,17 @@ class Searcher(Derived):
         """
         return nullcontext(request)
 
+    def search_among(
+        self, rows: Indices, request: SearchRequest, report: Callable[[float], object]
+    ) -> Keys | None:
+        """Return the top k of each of the ascending ``rows``, which are all that the request's mask allows.
+
+        The hits are those that `search` gives for the rows' vectors. A row whose first key is
+        `keys.OVERFLOWED` has no result. Return None if there is no faster way to find them than `search`.
+        ``report`` gets the share of the work that is done.
+        """
+        return None
+
     def warm_up(self, request: SearchRequest) -> None:
         """Compile every kernel that the searcher may come to need, and plan small searches.
 

@@ -24,6 +24,7 @@ from ..errors import InputError, StateError
 from .files import quantized as files
 from .files.container import Writer
 from .files.contents import IN_MEMORY, SavedIndex
+from .graph import knn_graph
 from .index import new_float_table
 from .inverted import InvertedIndex
 from .keys import MAX_ROWS
@@ -37,7 +38,6 @@ from .radius import range_search
 from .recall import QuantizedTuning, RecallTest
 from .request import Neighbors, SearchRequest
 from .screening import MAX_SCREENED_DIM
-from .top_k import knn_graph
 
 # The default training sample may take this share of the GPU memory that the codes will need after training.
 SAMPLE_SHARE_OF_CODES = 0.8

@@ -13,11 +13,11 @@ import numpy as np
 
 from .._util.checks import checked_int
 from ..errors import InputError
+from .graph import drop_self_hits
 from .keys import MAX_ROWS, Keys
 from .protocol import Matrix
 from .request import SearchRequest
 from .rows.table import Table
-from .top_k import drop_self_hits
 
 # How many of the index's own rows serve as queries if the user gives none.
 SAMPLE_QUERIES = 1000

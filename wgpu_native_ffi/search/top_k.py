@@ -1,4 +1,4 @@
-"""Top-k search of a table, with one filter or with one for each query, and the k-nearest-neighbour graph.
+"""Top-k search of a table, with one filter or with one for each query.
 
 These are the steps between a public call and the engine: check the queries, resolve the filters, search, and
 turn the packed keys into scores and ids. Every function that takes a table must run inside `Table.read`.
@@ -128,36 +128,6 @@ def choose_padding_id(is_taken: NDArray[np.bool_]) -> int:
             "Search for one query at a time."
         )
     return int(PADDING_IDS[is_taken.argmin()])
-
-
-def knn_graph(table: Table, request: SearchRequest) -> Neighbors:
-    """Return the best k other rows for each row of the table."""
-    rows = table.ids.present_rows()
-    k = min(checked_int("k", request.k), max(len(rows) - 1, 0))
-    progress = request.progress
-    request = table.resolve(request._replace(k=k + 1))  # One of the hits is usually the row itself.
-
-    hit_keys = np.empty((len(rows), k), np.int64)
-    parts = split_ranges(len(rows), rows_per_block(table, progress))
-    for part in iterate_with_progress(parts, len(rows), progress):
-        if k:
-            block = rows[part.start : part.stop]
-            block_keys = table.search(table.as_queries(block), request)
-            hit_keys[part.start : part.stop] = drop_self_hits(block_keys, block)
-    return unpack_neighbors(table, hit_keys)
-
-
-def drop_self_hits(hit_keys: Keys, query_rows: Indices) -> Keys:
-    """Reduce the top k + 1 of queries that are rows of the table to the top k other rows.
-
-    ``query_rows`` has the row that each query was taken from.
-    """
-    is_kept = keys.rows_of(hit_keys) != query_rows[:, None]
-    # A row need not be its own best hit, or even among its hits: it may have duplicates, or for dot products
-    # a small norm. Such a query drops its last hit instead.
-    has_no_self_hit = is_kept.all(axis=1)
-    is_kept[has_no_self_hit, -1] = False
-    return np.reshape(hit_keys[is_kept], (len(query_rows), -1))
 
 
 def queries_per_step(table: Table, progress: Progress) -> int:

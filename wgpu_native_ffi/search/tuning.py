@@ -46,6 +46,8 @@ class EngineTuning(ComputeTuning):
     max_screened_batch: int = 2048
     # The fewest queries for which a request's `first_row` saves more time than making a plan for it takes.
     min_skipping_batch: int = 512
+    # The fewest values for which `knn_graph` gains from screening each pair once. See webgpu/sweep.py.
+    min_swept_values: int = 2**27
     # How many candidates each query has space for, if memory allows, so that many duplicate rows fit.
     min_capacity: int = 8192
     # The most candidates that a quantized scan rescores for one query. With more, an exact scan is as fast.

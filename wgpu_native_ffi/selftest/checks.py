@@ -161,6 +161,18 @@ def _check_prefix_screen(
             require_same(f"{batch_size} queries", neighbors, _first_queries(baseline, batch_size))
 
 
+def _check_sweep(device: Device, random: Generator) -> None:
+    """Check that a kNN graph has the same bits if each pair is screened once, as in a large index."""
+    rows = _draw_normal(random, 600, DIM)
+    graphs = []
+    for tuning in (DEFAULT_TUNING, EngineTuning(min_swept_values=0)):
+        engine: Any = WebGpuEngine(device, tuning)
+        with FlatIndex(DIM, metric="cosine", device=engine, int8_screen=True) as index:
+            index.add(rows)
+            graphs.append(index.knn_graph(K))
+    require_same("the graph", *graphs)
+
+
 def _check_filters_and_removal(device: Device, random: Generator) -> None:
     """Search with a large k, with a filter, and after the last rows have been removed."""
     rows = _draw_normal(random, ROWS, DIM)
@@ -344,6 +356,7 @@ CHECKS: dict[str, Check] = {
     "principal components, far from the origin": partial(
         _check_prefix_screen, metric="euclidean", offset=1000
     ),
+    "the kNN graph": _check_sweep,
     "large k, filters and removal": _check_filters_and_removal,
     "rows and queries in buffers": _check_buffer_inputs,
     "k-means": _check_kmeans,

@@ -25,7 +25,7 @@ from ..vectors import prepare_vectors
 from .chunks import pad_columns
 from .codes import EncodingWindow
 from .filters import MaskUploads, PackedLists
-from .launchers.search import KEY_BYTES, QUERY_STATE, Candidates
+from .launchers.search import QUERY_STATE, Candidates
 from .plan import SearchBuffers
 from .resident import BufferRows
 from .strategies.strategy import Strategy
@@ -72,32 +72,6 @@ def planned_growth(rows: int) -> int:
     return max(int(rows * GROWTH_FRACTION), MIN_GROWTH_ROWS)
 
 
-def _scratch_sizes(strategy: Strategy, mask_bytes: int) -> dict[str, int]:
-    """Return the bytes of each field of `SearchBuffers` that a strategy needs."""
-    problem = strategy.problem
-    batch = strategy.batch
-    query_slots = batch + 1 if problem.screen else batch  # A screen may put the centre after the queries.
-    query_bytes = 16 * problem.store.width * query_slots
-
-    sizes = dict(queries=query_bytes, work=strategy.work_bytes)
-    if mask_bytes:
-        sizes["mask"] = mask_bytes
-    if strategy.coarse:
-        sizes["coarse_work"] = strategy.coarse.work_bytes
-    if problem.metric is Metric.COSINE:
-        sizes["raw_queries"] = query_bytes
-    if problem.screen and problem.screen.codes is not problem.rows:
-        sizes["query_codes"] = 16 * problem.screen.codes.quantizer.width * batch
-    if problem.filter_shape:
-        sizes["lists"] = problem.filter_shape.starts[-1]
-        sizes["probes"] = KEY_BYTES * batch
-    if problem.rows.rotation:
-        rotated_bytes = 4 * problem.rows.rotation.dim * (batch + 1)
-        sizes["rotated"] = rotated_bytes
-        sizes["rotating"] = rotated_bytes
-    return sizes
-
-
 class Executor:
     """Runs the searches of one size class with one strategy, and keeps their plans.
 
@@ -128,7 +102,7 @@ class Executor:
         # The device's count of submissions when the last search ended, and that search's count of queries
         self._last_search = (-1, 0)
 
-        sizes = _scratch_sizes(strategy, mask_bytes)
+        sizes = strategy.scratch_sizes(mask_bytes)
         self._buffer_names = list(sizes)
         self._scratch = self._gpu.scratch(tuple(sizes.values()))
         self._spans: tuple[Span, ...] = ()  # The scratch memory that the plans are bound to

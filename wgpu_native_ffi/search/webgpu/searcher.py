@@ -8,7 +8,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from itertools import product
 
@@ -34,6 +34,7 @@ from .quantizers import Float32, Int8
 from .range_screen import hold_range_screen
 from .screens import ScreenChooser
 from .store import DeviceVectors
+from .sweep import search_by_sweep
 from .variants import SearchShape, search_variants
 
 # `warm_up` plans these batch sizes: those of a server's usual calls, and of the batches that they share.
@@ -147,6 +148,11 @@ class WebGpuSearcher(PlannedRowSearcher):
 
     def tune_for_range(self, request: SearchRequest) -> AbstractContextManager[SearchRequest]:
         return hold_range_screen(self.screen_chooser, request)
+
+    def search_among(
+        self, rows: Indices, request: SearchRequest, report: Callable[[float], object]
+    ) -> Keys | None:
+        return search_by_sweep(self.planner, rows, request, report)
 
     def is_current(self, version: Version) -> bool:
         return super().is_current(version) and not self._can_refill()

@@ -83,6 +83,7 @@ class Operands(NamedTuple):
     members: int  # The chunk's lists have at most this many members in all.
     is_sorted: bool  # True if the chunk's slots are sorted by list
     is_growing: bool  # If True, only the slots before the `Steps` variable "used" have rows.
+    by_members: bool = False  # If True, the sample of a `screen` counts the lists' members, and not slots.
 
 
 def _common_arguments(candidates: Candidates, operands: Operands) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -253,7 +254,8 @@ def _add_screen_dispatch(
     settings.update(SCREEN=operands.screen_part, CENTRED=launch.is_centred, STAGED=is_staged)
 
     params, bindings = _common_arguments(candidates, operands)
-    params.update(sample=sample._asdict(), batch=candidates.queries, first_tile=first_tile)
+    params.update(sample=sample._asdict(), batch=candidates.queries)
+    params.update(first_tile=first_tile, by_members=operands.by_members)
     bindings["candidates"] = candidates.staged if is_staged else candidates.keys
     if shader == "search/screen_lists":
         bindings["list_queries"] = candidates.list_queries

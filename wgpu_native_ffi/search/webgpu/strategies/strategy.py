@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...._util.sizes import ceil_div, round_up
+from ....compute.metrics import Metric
 from ....compute.steps import Steps
 from ....gpu.internal import Span
 from ..chunks import Chunk
@@ -96,6 +97,31 @@ class Strategy(ABC):
         alignment = self.problem.store.gpu.alignment
         sizes = self.work_part_sizes(self.batch).values()
         return sum(round_up(max(size, MIN_PART_BYTES), alignment) for size in sizes)
+
+    def scratch_sizes(self, mask_bytes: int = 0) -> dict[str, int]:
+        """Return the bytes of each field of `SearchBuffers` that a full batch needs."""
+        problem = self.problem
+        batch = self.batch
+        query_slots = batch + 1 if problem.screen else batch  # A screen may put the centre after the queries.
+        query_bytes = 16 * problem.store.width * query_slots
+
+        sizes = dict(queries=query_bytes, work=self.work_bytes)
+        if mask_bytes:
+            sizes["mask"] = mask_bytes
+        if self.coarse:
+            sizes["coarse_work"] = self.coarse.work_bytes
+        if problem.metric is Metric.COSINE:
+            sizes["raw_queries"] = query_bytes
+        if problem.screen and problem.screen.codes is not problem.rows:
+            sizes["query_codes"] = 16 * problem.screen.codes.quantizer.width * batch
+        if problem.filter_shape:
+            sizes["lists"] = problem.filter_shape.starts[-1]
+            sizes["probes"] = KEY_BYTES * batch
+        if problem.rows.rotation:
+            rotated_bytes = 4 * problem.rows.rotation.dim * (batch + 1)
+            sizes["rotated"] = rotated_bytes
+            sizes["rotating"] = rotated_bytes
+        return sizes
 
     def with_largest_batch(self, max_batch: int) -> Self:
         """Return a copy with the largest batch, up to ``max_batch``, that memory and the bindings allow."""
