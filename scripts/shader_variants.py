@@ -20,6 +20,7 @@ from wgpu_native_ffi.compute.shaders import Variant
 from wgpu_native_ffi.compute.shapes import FLOAT32_TILES, MAX_LANES
 from wgpu_native_ffi.compute.statement_kernel import StatementVariable, generate_wgsl
 from wgpu_native_ffi.search.rabitq.codec import BITS
+from wgpu_native_ffi.search.webgpu.launchers.kmeans import SHORT_TILE
 from wgpu_native_ffi.search.webgpu.quantizers import Float32, Hamming, Int8, Prefix, RabitqFloat32, RabitqInt8
 from wgpu_native_ffi.search.webgpu.variants import SearchShape, assignment_variants, search_variants
 
@@ -69,6 +70,9 @@ def variants(fxc: Sequence[bool] = BOTH) -> Iterator[Variant]:
             screens = [settings for name, settings in search_variants(shape) if name == "search/screen"]
             yield from (("search/screen", dict(settings, STAGED=False)) for settings in screens)
         if type(shape.quantizer) is Float32:
+            if shape.metric is Metric.SQEUCLIDEAN and not shape.may_use_fxc:
+                *_, listed_pass = assignment_variants(shape, SHORT_TILE)
+                yield listed_pass
             for tile in FLOAT32_TILES.usable_tiles(shape.may_use_fxc, shape.workgroup_bytes):
                 yield from assignment_variants(shape, tile)
                 yield "ops/gemm", dict(tile.settings(tile.depth), METRIC=shape.metric, HALF=False)

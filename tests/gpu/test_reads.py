@@ -57,7 +57,7 @@ def test_a_read_that_has_not_arrived_times_out_and_can_be_awaited(dev, monkeypat
 
 
 def test_pending_reads_of_any_size_and_offset_are_collected_in_any_order(dev, random, monkeypatch):
-    monkeypatch.setattr(transfers, "MAX_UNSENT_BYTES", 256)
+    monkeypatch.setattr(transfers, "MAX_PIECE_BYTES", 256)
     data = random.integers(0, 256, 1001, np.uint8)
     buffer, parts = dev.upload(data), [slice(None), slice(3, 998), slice(5, 5), slice(1000, None)]
     pending = [buffer[part].read_async() for part in parts]
@@ -95,7 +95,7 @@ def test_a_read_fills_the_given_array(dev, count):
 @pytest.mark.filterwarnings("ignore:the matrix subclass")
 @pytest.mark.parametrize("subclass", [np.asmatrix, lambda array: np.ma.array(array, mask=False)])
 def test_a_read_in_pieces_fills_an_array_of_a_subclass(dev, monkeypatch, subclass):
-    monkeypatch.setattr(transfers, "MAX_UNSENT_BYTES", 2**15)
+    monkeypatch.setattr(transfers, "MAX_PIECE_BYTES", 2**15)
     data = np.arange(40_000, dtype="f4").reshape(200, 200)
     buffer, (first, second) = dev.upload(data), map(subclass, np.zeros((2, 200, 200), "f4"))
     assert buffer.read(out=first) is first and buffer.read_async(out=second).result() is second

@@ -35,6 +35,7 @@ MIN_COSINE_NORM = 1e-27
 
 # How many values are converted or copied at a time, which bounds the temporary memory on the host.
 BLOCK_VALUES = 2**22
+UNCOPIED_BLOCK_VALUES = 2**23  # How many values are checked at a time where they lie
 
 # A squared norm between these two, summed in float32, is safely within the limits above. Only the rows
 # outside this range need a precise check.
@@ -197,7 +198,10 @@ def validate_in_blocks(
     :raises InputError: for the first row that cannot be scored.
     """
     min_safe_square = _MIN_SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0
-    block_rows = max(BLOCK_VALUES // array.shape[1], 1)
+    # Rows that need no copy take no memory, so they go in larger blocks, which upload faster.
+    needs_no_copy = only_rows is None and dtype == _FLOAT32 and _is_contiguous_float32(array)
+    block_values = UNCOPIED_BLOCK_VALUES if needs_no_copy else BLOCK_VALUES
+    block_rows = max(block_values // array.shape[1], 1)
 
     def round_and_check(rows: slice | Indices) -> NDArray[Any]:
         original = np.asarray(array[rows])
@@ -249,14 +253,18 @@ def _find_doubtful_rows(norms: Vectors, dtype: np.dtype[Any], metric: Metric) ->
     return np.flatnonzero(is_doubtful)
 
 
+def _is_contiguous_float32(array: Matrix) -> bool:
+    flags = getattr(array, "flags", None)
+    return flags is not None and array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned
+
+
 def _is_plainly_safe(array: Matrix, min_safe_square: float) -> bool:
     """Tell whether one sum of all the squares proves that every row can be scored.
 
     This quick test clears nearly all contiguous float32 input. False only means that the rows need the full
     check. A NaN anywhere makes the sum NaN, which fails the test.
     """
-    flags = getattr(array, "flags", None)
-    if flags is None or not (array.dtype is _FLOAT32 and flags.c_contiguous and flags.aligned):
+    if not _is_contiguous_float32(array):
         return False
     if min_safe_square and len(array) > 1:  # A sum over several rows gives no lower bound for any of them.
         return False

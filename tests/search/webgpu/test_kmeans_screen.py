@@ -9,7 +9,7 @@ import wgpu_native_ffi as wn
 from wgpu_native_ffi.search.webgpu import kmeans_screen
 from wgpu_native_ffi.search.webgpu.assignment import RUN_ALIGNMENT_ROWS
 
-SCREENED = {"int8_is_fast": True, "min_quantized_values": 0, "min_screened_centroids": 0}
+SCREENED = {"int8_is_fast": True, "min_quantized_values": 0, "min_screened_centroids": 8}
 
 
 def screens_with_the_same_bits(device, x, k, tuning, **options):
@@ -63,9 +63,15 @@ def test_rows_may_span_chunks_runs_and_batches(random, monkeypatch, work):
 def test_a_prefix_is_fitted_only_where_the_centroids_have_leading_axes(dev, random):
     tuning = {"min_prefix_products": 0}
     leading = decaying(1500, 128, random, power=2)
-    assert screens_with_the_same_bits(dev, leading, 300, tuning, iterations=1) == ["float32", "prefix"]
+    assert screens_with_the_same_bits(dev, leading, 300, tuning, iterations=1) == ["int8", "prefix"]
     isotropic = random.standard_normal((1500, 128))
-    assert screens_with_the_same_bits(dev, isotropic, 300, tuning, iterations=1) == ["float32", "int8"]
+    assert screens_with_the_same_bits(dev, isotropic, 300, tuning, iterations=1) == ["int8", "int8"]
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "far", "duplicates"])
+def test_with_many_centroids_the_first_assignment_is_screened_too(webgpu, random, kind):
+    x, _ = HOSTILE["int8"](kind, 900, 32, random)
+    assert screens_with_the_same_bits(webgpu, x, 600, {}, iterations=0) == ["int8"]
 
 
 def test_screens_that_rule_out_too_little_are_given_up(dev, random):

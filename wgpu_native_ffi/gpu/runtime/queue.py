@@ -41,8 +41,8 @@ _NULL = ffi.NULL
 Recorder = Callable[[Encoder], None]
 
 # Writes are submitted once this many bytes are waiting, because wgpu-native keeps a copy of each write until
-# it has been submitted and has run.
-MAX_UNSENT_BYTES = 16 * 2**20
+# it has been submitted and has run. With half as many, a large upload takes a quarter longer.
+MAX_UNSENT_BYTES = 32 * 2**20
 WRITE_OVERHEAD_BYTES = 4096  # Each write counts as this much larger, so that small ones cannot pile up.
 
 # The most threads that share a large write. One core makes wgpu-native's copy at a third of the bus's speed.

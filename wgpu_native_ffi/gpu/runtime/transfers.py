@@ -31,6 +31,7 @@ from .resources import RECEIPT_BYTES, STAGING_USAGE, WORD_BYTES, Block, Span
 SMALL_TRANSFER_BYTES = 2**16
 # A large write goes in slices of this size, so that each slice is submitted before the next is written.
 SLICE_BYTES = MAX_UNSENT_BYTES
+MAX_PIECE_BYTES = 16 * 2**20  # A large read goes in pieces of at most this size.
 
 _MAP_MODE_READ = lib.WGPUMapMode_Read
 _BYTE_DTYPE = np.dtype(np.uint8)
@@ -175,7 +176,7 @@ class Piece(NamedTuple):
 
 def choose_piece_bytes(queue: Queue, available_bytes: int) -> int:
     """Return the size for a read's pieces, a power of two, if a staging buffer may take this much memory."""
-    max_bytes = min(MAX_UNSENT_BYTES, available_bytes, queue.pool.max_staging_bytes)
+    max_bytes = min(MAX_PIECE_BYTES, available_bytes, queue.pool.max_staging_bytes)
     return max(power_of_two_at_most(max_bytes), WORD_BYTES)
 
 

@@ -89,6 +89,7 @@ class Lloyd:
         # A run of rows has its rows' weights here, and a run of centroids has its clusters' total weights.
         self._weights: dict[RowRun, Buffer] = {}
 
+        self._screen.start(self._labels, span_of(self._progress))
         self.assign_steps = self._record_assignment()
         self.move_steps = self._record_move()
 

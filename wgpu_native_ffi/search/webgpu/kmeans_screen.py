@@ -6,6 +6,9 @@ when there is no screen. So a screen changes no label, and may be chosen by timi
 
 The codes are a `Prefix` if there is enough work to pay for fitting one, and otherwise plain int8. The
 prefix is fitted to the centroids, which are smoother than the rows, and so lie closer to their leading axes.
+
+The first assignment has no old labels. With very many centroids, it takes each row's nearest among a few of
+them instead. That threshold is too loose for a prefix, but not for plain int8.
 """
 
 from __future__ import annotations
@@ -42,6 +45,7 @@ MAX_BATCH_ROWS = 2**17  # The most rows that are screened at a time. More are no
 # A screen is given up once this share of the rows has too many candidates. Such a row is labelled from
 # differences, which takes twice as long as without a screen.
 MAX_OVERFLOWED_SHARE = 1 / 4
+CENTROIDS_PER_GUESS = 16  # The labels before the first assignment are chosen from one centroid in this many.
 
 
 class LloydScreen:
@@ -54,10 +58,28 @@ class LloydScreen:
         self._rows = rows
         self._store = rows.store
         self._centroid_store = centroids.store
+        self._centroid_norms = centroids.norms
         self._capacity = min(max(len(centroids.store) // CENTROIDS_PER_CANDIDATE, MIN_CAPACITY), MAX_CAPACITY)
         self.quantizer: Quantizer | None = None  # None while there is no screen
         self._held = ExitStack()  # Closing this frees the codes and the candidates' memory.
-        self._has_started = False
+        self._has_chosen = False  # True once `update` has chosen the codes for the iterations
+
+    def start(self, labels: dict[RowRun, Buffer], progress: Span) -> None:
+        """Set up a screen for the first assignment if that pays, and guess each run's ``labels`` for it."""
+        guessed = len(self._centroid_store) // CENTROIDS_PER_GUESS
+        if guessed >= max(self._store.tuning.min_screened_centroids, 1) and self._pays():
+            self._switch_to(Int8(self._store.dim))
+        if not self.quantizer:
+            return
+
+        steps = Steps(self._store.gpu)
+        centre = self._rows.norms.centre
+        [centroids] = chunks_as_runs(self._centroid_store)
+        few_centroids = [centroids._replace(slots=range(guessed))]
+        self._centroid_norms.encode_all_from(steps, centre)
+        for run, run_labels in labels.items():
+            kmeans.assign(steps, run, few_centroids, Metric.SQEUCLIDEAN, centre, progress, run_labels)
+        steps.run()
 
     def update(self, overflowed_rows: int, read_centroids: Callable[[], Vectors]) -> bool:
         """Choose the screen for the next assignment, after the centroids have moved. Tell if it has changed.
@@ -65,28 +87,32 @@ class LloydScreen:
         ``overflowed_rows`` is how many rows had too many candidates in the last assignment.
         """
         before = self.quantizer
-        if not self._has_started:
-            self._has_started = True
-            self._switch_to(self._choose_quantizer(read_centroids))
+        if not self._has_chosen:
+            self._has_chosen = True
+            prefix = self._fit_prefix(read_centroids) if self._pays() else None
+            if prefix or (self._pays() and not before):
+                self._switch_to(prefix or Int8(self._store.dim))
         elif overflowed_rows > MAX_OVERFLOWED_SHARE * len(self._store):
             self._switch_to(Int8(self._store.dim) if isinstance(before, Prefix) else None)
         return self.quantizer is not before
 
-    def _choose_quantizer(self, read_centroids: Callable[[], Vectors]) -> Quantizer | None:
+    def _pays(self) -> bool:
+        """Tell whether a screen is possible, and faster than float32."""
+        store = self._store
+        is_possible = can_label_by_tiles(store) and len(self._centroid_store.chunks) == 1
+        has_many_centroids = len(self._centroid_store) >= store.tuning.min_screened_centroids
+        return is_possible and has_many_centroids and is_int8_worthwhile(store, store.dim, len(store))
+
+    def _fit_prefix(self, read_centroids: Callable[[], Vectors]) -> Prefix | None:
+        """Return a prefix for the present centroids, or None if plain int8 is as good."""
         store = self._store
         tuning = store.tuning
-        k = len(self._centroid_store)
-        is_possible = can_label_by_tiles(store) and len(self._centroid_store.chunks) == 1
-        pays = k >= tuning.min_screened_centroids and is_int8_worthwhile(store, store.dim, len(store))
-        if not (is_possible and pays):
+        products = len(store) * len(self._centroid_store) * store.dim
+        if products < tuning.min_prefix_products and not tuning.forced_components:
             return None
-
-        prefix = None
-        if len(store) * k * store.dim >= tuning.min_prefix_products or tuning.forced_components:
-            probes = sample_rows(store, CENTROID_PROBE_ROWS)
-            prefix = fit_centroid_prefix(read_centroids(), probes, self._rows.centre_point, tuning)
-        fits_binding = prefix is not None and prefix.basis.nbytes <= store.gpu.max_binding_bytes
-        return prefix if fits_binding else Int8(store.dim)
+        probes = sample_rows(store, CENTROID_PROBE_ROWS)
+        prefix = fit_centroid_prefix(read_centroids(), probes, self._rows.centre_point, tuning)
+        return prefix if prefix and prefix.basis.nbytes <= store.gpu.max_binding_bytes else None
 
     def _switch_to(self, quantizer: Quantizer | None) -> None:
         """Free the present codes, and make those of ``quantizer`` if memory allows."""
@@ -141,7 +167,7 @@ class LloydScreen:
             kmeans.thresholds(steps, batch, info)
             self._screen(steps, batch, span_of(codes.view(batch.slots.start, batch.slots.stop)))
             kmeans.rescore(steps, batch, progress, summary)
-        kmeans.assign_listed(steps, run, [centroids], len(run.slots), progress, labels)
+        kmeans.assign_listed(steps, run, [centroids], len(run.slots), progress, labels, expects_few=True)
 
     def _screen(self, steps: Steps, batch: ScreenedBatch, row_codes: Span) -> None:
         """Add search's screen of all the centroids, with the batch's rows as its queries."""

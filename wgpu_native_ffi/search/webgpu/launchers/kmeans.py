@@ -18,6 +18,8 @@ from ...screening import float32_error_bound
 GROUPS_PER_RUN = 2048  # About this many workgroups stride over the rows of a `RowRun`.
 RESCORED_ROWS = shader_constant("kmeans/rescore", "ROWS")  # The rows that a workgroup of `rescore` takes
 MIN_ROWS_PER_GROUP = 8  # No workgroup of a screen, or of `rescore`, takes fewer of a batch's rows.
+# A screen lists few rows for `assign_listed`. This tile has few rows too, so that they still fill the GPU.
+SHORT_TILE = Tile(8, 4, 16, 8, 4)
 
 
 class RowRun(NamedTuple):
@@ -127,7 +129,7 @@ def assign(
     clear_listed_rows(steps, progress)
     for settings in assign_settings(tile, rows.width, metric, centre is not None, rows.half):
         bindings = dict(centre=centre or UNUSED_BINDING, progress=progress, labels=labels)
-        _add_assigning_pass(steps, settings, rows, len(rows.slots), centroids, False, bindings)
+        _add_assigning_pass(steps, tile, settings, rows, len(rows.slots), centroids, False, bindings)
 
 
 def assign_listed(
@@ -138,19 +140,25 @@ def assign_listed(
     progress: Span,
     labels: Argument,
     labels_by_list: bool = False,
+    expects_few: bool = False,
 ) -> None:
     """Do only the second pass of `assign`, for the rows that ``progress`` lists. That needs no norms.
 
-    With ``labels_by_list``, the labels are written in the order of the list.
+    With ``labels_by_list``, the labels are written in the order of the list. ``expects_few`` says that the
+    list is likely to be far shorter than ``max_listed``.
     """
+    gpu = steps.gpu
     tile = _assigning_tile(steps, centroids)
+    if expects_few and not gpu.may_use_fxc and max_listed <= gpu.max_groups * SHORT_TILE.rows:
+        tile = SHORT_TILE
     _, settings = assign_settings(tile, rows.width, Metric.SQEUCLIDEAN, is_centred=False, half=rows.half)
     bindings = dict(centre=UNUSED_BINDING, progress=progress, labels=labels)
-    _add_assigning_pass(steps, settings, rows, max_listed, centroids, labels_by_list, bindings)
+    _add_assigning_pass(steps, tile, settings, rows, max_listed, centroids, labels_by_list, bindings)
 
 
 def _add_assigning_pass(
     steps: Steps,
+    tile: Tile,
     settings: Settings,
     rows: RowRun,
     max_rows: int,
@@ -159,7 +167,6 @@ def _add_assigning_pass(
     bindings: dict[str, Any],
 ) -> None:
     """Add a dispatch of shaders/kmeans/assign.wgsl for each range of the centroids."""
-    tile = _assigning_tile(steps, centroids)
     groups = ceil_div(max_rows, tile.rows)
     work_per_tile = groups * tile.work(rows.width)
     if settings["DIFFERENCES"]:
