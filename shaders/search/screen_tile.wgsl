@@ -48,7 +48,6 @@ const CENTRED = false; // set by the host
 const STAGED = false;  // set by the host
 // Only a staged candidate needs its sum. Otherwise this is 0, which removes the loop that fetches the sum.
 const STAGED_QUERIES = QUERIES_EACH * u32(STAGED);
-const TERM_STEPS = (TILE_ROWS + THREADS - 1u) / THREADS; // How many rows' terms a thread computes at most
 
 // A pair passes if upper_bound(sum, query, row) >= query.w. The x, y and z of both are the quantizer's factors, where
 // query.z multiplies the row's norm. query.w is the threshold, and row.w is the term that depends on the row alone.
@@ -73,14 +72,11 @@ fn terms_of_query(i: u32) -> vec4f {
 // Fills `row_terms` and `query_terms`. Masked rows, and positions past the last row or query, get terms that never
 // pass.
 fn prologue(thread: u32, first: vec2u) {
-    for (var step = 0u; step < TERM_STEPS; step++) { // unrolled
-        let row = thread + step * THREADS;
-        if row < TILE_ROWS {
-            let i = first.y + row;
-            let slot = slot_or_last(i);
-            let counts = is_allowed(slot) && i < row_count();
-            row_terms[row] = select(vec4f(0.0, 0.0, 0.0, -PASS_NONE), row_terms_for(slot), counts);
-        }
+    if thread < TILE_ROWS {
+        let i = first.y + thread;
+        let slot = slot_or_last(i);
+        let counts = is_allowed(slot) && i < row_count();
+        row_terms[thread] = select(vec4f(0.0, 0.0, 0.0, -PASS_NONE), row_terms_for(slot), counts);
     }
     if thread >= THREADS - TILE_QUERIES {
         let i = thread - (THREADS - TILE_QUERIES);
