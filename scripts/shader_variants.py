@@ -77,7 +77,7 @@ def variants(fxc: Sequence[bool] = BOTH) -> Iterator[Variant]:
                 yield from assignment_variants(shape, tile)
                 yield "ops/gemm", dict(tile.settings(tile.depth), METRIC=shape.metric, HALF=False)
     yield from ((name, {}) for name in (*RUNTIME_KERNELS, "ops/to_float16", "ops/to_float32"))
-    yield from ((name, {}) for name in ("search/deliver", "search/open_inboxes"))
+    yield from ((name, {}) for name in ("kmeans/second_list", "search/deliver", "search/open_inboxes"))
     for name in ("kmeans/cluster_stats", "kmeans/farthest_rows", "kmeans/thresholds", "kmeans/rescore"):
         yield from combinations(name, METRIC=[Metric.EUCLIDEAN], LANES=LANES, HALF=BOTH)
     yield from combinations("kmeans/accumulate", HALF=BOTH, WEIGHTED=BOTH)

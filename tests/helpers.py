@@ -117,7 +117,8 @@ def tuned(device, **changes):
     device = getattr(device, "device", device)
     observer = SimpleNamespace(passes=[])
     observer.on_pass = lambda *each, passes=observer.passes: passes.append(each)
-    changes = {"min_screened_work": 0} | changes | {"trace": lambda *each: observer.on_pass(*each)}
+    defaults = {"min_screened_work": 0, "min_thinned_rows": 2**32}  # Tests overflow screens with equal rows.
+    changes = defaults | changes | {"trace": lambda *each: observer.on_pass(*each)}
     tuning = EngineTuning(**changes)
     if device == "cpu":
         return NumpyEngine(tuning)
@@ -133,7 +134,8 @@ def fitting_rows(index):
     try:
         index.add(too_many)
     except wn.OutOfMemoryError as error:
-        row_bytes = 4 * index.dim + (8 if isinstance(index, wn.IvfIndex) else 4)
+        list_bytes = {0: 0, 1: 4, 2: 20}[getattr(index, "lists_per_row", 0)]
+        row_bytes = 4 * index.dim + 4 + list_bytes
         return len(too_many) - (error.needed - error.available) // row_bytes
     raise AssertionError("They were added.")
 

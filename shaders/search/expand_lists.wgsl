@@ -4,6 +4,8 @@
 
 // include search/key
 // include search/lists
+// include search/members
+// include search/repeats
 // include search/sample
 
 struct Params {
@@ -16,6 +18,8 @@ struct Params {
     stop_member: u32,
     n_list: u32,       // see lists.wgsl
     is_sorted: u32,
+    entries: u32,      // see members.wgsl
+    has_kinds: u32,    // 1 if only the near probes count, by the kinds in list_queries; 0 if all probes count
     chunk_start: u32,  // the number of the chunk's first row
     capacity: u32,     // how many candidates each query has memory for
     is_staged: u32,    // 1 if compact.wgsl follows the scoring
@@ -26,11 +30,12 @@ struct Params {
 @group(0) @binding(2) var<storage> list_offsets: array<u32>;
 @group(0) @binding(3) var<storage, read_write> states: array<QueryState>;
 @group(0) @binding(4) var<storage, read_write> candidates: array<Key>;
+@group(0) @binding(5) var<storage, read_write> list_queries: array<u32>; // see list_queries.wgsl
 
 const THREADS = 256u;
 
-// Each team's first place among the candidates. It is atomic for the reason that common/broadcast.wgsl gives.
-var<workgroup> places: array<atomic<u32>, THREADS>;
+// For each team, first its count of slots, and then its first place among the candidates
+var<workgroup> team_words: array<atomic<u32>, THREADS>;
 
 @compute @workgroup_size(THREADS)
 fn expand_lists_main(@builtin(local_invocation_index) thread: u32, @builtin(global_invocation_id) id: vec3u) {
@@ -40,22 +45,40 @@ fn expand_lists_main(@builtin(local_invocation_index) thread: u32, @builtin(glob
     let own = probes[probe].x; // The number of the probed list
     let whole = vec2u(list_offsets[own], list_offsets[own + 1u]);
     let ends = clamp(whole, vec2u(params.first_member), vec2u(params.stop_member));
-    let count = select(0u, sampled_count(params.sample, ends.y - ends.x), wanted == probe);
+    var sampled = select(0u, sampled_count(params.sample, ends.y - ends.x), wanted == probe);
+    if params.has_kinds != 0u && probe_kind(query, own) != NEAR {
+        sampled = 0u;
+    }
 
     let lane = thread % params.lanes;
-    if lane == 0u && count > 0u {
+    let team = thread - lane;
+    atomicStore(&team_words[thread], 0u);
+    var count = 0u; // How many slots this thread writes
+    for (var i = lane; i < sampled; i += params.lanes) {
+        count += u32(!is_repeat_in_list(query, ends.x + sampled_row(params.sample, i), own, NEAR));
+    }
+    workgroupBarrier();
+    var place = atomicAdd(&team_words[team], count);
+    workgroupBarrier();
+    if lane == 0u && sampled > 0u {
+        let team_count = atomicLoad(&team_words[team]);
         if params.is_staged != 0u {
-            atomicStore(&places[thread], atomicAdd(&states[query].staged, count));
+            atomicStore(&team_words[team], atomicAdd(&states[query].staged, team_count));
         } else {
-            atomicStore(&places[thread], atomicAdd(&states[query].found, count));
+            atomicStore(&team_words[team], atomicAdd(&states[query].found, team_count));
         }
     }
     workgroupBarrier();
-    let place = atomicLoad(&places[thread - lane]);
+
+    place += atomicLoad(&team_words[team]);
     if place + count <= params.capacity { // Otherwise top_k.wgsl reports an overflow.
-        for (var i = lane; i < count; i += params.lanes) {
-            let slot = slot_of_member(ends.x + sampled_row(params.sample, i));
-            candidates[query * params.capacity + place + i] = Key(~(params.chunk_start + slot), probes[probe].y);
+        for (var i = lane; i < sampled; i += params.lanes) {
+            let member = ends.x + sampled_row(params.sample, i);
+            if !is_repeat_in_list(query, member, own, NEAR) {
+                let slot = slot_of_member(member);
+                candidates[query * params.capacity + place] = Key(~(params.chunk_start + slot), probes[probe].y);
+                place++;
+            }
         }
     }
 }

@@ -1,18 +1,17 @@
-// Turns each query's probed lists into each list's queries, in any order. This is a counting sort in three
-// dispatches: COUNT each list's queries, ALLOCATE a range for each list, and then fill the ranges. A thread takes one
-// probe, or in the second phase one list.
+// Turns each query's probed lists into each list's queries, in any order. list_queries.wgsl describes the result.
 //
-// `list_queries` starts as zeros, and ends up with four parts:
-//   1 word         how many places have been allocated
-//   n_list words   each list's count of queries
-//   n_list words   the place at which each list's queries end
-//   the places     two words each: a query's number, and the high half of its probe's key
+// This is a counting sort in three dispatches: COUNT each group's queries, ALLOCATE a range for each group, and then
+// fill the ranges. A thread takes one probe, or in the second phase one group. The first phase also writes the kinds.
+
+// include search/list_queries
 
 struct Params {
     phase: u32,
-    first: u32,  // this dispatch takes the probes, or the lists, from `first` up to `stop`
+    first: u32,       // this dispatch takes the probes, or the groups, from `first` up to `stop`
     stop: u32,
-    nprobe: u32, // probes for each query
+    batch: u32,       // queries in all
+    nprobe: u32,      // probes for each query
+    near_probes: u32, // how many of those are near
     n_list: u32,
 }
 
@@ -24,20 +23,41 @@ const THREADS = 256u;
 const COUNT = 0u;
 const ALLOCATE = 1u;
 
+// Returns a probe's kind. A query's probes are in no order, so this counts the better ones.
+fn find_kind(query: u32, probe: vec2u) -> u32 {
+    var better = 0u;
+    if params.near_probes < params.nprobe {
+        for (var i = 0u; i < params.nprobe && better < params.near_probes; i++) {
+            let other = probes[query * params.nprobe + i];
+            better += u32(bitcast<i32>(other.y) < bitcast<i32>(probe.y) || (other.y == probe.y && other.x < probe.x));
+        }
+    }
+    return select(FAR, NEAR, better < params.near_probes);
+}
+
 @compute @workgroup_size(THREADS)
 fn group_by_list_main(@builtin(global_invocation_id) id: vec3u) {
     let nth = params.first + id.x;
     if nth >= params.stop {
         return;
     }
-    let ends = 1u + params.n_list;
+    if params.phase == ALLOCATE {
+        let first_place = kind_word(params.batch, 0u);
+        let words = 2u * atomicLoad(&list_queries[count_word(nth)]);
+        atomicStore(&list_queries[end_word(nth)], first_place + atomicAdd(&list_queries[0], words));
+        return;
+    }
+
+    let query = nth / params.nprobe;
+    let own = probes[nth].x; // The number of the probed list
     if params.phase == COUNT {
-        atomicAdd(&list_queries[1u + probes[nth].x], 1u);
-    } else if params.phase == ALLOCATE {
-        atomicStore(&list_queries[ends + nth], atomicAdd(&list_queries[0], atomicLoad(&list_queries[1u + nth])));
+        let kind = find_kind(query, probes[nth]);
+        atomicOr(&list_queries[kind_word(query, own)], kind << kind_shift(own));
+        atomicAdd(&list_queries[count_word(group_of(own, kind))], 1u);
     } else {
-        let place = ends + params.n_list + 2u * atomicAdd(&list_queries[ends + probes[nth].x], 1u);
-        atomicStore(&list_queries[place], nth / params.nprobe);
+        let kind = (atomicLoad(&list_queries[kind_word(query, own)]) >> kind_shift(own)) & 3u;
+        let place = atomicAdd(&list_queries[end_word(group_of(own, kind))], 2u);
+        atomicStore(&list_queries[place], query);
         atomicStore(&list_queries[place + 1u], probes[nth].y);
     }
 }

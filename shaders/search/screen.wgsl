@@ -29,6 +29,10 @@ fn slot_at(i: u32) -> u32 {
     return position;
 }
 
+fn is_repeat(query: u32, i: u32) -> bool {
+    return false;
+}
+
 @compute @workgroup_size(THREADS)
 fn screen_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     screen_tile(thread, vec2u(group.x * TILE_QUERIES, (params.first_tile + group.y) * TILE_ROWS));

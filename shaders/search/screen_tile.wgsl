@@ -7,6 +7,7 @@
 //   query_count(), query_at(i)   how many queries there are, and the number of the i-th
 //   row_count(), slot_at(i)      how many rows there are, and the slot of the i-th
 //   probe_at(i)                  the i-th query's score for the list's centroid; see key.wgsl
+//   is_repeat(query, i)          whether that query meets the i-th row elsewhere, and so must not take it here
 //
 // Two settings choose included files. SCREEN's file turns a threshold and a row into the terms of the comparison.
 // STAGED's file says where a candidate goes, and what the high half of its key is.
@@ -14,6 +15,7 @@
 // include search/screen_$SCREEN
 // include search/append_staged if STAGED else search/append_found
 // include search/key
+// include search/members
 // include search/sample
 // include search/slots
 // include common/tile
@@ -29,6 +31,8 @@ struct Params {
     used: u32,
     n_list: u32,         // lists.wgsl explains n_list and is_sorted
     is_sorted: u32,
+    entries: u32,        // see members.wgsl
+    kind: u32,           // the kind of the probes that screen_lists.wgsl takes; see list_queries.wgsl
     relative_error: f32, // the two errors are the comparison's allowances for rounding
     absolute_error: f32,
     first_tile: u32,     // how many tiles of rows earlier dispatches took
@@ -127,6 +131,10 @@ fn screen_tile(thread: u32, first: vec2u) {
         passed &= passed - select(vec2u(0u, 1u), vec2u(1u, 0u), is_low);
         let nth = first.x + my_query(thread, bit / ROWS_EACH);
         let query = query_at(nth);
+        let nth_row = first.y + my_row(thread, bit % ROWS_EACH);
+        if is_repeat(query, nth_row) {
+            continue;
+        }
         let place = next_place(query);
         // Pick the pair's sum with selects. Indexing by a variable would move all the sums out of registers.
         var sum = Sum();
@@ -137,7 +145,7 @@ fn screen_tile(thread: u32, first: vec2u) {
             }
             sum = select(sum, of_query, bit / ROWS_EACH == i);
         }
-        let slot = slot_at(first.y + my_row(thread, bit % ROWS_EACH));
+        let slot = slot_at(nth_row);
         let key = Key(~(params.chunk_start + slot), high_half(sum, query, slot, probe_at(nth)));
         if place < params.capacity {
             candidates[query * params.capacity + place] = key;

@@ -13,7 +13,7 @@ fn row_in(slot: u32) -> u32 {
     if params.is_sorted == 0u {
         return slot;
     }
-    return row_of_member(slot);
+    return listed_row(slot);
 }
 
 fn is_allowed(slot: u32) -> bool {

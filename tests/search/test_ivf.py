@@ -1,44 +1,16 @@
 """The IVF index finds exactly the best rows of the lists that it should probe."""
 
-import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from helpers import Internals, filled, fitting_rows, tuned
-from oracle import METRICS, assert_exact_among, assert_same, assert_within, true_scores
+from inverted import assert_probes, built, labels_of
+from oracle import METRICS, assert_same, assert_within
+from screening import decaying, screens
 
 import wgpu_native_ffi as wn
-
-
-def built(x, device, ids=None, **options):
-    index = wn.IvfIndex(x.shape[1], device=device, **{"kmeans_iters": 2} | options)
-    index.build(x, ids)
-    return index
-
-
-def labels_of(index):
-    """As the index's file has them"""
-    return np.load(io.BytesIO(index.__reduce__()[1][0]))["lists"]
-
-
-def assert_probes(index, queries, k, nprobe, allow=None, **options):
-    """Compare with a brute force over the best lists. Also, each row must be in its nearest list."""
-    ids, labels, centroids = index.ids, labels_of(index), index.centroids.astype(np.float64)
-    x, metric = index.get(ids), index.metric
-    for row, label in zip(x[::37].astype(np.float64), labels[::37], strict=True):
-        scores, allowed = true_scores(row, centroids, "cosine" if metric == "cosine" else "sqeuclidean")
-        costs = -scores if metric == "cosine" else scores
-        assert costs[label] <= costs.min() + 2 * allowed[label]
-    found = index.search(queries, k, allow=allow, **options or {"nprobe": nprobe})
-    for i, query in enumerate(np.asarray(queries, np.float32)):
-        scores = true_scores(query.astype(np.float64), centroids, metric)[0]
-        best = np.argsort(scores if "euclid" in metric else -scores)[:nprobe]
-        visited = np.isin(labels, best) & (True if allow is None else allow)
-        vectors = dict(zip(ids[visited].tolist(), x[visited], strict=True))
-        assert_exact_among(wn.Neighbors(found.scores[[i]], found.ids[[i]]), [query], vectors, k, metric)
-    return found
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -71,6 +43,30 @@ def test_batches_of_other_shapes(webgpu, random, kind):
     n_list, dtype = 200 if "lists" in kind else 8, "float16" if kind == "float16" else "float32"
     index = built(x, tuned(webgpu), n_list=n_list, dtype=dtype, training_sample_size=400)
     assert_probes(index, q, 4, n_list // 4)
+
+
+@pytest.mark.parametrize("lists_per_row", [1, 2])
+@pytest.mark.parametrize("screen", ["float32", "int8", "prefix"])
+def test_near_lists_give_the_threshold_for_the_far_ones(webgpu, random, screen, lists_per_row):
+    x, q = decaying(6000, 32, random), decaying(40, 32, random)
+    engine = tuned(webgpu, forced_components=16 * (screen == "prefix"))
+    options = {"n_list": 24, "training_sample_size": 600, "int8_screen": screen != "float32"}
+    index = built(x, engine, lists_per_row=lists_per_row, **options)
+    engine.passes.clear()
+    batch = assert_probes(index, q, 5, 9)
+    assert screens(engine) == [screen]
+    assert_same(index.search(q[:1], 5, nprobe=9), wn.Neighbors(batch.scores[:1], batch.ids[:1]))
+
+
+def test_a_query_whose_near_lists_are_empty_gets_its_hits_from_the_far_ones(dev, random):
+    x, q = random.standard_normal((9000, 8)), random.standard_normal((30, 8))
+    q[7] = 50
+    engine = tuned(dev, min_capacity=0)
+    index = wn.IvfIndex(8, device=engine)
+    index.train(centroids=np.vstack([x[:10], np.full((2, 8), [[49], [51]])]))
+    index.add(x)
+    assert_probes(index, q, 3, 8)
+    assert engine.passes[-2][1] == 30 and engine.passes[-1][1] < 30  # The last pass is the retry.
 
 
 def test_lists_may_span_bindings_and_submissions(random, monkeypatch):
@@ -214,6 +210,8 @@ def test_tune_sets_the_least_nprobe_that_reaches_the_recall(random, own):
         {"n_list": 4, "training_sample_size": 3},
         {"kmeans_iters": -1},
         {"seed": 0.5},
+        {"lists_per_row": 0},
+        {"lists_per_row": 3},
     ],
 )
 def test_bad_options_are_refused(options):

@@ -38,6 +38,8 @@ from .rows.lists import LISTS_PER_PROBE, InvertedLists
 from .rows.table import Table
 from .vectors import as_matrix_of_dim, as_scorable_matrix, validate_in_blocks
 
+LABEL_ARRAYS = ("lists", "second_lists")  # A file's arrays with each row's first list, and its second
+
 
 class InvertedIndex(Index):
     """An index that keeps its rows in inverted lists.
@@ -47,6 +49,8 @@ class InvertedIndex(Index):
     :param nprobe: how many of the nearest lists this call searches for each query. None uses the index's
         `nprobe`.
     """
+
+    _lists_per_row = 1
 
     def _set_list_options(self, training: TrainingOptions, nprobe: int | None) -> None:
         """Store the constructor's options for the lists. Subclasses call this before they make a table."""
@@ -83,8 +87,12 @@ class InvertedIndex(Index):
 
     @property
     def list_sizes(self) -> NDArray[np.intp]:
-        """The number of rows in each inverted list, as an array."""
-        return self._table.read(lambda: np.bincount(self._present_labels(), minlength=self.n_list or 0))
+        """The number of rows in each inverted list, as an array. A row in two lists counts in both."""
+
+        def count_rows() -> NDArray[np.intp]:
+            return np.bincount(self._present_labels().ravel(), minlength=self.n_list or 0)
+
+        return self._table.read(count_rows)
 
     def build(
         self, vectors: ArrayLike, ids: Any = None, *, attributes: Any = None, progress: Progress = None
@@ -226,7 +234,7 @@ class InvertedIndex(Index):
         Only a quantized index uses them.
         """
         table = self._table
-        new_table = Table(table.engine, table.dim, table.metric, table.dtype, centroids)
+        new_table = Table(table.engine, table.dim, table.metric, table.dtype, centroids, self._lists_per_row)
         new_table.set_int8(table.int8)
         return new_table
 
@@ -272,12 +280,12 @@ class InvertedIndex(Index):
         if not nprobe:
             nprobe = self._nprobe
         if not nprobe:
-            nprobe = ceil_div(n_list, LISTS_PER_PROBE)
+            nprobe = ceil_div(n_list, LISTS_PER_PROBE * self._lists_per_row)
         return min(nprobe, n_list)
 
     def _present_labels(self) -> NDArray[np.uint32]:
-        """Return the list number of each row that has not been removed. Call this inside `Table.read`."""
-        return self._require_lists().labels[self._table.ids.present_rows()].astype(np.uint32)
+        """Return `all_labels` of the rows that have not been removed. Call this inside `Table.read`."""
+        return self._require_lists().all_labels[self._table.ids.present_rows()].astype(np.uint32)
 
     def _write_subclass_data(self, writer: Writer) -> dict[str, Any]:
         trained_lists = 0
@@ -285,7 +293,8 @@ class InvertedIndex(Index):
         if self.is_trained:
             lists = self._require_lists()
             writer.write_array("centroids", lists.centroids)
-            writer.write_array("lists", self._present_labels())
+            for name, labels in zip(LABEL_ARRAYS, self._present_labels().T, strict=False):
+                writer.write_array(name, np.ascontiguousarray(labels))
             trained_lists = len(lists.centroids)
             tuned_nprobe = lists.tuned_nprobe
 
@@ -320,7 +329,10 @@ class InvertedIndex(Index):
         check_block = partial(validate_in_blocks, dtype=np.dtype(np.float32), metric=Metric.DOT)
         centroids = np.concatenate(list(saved.read_checked_blocks("centroids", np.float32, check_block)))
 
-        labels = reader.read_array("lists", np.uint32, (saved.count,))
+        names = LABEL_ARRAYS[: min(self._lists_per_row, n_list)]
+        labels = np.column_stack([reader.read_array(name, np.uint32, (saved.count,)) for name in names])
+        if len(names) > 1 and (labels[:, 0] == labels[:, 1]).any():
+            raise reader.make_damage_error("a row is in one list twice")
         if labels.max(initial=0) >= n_list:
             raise reader.make_damage_error(f"a row is in list {labels.max():,} of {n_list:,}")
         tuned_nprobe = saved.header_integer("tuned_nprobe", 0, n_list)

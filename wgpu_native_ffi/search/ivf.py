@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from .._util.checks import checked_int
 from .._util.ids import Ids
 from .._util.progress import Progress
 from ..compute.choice import DeviceChoice
 from ..compute.engine import Vectors
-from .files.contents import SavedIndex
+from .files.container import Writer
+from .files.contents import SECOND_LISTS_VERSION, SavedIndex
 from .graph import knn_graph
 from .index import new_float_table
 from .inverted import InvertedIndex
@@ -25,6 +27,8 @@ from .radius import range_search
 from .recall import RecallTest, Tuning
 from .request import Neighbors
 from .rows.lists import Labels
+
+MAX_LISTS_PER_ROW = 2
 
 
 class IvfIndex(InvertedIndex):
@@ -42,7 +46,9 @@ class IvfIndex(InvertedIndex):
     :param n_list: the number of inverted lists. By default it is the square root of the number of vectors
         given to `build` or `train`.
     :param nprobe: how many lists a search probes for each query. More lists find more of the true neighbours,
-        and take longer. By default it is a sixteenth of the lists.
+        and take longer. By default it is a sixteenth of the lists, divided by ``lists_per_row``.
+    :param lists_per_row: how many lists each row is in: 1 or 2. With 2, a search reaches the same recall by
+        visiting about half as many rows. The vectors are still stored once.
     :param training_sample_size: how many randomly chosen vectors k-means trains on. By default it is 256 for
         each list.
     :param kmeans_iters: the maximum number of k-means iterations.
@@ -58,6 +64,7 @@ class IvfIndex(InvertedIndex):
         metric: str = "euclidean",
         n_list: int | None = None,
         nprobe: int | None = None,
+        lists_per_row: int = 1,
         training_sample_size: int | None = None,
         kmeans_iters: int = 20,
         seed: int = 0,
@@ -67,7 +74,13 @@ class IvfIndex(InvertedIndex):
     ) -> None:
         training = TrainingOptions.from_arguments(n_list, training_sample_size, kmeans_iters, seed)
         self._set_list_options(training, nprobe)
+        self._lists_per_row = checked_int("lists_per_row", lists_per_row, 1, MAX_LISTS_PER_ROW)
         super().__init__(new_float_table(dim, metric, dtype, device, int8_screen))
+
+    @property
+    def lists_per_row(self) -> int:
+        """How many inverted lists each row is in: 1 or 2."""
+        return self._lists_per_row
 
     def search(
         self,
@@ -170,4 +183,20 @@ class IvfIndex(InvertedIndex):
 
     @classmethod
     def _read_constructor_arguments(cls, saved: SavedIndex) -> dict[str, Any]:
-        return saved.read_float_options() | cls._read_options(saved)
+        arguments = saved.read_float_options() | cls._read_options(saved)
+        if saved.header_entry("lists_per_row") is not None:
+            arguments["lists_per_row"] = saved.header_integer("lists_per_row", 1, MAX_LISTS_PER_ROW)
+        return arguments
+
+    def _file_version(self) -> int:
+        return SECOND_LISTS_VERSION if self._lists_per_row > 1 else 1
+
+    def _write_subclass_data(self, writer: Writer) -> dict[str, Any]:
+        fields = super()._write_subclass_data(writer)
+        if self._lists_per_row > 1:
+            fields["lists_per_row"] = self._lists_per_row
+        return fields
+
+    def _repr_options(self) -> str:
+        own_option = f"lists_per_row={self._lists_per_row}, " if self._lists_per_row > 1 else ""
+        return own_option + super()._repr_options()

@@ -246,13 +246,16 @@ class Engine(ComputeEngine):
         return store.gather(rows)
 
     @abstractmethod
-    def new_store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> VectorStore:
+    def new_store(
+        self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0, lists_per_row: int = 1
+    ) -> VectorStore:
         """Return a new, empty store.
 
         :param dim: the number of values in a vector. For packed bits, it is the number of bytes.
         :param dtype: float32 or float16 for vectors, uint8 for packed bits, or uint32 for codes.
         :param n_list: how many inverted lists the rows will be sorted into, or 0 for none.
         :param words: for codes, how many uint32 words one row takes. Otherwise 0.
+        :param lists_per_row: how many of the inverted lists each row is in.
         """
 
     @abstractmethod

@@ -84,6 +84,8 @@ class EngineTuning(ComputeTuning):
 
     # The most queries between two reports of progress.
     max_progress_step: int = 8192
+    # The fewest rows in which large groups of equal rows are looked for. See rows/copies.py.
+    min_thinned_rows: int = 2**12
     # A filter that allows at most this share of the rows is searched as a list of them, instead of a mask.
     max_listed_share: float = 1 / 16
     # The fewest rows in the sample from which k-means draws its seeds. See kmeans/seeding.py.

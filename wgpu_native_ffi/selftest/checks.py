@@ -253,13 +253,14 @@ def _check_kmeans_seeding(device: Device, random: Generator) -> None:
     require_close("an empty cluster takes the farthest row", second_centroid, rows[farthest_row])
 
 
-def _check_ivf(device: Device, random: Generator, metric: str) -> None:
+def _check_ivf(device: Device, random: Generator, metric: str, lists_per_row: int = 1) -> None:
     """Check an IVF search against the exact answer.
 
     All of a query's neighbours are in its own cluster, so probing half of the lists must find them.
     """
     rows, queries = _draw_clusters(random, ROWS, 12)
-    with IvfIndex(DIM, metric=metric, n_list=CLUSTERS, nprobe=4, kmeans_iters=3, device=device) as index:
+    keywords: dict[str, Any] = dict(n_list=CLUSTERS, nprobe=4, lists_per_row=lists_per_row, kmeans_iters=3)
+    with IvfIndex(DIM, metric=metric, device=device, **keywords) as index:
         index.build(rows)
         for int8_screen in (False, True):
             index.int8_screen = int8_screen
@@ -364,6 +365,7 @@ CHECKS: dict[str, Check] = {
     "k-means seeding": _check_kmeans_seeding,
     "IVF, euclidean": partial(_check_ivf, metric="euclidean"),
     "IVF, cosine": partial(_check_ivf, metric="cosine"),
+    "IVF, two lists for each row": partial(_check_ivf, metric="euclidean", lists_per_row=2),
     "quantized, 1 bit": partial(_check_quantized, bits=1, metric="euclidean"),
     "quantized, 2 bits": partial(_check_quantized, bits=2, metric="sqeuclidean", dtype="float16"),
     "quantized, 4 bits": partial(_check_quantized, bits=4, metric="dot"),

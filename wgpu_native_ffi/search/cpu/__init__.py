@@ -33,7 +33,9 @@ class NumpyEngine(NumpyComputeEngine, Engine):
         """Return None, because this engine cannot use a GPU buffer where it is."""
         return None
 
-    def new_store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> HostVectors:
+    def new_store(
+        self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0, lists_per_row: int = 1
+    ) -> HostVectors:
         row_length = words if words else dim  # A row of codes has `words` values, whatever its dimension.
         return HostVectors(self.tuning, row_length, dtype)
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ...compute.cpu import norms, pair_sums
 from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric, nonzero_divisors
-from ..keys import NO_KEY, Keys, pack, unpack
+from ..keys import MAX_ROWS, NO_KEY, Keys, pack, rows_of, unpack
 from ..request import SearchRequest
 from ..screening import float32_error_bound
 from .store import HostVectors, Selection, numbers_at
@@ -50,10 +50,13 @@ class BatchTopK:
     """Accumulates the top k of each of the ``queries``, over the rows that are passed to `add`.
 
     ``keys`` has the shape (queries, k), and holds the top k so far in no order. It starts out filled with the
-    request's cutoff.
+    request's cutoff. ``has_repeats`` says that a query may meet a row in more than one block.
     """
 
-    def __init__(self, rows: NormedRows, queries: Vectors, request: SearchRequest) -> None:
+    def __init__(
+        self, rows: NormedRows, queries: Vectors, request: SearchRequest, has_repeats: bool = False
+    ) -> None:
+        self._has_repeats = has_repeats
         self.keys = np.full((len(queries), request.k), request.cutoff, np.int64)
         self._rows = rows
         self._queries = queries
@@ -97,7 +100,7 @@ class BatchTopK:
             new_keys = rescore_pairs(
                 self._queries[queries], query_numbers, rows.store, candidates, rows.norms, metric
             )
-            self.keys[queries] = merge_top_k(keys, query_numbers, new_keys)
+            self.keys[queries] = merge_top_k(keys, query_numbers, new_keys, self._has_repeats)
 
 
 class _ScoreBounds:
@@ -167,10 +170,13 @@ class _ScoreBounds:
         return np.where(kth_keys == NO_KEY, np.float32(-np.inf), scores - self._query_error())
 
 
-def merge_top_k(keys: Keys, query_numbers: NDArray[np.intp], new_keys: Keys) -> Keys:
+def merge_top_k(
+    keys: Keys, query_numbers: NDArray[np.intp], new_keys: Keys, has_repeats: bool = False
+) -> Keys:
     """Return each query's best k of its ``keys``, of shape (queries, k), and its new keys, in no order.
 
     ``new_keys[i]`` belongs to the query ``query_numbers[i]``. Those numbers must be in ascending order.
+    If ``has_repeats``, a new key may equal an old one, and then counts once.
     """
     query_count, k = keys.shape
     new_counts = np.bincount(query_numbers, minlength=query_count)
@@ -182,6 +188,11 @@ def merge_top_k(keys: Keys, query_numbers: NDArray[np.intp], new_keys: Keys) -> 
     columns = k + np.arange(len(query_numbers)) - first_new[query_numbers]
     all_keys[query_numbers, columns] = new_keys
 
+    if has_repeats:
+        all_keys.sort()
+        # A key that is no hit, such as the cutoff, has no row's number, and may stand in many places.
+        is_repeat = (all_keys[:, 1:] == all_keys[:, :-1]) & (rows_of(all_keys[:, 1:]) != MAX_ROWS)
+        all_keys[:, 1:][is_repeat] = NO_KEY
     all_keys.partition(k - 1, axis=1)
     return all_keys[:, :k]
 

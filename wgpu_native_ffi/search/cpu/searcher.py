@@ -21,8 +21,9 @@ from ...compute.metrics import Metric
 from ..keys import Keys, rows_of
 from ..protocol import RowSearcher
 from ..request import SearchRequest
-from ..rows.lists import InvertedLists, assigning_metric, group_by_label
+from ..rows.lists import InvertedLists, Labels, assigning_metric, group_by_label
 from ..rows.mask import Mask
+from ..rows.second_lists import SecondListChooser
 from ..rows.version import Version
 from ..screening import Centre
 from ..tuning import EngineTuning
@@ -157,6 +158,7 @@ class NumpyIvfSearcher(NumpySearcher):
 
     It sorts the store by list from time to time. A list is therefore one run of consecutive slots, plus its
     *unsorted* rows, which have been added since then. An unsorted row is in the slot of its own number.
+    The runs go by the rows' first lists. The rows that have a list as their second are scattered.
     """
 
     def __init__(self, store: HostVectors, metric: Metric, lists: InvertedLists) -> None:
@@ -168,6 +170,8 @@ class NumpyIvfSearcher(NumpySearcher):
         )
         self._runs: list[slice] = []  # The sorted slots of each list
         self._unsorted: dict[int, Indices] = {}  # The other slots, for each list that has any
+        self._second_lists = SecondListChooser(lists.centroids, metric) if lists.per_row > 1 else None
+        self._second_rows: dict[int, Indices] = {}  # The rows that have each list as their second, if any
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
         """Assign the new rows to lists, and sort the store again if too many of its rows are unsorted."""
@@ -176,20 +180,26 @@ class NumpyIvfSearcher(NumpySearcher):
         if lists.count < new.size:
             # No row moves before it has a label, so these rows' slots are their own numbers.
             unlabelled = store.array[lists.count : new.size]
-            lists.extend(rows_of(self._assigning_searcher.search_nearest(unlabelled)))
+            labels: Labels = rows_of(self._assigning_searcher.search_nearest(unlabelled))
+            if self._second_lists:
+                labels = self._second_lists.add_second_labels(unlabelled, labels)
+            lists.extend(labels)
 
         # The last run ends where the sorted rows do.
         if old is not None and new.size <= (1 + MAX_UNSORTED_SHARE) * self._runs[-1].stop:
-            for label, positions in group_by_label(lists.labels[old.size :]):
-                earlier_slots = self._unsorted.get(label, positions[:0])
-                self._unsorted[label] = np.append(earlier_slots, positions + old.size)
+            first_new = old.size
+            _append_by_label(self._unsorted, lists.labels, first_new)
             super()._catch_up(old, new)
         else:
+            first_new = 0
             store.arrange(np.argsort(lists.labels, kind="stable"))
-            boundaries = [0, *lists.sizes.cumsum().tolist()]
+            boundaries = [0, *np.bincount(lists.labels, minlength=len(lists.sizes)).cumsum().tolist()]
             self._runs = [slice(start, stop) for start, stop in pairwise(boundaries)]
             self._unsorted = {}
+            self._second_rows = {}
             super()._catch_up(None, new)  # The norms go by slot, so none can be kept once the rows move.
+        if self._second_lists:
+            _append_by_label(self._second_rows, lists.all_labels[:, 1], first_new)
 
     def _search_prepared(self, queries: Vectors, request: SearchRequest) -> Keys:
         nprobe = request.nprobe
@@ -207,7 +217,7 @@ class NumpyIvfSearcher(NumpySearcher):
             return np.array(keys)
 
         # Each list is read once, for all the queries that probe it.
-        top_k = BatchTopK(self._rows, queries, request)
+        top_k = BatchTopK(self._rows, queries, request, has_repeats=self._second_lists is not None)
         for label, probe_numbers in group_by_label(probes.ravel()):
             query_numbers = probe_numbers // nprobe
             block_size = min(self._max_pairs // len(query_numbers), self._rows.block_size)
@@ -236,11 +246,20 @@ class NumpyIvfSearcher(NumpySearcher):
         return top_k.keys
 
     def _slots_of_lists(self, labels: list[int]) -> list[Selection]:
-        """Return the run of each of these lists, and then one array of all their unsorted slots, if any."""
+        """Return the run of each of these lists, and then one array of all their other slots, if any.
+
+        No slot comes twice.
+        """
         blocks: list[Selection] = [self._runs[label] for label in labels]
-        unsorted = [self._unsorted[label] for label in labels if label in self._unsorted]
-        if unsorted:
-            blocks.append(np.concatenate(unsorted))
+        scattered: list[Any] = [self._unsorted[label] for label in labels if label in self._unsorted]
+        second_rows = [self._second_rows[label] for label in labels if label in self._second_rows]
+        if second_rows:
+            is_probed = np.zeros(len(self._runs), np.bool_)
+            is_probed[labels] = True
+            rows = np.concatenate(second_rows)
+            scattered.append(self._store.slots_of(rows[~is_probed[self._lists.labels[rows]]]))
+        if scattered:
+            blocks.append(np.concatenate(scattered))
         return blocks
 
     def _join_allowed_slots(self, blocks: list[Selection], mask: Mask | None) -> Selection:
@@ -251,6 +270,13 @@ class NumpyIvfSearcher(NumpySearcher):
         if mask:
             rows = rows[mask.flags[rows]]
         return self._store.slots_of(rows)
+
+
+def _append_by_label(rows_by_label: dict[int, Indices], labels: Labels, first_row: int) -> None:
+    """Append each row from ``first_row`` on to the array of its label."""
+    for label, positions in group_by_label(labels[first_row:]):
+        earlier_rows = rows_by_label.get(label, positions[:0])
+        rows_by_label[label] = np.append(earlier_rows, positions + first_row)
 
 
 def make_centroid_searchers(

@@ -29,9 +29,11 @@ from ..rows.ids import IdTable
 from ..rows.table import Table
 from .container import Reader, Writer
 
-LATEST_VERSION = 4  # The newest format version. Column names and narrow float attributes need it.
+LATEST_VERSION = 5  # The newest format version
 # Attributes need this version, so that an older release refuses rather than drops them.
 ATTRIBUTES_VERSION = 3
+NAMES_VERSION = 4  # Column names and narrow float attributes need this version.
+SECOND_LISTS_VERSION = 5  # An IVF index with two lists for each row needs this version.
 MAX_HEADER_BYTES = 2**16  # A file with a larger header is not taken for an index, and the header is not read.
 IN_MEMORY = "memory"  # The value of the ``originals`` option that keeps a quantized index's rows in memory.
 
@@ -90,7 +92,7 @@ def _required_version(ids: IdTable, min_version: int) -> int:
     # A row's width is above 1 only if its value was given as float16 or float32. See `Column`.
     has_narrow_floats = any(column.widths.max(initial=0) > 1 for column in ids.attributes.values())
     if ids.column_names or has_narrow_floats:
-        return LATEST_VERSION
+        return max(min_version, NAMES_VERSION)
     if ids.attributes:
         return max(min_version, ATTRIBUTES_VERSION)
     return min_version

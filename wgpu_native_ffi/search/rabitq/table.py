@@ -32,6 +32,8 @@ class QuantizedTable(Table):
     Training swaps its contents with those of a table that has both.
     """
 
+    MAY_THIN_COPIES = False
+
     def __init__(
         self,
         like: Table,

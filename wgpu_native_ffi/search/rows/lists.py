@@ -1,6 +1,7 @@
 """Holds the centroids of an IVF index, and records which inverted list each row belongs to.
 
-An *inverted list* is the rows that are nearest to one centroid. A row's *label* is the number of its list.
+An *inverted list* is the rows that are nearest to one centroid. A row's *label* is the number of its list. A
+row may also be in a second list: see second_lists.py.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from ...compute.metrics import Metric
 
 Labels: TypeAlias = NDArray[np.integer[Any]]
 
-LISTS_PER_PROBE = 16  # By default, a search probes one in this many of the lists.
+LISTS_PER_PROBE = 16  # By default, a search probes one list in this many, times the lists of a row.
 
 
 class InvertedLists:
@@ -28,24 +29,30 @@ class InvertedLists:
     next syncs.
     """
 
-    def __init__(self, centroids: NDArray[np.float32]) -> None:
+    def __init__(self, centroids: NDArray[np.float32], per_row: int = 1) -> None:
         self.centroids = centroids
+        self.per_row = min(per_row, len(centroids))  # How many lists each row is in
         self.count = 0
         self.sizes = np.zeros(len(centroids), np.intp)  # The number of labelled rows in each list
         # NumPy sorts 16-bit integers by radix, ten times as fast as wider ones.
         label_dtype = np.uint16 if len(centroids) <= 2**16 else np.uint32
-        self._labels: Labels = np.empty(0, label_dtype)  # It has spare capacity beyond `count`.
+        self._labels: Labels = np.empty((0, self.per_row), label_dtype)  # It has capacity beyond `count`.
         # The search settings that the index's `tune` has chosen for these lists, or 0 if it has chosen none
         self.tuned_nprobe = 0
         self.tuned_rescore = 0
 
     @property
     def labels(self) -> Labels:
-        """The labels of the first ``count`` rows."""
+        """The first label of each of the first ``count`` rows."""
+        return self._labels[: self.count, 0]
+
+    @property
+    def all_labels(self) -> Labels:
+        """The labels of the first ``count`` rows, with a column for each of a row's lists."""
         return self._labels[: self.count]
 
     def extend(self, labels: Labels) -> None:
-        """Add the labels of the next rows."""
+        """Add the labels of the next rows. They are 2-D if each row has more than one."""
         commit = self.prepare_extension(labels)
         commit()
 
@@ -56,8 +63,8 @@ class InvertedLists:
         """
         count = self.count + len(labels)
         all_labels = with_capacity(self._labels, self.count, count)
-        all_labels[self.count : count] = labels
-        sizes = self.sizes + np.bincount(labels, minlength=len(self.sizes))
+        all_labels[self.count : count] = labels.reshape(-1, self.per_row)
+        sizes = self.sizes + np.bincount(labels.ravel(), minlength=len(self.sizes))
         return partial(self._commit, all_labels, count, sizes)
 
     def _commit(self, labels: Labels, count: int, sizes: NDArray[np.intp]) -> None:
@@ -74,7 +81,7 @@ class InvertedLists:
         """
         labelled_rows = kept_rows[: kept_rows.searchsorted(self.count)]
         labels = self._labels[labelled_rows]
-        sizes = np.bincount(labels, minlength=len(self.sizes))
+        sizes = np.bincount(labels.ravel(), minlength=len(self.sizes))
         commit = partial(self._commit, labels, len(labels), sizes)
         change_then_commit(lambda: compact_store(kept_rows), lambda: len(store) == len(kept_rows), commit)
 

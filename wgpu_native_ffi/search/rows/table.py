@@ -36,6 +36,7 @@ from ..request import SearchRequest
 from ..vectors import BLOCK_VALUES, as_matrix_of_dim, as_scorable_matrix, validate_in_blocks
 from .attribute_input import as_attribute_columns
 from .changes import Append, Change, Compact, Remove, SetAttributes
+from .copies import Copies
 from .filters import Filters
 from .ids import MISSING, IdTable, require_distinct
 from .lists import InvertedLists
@@ -53,8 +54,10 @@ FLOAT32 = np.dtype(np.float32)
 class Table(Closing):
     """Holds the rows of one index, and lets threads search and change them safely.
 
-    With ``centroids``, the rows are divided into inverted lists.
+    With ``centroids``, the rows are divided into inverted lists, and each is in ``lists_per_row`` of them.
     """
+
+    MAY_THIN_COPIES = True  # False if the store cannot give its rows back cheaply. See copies.py.
 
     def __init__(
         self,
@@ -63,13 +66,15 @@ class Table(Closing):
         metric: Metric,
         dtype: np.dtype[Any] = FLOAT32,
         centroids: Vectors | None = None,
+        lists_per_row: int = 1,
     ) -> None:
         self.engine = engine
         self.dim = dim
         self.metric = metric
         self.dtype = dtype
-        self.lists = None if centroids is None else InvertedLists(centroids)
+        self.lists = None if centroids is None else InvertedLists(centroids, lists_per_row)
         self.store, self.searcher = self._open_store()
+        self.copies = Copies(self.store, dim)
         self.ids = IdTable()
         self.filters = Filters()
         self.closed = False
@@ -80,9 +85,13 @@ class Table(Closing):
 
     def _open_store(self) -> tuple[RowStore, RowSearcher]:
         """Create an empty store on the engine, and the searcher for it."""
-        n_list = 0 if self.lists is None else len(self.lists.centroids)
-        store = self.engine.new_store(self.dim, self.dtype, n_list)
-        return store, self.engine.new_searcher(store, self.metric, self.lists)
+        lists = self.lists
+        if lists is None:
+            store = self.engine.new_store(self.dim, self.dtype)
+        else:
+            n_list = len(lists.centroids)
+            store = self.engine.new_store(self.dim, self.dtype, n_list, lists_per_row=lists.per_row)
+        return store, self.engine.new_searcher(store, self.metric, lists)
 
     # Checking a user's vectors and ids
 
@@ -165,7 +174,15 @@ class Table(Closing):
             self._require_idle()
         self.engine.require_usable()
         if not self.searcher.is_current(self.ids.version):
-            self.write(self.searcher.sync, self.ids.version)
+            self.write(self._sync)
+
+    def _sync(self) -> None:
+        """Bring all that is derived from the rows up to date, as the writer."""
+        version = self.ids.version
+        self.searcher.sync(version)
+        if self.MAY_THIN_COPIES and version.size >= self.engine.tuning.min_thinned_rows:
+            with suppress(OutOfMemoryError):  # The search then only takes longer.
+                self.copies.sync(version)
 
     def require_open(self) -> None:
         if self.closed:
@@ -261,6 +278,12 @@ class Table(Closing):
         if request.nprobe:
             request = self._normalize_nprobe(request)
 
+        # Rows from `first_row` on, or in a filter's list, may not have the first copies of their group.
+        if self.copies.groups and not (request.first_row or request.lists):
+            request = request._replace(mask=self.copies.thin(request.mask, request.k, self.ids.version))
+        return self._search_until_full(queries, request)
+
+    def _search_until_full(self, queries: Matrix, request: SearchRequest) -> Keys:
         # If a cached mask allows few rows, the searcher visits just those, and does not test every row.
         mask = request.mask
         if mask and mask.is_cached and not request.nprobe and mask.count <= self.max_rows_as_list(0):
@@ -272,8 +295,8 @@ class Table(Closing):
         if request.nprobe and request.cutoff == NO_KEY:
             short_queries = (keys[:, -1] >= MIN_EMPTY_KEY).nonzero()[0]
             if len(short_queries):
-                wider_request = request._replace(nprobe=2 * request.nprobe)
-                keys[short_queries] = self.search(queries[short_queries], wider_request)
+                wider_request = self._normalize_nprobe(request._replace(nprobe=2 * request.nprobe))
+                keys[short_queries] = self._search_until_full(queries[short_queries], wider_request)
         return keys
 
     def brute_force(self, queries: Matrix, request: SearchRequest) -> Keys:
@@ -420,7 +443,7 @@ class Table(Closing):
         self.ids.compact(store, compact_store)
 
         self._retry_compaction_at = 0
-        self.searcher.sync(self.ids.version)  # A GPU store moves its rows and frees their memory only here.
+        self._sync()  # A GPU store moves its rows and frees their memory only here.
 
     def set_metric(self, metric: Metric) -> None:
         """Change the metric of a table that has no lists, and that no other thread uses."""
@@ -441,12 +464,12 @@ class Table(Closing):
         def exchange() -> None:
             before_swap()
             self._retry_compaction_at = 0
-            mine = (self.store, self.searcher, self.lists, self.ids)
-            theirs = (other.store, other.searcher, other.lists, other.ids)
+            mine = (self.store, self.searcher, self.lists, self.copies, self.ids)
+            theirs = (other.store, other.searcher, other.lists, other.copies, other.ids)
 
             def commit() -> None:
-                self.store, self.searcher, self.lists, self.ids = theirs
-                other.store, other.searcher, other.lists, other.ids = mine
+                self.store, self.searcher, self.lists, self.copies, self.ids = theirs
+                other.store, other.searcher, other.lists, other.copies, other.ids = mine
 
             # If Ctrl-C left both tables with the same store, closing `other` would free our rows.
             run_to_completion(commit)
@@ -462,5 +485,6 @@ class Table(Closing):
         # One statement, so that Ctrl-C cannot come between closing the table and dropping its ids.
         self.closed, self.ids = True, IdTable()
         self.filters.clear()
+        self.copies = Copies(self.store, self.dim)
         self.searcher.close()
         self.store.close()

@@ -62,8 +62,10 @@ class WebGpuEngine(WebGpuComputeEngine, Engine):
             return store.gather(rows)
         return BufferRows(chunk.vectors, self.gpu, rows - chunk.start)
 
-    def new_store(self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0) -> DeviceVectors:
-        return DeviceVectors(self.gpu, self.tuning, dim, dtype, n_list, words)
+    def new_store(
+        self, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0, lists_per_row: int = 1
+    ) -> DeviceVectors:
+        return DeviceVectors(self.gpu, self.tuning, dim, dtype, n_list, words, lists_per_row)
 
     def new_searcher(
         self, store: DeviceVectors, metric: Metric, lists: InvertedLists | None = None

@@ -33,20 +33,21 @@ ADVICE_BY_DTYPE = {
 
 
 class RowCapacity:
-    """Works out how many more rows of one store fit the memory that the pool has free."""
+    """Works out how many more rows of one store fit the memory that the pool has free.
+
+    The argument ``row_bytes`` counts a row's vector and its part of the list offsets.
+    """
 
     def __init__(
-        self, pool: Pool, vector_bytes: int, dtype: np.dtype[Any], chunk_rows: int, n_list: int
+        self, pool: Pool, row_bytes: int, dtype: np.dtype[Any], chunk_rows: int, n_list: int
     ) -> None:
         self._pool = pool
         self._dtype = dtype
         self._n_list = n_list
 
-        self.row_bytes = vector_bytes
+        self.row_bytes = row_bytes
         if dtype.kind == "f":
             self.row_bytes += 4  # The row's norm
-        if n_list:
-            self.row_bytes += 4  # The row's number, in its chunk's list offsets
         # Each chunk also has an offset for each list. The rows of a full chunk share that cost.
         self._amortized_row_bytes = self.row_bytes + 4 * n_list / chunk_rows
 

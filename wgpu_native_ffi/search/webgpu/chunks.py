@@ -79,7 +79,7 @@ class Chunk(NamedTuple):
             return self._replace(start=start)
         return self._replace(start=start, used=stop - start, slots=self.slots_of(kept_rows[start:stop]))
 
-    def mark_full(self, start: int, list_offsets: NDArray[np.uint32] | None) -> Chunk:
+    def mark_full(self, start: int, list_offsets: NDArray[np.uint32] | None, n_list: int) -> Chunk:
         """Return the chunk with a row in every slot, numbered from ``start``.
 
         The rows are in order, unless ``list_offsets`` is given. It is then uploaded, and gives their order.
@@ -88,7 +88,8 @@ class Chunk(NamedTuple):
         if list_offsets is None or self.list_offsets is None:
             return self._replace(start=start, used=count)
         self.list_offsets.write(list_offsets)
-        return self._replace(start=start, used=count, slots=LazySlots(list_offsets[-count:]))
+        row_of_slot = list_offsets[n_list + 1 : n_list + 1 + count].copy()
+        return self._replace(start=start, used=count, slots=LazySlots(row_of_slot))
 
     def close(self) -> None:
         self.vectors.close()

@@ -10,7 +10,8 @@ from ...compute.shaders import Variant
 from ...compute.shapes import FLOAT32_TILES
 from ..keys import unpack, unpack_one
 from ..request import SearchRequest
-from ..rows.lists import InvertedLists, assigning_metric
+from ..rows.lists import InvertedLists, Labels, assigning_metric
+from ..rows.second_lists import SecondListChooser
 from ..rows.version import Version
 from ..screening import float32_error_bound
 from .assignment import can_label_by_tiles, label_rows
@@ -18,6 +19,7 @@ from .codes import EncodingWindow
 from .lists import TailLists, sort_by_list
 from .planner import Attempt
 from .searcher import CentroidSearcher, WebGpuSearcher
+from .second_lists import add_second_labels
 from .store import DeviceVectors
 from .variants import SearchShape, assignment_variants, score_variant
 
@@ -29,6 +31,7 @@ class WebGpuIvfSearcher(WebGpuSearcher):
 
     def __init__(self, store: DeviceVectors, metric: Metric, lists: InvertedLists) -> None:
         self._lists = lists
+        self._second_lists = SecondListChooser(lists.centroids, metric) if lists.per_row > 1 else None
         with ExitStack() as undo:
             self._centroid_searcher = CentroidSearcher(store, lists.centroids, metric, undo)
             super().__init__(store, metric, (lists, self._centroid_searcher.norms))
@@ -40,8 +43,11 @@ class WebGpuIvfSearcher(WebGpuSearcher):
         centroids = self._centroid_searcher
         if lists.count < version.size:
             metric = assigning_metric(self.metric)
-            lists.extend(self._gpu.run_job(label_rows, self.norms, lists.count, centroids, metric))
-        self._tail = sort_by_list(self.store, lists.labels)
+            labels = self._gpu.run_job(label_rows, self.norms, lists.count, centroids, metric)
+            if self._second_lists:
+                labels = add_second_labels(self.store, lists.count, labels, self._second_lists)
+            lists.extend(labels)
+        self._tail = sort_by_list(self.store, lists.all_labels)
         self.sync_norms(version)  # Sorting has made new chunks, which have no norms yet.
         # `_encode_appended` has bound the centroids' executors to an `EncodingWindow`, which has now ended.
         centroids.planner.executors.clear()
@@ -61,7 +67,8 @@ class WebGpuIvfSearcher(WebGpuSearcher):
         # A scan has no screen, so only cosine needs norms: those of the centroids, which they already have.
         scan = Attempt(None, window=window)
         request = SearchRequest(assigning_metric(self.metric), min(2, store.n_list))
-        nearest_two = self._centroid_searcher.search(store.newest_rows[-len(new_rows) :], request, scan)
+        vectors = store.newest_rows[-len(new_rows) :]
+        nearest_two = self._centroid_searcher.search(vectors, request, scan)
         window.mark_encoded()
         if len(nearest_two) == 1:
             scores, labels = unpack_one(nearest_two, request.metric)
@@ -77,8 +84,11 @@ class WebGpuIvfSearcher(WebGpuSearcher):
             if abs(second_best - best) <= 2 * max_score_error:
                 return False  # `label_rows` may round a near tie the other way, so it decides all such ties.
 
-        self._lists.extend(labels[:, 0])
-        self._tail.extend(labels[:, 0].tolist())
+        new_labels: Labels = labels[:, :1]
+        if self._second_lists:
+            new_labels = self._second_lists.add_second_labels(vectors, labels[:, 0])
+        self._lists.extend(new_labels)
+        self._tail.extend(new_labels.tolist())
         return True
 
     def _shader_variants(self) -> Iterator[Variant]:

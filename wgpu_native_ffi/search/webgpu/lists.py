@@ -5,13 +5,17 @@ Changes then move a chunk at a time, and never need memory for a second copy of 
 chunk with spare slots, the *tail*, stays in order, and only its list offsets follow each addition.
 
 A chunk's *list offsets* are one array: the member at which each list starts, the member after the last list,
-and then each member's row within the chunk. See shaders/search/lists.wgsl.
+and then the chunk's rows in the order of their first lists. See shaders/search/lists.wgsl. If each row is in
+two lists, the array ends with an *entry* for each member. See shaders/search/members.wgsl.
+
+All ``labels`` here have a column for each of a row's lists.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +44,7 @@ def sort_by_list(store: DeviceVectors, labels: Labels) -> TailLists | None:
             break
         first_row = chunks[to_merge[0]].start
         stop_row = chunks[to_merge[-1]].stop
-        order, list_offsets = _order_by_list(labels[first_row:stop_row], store.n_list)
+        order, list_offsets = _sorted_list_offsets(labels[first_row:stop_row], store)
         order += first_row
         store.reorder(to_merge.start, to_merge.stop, order, list_offsets)
     return TailLists(store, labels) if has_tail else None
@@ -79,35 +83,67 @@ class TailLists:
         assert chunk.list_offsets
         self._gpu = store.gpu
         self._span = span_of(chunk.list_offsets)
-        self._first_member = store.n_list + 1  # Where the members start in the array
+        self._n_list = store.n_list
+        self._per_row = store.lists_per_row
         self._used = chunk.used
 
-        _, list_offsets = _order_by_list(labels[chunk.start : chunk.stop], store.n_list)
-        self._list_offsets = np.resize(list_offsets, len(chunk.list_offsets))  # With room for spare slots
-        self._gpu.write(self._span, list_offsets)
+        # The rows are in order, so a member's row is its slot, and only the members need to be listed.
+        tail_labels = labels[chunk.start : chunk.stop]
+        self._list_offsets = np.zeros(len(chunk.list_offsets), np.uint32)
+        self._list_offsets[: store.n_list + 1] = _list_starts(tail_labels, store.n_list)
+        self._first_member = store.n_list + 1  # The word at which the members start
+        members: NDArray[Any]
+        if self._per_row == 1:
+            members = tail_labels.argsort(axis=0, kind="stable")
+        else:
+            self._first_member += len(chunk.vectors)
+            members = _entries(tail_labels)
+        self._members = self._list_offsets[self._first_member :].reshape(-1, members.shape[1])
+        self._members[: len(members)] = members
+        self._upload()
 
-    def extend(self, labels: list[int]) -> None:
+    def extend(self, labels: list[list[int]]) -> None:
         """Add the chunk's next rows to the lists that ``labels`` names.
 
         After a failure this object is inconsistent, and must be replaced.
         """
-        offsets = self._list_offsets
-        first_member = self._first_member
-        for label in labels:
-            # The row goes to the end of its list, and the later lists move up by one.
-            list_end = first_member + offsets.item(label + 1)
-            members_end = first_member + self._used
-            offsets[list_end + 1 : members_end + 1] = offsets[list_end:members_end]
-            offsets[list_end] = self._used
-            offsets[label + 1 : first_member] += _ONE
+        starts = self._list_offsets[: self._n_list + 1]
+        members = self._members
+        for row_labels in labels:
+            for label in row_labels:
+                # The row goes to the end of its list, and the later lists move up by one.
+                list_end = starts.item(label + 1)
+                member_count = starts.item(-1)
+                members[list_end + 1 : member_count + 1] = members[list_end:member_count]
+                members[list_end] = (self._used, *(other for other in row_labels if other != label))
+                starts[label + 1 :] += _ONE
             self._used += 1
-        self._gpu.write(self._span, offsets[: first_member + self._used])
+        self._upload()
+
+    def _upload(self) -> None:
+        used_words = self._first_member + self._used * self._per_row * self._members.shape[1]
+        self._gpu.write(self._span, self._list_offsets[:used_words])
 
 
-def _order_by_list(labels: Labels, n_list: int) -> tuple[Indices, NDArray[np.uint32]]:
-    """Return a chunk's rows in the order of their lists, and the chunk's list offsets."""
-    order = labels.argsort(kind="stable")
-    list_offsets = np.zeros(n_list + 1 + len(labels), np.uint32)
-    list_offsets[1 : n_list + 1] = np.bincount(labels, minlength=n_list).cumsum()
-    list_offsets[n_list + 1 :] = order
-    return order, list_offsets
+def _sorted_list_offsets(labels: Labels, store: DeviceVectors) -> tuple[Indices, NDArray[np.uint32]]:
+    """Return a chunk's rows in the order of their first lists, and its list offsets once it is so sorted."""
+    order = labels[:, 0].argsort(kind="stable")
+    parts: list[NDArray[Any]] = [_list_starts(labels, store.n_list), order]
+    if store.lists_per_row > 1:
+        parts.append(_entries(labels[order]).ravel())
+    return order, np.concatenate(parts, dtype=np.uint32, casting="unsafe")
+
+
+def _list_starts(labels: Labels, n_list: int) -> Indices:
+    """Return the member at which each list starts, and then the count of members."""
+    return np.append(0, np.bincount(labels.ravel(), minlength=n_list).cumsum())
+
+
+def _entries(labels: Labels) -> NDArray[np.uint32]:
+    """Return each member's slot and its row's other list, given the two labels of the row in each slot."""
+    flat_labels = labels.ravel()
+    order = flat_labels.argsort(kind="stable")  # Slot i has the positions 2i and 2i + 1.
+    entries = np.empty((len(order), 2), np.uint32)
+    entries[:, 0] = order >> 1
+    entries[:, 1] = flat_labels[order ^ 1]
+    return entries

@@ -83,6 +83,11 @@ class Problem:
         """The number of lists that a query probes. A selective filter is one list."""
         return self.coarse.k if self.coarse else 1
 
+    @property
+    def has_repeats(self) -> bool:
+        """True if a row may be in two of the lists that a query probes."""
+        return self.coarse is not None and self.store.lists_per_row > 1
+
     def sample_of(self, chunk: Chunk, this_round: Round, skips_rows: bool) -> Sample:
         """Return the rows of a chunk that a round visits: if ``skips_rows``, only from ``first_row`` on."""
         skipped_slots = min(max(self.first_row - chunk.start, 0), chunk.used) if skips_rows else 0
@@ -214,6 +219,7 @@ class Plan:
             n_list=shape.n_list,
             members=shape.capacities[chunk_index],
             is_sorted=False,
+            entries=0,
         )
 
     def score_sample(
@@ -264,10 +270,11 @@ def chunk_operands(
     is_growing: bool = False,
 ) -> Operands:
     """Return the operands of a kernel that compares ``queries`` with the codes of one chunk."""
+    store = codes.store
     quantizer = codes.quantizer
     chunk_codes, chunk_info = codes[chunk]
     return Operands(
-        settings=quantizer.settings(metric, codes.store.half),
+        settings=quantizer.settings(metric, store.half),
         score_part=quantizer.SCORE,
         screen_part=quantizer.SCREEN,
         width=quantizer.width,
@@ -279,8 +286,9 @@ def chunk_operands(
         rows=range(chunk.start, chunk.stop),
         mask=mask,
         list_offsets=chunk.list_offsets,
-        n_list=codes.store.n_list,
-        members=chunk.used,
+        n_list=store.n_list,
+        members=chunk.used * store.lists_per_row,
         is_sorted=chunk.slots is not None,
         is_growing=is_growing,
+        entries=store.n_list + 1 + len(chunk.vectors) if store.lists_per_row > 1 else 0,
     )

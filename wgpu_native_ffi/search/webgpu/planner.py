@@ -282,9 +282,9 @@ class Planner(Derived):
         # At most, a query visits the longest lists, and all the rows that are still to come.
         lists, centroids = self._coarse
         unfilled_slots = chunks[-1].stop - store.count
-        max_visited = int(np.partition(lists.sizes, -nprobe)[-nprobe:].sum()) + unfilled_slots
+        max_visited = int(np.partition(lists.sizes, -nprobe)[-nprobe:].sum()) + unfilled_slots * lists.per_row
         # Queries are taken to lie where the rows do, so they probe a list in proportion to its length.
-        typical_list = int(np.square(lists.sizes, dtype=np.float64).sum() / store.count)
+        typical_list = int(np.square(lists.sizes, dtype=np.float64).sum() / lists.sizes.sum())
         typical_visited = min(nprobe * typical_list, max_visited)
         probed = Coverage(typical_visited, max_visited, runs=nprobe * len(store.chunks))
 

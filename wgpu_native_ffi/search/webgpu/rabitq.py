@@ -72,7 +72,7 @@ class RabitqSearcher(PlannedSearcher, CodeSearcher):
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
         self.store.finish_moves()
-        sort_by_list(self.store, self._lists.labels)
+        sort_by_list(self.store, self._lists.all_labels)
         self._centroid_searcher.prepare_for(self.metric)
         super()._catch_up(old, new)
 

@@ -58,13 +58,21 @@ class DeviceVectors(Closing):
     """
 
     def __init__(
-        self, gpu: Gpu, tuning: EngineTuning, dim: int, dtype: np.dtype[Any], n_list: int = 0, words: int = 0
+        self,
+        gpu: Gpu,
+        tuning: EngineTuning,
+        dim: int,
+        dtype: np.dtype[Any],
+        n_list: int = 0,
+        words: int = 0,
+        lists_per_row: int = 1,
     ) -> None:
         self.gpu = gpu
         self.tuning = tuning
         self.dim = dim
         self.dtype = dtype
         self.n_list = n_list
+        self.lists_per_row = lists_per_row
         self.half = bool(dtype == np.float16)
         self.is_bits = bool(dtype == np.uint8)
         self._pool = gpu.pool
@@ -75,6 +83,10 @@ class DeviceVectors(Closing):
         self.pitch = words or values_per_vec4 * self.width  # The values of a row with its padding of zeros
         self._vector_bytes = self.pitch * dtype.itemsize
         self.chunk_rows = gpu.max_binding_bytes // self._vector_bytes  # The most rows in a chunk
+        # A slot has a word of the list offsets for its row, and with two lists, two words for each member.
+        self._list_words = 0 if not n_list else 1 if lists_per_row == 1 else 1 + 2 * lists_per_row
+        if n_list:  # The lists' starts may take half of the binding of the list offsets.
+            self.chunk_rows = min(self.chunk_rows, gpu.max_binding_bytes // (8 * self._list_words))
 
         self.chunks: tuple[Chunk, ...] = ()
         self.count = 0
@@ -95,7 +107,8 @@ class DeviceVectors(Closing):
                 f"With bindings of {gpu.max_binding_bytes:,} bytes, n_list must be under "
                 f"{gpu.max_binding_bytes // 8:,}, not {n_list:,}."
             )
-        self.row_capacity = RowCapacity(self._pool, self._vector_bytes, dtype, self.chunk_rows, n_list)
+        row_bytes = self._vector_bytes + 4 * self._list_words
+        self.row_capacity = RowCapacity(self._pool, row_bytes, dtype, self.chunk_rows, n_list)
 
     def __len__(self) -> int:
         return self.count
@@ -240,7 +253,9 @@ class DeviceVectors(Closing):
         norms = undo.enter_context(device.zeros(slots if self.dtype.kind == "f" else 1))
         list_offsets = None
         if self.n_list:
-            list_offsets = undo.enter_context(device.zeros(self.n_list + 1 + slots, np.uint32))
+            list_offsets = undo.enter_context(
+                device.zeros(self.n_list + 1 + slots * self._list_words, np.uint32)
+            )
         return Chunk(vectors, norms, list_offsets, start=0, used=0)
 
     def _write(self, chunk: Chunk, vectors: Matrix) -> None:
@@ -313,7 +328,7 @@ class DeviceVectors(Closing):
             spilled = SpilledChunk(first, start, self._read_rows(rows), list_offsets, self._pool.budget.limit)
         elif len(rows):
             with ExitStack() as undo:
-                new_chunks = (self._allocate(len(rows), undo).mark_full(start, list_offsets),)
+                new_chunks = (self._allocate(len(rows), undo).mark_full(start, list_offsets, self.n_list),)
                 gather(self.gpu, old_chunks, rows, new_chunks[0].vectors)
                 undo.pop_all()
 
@@ -331,7 +346,7 @@ class DeviceVectors(Closing):
         with ExitStack() as undo:
             chunk = self._allocate(len(spilled.vectors), undo)
             self._write(chunk, spilled.vectors)
-            chunk = chunk.mark_full(spilled.start, spilled.list_offsets)
+            chunk = chunk.mark_full(spilled.start, spilled.list_offsets, self.n_list)
             undo.pop_all()
         chunks = (*self.chunks[: spilled.position], chunk, *self.chunks[spilled.position :])
         # One statement, so that Ctrl-C cannot come between the two stores.

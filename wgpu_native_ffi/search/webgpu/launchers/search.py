@@ -23,6 +23,8 @@ from ...screening import ErrorBound
 KEY_BYTES = shader_dtype("search/key", "Key").itemsize
 QUERY_STATE: Any = shader_dtype("search/key", "QueryState")  # A query's counts, threshold and info
 INFO_BYTES = QUERY_STATE["info"].itemsize  # The size of what a quantizer stores beside a vector's codes
+NEAR = shader_constant("search/list_queries", "NEAR")  # The kind of a query's best few probes
+FAR = shader_constant("search/list_queries", "FAR")  # The kind of its other probes
 INFO_OFFSET = QUERY_STATE.fields["info"][1]  # The byte at which a query's info lies in its state
 
 TOP_K_COST = 8 * READ_COST  # The work of `top_k` for one key, in multiply-adds
@@ -54,7 +56,7 @@ class Candidates(NamedTuple):
     max_count: int  # A query with more candidates than this has overflowed.
     # Above 0, scores go to ``staged`` first, and `compact` moves those that matter to ``keys``.
     bucket_count: int
-    list_queries: Span  # The queries that probe each inverted list. See shaders/search/group_by_list.wgsl.
+    list_queries: Span  # The queries that probe each inverted list. See shaders/search/list_queries.wgsl.
     states: Span  # A `QUERY_STATE` for each query
     buckets: Span  # The best score in each of a query's buckets. See shaders/search/compact.wgsl.
     top_k: Span  # Each query's best k keys so far, in no order
@@ -83,6 +85,7 @@ class Operands(NamedTuple):
     members: int  # The chunk's lists have at most this many members in all.
     is_sorted: bool  # True if the chunk's slots are sorted by list
     is_growing: bool  # If True, only the slots before the `Steps` variable "used" have rows.
+    entries: int = 0  # Where rows are in two lists, the word of ``list_offsets`` with the first entry
     by_members: bool = False  # If True, the sample of a `screen` counts the lists' members, and not slots.
 
 
@@ -204,12 +207,14 @@ def screen_lists(
     operands: Operands,
     sample: Sample,
     launch: TileLaunch,
+    kind: int,
     nprobe: int,
     max_visited_tiles: int,
 ) -> None:
     """Screen a sample of each inverted list for the queries that probe it. `group_by_list` must come first.
 
-    No query visits more tiles of rows than ``max_visited_tiles``.
+    Only probes of one ``kind`` count, and each query has ``nprobe`` of those. No query visits more
+    tiles of rows than ``max_visited_tiles``.
     """
     gpu = candidates.steps.gpu
     tile = launch.tile
@@ -234,7 +239,7 @@ def screen_lists(
         grid = (query_groups, tiles)
         work = min(tiles * max_work_per_row_tile, max_total_work)
         _add_screen_dispatch(
-            "search/screen_lists", candidates, operands, sample, launch, first_tile, grid, work
+            "search/screen_lists", candidates, operands, sample, launch, first_tile, grid, work, kind
         )
 
 
@@ -247,6 +252,7 @@ def _add_screen_dispatch(
     first_tile: int,
     grid: Grid,
     work: int,
+    kind: int = 0,
 ) -> None:
     """Add one dispatch of either screen shader, for the row tiles from ``first_tile`` on."""
     is_staged = candidates.bucket_count > 0
@@ -255,7 +261,7 @@ def _add_screen_dispatch(
 
     params, bindings = _common_arguments(candidates, operands)
     params.update(sample=sample._asdict(), batch=candidates.queries)
-    params.update(first_tile=first_tile, by_members=operands.by_members)
+    params.update(first_tile=first_tile, by_members=operands.by_members, entries=operands.entries, kind=kind)
     bindings["candidates"] = candidates.staged if is_staged else candidates.keys
     if shader == "search/screen_lists":
         bindings["list_queries"] = candidates.list_queries
@@ -330,11 +336,13 @@ def expand_lists(
     sample: Sample,
     members: range,
     slots_per_list: int,
+    has_kinds: bool,
 ) -> None:
     """Add to each query's candidates a sample of the slots in the lists that it probes.
 
     The top k of ``probes`` names those lists. Only the chunk's ``members`` count, and an average list is
-    expected to give ``slots_per_list`` of them.
+    expected to give ``slots_per_list`` of them. ``has_kinds`` says that `find_probe_kinds` has come first, as
+    it must for rows in two lists. Only the near probes count then.
     """
     # A team of `lanes` threads takes one probe of one query.
     lanes = max(slots_per_list // SLOTS_PER_THREAD, ceil_div(candidates.capacity, MAX_SLOTS_PER_THREAD))
@@ -356,6 +364,8 @@ def expand_lists(
             lanes=lanes,
             n_list=operands.n_list,
             is_sorted=operands.is_sorted,
+            entries=operands.entries,
+            has_kinds=has_kinds,
         )
         threads = len(part) * lanes
         candidates.steps.add(
@@ -366,24 +376,45 @@ def expand_lists(
             params,
             probes=probes.top_k,
             list_offsets=operands.list_offsets,
+            list_queries=candidates.list_queries,
             states=candidates.states,
             candidates=candidates.staged if is_staged else candidates.keys,
         )
 
 
-def group_by_list(probes: Candidates, n_list: int, out: Span) -> None:
-    """Turn each query's probed lists into each list's queries, by a counting sort."""
+def list_queries_bytes(queries: int, nprobe: int, n_list: int) -> int:
+    """Return the size of `Candidates.list_queries`. With an ``nprobe`` of 0, it suits `find_probe_kinds`."""
+    kind_words = ceil_div(n_list, shader_constant("search/list_queries", "KINDS_PER_WORD"))
+    return 4 * (1 + 4 * n_list + queries * (kind_words + 2 * nprobe))
+
+
+def find_probe_kinds(probes: Candidates, near_probes: int, n_list: int, out: Span) -> None:
+    """Mark each query's best ``near_probes`` as near, and its other probes as far."""
+    _add_grouping_phase(probes, near_probes, n_list, out, phase=0, threads=probes.queries * probes.k)
+
+
+def group_by_list(probes: Candidates, near_probes: int, n_list: int, out: Span) -> None:
+    """Do `find_probe_kinds`, and turn each query's probes into each list's queries, by a counting sort."""
+    find_probe_kinds(probes, near_probes, n_list, out)
+    _add_grouping_phase(probes, near_probes, n_list, out, phase=1, threads=2 * n_list)
+    _add_grouping_phase(probes, near_probes, n_list, out, phase=2, threads=probes.queries * probes.k)
+
+
+def _add_grouping_phase(
+    probes: Candidates, near_probes: int, n_list: int, out: Span, phase: int, threads: int
+) -> None:
     steps = probes.steps
-    probe_count = probes.queries * probes.k
-    # A thread takes a probe in the first and the last phase, and a list in the second.
-    for phase, threads in enumerate((probe_count, n_list, probe_count)):
-        for part in split_ranges(threads, steps.gpu.max_groups * THREADS):
-            steps.add(
-                "search/group_by_list",
-                {},
-                (ceil_div(len(part), THREADS),),
-                len(part) * READ_COST,
-                dict(phase=phase, first=part.start, stop=part.stop, nprobe=probes.k, n_list=n_list),
-                probes=probes.top_k,
-                list_queries=out,
-            )
+    sizes = dict(batch=probes.queries, nprobe=probes.k, near_probes=near_probes, n_list=n_list)
+    reads_per_thread = probes.k if phase == 0 and near_probes < probes.k else 1
+    work_per_thread = reads_per_thread * READ_COST
+    max_threads = min(steps.gpu.max_groups * THREADS, max(steps.gpu.submission_work // work_per_thread, 1))
+    for part in split_ranges(threads, max_threads):
+        steps.add(
+            "search/group_by_list",
+            {},
+            (ceil_div(len(part), THREADS),),
+            len(part) * work_per_thread,
+            dict(sizes, phase=phase, first=part.start, stop=part.stop),
+            probes=probes.top_k,
+            list_queries=out,
+        )

@@ -15,7 +15,7 @@ from ...screening import MAX_SCREENED_DIM
 from ..codes import Codes
 from ..launchers import search
 from ..launchers.search import KEY_BYTES, TileLaunch
-from ..plan import Plan, Problem
+from ..plan import Coverage, Plan, Problem
 from ..rounds import GROWTH_FACTORS, Round, max_sampled_hits, plan_rounds
 from .strategy import EXPECTED_PER_HIT, Strategy, rescore, rescore_best_first, rescore_rest
 
@@ -42,6 +42,7 @@ class Schedule(NamedTuple):
     rounds: tuple[Round, ...]
     hits_kept: tuple[int, ...]  # How many hits each round keeps. The last keeps k.
     peak_candidates: int  # The most candidates that a query is likely to hold at once
+    max_first_sample: int  # The most rows in a query's first sample
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,7 +54,7 @@ class Screened(Strategy):
     """
 
     codes: Codes  # What the screen computes with
-    tile_launch: TileLaunch
+    tile_launch: TileLaunch  # For the screens of whole chunks
     schedule: Schedule
 
     @classmethod
@@ -72,17 +73,14 @@ class Screened(Strategy):
         else:
             batch = min(problem.queries, problem.store.tuning.max_screened_batch)
 
-        schedule = _plan_schedule(problem, batch)
+        schedule = cls.plan_schedule(problem, batch)
         if len(schedule.rounds) == 1:  # The first round screens nothing, so this would be a scan.
             return None
         capacity = _choose_capacity(problem, schedule, batch, may_fail)
         if capacity is None:
             return None
 
-        queries_per_row = batch * (problem.nprobe / problem.n_list) if problem.probed else problem.queries
-        tile = codes.quantizer.TILES.choose_fastest(
-            problem.store.gpu, queries_per_row, varies=bool(problem.probed)
-        )
+        tile = codes.quantizer.TILES.choose_fastest(problem.store.gpu, problem.queries)
         strategy = cls(
             problem,
             capacity,
@@ -93,17 +91,22 @@ class Screened(Strategy):
             schedule=schedule,
         )
         strategy = strategy.with_largest_batch(min(batch, problem.max_pairs // strategy.max_candidates))
-        if tile.queries < strategy.batch < batch:  # A batch that had to shrink is cut to whole tiles.
+        if tile.queries < strategy.batch < batch and not problem.probed:
+            # A batch that had to shrink is cut to whole tiles.
             return replace(strategy, batch=strategy.batch // tile.queries * tile.queries)
         return strategy
+
+    @classmethod
+    def plan_schedule(cls, problem: Problem, batch: int) -> Schedule:
+        """Choose the rounds for a batch."""
+        return plan_sampled_rounds(problem, batch, problem.coverage)
 
     @property
     def max_candidates(self) -> int:
         if not self.bucket_count:
             return self.capacity
         # Few of the staged candidates are rescored, but all of the first sample is.
-        first_sample = _max_first_sample(self.problem, self.schedule)
-        return min(self.capacity, max(self.problem.store.tuning.max_rescored, first_sample))
+        return min(self.capacity, max(self.problem.store.tuning.max_rescored, self.schedule.max_first_sample))
 
     def record(self, plan: Plan) -> None:
         first_round, *later_rounds = self.schedule.rounds
@@ -131,7 +134,7 @@ class Screened(Strategy):
                 expected_candidates = EXPECTED_PER_HIT * self.problem.k * inflation
                 rescore_rest(plan, 0, expected_candidates, is_last)
         else:
-            expected_candidates = 2 * hits_kept[round_index - 1] * rounds[round_index].run * inflation
+            expected_candidates = 2 * hits_kept[round_index - 1] * (rounds[round_index].run or 1) * inflation
             rescore(plan, expected_candidates)
             search.top_k(plan.candidates, keep=hits_kept[round_index], is_last=is_last)
 
@@ -150,11 +153,6 @@ def _is_too_wide(problem: Problem) -> bool:
     return store.dim > MAX_SCREENED_DIM or 2 * query_bytes > store.gpu.max_binding_bytes
 
 
-def _max_first_sample(problem: Problem, schedule: Schedule) -> int:
-    """Return the most rows that a query's first sample can have. Each run of slots may round up by one."""
-    return problem.coverage.maximum // schedule.rounds[0].stride + problem.coverage.runs
-
-
 def _choose_capacity(problem: Problem, schedule: Schedule, batch: int, may_fail: bool) -> int | None:
     """Return how many candidates each query gets memory for, or None if the least that it needs is too much.
 
@@ -171,7 +169,7 @@ def _choose_capacity(problem: Problem, schedule: Schedule, batch: int, may_fail:
         desired = max(RETRY_CAPACITY_FACTOR * desired, 2 * likely)
         likely //= 2
 
-    needed = max(_max_first_sample(problem, schedule), likely) if may_fail else problem.coverage.maximum
+    needed = max(schedule.max_first_sample, likely) if may_fail else problem.coverage.maximum
     if needed > problem.max_capacity:
         return None
 
@@ -195,11 +193,20 @@ def tile_launch(codes: Codes, tile: Tile) -> TileLaunch:
     return TileLaunch(tile, work, is_centred)
 
 
-def _plan_schedule(problem: Problem, batch: int) -> Schedule:
-    """Choose the rounds for a batch. Fewer rounds save dispatches, but each lets more candidates through."""
+def candidates_per_growth(hits: int, inflation: float) -> int:
+    """Return the candidates to allow for each unit of a round's growth, after ``hits`` were kept.
+
+    The count that passes follows a gamma distribution. This leaves a chance of overflow below one in a
+    billion.
+    """
+    return int((2 * hits + 32) * inflation)
+
+
+def plan_sampled_rounds(problem: Problem, batch: int, coverage: Coverage) -> Schedule:
+    """Choose rounds that visit the ``coverage``. Fewer save dispatches, but let more candidates through."""
     assert problem.screen
     codes, estimates_thresholds = problem.screen
-    rows = problem.coverage.typical
+    rows = coverage.typical
     inflation = codes.quantizer.inflation
     is_staged = codes.quantizer.IS_LOOSE
 
@@ -207,16 +214,8 @@ def _plan_schedule(problem: Problem, batch: int) -> Schedule:
         """Return how many hits to keep from a sample with this stride. Their worst is the next threshold."""
         if not estimates_thresholds:
             return problem.k
-        share = (rows / stride + problem.coverage.runs) / rows
+        share = (rows / stride + coverage.runs) / rows
         return max_sampled_hits(problem.k, share, codes.store.tuning.estimate_safety)
-
-    def candidates_per_growth(hits: int) -> int:
-        """Return the candidates to allow for each unit of a round's growth, after ``hits`` were kept.
-
-        The count that passes follows a gamma distribution. This leaves a chance of overflow below one in a
-        billion.
-        """
-        return int((2 * hits + 32) * inflation)
 
     # A round may let as many candidates through as can be rescored in the time that another round costs.
     round_cost = IVF_ROUND_COST_IN_VALUES if problem.probed else ROUND_COST_IN_VALUES
@@ -226,7 +225,7 @@ def _plan_schedule(problem: Problem, batch: int) -> Schedule:
     # that, so both their cost and their memory limit it.
     hits = hits_to_keep(MIN_ROUND_GROWTH)
     cost_per_growth = hits * inflation
-    capacity_per_growth = candidates_per_growth(hits)
+    capacity_per_growth = candidates_per_growth(hits, inflation)
     if is_staged:  # Few staged candidates are rescored, but all of them stay until the last round.
         cost_per_growth *= STAGING_COST
         capacity_per_growth *= 4
@@ -241,8 +240,9 @@ def _plan_schedule(problem: Problem, batch: int) -> Schedule:
 
     hits_kept = [hits_to_keep(sample.stride) for sample in rounds[:-1]]
     candidates_by_round = [
-        candidates_per_growth(hits_before) * (1 + sample.run)
+        candidates_per_growth(hits_before, inflation) * (1 + sample.run)
         for hits_before, sample in zip(hits_kept, rounds[1:], strict=True)
     ]
     peak_candidates = sum(candidates_by_round) if is_staged else max(candidates_by_round, default=0)
-    return Schedule(rounds, (*hits_kept, problem.k), peak_candidates)
+    max_first_sample = coverage.maximum // rounds[0].stride + coverage.runs  # Each run may round up by one.
+    return Schedule(rounds, (*hits_kept, problem.k), peak_candidates, max_first_sample)
