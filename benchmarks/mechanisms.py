@@ -49,8 +49,7 @@ NO_KEPT_MASK: list[Patch] = [(filters.MaskUploads, "_pop_record", lambda *_: Non
 NO_WORD_WRITES: list[Patch] = [(filters, "MAX_WRITTEN_WORDS", 0)]
 NO_SINGLE_TOP_K: list[Patch] = [(NumpySearcher, "_search_one", NumpySearcher._search_batch)]
 NO_SIZE_CLASSES: list[Patch] = [
-    (planner, "batch_class", lambda queries: queries),
-    (planner, "k_class", lambda k, *_: k),
+    (planner, "size_class", lambda queries, k, _: (queries, k)),
     (executor, "padded_batch", lambda queries: queries),
 ]
 

@@ -1,4 +1,4 @@
-"""Exact search of real embeddings beside PyTorch: python benchmarks/real.py EMBEDDINGS.npy
+"""Exact search of real embeddings, by metric and screen: python benchmarks/real.py EMBEDDINGS.npy
 
 benchmarks/embed.py makes the file. Its last rows are the queries, and each call takes the next of them. Every
 contender has its rows in place, and queries and results are on the host. Answers are checked against a
@@ -8,19 +8,17 @@ float64 brute force on some queries, and bit for bit against a search without th
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import itertools
 import statistics
 import time
 from collections.abc import Callable
 
 import numpy as np
-from common import gaussian, print_table, timed_turns
+from common import gaussian, print_table, race, timed_turns
 from search import (
     CHECKED_QUERIES,
     METRICS,
     Search,
-    TorchPeer,
     Vectors,
     brute_force,
     check,
@@ -33,7 +31,8 @@ import wgpu_native_ffi as wn
 from wgpu_native_ffi.search.tuning import EngineTuning
 from wgpu_native_ffi.search.webgpu import WebGpuEngine
 
-K, PLAIN, HALF = 10, "Plain int8", "PyTorch float16"
+K = 10
+PLAIN = "Plain int8"
 
 
 def in_turn(search: Search, queries: Vectors, batch: int, k: int = K) -> Callable[[], object]:
@@ -55,15 +54,10 @@ def built(rows: Vectors, query: Vectors, device: wn.Device) -> dict[str, wn.Flat
     return indexes
 
 
-def beside_pytorch(
-    indexes: dict[str, wn.FlatIndex],
-    rows: Vectors,
-    queries: Vectors,
-    right: wn.Neighbors,
-    options: argparse.Namespace,
+def by_metric(
+    indexes: dict[str, wn.FlatIndex], queries: Vectors, right: wn.Neighbors, options: argparse.Namespace
 ) -> None:
-    has_torch, table = importlib.util.find_spec("torch"), []
-    peers = {f"PyTorch {each}": TorchPeer(rows, each) for each in ("float32", "float16") if has_torch}
+    table = []
     for batch in options.batches:
         for name in ("dot", PLAIN):
             parts = [
@@ -72,21 +66,13 @@ def beside_pytorch(
             ]
             for got, expected in zip(map(np.concatenate, zip(*parts, strict=True)), right, strict=True):
                 np.testing.assert_array_equal(got, expected[: len(got)])
-        for peer in peers.values():
-            peer.tune(queries[:batch], K)
-        searches: dict[str, Search] = {name: index.search for name, index in indexes.items()} | peers
-        times = timed_turns({n: in_turn(f, queries, batch) for n, f in searches.items()}, options.seconds)
-        ratios = [
-            f(times.get(HALF, [np.nan])) / f(times["dot"]) for f in (statistics.median, statistics.mean)
-        ]
-        medians = [milliseconds(statistics.median(each)) for each in times.values()]
-        table.append([f"{batch:,}", *medians, *(f"{ratio:.2f}" for ratio in ratios)])
+        times = race(
+            {name: in_turn(index.search, queries, batch) for name, index in indexes.items()}, options.seconds
+        )
+        table.append([f"{batch:,}", *map(milliseconds, times.values())])
         if options.profile:
             print_profile(indexes["dot"], queries[:batch], K)
-    print_table(["Queries", *times, "Speed-up of dot over float16", "The same, from mean times"], table)
-    for name, peer in peers.items():
-        hits = peer(queries, K)[1][:, :, None] == right.ids[:, None]
-        print(f"{name} has a recall of {hits.any(axis=2).mean():.4f}.")
+    print_table(["Queries", *indexes], table)
 
 
 def beside_plain(
@@ -120,7 +106,7 @@ def main() -> None:
     every = np.asarray(np.load(options.embeddings), np.float32)
     queries = every[-max(options.batches) :]
     count = min(options.rows, len(every) - len(queries))
-    rows = every[: count // 8 * 8]  # PyTorch halves its speed unless the count is a multiple of 8.
+    rows = every[:count]
     with wn.Device(vram_budget=8 * rows.nbytes + 2**32) as device:
         indexes, truth = built(rows, queries[0], device), brute_force(queries[:CHECKED_QUERIES], rows)
         for metric in METRICS:
@@ -128,7 +114,7 @@ def main() -> None:
         indexes[PLAIN].int8_screen = False
         right = indexes[PLAIN].search(queries, K)
         indexes[PLAIN].int8_screen = None
-        beside_pytorch(indexes, rows, queries, right, options)
+        by_metric(indexes, queries, right, options)
         cases = {"k = 100": (queries, 100), "Gaussian queries": (gaussian(*queries.shape, 1), K)}
         cases |= {"Other text": (np.load(options.other)[: len(queries)], K)} if options.other else {}
         beside_plain(indexes["dot"], indexes[PLAIN], cases, options)

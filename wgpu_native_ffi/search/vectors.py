@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 from .._util.arrays import as_real_array
 from .._util.blocks import split_slices
 from .._util.checks import checked_int
-from .._util.threads import map_in_threads
+from .._util.threads import MAX_THREADS, map_in_threads
 from ..compute.engine import Indices, Vectors
 from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, InputError
@@ -36,6 +36,7 @@ MIN_COSINE_NORM = 1e-27
 # How many values are converted or copied at a time, which bounds the temporary memory on the host.
 BLOCK_VALUES = 2**22
 UNCOPIED_BLOCK_VALUES = 2**23  # How many values are checked at a time where they lie
+MIN_THREAD_VALUES = 2**19  # Checking this many values takes longer than starting a thread for them.
 
 # A squared norm between these two, summed in float32, is safely within the limits above. Only the rows
 # outside this range need a precise check.
@@ -172,9 +173,11 @@ def as_scorable_matrix(
         array = np.asarray(array)
 
     min_safe_square = _MIN_SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0
-    if not _is_plainly_safe(array, min_safe_square):
+    values = array.shape[0] * dim
+    if values >= 2 * MIN_THREAD_VALUES or not _is_plainly_safe(array, min_safe_square):
         # The blocks are not needed, but making them raises for the first bad row.
-        for _ in validate_in_blocks(array, _FLOAT32, metric, name=name):
+        max_values = max(values // MAX_THREADS + dim, MIN_THREAD_VALUES)
+        for _ in validate_in_blocks(array, _FLOAT32, metric, name=name, max_values=max_values):
             pass
     return array, is_single
 
@@ -187,6 +190,7 @@ def validate_in_blocks(
     first: int = 0,
     only_rows: Indices | None = None,
     name: str = "vectors",
+    max_values: int = UNCOPIED_BLOCK_VALUES,
 ) -> Generator[Matrix, None, None]:
     """Yield the rows of ``array`` in blocks, rounded to ``dtype`` and checked for ``metric``.
 
@@ -195,12 +199,13 @@ def validate_in_blocks(
     :param ids: the rows' ids, if an error message is to name them.
     :param first: the number by which an error message calls the array's first row.
     :param only_rows: the ascending numbers of the rows to yield, or None for all.
+    :param max_values: the most values in a block. Threads check several blocks at a time.
     :raises InputError: for the first row that cannot be scored.
     """
     min_safe_square = _MIN_SAFE_COSINE_SQUARE if metric is Metric.COSINE else 0
     # Rows that need no copy take no memory, so they go in larger blocks, which upload faster.
     needs_no_copy = only_rows is None and dtype == _FLOAT32 and _is_contiguous_float32(array)
-    block_values = UNCOPIED_BLOCK_VALUES if needs_no_copy else BLOCK_VALUES
+    block_values = max_values if needs_no_copy else min(max_values, BLOCK_VALUES)
     block_rows = max(block_values // array.shape[1], 1)
 
     def round_and_check(rows: slice | Indices) -> NDArray[Any]:

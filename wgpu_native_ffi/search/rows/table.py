@@ -240,6 +240,12 @@ class Table(Closing):
 
     def resolve(self, request: SearchRequest) -> SearchRequest:
         """Return the request with its filters turned into a mask. All its queries must share the filters."""
+        ids = self.ids
+        is_unfiltered = request.allow is None and request.where is None
+        if (
+            is_unfiltered and request.k <= ids.count == ids.version.size
+        ):  # This saves most searches six calls.
+            return request
         assert not isinstance(request.where, list)
         return self.with_mask(request, self.mask(request.allow, request.where))
 

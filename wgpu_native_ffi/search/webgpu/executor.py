@@ -8,6 +8,8 @@ rows are rounded up to *size classes*, and one plan serves a range of each.
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from ..._util.blocks import split_slices
@@ -48,9 +50,12 @@ MIN_GROWTH_ROWS = 1024  # A small index is planned for this many extra rows inst
 MIN_REPEATS_TO_FINISH_EARLY = 8
 
 
-def batch_class(queries: int) -> int:
-    """Round a count of queries up to the count that an executor's strategy and memory are chosen for."""
-    return power_of_two_at_least(queries) if queries <= MAX_ROUNDED_BATCH else queries
+@lru_cache(maxsize=64)  # A lookup is faster than the calls, and most searches are like an earlier one.
+def size_class(queries: int, k: int, allowed_rows: int) -> tuple[int, int]:
+    """Round a count of queries and k up to those that an executor's strategy and memory are chosen for."""
+    if queries <= MAX_ROUNDED_BATCH:
+        queries = power_of_two_at_least(queries)
+    return queries, k_class(k, queries, allowed_rows)
 
 
 def padded_batch(queries: int) -> int:

@@ -28,7 +28,7 @@ from ..rows.mask import FilterLists, mask_bytes
 from ..rows.version import Derived, Version
 from .chunks import Chunk
 from .codes import Codes, EncodingWindow
-from .executor import Executor, batch_class, k_class, planned_growth
+from .executor import Executor, planned_growth, size_class
 from .filters import ListShape, MaskUploads, PackedLists
 from .launchers.search import KEY_BYTES
 from .plan import MAX_CAPACITY, Coverage, Problem, ScreenChoice
@@ -45,6 +45,8 @@ IVF_STRATEGIES: tuple[type[Strategy], ...] = (IvfScreened, IvfScan)
 
 CACHED_EXECUTORS = 64  # A planner keeps this many of the most recently used executors.
 FIRST_ROW_CLASSES = 32  # A request's ``first_row`` is rounded down to one of about this many.
+# With more for the centroids, the pool would not keep all of an IVF search's scratch memory for the next.
+MAX_COARSE_WORKSPACE_BYTES = MAX_WORKSPACE_BYTES // 2
 RETRIED_BATCHES = 8  # Failed queries are copied and searched again this many batches at a time.
 
 # A search is refused if its workspace is so small that it would go beyond one of these.
@@ -203,14 +205,13 @@ class Planner(Derived):
         """Take the executor of this size class out of the cache, or make one. Return its key with it."""
         mask = request.mask
         is_primed = is_page or request.cutoff != NO_KEY  # The host then writes the queries' initial states.
-        queries = batch_class(queries)
-        k = k_class(request.k, queries, mask.count if mask else self._rows.store.count)
+        queries, k = size_class(queries, request.k, mask.count if mask else self._rows.store.count)
 
         mask_size = mask_bytes(self._planned_chunks[-1].stop) if mask else 0
         filter_bytes = filter_shape.starts[-1] if filter_shape else mask_size
         # Free memory counts in powers of two, so that an executor outlives small changes in it. The pool
         # rounds sizes up, so the filters may take twice their size.
-        free_bytes = min(max(self._gpu.pool.available - 2 * filter_bytes, 0), 2 * MAX_WORKSPACE_BYTES)
+        free_bytes = min(max(self._gpu.pool.available - 2 * filter_bytes, 0), 4 * MAX_WORKSPACE_BYTES)
         memory_class = free_bytes.bit_length()
 
         first_row = 0
@@ -240,7 +241,7 @@ class Planner(Derived):
         least_free_bytes = 2**memory_class // 2  # The executor must fit whatever is free in its class.
         workspace_bytes = self._gpu.workspace_bytes(least_free_bytes)
         self._check_workspace(workspace_bytes, k, filter_bytes)
-        problem = self._describe_problem(queries, request._replace(k=k), screen, workspace_bytes)
+        problem = self._describe_problem(queries, request._replace(k=k), screen, least_free_bytes)
         if filter_shape:
             probed = Coverage(filter_shape.typical, filter_shape.longest, len(self._planned_chunks))
             problem = replace(problem, probed=probed, filter_shape=filter_shape)
@@ -262,13 +263,14 @@ class Planner(Derived):
             raise pool.out_of_memory_error(2 * (needed + filter_bytes), advice)
 
     def _describe_problem(
-        self, queries: int, request: SearchRequest, screen: ScreenChoice | None, workspace_bytes: int
+        self, queries: int, request: SearchRequest, screen: ScreenChoice | None, free_bytes: int
     ) -> Problem:
         """Return the sizes of one pass, whose k may be less than the request's."""
         store = self._rows.store
         chunks = self._planned_chunks
         metric = request.metric
         nprobe = request.nprobe
+        workspace_bytes = self._gpu.workspace_bytes(free_bytes)
         max_k = min(
             self._tuning.max_k,
             self._gpu.max_binding_bytes // KEY_BYTES,
@@ -288,9 +290,11 @@ class Planner(Derived):
         typical_visited = min(nprobe * typical_list, max_visited)
         probed = Coverage(typical_visited, max_visited, runs=nprobe * len(store.chunks))
 
-        half_workspace = workspace_bytes // 2  # The searches of the centroids and of the rows get half each.
-        coarse = Problem(centroids, centroids.store.chunks, metric, queries, nprobe, half_workspace)
-        return Problem(self._rows, chunks, metric, queries, k, half_workspace, screen, coarse, probed)
+        # The searches of the centroids and of the rows each get half of the free memory.
+        workspace_bytes = self._gpu.workspace_bytes(free_bytes // 2)
+        coarse_bytes = min(workspace_bytes, MAX_COARSE_WORKSPACE_BYTES)
+        coarse = Problem(centroids, centroids.store.chunks, metric, queries, nprobe, coarse_bytes)
+        return Problem(self._rows, chunks, metric, queries, k, workspace_bytes, screen, coarse, probed)
 
 
 def _choose_strategy(problem: Problem) -> Strategy:

@@ -10,7 +10,6 @@ Searches in several threads share the statistics of failures without a lock, as 
 from __future__ import annotations
 
 import threading
-from typing import cast
 
 import numpy as np
 
@@ -197,7 +196,8 @@ class ScreenChooser(Derived):
         int8 = self.int8
         prefix = self.prefix
         if prefix and self._has_prefix:
-            quantizer = cast("Prefix", prefix.quantizer)
+            quantizer = prefix.quantizer
+            assert isinstance(quantizer, Prefix)
             if self._should_try_prefix(quantizer, request, queries, filter_shape) and prefix.pin():
                 return ScreenChoice(prefix, estimates_thresholds=True)
         elif int8 and int8.is_forced and int8.needed_bytes:
