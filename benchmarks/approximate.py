@@ -1,4 +1,4 @@
-"""IVF with one list for each row and with two, beside a graph: python benchmarks/approximate.py EMBEDDINGS.npy
+"""IVF with one list and with two, beside a graph index: python benchmarks/approximate.py EMBEDDINGS.npy
 
 benchmarks/embed.py makes the file, whose last 10,000 rows are the queries. The peer is FlashLib's CAGRA, if
 that is installed. Each index gets the least nprobe that reaches the graph's recall@10, or else a fixed one.
@@ -11,6 +11,7 @@ import argparse
 import importlib.util
 import time
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ import wgpu_native_ffi as wn
 
 K = 10
 QUERIES = 10_000
-BATCHES = (10_000, 1000, 32, 1)
+SMALL_BATCHES = (32, 1)
 MIN_RECALLS = {64: 0.97, 128: 0.986}  # By the graph's itopk_size
 GRAPH = "CAGRA"
 
@@ -42,8 +43,8 @@ class Graph:
         return scores.cpu().numpy(), ids.cpu().numpy()
 
 
-def build(rows: Vectors, lists_per_row: int, options: argparse.Namespace, device: Any) -> wn.IvfIndex:
-    index = wn.IvfIndex(rows.shape[1], n_list=options.lists, lists_per_row=lists_per_row, device=device)
+def build(rows: Vectors, n_list: int, lists_per_row: int, device: Any) -> wn.IvfIndex:
+    index = wn.IvfIndex(rows.shape[1], n_list=n_list, lists_per_row=lists_per_row, device=device)
     index.build(rows)
     index.search(rows[0], K)  # By then the GPU has finished.
     return index
@@ -52,23 +53,24 @@ def build(rows: Vectors, lists_per_row: int, options: argparse.Namespace, device
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("embeddings", metavar="EMBEDDINGS.npy")
-    parser.add_argument("--lists", type=int, default=1024)
+    parser.add_argument("--lists", type=int, nargs="+", default=[1024, 2048])
     parser.add_argument("--device", choices=["gpu", "cpu"], default="gpu")
     parser.add_argument("--queries", type=int, default=QUERIES)
-    parser.add_argument("--seconds", type=float, default=0.15, help="to spend on each contender and batch")
+    parser.add_argument("--seconds", type=float, default=0.08, help="to spend on each contender and batch")
     options = parser.parse_args()
     every = np.asarray(np.load(options.embeddings), np.float32)
     rows, queries = every[: -options.queries], every[-options.queries :]
-    batches = [batch for batch in BATCHES if batch <= len(queries)]
+    batches = [len(queries), *SMALL_BATCHES]
     is_on_gpu = options.device == "gpu"
-    device = wn.Device(vram_budget=6 * rows.nbytes + 2**32) if is_on_gpu else "cpu"
+    device = wn.Device(vram_budget=(2 + 3 * len(options.lists)) * rows.nbytes + 2**32) if is_on_gpu else "cpu"
     true_ids = wn.knn(queries, rows, K, device=device).ids
 
     indexes = {}
-    for name, lists_per_row in (("One list", 1), ("Two lists", 2)):
-        build(rows, lists_per_row, options, device).close()  # The first build compiles the kernels.
+    build(rows, options.lists[0], 2, device).close()  # The first build compiles the kernels.
+    for n_list, lists_per_row in product(options.lists, (1, 2)):
+        name = f"{n_list:,} lists, {lists_per_row} for each row"
         start = time.perf_counter()
-        indexes[name] = build(rows, lists_per_row, options, device)
+        indexes[name] = build(rows, n_list, lists_per_row, device)
         print(f"{name}: built in {time.perf_counter() - start:.2f} s")
     graph = Graph(rows) if is_on_gpu and importlib.util.find_spec("flashlib") else None
 
@@ -95,8 +97,8 @@ def main() -> None:
                 cells[name].append(milliseconds(times[name]) if name in times else "")
         table += [[name, *row] for name, row in cells.items()]
 
-    print(f"{len(rows):,} x {rows.shape[1]}, {options.lists:,} lists: {device}")
-    print_table(["Index", "Recall", *(f"{batch:,} queries, ms" for batch in batches)], table)
+    print(f"{len(rows):,} x {rows.shape[1]}: {device}")
+    print_table(["Index", "Recall", *(f"{batch:,} at a time, ms" for batch in batches)], table)
 
 
 if __name__ == "__main__":

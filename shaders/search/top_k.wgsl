@@ -93,10 +93,9 @@ fn collect_contenders(query: u32, kept: u32, total: u32, thread: u32) -> u32 {
     for (var base = thread; base < total && atomicLoad(&contender_count) <= THREADS; base += RUN * THREADS) {
         var keys: array<Key, RUN>;
         for (var i = 0u; i < RUN; i++) { // unrolled
+            keys[i] = Key();
             if base + i * THREADS < total {
                 keys[i] = key_at(query, kept, base + i * THREADS);
-            } else {
-                keys[i] = Key();
             }
         }
         for (var i = 0u; i < RUN; i++) { // unrolled
@@ -126,8 +125,11 @@ fn keep_by_rank(query: u32, count: u32, thread: u32) {
     if thread < count {
         let key = contenders[thread];
         var rank = 0u;
-        for (var i = 0u; i < count; i++) {
-            rank += u32(!at_least(key, contenders[i]));
+        for (var start = 0u; start < count; start += RUN) {
+            for (var i = 0u; i < RUN; i++) { // unrolled
+                let other = contenders[start + i];
+                rank += u32(!at_least(key, other)) & u32(start + i < count);
+            }
         }
         if rank < params.keep {
             keep_key(query, rank, key);

@@ -109,8 +109,8 @@ def test_an_empty_index_answers_every_question(engine):
 
 def test_long_calls_report_progress_up_to_the_total(random, tmp_path):
     x, index = (
-        random.standard_normal((4500, 1000), np.float32),
-        wn.FlatIndex(1000, device=tuned("cpu", max_progress_step=2000)),
+        random.standard_normal((4500, 1900), np.float32),
+        wn.FlatIndex(1900, device=tuned("cpu", max_progress_step=2000)),
     )
     for call in (
         lambda **options: index.add(x, **options),

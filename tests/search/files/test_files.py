@@ -121,7 +121,7 @@ def test_no_cut_and_no_changed_byte_gives_another_index_or_another_error(tmp_pat
 @pytest.mark.parametrize(
     ("header", "arrays", "message"),
     [
-        ({"version": 5, "dim": None}, {}, "version 5, which is newer"),
+        ({"version": 6, "dim": None}, {}, "version 6, which is newer"),
         ({"format": "other"}, {}, "not an index file"),
         ({"kind": "graph"}, {}, "kind is 'graph'"),
         ({"metric": ["dot"]}, {}, "metric is"),

@@ -9,6 +9,12 @@ import wgpu_native_ffi as wn
 from wgpu_native_ffi.search.cpu import screen
 
 
+@pytest.fixture(params=["cpu", "dev"])
+def engine(request):
+    """Thinning happens above the engines, so a second WebGPU device would add nothing."""
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("dev")
+
+
 def with_copies(random, count=3000, dim=8):
     """Return rows of which a third equal row 5, and a sixth row 700, and some queries."""
     rows = random.standard_normal((count, dim)).astype(np.float32)

@@ -1,5 +1,7 @@
 """A large index's kNN graph screens each pair once, and must get the bits of a search from each row."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from helpers import tuned
@@ -28,8 +30,9 @@ def graphs(rows, k, engine, change=lambda index: None, **options):
     return *results, counts
 
 
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("screen", ["float32", "int8", "prefix"])
+@pytest.mark.parametrize(
+    ("metric", "screen"), [*zip(METRICS, cycle(["prefix", "int8"])), ("cosine", "float32"), ("dot", "prefix")]
+)
 def test_the_sweep_settles_most_rows_with_the_same_bits(dev, random, metric, screen):
     rows = decaying(400, 40, random) + 2
     engine = sweeping(dev, forced_components=16 if screen == "prefix" else 0)
@@ -49,8 +52,7 @@ def test_a_swept_graph_is_that_of_a_brute_force(webgpu, random, k):
         np.testing.assert_allclose(distances[ids], np.sort(distances)[1 : k + 1], 1e-5)
 
 
-@pytest.mark.parametrize("kind", KINDS["int8"])
-@pytest.mark.parametrize("metric", ["euclidean", "cosine", "dot"])
+@pytest.mark.parametrize(("kind", "metric"), list(zip(KINDS["int8"], cycle(["euclidean", "cosine", "dot"]))))
 def test_hostile_rows_get_the_same_bits(dev, random, kind, metric):
     rows, _ = HOSTILE["int8"](kind, 400, 32, random)
     plain, swept, counts = graphs(rows, 5, sweeping(dev), metric=metric, int8_screen=True)

@@ -217,7 +217,7 @@ class ScreenChooser(Derived):
         if filter_shape:
             visited_rows = filter_shape.typical
         elif request.nprobe:
-            visited_rows = store.count * request.nprobe // store.n_list
+            visited_rows = store.count * store.lists_per_row * request.nprobe // store.n_list
         else:
             visited_rows = store.count
         if not prefix.suits(request.k, visited_rows or 1, store.tuning):

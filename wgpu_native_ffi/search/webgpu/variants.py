@@ -24,7 +24,6 @@ PLAIN_SHADERS = (
     "ops/gather",
     "search/compact",
     "search/expand_lists",
-    "search/group_by_list",
     "search/top_k",
 )
 
@@ -80,6 +79,8 @@ def search_variants(shape: SearchShape, has_lists: bool = True) -> Iterator[Vari
     if quantizer.dim > MAX_SCREENED_DIM:
         return
     can_screen_lists = has_lists and quantizer.SCREEN != "hamming"  # Lists of bits are only scanned.
+    if can_screen_lists:
+        yield "search/group_by_list", {}
     for tile in quantizer.TILES.usable_tiles(shape.may_use_fxc, shape.workgroup_bytes):
         settings = tile.settings(quantizer.width) | quantizer.settings(shape.metric, shape.half)
         settings["SCREEN"] = quantizer.SCREEN

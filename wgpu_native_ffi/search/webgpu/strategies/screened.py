@@ -24,6 +24,7 @@ MAX_SCANNED_QUERIES = 2
 # The queries in an IVF batch. Each inverted list gets only some of them, so it takes more to fill tiles.
 MAX_IVF_BATCH = 8192
 
+STAGED_CAPACITY_FACTOR = 32  # Staged candidates get up to this many times the usual capacity.
 RETRY_CAPACITY_FACTOR = 8  # A retry with exact thresholds gets up to this many times the usual capacity.
 MIN_RETRY_BATCH = 128  # It gets less where this many queries would not fit one batch otherwise.
 
@@ -163,10 +164,10 @@ def _choose_capacity(problem: Problem, schedule: Schedule, batch: int, may_fail:
     desired = problem.store.tuning.min_capacity
     likely = schedule.peak_candidates
     if is_staged:
-        # Some queries stage far more than the rest, so where memory allows, each gets as much capacity as in
-        # a retry, and at least twice the likely peak. A large batch makes do with half of that peak, as it
-        # retries its failed queries together.
-        desired = max(RETRY_CAPACITY_FACTOR * desired, 2 * likely)
+        # Some queries stage far more than the rest, and one retry takes as long as a whole small batch. So
+        # where memory allows, each gets a very large capacity, and at least twice the likely peak. A large
+        # batch makes do with half of that peak, as it retries its failed queries together.
+        desired = max(STAGED_CAPACITY_FACTOR * desired, 2 * likely)
         likely //= 2
 
     needed = max(schedule.max_first_sample, likely) if may_fail else problem.coverage.maximum
