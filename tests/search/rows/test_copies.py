@@ -72,6 +72,21 @@ def test_filters_and_changes_bring_later_copies_forward(engine, random, kind):
     assert_same(*(index.search(queries[:2], 9, where=[late, {"n": {"$gt": 2950}}]) for index in both))
 
 
+def test_each_removal_lets_the_next_copy_in(engine):
+    [index, _] = thinned_and_plain(np.ones((300, 2)), engine)
+    for first in range(1, 4):
+        index.remove(first - 1)
+        assert index.search([0, 0], 16).ids.tolist() == list(range(first, first + 16))
+
+
+def test_pairs_of_late_copies_are_found():
+    with wn.FlatIndex(
+        1, device=tuned("cpu", min_thinned_rows=1, max_progress_step=50, block_pairs=500)
+    ) as index:
+        index.add(np.ones((200, 1)))
+        assert len(index.pairs(0).first) == 200 * 199 // 2
+
+
 def test_searches_among_the_rows_meet_every_copy(engine, random):
     rows, queries = with_copies(random, count=900, dim=4)
     thinned, plain = thinned_and_plain(rows, engine)

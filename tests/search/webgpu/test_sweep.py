@@ -60,6 +60,13 @@ def test_hostile_rows_get_the_same_bits(dev, random, kind, metric):
     assert counts["Sweep"] >= 400
 
 
+def test_cosines_that_differ_only_by_rounding_are_ranked_as_in_a_search(dev, random):
+    rows = random.standard_normal((8, 16)).repeat(80, axis=0) * random.uniform(1, 9, (640, 1))
+    plain, swept, counts = graphs(rows, 15, sweeping(dev), metric="cosine")
+    assert_same(swept, plain)
+    assert counts["searched"] < 320
+
+
 def test_removed_rows_and_several_chunks_are_swept(random):
     rows = random.standard_normal((1500, 64))
     with wn.Device(limits={"max_storage_buffer_binding_size": 2**19}) as device:
