@@ -83,7 +83,7 @@ def test_pairs_of_late_copies_are_found():
     with wn.FlatIndex(
         1, device=tuned("cpu", min_thinned_rows=1, max_progress_step=50, block_pairs=500)
     ) as index:
-        index.add(np.ones((200, 1)))
+        index.add(np.r_[2:302, np.ones(200)][:, None])
         assert len(index.pairs(0).first) == 200 * 199 // 2
 
 
