@@ -32,7 +32,7 @@ const ADDS_FLOATS = false;
 const RUN = 8u; // How many loads a thread makes at a time, to hide their latency
 const NOTHING_TO_MERGE = 0xffffffffu;
 
-var<workgroup> contenders: array<Key, THREADS>; // The first keys that reach the threshold
+var<workgroup> contenders: array<Key, THREADS>; // Keys that reach the threshold, in no order
 var<workgroup> contender_count: atomic<u32>;
 var<workgroup> histogram: array<atomic<u32>, THREADS>;
 var<workgroup> written: atomic<u32>; // How many keys have been written to the top k

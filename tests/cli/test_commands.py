@@ -183,6 +183,7 @@ def test_cluster_prints_labels_and_writes_centroids(capsys):
         ("build base.npy new --ids twice", "twice: line 4 has the id 'a', and so has line 1"),
         ("build base.npy no/index", "folder does not exist"),
         ("build base.npy new --n-list 9", "base.npy: 9 lists"),
+        ("build base.npy new --lists-per-row 2 --bits 1", "one list for each row"),
         ("cluster base.npy -k 9", "base.npy: 9 clusters"),
         ("search index queries.npy --metric dot", "built for euclidean"),
         ("search index queries.npy --nprobe 1", "a flat one"),
@@ -248,6 +249,11 @@ def hits(capsys, *arguments):
     capsys.readouterr()
     assert main(["search", *arguments, "--device", "cpu"]) == 0
     return [line.split("\t")[2:] for line in capsys.readouterr().out.splitlines()[1:]]
+
+
+def test_rows_can_be_put_in_two_lists():
+    assert main(["build", "base.npy", "index.npz", "--device", "cpu", "--lists-per-row", "2"]) == 0
+    assert wn.load_index("index.npz", device="cpu").list_sizes.tolist() == [3, 3]
 
 
 def test_a_quantized_index_is_built_and_searched(capsys):

@@ -99,6 +99,16 @@ def test_lists_may_span_bindings_and_passes(random, monkeypatch):
             assert_probes(index, queries, k, 4)
 
 
+def test_as_many_lists_as_the_bindings_allow_can_be_searched(random):
+    x = random.standard_normal((2500, 2))
+    with wn.Device(limits={"max_storage_buffer_binding_size": 16_384}) as capped:
+        for lists_per_row, n_list in ((1, 1100), (2, 511)):
+            index = built(x, tuned(capped), n_list=n_list, lists_per_row=lists_per_row, kmeans_iters=0)
+            assert_probes(index, x[:4], 3, n_list - 200)
+        with pytest.raises(wn.InputError, match="n_list must be under 512"):
+            built(x, capped, n_list=512, lists_per_row=2)
+
+
 def test_a_full_index_takes_twenty_bytes_a_row_for_its_lists_and_can_be_searched(random):
     x = random.standard_normal((14_000, 8))
     with wn.Device(vram_budget=2**19) as device:

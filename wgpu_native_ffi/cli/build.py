@@ -50,13 +50,19 @@ def _add_ivf_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--ivf",
         action="store_true",
-        help="build an IVF index (implied by --n-list, --nprobe, --recall and --bits)",
+        help="build an IVF index (implied by the other options here, and by --bits)",
     )
     group.add_argument(
         "--n-list",
         metavar="N",
         type=options.positive_integer,
         help="group the rows into N lists (default: the square root of the row count)",
+    )
+    group.add_argument(
+        "--lists-per-row",
+        type=int,
+        choices=(1, 2),
+        help="put each row in this many lists; 2 makes large batches faster on a GPU (default: 1)",
     )
     nprobe_or_recall = group.add_mutually_exclusive_group()
     nprobe_or_recall.add_argument(
@@ -158,7 +164,7 @@ def _describe_index(index: Index, measured_recall: float | None) -> str:
 
 def _has_lists(args: argparse.Namespace) -> bool:
     """Tell whether the options ask for an index with inverted lists: an IVF or a quantized one."""
-    return bool(args.ivf or args.n_list or args.nprobe or args.recall or args.bits)
+    return bool(args.ivf or args.n_list or args.lists_per_row or args.nprobe or args.recall or args.bits)
 
 
 def _require_compatible_options(args: argparse.Namespace) -> None:
@@ -169,6 +175,8 @@ def _require_compatible_options(args: argparse.Namespace) -> None:
         raise wn.InputError(
             "--recall chooses rescore, and needs the originals. Leave out --rescore and --no-originals."
         )
+    if args.lists_per_row and args.bits:
+        raise wn.InputError("A quantized index has one list for each row. Leave out --lists-per-row.")
     if args.metric == HAMMING and (_has_lists(args) or args.dtype != "float32"):
         raise wn.InputError(
             f"--metric {HAMMING} makes an exact index of bits, with no lists, --bits or --dtype."
@@ -191,7 +199,7 @@ def _create_index(args: argparse.Namespace, columns: int) -> Index:
         "seed": args.seed,
     }
     if not args.bits:
-        return wn.IvfIndex(columns, **keywords)
+        return wn.IvfIndex(columns, lists_per_row=args.lists_per_row or 1, **keywords)
 
     # The original rows may not fit in memory, so they go to a temporary file in the index's folder.
     keywords["originals"] = None if args.no_originals else os.path.dirname(os.path.abspath(args.index))

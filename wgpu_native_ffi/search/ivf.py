@@ -46,9 +46,9 @@ class IvfIndex(InvertedIndex):
     :param n_list: the number of inverted lists. By default it is the square root of the number of vectors
         given to `build` or `train`.
     :param nprobe: how many lists a search probes for each query. More lists find more of the true neighbours,
-        and take longer. By default it is a sixteenth of the lists, divided by ``lists_per_row``.
+        and take longer. By default it is a sixteenth of the lists.
     :param lists_per_row: how many lists each row is in: 1 or 2. With 2, a search reaches the same recall by
-        visiting about half as many rows. The vectors are still stored once.
+        visiting about half as many rows, and the default ``nprobe`` is halved. Vectors are stored once.
     :param training_sample_size: how many randomly chosen vectors k-means trains on. By default it is 256 for
         each list.
     :param kmeans_iters: the maximum number of k-means iterations.

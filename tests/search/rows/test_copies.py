@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import Internals, tuned
+from helpers import Internals, rewrite, tuned
 from oracle import METRICS, assert_exact, assert_same
 
 import wgpu_native_ffi as wn
@@ -38,7 +38,7 @@ def group_sizes(index):
 def test_hits_are_the_first_copies_for_any_k(engine, random, metric):
     rows, queries = with_copies(random)
     thinned, plain = thinned_and_plain(rows, engine, metric=metric)
-    for k in (1, 16, 17, 1200):
+    for k in (1, 32, 33, 1200):
         assert_exact(thinned.search(queries, k), queries, rows, k, metric)
         assert_same(thinned.search(queries, k), plain.search(queries, k))
     assert group_sizes(thinned) == [500, 833]
@@ -76,7 +76,17 @@ def test_each_removal_lets_the_next_copy_in(engine):
     [index, _] = thinned_and_plain(np.ones((300, 2)), engine)
     for first in range(1, 4):
         index.remove(first - 1)
-        assert index.search([0, 0], 16).ids.tolist() == list(range(first, first + 16))
+        assert index.search([0, 0], 32).ids.tolist() == list(range(first, first + 32))
+
+
+def test_equal_rows_in_different_lists_are_different_groups(engine, tmp_path):
+    index = wn.IvfIndex(1, device="cpu")
+    index.train(centroids=[[-1], [1]])
+    index.add(np.r_[np.zeros(200), np.full(5, 3)][:, None])
+    index.save(tmp_path / "index")
+    rewrite(tmp_path / "index", lists=(np.arange(205) >= 100).astype(np.uint32))
+    with wn.load_index(tmp_path / "index", device=tuned(engine, min_thinned_rows=1)) as loaded:
+        assert loaded.search([1], 2, nprobe=1).ids.tolist() == [100, 101]
 
 
 def test_pairs_of_late_copies_are_found():

@@ -3,55 +3,54 @@
 Equal rows have equal scores, so no screen can rule out some of them and not the others. A query near such a
 group would score every one exactly. But ties go to the row added first, so only the first k allowed rows of a
 group can be hits. *Thinning* a mask takes the others out of it. That changes no result.
+
+With inverted lists, rows count as equal only if they are in the same lists too, so that a query meets them
+all or none.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.blocks import split_slices
+from ..._util.recent import RecentCache
 from ..._util.sizes import power_of_two_at_least, power_of_two_at_most
 from ...compute.engine import Indices
 from ..protocol import RowStore
 from ..vectors import BLOCK_VALUES
-from .lists import group_by_label
+from .lists import InvertedLists, group_by_label
 from .mask import Mask
 from .version import Derived, Version
 
-# Groups are found from a sample. It has one row of every so many, its *stride*. So it finds most groups of
-# MIN_SAMPLED_COPIES strides, and nearly all that are twice as large.
+# Groups are found from a sample. It takes one row from each *stride*, a run of consecutive rows. So it finds
+# most groups of MIN_SAMPLED_COPIES strides, and nearly all that are twice as large.
 MIN_SAMPLED_COPIES = 4
 MAX_STRIDE = 4096
 MIN_SAMPLE_ROWS = 128  # The stride is shorter where the sample would have fewer rows.
-MIN_KEPT_COPIES = 16  # Every k up to this shares one thinned mask.
+MIN_KEPT_COPIES = 32  # Every k up to this shares one thinned mask.
+CACHED_MASKS = 8  # This many thinned masks are kept, for different filters and k.
 _HASH_FACTOR = 0x9E3779B1  # Multiplying by this scrambles a number's bits.
-
-
-class _Thinned(NamedTuple):
-    """A thinned mask, with all that it depends on."""
-
-    source: Mask | None
-    version: Version
-    kept: int
-    mask: Mask
 
 
 class Copies(Derived):
     """Keeps the large groups of equal rows in a store. Call `sync` once the store's searcher is current."""
 
-    def __init__(self, store: RowStore, dim: int) -> None:
+    def __init__(self, store: RowStore, dim: int, lists: InvertedLists | None) -> None:
+        self._lists = lists
         self._store = store
         self._dim = dim
         self._forget()
 
     def _forget(self) -> None:
         self.groups: dict[bytes, Indices] = {}  # Each group's ascending rows, by the bytes of its vector
-        self._is_grouped = np.zeros(0, np.bool_)  # For each row that has been compared with the groups
+        self._is_grouped = np.zeros(
+            0, np.bool_
+        )  # Whether each row is in a group, as far as they are compared
         self._sampled_size = 0  # The count of rows when the last sample was taken
-        self._last_thinned: _Thinned | None = None
+        self._thinned: RecentCache[tuple[Mask | None, Version, int], Mask] = RecentCache(CACHED_MASKS)
 
     def _catch_up(self, old: Version | None, new: Version) -> None:
         if old is None:
@@ -76,9 +75,11 @@ class Copies(Derived):
         return {vector.tobytes() for vector in vectors[counts >= MIN_SAMPLED_COPIES]}
 
     def _read_as_bytes(self, rows: Indices) -> NDArray[np.void]:
-        """Return a 1-D array in which each item has the bytes of one row."""
-        vectors = np.ascontiguousarray(self._store.gather(rows))
-        return vectors.view(f"V{vectors[0].nbytes}")[:, 0]
+        """Return a 1-D array in which each item has the bytes of one row, and then those of its labels."""
+        data = np.ascontiguousarray(self._store.gather(rows)).view(np.uint8)
+        if self._lists:
+            data = np.hstack((data, self._lists.all_labels[rows].view(np.uint8)))
+        return data.view(f"V{data.shape[1]}")[:, 0]
 
     def _add_to_groups(self, rows: Indices) -> None:
         """Compare the next rows with the groups' vectors, which are in ascending order."""
@@ -100,11 +101,13 @@ class Copies(Derived):
         if not self.is_current(version):  # A `sync` has been interrupted.
             return mask
         kept = power_of_two_at_least(max(k, MIN_KEPT_COPIES))
-        last = self._last_thinned
-        if last and last.source is mask and last.version == version and last.kept == kept:
-            return last.mask
+        # A filter's mask changes in place, but only with the version.
+        return self._thinned.get_or_create(
+            (mask, version, kept), lambda: self._thin(mask, kept, version.size)
+        )
 
-        is_allowed = mask.unpacked() if mask else np.ones(version.size, np.bool_)
+    def _thin(self, mask: Mask | None, kept: int, size: int) -> Mask:
+        is_allowed = mask.unpacked() if mask else np.ones(size, np.bool_)
         flags = is_allowed.copy()
         flags[: len(self._is_grouped)] &= ~self._is_grouped
         for rows in self.groups.values():
@@ -112,7 +115,4 @@ class Copies(Derived):
             if not is_allowed[first_rows].all():
                 first_rows = rows[is_allowed[rows]][:kept]
             flags[first_rows] = True
-
-        thinned = Mask(flags, is_cached=mask is None or mask.is_cached)
-        self._last_thinned = _Thinned(mask, version, kept, thinned)
-        return thinned
+        return Mask(flags, is_cached=mask is None or mask.is_cached)

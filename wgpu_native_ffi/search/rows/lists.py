@@ -19,7 +19,8 @@ from ...compute.metrics import Metric
 
 Labels: TypeAlias = NDArray[np.integer[Any]]
 
-LISTS_PER_PROBE = 16  # By default, a search probes one list in this many, times the lists of a row.
+# By default, a search probes one in this many of the lists, or half as many if each row is in two lists.
+LISTS_PER_PROBE = 16
 
 
 class InvertedLists:

@@ -21,7 +21,7 @@ from .lists import Labels
 
 
 class SecondListChooser:
-    """Chooses second lists on the host. ``centroids`` are the ones that the loss is defined with."""
+    """Chooses second lists on the host. It keeps the ``centroids``, scaled to norm 1 for cosine."""
 
     def __init__(self, centroids: Vectors, metric: Metric) -> None:
         self.metric = metric

@@ -74,7 +74,7 @@ class Table(Closing):
         self.dtype = dtype
         self.lists = None if centroids is None else InvertedLists(centroids, lists_per_row)
         self.store, self.searcher = self._open_store()
-        self.copies = Copies(self.store, dim)
+        self.copies = Copies(self.store, dim, self.lists)
         self.ids = IdTable()
         self.filters = Filters()
         self.closed = False
@@ -491,6 +491,6 @@ class Table(Closing):
         # One statement, so that Ctrl-C cannot come between closing the table and dropping its ids.
         self.closed, self.ids = True, IdTable()
         self.filters.clear()
-        self.copies = Copies(self.store, self.dim)
+        self.copies = Copies(self.store, self.dim, None)
         self.searcher.close()
         self.store.close()

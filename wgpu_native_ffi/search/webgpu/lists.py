@@ -6,7 +6,8 @@ chunk with spare slots, the *tail*, stays in order, and only its list offsets fo
 
 A chunk's *list offsets* are one array: the member at which each list starts, the member after the last list,
 and then the chunk's rows in the order of their first lists. See shaders/search/lists.wgsl. If each row is in
-two lists, the array ends with an *entry* for each member. See shaders/search/members.wgsl.
+two lists, the array ends with an *entry* for each member. See shaders/search/members.wgsl. A tail needs only
+those entries then, and leaves the rows out.
 
 All ``labels`` here have a column for each of a row's lists.
 """

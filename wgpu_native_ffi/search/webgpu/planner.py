@@ -45,7 +45,8 @@ IVF_STRATEGIES: tuple[type[Strategy], ...] = (IvfScreened, IvfScan)
 
 CACHED_EXECUTORS = 64  # A planner keeps this many of the most recently used executors.
 FIRST_ROW_CLASSES = 32  # A request's ``first_row`` is rounded down to one of about this many.
-# With more for the centroids, the pool would not keep all of an IVF search's scratch memory for the next.
+# The most scratch memory for the search of the centroids. With more, an IVF search's total would exceed what
+# the pool keeps for the next search.
 MAX_COARSE_WORKSPACE_BYTES = MAX_WORKSPACE_BYTES // 2
 RETRIED_BATCHES = 8  # Failed queries are copied and searched again this many batches at a time.
 
@@ -290,7 +291,7 @@ class Planner(Derived):
         typical_visited = min(nprobe * typical_list, max_visited)
         probed = Coverage(typical_visited, max_visited, runs=nprobe * len(store.chunks))
 
-        # The searches of the centroids and of the rows each get half of the free memory.
+        # The searches of the centroids and of the rows each plan with at most half of the free memory.
         workspace_bytes = self._gpu.workspace_bytes(free_bytes // 2)
         coarse_bytes = min(workspace_bytes, MAX_COARSE_WORKSPACE_BYTES)
         coarse = Problem(centroids, centroids.store.chunks, metric, queries, nprobe, coarse_bytes)

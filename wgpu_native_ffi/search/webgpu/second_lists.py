@@ -28,7 +28,10 @@ MIN_GPU_ROWS = 64  # For fewer rows, or a smaller batch, the host is faster.
 def add_second_labels(
     store: DeviceVectors, start: int, first_labels: Labels, chooser: SecondListChooser
 ) -> Labels:
-    """Return both labels of each row from ``start`` on. The host chooses if the GPU is short of memory."""
+    """Return both labels of the rows from ``start`` on.
+
+    The host chooses instead if the rows are few, or if the GPU is short of memory.
+    """
     gpu = store.gpu
     n_list = len(chooser.centroids)
     max_bytes = min(gpu.workspace_bytes() // 2, gpu.max_binding_bytes)

@@ -102,10 +102,13 @@ class DeviceVectors(Closing):
                 f"A row of dimension {dim:,} does not fit one binding of {gpu.max_binding_bytes:,} bytes. "
                 'Use a device with a larger max_storage_buffer_binding_size, or device="cpu".'
             )
-        if n_list >= gpu.max_binding_bytes // 8:
+        # The lists' starts may take half of a binding. With two lists for each row, every search also needs
+        # `list_queries`, which has four words for each list.
+        list_limit = gpu.max_binding_bytes // (8 if lists_per_row == 1 else 32)
+        if n_list >= list_limit:
             raise InputError(
-                f"With bindings of {gpu.max_binding_bytes:,} bytes, n_list must be under "
-                f"{gpu.max_binding_bytes // 8:,}, not {n_list:,}."
+                f"With bindings of {gpu.max_binding_bytes:,} bytes, n_list must be under {list_limit:,}, "
+                f"not {n_list:,}."
             )
         row_bytes = self._vector_bytes + 4 * self._list_words
         self.row_capacity = RowCapacity(self._pool, row_bytes, dtype, self.chunk_rows, n_list)

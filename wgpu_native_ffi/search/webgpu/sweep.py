@@ -85,7 +85,10 @@ def search_by_sweep(
 def _estimate_cutoffs(
     planner: Planner, rows: Indices, request: SearchRequest, report: Callable[[float], object]
 ) -> Keys:
-    """Return for each row the worst key that has its k-th best score in a random sample of the rows."""
+    """Search a random sample for each row, and return a key with the score of its k-th hit there.
+
+    The key has the highest row number, so that no hit with an equal score is beyond it.
+    """
     store = planner.screen_chooser.rows.store
     sample = np.random.default_rng(0).choice(rows, ceil_div(len(rows), SAMPLE_STRIDE), replace=False)
     request = request._replace(mask=None, lists=FilterLists((np.sort(sample).astype(np.uint32),)))
@@ -141,7 +144,8 @@ class _Sweep:
             thresholds=allocate(count),
             has_overflowed=allocate(count),
         )
-        # Each chunk's slots in the sweep's order, as the list offsets of a chunk that has no lists
+        # The screen finds each chunk's slots in the sweep's order here, after one unused word. That is the
+        # layout of list offsets with an n_list of 0.
         self._list_offsets = [allocate(1 + chunk.used) for chunk in self._store.chunks]
         self._member_places: list[Indices] = []  # For each chunk, the places of its members in the order
 

@@ -13,12 +13,12 @@ CANDIDATES_PER_GROUP = 8192  # A workgroup of `deliver` takes up to this many of
 
 
 class Inboxes(NamedTuple):
-    """What a sweep keeps on the GPU for each row. shaders/search/deliver.wgsl describes the buffers."""
+    """What a sweep keeps on the GPU for each row."""
 
-    rows: Buffer  # Its shape is (rows, capacity).
-    counts: Buffer
+    rows: Buffer  # The rows that have been sent to it, in the shape (rows, capacity)
+    counts: Buffer  # How many rows have been sent to it, which may be more than the capacity
     thresholds: Buffer
-    has_overflowed: Buffer
+    has_overflowed: Buffer  # 1 if its own sweep had too many candidates, and must be repeated
 
     @property
     def capacity(self) -> int:

@@ -96,6 +96,9 @@ class IvfScreened(Screened):
     def choose(cls, problem: Problem, may_fail: bool = True) -> Self | None:
         if problem.store.is_bits:  # Lists of packed bits are only scanned.
             return None
+        grouping_bytes = search.list_queries_bytes(1, problem.nprobe, problem.n_list)
+        if grouping_bytes > problem.store.gpu.max_binding_bytes:
+            return None
         strategy = super().choose(problem)
         if not strategy:
             return None
@@ -185,7 +188,7 @@ def _count_near_probes(problem: Problem) -> int:
 
 
 def _near_coverage(problem: Problem) -> Coverage:
-    """Return what a query's near probes cover. Its maximum is only likely, as the first sample may fail."""
+    """Return what a query's near probes cover. The maximum is an estimate, so a sample may overflow."""
     coverage = problem.coverage
     share = _count_near_probes(problem) / problem.nprobe
     return Coverage(
