@@ -90,6 +90,9 @@ fn fail(query: u32) {
 // not fit. Every thread must call it.
 fn collect_contenders(query: u32, kept: u32, total: u32, thread: u32) -> u32 {
     let threshold = max(states[query].threshold, 1u); // At least 1, so that empty keys fail
+    if threshold == 1u && total > THREADS { // Nearly all the keys would be contenders.
+        atomicStore(&contender_count, THREADS + 1u);
+    }
     for (var base = thread; base < total && atomicLoad(&contender_count) <= THREADS; base += RUN * THREADS) {
         var keys: array<Key, RUN>;
         for (var i = 0u; i < RUN; i++) { // unrolled
@@ -107,7 +110,6 @@ fn collect_contenders(query: u32, kept: u32, total: u32, thread: u32) -> u32 {
             }
         }
     }
-    storageBarrier(); // The old top k has been read, and may now be overwritten.
     return workgroupUniformLoad(&contender_count);
 }
 
@@ -189,6 +191,9 @@ fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_i
     var cut = Key(); // A key that the kept keys reach, and no others
     let count = collect_contenders(query, kept, total, thread);
     if count <= THREADS {
+        if kept > 0u { // The old top k must have been read before it is overwritten.
+            storageBarrier();
+        }
         total = count;
         keep_by_rank(query, count, thread);
     } else {

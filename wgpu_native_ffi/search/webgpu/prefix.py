@@ -204,15 +204,17 @@ def _cosine_upper_bounds(
     projected_queries = queries @ projection
     projected_rows = rows @ projection
     for components in range(step, max_components + 1, step):
-        query_heads = projected_queries[:, : components - 1]
-        row_heads = projected_rows[:, : components - 1]
-        tail_products = np.outer(_tail_norms(query_heads), _tail_norms(row_heads))
-        yield components, query_heads @ row_heads.T + tail_products + INT8_ERROR
+        query_codes = _with_tail_norms(projected_queries[:, : components - 1])
+        row_codes = _with_tail_norms(projected_rows[:, : components - 1])
+        bounds = query_codes @ row_codes.T
+        bounds += INT8_ERROR
+        yield components, bounds
 
 
-def _tail_norms(heads: Vectors) -> Any:
-    """Return the norm of what each unit vector has beyond its head."""
-    return np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", heads, heads), 0))
+def _with_tail_norms(heads: Vectors) -> Vectors:
+    """Return the heads of unit vectors, with one more column for the norm of what lies beyond each head."""
+    tail_norms = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", heads, heads), 0))
+    return np.column_stack((heads, tail_norms))
 
 
 class PrefixFit(Derived):

@@ -104,6 +104,8 @@ class IvfScreened(Screened):
             return None
         strategy = _with_coarse_search(strategy)
         queries_per_list = strategy.batch * (problem.nprobe / problem.n_list)
+        if problem.has_repeats:  # The lists are then twice as long, and so is a scan of them.
+            queries_per_list *= problem.store.lists_per_row
         return strategy if queries_per_list >= MIN_QUERIES_PER_LIST else None
 
     def work_part_sizes(self, queries: int) -> dict[str, int]:
