@@ -117,7 +117,8 @@ def tuned(device, **changes):
     device = getattr(device, "device", device)
     observer = SimpleNamespace(passes=[])
     observer.on_pass = lambda *each, passes=observer.passes: passes.append(each)
-    defaults = {"min_screened_work": 0, "min_thinned_rows": 2**32}  # Tests overflow screens with equal rows.
+    # Equal rows are not thinned, because tests overflow screens with them.
+    defaults = {"min_screened_work": 0, "min_near_batch": 0, "min_thinned_rows": 2**32}
     changes = defaults | changes | {"trace": lambda *each: observer.on_pass(*each)}
     tuning = EngineTuning(**changes)
     if device == "cpu":

@@ -1,9 +1,8 @@
 // Merges a query's candidates into its top k, which stay in no particular order, and raises its threshold.
 //
-// One workgroup takes one query. Usually few keys reach the threshold, and each thread then finds the rank of one.
-// Otherwise the k-th best key is found by radix select, a byte at a time from the top, so any k and any number of
-// ties cost the same few passes. A query whose candidates have overflowed gets a key better than any hit, which tells
-// the host to search for it another way.
+// One workgroup takes one query. It finds the k-th best key by radix select, a byte at a time from the top, so any k
+// and any number of ties cost the same few passes. A query whose candidates have overflowed gets a key better than
+// any hit, which tells the host to search for it another way.
 //
 // A thin sample is unlikely to hold more than a few of the final k. So it may keep only that few, and their worst is
 // an estimate of the threshold. If fewer than k rows reach it in the end, it was too high, and the query has failed.
@@ -29,15 +28,11 @@ struct Params {
 
 const THREADS = 256u; // one for each value of a byte
 const ADDS_FLOATS = false;
-const RUN = 8u; // How many loads a thread makes at a time, to hide their latency
 const NOTHING_TO_MERGE = 0xffffffffu;
 
-var<workgroup> contenders: array<Key, THREADS>; // Keys that reach the threshold, in no order
-var<workgroup> contender_count: atomic<u32>;
 var<workgroup> histogram: array<atomic<u32>, THREADS>;
 var<workgroup> written: atomic<u32>; // How many keys have been written to the top k
 var<workgroup> least: atomic<u32>; // The worst score among them
-var<workgroup> cut_low: atomic<u32>; // The low half of the worst of them, after `keep_by_rank`
 var<workgroup> misses_estimate: atomic<u32>; // 1 if any of them is worse than the estimate
 
 // Reads the `kept` keys of the top k so far, followed by the candidates, as one array.
@@ -86,82 +81,6 @@ fn fail(query: u32) {
     top_k[query * params.k] = flipped(~Key());
 }
 
-// Collects the keys that reach the threshold in `contenders`. Returns their count, or more than THREADS if they do
-// not fit. Every thread must call it.
-fn collect_contenders(query: u32, kept: u32, total: u32, thread: u32) -> u32 {
-    let threshold = max(states[query].threshold, 1u); // At least 1, so that empty keys fail
-    if threshold == 1u && total > THREADS { // Nearly all the keys would be contenders.
-        atomicStore(&contender_count, THREADS + 1u);
-    }
-    for (var base = thread; base < total && atomicLoad(&contender_count) <= THREADS; base += RUN * THREADS) {
-        var keys: array<Key, RUN>;
-        for (var i = 0u; i < RUN; i++) { // unrolled
-            keys[i] = Key();
-            if base + i * THREADS < total {
-                keys[i] = key_at(query, kept, base + i * THREADS);
-            }
-        }
-        for (var i = 0u; i < RUN; i++) { // unrolled
-            if keys[i].y >= threshold {
-                let place = atomicAdd(&contender_count, 1u);
-                if place < THREADS {
-                    contenders[place] = keys[i];
-                }
-            }
-        }
-    }
-    return workgroupUniformLoad(&contender_count);
-}
-
-// Writes a key to a place in the top k, and notes how it compares with the others and with the estimate.
-fn keep_key(query: u32, place: u32, key: Key) {
-    top_k[query * params.k + place] = flipped(key);
-    atomicMin(&least, key.y);
-    if !at_least(key, states[query].estimate) {
-        atomicStore(&misses_estimate, 1u);
-    }
-}
-
-// Makes the best of `count` contenders the top k.
-fn keep_by_rank(query: u32, count: u32, thread: u32) {
-    if thread < count {
-        let key = contenders[thread];
-        var rank = 0u;
-        for (var start = 0u; start < count; start += RUN) {
-            for (var i = 0u; i < RUN; i++) { // unrolled
-                let other = contenders[start + i];
-                rank += u32(!at_least(key, other)) & u32(start + i < count);
-            }
-        }
-        if rank < params.keep {
-            keep_key(query, rank, key);
-        }
-        if rank == params.keep - 1u {
-            atomicStore(&cut_low, key.x);
-        }
-    }
-}
-
-// Makes the best of all the keys the top k, and returns a key that only those reach. Every thread must call it.
-fn keep_by_radix_select(query: u32, kept: u32, total: u32, thread: u32) -> Key {
-    var cut = Key();
-    if total > params.keep {
-        cut = radix_select(query, kept, total, thread);
-    }
-    // Write the kept keys over the old top k. A step writes only to places that it, or an earlier step, has already
-    // read.
-    for (var base = 0u; base < total; base += THREADS) {
-        let key = key_at(query, kept, min(base + thread, total - 1u));
-        if base < kept {
-            storageBarrier();
-        }
-        if base + thread < total && at_least(key, cut) {
-            keep_key(query, atomicAdd(&written, 1u), key);
-        }
-    }
-    return cut;
-}
-
 @compute @workgroup_size(THREADS)
 fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u) {
     let query = group.x;
@@ -177,7 +96,6 @@ fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_i
         }
         let is_idle = has_failed || (found == 0u && params.is_last == 0u);
         counts = vec2u(select(states[query].kept, NOTHING_TO_MERGE, is_idle), found);
-        atomicStore(&contender_count, 0u);
         atomicStore(&written, 0u);
         atomicStore(&misses_estimate, 0u);
         atomicStore(&least, 0xffffffffu);
@@ -186,33 +104,38 @@ fn top_k_main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_i
     if kept == NOTHING_TO_MERGE {
         return;
     }
-    var total = kept + broadcast(thread == 0u, counts.y);
-
-    var cut = Key(); // A key that the kept keys reach, and no others
-    let count = collect_contenders(query, kept, total, thread);
-    if count <= THREADS {
-        if kept > 0u { // The old top k must have been read before it is overwritten.
-            storageBarrier();
-        }
-        total = count;
-        keep_by_rank(query, count, thread);
-    } else {
-        cut = keep_by_radix_select(query, kept, total, thread);
-    }
+    let total = kept + broadcast(thread == 0u, counts.y);
     if params.is_last != 0u {
         for (var i = total + thread; i < params.k; i += THREADS) {
             top_k[query * params.k + i] = flipped(Key());
         }
     }
+
+    let estimate = states[query].estimate;
+    var cut = Key();
+    if total > params.keep {
+        cut = radix_select(query, kept, total, thread);
+    }
+
+    // Write the kept keys over the old top k. A step writes only to places that it, or an earlier step, has already
+    // read.
+    for (var base = 0u; base < total; base += THREADS) {
+        let key = key_at(query, kept, min(base + thread, total - 1u));
+        if base < kept {
+            storageBarrier();
+        }
+        if base + thread < total && at_least(key, cut) {
+            top_k[query * params.k + atomicAdd(&written, 1u)] = flipped(key);
+            atomicMin(&least, key.y);
+            if !at_least(key, estimate) {
+                atomicStore(&misses_estimate, 1u);
+            }
+        }
+    }
     storageBarrier();
     workgroupBarrier();
-
     if thread == 0u {
-        let estimate = states[query].estimate;
         let worst = select(0u, atomicLoad(&least), total >= params.keep);
-        if count <= THREADS && total > params.keep {
-            cut = Key(atomicLoad(&cut_low), worst);
-        }
         // Every key that has been dropped, or will be, is below `reached`.
         let reached = Key(select(0u, cut.x, cut.y == worst), worst);
         if params.keep < params.k && worst >= states[query].threshold && at_least(reached, estimate) {

@@ -48,11 +48,13 @@ class EngineTuning(ComputeTuning):
     min_skipping_batch: int = 512
     # The fewest values for which `knn_graph` gains from screening each pair once. See webgpu/sweep.py.
     min_swept_values: int = 2**27
+    # The fewest queries for which IVF gains from searching their near lists first
+    min_near_batch: int = 2048
     # How many candidates each query has space for, if memory allows, so that many duplicate rows fit.
     min_capacity: int = 8192
     # The most candidates that a quantized scan rescores for one query. With more, an exact scan is as fast.
     max_rescored: int = 2**15
-    # The most hits for a query in one pass. `top_k` reads k keys up to ten times, and a shader thread's loop
+    # The most hits for a query in one pass. Radix select reads k keys nine times, and a shader thread's loop
     # iterations must stay within `LOOP_BUDGET`, in compute/shapes.py.
     max_k: int = 2**17
     # A threshold that is estimated from a sample of the rows may turn out too strict to leave k hits. The

@@ -209,7 +209,7 @@ def validate_in_blocks(
     block_rows = max(block_values // array.shape[1], 1)
 
     def round_and_check(rows: slice | Indices) -> NDArray[Any]:
-        original = _take_rows(array, rows)
+        original = np.asarray(array[rows])
         if dtype == _FLOAT32 and _is_plainly_safe(original, min_safe_square):
             return original
 
@@ -247,13 +247,6 @@ def validate_in_blocks(
         yield from map_in_threads(round_and_check, selections)
     else:  # Only this thread may read `StreamedRows`.
         yield from map(round_and_check, selections)
-
-
-def _take_rows(array: Matrix, rows: slice | Indices) -> NDArray[Any]:
-    """Return ``array[rows]`` as an array."""
-    if isinstance(rows, slice) or not _is_contiguous_float32(array):
-        return np.asarray(array[rows])
-    return np.asarray(array).take(rows, axis=0)  # In several threads, this is faster than indexing.
 
 
 def _find_doubtful_rows(norms: Vectors, dtype: np.dtype[Any], metric: Metric) -> Indices:

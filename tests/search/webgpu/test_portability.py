@@ -98,7 +98,6 @@ def test_the_list_of_variants_has_every_shader():
 # from these arrays follows a store that may have changed it, or else a barrier that is outside any loop.
 PLAIN_ARRAYS = {
     "columns",
-    "contenders",
     "heads",
     "maxima",
     "partials",

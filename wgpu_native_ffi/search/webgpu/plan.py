@@ -20,7 +20,7 @@ from .launchers.search import INFO_OFFSET, KEY_BYTES, QUERY_STATE, Candidates, O
 from .rounds import Round
 from .store import DeviceVectors
 
-# The most candidates for one query. `top_k` reads them up to ten times, which must fit the loop budget.
+# The most candidates for one query. Radix select reads them nine times, which must fit the loop budget.
 MAX_CAPACITY = 2**20
 
 

@@ -3,8 +3,8 @@
 Only those lists, the query's *probes*, are then searched. Selective filters are searched in the same way,
 with probes that the host gives: see ../filters.py.
 
-Most of a query's hits lie in its few *near* probes, those of its best centroids. So a batch searches those
-first. That gives a tight threshold, with which all the *far* probes take a single screen.
+Most of a query's hits lie in its few *near* probes, those of its best centroids. So a large batch searches
+those first. That gives a tight threshold, with which all the *far* probes take a single screen.
 """
 
 from __future__ import annotations
@@ -184,7 +184,8 @@ def _count_near_probes(problem: Problem) -> int:
     nprobe = problem.nprobe
     probes_for_hits = ceil_div(MIN_NEAR_ROWS_PER_HIT * problem.k * nprobe, problem.coverage.typical)
     near_probes = max(ceil_div(nprobe, PROBES_PER_NEAR_PROBE), probes_for_hits, MIN_NEAR_PROBES)
-    if problem.screen.estimates_thresholds and 2 * near_probes <= nprobe <= MAX_RANKED_PROBES:
+    pays = problem.queries >= problem.store.tuning.min_near_batch
+    if pays and problem.screen.estimates_thresholds and 2 * near_probes <= nprobe <= MAX_RANKED_PROBES:
         return near_probes
     return nprobe
 
