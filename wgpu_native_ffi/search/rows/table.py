@@ -241,10 +241,9 @@ class Table(Closing):
     def resolve(self, request: SearchRequest) -> SearchRequest:
         """Return the request with its filters turned into a mask. All its queries must share the filters."""
         ids = self.ids
+        # Most searches have nothing to resolve, and this test saves them six calls.
         is_unfiltered = request.allow is None and request.where is None
-        if (
-            is_unfiltered and request.k <= ids.count == ids.version.size
-        ):  # This saves most searches six calls.
+        if is_unfiltered and request.k <= ids.count == ids.version.size:
             return request
         assert not isinstance(request.where, list)
         return self.with_mask(request, self.mask(request.allow, request.where))
