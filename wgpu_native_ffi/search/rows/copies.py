@@ -46,9 +46,8 @@ class Copies(Derived):
 
     def _forget(self) -> None:
         self.groups: dict[bytes, Indices] = {}  # Each group's ascending rows, by the bytes of its vector
-        self._is_grouped = np.zeros(
-            0, np.bool_
-        )  # Whether each row is in a group, as far as they are compared
+        # Whether each row is in a group. The array ends with the last row that has been compared.
+        self._is_grouped = np.zeros(0, np.bool_)
         self._sampled_size = 0  # The count of rows when the last sample was taken
         self._thinned: RecentCache[tuple[Mask | None, Version, int], Mask] = RecentCache(CACHED_MASKS)
 
@@ -92,8 +91,10 @@ class Copies(Derived):
             labels[part] = np.minimum(known.searchsorted(block), len(known) - 1)
             is_grouped[part] = known[labels[part]] == block
 
+        grouped_rows = rows[is_grouped]
         for label, positions in group_by_label(labels[is_grouped]):
-            self.groups[vectors[label]] = np.append(self.groups[vectors[label]], rows[is_grouped][positions])
+            vector = vectors[label]
+            self.groups[vector] = np.append(self.groups[vector], grouped_rows[positions])
         self._is_grouped = np.append(self._is_grouped, is_grouped)
 
     def thin(self, mask: Mask | None, k: int, version: Version) -> Mask | None:

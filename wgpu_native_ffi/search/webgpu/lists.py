@@ -97,7 +97,7 @@ class TailLists:
         if self._per_row == 1:
             members = tail_labels.argsort(axis=0, kind="stable")
         else:
-            self._first_member += len(chunk.vectors)
+            self._first_member = store.first_entry(chunk)
             members = _entries(tail_labels)
         self._members = self._list_offsets[self._first_member :].reshape(-1, members.shape[1])
         self._members[: len(members)] = members

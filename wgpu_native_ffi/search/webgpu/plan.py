@@ -290,5 +290,5 @@ def chunk_operands(
         members=chunk.used * store.lists_per_row,
         is_sorted=chunk.slots is not None,
         is_growing=is_growing,
-        entries=store.n_list + 1 + len(chunk.vectors) if store.lists_per_row > 1 else 0,
+        entries=store.first_entry(chunk),
     )

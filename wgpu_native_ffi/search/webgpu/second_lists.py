@@ -12,13 +12,14 @@ from ...compute.engine import Indices, Vectors
 from ...compute.gpu import THREADS
 from ...compute.metrics import Metric
 from ...compute.shapes import LOOP_BUDGET
-from ...compute.steps import READ_COST, Steps
+from ...compute.steps import Steps
 from ...errors import OutOfMemoryError
 from ...gpu.buffer import Buffer
 from ...gpu.internal import span_of
 from ..rows.lists import Labels
 from ..rows.second_lists import SecondListChooser
 from .chunks import gather, pad_columns
+from .launchers import kmeans
 from .resident import BufferRows
 from .store import DeviceVectors
 
@@ -36,7 +37,7 @@ def add_second_labels(
     n_list = len(chooser.centroids)
     max_bytes = min(gpu.workspace_bytes() // 2, gpu.max_binding_bytes)
     limit_by_memory = max_bytes // (4 * max(n_list, store.pitch))
-    limit_by_work = gpu.submission_work // (2 * READ_COST * n_list)
+    limit_by_work = gpu.submission_work // (kmeans.SECOND_LIST_COST * n_list)
     batch = min(len(first_labels), limit_by_memory, limit_by_work, gpu.max_groups)
     fits = 4 * n_list * store.pitch <= gpu.max_binding_bytes and n_list <= THREADS * LOOP_BUDGET
     if fits and batch >= MIN_GPU_ROWS:
@@ -94,19 +95,8 @@ class _Batches:
         gpu.run_job(stored.copy_to, span_of(self._vectors), 0, False)
         self._measure(count, self._from_rows)
 
-        n_list = len(self._centroids)
         steps = Steps(gpu)
-        steps.add(
-            "kmeans/second_list",
-            {},
-            (count,),
-            2 * READ_COST * count * n_list,
-            dict(n_list=n_list),
-            from_rows=self._from_rows,
-            from_centroids=self._from_centroids,
-            firsts=self._firsts,
-            labels=self._labels,
-        )
+        kmeans.second_list(steps, count, self._from_rows, self._from_centroids, self._firsts, self._labels)
         steps.run()
         return self._labels[:count].read()
 

@@ -116,6 +116,10 @@ class DeviceVectors(Closing):
     def __len__(self) -> int:
         return self.count
 
+    def first_entry(self, chunk: Chunk) -> int:
+        """Return the word of a chunk's list offsets at which its entries start, or 0 if it has none."""
+        return self.n_list + 1 + len(chunk.vectors) if self.lists_per_row > 1 else 0
+
     # Appending
 
     def admit(self, count: int, removed: int = 0, replaced: int = 0, is_peak: bool = True) -> bool:

@@ -10,7 +10,7 @@ from ....compute.gpu import THREADS, Gpu
 from ....compute.metrics import Metric
 from ....compute.shaders import Settings
 from ....compute.shapes import FLOAT32_TILES, SCAN_GROUPS, Teams, Tile
-from ....compute.steps import UNUSED_BINDING, Grid, Steps
+from ....compute.steps import READ_COST, UNUSED_BINDING, Grid, Steps
 from ....gpu.buffer import Buffer
 from ....gpu.internal import Argument, Span, shader_constant
 from ...screening import float32_error_bound
@@ -18,6 +18,7 @@ from ...screening import float32_error_bound
 GROUPS_PER_RUN = 2048  # About this many workgroups stride over the rows of a `RowRun`.
 RESCORED_ROWS = shader_constant("kmeans/rescore", "ROWS")  # The rows that a workgroup of `rescore` takes
 MIN_ROWS_PER_GROUP = 8  # No workgroup of a screen, or of `rescore`, takes fewer of a batch's rows.
+SECOND_LIST_COST = 2 * READ_COST  # The work of `second_list` for one row and one list
 # A screen lists few rows for `assign_listed`. This tile has few rows too, so that they still fill the GPU.
 SHORT_TILE = Tile(8, 4, 16, 8, 4)
 
@@ -197,6 +198,24 @@ def _add_assigning_pass(
                 centroid_norms=chunk.norms,
                 **bindings,
             )
+
+
+def second_list(
+    steps: Steps, count: int, from_rows: Buffer, from_centroids: Buffer, firsts: Buffer, labels: Buffer
+) -> None:
+    """Choose the second lists of ``count`` rows. shaders/kmeans/second_list.wgsl describes the buffers."""
+    n_list = from_rows.shape[1]
+    steps.add(
+        "kmeans/second_list",
+        {},
+        (count,),
+        count * n_list * SECOND_LIST_COST,
+        dict(n_list=n_list),
+        from_rows=from_rows,
+        from_centroids=from_centroids,
+        firsts=firsts,
+        labels=labels,
+    )
 
 
 def max_screened_rows(gpu: Gpu, width: int, capacity: int) -> int:

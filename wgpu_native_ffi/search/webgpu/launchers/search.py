@@ -23,9 +23,10 @@ from ...screening import ErrorBound
 KEY_BYTES = shader_dtype("search/key", "Key").itemsize
 QUERY_STATE: Any = shader_dtype("search/key", "QueryState")  # A query's counts, threshold and info
 INFO_BYTES = QUERY_STATE["info"].itemsize  # The size of what a quantizer stores beside a vector's codes
+INFO_OFFSET = QUERY_STATE.fields["info"][1]  # The byte at which a query's info lies in its state
+
 NEAR = shader_constant("search/list_queries", "NEAR")  # The kind of a query's best few probes
 FAR = shader_constant("search/list_queries", "FAR")  # The kind of its other probes
-INFO_OFFSET = QUERY_STATE.fields["info"][1]  # The byte at which a query's info lies in its state
 
 TOP_K_COST = 8 * READ_COST  # The work of `top_k` for one key, in multiply-adds
 FILLING_GROUPS = 1024  # This many workgroups fill a large GPU, however few queries there are.

@@ -178,7 +178,8 @@ class IvfScreened(Screened):
 def _count_near_probes(problem: Problem) -> int:
     """Return how many of a query's probes are near.
 
-    With exact thresholds, all are. That is the retry for a query whose near lists gave a poor threshold.
+    In a small batch, all are. So they are with exact thresholds, which is the retry for a query whose near
+    lists gave a poor threshold.
     """
     assert problem.screen
     nprobe = problem.nprobe
