@@ -68,7 +68,10 @@ fn terms_of_query(i: u32) -> vec4f {
     let query = query_at(i);
     let threshold = states[query].threshold;
     let own = query_terms_for(states[query].info, from_sortable(threshold), probe_at(i));
-    let has_overflowed = threshold == OVERFLOWED || candidate_count(query) > params.capacity;
+    // A sweep, which screens by members, has no top_k to mark its overflows. Other screens do not read the count, as
+    // that read waits for the workgroups that are adding to it.
+    let is_full = params.by_members != 0u && candidate_count(query) > params.capacity;
+    let has_overflowed = threshold == OVERFLOWED || is_full;
     let constant = vec4f(0.0, 0.0, 0.0, select(PASS_ALL, PASS_NONE, has_overflowed));
     return select(own, constant, threshold == 0u || has_overflowed);
 }
