@@ -32,7 +32,7 @@ has `close` is also a context manager. `ffi` and `lib` are [the raw binding](bin
 SECTIONS = {
     "Search": "FlatIndex IvfIndex QuantizedIndex BinaryIndex Filter Neighbors Pairs Tuning QuantizedTuning "
     "knn",
-    "Files": "load_index read_vectors VectorFile from_faiss",
+    "Files": "load_index open_index read_vectors VectorFile from_faiss",
     "Clustering and array operations": "kmeans Clusters matmul norms pairwise_scores to_float16 to_float32 "
     "GpuAccelerator",
     "Parallel primitives": "compute.sum compute.min compute.max compute.argmin compute.argmax compute.cumsum "
@@ -129,7 +129,7 @@ def call_lines(name: str, function: Any, owner: Any = None) -> Iterator[str]:
     if not inspect.isclass(function) and signature.return_annotation != "None":
         required_keys.append("returns")
 
-    fields = all_fields(function, owner)
+    fields = all_fields(function, function if inspect.isclass(function) else owner)
     missing = [key for key in required_keys if key not in fields]
     if not describe(function):
         missing.append("summary")

@@ -78,11 +78,21 @@ def passes(row, where):
     """Whether a dict of attributes, where None is a missing one, matches a filter."""
 
     def holds(value, how, other):
-        if how in ("$ne", "$nin"):
-            return not holds(value, {"$ne": "$eq", "$nin": "$in"}[how], other)
-        return value is not None and _COMPARISONS[how](value, other)
+        members = value if isinstance(value, list) else [] if value is None else [value]
+        match how:
+            case "$ne" | "$nin":
+                return not holds(value, {"$ne": "$eq", "$nin": "$in"}[how], other)
+            case "$not":
+                return not passes({"value": value}, {"value": other})
+            case "$exists":
+                return (value is not None) == other
+            case "$all":
+                return all(wanted in members for wanted in other)
+        return any(_COMPARISONS[how](member, other) for member in members)
 
     def term(name, given):
+        if name == "$not":
+            return not passes(row, given)
         if name in ("$and", "$or"):
             return (all if name == "$and" else any)(passes(row, each) for each in given)
         conditions = given if isinstance(given, dict) else {"$eq": given}

@@ -50,6 +50,7 @@ _LAZY_NAMES = {
     "search.binary": ("BinaryIndex",),
     "search.recall": ("QuantizedTuning", "Tuning"),
     "readers": ("VectorFile", "read_vectors"),
+    "search.files.folder_reader": ("open_index",),
     "search.files.loading": ("load_index",),
     "search.rows.filters": ("Filter",),
     "search.pairs": ("Pairs",),
@@ -112,6 +113,7 @@ __all__ = [
     "matmul",
     "native_version",
     "norms",
+    "open_index",
     "pairwise_scores",
     "read_vectors",
     "to_float16",
@@ -140,6 +142,7 @@ if TYPE_CHECKING:
     from .readers import VectorFile, read_vectors
     from .search.accelerator import GpuAccelerator
     from .search.binary import BinaryIndex
+    from .search.files.folder_reader import open_index
     from .search.files.loading import load_index
     from .search.flat import FlatIndex
     from .search.ivf import IvfIndex

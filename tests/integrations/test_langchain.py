@@ -2,7 +2,7 @@ import asyncio
 import datetime
 import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +26,10 @@ def _no_tracing(monkeypatch):
 
 
 class TestLangChainsOwnSuite(VectorStoreIntegrationTests):
-    @pytest.fixture(params=["cpu", "webgpu"])
-    def vectorstore(self, request):
-        with WgpuVectorStore(self.get_embeddings(), device=request.param) as store:
+    @pytest.fixture(params=["cpu", "webgpu", "path"])
+    def vectorstore(self, request, tmp_path):
+        options = dict(path=tmp_path, device="cpu") if request.param == "path" else dict(device=request.param)
+        with WgpuVectorStore(self.get_embeddings(), **options) as store:
             yield store
 
 
@@ -72,8 +73,7 @@ def test_filters_relevance_and_mmr(store):
     retriever = store.as_retriever(search_type="mmr", search_kwargs={"k": 1, "filter": recent})
     assert ids(retriever.invoke("0")) == ids(asyncio.run(retriever.ainvoke("0"))) == "b"
     assert store.max_marginal_relevance_search("0", filter={"year": 1}) == []
-    with pytest.raises(wn.InputError, match="'tags' holds a list"):
-        store.similarity_search("0", filter={"tags": "a"})
+    assert ids(store.similarity_search("0", filter={"tags": "a"})) == "a"
 
 
 def test_a_replaced_document_keeps_none_of_its_metadata(store):
@@ -99,11 +99,11 @@ def test_delete_by_filter(store):
     ("texts", "metadata", "message"),
     [
         (["5", "nan"], [{}, {}], "row 1"),
-        (["5", "6"], [{}, {"year": "old"}], "'year' holds floats.*filterable="),
-        (["5", "6"], [{}, {"day": datetime.date(2020, 1, 1)}], "JSON cannot hold"),
+        (["5", "6"], [{}, {"took": datetime.timedelta(1)}], "JSON cannot hold"),
+        (["5", "6"], [{}, reduce(lambda inner, _: {"a": inner}, range(2000), 1)], "100 levels"),
         (["5", "6"], [{}, {7: "a", "7": "b"}], "the key 7"),
         (["5", "6"], [{}, {"pages": [{1: "a"}]}], "the key 1"),
-        (["5", "6"], [{}, {"at": np.datetime64("2020-01-01", "ns")}], "JSON cannot hold"),
+        (["5", "6"], [{}, {"at": np.datetime64(1, "ns")}], "whole microseconds"),
         (["5", float("nan")], [{}, {}], "must be a string"),
         (pd.Series(["5", "6"]), pd.Series([{}, {}]).iloc[::-1], "different orders"),
         ({"5", "6"}, [{}, {}], "definite order"),
@@ -143,20 +143,6 @@ def test_langchains_indexing_api_and_its_batch_size(store, monkeypatch):
     assert synchronize([Document("7"), Document("8")], manager, store, key_encoder="sha256")["num_added"] == 2
     store.add_texts([*"12345"], batch_size=2)
     assert sizes == [2, 2, 2, 1] and len(store.index) == 11
-
-
-@pytest.mark.parametrize("nested", [["secret", "hr"], ("secret",), np.array(["secret"]), {"is": "secret"}])
-def test_a_filter_on_a_key_that_holds_a_list_is_refused(store, tmp_path, nested):
-    store.add_texts(["2", "3"], [{"tag": "open"}, {"tag": nested}], ids=["e", "f"])
-    store.save(tmp_path / "store")
-    public = {"$or": [{"tag": {"$nin": ["secret"]}}]}
-    with WgpuVectorStore.load(tmp_path / "store", Angles(), device="cpu") as loaded:
-        for each in (store, loaded):
-            for call in (partial(each.similarity_search, "0"), each.delete):
-                with pytest.raises(wn.InputError, match=r"'tag' holds a list.*'f'"):
-                    call(filter=public)
-            each.add_texts(["3"], [{"tag": np.array("secret")}], ids=["f"])
-            assert ids(each.similarity_search("0", 9, filter=public)) == "abecd"
 
 
 def test_empty_ids_get_new_ones_and_doubtful_ids_are_refused(store):
@@ -206,13 +192,16 @@ def test_saving_is_atomic_and_loses_nothing(store, tmp_path, monkeypatch):
         patch.setattr(os, "fsync", lambda _: 1 / 0)
         store.save(path)
     assert os.listdir(tmp_path) == ["store"] and wn.load_index(path, device="cpu").ids.tolist() == [*"abcd"]
-    for saved in (path, Path(__file__).parents[1] / "search/files/released/3-langchain.npz"):
+    released = Path(__file__).parents[1] / "search/files/released"
+    for saved in (path, released / "3-langchain.npz", released / "6-langchain.npz"):
         with WgpuVectorStore.load(saved, Angles(), device="cpu") as loaded:
             found = loaded.similarity_search("0")
             assert [(each.page_content, each.metadata) for each in found] == [
                 *zip(TEXTS, METADATA, strict=True)
             ]
             assert ids(loaded.similarity_search("0", filter={"by": "é"})) == "b"
+            assert ids(loaded.similarity_search("0", filter={"tags": {"$ne": "a"}})) == "bcd"
+            assert ids(loaded.similarity_search("0", filter={"year": {"$lt": 2021.2}})) == "ab"
     for documents, message in [
         (np.uint8([1] * 999), "documents cannot be read"),
         (None, "without documents"),

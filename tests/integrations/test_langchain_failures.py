@@ -99,7 +99,7 @@ def test_a_full_disk_changes_nothing(tmp_path):
             store = WgpuVectorStore(embedding, device="cpu")
             store.add_texts(["a" * size] * 60, [{{"tenant": "a"}}] * 60, ids=ids)
             allow(limit)
-            with pytest.raises(OSError, match="cannot be written"):
+            with pytest.raises(OSError, match="temporary file"):
                 store.add_texts(["b" * 10**5] * 60, [{{"tenant": "b"}}] * 60, ids=ids)
             allow(limit or resource.RLIM_INFINITY)
             assert (shown(store, "a"), shown(store, "b")) == ((["a"], 60), ([], 0))

@@ -7,7 +7,9 @@ also holds what both the readers and the index files need to know about file for
 from __future__ import annotations
 
 import errno
+import importlib
 import os
+import re
 import stat
 import struct
 import sys
@@ -16,9 +18,11 @@ import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 from ..errors import InputError
+
+fcntl: Any = None if sys.platform == "win32" else importlib.import_module("fcntl")
 
 FilePath: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 
@@ -31,6 +35,7 @@ _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")
 # Windows refuses to replace a file that is open, and a virus scanner keeps one open for a moment.
 REPLACE_RETRIES = 20  # How often to try again after such a refusal.
 REPLACE_PAUSE_SECONDS = 0.1  # The pause before each retry.
+MAX_RENAME_SECONDS = 5  # All the retries take less than this.
 
 # A temporary file's name repeats at most this many characters of the target's, so that it is never too long.
 MAX_REPEATED_NAME_LENGTH = 40
@@ -61,6 +66,7 @@ def replace_file(path: FilePath, write: Callable[[BinaryIO], object]) -> None:
     """Have ``write`` fill a temporary file beside ``path``, and then rename that file to ``path``.
 
     Symbolic links are followed, and the old file's owner and permissions are kept where that is allowed.
+    Temporary files that dead processes have left for ``path`` are removed first.
     """
     name = checked_path(path)
     if not os.path.basename(name):
@@ -74,17 +80,22 @@ def replace_file(path: FilePath, write: Callable[[BinaryIO], object]) -> None:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
 
     folder, base_name = os.path.split(target)
-    temporary = os.path.join(folder, f".{base_name[:MAX_REPEATED_NAME_LENGTH]}.{os.urandom(6).hex()}.partial")
+    prefix = f".{base_name[:MAX_REPEATED_NAME_LENGTH]}."
+    _remove_abandoned_files(folder, prefix)
+    temporary = os.path.join(folder, f"{prefix}{os.urandom(6).hex()}.partial")
     # A replacement stays private until it has the old file's permissions.
     mode = 0o666 if old_status is None else 0o600
     try:
-        with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
+        with _create_locked(temporary, mode) as file:
             if old_status is not None:
                 _copy_permissions(target, old_status, file)
             write(file)
             file.flush()
             _sync_to_disk(file.fileno())
-        _rename_into_place(temporary, target)
+            if sys.platform == "win32":  # It cannot rename an open file. Elsewhere, the lock stays on.
+                file.close()
+                os.utime(temporary)
+            _rename_into_place(temporary, target)
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary)
@@ -95,11 +106,52 @@ def replace_file(path: FilePath, write: Callable[[BinaryIO], object]) -> None:
     _sync_folder(folder)
 
 
+def make_folder(path: str) -> None:
+    """Make a folder and any missing parents, durably. ``path`` is absolute, and may exist already."""
+    parent = os.path.dirname(path)
+    if os.path.isdir(path) or parent == path:
+        return
+    make_folder(parent)
+    os.makedirs(path, exist_ok=True)
+    _sync_folder(parent)
+
+
+def _create_locked(path: str, mode: int) -> BinaryIO:
+    """Create a temporary file that `_remove_abandoned_files` leaves alone for as long as it is open."""
+    while True:
+        file = open(path, "xb", opener=partial(os.open, mode=mode))  # noqa: SIM115
+        if fcntl is None:
+            return file
+        with suppress(OSError):  # Where the file system has no locks, no file is taken for abandoned either.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if os.path.exists(path):
+            return file
+        file.close()  # Another process has removed the file before it was locked.
+
+
+def _remove_abandoned_files(folder: str, prefix: str) -> None:
+    """Remove the temporary files with this prefix whose processes have died."""
+    pattern = re.compile(re.escape(prefix) + r"[0-9a-f]{12}\.partial")
+    with suppress(OSError):
+        for name in filter(pattern.fullmatch, os.listdir(folder)):
+            with suppress(OSError):
+                _remove_unless_in_use(os.path.join(folder, name))
+
+
+def _remove_unless_in_use(path: str) -> None:
+    if fcntl is None:
+        # Windows refuses to delete an open file. A closed one may still be waiting for its rename.
+        if time.time() - os.path.getmtime(path) > MAX_RENAME_SECONDS:
+            os.unlink(path)
+    elif os.path.isfile(path):
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.unlink(path)
+
+
 def _sync_to_disk(descriptor: int) -> None:
     os.fsync(descriptor)
     if sys.platform == "darwin":  # On macOS, fsync leaves the data in the drive's cache.
-        import fcntl
-
         with suppress(OSError):  # Network file systems lack F_FULLFSYNC.
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 

@@ -28,6 +28,8 @@ Ids: TypeAlias = NDArray[Any]
 Items: TypeAlias = "NDArray[Any] | list[Any]"  # What a user has passed as ids, before any check of the types.
 
 LARGEST_ID = 2**63 - 1
+# The integer ids that can pad the results of queries with fewer hits than others, in order of preference
+PADDING_IDS = np.array([-1, -(2**63)])
 # Lazy input is checked in parts only beyond this many items. Reading that many takes just milliseconds.
 MIN_FIRST_PART_ITEMS = 2**16
 # Lazy input may have this many more items than expected. Beyond that it is taken to be endless.
@@ -82,6 +84,35 @@ def parse_existing_ids(value: Any, count: int, check: Callable[[Ids], object]) -
     items, is_single = _read_items("ids", value, limit, lambda part: check(_as_ids("ids", part)))
     shape = () if is_single else (len(items),)
     return _as_ids("ids", items), shape
+
+
+def parse_padded_ids(
+    value: Any, count: int, check: Callable[[Ids], object]
+) -> tuple[Ids, NDArray[np.bool_], tuple[int, ...]]:
+    """Like `parse_existing_ids`, for the hits of a search, among which None is padding.
+
+    Return the flattened ids with a stand-in for each None, the flags of those places, and the shape.
+    """
+    is_list = isinstance(value, list | tuple)
+    if not is_list and not (isinstance(value, np.ndarray) and value.dtype == object and value.ndim):
+        ids, shape = parse_existing_ids(value, count, check)
+        return ids, np.zeros(len(ids), np.bool_), shape
+
+    items = np.array(value, object)
+    is_none = np.fromiter((item is None for item in items.flat), np.bool_, items.size)
+    given_ids = _as_ids("ids", items.reshape(-1)[~is_none].tolist())
+    ids = np.full(items.size, "" if given_ids.dtype == object else 0, given_ids.dtype)
+    ids[~is_none] = given_ids
+    return ids, is_none, items.shape
+
+
+def require_padding(unknown_ids: Ids) -> None:
+    """Raise KeyError for the first of some ids that an index lacks, unless all of them are padding."""
+    wrong_ids = (
+        unknown_ids if unknown_ids.dtype == object else unknown_ids[~np.isin(unknown_ids, PADDING_IDS)]
+    )
+    if len(wrong_ids):
+        raise KeyError(wrong_ids.item(0))
 
 
 def list_id_items(value: Any) -> Items:

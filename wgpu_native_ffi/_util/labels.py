@@ -118,9 +118,8 @@ def require_same_rows(ids: NDArray[Any] | None, given_ids: Any, vectors: Any, at
     ``given_ids``, ``vectors`` and ``attributes`` are as the user passed them. ``ids`` is the array that was
     read from ``given_ids``.
     """
-    columns = attributes.values() if isinstance(attributes, Mapping) else [attributes]
     id_labels = _row_labels(given_ids)
-    arguments = (given_ids, vectors, *columns)
+    arguments = (given_ids, vectors, *_columns_within(attributes))
     all_labels = [labels for labels in map(_row_labels, arguments) if labels is not None]
 
     for labels in all_labels:
@@ -133,6 +132,13 @@ def require_same_rows(ids: NDArray[Any] | None, given_ids: Any, vectors: Any, at
                 "The arguments' pandas labels name the same rows in different orders. To match rows by "
                 "label, reorder them with .loc. To match them by position, use .reset_index(drop=True)."
             )
+
+
+def _columns_within(attributes: Any) -> list[Any]:
+    """Return the values of a dict of columns and of any dicts in it, or else just ``attributes``."""
+    if not isinstance(attributes, Mapping):
+        return [attributes]
+    return [column for value in attributes.values() for column in _columns_within(value)]
 
 
 def _is_reordered(labels: Any, others: Any) -> bool:

@@ -22,16 +22,17 @@ from .._util.checks import checked_budget, checked_int, checked_option, checked_
 from .._util.closing import Closing, close_on_failure
 from .._util.extras import requires_extra
 from .._util.files import FilePath, checked_path
-from .._util.ids import parse_existing_ids
+from .._util.ids import parse_padded_ids, require_padding
 from .._util.labels import ColumnNames, column_names, require_same_columns, require_same_rows
 from .._util.sizes import ceil_div
 from ..compute.choice import DEVICE_NAMES
 from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
 from ..search.request import Neighbors
-from ..search.rows.attribute_input import as_attribute_columns
-from ..search.rows.attributes import Columns, common_kind, take_rows
+from ..search.rows.attribute_input import CheckedColumns, as_attribute_columns, parse_column_choice
+from ..search.rows.attributes import Columns, take_rows
 from ..search.rows.ids import check_first_ids, require_distinct
+from ..search.rows.kinds import common_kind, public_kind
 from ..search.rows.where import parse_wheres
 from ..search.top_k import choose_padding_id
 from ..search.vectors import as_scorable_matrix, parse_storage_dtype
@@ -125,6 +126,7 @@ class ShardedIndex(Closing):
         array = _as_dask_array(vectors)
         row_count = len(array)
         shard_count = len(index._worker_addresses) if shards is None else checked_int("shards", shards, 1)
+        columns = as_attribute_columns(attributes, row_count)
         if ids is None:
             all_ids: Any = range(row_count)
             require_same_rows(None, ids, vectors, attributes)
@@ -132,7 +134,6 @@ class ShardedIndex(Closing):
             all_ids = check_first_ids(ids, row_count)
             require_same_rows(np.asarray(all_ids), ids, vectors, attributes)
         index._column_names = column_names(vectors)
-        columns = as_attribute_columns(attributes, row_count)
 
         with close_on_failure(index):
             index._start_shards(_build_tasks(array, all_ids, columns, shard_count, index._placement, recipe))
@@ -186,10 +187,11 @@ class ShardedIndex(Closing):
             if len(values) > 1:
                 raise InputError(f"The shards differ in their {field.replace('_', ' ')}: {sorted(values)}.")
 
-        self.attribute_types: dict[str, str] = {}
+        kinds: dict[str, str] = {}
         for summary in summaries:
-            for name, kind in summary.attribute_types.items():
-                self.attribute_types[name] = common_kind(name, self.attribute_types.get(name, kind), kind)
+            for name, kind in summary.attribute_kinds.items():
+                kinds[name] = common_kind(name, kinds.get(name, kind), kind)
+        self.attribute_types = {name: public_kind(kind) for name, kind in kinds.items()}
 
         for summary in summaries:
             require_same_columns("A shard", summary.column_names, self._column_names)
@@ -325,25 +327,33 @@ class ShardedIndex(Closing):
             ids[is_padding] = choose_padding_id(self._is_padding_id_taken)
         return scores, ids
 
-    def get_attributes(self, ids: Any) -> dict[str, Any]:
+    def get_attributes(self, ids: Any, *, columns: Any = None) -> dict[str, Any]:
         """Like `FlatIndex.get_attributes`, but the arrays always hold objects."""
         require_ordered("ids", ids)
+        names = parse_column_choice(self.attribute_types if columns is None else columns) or []
+        for name in names:
+            checked_option("columns", name, self.attribute_types)
         # Only the shards know which ids exist, so ``check`` accepts all, and a missing id is reported below.
-        wanted_ids, shape = parse_existing_ids(ids, count=len(self), check=lambda some_ids: None)
-        columns = {name: np.full(len(wanted_ids), None) for name in self.attribute_types}
+        all_ids, is_none, shape = parse_padded_ids(ids, count=len(self), check=lambda some_ids: None)
+        places = np.flatnonzero(~is_none)
+        wanted_ids = all_ids[places]
+        arrays = {name: np.full(len(all_ids), None) for name in names}
         is_found = np.zeros(len(wanted_ids), bool)
 
-        answers = self._ask(Shard.get_attributes, wanted_ids, per_shard=self._checksums)
-        for positions, shard_columns in answers:
+        answers = self._ask(
+            Shard.get_attributes, wanted_ids, np.array(names, object), per_shard=self._checksums
+        )
+        for positions, shard_arrays in answers:
             is_found[positions] = True
-            for name, values in shard_columns.items():
-                columns[name][positions] = values
-        if not is_found.all():
-            raise KeyError(wanted_ids.item(is_found.argmin()))
+            for name, values in shard_arrays.items():
+                arrays[name][places[positions]] = values
+        require_padding(wanted_ids[~is_found])
 
-        if shape == ():  # A single id gives plain values.
-            return {name: column.item() for name, column in columns.items()}
-        return {name: column.reshape(shape) for name, column in columns.items()}
+        if shape != ():
+            return {name: array.reshape(shape) for name, array in arrays.items()}
+        if not is_found.all():  # A single id is never padding.
+            raise KeyError(wanted_ids.item())
+        return {name: array.item() for name, array in arrays.items()}
 
     def close(self) -> None:
         """Let the workers drop the shards."""
@@ -389,7 +399,7 @@ def _build_tasks(
     literal_recipe = _as_literal(recipe)
     for block, (first_row, size) in zip(blocks, starts_and_sizes, strict=True):
         rows = slice(first_row, first_row + size)
-        attributes = _as_literal(take_rows(columns, rows))
+        attributes = _as_literal(CheckedColumns(take_rows(columns, rows)))
         yield build_shard(block, ids[rows], attributes, first_row, literal_placement, literal_recipe)
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._util.extras import requires_extra
-from .._util.ids import Ids
+from .._util.ids import PADDING_IDS, Ids
 from .._util.labels import ColumnNames
 from .._util.locks import ForkSafeLock
 from ..compute.choice import DeviceChoice, checked_choice
@@ -28,8 +28,7 @@ from ..search.index import Index
 from ..search.ivf import IvfIndex
 from ..search.quantized import QuantizedIndex
 from ..search.request import Neighbors
-from ..search.rows.attributes import Columns
-from ..search.top_k import PADDING_IDS
+from ..search.rows.attributes import Columns, public_columns
 
 with requires_extra("dask"):
     from distributed import get_worker
@@ -109,7 +108,7 @@ class ShardSummary(NamedTuple):
     id_kind: str | None  # "strings" or "integers", or None for an empty shard.
     id_range: tuple[Any, Any] | None  # The least and the greatest id, or None for an empty shard.
     row_count: int
-    attribute_types: dict[str, str]
+    attribute_kinds: dict[str, str]  # Unlike their types, these tell aware datetimes from naive ones.
     search_options: tuple[str, ...]  # Which of ``nprobe`` and ``rescore`` the shard's index takes.
     checksums: object  # The checksums of the shard's source.
     column_names: ColumnNames
@@ -185,7 +184,9 @@ class Shard:
             id_kind=id_kind,
             id_range=id_range,
             row_count=len(ids),
-            attribute_types=index.attribute_types,
+            attribute_kinds={
+                name: column.kind for name, column in public_columns(index._table.ids.attributes).items()
+            },
             search_options=tuple(name for name in ("nprobe", "rescore") if hasattr(index, name)),
             checksums=self._checksums,
             column_names=index._table.ids.column_names,
@@ -219,11 +220,14 @@ class Shard:
         neighbors: Neighbors = index.search(arguments.queries, arguments.k, where=arguments.where, **options)
         return neighbors
 
-    def get_attributes(self, ids: Ids, expected_checksums: object) -> tuple[list[int], dict[str, Any]]:
-        """Return the positions in ``ids`` of those that this shard has, and the attributes of those rows."""
+    def get_attributes(
+        self, ids: Ids, names: Any, expected_checksums: object
+    ) -> tuple[list[int], dict[str, Any]]:
+        """Return the positions in ``ids`` of those that this shard has, and those rows' named attributes."""
         index = self._open_unchanged_index(expected_checksums)
         positions = [position for position, an_id in enumerate(ids.tolist()) if an_id in index]
-        return positions, index.get_attributes(ids[positions])
+        own_names = index.attribute_types.keys() & set(names)
+        return positions, index.get_attributes(ids[positions], columns=own_names)
 
     def __reduce__(self) -> Any:
         contents = self._contents  # This is read once, as another thread may be opening the index.

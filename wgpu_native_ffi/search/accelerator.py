@@ -26,6 +26,7 @@ from ..gpu.availability import is_available
 from .engines import engine_for
 from .protocol import MAX_DIM, VectorStore
 from .request import Neighbors, SearchRequest
+from .rows.editing import add_rows
 from .rows.table import Table
 from .top_k import top_k
 from .vectors import MAX_NORM, as_scorable_matrix, prepare_vectors
@@ -123,12 +124,12 @@ class GpuAccelerator(Closing):
             table = Table(self._engine, dim, Metric.COSINE)
             with close_on_failure(table):
                 try:
-                    table.add(array)
+                    add_rows(table, array)
                 except InputError as error:
                     # A row may be too short for cosine but fine for the other metrics. Any other fault is
                     # raised again by the second try.
                     table.set_metric(Metric.DOT)
-                    table.add(array)
+                    add_rows(table, array)
                     cosine_error = str(error)
             table.ids.column_names = column_names(x)
 
@@ -164,7 +165,7 @@ class GpuAccelerator(Closing):
                     for rows, chunk in self._chunks():
                         # Dividing by infinity turns a vector whose norm is given as 0 into zeros.
                         divisors = np.where(new_norms[rows] == 0, np.inf, new_norms[rows])[:, None]
-                        scaled_table.add(np.asarray(chunk)[:, : table.dim] / divisors)
+                        add_rows(scaled_table, np.asarray(chunk)[:, : table.dim] / divisors)
 
             old_scaled_table = self._scaled_table
             self._scaled_table = scaled_table

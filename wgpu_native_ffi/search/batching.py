@@ -81,7 +81,7 @@ class _Call:
         # visits.
         k = request.k if request.nprobe else 0
         effort = k, request.nprobe, request.rescore, request.is_adaptive
-        filters = self._allow_key, request.where is None
+        filters = self._allow_key, request.where is None, request.group_by
         return effort, filters, bool(request.similarity), self.queries.dtype, self.queries.shape[-1]
 
     def wake(self) -> None:

@@ -115,9 +115,11 @@ class BinaryIndex(ExactIndex):
     KIND = "binary"
     _table: BitsTable
 
-    def __init__(self, n_bits: int, *, device: DeviceChoice = None) -> None:
+    def __init__(
+        self, n_bits: int, *, device: DeviceChoice = None, attribute_types: dict[str, str] | None = None
+    ) -> None:
         engine = engine_for(device)
-        super().__init__(BitsTable(engine, checked_int("n_bits", n_bits, 1, MAX_DIM)))
+        super().__init__(BitsTable(engine, checked_int("n_bits", n_bits, 1, MAX_DIM)), attribute_types)
 
     @property
     def n_bits(self) -> int:

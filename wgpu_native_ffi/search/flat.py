@@ -27,6 +27,7 @@ class ExactIndex(Index):
         *,
         allow: Any = None,
         where: Any = None,
+        group_by: str | None = None,
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
@@ -44,7 +45,9 @@ class ExactIndex(Index):
         :returns: a `Neighbors` with the scores and ids of each query's hits, best first.
         :raises KeyError: if ``allow`` has an id that is not in the index.
         """
-        request = self._new_request(k, where, allow=allow, similarity=similarity, progress=progress)
+        request = self._new_request(
+            k, where, allow=allow, group_by=group_by, similarity=similarity, progress=progress
+        )
         return self._batcher.search(self._table, queries, request)
 
     def search_radius(
@@ -153,5 +156,6 @@ class FlatIndex(ExactIndex):
         dtype: DTypeLike = "float32",
         device: DeviceChoice = None,
         int8_screen: bool | None = None,
+        attribute_types: dict[str, str] | None = None,
     ) -> None:
-        super().__init__(new_float_table(dim, metric, dtype, device, int8_screen))
+        super().__init__(new_float_table(dim, metric, dtype, device, int8_screen), attribute_types)

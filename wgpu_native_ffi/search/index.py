@@ -20,10 +20,10 @@ from .._util.closing import Closing, close_on_failure
 from .._util.files import FilePath, replace_file
 from .._util.ids import Ids, parse_new_ids
 from .._util.labels import require_same_rows
-from .._util.progress import Progress, iterate_with_progress
+from .._util.progress import Progress
 from ..compute.choice import DeviceChoice
 from ..compute.metrics import Metric
-from ..errors import InputError
+from ..errors import InputError, StateError
 from ..index.loading import from_bytes
 from .batching import Batcher
 from .engines import engine_for, portable_device_option
@@ -31,11 +31,21 @@ from .files import contents
 from .files.container import Writer
 from .files.loading import to_bytes
 from .protocol import MAX_DIM
-from .request import SearchRequest
-from .rows.attribute_input import as_attribute_columns, has_value_for_each_row
+from .request import Neighbors, SearchRequest
+from .rerank import rerank
+from .rows.attribute_input import (
+    as_attribute_columns,
+    as_attribute_name,
+    has_value_for_each_row,
+    parse_attribute_types,
+    parse_column_choice,
+)
+from .rows.attributes import public_columns
 from .rows.changes import Remove, SetAttributes
+from .rows.editing import add_rows, apply_change
 from .rows.filters import Filter
 from .rows.ids import MISSING, IdTable
+from .rows.kinds import public_kind
 from .rows.table import Table
 from .rows.where import has_no_condition, parse_where, parse_wheres
 from .vectors import parse_storage_dtype
@@ -68,8 +78,13 @@ class Index(Closing):
 
     :param queries: one query vector, or several as a 2-D array or as a dataframe column of vectors.
     :param ids: one id, or a collection or an array of ids.
-    :param attributes: a dict that maps each attribute's name to a column with one value for each row, or to a
-        single value for all the rows. None stands for a missing value.
+    :param attributes: a data frame, a list with one dict for each row, or a dict of columns. A column has one
+        value for each row, or is a single value for all the rows. None stands for a missing value. Nested
+        dicts get dotted names, such as ``"meta.page"``.
+    :param attribute_types: a dict of attributes' names and types, as the property `attribute_types` gives
+        it. Filters may name these attributes before any row has them.
+    :param group_by: the name of an attribute. The hits are then the best row of each of the k best groups of
+        rows that share a value of it. A row without a value is a group of its own.
     :param where: a filter that a row's attributes must match, such as ``{"year": {"$gte": 2020}}``. With
         several queries, it may be a list with one filter for each query.
     :param allow: the only rows to consider, as a `Filter` from `filter` or as a collection of ids. Until a
@@ -80,7 +95,8 @@ class Index(Closing):
 
     KIND: ClassVar[str]  # The name by which a saved file identifies the class
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, attribute_types: Any) -> None:
+        table.ids.declare_types(parse_attribute_types(attribute_types))
         self._table = table
         self._batcher = Batcher()
 
@@ -140,12 +156,13 @@ class Index(Closing):
     def attribute_types(self) -> dict[str, str]:
         """A dict of each attribute's name and type.
 
-        The type is ``"integer"``, ``"float"``, ``"boolean"`` or ``"string"``, or ``"undecided"`` until the
-        attribute has had a value.
+        The type is ``"integer"``, ``"float"``, ``"boolean"``, ``"string"``, ``"strings"`` for a list of
+        strings, or ``"datetime"``. It is ``"undecided"`` until an undeclared attribute has had a value.
         """
 
         def read_types(id_table: IdTable) -> dict[str, str]:
-            return {name: column.kind for name, column in id_table.attributes.items()}
+            columns = public_columns(id_table.attributes)
+            return {name: public_kind(column.kind) for name, column in columns.items()}
 
         return self._table.read_ids(read_types)
 
@@ -162,14 +179,14 @@ class Index(Closing):
             The message names the id or the row.
         :raises OutOfMemoryError: if the vectors do not fit the device's memory budget.
         """
-        return self._table.add(vectors, ids, replace=False, progress=progress, attributes=attributes)
+        return add_rows(self._table, vectors, ids, replace=False, progress=progress, attributes=attributes)
 
     def upsert(
         self, vectors: ArrayLike, ids: Any, *, attributes: Any = None, progress: Progress = None
     ) -> Ids:
         """Like `add`, but a vector whose id is already in the index replaces that row.
 
-        A replaced row counts as added last. It keeps the attributes that this call does not name.
+        A replaced row counts as added last. It keeps the attributes that this call does not name for it.
 
         :param ids: one id for each vector, all integers or all strings.
         :raises InputError: if an id is given twice, or if a vector has a value that is not finite. The
@@ -177,7 +194,7 @@ class Index(Closing):
         """
         if ids is None:
             raise InputError("upsert needs ids. To have the rows numbered, use add.")
-        return self._table.add(vectors, ids, replace=True, progress=progress, attributes=attributes)
+        return add_rows(self._table, vectors, ids, replace=True, progress=progress, attributes=attributes)
 
     def remove(self, ids: Any = None, *, where: Any = None, missing_ok: bool = False) -> int:
         """Remove rows by id, by filter, or by both, in which case a row must satisfy both.
@@ -193,7 +210,7 @@ class Index(Closing):
                 "remove needs ids, or a where that is not empty. To remove every row, use clear."
             )
         id_array = None if ids is None else self._table.selected_ids(ids, missing_ok)
-        return self._table.apply(Remove(id_array, condition, missing_ok))
+        return apply_change(self._table, Remove(id_array, condition, missing_ok))
 
     def clear(self) -> None:
         """Remove every row.
@@ -201,7 +218,7 @@ class Index(Closing):
         The index keeps its inverted lists if it has any, its next automatic id, and the types of its ids and
         attributes.
         """
-        self._table.apply(Remove())
+        apply_change(self._table, Remove())
 
     def get(self, ids: Any) -> NDArray[Any]:
         """Return copies of the stored vectors that have these ids. float16 is widened to float32.
@@ -217,28 +234,32 @@ class Index(Closing):
         result_dtype = np.float32 if table.dtype == np.float16 else None
         return np.asarray(vectors.reshape(*shape, table.dim), result_dtype)
 
-    def get_attributes(self, ids: Any) -> dict[str, Any]:
-        """Return all the attributes of the rows that have these ids.
+    def get_attributes(self, ids: Any, *, columns: Any = None) -> dict[str, Any]:
+        """Return the attributes of the rows that have these ids.
 
-        A missing value is None. An array that has strings or missing values has the dtype ``object``.
+        A missing value is None, and so is every value of the padding in a search's hits. An array has the
+        dtype ``object`` unless it is full of numbers or booleans. Aware datetimes are returned in UTC.
 
+        :param columns: the names of the attributes to return. None means all.
         :returns: a dict that maps each attribute's name to an array with the shape of ``ids``, or for a
             single id, to a plain value.
         :raises KeyError: if an id is not in the index.
         """
         require_ordered("ids", ids)
-        id_array, shape = self._table.existing_ids(ids)
+        names = parse_column_choice(columns)
+        id_array, is_none, shape = self._table.padded_ids(ids)
 
         def read_columns(id_table: IdTable) -> dict[str, NDArray[Any]]:
-            rows = id_table.rows_of_ids(id_array)
+            rows = id_table.rows_of_hits(id_array, is_none) if shape else id_table.rows_of_ids(id_array)
             return {
-                name: column.decode_rows(rows).reshape(shape) for name, column in id_table.attributes.items()
+                name: id_table.find_attribute("columns", name).decode_rows(rows).reshape(shape)
+                for name in (public_columns(id_table.attributes) if names is None else names)
             }
 
-        columns = self._table.read_ids(read_columns)
+        arrays = self._table.read_ids(read_columns)
         if shape == ():  # A single id was given.
-            return {name: values.item() for name, values in columns.items()}
-        return columns
+            return {name: values.item() for name, values in arrays.items()}
+        return arrays
 
     def set_attributes(self, ids: Any, attributes: Any) -> None:
         """Set attributes of the rows that have these ids.
@@ -252,10 +273,10 @@ class Index(Closing):
         id_array, _ = self._table.existing_ids(ids)
         columns = as_attribute_columns(attributes, len(id_array))
         # The ids may be a set only if no value has to be matched with them by position.
-        if any(has_value_for_each_row(attributes[name]) for name in columns):
+        if has_value_for_each_row(attributes):
             require_ordered("ids", ids)
         require_same_rows(id_array, given_ids=ids, vectors=None, attributes=attributes)
-        self._table.apply(SetAttributes(id_array, columns))
+        apply_change(self._table, SetAttributes(id_array, columns))
 
     def select(self, where: Any, *, allow: Any = None) -> Ids:
         """Find the rows that match a filter, without searching any vectors.
@@ -273,19 +294,49 @@ class Index(Closing):
 
         return self._table.read_ids(read_matching_ids)
 
-    def filter(self, ids: Any) -> Filter:
+    def filter(self, ids: Any, *, missing_ok: bool = False) -> Filter:
         """Look up a set of ids once, so that many searches can be restricted to them cheaply.
 
+        :param missing_ok: whether to accept ids that are not in the index. They count once they are added.
         :returns: a `Filter` to pass as ``allow``. It stays valid as rows are added and removed.
-        :raises KeyError: if an id is not in the index.
+        :raises KeyError: if an id is not in the index, unless ``missing_ok`` is set.
         """
         table = self._table
-        id_array = table.selected_ids(ids)
-        return table.read_ids(lambda id_table: table.filters.make_filter(id_table, id_array))
+        id_array = table.selected_ids(ids, missing_ok)
+        return table.read_ids(lambda id_table: table.filters.make_filter(id_table, id_array, missing_ok))
+
+    def rerank(
+        self,
+        queries: ArrayLike,
+        ids: Any,
+        k: int,
+        *,
+        allow: Any = None,
+        where: Any = None,
+        group_by: str | None = None,
+        similarity: bool = False,
+    ) -> Neighbors:
+        """Score each query exactly against its own candidates, and return the best k of them.
+
+        Only candidates that pass ``allow`` and ``where`` count. If some queries have fewer hits than others,
+        the result is padded as that of `search` is.
+
+        :param ids: the candidates: a list of ids for each query, or one list for a 1-D query. The lists may
+            differ in length, repeat ids, and have the padding of a search's hits.
+        :param k: how many hits to return for each query. If it has fewer candidates, all are returned.
+        :param similarity: whether to report each distance d as the similarity 1 / (1 + d).
+        :returns: a `Neighbors` with the scores and ids of each query's hits, best first.
+        :raises KeyError: if an id is not in the index.
+        :raises StateError: if the index is a `QuantizedIndex` that keeps no originals.
+        """
+        request = self._new_request(k, where, allow=allow, group_by=group_by, similarity=similarity)
+        return rerank(self._table, queries, ids, request)
 
     def _new_request(self, k: int, where: Any = None, **fields: Any) -> SearchRequest:
         """Build the request of a public call. Subclasses add their own options."""
         parsed_where = None if where is None else parse_wheres(where)
+        if fields.get("group_by") is not None:
+            fields["group_by"] = as_attribute_name(fields["group_by"])
         return SearchRequest(self._table.metric, k, where=parsed_where, **fields)
 
     def warm_up(self) -> None:
@@ -307,21 +358,55 @@ class Index(Closing):
         """
         replace_file(path, lambda file: self._write_to_file(file, progress))
 
+    def persist(self, folder: FilePath, *, progress: Progress = None) -> None:
+        """Write the index to a folder, and from now on put each change on disk before its call returns.
+
+        `open_index` opens the folder. This index is its only writer, until it is closed.
+
+        :param folder: a folder that has no index yet. It is made if it does not exist.
+        :raises FileExistsError: if the folder has an index already.
+        :raises OSError: if the folder cannot be written.
+        """
+        from .files.folder_writer import persist_index  # Other uses of an index need not load sqlite3.
+
+        persist_index(self, folder, progress)
+
+    def refresh(self) -> bool:
+        """Catch up with the writer's changes, in an index that `open_index` has opened as read-only.
+
+        :returns: whether there were any changes.
+        :raises IndexFileError: if the folder is damaged, or now holds another index.
+        :raises StateError: if the index has no folder.
+        """
+        self._table.require_open()
+        if self._table.log is None:
+            raise StateError("The index has no folder to refresh from. Open one with open_index.")
+        return self._table.log.refresh()
+
     def _write_to_file(
         self, file: BinaryIO, progress: Progress, append: Callable[[Writer], object] | None = None
     ) -> None:
         """Write the index to an open file. ``append`` is called last, and may add arrays of the caller's."""
+        self._table.read(self._write_contents, file, progress, append)
 
-        def write() -> None:
-            with Writer(file) as writer:
-                version = self._file_version()
-                header_fields = self._write_subclass_data(writer)
-                contents.write_common_parts(writer, self._table, version, self.KIND, header_fields)
-                self._write_rows(writer, progress)
-                if append:
-                    append(writer)
+    def _write_contents(
+        self, file: BinaryIO, progress: Progress, append: Callable[[Writer], object] | None = None
+    ) -> None:
+        """Do the work of `_write_to_file`, for a caller that holds the lock of the synced table."""
+        with Writer(file) as writer:
+            version = self._file_version()
+            header_fields = self._write_subclass_data(writer)
+            contents.write_common_parts(writer, self._table, version, self.KIND, header_fields)
+            self._write_rows(writer, progress)
+            if append:
+                append(writer)
 
-        self._table.read(write)
+    def _read_settings(self) -> dict[str, Any]:
+        """Return the search settings that can change after the index is made, as JSON values."""
+        return {}
+
+    def _apply_settings(self, changes: dict[str, Any]) -> None:
+        """Set some of the values that `_read_settings` returns."""
 
     def _file_version(self) -> int:
         """Return the oldest version of the file format that has this kind of index and its options."""
@@ -332,11 +417,7 @@ class Index(Closing):
         return {}
 
     def _write_rows(self, writer: Writer, progress: Progress) -> None:
-        """Write the vectors of the rows that have not been removed."""
-        table = self._table
-        row_count = len(self)
-        blocks = iterate_with_progress(table.present_blocks(), row_count, progress)
-        writer.write_blocks("vectors", (row_count, table.dim), table.dtype, blocks)
+        contents.write_vectors(writer, self._table, progress)
 
     @classmethod
     def _load(cls, saved: contents.SavedIndex, device: DeviceChoice, progress: Progress) -> Self:
@@ -366,7 +447,7 @@ class Index(Closing):
     __copy__ = __deepcopy__
 
     def close(self) -> None:
-        """Free the index's memory. It cannot be used afterwards."""
+        """Free the index's memory, and let another writer open its folder. It cannot be used afterwards."""
         self._table.close()
 
     def _repr_options(self) -> str:

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._util.checks import checked_int
+from .._util.closing import run_to_completion
 from .._util.ids import Ids
 from .._util.labels import column_names, require_same_rows
 from .._util.progress import Progress, ProgressCallback, checked_progress
@@ -33,6 +34,7 @@ from .protocol import Matrix
 from .request import SearchRequest
 from .rows.attribute_input import as_attribute_columns
 from .rows.changes import Append
+from .rows.editing import apply_change, replace_contents
 from .rows.ids import check_first_ids
 from .rows.lists import LISTS_PER_PROBE, InvertedLists
 from .rows.table import Table
@@ -76,9 +78,29 @@ class InvertedIndex(Index):
 
     @nprobe.setter
     def nprobe(self, value: int | None) -> None:
-        self._nprobe = _check_nprobe(value, self.n_list)
-        if self._table.lists:
-            self._table.lists.tuned_nprobe = 0  # A tuned value would take precedence over the new one.
+        # A tuned value would take precedence over the new one.
+        self._change_settings(nprobe=_check_nprobe(value, self.n_list), tuned_nprobe=0)
+
+    def _change_settings(self, **changes: Any) -> None:
+        """Change some search settings together, and durably if the index is persisted."""
+
+        def change_as_reader(_: object) -> None:
+            if self._table.log:
+                self._table.log.change_settings(changes)
+            else:
+                run_to_completion(partial(self._apply_settings, changes))
+
+        self._table.read_ids(change_as_reader)
+
+    def _read_settings(self) -> dict[str, Any]:
+        lists = self._table.lists
+        return {"nprobe": self._nprobe, "tuned_nprobe": lists.tuned_nprobe if lists else 0}
+
+    def _apply_settings(self, changes: dict[str, Any]) -> None:
+        self._nprobe = changes.get("nprobe", self._nprobe)
+        lists = self._table.lists
+        if lists:
+            lists.tuned_nprobe = changes.get("tuned_nprobe", lists.tuned_nprobe)
 
     @property
     def centroids(self) -> Vectors:
@@ -110,9 +132,9 @@ class InvertedIndex(Index):
         table = self._table
         report = checked_progress(progress)
 
-        # Check all that can be checked before the long training. The empty write raises if the final swap
+        # Check all that can be checked before the long training. The write raises if the final swap
         # would be refused, as it is on a closed index.
-        table.write(lambda: None)
+        table.write(table.require_writable)
         matrix = table.as_matrix(vectors)
         row_count = len(matrix)
         self._require_memory(self._choose_n_list(matrix), row_count)
@@ -134,9 +156,10 @@ class InvertedIndex(Index):
                 new_table.ids.inherit_history(table.ids, has_default_ids=ids is None)
 
             change = Append(matrix, id_array, attributes=columns, column_names=column_names(vectors))
-            added_ids = new_table.apply(change, report_adding)
-            # `read` syncs the new searcher before it calls `swap`, so the rows are in their lists by then.
-            new_table.read(partial(table.swap, new_table, before_swap=inherit_id_history))
+            new_table.ids.declare_types(table.ids.declared_types)
+            added_ids = apply_change(new_table, change, report_adding)
+            # `read` syncs the new searcher before the swap, so the rows are in their lists by then.
+            new_table.read(replace_contents, table, new_table, inherit_id_history)
         return added_ids
 
     def train(
@@ -175,9 +198,10 @@ class InvertedIndex(Index):
             new_table.ids.column_names = names or table.ids.column_names
 
         with new_table:
-            table.swap(new_table, before_swap=carry_over_ids)
+            replace_contents(table, new_table, before_swap=carry_over_ids)
 
     def _require_empty(self) -> None:
+        self._table.require_writable()
         if len(self):
             raise StateError(
                 f"The index has {len(self):,} rows, which train would lose. Train a new index, or call "
@@ -345,7 +369,7 @@ class InvertedIndex(Index):
     def _read_trained_table(self, saved: SavedIndex, centroids: Vectors, progress: Progress) -> None:
         """Give the index a table with these centroids, and read the file's rows into it."""
         with self._new_table(centroids) as new_table:
-            self._table.swap(new_table)
+            replace_contents(self._table, new_table)
         saved.fill(self._table, progress)
 
     def _repr_options(self) -> str:

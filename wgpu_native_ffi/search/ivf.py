@@ -71,11 +71,12 @@ class IvfIndex(InvertedIndex):
         dtype: DTypeLike = "float32",
         device: DeviceChoice = None,
         int8_screen: bool | None = None,
+        attribute_types: dict[str, str] | None = None,
     ) -> None:
         training = TrainingOptions.from_arguments(n_list, training_sample_size, kmeans_iters, seed)
         self._set_list_options(training, nprobe)
         self._lists_per_row = checked_int("lists_per_row", lists_per_row, 1, MAX_LISTS_PER_ROW)
-        super().__init__(new_float_table(dim, metric, dtype, device, int8_screen))
+        super().__init__(new_float_table(dim, metric, dtype, device, int8_screen), attribute_types)
 
     @property
     def lists_per_row(self) -> int:
@@ -90,6 +91,7 @@ class IvfIndex(InvertedIndex):
         nprobe: int | None = None,
         allow: Any = None,
         where: Any = None,
+        group_by: str | None = None,
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
@@ -99,7 +101,7 @@ class IvfIndex(InvertedIndex):
         number of lists: one that allows a third of the rows triples it.
         """
         request = self._new_request(
-            k, where, nprobe=nprobe, allow=allow, similarity=similarity, progress=progress
+            k, where, nprobe=nprobe, allow=allow, group_by=group_by, similarity=similarity, progress=progress
         )
         return self._batcher.search(self._table, queries, request)
 
@@ -166,9 +168,9 @@ class IvfIndex(InvertedIndex):
         """
 
         def measure_and_set() -> Tuning:
-            lists = self._require_lists()
+            self._require_lists()
             tuning = RecallTest(self._table, recall, queries, k, self._training.seed).find_min_nprobe()
-            lists.tuned_nprobe = tuning.nprobe
+            self._change_settings(tuned_nprobe=tuning.nprobe)
             return tuning
 
         return self._table.read(measure_and_set)

@@ -37,6 +37,7 @@ from .rabitq.table import QuantizedTable
 from .radius import range_search
 from .recall import QuantizedTuning, RecallTest
 from .request import Neighbors, SearchRequest
+from .rows.editing import replace_contents
 from .screening import MAX_SCREENED_DIM
 
 # The default training sample may take this share of the GPU memory that the codes will need after training.
@@ -95,6 +96,7 @@ class QuantizedIndex(InvertedIndex):
         seed: int = 0,
         device: DeviceChoice = None,
         int8_screen: bool | None = None,
+        attribute_types: dict[str, str] | None = None,
     ) -> None:
         training = TrainingOptions.from_arguments(n_list, training_sample_size, kmeans_iters, seed)
         self._set_list_options(training, nprobe)
@@ -105,7 +107,7 @@ class QuantizedIndex(InvertedIndex):
 
         # The float table only checks the remaining options, and carries them to the quantized one.
         with new_float_table(dim, metric, dtype, device, int8_screen) as template:
-            super().__init__(QuantizedTable(template))
+            super().__init__(QuantizedTable(template), attribute_types)
 
     @property
     def bits(self) -> int:
@@ -131,9 +133,20 @@ class QuantizedIndex(InvertedIndex):
 
     @rescore.setter
     def rescore(self, value: int | None) -> None:
-        self._rescore = self._check_rescore(value)
-        if self._table.lists:
-            self._table.lists.tuned_rescore = 0  # A tuned value would take precedence over the new one.
+        # A tuned value would take precedence over the new one.
+        self._change_settings(rescore=self._check_rescore(value), tuned_rescore=0)
+
+    def _read_settings(self) -> dict[str, Any]:
+        lists = self._table.lists
+        tuned_rescore = lists.tuned_rescore if lists else 0
+        return super()._read_settings() | {"rescore": self._rescore, "tuned_rescore": tuned_rescore}
+
+    def _apply_settings(self, changes: dict[str, Any]) -> None:
+        super()._apply_settings(changes)
+        self._rescore = changes.get("rescore", self._rescore)
+        lists = self._table.lists
+        if lists:
+            lists.tuned_rescore = changes.get("tuned_rescore", lists.tuned_rescore)
 
     def search(
         self,
@@ -144,6 +157,7 @@ class QuantizedIndex(InvertedIndex):
         rescore: int | None = None,
         allow: Any = None,
         where: Any = None,
+        group_by: str | None = None,
         similarity: bool = False,
         progress: Progress = None,
     ) -> Neighbors:
@@ -153,7 +167,14 @@ class QuantizedIndex(InvertedIndex):
             reports the estimates. None uses the index's `rescore`.
         """
         request = self._new_request(
-            k, where, nprobe=nprobe, rescore=rescore, allow=allow, similarity=similarity, progress=progress
+            k,
+            where,
+            nprobe=nprobe,
+            rescore=rescore,
+            allow=allow,
+            group_by=group_by,
+            similarity=similarity,
+            progress=progress,
         )
         return self._batcher.search(self._table, queries, request)
 
@@ -237,11 +258,10 @@ class QuantizedIndex(InvertedIndex):
         """
 
         def measure_and_set() -> QuantizedTuning:
-            lists = self._require_lists()
+            self._require_lists()
             test = RecallTest(self._table, recall, queries, k, self._training.seed)
             tuning = test.find_min_rescore_and_nprobe(is_adaptive=self._rescore is None)
-            # One statement, so that Ctrl-C cannot come between the two stores.
-            lists.tuned_nprobe, lists.tuned_rescore = tuning.nprobe, tuning.rescore
+            self._change_settings(tuned_nprobe=tuning.nprobe, tuned_rescore=tuning.rescore)
             return tuning
 
         return self._table.read(measure_and_set)
@@ -345,7 +365,7 @@ class QuantizedIndex(InvertedIndex):
         table = self._table
         codec = files.read_codec(saved, table.metric, self._bits, centroids)
         with QuantizedTable(table, centroids, codec, self._new_originals()) as new_table:
-            table.swap(new_table)
+            replace_contents(table, new_table)
         files.read_rows(saved, table, progress)
 
         max_rescore = MAX_ROWS if self._originals_location else 0

@@ -37,9 +37,10 @@ class SearchRequest(NamedTuple):
     first_row: int = 0
     screen: Any = None  # The engine's own choice of codes for this cutoff. See `Searcher.tune_for_range`.
 
-    # These four are the caller's options for the steps above the engine. Engines ignore them.
+    # These five are the caller's options for the steps above the engine. Engines ignore them.
     allow: Any = None
     where: Wheres = None
+    group_by: str | None = None
     similarity: bool = False
     progress: Progress = None
 

@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 
 from .._util.blocks import split_ranges, split_slices
 from .._util.checks import checked_int
+from .._util.ids import PADDING_IDS
 from .._util.progress import Progress, iterate_with_progress
 from ..compute.engine import Indices
 from ..errors import DimensionMismatchError, InputError
 from . import keys
+from .grouping import find_group_column, search_groups
 from .keys import MIN_EMPTY_KEY, NO_KEY, Keys
 from .protocol import Matrix
 from .request import Neighbors, SearchRequest
@@ -34,8 +36,6 @@ PROGRESS_STEP_WORK = 2**36
 PAIR_OVERHEAD_WORK = 64
 # The fewest queries between two reports of progress, however large the index is.
 MIN_PROGRESS_STEP = 512
-# The integer ids that can pad the results of queries with fewer hits than others, in order of preference.
-PADDING_IDS = np.array([-1, -(2**63)])
 
 
 def top_k(table: Table, queries: Any, request: SearchRequest) -> Neighbors:
@@ -43,13 +43,15 @@ def top_k(table: Table, queries: Any, request: SearchRequest) -> Neighbors:
     if type(request.k) is not int or request.k < 0:  # An ordinary k skips the slower, full check.
         request = request._replace(k=checked_int("k", request.k))
     query_matrix, is_single = table.check_queries(queries)
+    if request.group_by is not None:
+        find_group_column(table, request.group_by)  # This raises for a bad name, even if nothing is searched.
 
     if isinstance(request.where, list):
         hit_keys = _search_with_filter_per_query(table, query_matrix, request)
-        return _unpack_with_padding(table, hit_keys[0] if is_single else hit_keys, request.similarity)
+        return unpack_with_padding(table, hit_keys[0] if is_single else hit_keys, request.similarity)
 
     request = table.resolve(request)
-    if request.progress is None and request.k and len(query_matrix):
+    if request.progress is None and request.group_by is None and request.k and len(query_matrix):
         hit_keys = table.search(query_matrix, request)
     else:
         hit_keys = _search_in_steps(table, query_matrix, request)
@@ -68,8 +70,19 @@ def _search_in_steps(table: Table, queries: Matrix, request: SearchRequest) -> K
     steps = split_ranges(len(queries), queries_per_step(table, request.progress))
     for step in iterate_with_progress(steps, len(queries), request.progress):
         if request.k:
-            hit_keys[step.start : step.stop] = table.search(queries[step.start : step.stop], request)
-    return hit_keys
+            hit_keys[step.start : step.stop] = _search(table, queries[step.start : step.stop], request)
+    return hit_keys if request.group_by is None else drop_empty_columns(hit_keys)
+
+
+def _search(table: Table, queries: Matrix, request: SearchRequest) -> Keys:
+    if request.group_by is None:
+        return table.search(queries, request)
+    return search_groups(table, queries, request)
+
+
+def drop_empty_columns(hit_keys: Keys) -> Keys:
+    """Return sorted keys without the last columns in which no query has a hit."""
+    return hit_keys[:, : np.count_nonzero(hit_keys.min(axis=0, initial=NO_KEY) < MIN_EMPTY_KEY)]
 
 
 def _distances_to_similarities(hits: Neighbors) -> Neighbors:
@@ -85,16 +98,16 @@ def _search_with_filter_per_query(table: Table, queries: Matrix, request: Search
     for group in group_queries_by_filter(table, request, query_count, merge_filters=True):
         if group.request.k:
             group_queries = queries if len(group) == query_count else queries[group.positions]
-            results.append((group.positions, table.search(group_queries, group.request)))
+            results.append((group.positions, _search(table, group_queries, group.request)))
 
     most_hits = max((group_keys.shape[1] for _, group_keys in results), default=0)
     hit_keys = np.full((query_count, most_hits), NO_KEY)
     for positions, group_keys in results:
         hit_keys[positions, : group_keys.shape[1]] = group_keys
-    return hit_keys
+    return drop_empty_columns(hit_keys)
 
 
-def _unpack_with_padding(table: Table, hit_keys: Keys, similarity: bool) -> Neighbors:
+def unpack_with_padding(table: Table, hit_keys: Keys, similarity: bool) -> Neighbors:
     """Turn keys into scores and ids, where some of the keys may be empty.
 
     An empty key gets the worst possible score, which is infinite, so that no hit has it. Its id is None among
@@ -223,18 +236,18 @@ def _group_by_filter(
         rows = mask.rows
         is_full = pending_row_count + len(rows) > max_rows_per_group or len(pending) == MAX_FILTER_LISTS
         if pending and is_full:
-            yield _merge_filters(table, request.k, pending, filter_of_query)
+            yield _merge_filters(request, pending, filter_of_query)
             pending = {}
             pending_row_count = 0
         pending[number] = rows
         pending_row_count += len(rows)
 
     if pending:
-        yield _merge_filters(table, request.k, pending, filter_of_query)
+        yield _merge_filters(request, pending, filter_of_query)
 
 
 def _merge_filters(
-    table: Table, k: int, rows_of_filter: dict[int, NDArray[np.uint32]], filter_of_query: Indices
+    request: SearchRequest, rows_of_filter: dict[int, NDArray[np.uint32]], filter_of_query: Indices
 ) -> QueryGroup:
     """Return one group for the queries of several filters, with each filter's rows as an inverted list."""
     # The lists are put in an order that does not depend on the queries' order, so that an engine can reuse
@@ -250,4 +263,7 @@ def _merge_filters(
 
     longest_list = max(map(len, row_lists))
     lists = FilterLists(row_lists, list_of_query[positions])
-    return QueryGroup(positions, SearchRequest(table.metric, min(k, longest_list), lists=lists))
+    merged = SearchRequest(
+        request.metric, min(request.k, longest_list), group_by=request.group_by, lists=lists
+    )
+    return QueryGroup(positions, merged)

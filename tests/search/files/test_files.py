@@ -17,7 +17,9 @@ from helpers import filled, rewrite, run, run_script
 from oracle import assert_same
 
 import wgpu_native_ffi as wn
+from wgpu_native_ffi.search.files import container
 from wgpu_native_ffi.search.files.loading import to_bytes
+from wgpu_native_ffi.search.rows import table
 
 RELEASED = Path(__file__).parent / "released"
 OPTIONS = {"n_list": None, "training_sample_size": None, "kmeans_iters": 20, "seed": 0, "nprobe": None}
@@ -121,7 +123,7 @@ def test_no_cut_and_no_changed_byte_gives_another_index_or_another_error(tmp_pat
 @pytest.mark.parametrize(
     ("header", "arrays", "message"),
     [
-        ({"version": 6, "dim": None}, {}, "version 6, which is newer"),
+        ({"version": 7, "dim": None}, {}, "version 7, which is newer"),
         ({"format": "other"}, {}, "not an index file"),
         ({"kind": "graph"}, {}, "kind is 'graph'"),
         ({"metric": ["dot"]}, {}, "metric is"),
@@ -241,6 +243,29 @@ def test_a_kill_during_save_leaves_the_old_file(saved):
         index.save({str(saved)!r}, progress=lambda *_: os.kill(os.getpid(), {signal.SIGKILL:d}))
     """
     assert run("-c", script).returncode == -signal.SIGKILL and saved.read_bytes() == old
+
+    # The next save removes what the dead process has left, but neither a living one's file nor a user's.
+    [abandoned] = saved.parent.glob(".saved.*.partial")
+    (notes := saved.with_name(".saved.notes.partial")).touch()
+    index = filled(np.eye(2), device="cpu")
+    index.save(saved, progress=lambda *_: filled(np.eye(3), device="cpu").save(saved))
+    assert not abandoned.exists() and set(saved.parent.iterdir()) == {saved, notes}
+    assert len(wn.load_index(saved, device="cpu")) == 2
+
+
+def test_the_checksum_of_many_blocks_is_zips_own(tmp_path, random, monkeypatch):
+    monkeypatch.setattr(container, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(table, "GATHERED_VALUES", 777)
+    rows = random.standard_normal((3001, 5), np.float32)
+    filled(rows, device="cpu").save(path := tmp_path / "index")
+    with zipfile.ZipFile(path) as archive:
+        assert archive.testzip() is None
+    assert (wn.load_index(path, device="cpu").get(range(3001)) == rows).all()
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(wn.IndexFileError, match="checksum"):
+        wn.load_index(path, device="cpu")
 
 
 @pytest.mark.parametrize("room", [100, 20_000, 400_900])

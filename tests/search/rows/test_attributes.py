@@ -4,6 +4,8 @@ import copy
 import math
 import pickle
 import uuid
+from datetime import UTC, datetime, timedelta, timezone
+from functools import reduce
 from itertools import count
 from pathlib import Path
 
@@ -98,7 +100,8 @@ def test_a_data_frame_is_a_dict_of_columns(frame):
 @pytest.mark.parametrize(
     ("attributes", "message"),
     [
-        ([{"year": 1}, {"year": 2}], "dict of columns"),
+        ([2020, 2021], "dict of columns"),
+        ([{"year": 1}], "needs 2 dicts"),
         ({"year": [1]}, r"needs 2 values, not the shape \(1,\)"),
         ({"year": range(10**12)}, "needs 2 values"),
         ({"year": np.zeros((2, 1))}, "needs 2 values"),
@@ -106,8 +109,22 @@ def test_a_data_frame_is_a_dict_of_columns(frame):
         ({"new": [1, 2], "year": ["1", "2"]}, "'year' holds integers, so it cannot take strings"),
         ({"year": [True, False]}, "cannot take booleans"),
         ({"new": [1, True]}, "mixes integers and booleans: row 0 has 1, and row 1 has True"),
-        ({"new": [None, ["tag"]]}, r"row 1 has \['tag'\]"),
-        ({"new": np.array(["2020", "2021"], "M8[ns]")}, "Pass a time as a number"),
+        ({"new": [None, ["tag", 7]]}, r"row 1 has \['tag', 7\]"),
+        ({"new": ["tag", ["tag"]]}, "mixes strings and lists of strings"),
+        ({"new": ["x", "y", "z"]}, "one dict for each row"),
+        ({"new": {"x", "y"}}, "is a set"),
+        ({"new": np.array([1, 2], "m8[s]")}, "row 0 has dtype"),
+        ({"new": np.array([0, 1], "M8[ns]")}, "whole microseconds"),
+        ({"new": [None, pd.Timestamp(1, tz="UTC")]}, "whole microseconds"),
+        ({"new": pl.Series([None, 1], dtype=pl.Datetime("ns"))}, "whole microseconds"),
+        ({"new": np.array(["2020", "10000"], "M8[Y]")}, "years 1 to 9999"),
+        ({"new": np.array([0, 2**60], "M8[s]")}, "years 1 to 9999"),
+        ({"new": [pd.Timestamp(0), pd.Timestamp(0, tz="UTC")]}, "mixes naive datetimes and aware datetimes"),
+        ({"a.b": 1, "a": {"b": 2}}, "'a.b' is given twice"),
+        ([{}, {"a.b": 1, "a": {"b": 2}}], "'a.b' is given twice"),
+        ({"a": {1: 2}}, "key 1 is not a string"),
+        (reduce(lambda inner, _: {"a": inner}, range(20), 1), "more than 16 levels"),
+        ([{}, {"a": {str(i): 0 for i in range(300)}}], "at most 256 attributes"),
         ({"new": b"bytes"}, "row 0 has b'bytes'"),
         ({"new": [1, 2**63]}, "must fit int64"),
         ({"new": np.uint64([1, 2**63])}, "must fit int64"),
@@ -150,7 +167,8 @@ def test_an_interrupt_between_two_columns_leaves_the_whole_change(monkeypatch):
     index, write, calls = line(2, a=[1, 2], b=[3, 4]), Column.write, count()
 
     def interrupted(*arguments):
-        if next(calls) == 1:
+        is_stored_column = len(arguments[0].values) > 1  # The new values have columns of one row.
+        if is_stored_column and next(calls) == 1:
             raise KeyboardInterrupt
         write(*arguments)
 
@@ -175,30 +193,48 @@ def test_strings_that_no_row_has_any_more_are_dropped():
     for i in range(3000):
         index.set_attributes(1, {"name": str(i)})
     assert listed(index) == {"name": ["kept", "2999"]} and found(index, {"name": "2999"}) == [1]
-    assert len(Internals(index).ids.attributes["name"].dictionary.strings) < 1100
+    assert len(Internals(index).ids.attributes["name"].dictionary.entries) < 1100
 
 
 INTEGERS = st.sampled_from([-(2**63), -1, 0, 1, 2**53, 2**53 + 1, 2**63 - 1])
 FLOATS = st.sampled_from([-math.inf, -0.5, -0.0, 1.0, 2.0**53, 2.0**63, 1.7976931348623157e308, math.inf])
 NUMBERS = INTEGERS | FLOATS | st.sampled_from([2**63, -(2**63) - 1, 10**400, -(10**400)])
 STRINGS = st.sampled_from(["", "a", "A", "a\0", "ab", "é", "$eq", "{'$gt': ''}", "1", "' OR 1=1 --", ".*"])
-ROWS = st.fixed_dictionaries(
-    {name: st.none() | each for name, each in dict(i=INTEGERS, f=FLOATS, s=STRINGS, b=st.booleans()).items()}
+TIMES = st.sampled_from(
+    [
+        datetime.min.replace(tzinfo=UTC),
+        datetime(1970, 1, 1, tzinfo=UTC),
+        datetime(1970, 1, 1, 2, tzinfo=timezone(timedelta(hours=2))),
+        datetime(1970, 1, 1, microsecond=1, tzinfo=UTC),
+        datetime.max.replace(tzinfo=UTC),
+    ]
 )
+TAGS = st.sampled_from(["", "a", "b"])
+VALUES = dict(i=INTEGERS, f=FLOATS, s=STRINGS, b=st.booleans(), t=TIMES, l=st.lists(TAGS, max_size=3))
+ROWS = st.fixed_dictionaries({name: st.none() | each for name, each in VALUES.items()})
+OPERANDS = [
+    ("i", NUMBERS),
+    ("f", NUMBERS),
+    ("s", STRINGS),
+    ("b", st.booleans(), ()),
+    ("t", TIMES),
+    ("l", TAGS, ()),
+]
 
 
 def conditions(values, orders=("$gt", "$gte", "$lt", "$lte")):
     one = st.dictionaries(st.sampled_from(["$eq", "$ne", *orders]), values, min_size=1, max_size=2)
     several = st.dictionaries(st.sampled_from(["$in", "$nin"]), st.lists(values, max_size=3), min_size=1)
-    return values | one | several
+    every = st.fixed_dictionaries({"$all": st.lists(values, min_size=1, max_size=2)})
+    plain = values | one | several | every | st.fixed_dictionaries({"$exists": st.booleans()})
+    return plain | st.fixed_dictionaries({"$not": plain})
 
 
 WHERE = st.recursive(
-    st.sampled_from([("i", NUMBERS), ("f", NUMBERS), ("s", STRINGS), ("b", st.booleans(), ())]).flatmap(
-        lambda each: st.fixed_dictionaries({each[0]: conditions(*each[1:])})
-    ),
+    st.sampled_from(OPERANDS).flatmap(lambda each: st.fixed_dictionaries({each[0]: conditions(*each[1:])})),
     lambda inner: (
         st.tuples(inner, inner).map(lambda two: two[0] | two[1])
+        | st.fixed_dictionaries({"$not": inner})
         | st.dictionaries(
             st.sampled_from(["$and", "$or"]), st.lists(inner, min_size=1, max_size=3), min_size=1
         )
@@ -207,12 +243,12 @@ WHERE = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=200)
 @given(st.lists(ROWS, min_size=2, max_size=12), st.lists(WHERE, min_size=1, max_size=4))
 def test_where_means_what_python_does(rows, filters):
     index = wn.FlatIndex(1, device="cpu")
     for start, stop in [(0, len(rows) - 1), (len(rows) - 1, len(rows))]:  # Then cached filters catch up.
-        columns = {name: [row[name] for row in rows[start:stop]] for name in "ifsb"}
+        columns = {name: [row[name] for row in rows[start:stop]] for name in VALUES}
         index.add(np.arange(start, stop)[:, None], attributes=columns)
         for where in filters:
             assert found(index, where) == [i for i in range(stop) if passes(rows[i], where)]
@@ -229,20 +265,27 @@ def nested(depth, width=1):
         ({"$or": [{"year": 1}, {"yaer": {"$in": []}}]}, "no attribute 'yaer'"),
         ({"year": {"$like": 1}}, r"'\$like' is not an operator"),
         ({"year": {"gte": 1}}, "'gte' is not an operator"),
-        ({"$not": {"year": 1}}, r"not '\$not'"),
-        ({"$not": 1}, r"not '\$not'"),
+        ({"year": {"month": 1}}, "write 'year.month'"),
+        ({"$nor": [{"year": 1}]}, r"not '\$nor'"),
+        ({"$not": 1}, "a filter is a dict"),
+        ({"$not": {"yaer": 1}}, "no attribute 'yaer'"),
+        ({"yaer": {"$exists": False}}, "no attribute 'yaer'"),
+        ({"year": {"$exists": 1}}, "True or False"),
+        ({"tenant": {"$all": []}}, "one or more"),
+        ({"year": datetime(2020, 1, 1)}, "cannot be compared with naive datetimes"),
+        (reduce(lambda inner, _: {"$not": inner}, range(17), {}), "at most 16 deep"),
         ({"year": "2020"}, "holds integers, and cannot be compared with '2020'"),
         ({"year": True}, "cannot be compared with True"),
         ({"public": 1}, "holds booleans"),
         ({"tenant": {"$nin": [1]}}, "holds strings"),
-        ({"public": {"$gt": False}}, "takes a number or a string"),
+        ({"public": {"$gt": False}}, "takes a number, a string or a time"),
         ({"year": None}, "not None"),
         ({"year": {}}, "not {}"),
         ({"price": math.nan}, "not nan"),
         ({"year": [1, 2]}, r"use \$in"),
         ({"tenant": {"$in": "ab"}}, "takes a list"),
         ({"year": {"$in": count()}}, "takes a list"),
-        ({"year": {"$in": [1, True]}}, "mixes booleans and numbers"),
+        ({"year": {"$in": [1, True]}}, "cannot be compared with True"),
         ({"$and": []}, "one or more"),
         ({"$and": {"year": 1}}, "takes a list"),
         ("year > 2020", "a filter is a dict"),

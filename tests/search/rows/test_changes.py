@@ -8,7 +8,6 @@ from helpers import Internals, filled
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.search.rows import ids
-from wgpu_native_ffi.search.rows.table import Table
 from wgpu_native_ffi.search.rows.version import Derived, Version
 
 
@@ -23,21 +22,17 @@ def change_in_every_way(index, x):
 
 
 @pytest.mark.parametrize("kind", [wn.FlatIndex, wn.IvfIndex, wn.QuantizedIndex])
-def test_the_same_records_give_an_equal_table(engine, random, monkeypatch, kind):
+def test_the_same_records_give_an_equal_table(engine, random, tmp_path, kind):
     x = random.standard_normal((50, 4))
-    index, copy = kind(4, device=engine), kind(4, device=engine)
-    if kind is not wn.FlatIndex:
-        index.train(centroids=x[:3])
-        copy.train(centroids=x[:3])
-    records = []
-    apply = Table.apply
-    monkeypatch.setattr(Table, "apply", lambda *call: records.append(call[1]) or apply(*call))
-    versions = [Internals(index).ids.version for _ in change_in_every_way(index, x)]
-    assert len(records) == len(set(versions)) == 6 and versions == sorted(versions)
-    assert len({version.epoch for version in versions}) == 2
-    for record in pickle.loads(pickle.dumps(records)):
-        apply(Internals(copy).table, record)
-    assert pickle.dumps(copy) == pickle.dumps(index)
+    with kind(4, device=engine) as index:
+        if kind is not wn.FlatIndex:
+            index.train(centroids=x[:3])
+        index.persist(tmp_path)
+        versions = [Internals(index).ids.version for _ in change_in_every_way(index, x)]
+        assert len(set(versions)) == 6 and versions == sorted(versions)
+        assert len({version.epoch for version in versions}) == 2
+        with wn.open_index(tmp_path, read_only=True, device=engine) as copy:
+            assert pickle.dumps(copy) == pickle.dumps(index)
 
 
 def test_what_is_derived_starts_afresh_in_a_new_epoch_and_after_a_failure():

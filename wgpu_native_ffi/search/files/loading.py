@@ -13,7 +13,8 @@ from ..._util.progress import Progress
 from ...compute.choice import DeviceChoice
 from ...errors import IndexFileError, InputError
 from .container import Reader
-from .contents import IN_MEMORY, SavedIndex, has_strings
+from .contents import IN_MEMORY, SavedIndex
+from .strings import has_strings
 
 # The module in search/ and the class of each kind of index. Only the kind that a file holds is imported.
 INDEX_CLASSES = {

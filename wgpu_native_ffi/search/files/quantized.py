@@ -22,7 +22,7 @@ from ..rabitq.originals import Originals, SavedOriginals
 from ..rabitq.table import QuantizedTable
 from ..vectors import validate_in_blocks
 from .container import Writer
-from .contents import SavedIndex
+from .contents import SavedIndex, write_vectors
 
 # The bound on the header's "scale_exponent", as no float32 has an exponent beyond it. The codes stand for
 # the rows divided by 2^scale_exponent.
@@ -69,12 +69,11 @@ def write_rows(writer: Writer, table: QuantizedTable, progress: Progress) -> Non
     store = table.quantized_store
     count = table.ids.count
     code_progress = None if store.originals else progress
-    code_blocks = iterate_with_progress(table.present_blocks(store=store.codes), count, code_progress)
-    writer.write_blocks("codes", (count, store.codec.words_per_row), np.uint32, code_blocks)
-
+    with closing(table.present_blocks(store=store.codes)) as blocks:
+        code_blocks = iterate_with_progress(blocks, count, code_progress)
+        writer.write_blocks("codes", (count, store.codec.words_per_row), np.uint32, code_blocks)
     if store.originals:
-        original_blocks = iterate_with_progress(table.present_blocks(), count, progress)
-        writer.write_blocks("vectors", (count, table.dim), table.dtype, original_blocks)
+        write_vectors(writer, table, progress)
 
 
 def read_rows(saved: SavedIndex, table: QuantizedTable, progress: Progress) -> None:

@@ -59,6 +59,12 @@ class QuantizedTable(Table):
         """The store, with the type that it has once the table is trained."""
         return cast("QuantizedVectors", self.store)
 
+    def truncate_store(self, size: int) -> None:
+        # A compaction would copy the originals, perhaps on disk. Rows at their end need no removing.
+        if len(self.store) > size and self.lists:
+            codes = self.quantized_store.codes
+            self.lists.compact(codes, codes.compact, np.arange(size))
+
     def is_exact(self, request: SearchRequest) -> bool:
         return False
 

@@ -1,15 +1,16 @@
-"""Stores an index's attributes, as one column of values for each attribute.
-
-A column's *kind* is the type of its values: "integer", "float", "boolean" or "string". It is "undecided"
-until the column gets its first value. An integer column becomes a float column when it is given a float.
+"""Stores an index's attributes, as one column of values for each attribute. kinds.py has their types.
 
 `prepare_append` and `prepare_update` change no value of an existing row. They return what `IdTable` then
 commits, so a change that fails leaves every row as it was.
+
+A name that starts with `RESERVED_PREFIX` cannot be a user's. Such attributes serve the package's own front
+ends, and the public calls of an index do not show them.
 """
 
 from __future__ import annotations
 
 import itertools
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,50 +19,43 @@ from numpy.typing import NDArray
 
 from ...compute.engine import Indices
 from ...errors import InputError
+from .kinds import AWARE, CODED_KINDS, DTYPES, NAIVE, common_kind, decode_datetimes, require_exact_as_floats
 
-# The dtype in which each kind is stored. A string is stored as its code in the column's `Dictionary`.
-DTYPES = {
-    "integer": np.int64,
-    "float": np.float64,
-    "boolean": np.bool_,
-    "string": np.uint32,
-    "undecided": np.bool_,
-}
-NARROW_FLOATS = {2: np.float16, 4: np.float32}  # The floats narrower than float64, by their size in bytes
-MAX_ATTRIBUTES = 256  # The most attributes that one index can have
-MAX_EXACT_INTEGER = 2**53  # A float64 holds every integer up to this magnitude exactly.
-# A dictionary drops its unused strings once it has this many more strings than twice the column's rows.
-MAX_SPARE_STRINGS = 1024
+MAX_ATTRIBUTES = 256  # The most attributes of users that one index can have
+RESERVED_PREFIX = "$"
+# A dictionary drops its unused entries once it has this many more entries than twice the column's rows.
+MAX_SPARE_ENTRIES = 1024
+MAX_NAMES_IN_ERROR = 20  # The error for an unknown attribute lists at most this many of the index's own.
 
 # Some of a table's rows, as a slice or as an array of row numbers
 Rows: TypeAlias = "slice | Indices"
 
 
 class Dictionary:
-    """Numbers the distinct strings of a column. A string's *code* is its position in ``strings``.
+    """Numbers a column's distinct strings, or tuples of strings. An entry's *code* is its position.
 
-    A dictionary only grows, so a failed change at worst leaves unused strings in it.
+    A dictionary only grows, so a failed change at worst leaves unused entries in it.
     """
 
-    def __init__(self, distinct: list[str]) -> None:
-        self.strings = distinct
+    def __init__(self, distinct: list[Any]) -> None:
+        self.entries = distinct
         self.codes = dict(zip(distinct, itertools.count()))
 
-    def encode(self, distinct: list[str]) -> NDArray[np.uint32]:
-        """Return the codes of strings that all differ from each other, and add the strings that are new."""
+    def encode(self, distinct: list[Any]) -> NDArray[np.uint32]:
+        """Return the codes of entries that all differ from each other, and add the entries that are new."""
         codes = self.codes
-        new_strings = [string for string in distinct if string not in codes]
-        codes.update(zip(new_strings, itertools.count(len(codes))))
+        new_entries = [entry for entry in distinct if entry not in codes]
+        codes.update(zip(new_entries, itertools.count(len(codes))))
 
         # The list catches up with the dict's last keys. Those include any that an interrupted call has left.
-        missing_count = len(codes) - len(self.strings)
+        missing_count = len(codes) - len(self.entries)
         newest_first = list(itertools.islice(reversed(codes), missing_count))
-        self.strings += reversed(newest_first)
+        self.entries += reversed(newest_first)
 
         return np.fromiter(map(codes.__getitem__, distinct), np.uint32, len(distinct))
 
-    def decode(self, codes: NDArray[Any]) -> list[str]:
-        return list(map(self.strings.__getitem__, codes.tolist()))
+    def decode(self, codes: NDArray[Any]) -> list[Any]:
+        return list(map(self.entries.__getitem__, codes.tolist()))
 
 
 class Column(NamedTuple):
@@ -73,13 +67,16 @@ class Column(NamedTuple):
     - 2 or 4: the value was passed as a float of that many bytes, which affects how filters compare it.
     - 1: the row has any other value.
 
-    ``dictionary`` is empty unless the column holds strings.
+    ``dictionary`` is empty unless the column holds strings or lists of them.
     """
 
     kind: str
     values: NDArray[Any]
     widths: NDArray[np.uint8]
     dictionary: Dictionary
+    # In a change, whether each row names this attribute. A row that does not keeps its old value. None means
+    # that every row names it.
+    is_named: NDArray[np.bool_] | None = None
 
     @staticmethod
     def empty(kind: str, size: int) -> Column:
@@ -87,36 +84,44 @@ class Column(NamedTuple):
         return Column(kind, np.zeros(size, DTYPES[kind]), np.zeros(size, np.uint8), Dictionary([]))
 
     def take(self, rows: Rows) -> Column:
-        """Return a copy of some rows, whose dictionary has only the strings that those rows use."""
+        """Return a copy of some rows, whose dictionary has only the entries that those rows use."""
         values = self.values[rows].copy()
         widths = self.widths[rows].copy()
-        if self.kind != "string":
-            return Column(self.kind, values, widths, Dictionary([]))
+        is_named = None if self.is_named is None else self.is_named[rows]
+        if self.kind not in CODED_KINDS:
+            return Column(self.kind, values, widths, Dictionary([]), is_named)
 
         has_value = widths > 0
         old_codes = values[has_value]
-        is_used = np.zeros(len(self.dictionary.strings), np.bool_)
+        is_used = np.zeros(len(self.dictionary.entries), np.bool_)
         is_used[old_codes] = True
-        # A string's new code is the number of used strings before it.
+        # An entry's new code is the number of used entries before it.
         values[has_value] = (is_used.cumsum() - 1)[old_codes]
-        used_strings = self.dictionary.decode(is_used.nonzero()[0])
-        return Column(self.kind, values, widths, Dictionary(used_strings))
+        used_entries = self.dictionary.decode(is_used.nonzero()[0])
+        return Column(self.kind, values, widths, Dictionary(used_entries), is_named)
 
-    def decode_rows(self, rows: Rows) -> NDArray[Any]:
-        """Return the values of some rows as users see them, with None for a row that has no value.
+    def decode_rows(self, rows: Indices) -> NDArray[Any]:
+        """Return the values of some rows as users see them. A negative row stands for one without a value.
 
-        The array holds objects if the values are strings, or if any value is missing.
+        The array holds objects, with None for a missing value, unless every row has a number or a boolean.
         """
-        values = self.values[rows]
-        has_value = self.widths[rows] > 0
-        if self.kind not in ("string", "undecided") and has_value.all():
+        has_value = rows >= 0
+        has_value[has_value] = self.widths[rows[has_value]] > 0
+        values = self.values[rows[has_value]]
+        if self.kind in ("integer", "float", "boolean") and has_value.all():
             return values
 
-        objects = np.full(len(values), None)
+        items: Iterable[Any]
         if self.kind == "string":
-            objects[has_value] = np.fromiter(self.dictionary.decode(values[has_value]), object)
+            items = self.dictionary.decode(values)
+        elif self.kind == "strings":
+            items = map(list, self.dictionary.decode(values))
+        elif self.kind in (AWARE, NAIVE):
+            items = decode_datetimes(self.kind, values)
         else:
-            objects[has_value] = values[has_value]
+            items = values.tolist()
+        objects = np.full(len(rows), None)
+        objects[has_value] = np.fromiter(items, object, len(values))
         return objects
 
     def write(self, rows: Rows, values: Any, widths: Any) -> None:
@@ -130,6 +135,24 @@ Columns: TypeAlias = Mapping[str, Column]  # By the attribute's name
 PendingWrite: TypeAlias = tuple[Column, Rows, Any, Any]
 
 
+def public_columns(columns: Columns) -> Columns:
+    """Return the columns whose names are not reserved."""
+    return {name: column for name, column in columns.items() if not name.startswith(RESERVED_PREFIX)}
+
+
+def unknown_attribute_error(argument: str, name: Any, columns: Columns) -> InputError:
+    """Return the error for an ``argument`` that names an attribute which is not among the ``columns``."""
+    shortener = reprlib.Repr()
+    shortener.maxlist = MAX_NAMES_IN_ERROR
+    known_names = shortener.repr(list(public_columns(columns)))
+    return InputError(f"{argument}: the index has no attribute {reprlib.repr(name)}. It has {known_names}.")
+
+
+def nested_names(names: Iterable[str], parent: str) -> list[str]:
+    """Return those of the ``names`` that lie within ``parent``, as "meta.page" lies within "meta"."""
+    return [name for name in names if name.startswith(f"{parent}.")]
+
+
 def take_rows(columns: Columns, rows: Rows) -> Columns:
     """Return a copy of some rows of every column."""
     return {name: column.take(rows) for name, column in columns.items()}
@@ -141,22 +164,21 @@ def prepare_append(
     """Return the columns with new rows after the first ``size``, and with room for ``capacity`` rows.
 
     Of the existing arrays, only spare capacity is written to. ``replaced_rows`` has, for each new row, the
-    row that it replaces, or -1. A new row inherits that row's values of the attributes that ``new_columns``
-    lacks.
+    row that it replaces, or -1. A new row inherits that row's values of the attributes that it does not name.
     """
-    new_rows = slice(size, size + len(replaced_rows))
+    new_columns = _delete_nested_values(columns, new_columns)
+    new_rows = np.arange(size, size + len(replaced_rows))
     is_replacement = replaced_rows >= 0
     extended = {}
     for name in check_attribute_count({**columns, **new_columns}):
         incoming = new_columns.get(name)
         column = _adapt_column(name, columns.get(name), incoming, size, capacity)
-        if incoming is not None:
-            column.write(new_rows, _encode_values(column, incoming), incoming.widths)
-        else:
+        if incoming is None or incoming.is_named is not None:
             column.write(new_rows, 0, 0)  # A failed change may have left values in the spare capacity.
-            heirs = size + is_replacement.nonzero()[0]
             sources = replaced_rows[is_replacement]
-            column.write(heirs, column.values[sources], column.widths[sources])
+            column.write(new_rows[is_replacement], column.values[sources], column.widths[sources])
+        if incoming is not None:
+            Column.write(*_prepare_write(column, new_rows, incoming))
         extended[name] = column
     return extended
 
@@ -169,24 +191,44 @@ def prepare_update(
     Return the table's next columns, and the writes to them that complete the change. The table has ``size``
     rows, and room for ``capacity``.
     """
+    new_columns = _delete_nested_values(columns, new_columns)
     check_attribute_count({**columns, **new_columns})
     adapted = {
         name: _adapt_column(name, columns.get(name), incoming, size, capacity)
         for name, incoming in new_columns.items()
     }
-    writes: list[PendingWrite] = []
-    for name, incoming in new_columns.items():
-        column = adapted[name]
-        writes.append((column, rows, _encode_values(column, incoming), incoming.widths))
+    writes = [_prepare_write(adapted[name], rows, incoming) for name, incoming in new_columns.items()]
     return {**columns, **adapted}, writes
 
 
-def check_attribute_count(attribute_names: Iterable[str]) -> list[str]:
+def check_attribute_count(attribute_names: Iterable[Any]) -> list[Any]:
     """Return the names as a list, or raise if one index cannot have that many attributes."""
     names = list(attribute_names)
     if len(names) > MAX_ATTRIBUTES:
-        raise InputError(f"An index has at most {MAX_ATTRIBUTES} attributes, not {len(names):,}.")
+        count = sum(not str(name).startswith(RESERVED_PREFIX) for name in names)
+        if count > MAX_ATTRIBUTES:
+            raise InputError(f"An index has at most {MAX_ATTRIBUTES} attributes, not {count:,}.")
     return names
+
+
+def _delete_nested_values(columns: Columns, new_columns: Columns) -> Columns:
+    """Return a change's columns, with each None that stands for a whole dict applied to that dict's keys.
+
+    So None for "meta" deletes "meta.page", unless "meta" has had values of its own.
+    """
+    changed = dict(new_columns)
+    for parent, nones in new_columns.items():
+        if nones.kind != "undecided" or columns.get(parent, nones).kind != "undecided":
+            continue
+        for name in nested_names({**columns, **new_columns}, parent):
+            changed.pop(parent, None)
+            column = changed.get(name)
+            if column is None:
+                changed[name] = nones
+            elif column.is_named is not None:
+                is_named = None if nones.is_named is None else column.is_named | nones.is_named
+                changed[name] = column._replace(is_named=is_named)
+    return changed
 
 
 def _adapt_column(
@@ -207,8 +249,8 @@ def _adapt_column(
 
     if column is None:
         return Column.empty(kind, capacity)
-    if len(column.dictionary.strings) > 2 * size + MAX_SPARE_STRINGS:
-        column = column.take(slice(size))  # The copy has no unused strings.
+    if len(column.dictionary.entries) > 2 * size + MAX_SPARE_ENTRIES:
+        column = column.take(slice(size))  # The copy has no unused entries.
     if kind == old_kind and len(column.values) >= capacity:
         return column
 
@@ -219,36 +261,12 @@ def _adapt_column(
     return adapted._replace(dictionary=column.dictionary)
 
 
-def _encode_values(column: Column, incoming: Column) -> NDArray[Any]:
-    """Return the ``incoming`` values as ``column`` stores them, and add any new strings to its dictionary."""
-    if incoming.kind != "string" or not incoming.dictionary.strings:
-        return incoming.values
-    new_codes = column.dictionary.encode(incoming.dictionary.strings)
-    # A string's width is 1 and a missing value's is 0, so the product stores missing values as 0.
-    return np.asarray(new_codes[incoming.values] * incoming.widths)
-
-
-def common_kind(name: str, old: str, new: str) -> str:
-    """Return the kind that the attribute ``name`` has after it takes ``new`` values, or raise if it can't."""
-    kind = kind_holding({old, new} - {"undecided"})
-    if kind is None:
-        raise InputError(f"The attribute {name!r} holds {old}s, so it cannot take {new}s.")
-    return kind
-
-
-def kind_holding(kinds: set[str]) -> str | None:
-    """Return the kind of column that holds values of all these kinds, or None if they cannot be mixed."""
-    if not kinds:
-        return "undecided"
-    if len(kinds) == 1:
-        return next(iter(kinds))
-    return "float" if kinds == {"integer", "float"} else None
-
-
-def require_exact_as_floats(name: str, integers: NDArray[Any]) -> None:
-    """Raise if any of the attribute's integers is too large to be sure of surviving conversion to float64."""
-    too_large = integers[(integers > MAX_EXACT_INTEGER) | (integers < -MAX_EXACT_INTEGER)]
-    if len(too_large):
-        raise InputError(
-            f"The attribute {name!r} cannot hold both floats and {too_large[0]}, which they would round."
-        )
+def _prepare_write(column: Column, rows: Indices, incoming: Column) -> PendingWrite:
+    """Return the write that gives ``rows`` the ``incoming`` values, and extend the column's dictionary."""
+    values = incoming.values
+    if incoming.dictionary.entries:
+        new_codes = column.dictionary.encode(incoming.dictionary.entries)
+        # An entry's width is 1 and a missing value's is 0, so the product stores missing values as 0.
+        values = new_codes[values] * incoming.widths
+    named = slice(None) if incoming.is_named is None else incoming.is_named
+    return column, rows[named], values[named], incoming.widths[named]

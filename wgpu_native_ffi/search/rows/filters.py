@@ -23,15 +23,16 @@ from ..._util.labels import require_mask_in_order
 from ..._util.locks import ForkSafeLock
 from ..._util.recent import RecentCache
 from ...errors import DimensionMismatchError, InputError
-from .attributes import Rows
+from .attributes import Column, Rows
 from .ids import MISSING, IdTable
 from .mask import Mask
+from .matching import match_rows
 from .version import Derived, Version
-from .where import Where, count_set_values, match_rows
+from .where import Where, attribute_names, count_set_values
 
 MAX_CACHED_MASKS = 1024  # An index keeps the masks of at most this many `where` filters.
 MAX_CACHED_BYTES = 2**28  # The oldest masks are dropped once the cache, with its keys, is larger than this.
-BYTES_PER_SET_VALUE = 160  # One value of $in or $nin takes this much in a key, with its share of the set.
+BYTES_PER_SET_VALUE = 160  # One value of an $in takes this much in a key, with its share of the set.
 
 # A cached mask is updated row by row while the changed rows are within either of these two limits.
 # Otherwise it is rebuilt.
@@ -151,7 +152,10 @@ class _IdSet:
 
 def _test_where(where: Where, ids: IdTable, rows: Rows, count: int) -> Flags:
     """Return whether each row's attributes match. With ``where`` bound, this is a `RowTest`."""
-    return match_rows(where, ids.attributes, rows, count)
+    columns = ids.attributes
+    if not ids.count:  # An empty index cannot tell a wrong name from one that its rows will have.
+        columns = {**dict.fromkeys(attribute_names(where), Column.empty("undecided", 0)), **columns}
+    return match_rows(where, columns, rows, count)
 
 
 class Filters:
@@ -170,10 +174,12 @@ class Filters:
         """Return the mask of the rows that have not been removed, or None if no row has been removed."""
         return self._present.current_mask(ids) if ids.count < ids.size else None
 
-    def make_filter(self, ids: IdTable, chosen_ids: Ids) -> Filter:
-        """Make a `Filter` of ``chosen_ids``. Raise KeyError if one of them is not in the table."""
+    def make_filter(self, ids: IdTable, chosen_ids: Ids, missing_ok: bool) -> Filter:
+        """Make a `Filter` of ``chosen_ids``. Unless ``missing_ok``, raise KeyError for an unknown one."""
         id_filter = Filter(self, chosen_ids, ids.renumberings)
-        if id_filter._cached.current_mask(ids).count < len(chosen_ids):
+        if missing_ok:
+            ids.require_same_id_type(chosen_ids)
+        elif id_filter._cached.current_mask(ids).count < len(chosen_ids):
             # Some ids are missing or repeated. This call raises for a missing one.
             ids.rows_of_ids(chosen_ids)
         return id_filter

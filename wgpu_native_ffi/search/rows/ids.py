@@ -20,12 +20,20 @@ from numpy.typing import NDArray
 
 from ..._util.arrays import with_capacity
 from ..._util.closing import change_then_commit, run_to_completion
-from ..._util.ids import LARGEST_ID, Ids, id_count_error, parse_new_ids
+from ..._util.ids import LARGEST_ID, Ids, id_count_error, parse_new_ids, require_padding
 from ..._util.labels import ColumnNames
 from ..._util.locks import ForkSafeLock
 from ...compute.engine import Indices
 from ...errors import InputError
-from .attributes import Columns, prepare_append, prepare_update, take_rows
+from .attributes import (
+    RESERVED_PREFIX,
+    Column,
+    Columns,
+    prepare_append,
+    prepare_update,
+    take_rows,
+    unknown_attribute_error,
+)
 from .version import Version
 
 MISSING = -1  # Stands in for the row of an id that is not in the table.
@@ -58,6 +66,7 @@ class IdTable:
         self.count = 0  # The number of rows that are present
         self.peak_count = 0  # The greatest `count` so far
         self.attributes: Columns = {}
+        self.declared_types: dict[str, str] = {}  # The ``attribute_types`` that the index was made with
         self.column_names: ColumnNames = None  # The dimensions' names, from the first vectors that had any
 
         # These two arrays have an entry for each row, and then spare capacity.
@@ -88,10 +97,16 @@ class IdTable:
         """A flag for each row, which is False if the row has been removed."""
         return self._is_present[: self.size]
 
+    def declare_types(self, kinds: dict[str, str]) -> None:
+        """Give a new table its declared attributes."""
+        self.declared_types = kinds
+        self.attributes = {name: Column.empty(kind, 0) for name, kind in kinds.items()}
+
     def copy_without_rows(self) -> IdTable:
         """Return a table with no rows, but with this one's history and its kinds of id and attribute."""
         empty = IdTable(self.has_string_ids, self.next_number)
         empty.attributes = take_rows(self.attributes, slice(0))
+        empty.declared_types = self.declared_types
         empty.column_names = self.column_names
         empty.inherit_history(self, has_default_ids=False)
         return empty
@@ -101,6 +116,14 @@ class IdTable:
 
         ``has_default_ids`` says that this table's rows were numbered from 0, so its ids may repeat old ones.
         """
+        reserved_names = [name for name in old.attributes if name.startswith(RESERVED_PREFIX)]
+        if reserved_names and self.size:
+            # No call can pass these attributes on, so they follow the rows' ids.
+            old_rows = old.find(self.row_ids[: self.size])
+            kept_rows = np.flatnonzero(old_rows != MISSING)
+            columns = {name: old.attributes[name].take(old_rows[kept_rows]) for name in reserved_names}
+            self.set_attributes(kept_rows, columns)
+
         self.has_moved = old.has_moved or old.size > 0
         self.renumberings = old.renumberings
         if not has_default_ids:
@@ -145,6 +168,22 @@ class IdTable:
         if len(rows) and rows.min() == MISSING:
             raise KeyError(ids.item(rows.argmin()))
         return rows
+
+    def rows_of_hits(self, ids: Ids, is_none: NDArray[np.bool_]) -> Indices:
+        """Like `rows_of_ids`, for the result of `parse_padded_ids`. The padding of hits gets `MISSING`."""
+        rows = np.where(is_none, MISSING, self.find(ids))
+        is_unknown = (rows == MISSING) & ~is_none
+        if is_unknown.any():
+            require_padding(ids[is_unknown])
+        return rows
+
+    def find_attribute(self, argument: str, name: str) -> Column:
+        """Return the attribute that a user's ``argument`` names. Only in an empty table may it be unknown."""
+        if name in self.attributes:
+            return self.attributes[name]
+        if self.count:
+            raise unknown_attribute_error(argument, name, self.attributes)
+        return Column.empty("undecided", 0)
 
     def admit(self, ids: Ids | None, count: int, replace: bool) -> tuple[Ids, Indices]:
         """Check the ids of ``count`` new rows, or make default ids if ``ids`` is None. Nothing is changed.
@@ -280,6 +319,25 @@ class IdTable:
             self.version = version
 
         run_to_completion(commit)
+
+    def prepare_restoration(self, rows: Indices) -> Callable[[], None]:
+        """Return a function that undoes the next change, which may add rows and edit the present ``rows``.
+
+        The function starts a new epoch, as something may have been derived from the change meanwhile.
+        """
+        old_state = vars(self).copy()
+        old_values = [
+            (column, column.values[rows], column.widths[rows]) for column in self.attributes.values()
+        ]
+        version = Version.start_epoch(self.size)
+
+        def restore() -> None:
+            vars(self).update(old_state, version=version, _lookup=_IdLookup(), _edit_log=(0, []))
+            self._is_present[rows] = True
+            for column, values, widths in old_values:
+                column.write(rows, values, widths)
+
+        return restore
 
     def _log_edits(self, rows: Indices, new_size: int) -> Version:
         """Log rows that are about to be edited, and return the version that the change is to commit.

@@ -3,51 +3,45 @@
 One lock guards all of these. A *reader* is a call within `Table.read`, and a *writer* is a call within
 `Table.write`. Readers run side by side. A writer runs alone, and waits for the readers that have started.
 
-Every change is a record for `Table.apply`. It is made whole or not at all, and raises the table's version.
-The next reader then syncs the searcher with that version.
-
-Removing a row only masks it. A *compaction* frees the removed rows later, and renumbers the others.
+editing.py makes the changes.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
-from functools import partial
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..._util.blocks import split_slices
 from ..._util.closing import Closing, run_to_completion
-from ..._util.ids import Ids, parse_existing_ids, parse_new_ids, require_not_mask
-from ..._util.labels import column_names, require_same_columns, require_same_rows
+from ..._util.ids import Ids, parse_existing_ids, parse_padded_ids, require_not_mask
+from ..._util.labels import column_names, require_same_columns
 from ..._util.locks import SharedLock
-from ..._util.progress import Progress, iterate_with_progress
 from ..._util.sizes import ceil_div
+from ..._util.threads import map_in_threads
 from ...compute.engine import Indices, Vectors
 from ...compute.metrics import Metric
-from ...errors import GpuTimeoutError, InputError, OutOfMemoryError, StateError
-from ..keys import MAX_ROWS, MIN_EMPTY_KEY, NO_KEY, Keys
+from ...errors import OutOfMemoryError, StateError
+from ..keys import MIN_EMPTY_KEY, NO_KEY, Keys
 from ..protocol import Engine, Matrix, RowSearcher, RowStore
 from ..request import SearchRequest
-from ..vectors import BLOCK_VALUES, as_matrix_of_dim, as_scorable_matrix, validate_in_blocks
-from .attribute_input import as_attribute_columns
-from .changes import Append, Change, Compact, Remove, SetAttributes
+from ..vectors import as_matrix_of_dim, as_scorable_matrix, validate_in_blocks
+from .changes import ChangeLog
 from .copies import Copies
 from .filters import Filters
-from .ids import MISSING, IdTable, require_distinct
+from .ids import IdTable
 from .lists import InvertedLists
 from .mask import FilterLists, Mask
 from .where import Where
 
 T = TypeVar("T")
 
-# The table is compacted once more than this fraction of its rows are removed. On average, each removal then
-# pays for moving only a few rows.
-MAX_REMOVED_SHARE = 1 / 4
+GATHERING_THREADS = 3  # This many threads read rows ahead of the one that saves them.
+GATHERED_VALUES = 2**20  # Each of those reads this many values at a time.
 FLOAT32 = np.dtype(np.float32)
 
 
@@ -79,8 +73,9 @@ class Table(Closing):
         self.filters = Filters()
         self.closed = False
         self.int8: bool | None = None  # The last choice that was passed to `set_int8`
+        self.log: ChangeLog | None = None  # A persisted index has one.
         # After a compaction has raised OSError, the next one waits until this many rows are removed.
-        self._retry_compaction_at = 0.0
+        self.retry_compaction_at = 0.0
         self._guard = SharedLock()
 
     def _open_store(self) -> tuple[RowStore, RowSearcher]:
@@ -123,13 +118,17 @@ class Table(Closing):
 
         Call this before taking the lock, because a generator of ids may itself use the index.
         """
+        return parse_existing_ids(
+            ids, self.ids.count, (lambda part: None) if missing_ok else self._require_ids
+        )
 
-        def check_part(part: Ids) -> None:
-            """Stop lazy input, which may be endless, at an id that is not in the table."""
-            if not missing_ok:
-                self.read_ids(lambda id_table: id_table.rows_of_ids(part))
+    def padded_ids(self, ids: Any) -> tuple[Ids, NDArray[np.bool_], tuple[int, ...]]:
+        """Like `existing_ids`, for the hits of a search. Return the result of `parse_padded_ids`."""
+        return parse_padded_ids(ids, self.ids.count, self._require_ids)
 
-        return parse_existing_ids(ids, self.ids.count, check_part)
+    def _require_ids(self, part: Ids) -> None:
+        """Stop lazy input, which may be endless, at an id that is not in the table."""
+        self.read_ids(lambda id_table: id_table.rows_of_ids(part))
 
     def selected_ids(self, ids: Any, missing_ok: bool = False) -> Ids:
         """Read ids that select a set of rows, in any order, as `existing_ids` does.
@@ -174,9 +173,9 @@ class Table(Closing):
             self._require_idle()
         self.engine.require_usable()
         if not self.searcher.is_current(self.ids.version):
-            self.write(self._sync)
+            self.write(self.sync)
 
-    def _sync(self) -> None:
+    def sync(self) -> None:
         """Bring all that is derived from the rows up to date, as the writer."""
         version = self.ids.version
         self.searcher.sync(version)
@@ -308,147 +307,35 @@ class Table(Closing):
         """Return the exact top k of the present rows, whatever the request's nprobe is."""
         return self.search(queries, request._replace(nprobe=0))
 
-    def present_blocks(self, store: RowStore | None = None) -> Iterator[NDArray[Any]]:
-        """Return an iterator over the present rows' vectors, in order, a block at a time.
+    def present_blocks(self, store: RowStore | None = None) -> Generator[NDArray[Any], None, None]:
+        """Yield the present rows' vectors, in order, a block at a time. Close this before leaving the lock.
 
         The rows are read from ``store`` if that is passed, such as to get a quantized table's codes.
         """
         if store is None:
             store = self.store
         rows = self.ids.present_rows()
-        block_rows = max(BLOCK_VALUES // self.dim, 1)
-        return (store.gather(rows[part]) for part in split_slices(len(rows), block_rows))
+        block_rows = max(GATHERED_VALUES // self.dim, 1)
+        blocks_of_rows = [rows[part] for part in split_slices(len(rows), block_rows)]
+        return map_in_threads(store.gather, blocks_of_rows, GATHERING_THREADS)
 
-    # Changing
+    # Changing. Call these methods as the writer.
 
-    def add(
-        self,
-        vectors: ArrayLike,
-        ids: Any = None,
-        replace: bool = False,
-        progress: Progress = None,
-        attributes: Any = None,
-    ) -> Ids:
-        """Check a user's arguments, apply an `Append` of them, and return the new rows' ids."""
-        matrix = self.as_matrix(vectors)
-        id_array = None if ids is None else parse_new_ids(ids, len(matrix))[0]
-        columns = as_attribute_columns(attributes, len(matrix))
-        require_same_rows(id_array, ids, vectors, attributes)
-        return self.apply(Append(matrix, id_array, replace, columns, column_names(vectors)), progress)
+    def require_writable(self) -> None:
+        if self.log:
+            self.log.require_writable()
 
-    @overload
-    def apply(self, change: Append, progress: Progress = None) -> Ids: ...
-
-    @overload
-    def apply(self, change: Remove) -> int: ...
-
-    @overload
-    def apply(self, change: SetAttributes | Compact) -> None: ...
-
-    def apply(self, change: Change, progress: Progress = None) -> Ids | int | None:
-        """Make a change as a writer, whole or not at all.
-
-        Return the new rows' ids for an `Append`, and the number of removed rows for a `Remove`.
-        """
-        return self.write(self._apply, change, progress)
-
-    def _apply(self, change: Change, progress: Progress = None) -> Ids | int | None:
-        """Do the work of `apply`, for a caller that is the writer already."""
-        match change:
-            case Append():
-                return self._append(change, progress)
-            case Remove():
-                return self._remove(change)
-            case SetAttributes(ids, attributes):
-                require_distinct(ids)
-                self.ids.set_attributes(self.ids.rows_of_ids(ids), attributes)
-            case Compact():
-                self._compact()
-        return None
-
-    def _append(self, change: Append, progress: Progress) -> Ids:
-        require_same_columns("vectors", change.column_names, self.ids.column_names)
-        count = len(change.vectors)
-        if self.ids.count + count > MAX_ROWS:
-            raise InputError(f"An index holds at most {MAX_ROWS:,} rows.")
-        ids, replaced_rows = self.ids.admit(change.ids, count, change.replace)
-
-        if self._must_compact_before_adding(count, len(replaced_rows)):
-            # Check all the vectors first, so that a bad one is refused before any row moves.
-            for _ in self.checked_blocks(change.vectors, change.ids):
-                pass
-            self._apply(Compact())
-            # The compaction has renumbered the rows that are to be replaced.
-            replaced_rows = self.ids.admit(change.ids, count, change.replace)[1]
-
-        with closing(self.checked_blocks(change.vectors, change.ids)) as blocks:
-            append_vectors = partial(self.store.append, iterate_with_progress(blocks, count, progress), count)
-            if count:
-                self.ids.extend(
-                    ids, replaced_rows, self.store, append_vectors, change.attributes, change.column_names
-                )
-        self._compact_if_due()
-        return ids
-
-    def _must_compact_before_adding(self, count: int, replaced_count: int) -> bool:
-        """Return whether ``count`` new rows need the memory or the row numbers that removed rows take up.
-
-        The store raises if the new rows would not fit even after a compaction.
-        """
-        removed_count = self.ids.size - self.ids.count
-        count_after = self.ids.count + count - replaced_count
-        is_largest_ever = count_after > self.ids.peak_count
-        if count and self.store.admit(count, removed_count, replaced_count, is_largest_ever):
-            return True
-        return self.ids.size + count > MAX_ROWS
-
-    def _remove(self, change: Remove) -> int:
-        if change.ids is None:
-            rows = self.ids.present_rows()
-        elif change.missing_ok:
-            self.ids.require_same_id_type(change.ids)
-            rows = self.ids.find(change.ids)
-            rows = rows[rows != MISSING]
+    def compact_store(self, rows: Indices) -> None:
+        """Keep only these rows, which ascend, in the store and the lists. The ids are the caller's task."""
+        if self.lists is None:
+            self.store.compact(rows)
         else:
-            rows = self.ids.rows_of_ids(change.ids)
-        if change.where:
-            rows = rows[self.filters.matching_mask(self.ids, change.where).flags[rows]]
+            self.lists.compact(self.store, self.store.compact, rows)
 
-        count_before = self.ids.count
-        self.ids.remove(rows)
-        self._compact_if_due()
-        return count_before - self.ids.count
-
-    def _compact_if_due(self) -> None:
-        """Compact the table after a change, if enough of its rows are removed.
-
-        The change itself has been made by now, so a lack of memory, time or disk space is not an error. What
-        cannot be freed now can wait for a later change.
-        """
-        size = self.ids.size
-        removed_count = size - self.ids.count
-        if removed_count <= MAX_REMOVED_SHARE * size:
-            return
-        if removed_count < self._retry_compaction_at and removed_count != size:
-            return
-
-        try:
-            with suppress(MemoryError, OutOfMemoryError, GpuTimeoutError):
-                self._apply(Compact())
-        except OSError:
-            # Copying a quantized index's originals until the disk is full is too slow to try at every change.
-            self._retry_compaction_at = removed_count + MAX_REMOVED_SHARE * size
-
-    def _compact(self) -> None:
-        # The calls nest: the ids commit if the lists have, and the lists commit if the store has.
-        store = self.store
-        compact_store: Callable[[NDArray[np.intp]], None] = store.compact
-        if self.lists is not None:
-            compact_store = partial(self.lists.compact, store, store.compact)
-        self.ids.compact(store, compact_store)
-
-        self._retry_compaction_at = 0
-        self._sync()  # A GPU store moves its rows and frees their memory only here.
+    def truncate_store(self, size: int) -> None:
+        """Like `compact_store`, keep only the first rows. This must work on a full disk."""
+        if len(self.store) > size:
+            self.compact_store(np.arange(size))
 
     def set_metric(self, metric: Metric) -> None:
         """Change the metric of a table that has no lists, and that no other thread uses."""
@@ -460,26 +347,20 @@ class Table(Closing):
         self.searcher.set_int8(choice)
         self.int8 = choice
 
-    def swap(self, other: Table, before_swap: Callable[[], None] = lambda: None) -> None:
-        """Exchange contents with a table that no other thread uses.
+    def swap(self, other: Table) -> None:
+        """Exchange contents with a table that no other thread uses."""
+        self.retry_compaction_at = 0
+        mine = (self.store, self.searcher, self.lists, self.copies, self.ids)
+        theirs = (other.store, other.searcher, other.lists, other.copies, other.ids)
 
-        ``before_swap`` is called first, under the same lock. If it raises, nothing is exchanged.
-        """
+        def commit() -> None:
+            self.store, self.searcher, self.lists, self.copies, self.ids = theirs
+            other.store, other.searcher, other.lists, other.copies, other.ids = mine
 
-        def exchange() -> None:
-            before_swap()
-            self._retry_compaction_at = 0
-            mine = (self.store, self.searcher, self.lists, self.copies, self.ids)
-            theirs = (other.store, other.searcher, other.lists, other.copies, other.ids)
+        # If Ctrl-C left both tables with the same store, closing `other` would free our rows.
+        run_to_completion(commit)
 
-            def commit() -> None:
-                self.store, self.searcher, self.lists, self.copies, self.ids = theirs
-                other.store, other.searcher, other.lists, other.copies, other.ids = mine
-
-            # If Ctrl-C left both tables with the same store, closing `other` would free our rows.
-            run_to_completion(commit)
-
-        self.write(exchange)
+    # Closing
 
     def close(self) -> None:
         """Wait for the readers, and then free the rows and all that is derived from them."""
@@ -489,6 +370,8 @@ class Table(Closing):
     def _close(self) -> None:
         # One statement, so that Ctrl-C cannot come between closing the table and dropping its ids.
         self.closed, self.ids = True, IdTable()
+        if self.log:
+            self.log.close()
         self.filters.clear()
         self.copies = Copies(self.store, self.dim, None)
         self.searcher.close()
