@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi.cli import main
-from wgpu_native_ffi.readers import parquet, spool
+from wgpu_native_ffi.readers import parquet_file, spool
 
 X = np.float32([[0.5, -2, 3], [4, 0.125, 6], [7, 8, -9]])
 IDS, YEARS = ["é", "007", '"q"'], [2020, 2019, 2021]
@@ -210,7 +210,7 @@ def test_word2vec_tokens_are_taken_as_they_are(written):
     ids=lambda each: each[:30] if isinstance(each, str) else "",
 )
 def test_what_is_wrong_is_named(written, monkeypatch, name, content, options, message):
-    monkeypatch.setattr(parquet, "BATCH_ROWS", 2)
+    monkeypatch.setattr(parquet_file, "BATCH_ROWS", 2)
     with pytest.raises(wn.InputError, match=message):
         wn.read_vectors(written(name, content), **options)
 

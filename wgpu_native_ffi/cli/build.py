@@ -9,8 +9,8 @@ import wgpu_native_ffi as wn
 
 from .._util.files import ZIP_MAGIC
 from .._util.labels import with_column_names
-from ..readers.formats import prefix_errors_with
 from ..readers.id_files import require_distinct_ids
+from ..readers.layout import prefix_errors_with
 from ..search.index import Index
 from ..search.inverted import InvertedIndex
 from . import inputs, options
@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--attributes",
         metavar="NAME",
         action="append",
-        help="store this column as an attribute, for `search --where` to filter by (can be repeated)",
+        help="store this column as an attribute, for `search --where` and `search --show` (can be repeated)",
     )
     _add_ivf_options(parser)
     _add_quantization_options(parser)
@@ -130,7 +130,7 @@ def run(args: argparse.Namespace) -> int:
 
     with _create_index(args, values.shape[1]) as index:
         add_rows = index.build if isinstance(index, InvertedIndex) else index.add
-        with prefix_errors_with(args.vectors), progress_bar("Building") as progress:
+        with inputs.locate_errors_in(args.vectors, rows), progress_bar("Building") as progress:
             add_rows(
                 with_column_names(values, rows.columns),
                 rows.ids,

@@ -11,7 +11,6 @@ import wgpu_native_ffi as wn
 
 from .._util.files import NPY_MAGIC, replace_file
 from ..readers.binary import BIG_ANN_DTYPES, TEXMEX_DTYPES
-from ..readers.formats import prefix_errors_with
 from . import inputs, options
 from .output import print_rows, progress_bar
 
@@ -59,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
             )
         inputs.require_writable(args.centroids, NPY_MAGIC, args)
 
-    with prefix_errors_with(args.vectors), progress_bar("Clustering") as progress:
+    with inputs.locate_errors_in(args.vectors, rows), progress_bar("Clustering") as progress:
         clustering = wn.kmeans(
             rows.values,
             args.k,

@@ -10,18 +10,27 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from .. import readers
 from .._util.files import ZIP_MAGIC
 from ..errors import InputError
 from ..readers import formats
 from ..readers.id_files import read_ids
-from ..readers.layout import FileRows, Layout
+from ..readers.layout import FileRows, Layout, prefix_errors_with
+from ..readers.shards import is_sharded
+from ..search.files.journal import JOURNAL_NAME
 from ..search.files.loading import is_index
 
-VECTOR_FORMATS = ".npy, .npz, .fvecs, .fbin, Parquet, HDF5, safetensors, word2vec, JSON Lines or CSV"
+VECTOR_FORMATS = (
+    ".npy, .npz, .fvecs, .fbin, HDF5, safetensors, word2vec, JSON Lines, CSV, Parquet, or a folder or quoted "
+    "pattern of Parquet shards"
+)
 
 # The readers' error messages name the keyword arguments of `read_vectors`. This maps each one to its flag,
 # with {} for the prefix. The keys are tried in order, so a key must come before any key that it starts with.
@@ -46,6 +55,9 @@ _KEYWORD = re.compile("|".join(_FLAGS_BY_KEYWORD))
 
 # This matches a sentence, other than a message's first, that suggests an option for columns or the header.
 _COLUMN_ADVICE = re.compile(r"(?<=\.) [A-Z][^.]*(columns?|header)=[^.]*\.")
+
+# This matches where an index's error names a row, as in "vectors: row 7 has" or "and row 9 has".
+_ROW_IN_ERROR = re.compile(r"(?:(?<=: )|(?<=, and )|(?<=, but ))row (\d+)")
 
 # --delimiter takes these spellings for characters that are awkward to type in a shell.
 _DELIMITER_SPELLINGS = {"tab": "\t", r"\t": "\t", "space": " "}
@@ -164,6 +176,7 @@ def read_base(args: argparse.Namespace, attributes: list[str] | None = None) -> 
     rows = read_file(
         args.vectors, args, "", Layout(attributes=all_attributes, text_attributes=text_attributes)
     )
+    rows = rows._replace(attributes=_drop_repeated_keys(rows.attributes or {}))
     if args.ids is None:
         return rows
 
@@ -171,6 +184,18 @@ def read_base(args: argparse.Namespace, attributes: list[str] | None = None) -> 
         raise InputError(f"{args.vectors} has a column of ids, so it cannot take those of {args.ids}.")
     with _reword_errors_with_flags(""):
         return read_ids(args.ids, rows, args.encoding)
+
+
+def _drop_repeated_keys(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out a column such as "meta.page" if the dicts of another column, "meta", already hold it."""
+
+    def is_repeated(name: str) -> bool:
+        for parent, values in columns.items():
+            if name.startswith(f"{parent}.") and any(isinstance(value, dict) for value in values):
+                return True
+        return False
+
+    return {name: values for name, values in columns.items() if not is_repeated(name)}
 
 
 def choose_metric(args: argparse.Namespace, base: FileRows) -> str:
@@ -183,6 +208,33 @@ def choose_metric(args: argparse.Namespace, base: FileRows) -> str:
             f"{args.vectors} is for {base.metric} distance. Pass --metric, which is cosine for angular."
         )
     return str(args.metric or "euclidean")
+
+
+@contextmanager
+def locate_errors_in(path: str, rows: FileRows, selected_rows: NDArray[Any] | None = None) -> Iterator[None]:
+    """Make an `InputError` about ``rows`` name their file, and the shard and the place of any row.
+
+    If the block works on only the ``selected_rows``, its errors count those, and are renumbered.
+    """
+
+    def describe(match: re.Match[str]) -> str:
+        row = int(match[1])
+        if selected_rows is not None and row < len(selected_rows):
+            row = int(selected_rows[row])
+        return rows.describe_row(row)
+
+    with prefix_errors_with(path):
+        try:
+            yield
+        except InputError as error:
+            raise InputError(_ROW_IN_ERROR.sub(describe, str(error))) from error
+
+
+def is_saved_index(path: str) -> bool:
+    """Tell whether a path is an index's file or folder, as opposed to one with vectors."""
+    if is_sharded(path):
+        return os.path.isfile(os.path.join(path, JOURNAL_NAME))
+    return is_index(path)
 
 
 @contextmanager
@@ -209,9 +261,11 @@ def require_writable(path: str, magic_bytes: bytes, args: argparse.Namespace) ->
     ``magic_bytes`` are the first bytes of the output's format. An existing file is replaced only if it is
     empty or has that format, and is not one of the command's inputs.
     """
+    if os.path.isdir(args.vectors) and Path(args.vectors).resolve() in Path(path).resolve().parents:
+        raise InputError(f"{path} would lie among the shards of {args.vectors}. Write it somewhere else.")
     if os.path.exists(path):
         for input_path in (args.vectors, args.ids):
-            if input_path and os.path.samefile(path, input_path):
+            if input_path and os.path.exists(input_path) and os.path.samefile(path, input_path):
                 raise InputError(f"{path} is an input, so it cannot be the output too.")
 
         first_bytes = formats.read_first_bytes(path)

@@ -6,11 +6,13 @@ import csv
 import io
 import itertools
 import json
+import math
 import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,8 @@ _FORMULA_START = re.compile(
     r"(?:[=@]|[+-](?![\d.]+$).))",  # by = or @, or by a sign and something other than a plain number.
     re.DOTALL,
 )
+# This matches a sign that could start a formula within a JSON list of strings, and what comes before it.
+_FORMULA_SIGN_IN_LIST = re.compile(r'([;,][\s"]*)([=@+-])')
 
 
 def print_rows(output_format: str, column_names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -43,10 +47,33 @@ def print_rows(output_format: str, column_names: Sequence[str], rows: Iterable[S
 
 def _print_json_lines(column_names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in rows:
-        # Going through str gives a float32's shortest digits, not the longer ones of the equal float64.
-        values = (float(str(cell)) if isinstance(cell, np.floating) else cell for cell in row)
-        record = dict(zip(column_names, values, strict=True))
+        record = dict(zip(column_names, map(_as_json_value, row), strict=True))
         print(json.dumps(record, ensure_ascii=False))
+
+
+def _as_json_value(value: Any) -> Any:
+    """Convert a value to one that JSON has. A datetime and an infinity, which it lacks, become text."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, float | np.floating):
+        # Going through str gives a float32's shortest digits, not the longer ones of the equal float64.
+        return float(str(value)) if math.isfinite(value) else str(value)
+    return value
+
+
+def _format_cell(value: Any) -> str:
+    """Return the text of a cell in CSV, in which nothing can run as a formula."""
+    if isinstance(value, str):
+        return _FORMULA_START.sub(r"\1'", value)
+    if value is None:
+        return ""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, list):
+        # An apostrophe would spoil the JSON. JSON's own escape hides the sign just as well.
+        text = json.dumps(value, ensure_ascii=False)
+        return _FORMULA_SIGN_IN_LIST.sub(lambda match: f"{match[1]}\\u{ord(match[2]):04x}", text)
+    return str(value)
 
 
 def _print_delimited(column_names: Sequence[str], rows: Iterable[Sequence[Any]], delimiter: str) -> None:
@@ -56,8 +83,7 @@ def _print_delimited(column_names: Sequence[str], rows: Iterable[Sequence[Any]],
     line = io.StringIO()
     writer = csv.writer(line, delimiter=delimiter, lineterminator="\r\n")
     for row in itertools.chain([column_names], rows):
-        cells = [_FORMULA_START.sub(r"\1'", cell) if isinstance(cell, str) else str(cell) for cell in row]
-        writer.writerow(cells)
+        writer.writerow(map(_format_cell, row))
         print(line.getvalue().removesuffix("\r\n"))
         line.seek(0)
         line.truncate()

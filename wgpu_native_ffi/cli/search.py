@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,17 +16,24 @@ import wgpu_native_ffi as wn
 
 from .._util.labels import ColumnNames, require_same_columns
 from ..compute.metrics import METRICS_BY_NAME, Metric
-from ..readers.formats import prefix_errors_with
 from ..readers.layout import FileRows, Layout
-from ..search.files.loading import is_index
 from ..search.index import Index
 from ..search.rows.where import attribute_names, parse_where
 from ..search.vectors import StreamedRows, as_scorable_matrix
-from . import inputs, options
+from . import attributes, inputs, options
 from .options import HAMMING
 from .output import print_rows, progress_bar
 
 MAX_EXACT_INTEGER = 2**53  # A float64 holds every whole number below this exactly.
+HIT_COLUMNS = ("query", "rank", "id", "score")
+
+
+class _Results(NamedTuple):
+    """What a search has found."""
+
+    neighbors: wn.Neighbors
+    row_ids: NDArray[Any]  # The id of every row, for use with --truth.
+    shown: dict[str, NDArray[Any]]  # The attributes that --show selects, each in the shape of the hits.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -65,12 +73,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=_parse_where,
         help="""search only the rows whose attributes match this filter, such as '{"year": 2020}'""",
     )
+    parser.add_argument(
+        "--show",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="also print this attribute of each hit, or with '*' all those of a saved index (can be "
+        "repeated)",
+    )
     options.add_device(parser)
     inputs.add_reading_options(parser, "BASE")
     inputs.add_column_options(parser, "query-", "QUERIES")
     parser.epilog = (
-        "Prints a line for each hit, with its query, rank, id and score. Ranks start at 1. Queries and rows "
-        "without ids are numbered from 0."
+        "Prints a line for each hit, with its query, rank, id and score, and any attributes. Ranks "
+        "start at 1. Queries and rows without ids are numbered from 0."
     )
 
 
@@ -88,10 +104,10 @@ def run(args: argparse.Namespace) -> int:
     queries = inputs.read_file(args.queries, args, prefix="query-", layout=Layout(default_column="test"))
     true_rows = None if args.truth is None else _read_truth(args, len(queries.values))
 
-    if is_index(args.vectors):
-        neighbors, row_ids = _search_saved_index(args, queries)
+    if inputs.is_saved_index(args.vectors):
+        neighbors, row_ids, shown = _search_saved_index(args, queries)
     else:
-        neighbors, row_ids = _search_vector_file(args, queries)
+        neighbors, row_ids, shown = _search_vector_file(args, queries)
 
     true_ids = None
     if true_rows is not None and true_rows.size > 0:
@@ -99,7 +115,8 @@ def run(args: argparse.Namespace) -> int:
             raise wn.InputError(f"{args.truth} names rows outside 0 to {len(row_ids) - 1:,}.")
         true_ids = row_ids[true_rows]
 
-    print_rows(args.format, ("query", "rank", "id", "score"), _list_hits(queries, neighbors))
+    column_names = [*HIT_COLUMNS, *attributes.label_columns(list(shown), reserved=HIT_COLUMNS)]
+    print_rows(args.format, column_names, _list_hits(queries, neighbors, shown))
     if true_ids is not None:
         recall = _measure_recall(neighbors.ids, true_ids)
         sys.stdout.flush()  # The recall on stderr must come after the hits.
@@ -107,13 +124,16 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _list_hits(queries: FileRows, neighbors: wn.Neighbors) -> Iterator[tuple[Any, int, Any, Any]]:
-    """Yield the query's id, the rank, the row's id and the score of every hit."""
+def _list_hits(
+    queries: FileRows, neighbors: wn.Neighbors, shown: dict[str, NDArray[Any]]
+) -> Iterator[tuple[Any, ...]]:
+    """Yield the query's id, the rank, the row's id, the score and the ``shown`` attributes of every hit."""
     query_ids = queries.ids or range(len(neighbors.ids))
-    for query_id, scores, ids in zip(query_ids, neighbors.scores, neighbors.ids, strict=True):
-        hits = zip(ids.tolist(), scores, strict=True)
-        for rank, (row_id, score) in enumerate(hits, start=1):
-            yield query_id, rank, row_id, score
+    for position, query_id in enumerate(query_ids):
+        shown_values = [column[position].tolist() for column in shown.values()]
+        hits = zip(neighbors.ids[position].tolist(), neighbors.scores[position], *shown_values, strict=True)
+        for rank, hit in enumerate(hits, start=1):
+            yield query_id, rank, *hit
 
 
 def _measure_recall(hit_ids: NDArray[Any], true_ids: NDArray[Any]) -> float:
@@ -147,46 +167,61 @@ def _column_names(rows: FileRows) -> ColumnNames:
 
 def _require_valid_queries(args: argparse.Namespace, queries: FileRows, dim: int, metric: str) -> None:
     """Check the queries before a search does, so that an error names their file."""
-    with prefix_errors_with(args.queries):
+    with inputs.locate_errors_in(args.queries, queries):
         as_scorable_matrix("queries", queries.values, dim, Metric.from_name(metric))
 
 
-def _search_vector_file(args: argparse.Namespace, queries: FileRows) -> tuple[wn.Neighbors, NDArray[Any]]:
-    """Search a file of vectors exactly. Return the hits, and the id of every row for use with ``--truth``."""
+def _search_vector_file(args: argparse.Namespace, queries: FileRows) -> _Results:
+    """Search a file of vectors exactly."""
     if args.nprobe:
         raise wn.InputError(f"--nprobe needs a saved IVF index, and {args.vectors} is a file of vectors.")
     if args.rescore is not None:
         raise wn.InputError(
             f"--rescore needs a saved quantized index, and {args.vectors} is a file of vectors."
         )
+    if attributes.ALL_ATTRIBUTES in args.show:
+        raise wn.InputError(
+            f"--show '*' needs a saved index, and {args.vectors} is a file of vectors. Name its columns."
+        )
 
-    base = inputs.read_base(args, attribute_names(parse_where(args.where)))
+    base = inputs.read_base(args, [*attribute_names(parse_where(args.where)), *args.show])
+    # An index filters by the attributes and looks them up. Its vectors are placeholders.
+    with wn.FlatIndex(1, device="cpu") as index:
+        with inputs.locate_errors_in(args.vectors, base):
+            if args.where or args.show:
+                index.add(np.zeros((len(base.values), 1), np.float32), attributes=base.attributes)
+            where = attributes.convert_datetimes(args.where, index.attribute_types)
+            selected_rows = index.select(where) if where else None
+            shown_names = attributes.choose_shown(args.show, index.attribute_types)
+        scores, row_numbers = _search_rows(args, queries, base, selected_rows)
+        shown = _look_up(index, row_numbers, shown_names)
+
+    if base.ids is None:
+        # The ids are the row numbers. A file may have very many, so they are listed only if they are needed.
+        row_ids = np.arange(len(base.values) if args.truth else 0)
+        return _Results(wn.Neighbors(scores, row_numbers), row_ids, shown)
+    named_ids = np.array(base.ids, object)
+    return _Results(wn.Neighbors(scores, named_ids[row_numbers]), named_ids, shown)
+
+
+def _look_up(index: Index, ids: NDArray[Any], names: list[str]) -> dict[str, NDArray[Any]]:
+    """Return the attributes of the hits that have these ``names``, in that order."""
+    return index.get_attributes(ids, columns=names) if names else {}
+
+
+def _search_rows(
+    args: argparse.Namespace, queries: FileRows, base: FileRows, selected_rows: NDArray[Any] | None
+) -> wn.Neighbors:
+    """Search the base's ``selected_rows``, or all of its rows. The hits' ids are row numbers in the base."""
     metric = inputs.choose_metric(args, base)
-    selected_rows = _select_rows(args, base)
     require_same_columns(args.queries, _column_names(queries), _column_names(base))
     if metric == HAMMING:
         scores, row_numbers = _search_bits(args, queries, base, selected_rows)
     else:
         scores, row_numbers = _search_floats(args, queries, base, selected_rows, metric)
-
     if selected_rows is not None:  # The search has numbered only the selected rows.
         row_numbers = selected_rows[row_numbers]
-    if base.ids is None:
-        # The ids are the row numbers. A file may have very many, so they are listed only if they are needed.
-        row_ids = np.arange(len(base.values) if args.truth else 0)
-        return wn.Neighbors(scores, row_numbers), row_ids
-    named_ids = np.array(base.ids, object)
-    return wn.Neighbors(scores, named_ids[row_numbers]), named_ids
-
-
-def _select_rows(args: argparse.Namespace, base: FileRows) -> NDArray[Any] | None:
-    """Return the numbers of the rows that match ``--where``, or None if there is no filter."""
-    if not args.where:
-        return None
-    # An index evaluates the filter. It needs only the attributes, so its vectors are placeholders.
-    with wn.FlatIndex(1, device="cpu") as index, prefix_errors_with(args.vectors):
-        index.add(np.zeros((len(base.values), 1), np.float32), attributes=base.attributes)
-        return index.select(args.where)
+    return wn.Neighbors(scores, row_numbers)
 
 
 def _search_floats(
@@ -198,7 +233,7 @@ def _search_floats(
 ) -> wn.Neighbors:
     """Search the base's ``selected_rows``, or all of its rows, a block at a time."""
     _require_valid_queries(args, queries, base.values.shape[1], metric)
-    with prefix_errors_with(args.vectors), progress_bar("Searching") as progress:
+    with inputs.locate_errors_in(args.vectors, base, selected_rows), progress_bar("Searching") as progress:
         vectors = base.values if selected_rows is None else _stream_rows(base.values, selected_rows)
         return wn.knn(queries.values, vectors, args.k, metric=metric, device=args.device, progress=progress)
 
@@ -216,10 +251,10 @@ def _search_bits(
     args: argparse.Namespace, queries: FileRows, base: FileRows, selected_rows: NDArray[Any] | None
 ) -> wn.Neighbors:
     """Search the base's ``selected_rows``, or all of its rows, by Hamming distance in a temporary index."""
-    with prefix_errors_with(args.vectors):
+    with inputs.locate_errors_in(args.vectors, base, selected_rows):
         packed = options.as_packed_bits(base.values if selected_rows is None else base.values[selected_rows])
     with wn.BinaryIndex(8 * packed.shape[1], device=args.device) as index:
-        with prefix_errors_with(args.vectors):
+        with inputs.locate_errors_in(args.vectors, base, selected_rows):
             index.add(packed)
         return _search_binary_index(args, queries, index, where=None)
 
@@ -227,27 +262,35 @@ def _search_bits(
 def _search_binary_index(
     args: argparse.Namespace, queries: FileRows, index: wn.BinaryIndex, where: Any
 ) -> wn.Neighbors:
-    with prefix_errors_with(args.queries), progress_bar("Searching") as progress:
+    with inputs.locate_errors_in(args.queries, queries), progress_bar("Searching") as progress:
         return index.search(options.as_packed_bits(queries.values), args.k, where=where, progress=progress)
 
 
-def _search_saved_index(args: argparse.Namespace, queries: FileRows) -> tuple[wn.Neighbors, NDArray[Any]]:
-    """Load an index and search it. Return the hits, and the id of every row for use with ``--truth``."""
+def _search_saved_index(args: argparse.Namespace, queries: FileRows) -> _Results:
+    """Load an index and search it."""
     if args.ids or args.id_column or args.id_from or args.column or args.skip:
         raise wn.InputError(f"{args.vectors} is a saved index, which has its own ids and no columns.")
-    with progress_bar("Loading") as progress:
-        index = wn.load_index(args.vectors, device=args.device, progress=progress, mmap=True)
 
-    with index:
+    with _open_index(args) as index:
         _apply_index_options(args, index)
         require_same_columns(args.queries, _column_names(queries), index._table.ids.column_names)
+        where = attributes.convert_datetimes(args.where, index.attribute_types)
+        shown_names = attributes.choose_shown(args.show, index.attribute_types)
         if isinstance(index, wn.BinaryIndex):
-            neighbors = _search_binary_index(args, queries, index, args.where)
+            neighbors = _search_binary_index(args, queries, index, where)
         else:
             _require_valid_queries(args, queries, index.dim, index.metric)
             with progress_bar("Searching") as progress:
-                neighbors = index.search(queries.values, args.k, where=args.where, progress=progress)
-        return neighbors, index.ids
+                neighbors = index.search(queries.values, args.k, where=where, progress=progress)
+        return _Results(neighbors, index.ids, _look_up(index, neighbors.ids, shown_names))
+
+
+def _open_index(args: argparse.Namespace) -> Any:
+    """Load a saved index, or open the folder of a persisted one for reading."""
+    if os.path.isdir(args.vectors):
+        return wn.open_index(args.vectors, read_only=True, device=args.device)
+    with progress_bar("Loading") as progress:
+        return wn.load_index(args.vectors, device=args.device, progress=progress, mmap=True)
 
 
 def _apply_index_options(args: argparse.Namespace, index: Index) -> None:

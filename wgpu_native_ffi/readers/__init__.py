@@ -50,18 +50,20 @@ def read_vectors(
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> VectorFile:
-    """Read vectors from a file, with their ids and any attributes that are requested.
+    """Read vectors from a file or a folder of Parquet shards, with their ids and any attributes.
 
     The formats are .npy, .npz, .fvecs, .fbin and their relatives, Parquet, HDF5, safetensors, word2vec,
     JSON Lines and CSV.
 
-    :param path: the file to read. Text and word2vec files may be gzipped.
+    :param path: the file to read. Text and word2vec files may be gzipped. A folder, or a pattern such as
+        ``"data/train-*"``, is read as one table of its Parquet files, in natural order.
     :param column: the column, key or array that holds the vectors. None works if there is only one. A pattern
         such as ``"emb_*"`` selects one column for each dimension.
     :param id_column: the column that holds the ids. True means the first column, and False that there are no
         ids. None decides by the columns' names.
     :param skip_columns: the columns of a table to ignore, as they are not part of the vectors.
-    :param attributes: the columns to return as attributes.
+    :param attributes: the columns to return as attributes. Parquet and JSON Lines may hold lists of strings
+        and nested keys, such as ``"meta"`` or ``"meta.page"``, and Parquet also datetimes.
     :param text_attributes: more columns to return as attributes. In a text table their cells stay text, even
         if they look like numbers.
     :param header: whether a text table has a header. This is needed only if the header consists of numbers.
@@ -70,8 +72,8 @@ def read_vectors(
     :param encoding: the encoding of a text file. None means UTF-8, with or without a byte order mark.
     :returns: a `VectorFile` with the vectors as a 2-D array, and the ids or None. Above 256 MiB, the array is
         a read-only memory map.
-    :raises InputError: if the file is damaged, ragged or ambiguous. The message names the line at fault, or
-        the option that settles the ambiguity.
+    :raises InputError: if the file is damaged, ragged or ambiguous. The message names the line or the shard
+        at fault, or the option that settles the ambiguity.
     :raises ModuleNotFoundError: if the format needs an extra that is not installed. The message names it.
     """
     if not isinstance(column, str | None):

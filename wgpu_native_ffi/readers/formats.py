@@ -19,7 +19,8 @@ from typing import Any
 from .._util.files import NPY_MAGIC, ZIP_MAGIC, checked_path, open_regular
 from ..errors import InputError
 from . import arrays, binary, csv, jsonl, parquet, word2vec
-from .layout import FileRows, Layout
+from .layout import FileRows, Layout, prefix_errors_with
+from .shards import is_sharded
 
 # These formats hold one raw array. They may be memory-mapped, so they cannot be gzipped.
 RAW_ARRAY_SUFFIXES = {".npy", *binary.TEXMEX_DTYPES, *binary.BIG_ANN_DTYPES}
@@ -32,15 +33,6 @@ WORD2VEC_PEEK_BYTES = 64  # This is enough for word2vec's first line, which has 
 _JSON_START = re.compile(r'\s*(\{\s*"[^"]*"\s*:|\[\s*[\[{]|[\[{]\s*$)')
 
 
-@contextmanager
-def prefix_errors_with(path: str) -> Iterator[None]:
-    """Put ``path`` in front of the message of any `InputError` that the block raises."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-
-
 def read_first_bytes(path: str) -> bytes:
     """Return a file's first bytes, which identify its format. Raise unless it is a regular file."""
     with open_regular(checked_path(path)) as file:
@@ -48,7 +40,11 @@ def read_first_bytes(path: str) -> bytes:
 
 
 def read(path: str, layout: Layout) -> FileRows:
-    """Detect a file's format, and read it with that format's reader."""
+    """Detect a file's format, and read it with that format's reader. A folder or a pattern is Parquet."""
+    if is_sharded(path):
+        with prefix_errors_with(path):
+            return parquet.read_folder(path, layout)
+
     first_bytes = read_first_bytes(path)
     lower_path = path.lower()
     _, suffix = os.path.splitext(lower_path.removesuffix(".gz"))
@@ -65,7 +61,7 @@ def read(path: str, layout: Layout) -> FileRows:
         if suffix == ".safetensors":
             return arrays.read_safetensors(path, layout)
         if suffix == ".parquet" or first_bytes.startswith(parquet.PARQUET_START):
-            return parquet.read(path, layout)
+            return parquet.read_file(path, layout)
         if suffix == ".bin":
             with _open_binary(path) as file:
                 # peek may return more bytes than it was asked for.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from .._util.files import NPY_MAGIC, ZIP_MAGIC
 from ..errors import InputError
-from .formats import open_text, prefix_errors_with, read_first_bytes
-from .layout import FileRows, is_id_name, is_likely_id_name
+from .formats import open_text, read_first_bytes
+from .layout import FileRows, is_id_name, is_likely_id_name, prefix_errors_with
 
 
 def read_ids(path: str, vectors: FileRows, encoding: str | None) -> FileRows:
@@ -48,9 +48,18 @@ def _non_blank_lines(lines: Iterator[str]) -> dict[int, str]:
 
 
 def require_distinct_ids(vectors: FileRows) -> None:
-    """Raise if two rows have the same id, naming both lines. Rows without line numbers are not checked."""
-    first_lines: dict[object, int] = {}
-    for an_id, line in zip(vectors.ids or (), vectors.lines, strict=False):
-        first_line = first_lines.setdefault(an_id, line)
-        if first_line != line:
-            raise InputError(f"line {line:,} has the id {an_id!r:.60}, and so has line {first_line:,}.")
+    """Raise if two rows have the same id, naming both by their lines, or by their shards and rows.
+
+    Rows that have neither are not checked, as an index's own message says as much about them.
+    """
+    if not vectors.lines and not vectors.shard_starts:
+        return
+
+    def describe(row: int) -> str:
+        return f"line {vectors.lines[row]:,}" if vectors.lines else vectors.describe_row(row)
+
+    first_rows: dict[object, int] = {}
+    for row, an_id in enumerate(vectors.ids or ()):
+        first_row = first_rows.setdefault(an_id, row)
+        if first_row != row:
+            raise InputError(f"{describe(row)} has the id {an_id!r:.60}, and so has {describe(first_row)}.")

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import re
 import reprlib
-from collections.abc import Collection, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -116,6 +118,13 @@ class Layout(NamedTuple):
         return None
 
 
+class ShardStart(NamedTuple):
+    """Where a shard's rows start among those of its folder."""
+
+    row: int
+    name: str
+
+
 class FileRows(NamedTuple):
     """The vectors that have been read from a file, with whatever else the file says about them."""
 
@@ -125,6 +134,24 @@ class FileRows(NamedTuple):
     columns: list[str] | None = None  # The dimensions' names, if each dimension is a named column.
     attributes: Mapping[str, Any] | None = None
     metric: str | None = None  # The metric that the file says its vectors are for.
+    shard_starts: Sequence[ShardStart] = ()  # The shards that have rows, if a folder has been read.
+
+    def describe_row(self, row: int) -> str:
+        """Say where a row is, for an error message. In a folder, that is its shard and its row there."""
+        if not self.shard_starts:
+            return f"row {row}"
+        position = bisect_right(self.shard_starts, row, key=lambda start: start.row) - 1
+        shard = self.shard_starts[position]
+        return f"row {row - shard.row} of shard {shard.name}"
+
+
+@contextmanager
+def prefix_errors_with(path: str) -> Iterator[None]:
+    """Put ``path`` in front of the message of any `InputError` that the block raises."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def format_names(names: Collection[str]) -> str:
