@@ -89,10 +89,8 @@ def time_durability(
                 name: with_new_queries(lambda batch, index=index: index.search(batch, K), queries, count)
                 for name, index in [("plain", plain), ("persisted", large)]
             }
-            times = race(calls, seconds)
-            print(
-                f"{count:,} queries: {times['plain'] * 1e3:.3f} ms, and {times['persisted'] * 1e3:.3f} persisted"
-            )
+            medians = [f"{name} {median * 1e3:.3f} ms" for name, median in race(calls, seconds).items()]
+            print(f"Searching for {count:,}: {', '.join(medians)}")
 
         sizes = {f"{len(index):,} rows": index for index in (large, small)}
         adds = race(

@@ -13,6 +13,7 @@ import re
 import stat
 import struct
 import sys
+import threading
 import time
 import zipfile
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from functools import partial
 from typing import Any, BinaryIO, TypeAlias
 
 from ..errors import InputError
+from .threads import Task
 
 fcntl: Any = None if sys.platform == "win32" else importlib.import_module("fcntl")
 
@@ -36,6 +38,8 @@ _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")
 REPLACE_RETRIES = 20  # How often to try again after such a refusal.
 REPLACE_PAUSE_SECONDS = 0.1  # The pause before each retry.
 MAX_RENAME_SECONDS = 5  # All the retries take less than this.
+
+SYNC_PAUSE_SECONDS = 0.05  # While a file is being written, it is synced after each pause of this length.
 
 # A temporary file's name repeats at most this many characters of the target's, so that it is never too long.
 MAX_REPEATED_NAME_LENGTH = 40
@@ -89,7 +93,7 @@ def replace_file(path: FilePath, write: Callable[[BinaryIO], object]) -> None:
         with _create_locked(temporary, mode) as file:
             if old_status is not None:
                 _copy_permissions(target, old_status, file)
-            write(file)
+            _write_while_syncing(write, file)
             file.flush()
             _sync_to_disk(file.fileno())
             if sys.platform == "win32":  # It cannot rename an open file. Elsewhere, the lock stays on.
@@ -104,6 +108,25 @@ def replace_file(path: FilePath, write: Callable[[BinaryIO], object]) -> None:
         raise
 
     _sync_folder(folder)
+
+
+def _write_while_syncing(write: Callable[[BinaryIO], object], file: BinaryIO) -> None:
+    """Call ``write``, while another thread sends what it has written so far to the disk."""
+    is_written = threading.Event()
+
+    def sync_until_written() -> None:
+        while not is_written.wait(SYNC_PAUSE_SECONDS):
+            os.fsync(file.fileno())
+
+    task = Task(sync_until_written)
+    try:
+        task.start()
+        write(file)
+        is_written.set()
+        task.result()  # The system reports a failed write to only one sync, which may be the task's.
+    finally:
+        is_written.set()
+        task.cancel()
 
 
 def make_folder(path: str) -> None:

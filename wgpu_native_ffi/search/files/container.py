@@ -290,7 +290,10 @@ def _as_bytes(contiguous: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _little_endian(dtype: DTypeLike) -> np.dtype[Any]:
-    return np.dtype(dtype).newbyteorder("<")
+    """Return a dtype's little-endian form: if possible NumPy's own object, which fast paths look for."""
+    native = np.dtype(dtype)
+    little_endian = native.newbyteorder("<")
+    return native if native == little_endian else little_endian
 
 
 def _parse_shape(header: bytes, dtype: np.dtype[Any]) -> tuple[int, ...]:
