@@ -7,6 +7,7 @@ of it, as a document's chunks may be. Searches are by dot product. Files go to -
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import itertools
 import os
 import tempfile
@@ -17,7 +18,7 @@ from typing import Any
 
 import numpy as np
 from common import gaussian, print_table, race
-from search import Vectors
+from search import TorchPeer, Vectors
 
 import wgpu_native_ffi as wn
 
@@ -42,7 +43,7 @@ def with_new_queries(call: Callable[[Vectors], object], queries: Vectors, count:
 
 def time_files(rows: Vectors, query: Vectors, folder: Path) -> float:
     """Compare `save` and `load_index` with NumPy's files. Return the seconds that a `save` takes."""
-    import torch
+    has_torch = importlib.util.find_spec("torch") is not None
 
     def save_with_numpy() -> None:
         with open(folder / "new.npy", "wb") as file:
@@ -51,11 +52,10 @@ def time_files(rows: Vectors, query: Vectors, folder: Path) -> float:
             os.fsync(file.fileno())
         os.replace(folder / "new.npy", folder / "rows.npy")
 
-    def load_with_pytorch() -> None:
-        on_device = torch.from_numpy(np.load(folder / "rows.npy")).to(
-            "cuda" if torch.cuda.is_available() else "cpu"
-        )
-        (on_device @ torch.from_numpy(query).to(on_device.device)).topk(K).indices.cpu()
+    def load_with_peers() -> None:
+        loaded = np.load(folder / "rows.npy")
+        if has_torch:
+            TorchPeer(loaded)(query[None], K)
 
     def load_and_search() -> None:
         with wn.load_index(folder / "index.npz", device=DEVICE) as loaded:
@@ -67,14 +67,14 @@ def time_files(rows: Vectors, query: Vectors, folder: Path) -> float:
 
     with new_index(rows) as index:
         saves = race({"ours": lambda: index.save(folder / "index.npz"), "peer": save_with_numpy}, 0)
-    loads = race({"load": load, "answer": load_and_search, "peer": load_with_pytorch}, 0, turns=5)
+    loads = race({"load": load, "answer": load_and_search, "peer": load_with_peers}, 0, turns=5)
     cases = [
         ("save", saves["ours"], saves["peer"]),
         ("load_index", loads["load"], loads["peer"]),
         ("load_index and a first search", loads["answer"], loads["peer"]),
     ]
     table = [[name, f"{ours:.2f}", f"{peer:.2f}", f"{peer / ours:.2f}"] for name, ours, peer in cases]
-    print_table(["Files", "Ours, s", "NumPy and PyTorch, s", "Speed-up"], table)
+    print_table(["Files", "Ours, s", "NumPy and PyTorch, s" if has_torch else "NumPy, s", "Speed-up"], table)
     return saves["ours"]
 
 
@@ -172,6 +172,7 @@ def main() -> None:
     time_groups("consecutive rows", rows, queries, options.seconds)
     time_groups("near copies", as_near_copies(rows), queries, options.seconds)
     time_tags(rows, queries, options.seconds)
+    print("All answers were right.")
 
 
 if __name__ == "__main__":

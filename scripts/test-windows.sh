@@ -46,7 +46,8 @@ WGPU_NATIVE_FFI_BACKEND=vulkan windows -m wgpu_native_ffi selftest
 echo "== The tests of Direct3D 12, the command line, the binding, files and devices"
 WINE_DXC="Z:$compilers/dxcompiler.dll" WGPU_NATIVE_FFI_BACKEND=vulkan windows -m pytest -q -p no:cacheprovider \
     tests/wine tests/cli tests/ffi tests/gpu/test_*.py tests/gpu/safety/test_receipts.py \
-    tests/search/files/test_*files.py tests/readers/test_tables.py tests/search/test_batching.py
+    tests/search/files/test_*files.py tests/search/files/test_folder.py \
+    tests/readers/test_tables.py tests/search/test_batching.py
 
 echo "== Every variant for FXC"
 cores=$(nproc) jobs=""

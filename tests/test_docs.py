@@ -124,6 +124,7 @@ def test_the_kmeans_benchmark_runs():
         "primitives.py --lengths 5000",
         "serving.py --rows 100 --calls 4",
         "numpy_engine.py --shapes 900x8 --metrics cosine --iterations 1",
+        "application.py --rows 500 --dim 8 --queries 20",
         "filters.py --rows 3000 --dim 8 --queries 20 --tenants 20",
         "transfers.py --rows 2000 --dim 8",
         "ivf.py --rows 2000 --dim 16 --lists 8 --nprobe 2 --queries 20 --iterations 2 --profile",
