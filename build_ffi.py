@@ -7,7 +7,7 @@ Such a wheel may be another platform's, as its library is not loaded.
 `generate` writes these into wgpu_native_ffi/native/:
 
     _ffi.py        the cffi module
-    _defaults.py   the structs' default values, from the headers' ``*_INIT`` macros
+    _defaults.py   the structs' default values, from the headers' ``*_INIT`` macros, and their flags' types
     webgpu.pyi     the type stubs for ``lib``
     upstream/      the library, its headers and its licences
 """
@@ -232,6 +232,19 @@ def _parse_macro_body(body: str) -> ast.expr:
     return ast.parse(body, mode="eval").body
 
 
+def generate_flag_types(declarations: str) -> str:
+    """Return the source that names the type of each struct member that holds flags.
+
+    cffi cannot tell: it resolves every such type to uint64_t.
+    """
+    flag_types = "|".join(re.findall(r"typedef WGPUFlags (\w+);", declarations))
+    entries = []
+    for struct, body in re.findall(r"typedef struct (\w+)\s*\{(.*?)\}\s*\1\b", declarations, re.DOTALL):
+        for flag_type, member in re.findall(rf"\b({flag_types}) (\w+);", body):
+            entries.append(f"    {(struct, member)!r}: {flag_type!r},\n")
+    return f"\nFLAG_TYPES: dict[tuple[str, str], str] = {{\n{''.join(entries)}}}\n"
+
+
 # Writing the type stubs for lib
 
 _HANDLE_TYPEDEF = re.compile(r"typedef struct \w+Impl\s*\*\s*(\w+)")
@@ -298,7 +311,7 @@ def generate(package: Path) -> None:
 
     _copy_upstream(release, package / "upstream")
     builder.emit_python_code(str(package / "_ffi.py"))
-    defaults = generate_defaults("".join(header_texts), constants)
+    defaults = generate_defaults("".join(header_texts), constants) + generate_flag_types(declarations)
     (package / "_defaults.py").write_text(defaults, encoding="utf-8")
     stubs = generate_stubs(builder, declarations, constants)
     (package / "webgpu.pyi").write_text(stubs, encoding="utf-8")

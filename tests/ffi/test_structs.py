@@ -1,11 +1,14 @@
 """``raw.new`` and string views. test_layout.py holds the defaults against a C compiler."""
 
 import gc
+import re
 import weakref
+from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
-from wgpu_native_ffi import InputError, ffi, lib, raw
+from wgpu_native_ffi import InputError, ffi, get_include, lib, raw
 
 STRUCTS = [name for name in ffi.list_types()[0] if ffi.typeof(name).kind == "struct"]
 
@@ -20,6 +23,53 @@ def test_given_members_leave_the_others_at_their_defaults():
     assert [each.depthSlice for each in drawing.colorAttachments[0:2]] == [lib.WGPU_DEPTH_SLICE_UNDEFINED, 3]
     assert drawing.timestampWrites.endOfPassWriteIndex == lib.WGPU_QUERY_SET_INDEX_UNDEFINED
     assert not drawing.depthStencilAttachment
+
+
+def test_enums_and_flags_take_names_at_any_depth():
+    texture = raw.new(
+        "WGPUTextureDescriptor", format="RGBA8Unorm", usage="CopySrc | CopyDst", viewFormats=["NV12", 5]
+    )
+    assert texture.format == lib.WGPUTextureFormat_RGBA8Unorm
+    assert texture.usage == lib.WGPUTextureUsage_CopySrc | lib.WGPUTextureUsage_CopyDst
+    assert list(texture.viewFormats[0:2]) == [lib.WGPUNativeTextureFormat_NV12, 5]
+    assert raw.new("WGPUBufferDescriptor", usage="CopySrc").usage == lib.WGPUBufferUsage_CopySrc
+
+    layout = raw.new(
+        "WGPUBindGroupLayoutDescriptor", entries=[{"visibility": "Compute", "buffer": {"type": "Storage"}}]
+    )
+    assert layout.entries.visibility == lib.WGPUShaderStage_Compute
+    assert layout.entries.buffer.type == lib.WGPUBufferBindingType_Storage
+
+
+def test_the_specifications_spellings_are_names_too():
+    device = raw.new("WGPUDeviceDescriptor", requiredFeatures=["shader-f16", "immediates"])
+    assert list(device.requiredFeatures[0:2]) == [
+        lib.WGPUFeatureName_ShaderF16,
+        lib.WGPUNativeFeature_Immediates,
+    ]
+    assert (
+        raw.new("WGPUTextureViewDescriptor", dimension="2d-array").dimension
+        == lib.WGPUTextureViewDimension_2DArray
+    )
+
+
+def test_every_member_takes_every_name_of_the_type_that_the_header_gives_it():
+    headers = "".join(Path(get_include(), name).read_text() for name in ("webgpu.h", "wgpu.h"))
+    names_by_type = defaultdict(list)
+    for constant in dir(lib):
+        type_name, _, name = constant.partition("_")
+        if name and name != "Force32":
+            names_by_type[type_name].append(name)
+
+    tried = set()
+    for struct, body in re.findall(r"typedef struct (\w+)\s*\{(.*?)\}\s*\1\b", headers, re.DOTALL):
+        for type_name, member in re.findall(r"^\s*(WGPU\w+) (\w+);", body, re.MULTILINE):
+            for name in names_by_type[type_name]:
+                assert getattr(raw.new(struct, **{member: name}), member) == getattr(
+                    lib, f"{type_name}_{name}"
+                )
+                tried.add(type_name)
+    assert len(tried) > 45 and {"WGPUColorWriteMask", "WGPUInstanceFlag", "WGPUVertexFormat"} <= tried
 
 
 def test_a_binding_layout_is_unused_until_it_is_given():
@@ -82,6 +132,17 @@ def test_members_live_as_long_as_the_struct_and_no_longer(by_value):
         ("WGPUBufferDescriptor", {"length": 4}, "no member 'length'. It has: nextInChain, label, usage"),
         ("WGPUBufferDescriptor", {"size": -4}, r"WGPUBufferDescriptor\.size cannot be -4"),
         ("WGPUBufferDescriptor", {"size": 4.5}, "size cannot be 4.5"),
+        ("WGPUBufferDescriptor", {"size": "CopySrc"}, "size cannot be 'CopySrc'"),
+        ("WGPUBufferDescriptor", {"usage": "CopySrc|Storge"}, r"\.usage: .* no 'Storge'. It has: .*Storage"),
+        ("WGPUBufferDescriptor", {"usage": "CopySrc|"}, "WGPUBufferUsage has no ''"),
+        ("WGPUTextureDescriptor", {"usage": "MapRead"}, "WGPUTextureUsage has no 'MapRead'"),
+        ("WGPUTextureDescriptor", {"format": "RGBA8Unrom"}, "closest names are: RGBA8Unorm,"),
+        ("WGPUTextureDescriptor", {"dimension": "1D|2D"}, r"WGPUTextureDimension has no '1D\|2D'"),
+        (
+            "WGPUTextureDescriptor",
+            {"viewFormats": ["R8Uint", "Force32"]},
+            r"viewFormats\[1\]: .* no 'Force32'",
+        ),
         ("WGPUBufferDescriptor", {"label": 3}, "label .* cannot be 3"),
         ("WGPUBufferDescriptor", {"label": "\ud800"}, "not valid Unicode"),
         ("WGPUBufferDescriptor", {"nextInChain": {}}, "nextInChain cannot be"),

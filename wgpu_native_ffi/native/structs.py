@@ -16,7 +16,8 @@ from typing import Any
 from .._util.checks import checked_int
 from ..errors import InputError
 from . import ffi, lib
-from ._defaults import DEFAULTS
+from ._defaults import DEFAULTS, FLAG_TYPES
+from .constants import enum_value, flags_value
 
 _CHAIN_POINTER = ffi.typeof("WGPUChainedStruct *")  # The type of ``nextInChain`` and ``next``.
 _STRING_VIEW = ffi.typeof("WGPUStringView")
@@ -32,9 +33,10 @@ def new(struct: str, /, **members: Any) -> Any:
     :param struct: the struct's name in the headers.
     :param members: the members' values, by name. A ``WGPUStringView`` takes a str or None. A struct, or a
         pointer to one, takes a dict, a tuple of its first members, or a result of `new`. An array takes a
-        list, which also sets the member that holds its count.
+        list, which also sets the member that holds its count. An enum takes a number or a name, such as
+        ``"RGBA8Unorm"``. Flags take a number, or names such as ``"CopySrc|CopyDst"``.
     :returns: a pointer to the struct.
-    :raises InputError: for an unknown struct or member, or a value that does not fit.
+    :raises InputError: for an unknown struct, member or name, or a value that does not fit.
     """
     try:
         ctype = ffi.typeof(struct)
@@ -110,8 +112,10 @@ def _fill_struct(struct: Any, ctype: Any, value: Any, keep_alive: list[Any], pat
                 if _is_chained_extension(member_type, pointer):
                     pointer = ffi.cast(_CHAIN_POINTER, pointer)
                 setattr(struct, name, pointer)
+            elif isinstance(member, str) and (_type_name(ctype), name) in FLAG_TYPES:
+                setattr(struct, name, flags_value(FLAG_TYPES[_type_name(ctype), name], member, member_path))
             else:
-                setattr(struct, name, member)
+                setattr(struct, name, _as_scalar(member_type, member, member_path))
         except (TypeError, OverflowError) as error:
             raise InputError(f"{member_path} cannot be {member!r:.80}: {error}") from None
 
@@ -144,6 +148,13 @@ def _string_view_members(text: str | bytes | None, path: str) -> dict[str, Any]:
     except UnicodeEncodeError as error:
         raise InputError(f"{path} is not valid Unicode: {error}") from None
     return {"data": ffi.new("char[]", data), "length": len(data)}
+
+
+def _as_scalar(ctype: Any, value: Any, path: str) -> Any:
+    """Return the number that a name stands for in an enum. Any other value is returned as it is."""
+    if ctype.kind == "enum" and isinstance(value, str):
+        return enum_value(_type_name(ctype), value, path)
+    return value
 
 
 def _as_pointer(ctype: Any, value: Any, path: str) -> Any:
@@ -202,7 +213,12 @@ def _set_item(array: Any, i: int, value: Any, keep_alive: list[Any], path: str) 
     elif item_type.kind == "struct":
         _fill_struct(array[i], item_type, value, keep_alive, path)
     else:
-        array[i] = value
+        array[i] = _as_scalar(item_type, value, path)
+
+
+def _type_name(ctype: Any) -> str:
+    """Return the name of a struct or an enum, without the C keyword before it."""
+    return str(ctype.cname).rpartition(" ")[2]
 
 
 @cache
@@ -217,7 +233,7 @@ def _member_types(ctype: Any) -> dict[str, Any]:
 @cache
 def _default_members(ctype: Any) -> dict[str, Any]:
     """Return those of a struct's default values that are not 0, by member name."""
-    name = ctype.cname.removeprefix("struct ")
+    name = _type_name(ctype)
     if DEFAULTS.get(name):
         return DEFAULTS[name]
 
