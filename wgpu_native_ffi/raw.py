@@ -8,16 +8,16 @@ from __future__ import annotations
 import operator
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ._util.checks import checked_int, checked_timeout
+from ._util.checks import checked_int, checked_option, checked_timeout
 from ._util.sizes import round_up
-from .errors import DeviceLostError, InputError, ValidationError
-from .native import backends, callbacks, ffi, lib, opening, waiting
+from .errors import InputError, ValidationError
+from .native import backends, callbacks, ffi, lib, opening, uncaptured, waiting
 from .native.callbacks import Mailbox
-from .native.handles import checked_handle, release_function
-from .native.scopes import ScopedLib, exception_for, is_device_lost_error, scope_calls
+from .native.handles import checked_handle, reference_count, release_function
+from .native.scopes import ScopedLib, raise_first_error, scope_calls
 from .native.structs import new, string, string_view
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ __all__ = [
     "check",
     "create_instance",
     "error_scope",
+    "map_buffer",
     "new",
     "read_buffer",
     "release",
@@ -41,13 +42,11 @@ __all__ = [
 
 Handle = TypeVar("Handle")
 
-MAX_NOTES = 10  # An exception carries at most this many later errors as notes.
 # WebGPU requires the offset and the size of a mapped range to be multiples of these numbers of bytes.
 MAP_OFFSET_ALIGNMENT = 8
 MAP_SIZE_ALIGNMENT = 4
 
-# For each device from `request_device`, the mailbox of the errors that no scope has caught.
-_uncaptured_errors: dict[Any, Mailbox] = {}
+_MAP_MODES = {"read": lib.WGPUMapMode_Read, "write": lib.WGPUMapMode_Write}
 
 
 def create_instance(**extras: Any) -> WGPUInstance:
@@ -85,17 +84,19 @@ def request_device(adapter: WGPUAdapter, **descriptor: Any) -> WGPUDevice:
     losses = Mailbox()  # Nothing reads this mailbox: `check` recognizes a loss by the errors that follow.
     adapter = checked_handle("adapter", adapter)
     device = opening.request_device(adapter, "The adapter", errors, losses, **descriptor)
-    _uncaptured_errors[device] = errors
+    uncaptured.register(device, errors)
     return cast("WGPUDevice", device)
 
 
 def release(*handles: object) -> None:
     """Release handles of any type, each with the ``wgpu...Release`` function for its type.
 
+    With a device's last reference go the errors that `check` has not raised yet.
+
     :param handles: the handles, in the order in which to release them.
     """
     # Finding the functions first means that nothing is released if an argument is not a handle.
-    functions = [release_function(handle) for handle in handles]
+    functions = [_release_function(handle) for handle in handles]
     for function, handle in zip(functions, handles, strict=True):
         function(handle)
 
@@ -109,10 +110,23 @@ def releasing() -> Iterator[Callable[[Handle], Handle]]:
     with ExitStack() as stack:
 
         def release_later(handle: Handle) -> Handle:
-            stack.callback(release_function(handle), handle)
+            stack.callback(_release_function(handle), handle)
             return handle
 
         yield release_later
+
+
+def _release_function(handle: Any) -> Callable[[Any], None]:
+    """Return the function that releases ``handle``, or raise InputError if it is not a handle."""
+    function: Callable[[Any], None] = release_function(handle)
+    return _release_device if function == lib.wgpuDeviceRelease else function
+
+
+def _release_device(device: Any) -> None:
+    """Release a device. If that frees it, forget its errors, as another device may get its address."""
+    if device in uncaptured.mailboxes and reference_count(device) == 1:
+        del uncaptured.mailboxes[device]
+    lib.wgpuDeviceRelease(device)
 
 
 def check(device: WGPUDevice) -> None:
@@ -122,9 +136,9 @@ def check(device: WGPUDevice) -> None:
     :raises ValidationError, OutOfMemoryError, DeviceLostError: if there was such an error. Later errors are
         attached as notes.
     """
-    errors = _uncaptured_errors.get(checked_handle("device", device))
+    errors = uncaptured.mailboxes.get(checked_handle("device", device))
     if errors:
-        _raise_first_error(errors)
+        raise_first_error(errors)
 
 
 @contextmanager
@@ -148,7 +162,7 @@ def error_scope(device: WGPUDevice) -> Iterator[None]:
         yield
     finally:
         list(map(operator.call, pops[: len(pushed)]))
-    _raise_first_error(errors)
+    raise_first_error(errors)
 
 
 def submit(device: WGPUDevice, encoder: WGPUCommandEncoder) -> None:
@@ -203,62 +217,130 @@ def read_buffer(
     """
     device = checked_handle("device", device)
     buffer = checked_handle("buffer", buffer)
-    buffer_size = lib.wgpuBufferGetSize(buffer)
     timeout = checked_timeout(timeout)
+    aligned, requested = _checked_range(buffer, offset, size)
+
+    if lib.wgpuBufferGetUsage(buffer) & lib.WGPUBufferUsage_MapRead:
+        _flush_writes(device, timeout)
+        return _map_and_read(device, buffer, aligned, timeout)[requested]
+    return _read_through_staging(device, buffer, aligned, timeout)[requested]
+
+
+@contextmanager
+def map_buffer(
+    device: WGPUDevice,
+    buffer: WGPUBuffer,
+    mode: str = "read",
+    *,
+    offset: int = 0,
+    size: int | None = None,
+    timeout: float = waiting.DEFAULT_TIMEOUT,
+) -> Iterator[memoryview]:
+    """Map a buffer for the length of a ``with`` block, once the work submitted so far is done.
+
+    The view is released at the end of the block. It shows a copy of the mapped bytes, so that a slice or an
+    array made from it never points to unmapped memory.
+
+    :param device: the device that created the buffer.
+    :param buffer: a buffer that is neither mapped nor destroyed.
+    :param mode: ``"read"``, which needs the usage MapRead, or ``"write"``, which needs MapWrite. What is
+        written reaches the buffer at the end of the block, unless the block raises.
+    :param offset: the position of the view's first byte.
+    :param size: how many bytes the view has. None reaches to the end of the buffer.
+    :param timeout: the longest time to wait for the GPU, in seconds.
+    :returns: a context manager that gives a memoryview of bytes, which is read-only in the mode ``"read"``.
+    :raises InputError: for bytes that are not within the buffer's whole 4-byte words.
+    :raises ValidationError: if the buffer cannot be mapped. This call also raises whatever `check` raises.
+    :raises GpuTimeoutError: if a wait outlasts ``timeout``.
+    """
+    device = checked_handle("device", device)
+    buffer = checked_handle("buffer", buffer)
+    mode = checked_option("mode", mode, _MAP_MODES)
+    timeout = checked_timeout(timeout)
+    aligned, requested = _checked_range(buffer, offset, size)
+
+    _flush_writes(device, timeout)
+    with _mapped(device, buffer, mode, aligned, timeout) as memory:
+        data = bytearray(memory) if mode == "write" else bytes(memory)
+        view = memoryview(data)[requested]
+        try:
+            yield view
+        finally:
+            # A view cannot be released while something like ``ffi.from_buffer(view)`` holds it.
+            with suppress(BufferError):
+                view.release()
+
+    if mode == "write":
+        # The block may have unmapped or destroyed the buffer, so only a new mapping is safe to write to.
+        with _mapped(device, buffer, mode, aligned, timeout) as memory:
+            memory[:] = data
+
+
+def _checked_range(buffer: Any, offset: int, size: int | None) -> tuple[range, slice]:
+    """Return the smallest mappable range around the requested bytes, and where in it those bytes lie."""
+    buffer_size = lib.wgpuBufferGetSize(buffer)
     offset = checked_int("offset", offset, 0, buffer_size)
     max_size = buffer_size - offset
     size = max_size if size is None else checked_int("size", size, 0, max_size)
 
-    # Widen the range to one that can be mapped.
     start = offset - offset % MAP_OFFSET_ALIGNMENT
     end = round_up(offset + size, MAP_SIZE_ALIGNMENT)
     if end > buffer_size:
         raise InputError(f"The buffer has {buffer_size:,} bytes, and the GPU moves only whole words of 4.")
+    return range(start, end), slice(offset - start, offset - start + size)
 
+
+def _flush_writes(device: Any, timeout: float) -> None:
+    """Submit an empty encoder, because queued writes take effect only with a submission."""
+    with _submitting(device, timeout):
+        pass
+
+
+@contextmanager
+def _submitting(device: Any, timeout: float) -> Iterator[Any]:
+    """Give a new encoder, and submit it at the end of the block. An error in the block raises instead."""
     wait(device, timeout=timeout)  # A software driver would block in the submission, without a timeout.
-    data = _read_aligned_range(device, buffer, start, end - start, timeout)
-    skipped = offset - start
-    return data[skipped : skipped + size]
-
-
-def _read_aligned_range(device: Any, buffer: Any, offset: int, size: int, timeout: float) -> bytes:
-    """Return a range of a buffer. If the buffer cannot be mapped, the bytes go through a staging buffer."""
     with releasing() as release_later:
         with error_scope(device):
             encoder = release_later(lib.wgpuDeviceCreateCommandEncoder(device, ffi.NULL))
-            if lib.wgpuBufferGetUsage(buffer) & lib.WGPUBufferUsage_MapRead:
-                mappable = buffer
-                map_offset = offset
-            else:
-                usage = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
-                descriptor = new("WGPUBufferDescriptor", size=size, usage=usage)
-                mappable = release_later(lib.wgpuDeviceCreateBuffer(device, descriptor))
-                map_offset = 0
-                lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer, offset, mappable, 0, size)
-
-        # Even an empty encoder is submitted, because queued writes take effect only with a submission.
+            yield encoder
         submit(device, encoder)
-        return _map_and_read(device, mappable, map_offset, size, timeout)
 
 
-def _map_and_read(device: Any, buffer: Any, offset: int, size: int, timeout: float) -> bytes:
-    """Map a range of a buffer, copy its bytes, and unmap the buffer again."""
+def _read_through_staging(device: Any, buffer: Any, aligned: range, timeout: float) -> bytes:
+    """Return a range of a buffer that cannot be mapped, by way of a copy that can."""
+    size = len(aligned)
+    descriptor = new("WGPUBufferDescriptor", size=size, usage="MapRead|CopyDst")
+    with releasing() as release_later:
+        with _submitting(device, timeout) as encoder:
+            staging = release_later(lib.wgpuDeviceCreateBuffer(device, descriptor))
+            lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer, aligned.start, staging, 0, size)
+        return _map_and_read(device, staging, range(size), timeout)
+
+
+def _map_and_read(device: Any, buffer: Any, aligned: range, timeout: float) -> bytes:
+    with _mapped(device, buffer, "read", aligned, timeout) as memory:
+        return bytes(memory)
+
+
+@contextmanager
+def _mapped(device: Any, buffer: Any, mode: str, aligned: range, timeout: float) -> Iterator[Any]:
+    """Map a range of a buffer during the block, and give its memory, which must not be used afterwards."""
     errors = Mailbox()
     replies = Mailbox()
     scoped_lib = cast("Lib", ScopedLib(device, errors))
-    scoped_lib.wgpuBufferMapAsync(
-        buffer, lib.WGPUMapMode_Read, offset, size, replies.callback_info(callbacks.on_map)
-    )
+    callback_info = replies.callback_info(callbacks.on_map)
+    scoped_lib.wgpuBufferMapAsync(buffer, _MAP_MODES[mode], aligned.start, len(aligned), callback_info)
     # This check precedes the `try`, so that a buffer that the caller had already mapped is not unmapped.
-    _raise_first_error(errors)
+    raise_first_error(errors)
 
     try:
         _poll_until(device, timeout, lambda _: bool(replies.events))
         reply = replies.events[0]
         if reply is not callbacks.SUCCESS:
             raise ValidationError(f"The buffer could not be mapped: {reply.message}")
-        pointer = lib.wgpuBufferGetConstMappedRange(buffer, offset, size)
-        return bytes(ffi.buffer(pointer, size))
+        get_range = lib.wgpuBufferGetMappedRange if mode == "write" else lib.wgpuBufferGetConstMappedRange
+        yield ffi.buffer(get_range(buffer, aligned.start, len(aligned)), len(aligned))
     finally:
         scoped_lib.wgpuBufferUnmap(buffer)  # Unmapping also cancels a map that is still pending.
 
@@ -272,19 +354,3 @@ def _poll_until(device: Any, timeout: float, is_done: Callable[[bool], bool]) ->
         if seconds:
             time.sleep(seconds)
     callbacks.deliver()
-
-
-def _raise_first_error(errors: Mailbox) -> None:
-    """Empty the mailbox, and raise its first error if it had any, with the later ones as notes."""
-    callbacks.deliver()
-    events = errors.events[:]
-    del errors.events[: len(events)]  # An event that another thread has posted since the copy stays.
-    if not events:
-        return
-
-    first, *later_events = events
-    is_lost = any(map(is_device_lost_error, events))
-    error = DeviceLostError(first.message) if is_lost else exception_for(first)
-    for event in later_events[:MAX_NOTES]:
-        error.add_note(f"Then: {event.message}")
-    raise error

@@ -10,8 +10,9 @@ from wgpu_native_ffi import ValidationError, lib, raw
 
 pytest_plugins = ["wgpu_native_ffi.testing"]
 
-def buffer(device, usage=lib.WGPUBufferUsage_Storage):
-    return lib.wgpuDeviceCreateBuffer(device, raw.new("WGPUBufferDescriptor", size=4, usage=usage))
+def buffer(device, usage=lib.WGPUBufferUsage_Storage, label=None):
+    descriptor = raw.new("WGPUBufferDescriptor", size=4, usage=usage, label=label)
+    return lib.wgpuDeviceCreateBuffer(device, descriptor)
 
 @pytest.fixture
 def held(wgpu_device):
@@ -20,6 +21,13 @@ def held(wgpu_device):
 
 def test_leaks(wgpu_device):
     buffer(wgpu_device), buffer(wgpu_device), lib.wgpuDeviceGetQueue(wgpu_device)
+
+def test_leaks_labels(wgpu_device, wgpu_own):
+    buffer(wgpu_device, label="grid")
+    wgpu_own(buffer(wgpu_device, label="owned"))
+    raw.release(buffer(wgpu_device, label="released"))
+    image = raw.new("WGPUTextureDescriptor", size=(1,), format="R8Unorm", usage="CopyDst", label="image")
+    lib.wgpuDeviceCreateTexture(wgpu_device, image)
 
 def test_leaks_an_adapter(wgpu_instance):
     raw.request_adapter(wgpu_instance)
@@ -46,7 +54,8 @@ def test_asks_for_more(wgpu_device):
 
 def outcomes(folder, tests):
     (folder / "test_theirs.py").write_text(tests)
-    result = run("-m", "pytest", "-rA", "-p", "no:cacheprovider", cwd=folder, env={"COLUMNS": "200"})
+    env = {"COLUMNS": "200", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    result = run("-m", "pytest", "-rA", "-p", "no:cacheprovider", cwd=folder, env=env)
     return re.findall(r"^([A-Z]+) test_theirs.py::(\w+)\S*(?: - (.*))?", result.stdout, re.MULTILINE)
 
 
@@ -54,12 +63,17 @@ def test_a_leak_or_an_uncaptured_error_fails_its_own_test_and_no_other(tmp_path)
     found = outcomes(tmp_path, TESTS)
     assert {name: (outcome, why) for outcome, name, why in found if outcome != "PASSED"} == {
         "test_leaks": ("ERROR", "Failed: WebGPU handles were not released (buffers: 2, queues: 1)."),
+        "test_leaks_labels": (
+            "ERROR",
+            "Failed: WebGPU handles were not released (buffers: 1, textures: 1). "
+            'Still allocated: buffer "grid", texture "image".',
+        ),
         "test_leaks_an_adapter": ("ERROR", "Failed: WebGPU handles were not released (adapters: 1)."),
         "test_errs": ("FAILED", "Failed: Uncaptured WebGPU error: Validation Error"),
         "test_errs_on_its_own_device": ("ERROR", "Failed: Uncaptured WebGPU error: Validation Error"),
         "test_errs_at_teardown": ("ERROR", "Failed: Uncaptured WebGPU error: Validation Error"),
     }
-    assert len({name for _, name, _ in found}) == 7
+    assert len({name for _, name, _ in found}) == 8
 
 
 def test_the_test_in_the_docs_passes(tmp_path, pytestconfig):

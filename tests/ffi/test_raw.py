@@ -1,11 +1,14 @@
 """The requests, error scopes and readback of ``raw``."""
 
+import weakref
+
 import numpy as np
 import pytest
 from helpers import NO_DRIVER, filled_buffer, run, run_script
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import ffi, lib, raw
+from wgpu_native_ffi.native import uncaptured
 
 BYTES = np.arange(24, dtype=np.uint8)
 
@@ -46,6 +49,28 @@ def test_an_uncaptured_error_waits_for_one_check(wgpu_device):
         raw.check(wgpu_device)
     assert len(caught.value.__notes__) == 1
     raw.check(wgpu_device)
+
+
+def test_a_devices_errors_are_forgotten_with_its_last_reference(wgpu_adapter):
+    with raw.releasing() as own:
+        device = own(raw.request_device(wgpu_adapter))
+        lib.wgpuDeviceAddRef(device)
+        invalid_buffer(device)
+        raw.release(device)
+        with pytest.raises(wn.ValidationError, match="no usage"):
+            raw.check(device)
+    assert device not in uncaptured.mailboxes
+
+
+def test_a_released_devices_address_has_no_errors():
+    """The fixtures are not used, as they fail a test that releases a device with an unchecked error."""
+    with raw.releasing() as own:
+        device = raw.request_device(own(raw.request_adapter(own(raw.create_instance()))))
+        invalid_buffer(device)
+        errors = weakref.ref(uncaptured.mailboxes[device])
+        raw.release(device)
+    raw.check(device)  # It stands for a later device at the same address.
+    assert errors() is None
 
 
 def test_the_innermost_scope_raises_and_an_exception_closes_it(wgpu_device):

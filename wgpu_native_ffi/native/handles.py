@@ -1,4 +1,4 @@
-"""Checks the handles that users pass, and finds the function that releases one.
+"""Checks the handles that users pass, counts their references, and finds the function that releases one.
 
 A handle is an opaque pointer to one of wgpu-native's objects. Nearly every native function aborts the process
 on a null one.
@@ -43,6 +43,13 @@ def release_function(handle: Any) -> Any:
     if not handle:
         raise InputError(f"{handle!r:.80} is a null handle.")
     return getattr(lib, f"wgpu{type_name.removeprefix('WGPU')}Release")
+
+
+def reference_count(handle: Any) -> int:
+    """Return how many releases it takes to free a handle that is still alive."""
+    # The headers have no call for this. Each handle points into a Rust Arc, whose strong and weak counts are
+    # the two words before its data. The conformance tests check this for every type of handle.
+    return int(ffi.cast("size_t *", handle)[-2])
 
 
 def _handle_type_name(ctype: Any) -> str | None:

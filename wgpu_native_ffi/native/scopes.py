@@ -11,12 +11,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..errors import GpuError, OutOfMemoryError, ValidationError
+from ..errors import DeviceLostError, GpuError, OutOfMemoryError, ValidationError
 from . import callbacks, ffi, lib
 from .callbacks import Event, Mailbox
 
 # Pushing the filter for internal errors aborts the process, so internal errors go to the device's callback.
 _FILTERS = (lib.WGPUErrorFilter_Validation, lib.WGPUErrorFilter_OutOfMemory)
+MAX_NOTES = 10  # An exception carries at most this many later errors as notes.
 
 
 def exception_for(error: Event, kind: type[GpuError] = ValidationError) -> GpuError:
@@ -30,6 +31,22 @@ def exception_for(error: Event, kind: type[GpuError] = ValidationError) -> GpuEr
 def is_device_lost_error(error: Event) -> bool:
     """Return whether ``error`` says that its device is lost."""
     return "Parent device is lost" in error.message
+
+
+def raise_first_error(errors: Mailbox) -> None:
+    """Empty the mailbox, and raise its first error if it had any, with the later ones as notes."""
+    callbacks.deliver()
+    events = errors.events[:]
+    del errors.events[: len(events)]  # An event that another thread has posted since the copy stays.
+    if not events:
+        return
+
+    first, *later_events = events
+    is_lost = any(map(is_device_lost_error, events))
+    error = DeviceLostError(first.message) if is_lost else exception_for(first)
+    for event in later_events[:MAX_NOTES]:
+        error.add_note(f"Then: {event.message}")
+    raise error
 
 
 def scope_calls(device: Any, errors: Mailbox) -> tuple[list[Callable[[], Any]], list[Callable[[], Any]]]:
