@@ -1,16 +1,14 @@
-"""Time moving rows to and from the GPU: python benchmarks/transfers.py
+"""Time moving rows to the GPU: python benchmarks/transfers.py
 
-It covers `add`, streaming with `knn`, `save` and `load_index`. The peer for `add` is PyTorch's upload.
+It covers `add`, and streaming with `knn`. The peer for `add` is PyTorch's upload.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib.util
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from common import gaussian, print_table, race
 from search import CHECKED_QUERIES, Vectors, brute_force, check, dot_index
@@ -39,16 +37,6 @@ def time_uploads(rows: Vectors, queries: Vectors, device: wn.Device, seconds: fl
     return race(calls, seconds)
 
 
-def time_files(rows: Vectors, device: wn.Device, seconds: float) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder, dot_index(rows, device) as index:
-        path = Path(folder, "index.npz")
-        calls = {
-            "save": partial(index.save, path),
-            "load_index": lambda: wn.load_index(path, device=device).close(),
-        }
-        return race(calls, seconds, turns=1)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -61,7 +49,6 @@ def main() -> None:
     with wn.Device(vram_budget=6 * rows.nbytes + 2**32) as device:
         print(f"{options.rows:,} x {options.dim}, k = {K}: {device.info}, {device.info.driver}")
         times = time_uploads(rows, queries, device, options.seconds)
-        times |= time_files(rows, device, options.seconds)
     print("All answers were right.")
     print_table(["Call", "s"], [[name, f"{seconds:.2f}"] for name, seconds in times.items()])
 

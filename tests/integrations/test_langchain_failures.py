@@ -95,7 +95,7 @@ def test_a_full_disk_changes_nothing(tmp_path):
         embedding, ids = DeterministicFakeEmbedding(size=2), [*map(str, range(60))]
         # As on a full disk, the database's file can be overwritten but cannot grow much.
         # With a limit of 0 it cannot even be overwritten, so it is read only once there is room again.
-        for size, limit in [(10, 10**5), (10, 10**6), (10**4, 10**6), (10**5, 7 * 10**6), (10**4, 0)]:
+        for size, limit in [(10, 150_000), (10, 10**6), (10**4, 10**6), (10**5, 7 * 10**6), (10**4, 0)]:
             store = WgpuVectorStore(embedding, device="cpu")
             store.add_texts(["a" * size] * 60, [{{"tenant": "a"}}] * 60, ids=ids)
             allow(limit)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import run_script
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 
@@ -45,7 +46,7 @@ METADATA = [
     {"v": "1", "tag": ["secret", "hr"], "day": dt.date(2024, 5, 6), "source": {"page": "iv"}},
     {"v": True, "tag": [], "at": "2024-05-06T12:00:00", "source": "web", "large": 2**70},
     {"v": 1.5, "tag": None, "day": dt.datetime(2024, 5, 6, 1), "a.b": 1, "a": {"b": 2}},
-    {"v": 2**62, "": {"": 0}, "$version": "mine"},
+    {"v": 2**62, "": {"": 0}, "$digest": "mine"},
 ]
 
 
@@ -132,7 +133,7 @@ def test_values_from_numpy_and_pandas():
 
 
 def test_keys_beyond_the_limit_or_outside_filterable_are_stored_and_their_filters_refused():
-    metadata = {"votes": {f"user {number}": number for number in range(300)}, "year": 2020}
+    metadata = {"votes": {f"user {number}": number for number in range(300)}}
     for options, indexed_key, message in [
         ({}, "votes.user 7", "at most 256"),
         ({"filterable": ["votes.user 7"]}, "votes.user 7", "not among those of filterable"),
@@ -141,7 +142,56 @@ def test_keys_beyond_the_limit_or_outside_filterable_are_stored_and_their_filter
             store.add_texts(["0"], [metadata], ids=["a"])
             assert store.get_by_ids(["a"])[0].metadata == metadata and found(store, {indexed_key: 7}) == "a"
             with pytest.raises(wn.InputError, match=message):
-                found(store, {"year": {"$ne": 2020}})
+                found(store, {"votes.user 299": {"$ne": 299}})
+
+
+def test_nested_keys_leave_room_for_top_level_ones_and_numbers_share_an_attribute():
+    with new_store() as store:
+        store.add_texts(["0"], [{"votes": dict.fromkeys(map(str, range(300)), 1), "price": 1}], ids=["a"])
+        store.add_texts(["1", "2"], [{"tenant": "x", "price": 2.5}, {"price": 1, "big": 2**60}], ids=[*"bc"])
+        store.add_texts(["3"], [{"big": 0.5}], ids=["d"])
+        assert found(store, {"tenant": "x"}) == "b" and found(store, group_by="price") == "abd"
+        assert store.index.select({"price": {"$ne": 2.5}}).tolist() == [*"acd"]
+        assert found(store, {"big": {"$gt": 0}}) == "cd" and found(store, {"big": 2**60 + 1}) == ""
+
+
+def test_a_type_that_no_document_has_any_more_is_in_nobodys_way():
+    with new_store() as store:
+        store.add_texts(["0", "1", "2"], [{"t": "a"}, {"t": "a"}, {"t": []}], ids=[*"abc"])
+        assert found(store, {"t": {"$gt": ""}}) == "ab"
+        store.delete(["c"])
+        assert found(store, group_by="t") == "a"
+
+
+def test_a_mistyped_key_cannot_empty_the_store():
+    with filled() as store:
+        for where in ({"tga": {"$ne": "open"}}, {"tag": {"$nin": [1]}}, {"tga": {"$exists": False}}):
+            with pytest.raises(wn.InputError, match="holds for all"):
+                store.delete(filter=where)
+        store.delete(filter={"tga": "open"})
+        assert found(store) == "abcde"
+
+
+def test_a_released_store_without_metadata_opens():
+    path = Path(__file__).parents[1] / "search/files/released/1-langchain-plain.npz"
+    with WgpuVectorStore.load(path, Line(), device="cpu") as store:
+        assert store.similarity_search("2") == [Document("2", id="b"), Document("1", id="a")]
+
+
+@pytest.mark.linux
+def test_a_store_that_has_lost_its_lock_harms_no_other_writer(tmp_path):
+    folder = tmp_path / "store"
+    with filled(path=folder) as store:
+        shutil.copytree(folder, tmp_path / "copy")
+        run_script(f"""
+            from wgpu_native_ffi.integrations.langchain import WgpuVectorStore
+            with WgpuVectorStore(None, path={str(folder)!r}, device="cpu") as other:
+                other.add_embeddings([("theirs", [0])], ids=["a"])
+        """)
+        with pytest.raises(wn.StateError, match="Another writer"):
+            store.add_texts(["0 mine"], ids=["a"])
+    with new_store(path=folder) as store:
+        assert store.get_by_ids(["a"]) == [Document("theirs", id="a")]
 
 
 def test_group_by_a_key():
@@ -182,7 +232,7 @@ def test_async_methods_embed_asynchronously():
 
 
 def test_input_is_checked_before_anything_is_embedded():
-    store, untrained = new_store(), new_store(index=wn.IvfIndex(1, device="cpu"))
+    store, untrained = new_store(), new_store(index=wn.IvfIndex(1, device="cpu"), filterable=["a"])
     for call in (
         lambda: store.add_texts(["1", "2"], [{}, {"bad": object()}], batch_size=1),
         lambda: store.add_texts(["1"], batch_size=0),
@@ -192,6 +242,9 @@ def test_input_is_checked_before_anything_is_embedded():
         lambda: store.max_marginal_relevance_search("1", k=-1),
         lambda: asyncio.run(store.asimilarity_search("1", where={})),
         lambda: untrained.add_texts(["1"]),
+        lambda: untrained.similarity_search("1", filter={"b": 1}),
+        lambda: store.similarity_search_by_vector([[1]]),
+        lambda: WgpuVectorStore(Line(), device="nope"),
         lambda: store.close() or store.add_texts(["1"]),
     ):
         with pytest.raises((wn.InputError, wn.StateError)):

@@ -46,9 +46,10 @@ def call_with_own_errors(path: str, work: Callable[[], T]) -> T:
     try:
         return work()
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-        code = getattr(error, "sqlite_errorcode", 0) & _PRIMARY_CODE_MASK
-        if code in _ERRNO_BY_CODE:
-            raise OSError(_ERRNO_BY_CODE[code], str(error).capitalize(), path) from error
+        code = getattr(error, "sqlite_errorcode", 0)
+        number = _ERRNO_BY_CODE.get(code & _PRIMARY_CODE_MASK)
+        if number and code != sqlite3.SQLITE_IOERR_SHORT_READ:  # That one means that the file is cut short.
+            raise OSError(number, str(error).capitalize(), path) from error
         raise IndexFileError(f"{path} is damaged, or is another program's: {error}.") from error
 
 

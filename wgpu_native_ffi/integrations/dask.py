@@ -30,7 +30,7 @@ from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, GpuTimeoutError, InputError, StateError
 from ..search.request import Neighbors
 from ..search.rows.attribute_input import CheckedColumns, as_attribute_columns, parse_column_choice
-from ..search.rows.attributes import Columns, take_rows
+from ..search.rows.attributes import Columns, choose_names, take_rows
 from ..search.rows.ids import check_first_ids, require_distinct
 from ..search.rows.kinds import common_kind, public_kind
 from ..search.rows.where import parse_wheres
@@ -330,7 +330,7 @@ class ShardedIndex(Closing):
     def get_attributes(self, ids: Any, *, columns: Any = None) -> dict[str, Any]:
         """Like `FlatIndex.get_attributes`, but the arrays always hold objects."""
         require_ordered("ids", ids)
-        names = parse_column_choice(self.attribute_types if columns is None else columns) or []
+        names = choose_names(self.attribute_types, parse_column_choice(columns))
         for name in names:
             checked_option("columns", name, self.attribute_types)
         # Only the shards know which ids exist, so ``check`` accepts all, and a missing id is reported below.

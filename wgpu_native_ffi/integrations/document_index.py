@@ -23,7 +23,7 @@ from .._util.blocks import split_slices
 from .._util.closing import Closing, change_then_commit, close_on_failure
 from .._util.files import FilePath, checked_path, make_folder, open_regular
 from .._util.sqlite import take_lock
-from ..compute.choice import DeviceChoice
+from ..compute.choice import DeviceChoice, checked_choice
 from ..compute.metrics import Metric
 from ..errors import IndexFileError, InputError, StateError
 from ..search.files.container import Reader, Writer
@@ -37,7 +37,7 @@ from ..search.rows.ids import IdTable
 from ..search.rows.where import Where
 from .document_json import DocumentVersion, decode_document
 from .documents import Documents, read_documents, write_documents
-from .metadata import VERSION, FilterTranslator, as_attributes, attribute_kinds
+from .metadata import DIGEST, FilterTranslator, as_attributes, attribute_kinds, is_filterable
 
 DOCUMENTS_NAME = "documents.sqlite"
 LOCK_NAME = "store.lock"  # A store needs its own lock, as it may have no index yet.
@@ -65,6 +65,8 @@ class DocumentIndex(Closing):
         self.metric = DEFAULT_METRIC if metric is None else metric
         self.filterable = filterable
         self._device = device
+        if device is not None:
+            checked_choice(device)
         self._folder = folder
         self._pid = os.getpid()
         if folder is None:
@@ -74,9 +76,12 @@ class DocumentIndex(Closing):
             return
 
         make_folder(folder)
+        path = os.path.join(folder, DOCUMENTS_NAME)
+        if not os.path.exists(path) and Journal(folder).read_head():
+            raise _no_documents_error(folder)
         lock = take_lock(os.path.join(folder, LOCK_NAME), f"The store in {folder} is open already.")
         self._release_lock = weakref.finalize(self, lock.close)
-        self._documents = Documents(os.path.join(folder, DOCUMENTS_NAME))
+        self._documents = Documents(path)
         with close_on_failure(self):
             self._open_folder(folder, index, metric)
 
@@ -84,25 +89,26 @@ class DocumentIndex(Closing):
 
     def _open_folder(self, folder: str, new_index: Any, metric: Metric | None) -> None:
         options = self._documents.read_options()
-        has_index = Journal(folder).read_head() is not None
+        is_index_there = Journal(folder).read_head() is not None
+        has_had_index = options is not None and options["has_index"]
         if options is None:
-            if has_index:
-                raise IndexFileError(f"{folder} has an index without documents. Open it with open_index.")
+            if is_index_there:
+                raise _no_documents_error(folder)
             self._write_options()
         else:
             self._adopt_options(options, metric)
-            if options["has_index"] and not has_index:
-                raise IndexFileError(f"{folder} has a store's documents, but their index is missing.")
+        if has_had_index and not is_index_there:
+            raise IndexFileError(f"{folder} has a store's documents, but their index is missing.")
 
-        if has_index and new_index is not None:
+        if is_index_there and new_index is not None:
             raise InputError(f"{folder} has a store with its own index. Leave out index= to open it.")
-        if has_index:
+        if is_index_there:
             self.index = open_index(folder, device=self._device)
         elif new_index is not None:
             new_index.persist(folder)
             self.index = new_index
         self._check_documents()
-        if self.index is not None and not (options and options["has_index"]):
+        if self.index is not None and not has_had_index:
             self._note_index()
 
     def _adopt_options(self, options: dict[str, Any], metric: Metric | None) -> None:
@@ -148,7 +154,7 @@ class DocumentIndex(Closing):
         """Return the digest of each id's document, or None for an id that has no document."""
 
         def read_digests(id_table: IdTable) -> list[int | None]:
-            column = id_table.attributes.get(VERSION)
+            column = id_table.attributes.get(DIGEST)
             if column is None:
                 return [None] * len(ids)
             return list(column.decode_rows(id_table.find(np.array(ids, object))).tolist())
@@ -172,8 +178,13 @@ class DocumentIndex(Closing):
                 raise InputError(f"The id {an_id!r:.80} has no document. Add rows through the store.")
         return [decode_document(json_by_id[an_id]) for an_id in ids]
 
-    def make_translator(self) -> FilterTranslator:
-        return FilterTranslator(self.index, self.filterable)
+    def require_filterable(self, keys: Iterable[str]) -> None:
+        """Raise for a key outside ``filterable``, which documents may have although the index does not."""
+        for key in keys:
+            if not is_filterable(key, self.filterable) and key not in getattr(
+                self.index, "attribute_types", ()
+            ):
+                raise InputError(f"The key {key!r:.80} is not among those of filterable=.")
 
     # Changing
 
@@ -197,8 +208,13 @@ class DocumentIndex(Closing):
                 self.index.upsert(
                     vectors, ids, attributes=as_attributes(documents, self.index, self.filterable)
                 )
-        finally:
-            self._documents.prune(self._current_digests(ids))
+        except Exception:
+            # After a failure, the index in memory may be behind the one in a folder, and so cannot say what
+            # is current there. The next opening prunes those.
+            if self._folder is None:
+                self._documents.prune(self._current_digests(ids))
+            raise
+        self._documents.prune(self._current_digests(ids))
 
     def _start_index(self, documents: list[DocumentVersion], vectors: Any) -> None:
         """Make the store's index, with its first rows."""
@@ -222,7 +238,7 @@ class DocumentIndex(Closing):
             return
         removed_ids = self.present_ids(ids or [])
         if where:
-            translated = self.make_translator().translate_filter(where)
+            translated = FilterTranslator(self.index).translate_filter(where, is_for_deleting=True)
             removed_ids = self.index.select(translated, allow=None if ids is None else removed_ids).tolist()
         self.index.remove(removed_ids)
         self._documents.prune(dict.fromkeys(removed_ids))
@@ -263,10 +279,11 @@ class DocumentIndex(Closing):
     def _take_documents(self, documents: Iterable[DocumentVersion]) -> None:
         """Give a loaded index its documents, and remove its rows that have none."""
         index = self.index
-        ids_without_document = set() if index is None else set(index)
-        wanted_documents = (document for document in documents if document.id in ids_without_document)
+        all_ids = frozenset(() if index is None else index)
+        ids_without_document = set(all_ids)
+        wanted_documents = (document for document in documents if document.id in all_ids)
         # A file before version 6 has neither the digests, nor lists and nested keys as attributes.
-        lacks_attributes = index is not None and VERSION not in attribute_kinds(index)
+        lacks_attributes = index is not None and DIGEST not in attribute_kinds(index)
 
         for batch in iter(lambda: list(islice(wanted_documents, BATCH_DOCUMENTS)), []):
             ids = [document.id for document in batch]
@@ -283,6 +300,10 @@ class DocumentIndex(Closing):
             self.index.close()
         if self._folder:
             self._release_lock()
+
+
+def _no_documents_error(folder: str) -> IndexFileError:
+    return IndexFileError(f"{folder} has an index without documents. Open it with open_index.")
 
 
 def _is_placeholder(saved: SavedIndex) -> bool:

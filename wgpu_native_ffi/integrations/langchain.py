@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .._util.arrays import as_real_array
 from .._util.checks import checked_int
 from .._util.closing import Closing, close_on_failure
 from .._util.extras import requires_extra
@@ -21,8 +22,9 @@ from .._util.locks import SharedLock
 from ..compute.choice import DeviceChoice
 from ..compute.metrics import Metric
 from ..errors import DimensionMismatchError, InputError, StateError
-from ..search.rows.where import has_no_condition, parse_where
+from ..search.rows.where import attribute_names, has_no_condition, parse_where
 from .document_index import DocumentIndex
+from .metadata import FilterTranslator
 from .store_arguments import (
     Addition,
     StoreSearch,
@@ -245,6 +247,7 @@ class WgpuVectorStore(VectorStore, Closing):
         where = parse_where(filter)
         if has_no_condition(where) and ids is None:
             raise InputError("delete needs ids, or a filter that is not empty.")
+        self._contents.require_filterable(attribute_names(where))
         if ids is not None:
             ids = ids_as_strings(ids)
         self._guard.write(self._require_writable, self._contents.delete, ids, where)
@@ -268,7 +271,11 @@ class WgpuVectorStore(VectorStore, Closing):
 
     def _check_search(self, k: int, options: dict[str, Any]) -> StoreSearch:
         self._require_open()
-        return parse_search(self.index, k, options)
+        search = parse_search(self.index, k, options)
+        self._contents.require_filterable(attribute_names(search.where))
+        if search.group_by is not None:
+            self._contents.require_filterable([search.group_by])
+        return search
 
     def _check_diverse_search(self, k: int, fetch_k: int, options: dict[str, Any]) -> StoreSearch:
         """Check a search by maximal marginal relevance, and return the search for its candidates."""
@@ -276,16 +283,19 @@ class WgpuVectorStore(VectorStore, Closing):
 
     def _search(self, vector: Any, search: StoreSearch, with_vectors: bool = False) -> _Hits:
         """Search the index and fetch the hits' documents under one hold of the lock, so that they agree."""
+        query = as_real_array("embedding", vector)
+        if query.ndim != 1:
+            raise DimensionMismatchError(f"embedding must be one vector, not of the shape {query.shape}.")
 
         def search_as_reader() -> _Hits:
             if self._contents.is_empty():
                 return _Hits(documents=[], scores=[], vectors=[])
             options = dict(search.index_options)
             if search.where:
-                options["where"] = self._contents.make_translator().translate_filter(search.where)
+                options["where"] = FilterTranslator(self.index).translate_filter(search.where)
             if search.group_by is not None:
-                options["group_by"] = self._contents.make_translator().translate_group_by(search.group_by)
-            scores, ids = self.index.search(np.asarray(vector), search.k, **options)
+                options["group_by"] = FilterTranslator(self.index).translate_group_by(search.group_by)
+            scores, ids = self.index.search(query, search.k, **options)
 
             threshold = search.score_threshold
             if threshold is not None:

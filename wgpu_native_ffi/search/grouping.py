@@ -25,12 +25,9 @@ from .rows.attributes import Column
 from .rows.mask import Mask
 from .rows.table import Table
 
-FETCH_FACTORS = (
-    5,
-    40,
-    320,
-)  # The hits that a query's first, second and third search fetch, as multiples of k
-MAX_FETCHED_KEYS = 2**22  # Queries are searched so few at a time that they fetch at most this many hits.
+# The hits that a query's first, second and third search fetch, as multiples of k
+FETCH_FACTORS = (5, 40, 320)
+MAX_FETCHED_KEYS = 2**22  # The most hits that a batch of queries fetches at once, which bounds the memory
 
 
 def find_group_column(table: Table, name: str) -> Column:
@@ -72,7 +69,7 @@ def search_groups(table: Table, queries: Matrix, request: SearchRequest) -> Keys
     is_short = np.ones(len(queries), np.bool_)  # Whether a query may have groups that it has not met yet
     for factor in FETCH_FACTORS:
         fetch_count = min(factor * request.k, allowed_count)
-        for part in _split_queries(is_short, fetch_count):
+        for part in _split_queries(is_short, MAX_FETCHED_KEYS // fetch_count):
             part_queries = queries if len(part) == len(queries) else queries[part]
             keys = table.search(part_queries, request.for_queries(part)._replace(k=fetch_count))
             part_best = keep_best_of_groups(column, keys, request.k)
@@ -84,17 +81,18 @@ def search_groups(table: Table, queries: Matrix, request: SearchRequest) -> Keys
     # Queries share the groups that they set aside. In an approximate search, that would make each query's
     # hits depend on the others. With filter lists, each query may have its own rows.
     can_share = table.is_exact(request) and not request.lists
-    for part in _split_queries(is_short, fetch_count if can_share else MAX_FETCHED_KEYS):
+    fetch_count = FETCH_FACTORS[-1] * request.k
+    for part in _split_queries(is_short, MAX_FETCHED_KEYS // fetch_count if can_share else 1):
         best_keys[part] = _search_with_large_groups(
             table, column, queries[part], request.for_queries(part), fetch_count
         )
     return best_keys
 
 
-def _split_queries(is_chosen: NDArray[np.bool_], fetch_count: int) -> list[NDArray[np.intp]]:
-    """Return the positions of the chosen queries, in parts that can each fetch that many hits at once."""
+def _split_queries(is_chosen: NDArray[np.bool_], max_queries: int) -> list[NDArray[np.intp]]:
+    """Return the positions of the chosen queries, in parts of at most ``max_queries``, or of one."""
     positions = is_chosen.nonzero()[0]
-    return [positions[part] for part in split_slices(len(positions), max(MAX_FETCHED_KEYS // fetch_count, 1))]
+    return [positions[part] for part in split_slices(len(positions), max(max_queries, 1))]
 
 
 def _search_with_large_groups(
@@ -110,6 +108,7 @@ def _search_with_large_groups(
     request = request._replace(lists=None)
 
     def search_rows(short_queries: Matrix, flags: NDArray[np.bool_], hit_count: int) -> Keys:
+        # is_cached lets the engine visit just the mask's rows, if they are few.
         resolved = table.with_mask(request._replace(k=hit_count), Mask(flags, is_cached=True))
         return (
             table.search(short_queries, resolved) if resolved.k else np.full((len(short_queries), 1), NO_KEY)

@@ -35,12 +35,11 @@ from .request import Neighbors, SearchRequest
 from .rerank import rerank
 from .rows.attribute_input import (
     as_attribute_columns,
-    as_attribute_name,
     has_value_for_each_row,
     parse_attribute_types,
     parse_column_choice,
 )
-from .rows.attributes import public_columns
+from .rows.attributes import choose_names, public_columns
 from .rows.changes import Remove, SetAttributes
 from .rows.editing import add_rows, apply_change
 from .rows.filters import Filter
@@ -53,6 +52,7 @@ from .vectors import parse_storage_dtype
 if TYPE_CHECKING:
     from ..gpu.device import Device
 
+_NAME_OR_NONE = (str, type(None))
 WARM_UP_K = 32  # `warm_up` plans searches for up to this many hits.
 
 
@@ -240,7 +240,7 @@ class Index(Closing):
         A missing value is None, and so is every value of the padding in a search's hits. An array has the
         dtype ``object`` unless it is full of numbers or booleans. Aware datetimes are returned in UTC.
 
-        :param columns: the names of the attributes to return. None means all.
+        :param columns: the names of the attributes to return, or of dicts that hold them. None means all.
         :returns: a dict that maps each attribute's name to an array with the shape of ``ids``, or for a
             single id, to a plain value.
         :raises KeyError: if an id is not in the index.
@@ -253,7 +253,7 @@ class Index(Closing):
             rows = id_table.rows_of_hits(id_array, is_none) if shape else id_table.rows_of_ids(id_array)
             return {
                 name: id_table.find_attribute("columns", name).decode_rows(rows).reshape(shape)
-                for name in (public_columns(id_table.attributes) if names is None else names)
+                for name in choose_names(public_columns(id_table.attributes), names)
             }
 
         arrays = self._table.read_ids(read_columns)
@@ -335,8 +335,8 @@ class Index(Closing):
     def _new_request(self, k: int, where: Any = None, **fields: Any) -> SearchRequest:
         """Build the request of a public call. Subclasses add their own options."""
         parsed_where = None if where is None else parse_wheres(where)
-        if fields.get("group_by") is not None:
-            fields["group_by"] = as_attribute_name(fields["group_by"])
+        if not isinstance(fields.get("group_by", ""), _NAME_OR_NONE):
+            raise InputError(f"group_by: an attribute's name is a string, not {fields['group_by']!r:.80}.")
         return SearchRequest(self._table.metric, k, where=parsed_where, **fields)
 
     def warm_up(self) -> None:

@@ -39,7 +39,8 @@ def rerank(table: Table, queries: Any, ids: Any, request: SearchRequest) -> Neig
 
 def _pad_ragged_lists(ids: Any) -> Any:
     """Return a list of collections of ids as lists of one length, padded with None. Leave other values."""
-    if not isinstance(ids, list | tuple) or not ids:
+    is_object_array = isinstance(ids, np.ndarray) and ids.dtype.hasobject and ids.ndim == 1
+    if not (isinstance(ids, list | tuple) or is_object_array) or not len(ids):
         return ids
     if not all(isinstance(item, Sized) and not isinstance(item, str | bytes) for item in ids):
         return ids
@@ -63,6 +64,7 @@ def _rank_rows(table: Table, queries: Matrix, rows: Indices, request: SearchRequ
     if request.where is not None or request.allow is not None:
         for group in group_queries_by_filter(table, request, len(queries), merge_filters=False):
             if group.request.mask and table.ids.size:
+                # A missing row reads the last flag, which does no harm, as it is no candidate anyway.
                 is_candidate[group.positions] &= group.request.mask.flags[rows[group.positions]]
 
     width = int(is_candidate.sum(axis=1).max(initial=0))
@@ -83,7 +85,8 @@ def _score_candidates(
     """Return the sorted keys of each query's candidates, padded with empty keys to the ``width``.
 
     An engine scores the same number of distinct rows for each query. So a query that has fewer is filled up
-    with other rows from the table's first ``width``, whose keys are then dropped.
+    with other rows from the table's first ``width``, whose keys are then dropped. With a width of 3, the
+    candidates [1, 9] get the *filler* 0, and the candidates [0] get 1 and 2.
     """
     query_numbers = np.arange(len(queries))[:, None]
     is_spare = np.ones((len(queries), width + 1), np.bool_)  # The last column stands for all later rows.

@@ -219,6 +219,24 @@ def test_a_folder_without_an_index_is_not_found_and_stays_empty(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+def test_each_call_for_opening_names_the_other(tmp_path):
+    new_index("flat").persist(tmp_path)
+    with pytest.raises(IsADirectoryError, match="open_index"):
+        wn.load_index(tmp_path)
+    with pytest.raises(NotADirectoryError, match="load_index"):
+        wn.open_index(snapshot_of(tmp_path))
+
+
+def test_a_replay_does_not_depend_on_when_removed_rows_are_freed(tmp_path):
+    index = wn.FlatIndex(1, device="cpu")
+    index.add(np.zeros((100, 1)), attributes={"n": [2**60] + [1] * 99})
+    index.remove(range(75, 100))
+    index.persist(tmp_path)
+    index.remove(0)  # The writer now compacts, but an index from the snapshot does not.
+    index.add([5], attributes={"n": 0.5})
+    assert contents(reader_of(tmp_path)) == contents(index)
+
+
 def test_a_change_that_is_refused_is_not_recorded(tmp_path):
     index, model = persisted(tmp_path)
     with pytest.raises(wn.InputError, match="row 1"):

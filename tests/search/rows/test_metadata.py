@@ -147,6 +147,21 @@ def test_each_row_keeps_the_attributes_that_its_own_dict_does_not_name():
         index.set_attributes(pd.Series([0, 1]), {"meta": {"c": pd.Series([1, 2]).iloc[::-1]}})
 
 
+def test_none_deletes_nested_keys_whatever_the_other_rows_have():
+    index = indexed({"m": {"p": 1}}, 2)
+    index.upsert([[0], [1]], [0, 1], attributes=[{"m": None}, {"m": "flat"}])
+    assert listed(index) == {"m.p": [None, 1], "m": [None, "flat"]}
+    assert listed(indexed({"user": None, "user.name": "a"}, 1)) == {"user": [None], "user.name": ["a"]}
+
+
+def test_odd_columns_are_saved_or_refused():
+    index = indexed({"flag": np.uint8([0, 2, 255]).view(bool)})
+    assert listed(copy.copy(index)) == {"flag": [False, True, True]}
+    with pytest.raises(wn.InputError, match="whole microseconds"):
+        indexed({"m": pl.DataFrame({"at": pl.Series([1001], dtype=pl.Datetime("ns"))}).to_struct()}, 1)
+    assert list(indexed(ROWS).get_attributes(0, columns="meta")) == ["meta.page", "meta.by.name"]
+
+
 def test_none_for_a_name_with_values_of_its_own_deletes_only_those():
     index = indexed({"file": "a", "file.size": 1}, 1)
     index.set_attributes(0, {"file": None})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import weakref
 from contextlib import ExitStack, closing
@@ -13,7 +14,7 @@ from ..._util.files import FilePath, checked_path, open_regular
 from ..._util.progress import Progress
 from ...compute.choice import DeviceChoice
 from ...errors import IndexFileError, InputError, StateError
-from ..rows.editing import make_change
+from ..rows.editing import apply_under_lock
 from ..rows.table import Table
 from .container import Reader
 from .contents import IN_MEMORY, SavedIndex
@@ -51,6 +52,10 @@ def open_index(
     :raises StateError: if the index has a writer already, unless ``read_only`` is set.
     """
     journal = Journal(os.path.abspath(checked_path(folder)))
+    if os.path.isfile(journal.folder):
+        raise NotADirectoryError(
+            errno.ENOTDIR, "Not a directory. load_index opens a saved file", journal.folder
+        )
     if originals is None:
         raise InputError('originals must be "memory" or a folder.')
     if checked_bool("read_only", read_only):
@@ -78,7 +83,7 @@ def _load_latest(
         try:
             return _load(journal, head, device, progress, originals), head
         except (IndexFileError, PermissionError):  # Windows refuses to open a file that is being deleted.
-            if journal.require_head().snapshot == head.snapshot:
+            if journal.require_head().snapshot == head.snapshot:  # Then no writer has caused this.
                 raise
     raise TimeoutError(f"The index in {journal.folder} is rewritten faster than it can be read.")
 
@@ -108,7 +113,7 @@ def _replay(table: Table, journal: Journal, position: Position, record: bytes) -
     """Make the change in a record, as the table's writer."""
     label = f"Record {position.number:,} of {journal.path}"
     try:
-        make_change(table, decode_change(table, record, label), log=None)
+        apply_under_lock(table, decode_change(table, record, label), log=None)
     except (InputError, KeyError, TypeError) as error:
         raise IndexFileError(f"{label} does not fit the index: {error}") from error
 
@@ -131,10 +136,7 @@ class FolderReader:
         head = self._read_own_head()
         if head.end == self._position and head.settings == self._head.settings:
             return False
-        table = self._index._table
-        try:
-            table.write(self._replay_new_records)
-        except IndexFileError:  # The writer has deleted the records. If they are damaged, loading says so.
+        if not self._index._table.write(self._replay_new_records):
             self._reload()
         return True
 
@@ -147,18 +149,23 @@ class FolderReader:
         if head.index_id != self._head.index_id:
             raise IndexFileError(f"{self._journal.folder} now holds another index. Open it again.")
 
-    def _replay_new_records(self) -> None:
-        """Catch up through the records, as the table's writer."""
+    def _replay_new_records(self) -> bool:
+        """Catch up through the records, under the table's lock. Return False if only a reload can."""
         head = self._read_own_head()  # Another thread may have caught up with a later head meanwhile.
         if self._position is None:
-            raise IndexFileError("The last refresh was interrupted.")
-        for position, record in self._journal.read_records(self._position, head.end):
-            self._position = None
-            _replay(self._index._table, self._journal, position, record)
-            self._position = position
+            return False
+        try:
+            for position, record in self._journal.read_records(self._position, head.end):
+                self._position = None
+                _replay(self._index._table, self._journal, position, record)
+                self._position = position
+        except IndexFileError:
+            # A bulk load has no record, and a fold deletes old ones. If they are damaged, the reload says so.
+            return False
         if head.settings != self._head.settings:
             self._index._apply_settings(head.settings)
         self._head = head
+        return True
 
     def _reload(self) -> None:
         """Load the index anew, while searches go on, and then take over its contents."""
@@ -193,7 +200,7 @@ class FolderReader:
     def change_settings(self, changes: dict[str, Any]) -> None:
         self._index._apply_settings(changes)
 
-    def tidy(self) -> None:
+    def fold_if_due(self) -> None:
         pass
 
     def close(self) -> None:

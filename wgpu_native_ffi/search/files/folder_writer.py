@@ -5,8 +5,8 @@ records' *weight* stands for the time of that replay and for the disk space that
 due when the weight has reached a share of the snapshot's size. So on average, a change costs the same at any
 size of index.
 
-A fold keeps the records since the snapshot before it. A reader that is no further behind than those catches
-up without loading the whole index again.
+A fold keeps the records since the snapshot before it. A read-only index that is no further behind than
+those catches up without loading the whole index again.
 """
 
 from __future__ import annotations
@@ -38,8 +38,8 @@ MIN_BULK_SHARE = 1 / 2
 class FolderWriter:
     """The `ChangeLog` of a persisted index. It has the writer's lock until it is closed or collected.
 
-    Changes come from the table's writer. Folds and new settings come from its readers, so that searches go on
-    meanwhile, and this object's own lock keeps those apart.
+    Changes are recorded while the table is locked for writing. Folds and new settings lock it only for
+    reading, so that searches go on meanwhile, and this object's own lock keeps those apart.
     """
 
     def __init__(self, index: Any, journal: Journal, head: Head | None, writer_lock: Any) -> None:
@@ -53,7 +53,7 @@ class FolderWriter:
 
     @property
     def state(self) -> object:
-        return self._head
+        return self._head  # Every commit replaces the head.
 
     @property
     def head(self) -> Head:
@@ -103,7 +103,7 @@ class FolderWriter:
             undo = partial(self._index._apply_settings, self._index._read_settings())
             change_and_record(self, change, record, undo)
 
-    def tidy(self) -> None:
+    def fold_if_due(self) -> None:
         if self._is_fold_due():
             with suppress(OSError, MemoryError, GpuError):  # The change is safe in the journal already.
                 self._index._table.read(self._fold)
@@ -118,7 +118,7 @@ class FolderWriter:
         with self._guard.lock:
             if self._is_fold_due():  # Another thread may have done it.
                 head = self.head
-                self._retry_fold_at = head.weight + self._max_weight()
+                self._retry_fold_at = head.weight + self._max_weight()  # A new snapshot resets this.
                 self._write_snapshot(head.end, first_kept=head.start.number + 1)
 
     def _write_snapshot(self, position: Position, first_kept: int, progress: Progress = None) -> None:
@@ -156,8 +156,8 @@ class FolderWriter:
         def adopt_head() -> None:
             self._head = head
 
-        commit = partial(self._journal.commit, self._head, head, record, first_kept)
-        change_then_commit(commit, has_committed, adopt_head)
+        write_head = partial(self._journal.commit, self._head, head, record, first_kept)
+        change_then_commit(write_head, has_committed, adopt_head)
 
     def close(self) -> None:
         self._release_lock()

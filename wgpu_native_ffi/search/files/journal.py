@@ -71,7 +71,7 @@ class Head(NamedTuple):
     fingerprint: int  # The snapshot's `Reader.fingerprint`
     start: Position  # The last change that the snapshot has
     end: Position  # The last change of all
-    weight: int  # The cost of the records after ``start``. See `FolderWriter`.
+    weight: int  # The cost of the records after ``start``. See folder_writer.py.
     renumberings: int  # `IdTable.renumberings`, which a snapshot does not have
     settings: dict[str, Any]  # The index's search settings, which override the snapshot's
 
@@ -107,7 +107,7 @@ class Journal:
         """Return the head, or None if no index has been persisted in the folder."""
         if os.path.lexists(self.path):
             return self._transact(self._select_head)
-        self._require_no_snapshot("missing")
+        self._require_no_snapshot(problem="is missing")
         return None
 
     def require_head(self) -> Head:
@@ -118,7 +118,7 @@ class Journal:
 
     def _select_head(self, database: sqlite3.Connection) -> Head | None:
         if _is_blank(database):
-            self._require_no_snapshot("empty")
+            self._require_no_snapshot(problem="is empty")
             return None
         if _read_pragma(database, "application_id") != APPLICATION_ID:
             raise IndexFileError(f"{self.path} is not the journal of an index.")
@@ -135,12 +135,12 @@ class Journal:
                     return _parse_head(text)
         raise self.make_damage_error("its head cannot be read")
 
-    def _require_no_snapshot(self, journal_state: str) -> None:
+    def _require_no_snapshot(self, problem: str) -> None:
         """Raise if the folder has a snapshot. A journal has its tables before any snapshot is written."""
         snapshots = self._list_snapshots()
         if snapshots:
             raise IndexFileError(
-                f"{self.path} is {journal_state}, so the changes since the last snapshot are lost. "
+                f"{self.path} {problem}, so the changes since the last snapshot are lost. "
                 f"load_index opens {snapshots[0]}, without them."
             )
 
@@ -180,7 +180,11 @@ class Journal:
         self._transact(create_tables, is_write=True)
 
     def commit(self, old: Head | None, new: Head, record: bytes = b"", first_kept: int = 0) -> None:
-        """Replace the head, add the ``record`` that ends at it, and delete those before ``first_kept``."""
+        """Replace the ``old`` head with the ``new`` one, in one transaction.
+
+        A ``record`` is stored at the new head's end. The records before the number ``first_kept`` are
+        deleted.
+        """
 
         def write(database: sqlite3.Connection) -> None:
             # On POSIX, a process loses its lock if it closes the lock's file, as when it copies the folder.
@@ -188,8 +192,7 @@ class Journal:
                 raise StateError(f"Another writer has changed the index in {self.folder}. Open it again.")
             os.stat(os.path.join(self.folder, new.snapshot))  # This raises if the snapshot has been deleted.
 
-            if first_kept:
-                database.execute("DELETE FROM records WHERE number < ?", [first_kept])
+            database.execute("DELETE FROM records WHERE number < ?", [first_kept])
             for part, part_bytes in enumerate(split_slices(len(record), PART_BYTES)):
                 values = [new.end.number, part, new.end.checksum, memoryview(record)[part_bytes]]
                 database.execute("INSERT INTO records VALUES (?, ?, ?, ?)", values)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import io
+import os
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,8 @@ def load_index(
     name = checked_path(path)
     if originals is None:
         raise InputError('originals must be "memory" or a folder. To leave them in the file, pass mmap=True.')
+    if os.path.isdir(name):
+        raise IsADirectoryError(errno.EISDIR, "Is a directory. open_index opens a persisted index's", name)
     with open_regular(name) as file:
         saved = SavedIndex(Reader(file, name), is_mapped=bool(mmap), originals=originals)
         return load_saved(saved, device, progress)

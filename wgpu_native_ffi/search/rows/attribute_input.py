@@ -37,6 +37,8 @@ def as_attribute_columns(attributes: Any, count: int) -> CheckedColumns:
     if isinstance(attributes, CheckedColumns):
         return attributes
 
+    if _is_polars_struct(attributes):
+        attributes = attributes.struct.unnest()
     rows = _as_rows(attributes)
     if rows is not None:
         if len(rows) != count:
@@ -55,7 +57,7 @@ def as_attribute_columns(attributes: Any, count: int) -> CheckedColumns:
 
 def has_value_for_each_row(attributes: Any) -> bool:
     """Tell whether valid attributes match any value with a row by position, and not all with every row."""
-    if not isinstance(attributes, Mapping):
+    if isinstance(attributes, CheckedColumns) or not isinstance(attributes, Mapping):
         return attributes is not None
     return any(_is_column(value) for _, value in _flatten(attributes.items()))
 
@@ -170,6 +172,8 @@ def _convert_column(name: str, value: Any, count: int) -> dict[str, Column]:
     value = detach_tensor(value)
     if isinstance(value, Set):
         raise InputError(f"The attribute {name!r} is a set, which cannot be a column. {list_advice(name)}")
+    if _is_polars_struct(value):  # As dicts, its times would lose their nanoseconds without an error.
+        return as_attribute_columns({name: value.struct.unnest().to_dict()}, count)
     if not _is_column(value):
         one_row = column_from_objects(name, [value])
         values = one_row.values.repeat(count)
@@ -201,6 +205,10 @@ def _is_column(value: Any) -> bool:
 
 def _is_arrow(value: Any) -> bool:
     return hasattr(type(value), "to_pylist")
+
+
+def _is_polars_struct(value: Any) -> bool:
+    return hasattr(type(value), "struct") and type(value.dtype).__name__ == "Struct"
 
 
 def _may_be_nested(column: Any) -> bool:

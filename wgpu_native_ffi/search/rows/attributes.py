@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,6 +29,7 @@ MAX_NAMES_IN_ERROR = 20  # The error for an unknown attribute lists at most this
 
 # Some of a table's rows, as a slice or as an array of row numbers
 Rows: TypeAlias = "slice | Indices"
+Flags: TypeAlias = NDArray[np.bool_]
 
 
 class Dictionary:
@@ -153,26 +154,38 @@ def nested_names(names: Iterable[str], parent: str) -> list[str]:
     return [name for name in names if name.startswith(f"{parent}.")]
 
 
+def choose_names(known_names: Collection[str], chosen_names: list[str] | None) -> list[str]:
+    """Return the chosen names, with that of a dict replaced by the names within it. None chooses all."""
+    if chosen_names is None:
+        return list(known_names)
+    names = []
+    for name in chosen_names:
+        nested = [] if name in known_names else nested_names(known_names, name)
+        names += nested or [name]
+    return names
+
+
 def take_rows(columns: Columns, rows: Rows) -> Columns:
     """Return a copy of some rows of every column."""
     return {name: column.take(rows) for name, column in columns.items()}
 
 
 def prepare_append(
-    columns: Columns, size: int, capacity: int, new_columns: Columns, replaced_rows: Indices
+    columns: Columns, is_present: Flags, capacity: int, new_columns: Columns, replaced_rows: Indices
 ) -> Columns:
-    """Return the columns with new rows after the first ``size``, and with room for ``capacity`` rows.
+    """Return the columns with new rows at their end, and with room for ``capacity`` rows.
 
-    Of the existing arrays, only spare capacity is written to. ``replaced_rows`` has, for each new row, the
-    row that it replaces, or -1. A new row inherits that row's values of the attributes that it does not name.
+    ``is_present`` has a flag for each existing row. Of the existing arrays, only spare capacity is written
+    to. ``replaced_rows`` has, for each new row, the row that it replaces, or -1. A new row inherits that
+    row's values of the attributes that it does not name.
     """
     new_columns = _delete_nested_values(columns, new_columns)
-    new_rows = np.arange(size, size + len(replaced_rows))
+    new_rows = len(is_present) + np.arange(len(replaced_rows))
     is_replacement = replaced_rows >= 0
     extended = {}
     for name in check_attribute_count({**columns, **new_columns}):
         incoming = new_columns.get(name)
-        column = _adapt_column(name, columns.get(name), incoming, size, capacity)
+        column = _adapt_column(name, columns.get(name), incoming, is_present, capacity)
         if incoming is None or incoming.is_named is not None:
             column.write(new_rows, 0, 0)  # A failed change may have left values in the spare capacity.
             sources = replaced_rows[is_replacement]
@@ -184,17 +197,17 @@ def prepare_append(
 
 
 def prepare_update(
-    columns: Columns, size: int, capacity: int, new_columns: Columns, rows: Indices
+    columns: Columns, is_present: Flags, capacity: int, new_columns: Columns, rows: Indices
 ) -> tuple[Columns, list[PendingWrite]]:
     """Work out how to give existing ``rows`` the values in ``new_columns``.
 
-    Return the table's next columns, and the writes to them that complete the change. The table has ``size``
-    rows, and room for ``capacity``.
+    Return the table's next columns, and the writes to them that complete the change. ``is_present`` and
+    ``capacity`` are as for `prepare_append`.
     """
     new_columns = _delete_nested_values(columns, new_columns)
     check_attribute_count({**columns, **new_columns})
     adapted = {
-        name: _adapt_column(name, columns.get(name), incoming, size, capacity)
+        name: _adapt_column(name, columns.get(name), incoming, is_present, capacity)
         for name, incoming in new_columns.items()
     }
     writes = [_prepare_write(adapted[name], rows, incoming) for name, incoming in new_columns.items()]
@@ -217,33 +230,44 @@ def _delete_nested_values(columns: Columns, new_columns: Columns) -> Columns:
     So None for "meta" deletes "meta.page", unless "meta" has had values of its own.
     """
     changed = dict(new_columns)
-    for parent, nones in new_columns.items():
-        if nones.kind != "undecided" or columns.get(parent, nones).kind != "undecided":
+    for parent, incoming in new_columns.items():
+        has_own_values = parent in columns and columns[parent].kind != "undecided"
+        if has_own_values or incoming.widths.all():
             continue
-        for name in nested_names({**columns, **new_columns}, parent):
-            changed.pop(parent, None)
-            column = changed.get(name)
-            if column is None:
-                changed[name] = nones
-            elif column.is_named is not None:
-                is_named = None if nones.is_named is None else column.is_named | nones.is_named
-                changed[name] = column._replace(is_named=is_named)
+        is_none = incoming.widths == 0
+        if incoming.is_named is not None:
+            is_none &= incoming.is_named
+
+        children = nested_names({**columns, **new_columns}, parent)
+        for name in children:
+            child = changed.get(name)
+            if child is None:
+                changed[name] = Column.empty("undecided", len(is_none))._replace(is_named=is_none)
+            elif child.is_named is not None:
+                changed[name] = child._replace(is_named=child.is_named | is_none)
+
+        # The parent becomes no attribute, unless it has values or is a whole column beside its children's.
+        is_whole_column = incoming.is_named is None and bool(nested_names(new_columns, parent))
+        if children and incoming.kind == "undecided" and not is_whole_column:
+            del changed[parent]
     return changed
 
 
 def _adapt_column(
-    name: str, column: Column | None, incoming: Column | None, size: int, capacity: int
+    name: str, column: Column | None, incoming: Column | None, is_present: Flags, capacity: int
 ) -> Column:
-    """Return a column that has the first ``size`` rows of ``column``, and can take the ``incoming`` values.
+    """Return a column that has the existing rows of ``column``, and can take the ``incoming`` values.
 
     The result has room for ``capacity`` rows. It is ``column`` itself if that needs no change. ``column`` is
     None for a new attribute, and ``incoming`` is None if the change has no values for this attribute.
     """
+    size = len(is_present)
     old_kind = "undecided" if column is None else column.kind
     kind = common_kind(name, old_kind, old_kind if incoming is None else incoming.kind)
     if kind == "float":
         if column is not None and column.kind == "integer":
-            require_exact_as_floats(name, column.values[:size])
+            # Removed rows must not count. A replay of the same changes may drop them at other moments.
+            require_exact_as_floats(name, column.values[:size][is_present])
         if incoming is not None and incoming.kind == "integer":
             require_exact_as_floats(name, incoming.values)
 

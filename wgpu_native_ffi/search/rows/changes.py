@@ -71,8 +71,8 @@ class ChangeLog(Protocol):
     def refresh(self) -> bool:
         """Fetch another process's changes, if there are any. The caller does not hold the lock."""
 
-    def tidy(self) -> None:
-        """Do any upkeep that is due after a change, without raising. The caller does not hold the lock."""
+    def fold_if_due(self) -> None:
+        """Replace a long log with a snapshot, without raising. The caller does not hold the lock."""
 
     def close(self) -> None: ...
 

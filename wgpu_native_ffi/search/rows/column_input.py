@@ -81,6 +81,8 @@ def _convert_array(name: str, array_like: Any, time_kind: str) -> Column:
         column.write(has_value.nonzero()[0], encode_datetime_array(name, array[has_value]), 1)
         return column
 
+    if kind == "boolean":
+        array = array.view(np.uint8)  # A view of bytes may have other values than 0 and 1 for its booleans.
     values: NDArray[Any] = array.astype(DTYPES[kind])
     values[~has_value] = 0
     width = _WIDTH_BY_TYPE.get(array.dtype.type, 1)

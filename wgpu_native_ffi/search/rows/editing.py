@@ -69,15 +69,15 @@ def apply_change(table: Table, change: Change, progress: Progress = None) -> Ids
 
     def apply_as_writer() -> Ids | int | None:
         table.require_writable()
-        return make_change(table, change, table.log, progress)
+        return apply_under_lock(table, change, table.log, progress)
 
     result = table.write(apply_as_writer)
     if table.log:
-        table.log.tidy()
+        table.log.fold_if_due()
     return result
 
 
-def make_change(
+def apply_under_lock(
     table: Table, change: Change, log: ChangeLog | None, progress: Progress = None
 ) -> Ids | int | None:
     """Do the work of `apply_change` with any ``log``, for a caller that is the writer already."""
@@ -89,11 +89,11 @@ def make_change(
         case SetAttributes(ids, attributes):
             require_distinct(ids)
             rows = table.ids.rows_of_ids(ids)
-            _commit(table, log, change, rows, partial(table.ids.set_attributes, rows, attributes))
+            _edit_and_record(table, log, change, rows, partial(table.ids.set_attributes, rows, attributes))
             return None
 
 
-def _commit(
+def _edit_and_record(
     table: Table, log: ChangeLog | None, change: Change, edited_rows: Indices, edit: Callable[[], None]
 ) -> None:
     """Call ``edit`` to make a change that alters the existing ``edited_rows``, and record the change."""
@@ -137,7 +137,7 @@ def _append(table: Table, change: Append, log: ChangeLog | None, progress: Progr
 
         if count:
             with_ids = Append(change.vectors, ids, change.replace, change.attributes, change.column_names)
-            _commit(table, log, with_ids, replaced_rows, add_to_table)
+            _edit_and_record(table, log, with_ids, replaced_rows, add_to_table)
     _compact_if_due(table)
     return ids
 
@@ -171,7 +171,7 @@ def _remove(table: Table, change: Remove, log: ChangeLog | None) -> int:
 
     count_before = ids.count
     if len(rows):
-        _commit(table, log, Remove(ids.row_ids[rows]), rows, partial(ids.remove, rows))
+        _edit_and_record(table, log, Remove(ids.row_ids[rows]), rows, partial(ids.remove, rows))
     _compact_if_due(table)
     return count_before - ids.count
 

@@ -23,7 +23,7 @@ from ..._util.labels import require_mask_in_order
 from ..._util.locks import ForkSafeLock
 from ..._util.recent import RecentCache
 from ...errors import DimensionMismatchError, InputError
-from .attributes import Column, Rows
+from .attributes import Column, Flags, Rows
 from .ids import MISSING, IdTable
 from .mask import Mask
 from .matching import match_rows
@@ -43,7 +43,6 @@ MAX_CHANGED_WORDS = 2**14
 
 _EMPTY_MASK = Mask(np.zeros(0, np.bool_))
 
-Flags = NDArray[np.bool_]
 # Takes a table's ids, some of its rows and the count of those rows. Returns whether each row passes.
 RowTest: TypeAlias = Callable[[IdTable, Rows, int], Flags]
 

@@ -262,7 +262,7 @@ class IdTable:
         attributes = self.attributes
         if attributes or new_attributes:
             old_rows = self.find(ids) if len(replaced_rows) else np.full(len(ids), MISSING)
-            attributes = prepare_append(attributes, old_size, len(row_ids), new_attributes, old_rows)
+            attributes = prepare_append(attributes, self.is_present, len(row_ids), new_attributes, old_rows)
 
         count = self.count + len(ids) - len(replaced_rows)
         rows_added = self.rows_added + len(ids)
@@ -308,7 +308,7 @@ class IdTable:
     def set_attributes(self, rows: Indices, new_attributes: Columns) -> None:
         """Overwrite some attributes of distinct ``rows``. Each column has a value for each of those rows."""
         attributes, writes = prepare_update(
-            self.attributes, self.size, len(self.row_ids), new_attributes, rows
+            self.attributes, self.is_present, len(self.row_ids), new_attributes, rows
         )
         version = self._log_edits(rows, self.size)
 

@@ -141,7 +141,10 @@ def encode_datetime(name: str, value: Any) -> tuple[str, int]:
 
 def encode_datetime_array(name: str, times: NDArray[np.datetime64]) -> NDArray[np.int64]:
     """Return the stored form of datetime64 values, none of which is NaT."""
-    rounded = times.astype("datetime64[us]")
+    try:
+        rounded = times.astype("datetime64[us]")
+    except OverflowError:  # NumPy before 2.5 wraps around instead, which the comparison below finds.
+        raise _unstorable_time_error(name, times[np.abs(times.astype(np.int64)).argmax()]) from None
     microseconds = rounded.astype(np.int64)
     is_in_range = (microseconds >= MIN_MICROSECONDS) & (microseconds <= MAX_MICROSECONDS)
     is_storable = is_in_range & (rounded.astype(times.dtype) == times)
