@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +54,21 @@ LOOPS = f"""
     return status;
 }}
 """
-START = """
+FIRST_RESULT = """
 #include "wgpu_native_ffi.h"
-int main(void) { wn_device device; return wn_device_open_cpu(&device); }
+int main(int count, char **arguments) {
+    float rows[] = {0, 3}, query = 2, score;
+    int64_t id;
+    uint64_t found;
+    wn_device device;
+    wn_index index;
+    wn_input queries = {.rows = 1, .dim = 1, .data = &query};
+    return (count > 1 ? wn_device_open(0, 0, &device) : wn_device_open_cpu(&device)) ||
+           wn_flat_create(device, 1, WN_METRIC_EUCLIDEAN, WN_FLOAT32, &index) ||
+           wn_index_add(index, &(wn_input){.rows = 2, .dim = 1, .data = rows}, 0, 0) ||
+           wn_index_search(index, &queries, 1, 0, &score, &id, &found) ||
+           id != 1;
+}
 """
 
 ffi = cffi.FFI()
@@ -138,9 +151,16 @@ def bundle(seconds: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         build.build_bundle(Path(folder))
         size = sum(each.lstat().st_size for each in Path(folder).rglob("*") if not each.is_dir())
-        program = compiled(folder, START, "start")
-        taken = race({"start": lambda: subprocess.run([program], check=True)}, seconds)["start"]
-    print(f"A bundle has {size / 1e6:.0f} MB. A program that only starts it runs for {taken * 1e3:.0f} ms.")
+        program = compiled(folder, FIRST_RESULT, "first_result")
+        commands = {"NumPy": [program], "WebGPU": [program, "gpu"]}
+        times = race(
+            {name: partial(subprocess.run, words, check=True) for name, words in commands.items()}, seconds
+        )
+    print(f"A bundle has {size / 1e6:.0f} MB.")
+    print_table(
+        ["A program that makes one small search", "s"],
+        [[name, f"{taken:.2f}"] for name, taken in times.items()],
+    )
 
 
 def main() -> None:

@@ -6,14 +6,20 @@
  *
  * Errors   Each call returns a status, and wn_last_error() gives the message of a failure. A failed call changes no
  *          index, unless it fails with WN_ERROR_TIMEOUT or WN_ERROR_DEVICE_LOST. The library prints nothing.
- * Memory   The caller owns all input and output. After a call the library keeps no pointer to them, and no
- *          WGPUBuffer except one given to wn_buffer_wrap. A pointer may be null only where that is stated, or if
- *          the array that it stands for is empty.
+ * Memory   The caller owns all input and output, and after a call the library keeps no pointer to them. A pointer may
+ *          be null only where that is stated, or if the array that it stands for is empty. Text is null-terminated
+ *          UTF-8. So are paths on Windows; elsewhere they are the system's bytes.
+ * Buffers  A WGPUBuffer that the host passes in stays the host's. In a wn_input or wn_output, it must stay alive and
+ *          unmapped until the call returns, and the library keeps no reference. wn_buffer_wrap takes a reference of
+ *          its own, until wn_buffer_free or wn_device_close, so the host may release its own at once.
+ * Floats   A call runs with the default floating-point environment, and then restores the calling thread's traps,
+ *          rounding and flags. Threads that the library starts have the default. So do the host's WebGPU callbacks,
+ *          if they run during a call.
  * Waiting  Writes, copies, clears, dispatches, runs and primitives return at once, and the GPU does them in order.
  *          Reads, wn_device_wait, index calls and array operations return when their work is done.
- * Handles  The library never reuses a handle, so a freed or wrong one gives WN_ERROR_HANDLE. It cannot check
- *          WebGPU's own handles. Passing a released one, such as the WGPUBuffer of a freed wn_buffer, can crash
- *          the process.
+ * Handles  The library never reuses a handle, so a freed or wrong one gives WN_ERROR_HANDLE. The WGPUBuffer
+ *          of any of the last 4,096 freed wn_buffers gives WN_ERROR_INPUT, while its device is open. The library cannot
+ *          check WebGPU's other handles: passing a released one to an adopted device can crash the process.
  * Threads  Any thread may make any call, on any handle, at any time. Give each such thread 512 KiB of stack. Small
  *          searches from several threads run together as a batch, and a change to the index waits for them. While
  *          a call runs on an adopted device, the host must not use that device from another thread. In a forked
@@ -37,7 +43,7 @@ enum {
     WN_ERROR_INPUT = 1,          /* a null pointer, or a bad size, enum or value */
     WN_ERROR_HANDLE = 2,         /* a handle that is null, freed or of another kind */
     WN_ERROR_STATE = 3,          /* a closed device, a sequence's freed buffer, an unbuilt index, a forked child */
-    WN_ERROR_NOT_FOUND = 4,      /* an id that the index does not have */
+    WN_ERROR_NOT_FOUND = 4,      /* an id that the index does not have, or a folder without an index */
     WN_ERROR_OUT_OF_MEMORY = 5,  /* the device's budget, the driver's memory or host memory has run out */
     WN_ERROR_FILE = 6,           /* a file that cannot be read or written, or is not an index */
     WN_ERROR_NO_ADAPTER = 7,     /* no device could be opened */
@@ -75,6 +81,7 @@ typedef struct wn_index_handle *wn_index;
 typedef struct wn_buffer_handle *wn_buffer;
 typedef struct wn_kernel_handle *wn_kernel;
 typedef struct wn_sequence_handle *wn_sequence;
+typedef struct wn_hits_handle *wn_hits;
 
 /* webgpu.h defines WGPUInstance, WGPUAdapter, WGPUDevice and WGPUBuffer as pointers to these structs. */
 struct WGPUInstanceImpl;
@@ -255,7 +262,7 @@ enum {
 /* The size of a dispatch. */
 typedef struct wn_grid {
     wn_grid_kind kind;
-    uint32_t counts[3];          /* x, y and z, such as {n, 1, 1}. Only x may be 0, which runs nothing. */
+    uint32_t counts[3];          /* x, y and z, such as {n}. A 0 for y or z means 1, and for x runs nothing. */
     wn_buffer buffer;            /* null unless `kind` is WN_GRID_INDIRECT */
     uint64_t offset;             /* bytes into `buffer`; a multiple of 4 */
 } wn_grid;
@@ -437,13 +444,100 @@ wn_status wn_index_get_info(wn_index index, wn_index_info *info);
  * the new one is complete. */
 wn_status wn_index_save(wn_index index, const char *path);
 
-/* Loads a saved index. An index whose ids are strings is refused. */
+/* Loads a saved index. If its ids are strings, search it with wn_index_query. */
 wn_status wn_index_load(wn_device device, const char *path, wn_index *index);
 
 /* Loads as wn_index_load does, except that a quantized index leaves its originals in the file and keeps it open. */
 wn_status wn_index_load_mapped(wn_device device, const char *path, wn_index *index);
 
 wn_status wn_index_free(wn_index index);
+
+/* ---- String ids, attributes, filters and groups ----
+ *
+ * These calls work on every kind of index. An index's ids are all integers or all strings.
+ *
+ * `attributes` is JSON: an array with an object for each row, such as [{"doc": "a", "tags": ["x"], "page": 3}]. A value
+ * is a number, a boolean, a string, an array of strings, or a datetime, which is {"$date": "2024-05-06T12:00:00Z"}. Nested
+ * objects get dotted names. A row that exists keeps the attributes that its object does not name, and null deletes one.
+ *
+ * `where` is a filter as a JSON object, such as {"tags": "x", "page": {"$gte": 2}}. The manual's page "Attributes and
+ * filters" has the operators. */
+
+/* Some ids. Set `integers` or `strings`. */
+typedef struct wn_ids {
+    uint64_t count;
+    const int64_t *integers;
+    const char *const *strings;
+} wn_ids;
+
+typedef int32_t wn_insert_mode;
+enum {
+    WN_INSERT_ADD = 0,           /* as wn_index_add: an id that the index has is an error */
+    WN_INSERT_UPSERT = 1,        /* as wn_index_upsert: it replaces that row */
+    WN_INSERT_BUILD = 2          /* as wn_ivf_build: train the lists, and replace all the rows */
+};
+
+/* A member that is zero or null gets its default. */
+typedef struct wn_query_options {
+    const char *where;           /* a filter, or an array with a filter or null for each query; default: all rows */
+    const char *group_by;        /* an attribute's name: the hits are the best row of each of the k best values */
+    const wn_ids *allow;         /* the only ids that this search may find; default: all ids */
+    uint32_t nprobe;             /* the lists to search, for an IVF index; default: the index's own nprobe */
+    int32_t with_attributes;     /* if set, the hits come with their attributes */
+} wn_query_options;
+
+/* The rows in a wn_hits. The library owns all that this points to, until wn_hits_free. */
+typedef struct wn_hits_info {
+    uint64_t query_count;        /* 1 unless the rows are from wn_index_query */
+    const uint64_t *offsets;     /* the rows of query i lie from offsets[i] up to offsets[i + 1], best first */
+    const float *scores;         /* null unless the rows are from wn_index_query */
+    wn_ids ids;
+    const char *const *attributes;  /* if they were asked for, a JSON object for each row, without missing values */
+} wn_hits_info;
+
+/* Adds rows. `attributes` may be null. So may `ids`, except for an upsert: the rows are then numbered. */
+wn_status wn_index_insert(wn_index index, wn_insert_mode mode, const wn_input *vectors, const wn_ids *ids,
+                          const char *attributes);
+
+wn_status wn_index_set_attributes(wn_index index, const wn_ids *ids, const char *attributes);
+
+/* Lets filters name attributes that no row has yet, until the index is next built. `types` is a JSON object such as
+ * {"tags": "strings"}, whose values are "integer", "float", "boolean", "string", "strings" or "datetime". */
+wn_status wn_index_declare_attributes(wn_index index, const char *types);
+
+/* Removes the rows that have these ids and match `where`. One of the two may be null. An id that the index does not
+ * have is ignored. Unless `removed` is null, it gets the number of removed rows. */
+wn_status wn_index_delete(wn_index index, const wn_ids *ids, const char *where, uint64_t *removed);
+
+/* Does what wn_index_get does, for either kind of id. */
+wn_status wn_index_get_vectors(wn_index index, const wn_ids *ids, const wn_output *vectors);
+
+/* Returns the rows that have these ids, in the same order, with their attributes. */
+wn_status wn_index_get_attributes(wn_index index, const wn_ids *ids, wn_hits *hits);
+
+/* Returns the rows that match `where`, or all if it is null, in the order in which they were added. */
+wn_status wn_index_select(wn_index index, const char *where, int32_t with_attributes, wn_hits *hits);
+
+/* Finds the k best rows for each query, or fewer if fewer are allowed. `options` may be null. */
+wn_status wn_index_query(wn_index index, const wn_input *queries, uint64_t k, const wn_query_options *options,
+                         wn_hits *hits);
+
+wn_status wn_hits_get_info(wn_hits hits, wn_hits_info *info);
+
+wn_status wn_hits_free(wn_hits hits);
+
+/* ---- Persisted indexes ---- */
+
+/* Writes the index to a folder that has none. From then on, each change is on disk before its call returns. The index
+ * is the folder's only writer until wn_index_free. */
+wn_status wn_index_persist(wn_index index, const char *folder);
+
+/* Opens a persisted index as its writer or, unless `read_only` is 0, as one of any number of readers. It fails with
+ * WN_ERROR_NOT_FOUND if the folder has no index, and with WN_ERROR_STATE for a second writer. */
+wn_status wn_index_open(wn_device device, const char *folder, int32_t read_only, wn_index *index);
+
+/* Gives a reader the writer's later changes. Unless `has_changed` is null, it gets 1 if there were any, and else 0. */
+wn_status wn_index_refresh(wn_index index, int32_t *has_changed);
 
 /* ---- Clustering and array operations ---- */
 

@@ -9,22 +9,29 @@ import numpy as np
 
 ROOT = Path(__file__).parents[1]
 LIBRARY = "libwgpu_native_ffi.so"
-# Only where the driver cannot be found without them
-DRIVER = {
-    name: value for name, value in os.environ.items() if name.startswith(("VK_", "__EGL_", "LD_LIBRARY"))
-}
+# A program gets only what the system and the driver need. So it has no Python on its PATH.
+_KEPT = ("VK_", "__EGL_", "LD_LIBRARY", "SYSTEMROOT", "WGPU_NATIVE_FFI_BACKEND")
+DRIVER = {name: value for name, value in os.environ.items() if name.startswith(_KEPT)}
 VALUES = (np.arange(1002 * 16) ** 2 % 10007).astype(np.float32).reshape(-1, 16) / np.float32(10007)
 
 
 def succeed(*command, **options):
-    result = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=280, **options)
+    result = subprocess.run(
+        [*map(str, command)], input="", capture_output=True, text=True, timeout=280, **options
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
 def run(program, *arguments, **environment):
     result = subprocess.run(
-        [program, *arguments], env=DRIVER | environment, cwd="/", capture_output=True, text=True, timeout=120
+        [program, *arguments],
+        env=DRIVER | environment,
+        cwd="/",
+        input="",
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
     return result.returncode, result.stdout, result.stderr
 

@@ -62,4 +62,12 @@ jobs:
         run: sudo apt-get update && sudo apt-get install -y mesa-vulkan-drivers
       - run: python -m pip install "$(echo dist/*-${{ matrix.wheel }}.whl)[test]"
       - run: wgpu-native-ffi selftest
+      # On Windows, this builds the C library with MinGW, as MSVC is not on the PATH. CMake's programs use MSVC.
       - run: python -m pytest
+      - if: runner.os == 'Windows'
+        name: Build the C library with MSVC
+        shell: cmd
+        run: |
+          for /f "usebackq delims=" %%i in (`vswhere -latest -property installationPath`) do set "STUDIO=%%i"
+          call "%STUDIO%\VC\Auxiliary\Build\vcvars64.bat"
+          python -m pytest tests/capi/test_systems.py

@@ -3,38 +3,17 @@
 import os
 import re
 import shlex
-import shutil
-import sys
 from pathlib import Path
 
 import pytest
-from c_programs import LIBRARY, ROOT, assert_heat, assert_hits, cmake, run, succeed
+from c_programs import LIBRARY, ROOT, assert_hits, run, succeed
 from helpers import NO_DRIVER
 
 from wgpu_native_ffi.capi.bundle import copy_licences
 
-pytestmark = pytest.mark.linux  # The C library builds only there.
+pytestmark = pytest.mark.linux  # These look into Linux's loader. test_systems.py runs anywhere.
 
 RUNTIME = "wgpu-native-ffi-runtime"
-
-
-@pytest.fixture(scope="module")
-def bundle(installed, tmp_path_factory):
-    place = tmp_path_factory.mktemp("bundle")
-    succeed(sys.executable, "-m", "venv", "--without-pip", place / "venv")
-    (site,) = place.glob("venv/lib/*/site-packages")
-    where = "import numpy, wgpu_native_ffi as wn; print(numpy.__file__, wn.__file__, sep='\\n')"
-    for folder in {Path(each).parents[1] for each in succeed(installed, "-c", where, cwd=place).splitlines()}:
-        for each in (
-            each for name in ("numpy*", "*cffi*", "pycparser", "wgpu_n*") for each in folder.glob(name)
-        ):
-            if not (site / each.name).exists():  # PYTHONPATH may hold a second copy.
-                (shutil.copytree if each.is_dir() else shutil.copy)(each, site / each.name)
-    (stale := place / "first" / RUNTIME / "stale.pyc").parent.mkdir(parents=True)
-    stale.touch()
-    succeed(place / "venv/bin/python", "-m", "wgpu_native_ffi", "build-c", "first", "--bundle", cwd=place)
-    shutil.rmtree(place / "venv")
-    return (place / "first").rename(place / "moved café")
 
 
 def files_of(folder):
@@ -43,13 +22,20 @@ def files_of(folder):
 
 def test_it_runs_the_examples_with_only_its_own_files(bundle, tmp_path):
     before = files_of(bundle)
-    cmake(ROOT / "examples/c", tmp_path, f"-DCMAKE_PREFIX_PATH={bundle}")
+    flags = [
+        f"-I{bundle}",
+        f"-L{bundle}",
+        "-Xlinker",
+        f"-rpath={bundle}",
+        "-lwgpu_native_ffi",
+        "-lwgpu_native",
+    ]
     for name, check, environment in [
         ("search", assert_hits, {"PYTHONHOME": "/no", "PYTHONPATH": "/no", "PATH": "/no"}),
         ("search", assert_hits, NO_DRIVER),
         ("own_device", assert_hits, {}),
-        ("heat", assert_heat, {}),
     ]:
+        succeed("cc", ROOT / f"examples/c/{name}.c", *flags, "-o", tmp_path / name)
         status, output, errors = run(tmp_path / name, LD_DEBUG="files", **environment)
         assert status == 0, errors[-2000:]
         check(output)
@@ -80,6 +66,26 @@ def test_its_python_has_no_module_from_elsewhere(bundle, tmp_path):
     assert all(line.startswith(str(bundle / RUNTIME)) for line in output.splitlines())
 
 
+def test_every_module_that_a_call_may_need_can_be_imported(bundle, tmp_path):
+    """The package's own modules load lazily, and so do these, which NumPy and Python import in functions."""
+    package = bundle / RUNTIME / "wgpu_native_ffi"
+    modules = [path.relative_to(package.parent).with_suffix("").parts for path in package.rglob("*.pyc")]
+    names = [".".join(parts).removesuffix(".__init__") for parts in modules]
+    names += ["numpy.ma", "numpy.linalg", "numpy.random", "traceback", "encodings.cp437", "_strptime", "mmap"]
+    (tmp_path / "imports.c").write_text(f"""
+        #include <dlfcn.h>
+        int main(int count, char **arguments) {{
+            void *device, *library = dlopen(arguments[1], RTLD_NOW);
+            int (*open)(void **) = dlsym(library, "wn_device_open_cpu");
+            int (*lock)(void) = dlsym(library, "PyGILState_Ensure");
+            int (*run)(const char *) = dlsym(library, "PyRun_SimpleString");
+            return open(&device) || (lock(), run("import {", ".join(names)}"));
+        }}
+    """)
+    succeed("cc", "imports.c", "-ldl", "-o", "imports", cwd=tmp_path)
+    assert len(names) > 150 and run(tmp_path / "imports", bundle / LIBRARY) == (0, "", "")
+
+
 def test_its_pkg_config_files_move_with_it(bundle, tmp_path):
     asked = "pkg-config", "--cflags", "--libs", "wgpu-native-ffi", "wgpu-native"
     (moved := tmp_path / "a link").symlink_to(bundle)
@@ -92,9 +98,11 @@ def test_its_pkg_config_files_move_with_it(bundle, tmp_path):
 
 def test_it_is_small_and_has_its_notices_and_no_leftovers(bundle):
     files = files_of(bundle)
-    assert sum(files.values()) < 100e6
+    assert sum(files.values()) < 80e6
     assert not [each for each in files if each.name in ("stale.pyc", "trial") or ".partial" in str(each)]
-    assert all(each.resolve(strict=True).is_relative_to(bundle) for each in files)
+    assert not any(each.is_symlink() for each in files)
+    unused = {"asyncio", "email", "turtle.pyc", "cli", "integrations", "f2py"}
+    assert not unused & {part for each in files for part in each.relative_to(bundle).parts}
     for name, words in [
         ("python", "PYTHON SOFTWARE FOUNDATION"),
         ("numpy", "OpenBLAS"),

@@ -10,7 +10,7 @@ import wgpu_native_ffi as wn
 from wgpu_native_ffi import raw
 from wgpu_native_ffi.capi import header
 
-pytestmark = pytest.mark.linux  # The C library builds only there.
+pytestmark = pytest.mark.linux  # The fixtures build the library as on Linux. test_systems.py runs anywhere.
 
 
 @pytest.fixture(params=["cpu", "webgpu"])
@@ -230,6 +230,7 @@ def test_every_null_pointer_and_bad_handle_is_refused(api, tmp_path):
         "wn_buffer": ("buffer_free", "buffer_create", device, NULL, 8, 0),
         "wn_kernel": ("kernel_free", "kernel_create", device, wgsl, NULL),
         "wn_sequence": ("sequence_free", "sequence_create", device),
+        "wn_hits": ("hits_free", "index_select", api.made("flat_create", device, 2, 0, 0), NULL, 0),
     }
     alive, freed = ({kind: api.made(*make) for kind, (_, *make) in makers.items()} for _ in range(2))
     for kind, (free, *_) in makers.items():
@@ -244,9 +245,14 @@ def test_every_null_pointer_and_bad_handle_is_refused(api, tmp_path):
         "const wn_grid *": grid(),
         "const wn_array *": ffi.new("wn_array *", {"buffer": alive["wn_buffer"]}),
         "const char *": bytes(tmp_path / "index"),
+        "const wn_ids *": ffi.new("wn_ids *"),
+        "where": b"{}",
+        "attributes": b"[]",
     }
     optional = {"adapter", "options", "ids_out", "labels", "inertia", "step", "gpu_seconds", "tuning"}
+    optional |= {"where", "removed", "has_changed", "index_insert ids", "index_insert attributes"}
     optional |= {
+        "index_delete ids",
         "ivf_build ids",
         "index_add ids",
         "ivf_tune queries",
@@ -259,7 +265,8 @@ def test_every_null_pointer_and_bad_handle_is_refused(api, tmp_path):
             each.rpartition("*" if "*" in each else " ") for each in parameters.split(", ") if each != "void"
         ]
         kinds = [(kind + star).strip() for kind, star, _ in declared]
-        arguments = [valid.get(kind, room if "*" in kind else 1) for kind in kinds]
+        by_kind = [valid.get(kind, room if "*" in kind else 1) for kind in kinds]
+        arguments = [valid.get(each[2], value) for each, value in zip(declared, by_kind, strict=True)]
         for i, (kind, (_, _, parameter)) in enumerate(zip(kinds, declared, strict=True)):
             if kind in makers:
                 others = [each for other, each in alive.items() if other != kind]
@@ -299,15 +306,9 @@ def test_other_failures_have_their_statuses(api, tmp_path):
     hamming = header.constants("WN_METRIC_")["HAMMING"]
     api.refuses("INPUT", "not a wn_metric that this call takes", "flat_create", device, 2, hamming, 0, out)
     api.refuses("INPUT", "flat one", "ivf_build", index, given(x), NULL)
-    api.refuses(
-        "OUT_OF_MEMORY", "vram_budget", "index_add", index, given(many := np.tile(x, (999, 1))), NULL, NULL
-    )
+    api.refuses("OUT_OF_MEMORY", "vram_budget", "index_add", index, given(np.tile(x, (999, 1))), NULL, NULL)
     api.refuses("NO_ADAPTER", "No adapter matches", "device_open", ("é" * 3000).encode(), 0, out)
     api.refuses("FILE", "No such file", "index_load", device, bytes(tmp_path / "none"), out)
-    named = wn.FlatIndex(2, device="cpu")
-    named.add(many[0], "a")
-    named.save(tmp_path / "named")
-    api.refuses("INPUT", "strings as ids", "index_load", device, bytes(tmp_path / "named"), out)
     api("device_close", device)
     api.refuses("STATE", "closed", "index_add", index, given(x), NULL, NULL)
     api("index_free", index)

@@ -11,7 +11,7 @@ from helpers import filled_buffer
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import raw
 
-pytestmark = pytest.mark.linux  # The C library builds only there.
+pytestmark = pytest.mark.linux  # The fixtures build the library as on Linux. test_systems.py runs anywhere.
 
 SCALE = b"""
 @id(7) override SHIFT = 0.0;
@@ -220,7 +220,6 @@ def test_bad_arguments_and_grids_are_refused_and_run_nothing(api, device):
         ("VALIDATION", "empty", arguments({"buffer": data, "offset": 320}, TWO), grid()),
         ("VALIDATION", "one buffer", arguments(data, {"buffer": data, "size": 4}), grid()),
         ("HANDLE", "wn_buffer has been freed", arguments(freed, TWO), grid()),
-        ("INPUT", "y and z must be at least 1", good, grid(80, 0, 0)),
         ("INPUT", "Each of groups", good, grid(2**32 - 1, kind=1)),
         ("INPUT", "grid.kind is 3, which is not a wn_grid_kind that this call takes", good, grid(kind=3)),
         ("INPUT", "must be WN_GRID_INDIRECT", good, grid(buffer=data)),
@@ -287,7 +286,15 @@ def test_a_kernels_result_is_searched_where_it_lies(api, device):
     assert api.read(data) == [0, 4, 6, 8, 10, 4]
     api.refuses("INPUT", "too few for 24", "index_add", index, given(x, buffer=handle, offset=4), NULL, NULL)
     api("buffer_free", data)
-    api.refuses("INPUT", "not a wn_buffer", "index_add", index, given(x, buffer=handle), NULL, NULL)
+    api.refuses("INPUT", "has been freed", "index_add", index, given(x, buffer=handle), NULL, NULL)
+
+
+def test_a_count_left_zero_means_one_except_for_x(api, device):
+    kernel = compiled(api, device)
+    data = api.upload(device, np.ones(1, np.float32))
+    for counts, value in [((1, 0, 0), 2), ((1, 1, 0), 4), ((0, 0, 0), 4), ((0, 0, 2), 4)]:
+        api("kernel_dispatch", kernel, *arguments(data, TWO), grid(*counts))
+        assert api.read(data) == [value]
 
 
 def test_a_host_and_the_library_use_each_others_buffers(api, adopted, device, wgpu_device, wgpu_own):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from c_api import NULL, ffi
 
-pytestmark = pytest.mark.linux  # The C library builds only there.
+pytestmark = pytest.mark.linux  # The fixtures build the library as on Linux. test_systems.py runs anywhere.
 
 DTYPES = {"float32": 0, "float16": 1, "int32": 3, "uint32": 4, "bool": 5}
 

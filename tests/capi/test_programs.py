@@ -11,14 +11,14 @@ from pathlib import Path
 import cffi
 import numpy as np
 import pytest
-from c_programs import LIBRARY, ROOT, VALUES, assert_heat, assert_hits, cmake, run
+from c_programs import LIBRARY, ROOT, VALUES, assert_hits, cmake, run
 from helpers import NO_DRIVER, run_script
 
 import wgpu_native_ffi as wn
 from wgpu_native_ffi import cli
 from wgpu_native_ffi.capi import header
 
-pytestmark = pytest.mark.linux  # The C library builds only there.
+pytestmark = pytest.mark.linux  # The fixtures build the library as on Linux. test_systems.py runs anywhere.
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_the_search_example(compiled, environment):
 
 def test_the_commands_in_the_docs_build_the_search_example(installed, tmp_path, pytestconfig):
     root = pytestconfig.rootpath
-    (commands,) = re.findall(r"```sh\n(.*?)```", (root / "docs/embedding.md").read_text(), re.DOTALL)
+    _, commands = re.findall(r"```sh\n(.*?)```", (root / "docs/embedding.md").read_text(), re.DOTALL)
     (tmp_path / "examples").symlink_to(root / "examples")
     environment = os.environ | {"PATH": f"{installed.parent}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=environment, check=True, timeout=120)
@@ -59,14 +59,10 @@ def test_the_example_with_its_own_device_shares_one_copy_of_wgpu_native(compiled
     assert float(output.split()[-1]) == pytest.approx(np.linalg.norm(VALUES[1000]), abs=2e-6)
 
 
-def test_cmake_builds_the_examples(built, tmp_path):
-    cmake(
-        ROOT / "examples/c", tmp_path, f"-DCMAKE_PREFIX_PATH={built}", "-DCMAKE_C_FLAGS=-Wall -Wextra -Werror"
-    )
-    for name, check in [("heat", assert_heat), ("search", assert_hits), ("own_device", assert_hits)]:
-        status, output, errors = run(tmp_path / name)
-        assert status == 0, errors
-        check(output)
+def test_the_examples_compile_without_warnings_and_notes_runs(compiled, tmp_path):
+    compiled("examples/c/heat.c", "wgpu-native-ffi")
+    status, output, errors = run(compiled("examples/c/notes.c", "wgpu-native-ffi"), tmp_path, **NO_DRIVER)
+    assert (status, errors) == (0, "") and output.startswith("log-1 0.80")
 
 
 def test_cmake_links_through_pkg_config_and_compares_versions(built, tmp_path):

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import errors
 from . import calls, header
-from .handles import CapacityError, HandleError
+from .handles import CapacityError, HandleError, NoIndexError
 
 _ERROR_STATUSES = header.constants("WN_ERROR_")
 
@@ -21,7 +21,7 @@ _STATUS_NAMES: dict[type[BaseException] | tuple[type[BaseException], ...], str] 
     CapacityError: "CAPACITY",
     errors.InputError: "INPUT",
     errors.StateError: "STATE",
-    KeyError: "NOT_FOUND",
+    (KeyError, NoIndexError): "NOT_FOUND",
     (errors.OutOfMemoryError, MemoryError): "OUT_OF_MEMORY",
     (errors.IndexFileError, OSError): "FILE",
     (errors.NoAdapterError, errors.DeviceRequestError): "NO_ADAPTER",
@@ -96,7 +96,7 @@ def _classify_error(error: BaseException) -> str:
 
 def _describe_error(error: BaseException, status_name: str) -> str:
     """Return the message that wn_last_error will give for ``error``."""
-    if status_name == "NOT_FOUND":  # The text of a KeyError is only the missing id.
+    if isinstance(error, KeyError):  # The text of a KeyError is only the missing id.
         return f"The index has no id {error}."
     message = str(error)
     if status_name == "INTERNAL" or not message:

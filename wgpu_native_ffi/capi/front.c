@@ -1,15 +1,15 @@
 /* The exported functions of the C API, in front of the entry points that cffi generates.
  *
  * Each wn_NAME makes sure that Python runs and has imported the package, calls cffi's wnpy_NAME, and decodes its
- * result. This file also keeps each thread's last error message. build.py generates the rest of the library.
+ * result. This file also keeps each thread's last error message, and the host's floating-point environment.
+ * build.py generates the rest of the library.
  */
 #include <Python.h>
 
-#include <pthread.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 
+#include "system.h"
 #include "wgpu_native_ffi.h"
 
 #define MESSAGE_BYTES 2048 /* The room for an error message and its null. A longer message is cut. */
@@ -18,19 +18,20 @@
 /* Runs cffi's own start-up, which calls attach() in entry.py. build.py generates this function. */
 int wnpy_start(void);
 
-/* Starts the interpreter. interpreter.c defines this function. */
+/* interpreter.c defines these two functions. */
+void wnfront_prepare_libraries(void);
 void wnfront_start_python(char *failure, size_t size);
 
-static _Thread_local char last_error[MESSAGE_BYTES];
-static _Thread_local int calls_in_progress; /* This thread's calls that are inside Python. */
+static THREAD_LOCAL char last_error[MESSAGE_BYTES];
+static THREAD_LOCAL int calls_in_progress; /* This thread's calls that are inside Python. */
 
-static pthread_once_t start_once = PTHREAD_ONCE_INIT;
+static once_flag_t start_once = ONCE_FLAG_INITIALIZER;
 static char start_failure[MESSAGE_BYTES]; /* Why Python could not be started, or empty. Set under start_once. */
 
-static atomic_bool owns_python; /* This library started Python, and the host did not. */
-static atomic_bool is_package_imported;
-static atomic_bool is_forked_child;
-static atomic_bool has_python_ended;
+static shared_flag owns_python; /* This library started Python, and the host did not. */
+static shared_flag is_package_imported;
+static shared_flag is_forked_child;
+static shared_flag has_python_ended;
 
 /* Sets this thread's error message, as printf would format it, and returns `status`. */
 static wn_status fail(wn_status status, const char *format, ...) {
@@ -55,16 +56,21 @@ const char *wn_last_error(void) { return last_error; }
 
 uint32_t wn_abi_version(void) { return WN_ABI_VERSION; }
 
+#ifndef _WIN32
 static void note_fork(void) { is_forked_child = 1; }
+#endif
 
 static void note_python_ended(void) { has_python_ended = 1; }
 
 /* Starts Python, unless the host runs it already. This runs once, under start_once. */
 static void start_python(void) {
+    wnfront_prepare_libraries();
     if (Py_IsInitialized()) return;
     wnfront_start_python(start_failure, sizeof start_failure);
+#ifndef _WIN32
     /* Python learns only of the forks that it makes itself, so it cannot be used after one by the host. */
     pthread_atfork(NULL, NULL, note_fork);
+#endif
     owns_python = 1;
 }
 
@@ -89,7 +95,7 @@ static wn_status fail_with_exception(void) {
 /* Checks Python's version, imports the package, checks its ABI version, and connects cffi's entry points to it.
  *
  * Several threads may do this at once. It cannot run under start_once, because it needs the GIL, and a thread
- * that waits in pthread_once may be holding the GIL. */
+ * that waits in run_once may be holding the GIL. */
 static wn_status import_package(void) {
     int major = 0;
     int minor = 0;
@@ -112,7 +118,7 @@ static wn_status import_package(void) {
         Py_BEGIN_ALLOW_THREADS
         wnpy_start();
         Py_END_ALLOW_THREADS
-        if (!atomic_exchange(&is_package_imported, 1)) Py_AtExit(note_python_ended);
+        if (!set_flag(&is_package_imported)) Py_AtExit(note_python_ended);
     }
     PyGILState_Release(gil);
     return status;
@@ -123,7 +129,7 @@ static wn_status ensure_started(void) {
     if (is_forked_child) {
         return fail(WN_ERROR_STATE, "The library does not survive fork. Call exec in the child first.");
     }
-    pthread_once(&start_once, start_python);
+    run_once(&start_once, start_python);
     if (start_failure[0]) return fail(WN_ERROR_PYTHON, "Python could not be started: %s", start_failure);
     if (has_python_ended || !Py_IsInitialized()) return fail(WN_ERROR_PYTHON, "The host has shut Python down.");
     return is_package_imported ? WN_OK : import_package();
@@ -137,30 +143,19 @@ static wn_status finish_call(int encoded_status) {
     return ~encoded_status;
 }
 
-/* Waits at exit for the GPU's running work, because a driver that is still starting a pipeline can crash the
- * exiting process. Python's own exit handlers do not run in a C host. */
-static void finish_work_at_exit(void) {
-    /* An exit from within a call, as by a signal handler, may hold locks, so it cannot wait. */
-    if (calls_in_progress || ensure_started() != WN_OK) return;
-
-    PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *module = PyImport_ImportModule(ENTRY_MODULE);
-    PyObject *result = module ? PyObject_CallMethod(module, "finish_work", NULL) : NULL;
-    Py_XDECREF(result);
-    Py_XDECREF(module);
-    PyErr_Clear();
-    PyGILState_Release(gil);
-}
-
 /* Defines the C function `c_name`, which forwards its arguments to the Python function `name`. `parameters` and
  * `arguments` are lists in parentheses, with and without the types. */
 #define FORWARD(linkage, c_name, name, parameters, arguments)       \
     int wnpy_##name parameters;                                     \
     linkage wn_status c_name parameters {                           \
-        wn_status start_status = ensure_started();                  \
-        if (start_status != WN_OK) return start_status;             \
-        calls_in_progress++;                                        \
-        return finish_call(wnpy_##name arguments);                  \
+        arithmetic_t host_arithmetic = use_default_arithmetic();    \
+        wn_status status = ensure_started();                        \
+        if (status == WN_OK) {                                      \
+            calls_in_progress++;                                    \
+            status = finish_call(wnpy_##name arguments);            \
+        }                                                           \
+        restore_arithmetic(&host_arithmetic);                       \
+        return status;                                              \
     }
 
 /* build.py generates this file, with a FORWARD line for each function that Python implements. For the two
@@ -170,11 +165,35 @@ static void finish_work_at_exit(void) {
 /* Before the first call there is nothing to shut down, so Python is not started for this one. */
 wn_status wn_shutdown(void) { return is_package_imported ? forward_shutdown() : WN_OK; }
 
-/* Exit handlers run newest first. finish_work_at_exit must run before those of the driver and its compiler, so it
- * is registered late: once the first kernel has been compiled. */
+#ifdef _WIN32
+/* Windows ends all other threads before it runs a library's exit handlers, so none could wait for the GPU. */
+static void register_exit_handler(void) {}
+#else
+/* Waits at exit for the GPU's running work, because a driver that is still starting a pipeline can crash the
+ * exiting process. Python's own exit handlers do not run in a C host. */
+static void finish_work_at_exit(void) {
+    /* An exit from within a call, as by a signal handler, may hold locks, so it cannot wait. */
+    if (calls_in_progress || ensure_started() != WN_OK) return;
+
+    arithmetic_t host_arithmetic = use_default_arithmetic();
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *module = PyImport_ImportModule(ENTRY_MODULE);
+    PyObject *result = module ? PyObject_CallMethod(module, "finish_work", NULL) : NULL;
+    Py_XDECREF(result);
+    Py_XDECREF(module);
+    PyErr_Clear();
+    PyGILState_Release(gil);
+    restore_arithmetic(&host_arithmetic);
+}
+
+static void register_exit_handler(void) { atexit(finish_work_at_exit); }
+#endif
+
+/* Exit handlers run newest first. Ours must run before those of the driver and its compiler, so it is registered
+ * late: once the first kernel has been compiled. */
 wn_status wn_kernel_create(wn_device device, const char *wgsl, const wn_kernel_options *options, wn_kernel *kernel) {
-    static atomic_bool is_registered;
+    static shared_flag is_registered;
     wn_status status = forward_kernel_create(device, wgsl, options, kernel);
-    if (status == WN_OK && owns_python && !atomic_exchange(&is_registered, 1)) atexit(finish_work_at_exit);
+    if (status == WN_OK && owns_python && !set_flag(&is_registered)) register_exit_handler();
     return status;
 }

@@ -28,6 +28,10 @@ class CapacityError(Exception):
     """A result is larger than the memory that the host has given for it."""
 
 
+class NoIndexError(Exception):
+    """No index has been persisted in a folder."""
+
+
 class HandleTable(Generic[T]):
     """Holds the live objects of one kind of handle. ``c_type`` names that kind in error messages."""
 
@@ -69,5 +73,6 @@ class HandleTable(Generic[T]):
         return HandleError(f"The {self._c_type} has been freed, or is not one.")
 
 
-# The table of indexes is here and not in calls/indexes.py, so that wn_shutdown loads no search code.
+# These tables are here and not beside their calls, so that wn_shutdown loads no search code.
 index_handles: HandleTable[Any] = HandleTable("wn_index")
+hits_handles: HandleTable[Any] = HandleTable("wn_hits")

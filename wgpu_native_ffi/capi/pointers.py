@@ -48,15 +48,16 @@ def read_os_string(name: str, pointer: Any) -> str:
     return os.fsdecode(ffi.string(require_pointer(name, pointer)))
 
 
-def read_utf8(name: str, pointer: Any) -> str:
-    """Decode a C string as UTF-8. Drop a byte order mark, since a host may pass a file's bytes unchanged."""
+def read_utf8(name: str, pointer: Any, is_file: bool = True) -> str:
+    """Decode a C string as UTF-8. If it may be a file's bytes, drop a byte order mark."""
     encoded = ffi.string(require_pointer(name, pointer))
     try:
-        return str(encoded, "utf-8").removeprefix("\ufeff")
+        text = str(encoded, "utf-8")
     except UnicodeDecodeError as error:
         line = encoded.count(b"\n", 0, error.start) + 1
         bad_byte = encoded[error.start]
         raise InputError(f"{name} is not UTF-8: line {line} has the byte {bad_byte:#x}.") from None
+    return text.removeprefix("\ufeff") if is_file else text
 
 
 def decode_enum(name: str, value: int, choices: dict[int, T], c_type: str) -> T:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from .._util.recent import RecentCache
 from ..errors import InputError
+from ..native import lib
 from .buffer import Buffer, pooled_buffer, truncate
 from .device import Device, adopt_host_device, get_module
 from .kernel import Kernel, new_dispatch
@@ -55,6 +56,7 @@ __all__ = [
     "compile_shipped_kernel",
     "finish_work",
     "free_bytes",
+    "keep_handle",
     "new_shipped_dispatch",
     "plan_cache_of",
     "pooled_buffer",
@@ -88,6 +90,27 @@ def require_sequence_of(device: Device, sequence: object) -> None:
     if not isinstance(sequence, Sequence) or sequence._queue is not device._queue:
         raise InputError(f"sequence must be a Sequence of the Buffers' device, not {sequence!r}.")
     sequence._commands.require_open()
+
+
+def keep_handle(buffer: Buffer) -> Callable[[], None]:
+    """Add a reference to a buffer's ``WGPUBuffer``, so that no other buffer can get its address.
+
+    Closing the buffer still frees its memory. The reference lasts until the device is closed, or until the
+    returned function is called.
+    """
+    context = queue_of(buffer.device).context
+    key = object()
+    with context.lock:
+        handle = span_of(buffer).block.handle
+        if handle is not None and not context.closed:
+            lib.wgpuBufferAddRef(handle)
+            context.own(key, lambda _: lib.wgpuBufferRelease(handle))
+
+    def release() -> None:
+        with context.lock:
+            context.release(key)
+
+    return release
 
 
 def compile_shipped_kernel(device: Device, wgsl: str, name: str, trusted: bool) -> Kernel:

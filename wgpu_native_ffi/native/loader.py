@@ -46,6 +46,24 @@ def _find_linked_copy() -> Any:
     return process
 
 
+def _find_library_file() -> str:
+    """Return the path of the bundled copy or, on Windows, of a DLL of that name that is loaded already."""
+    name = _LIBRARY_FILE_NAMES.get(sys.platform, "libwgpu_native.so")
+    if sys.platform == "win32":
+        import _winapi
+        import ctypes
+
+        get_module_handle = ctypes.WinDLL("kernel32").GetModuleHandleW
+        get_module_handle.restype = ctypes.c_void_p
+        module = get_module_handle(name)
+        if module:
+            return str(_winapi.GetModuleFileName(module))
+    # In a bundle of the C library, wgpu-native lies beside Python's folder. capi/interpreter.c sets the
+    # option.
+    is_c_bundle = "wgpu_native_ffi_bundle" in sys._xoptions
+    return os.path.join(os.path.dirname(sys.prefix) if is_c_bundle else _UPSTREAM_FOLDER, name)
+
+
 def _load_library() -> tuple[Lib, str | None]:
     """Return the library and its path. The path is None for a copy that the process had already linked.
 
@@ -58,7 +76,7 @@ def _load_library() -> tuple[Lib, str | None]:
     else:
         library = _find_linked_copy()
         if library is None:
-            path = os.path.join(_UPSTREAM_FOLDER, _LIBRARY_FILE_NAMES.get(sys.platform, "libwgpu_native.so"))
+            path = _find_library_file()
             origin = path
         else:
             origin = "The copy linked into this process"

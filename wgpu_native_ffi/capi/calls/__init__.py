@@ -17,12 +17,13 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
-from ..handles import index_handles
+from ..handles import hits_handles, index_handles
 from . import buffers, devices, kernels, operations, primitives, sequences
 
 
 def shutdown() -> None:
-    kernels.kernels.pop_all()  # A kernel has nothing to close.
+    kernels.kernels.pop_all()  # These two have nothing to close.
+    hits_handles.pop_all()
     tables = (devices.devices, index_handles, buffers.buffers, sequences.sequences)
     objects: list[Any] = []
     for table in tables:
@@ -31,6 +32,7 @@ def shutdown() -> None:
 
     # The stack closes the objects in reverse order, so the devices last, and carries on after an error.
     with ExitStack() as stack:
+        stack.callback(buffers.forget_freed_buffers)
         for value in closable:
             stack.callback(value.close)
 
@@ -54,4 +56,8 @@ def find_function(name: str) -> Callable[..., None]:
 def _import_search_function(name: str) -> Any:
     from . import indexes
 
-    return getattr(indexes, name)
+    if hasattr(indexes, name):
+        return getattr(indexes, name)
+    from . import retrieval
+
+    return getattr(retrieval, name)

@@ -2,10 +2,16 @@
 
 Two kinds of handle meet here. A wn_buffer is this library's handle, and a WGPUBuffer is wgpu-native's. A
 wn_buffer either owns a WGPUBuffer that `buffer_create` has made, or refers to a host's through `buffer_wrap`.
+
+A WGPUBuffer is an address, and wgpu-native crashes on one that has been released, or takes it for whatever
+has that address now. So a freed buffer keeps its WGPUBuffer for a while, without the memory, and is
+recognised.
 """
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._util.checks import checked_int
@@ -21,6 +27,7 @@ if TYPE_CHECKING:
     from ...gpu.device import Device
 
 MAX_CACHED_VIEWS = 64  # A wn_buffer remembers this many views, and then forgets the oldest.
+MAX_FREED_BUFFERS = 4096  # This many of the last freed buffers keep their WGPUBuffer.
 
 
 class ByteBuffer:
@@ -32,7 +39,8 @@ class ByteBuffer:
     def __init__(self, whole: Buffer) -> None:
         self.whole = whole
         self.size = whole.nbytes
-        self.native_key = (whole.device, whole.handle)  # The key in `created_buffers`
+        self.native_handle = whole.handle
+        self.is_freed = False
         self._views = {(0, self.size): whole}  # Keyed by offset and size
 
     def view(self, name: str, offset: int, size: int) -> Buffer:
@@ -49,16 +57,61 @@ class ByteBuffer:
         return remember(self._views, (offset, size), view, MAX_CACHED_VIEWS)
 
     def close(self) -> None:
-        if created_buffers.get(self.native_key) is self:
-            del created_buffers[self.native_key]
+        self.is_freed = True
+        if _created_buffers.get(self.native_handle) is self:
+            _remember_freed(self)
         self.whole.close()
 
 
 buffers: HandleTable[ByteBuffer] = HandleTable("wn_buffer")
 
-# The buffers from `buffer_create`, by device and WGPUBuffer, which is how a wn_input or wn_output names one.
+# The buffers from `buffer_create`, by their WGPUBuffer, which is how a wn_input or wn_output names one.
 # Wrapped buffers are not listed.
-created_buffers: dict[tuple[Device | str, Any], ByteBuffer] = {}
+_created_buffers: dict[Any, ByteBuffer] = {}
+# The freed ones among those, oldest first, each with the function that releases its WGPUBuffer
+_freed_buffers: deque[tuple[ByteBuffer, Callable[[], None]]] = deque()
+
+
+def _remember_freed(buffer: ByteBuffer) -> None:
+    from ...gpu.internal import keep_handle
+
+    _freed_buffers.append((buffer, keep_handle(buffer.whole)))
+    forget_freed_buffers(keep=MAX_FREED_BUFFERS)
+
+
+def forget_freed_buffers(keep: int = 0) -> None:
+    """Release the WGPUBuffers of all but the last ``keep`` freed buffers."""
+    for _ in range(len(_freed_buffers) - keep):
+        try:
+            buffer, release = _freed_buffers.popleft()
+        except IndexError:  # Another thread has taken the last.
+            return
+        if _created_buffers.get(buffer.native_handle) is buffer:
+            _created_buffers.pop(buffer.native_handle, None)
+        release()
+
+
+def find_own_buffer(name: str, native_buffer: Any, device: Device | str) -> ByteBuffer | None:
+    """Return the wn_buffer of ``device`` that has a WGPUBuffer, or None if that may be the host's.
+
+    Raise for a pointer that is known to be neither, as it could crash wgpu-native.
+    """
+    if native_buffer in buffers:
+        raise InputError(f"{name} is a wn_buffer, but must be a WGPUBuffer. wn_buffer_get_info gives that.")
+    buffer = _created_buffers.get(native_buffer)
+    if buffer is None:
+        return None
+
+    owner = buffer.whole.device
+    if owner is not device and owner.closed:  # Closing has released the address, so it may be in use again.
+        return None
+    if buffer.is_freed:
+        raise InputError(f"{name} is the WGPUBuffer of a wn_buffer that has been freed.")
+    if owner is device:
+        return buffer
+    if owner.handles.device != require_adopted(name, device).handles.device:
+        raise InputError(f"{name} is the WGPUBuffer of another device's wn_buffer.")
+    return None
 
 
 def buffer_create(device_handle: Any, data: Any, size: int, usage: int, buffer_out: Any) -> None:
@@ -73,7 +126,7 @@ def buffer_create(device_handle: Any, data: Any, size: int, usage: int, buffer_o
             whole.write(contents)
 
     buffer = ByteBuffer(whole)
-    created_buffers[buffer.native_key] = buffer
+    _created_buffers[buffer.native_handle] = buffer
     buffer_out[0] = buffers.add(buffer)
 
 
@@ -89,18 +142,12 @@ def _decode_usage(usage: int) -> list[str]:
     return [name for name, flag in BUFFER_USAGES.items() if usage & flag]
 
 
-def refuse_wn_buffer(name: str, pointer: Any) -> None:
-    """Raise if the host has passed a wn_buffer in place of a WGPUBuffer, which would crash wgpu-native."""
-    if pointer in buffers:
-        raise InputError(f"{name} is a wn_buffer, but must be a WGPUBuffer. wn_buffer_get_info gives that.")
-
-
 def buffer_wrap(device_handle: Any, native_buffer: Any, size: int, buffer_out: Any) -> None:
     device = require_gpu(device_handle)
     require_pointer("buffer", buffer_out)
     checked_int("size", size, 0, MAX_BYTES)
     require_pointer("handle", native_buffer)
-    refuse_wn_buffer("handle", native_buffer)
+    find_own_buffer("handle", native_buffer, device)
     require_adopted("handle", device)
 
     whole = device.wrap_buffer(native_buffer, size, bytes)

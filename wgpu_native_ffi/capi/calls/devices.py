@@ -5,11 +5,13 @@ An *adopted* device is a host's own WGPUDevice, which the library uses but never
 
 from __future__ import annotations
 
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...errors import InputError
 from ..handles import HandleTable
-from ..pointers import read_os_string, require_pointer
+from ..pointers import ffi, read_os_string, require_pointer
 
 if TYPE_CHECKING:
     from ...gpu.device import Device
@@ -43,11 +45,18 @@ def device_open_cpu(device_out: Any) -> None:
 def device_adopt(host: Any, vram_budget: int, device_out: Any) -> None:
     from ...gpu.device import Device
     from ...gpu.internal import HostHandles, adopt_host_device, require_same_copy
+    from ...native import get_library
+    from ..windows import is_linked_to
 
     require_pointer("device", device_out)
     require_pointer("host", host)
     require_pointer("host.get_version", host.get_version)
-    require_same_copy(host.get_version)
+    # On Windows, a function of a linked DLL has the address of a stub in the host's own module.
+    is_stub = sys.platform == "win32" and is_linked_to(
+        int(ffi.cast("uintptr_t", host.get_version)), Path(get_library())
+    )
+    if not is_stub:
+        require_same_copy(host.get_version)
 
     host_handles = HostHandles.from_pointers(host.instance, host.adapter, host.device)
     device_out[0] = devices.add(adopt_host_device(Device, host_handles, vram_budget or None))

@@ -135,7 +135,7 @@ def binary_create(device_handle: Any, n_bits: int, index_out: Any) -> None:
     index_out[0] = indexes.add(BinaryIndex(n_bits, device=devices[device_handle]))
 
 
-def _require_ivf(index: AnyIndex) -> InvertedIndex:
+def require_ivf(index: AnyIndex) -> InvertedIndex:
     """Return ``index`` if it has inverted lists, as IVF and quantized indexes do. Otherwise raise."""
     if not isinstance(index, InvertedIndex):
         raise InputError(f"The index is a {index.KIND} one, which has no lists to build or to probe.")
@@ -143,14 +143,14 @@ def _require_ivf(index: AnyIndex) -> InvertedIndex:
 
 
 def ivf_train(handle: Any, sample: Any) -> None:
-    index = _require_ivf(indexes[handle])
+    index = require_ivf(indexes[handle])
     with BorrowedMatrices(index.device) as matrices:
         index.train(sample=matrices.view_input("sample", sample))
         wait_for(index.device)
 
 
 def ivf_set_centroids(handle: Any, centroids: Any) -> None:
-    index = _require_ivf(indexes[handle])
+    index = require_ivf(indexes[handle])
     with BorrowedMatrices(index.device) as matrices:
         rows: Any = matrices.view_input("centroids", centroids)
         index.train(centroids=rows)
@@ -158,7 +158,7 @@ def ivf_set_centroids(handle: Any, centroids: Any) -> None:
 
 
 def ivf_build(handle: Any, vectors: Any, ids: Any) -> None:
-    index = _require_ivf(indexes[handle])
+    index = require_ivf(indexes[handle])
     with BorrowedMatrices(index.device) as matrices:
         rows = matrices.view_input("vectors", vectors)
         index.build(rows, optional_ids_at("ids", ids, len(rows)))
@@ -166,7 +166,7 @@ def ivf_build(handle: Any, vectors: Any, ids: Any) -> None:
 
 
 def ivf_tune(handle: Any, recall: float, queries: Any, k: int, tuning_out: Any) -> None:
-    index: Any = _require_ivf(indexes[handle])
+    index: Any = require_ivf(indexes[handle])
     with BorrowedMatrices(index.device) as matrices:
         query_rows = matrices.view_input("queries", queries) if queries else None
         tuning = index.tune(recall, queries=query_rows, k=k)
@@ -180,7 +180,7 @@ def ivf_tune(handle: Any, recall: float, queries: Any, k: int, tuning_out: Any) 
         }
 
 
-def _view_rows(index: AnyIndex, matrices: BorrowedMatrices, name: str, pointer: Any) -> ArrayOrBuffer:
+def view_rows(index: AnyIndex, matrices: BorrowedMatrices, name: str, pointer: Any) -> ArrayOrBuffer:
     """Return a wn_input in the form that ``index`` takes: packed bits if it is binary, or else floats."""
     if type(index) is BinaryIndex:
         return view_bits_input(name, pointer, index.dim)
@@ -190,7 +190,7 @@ def _view_rows(index: AnyIndex, matrices: BorrowedMatrices, name: str, pointer: 
 def index_add(handle: Any, vectors: Any, ids: Any, ids_out: Any) -> None:
     index = indexes[handle]
     with BorrowedMatrices(index.device) as matrices:
-        rows = _view_rows(index, matrices, "vectors", vectors)
+        rows = view_rows(index, matrices, "vectors", vectors)
         added_ids = index.add(rows, optional_ids_at("ids", ids, len(rows)))
         host_ids = optional_ids_at("ids_out", ids_out, len(rows))
         if host_ids is not None:
@@ -201,7 +201,7 @@ def index_add(handle: Any, vectors: Any, ids: Any, ids_out: Any) -> None:
 def index_upsert(handle: Any, vectors: Any, ids: Any) -> None:
     index = indexes[handle]
     with BorrowedMatrices(index.device) as matrices:
-        rows = _view_rows(index, matrices, "vectors", vectors)
+        rows = view_rows(index, matrices, "vectors", vectors)
         index.upsert(rows, vector_at("ids", ids, len(rows), INT64))
         wait_for(index.device)
 
@@ -213,8 +213,11 @@ def index_remove(handle: Any, ids: Any, count: int) -> None:
 
 
 def index_get(handle: Any, ids: Any, count: int, vectors_out: Any) -> None:
-    index = indexes[handle]
-    requested_ids = vector_at("ids", ids, count, INT64)
+    copy_rows(indexes[handle], vector_at("ids", ids, count, INT64), count, vectors_out)
+
+
+def copy_rows(index: AnyIndex, requested_ids: Any, count: int, vectors_out: Any) -> None:
+    """Write the vectors that have these ``count`` ids to a wn_output."""
     dtype: np.dtype[Any]
     if type(index) is BinaryIndex:
         columns = (index.dim + 7) // 8
@@ -246,15 +249,16 @@ def index_search(
     keywords = _decode_search_options(index, options) if options else {}
 
     if type(index) is BinaryIndex:
-        query_rows = _copy_if_batched(view_bits_input("queries", queries, index.dim))
+        query_rows = copy_if_batched(view_bits_input("queries", queries, index.dim))
         scores, ids = index.search(query_rows, k, **keywords)
     elif queries.buffer:
         with BorrowedMatrices(index.device) as matrices:
             scores, ids = index.search(matrices.view_input("queries", queries), k, **keywords)
     else:
-        query_rows = _copy_if_batched(view_host_input("queries", queries))
+        query_rows = copy_if_batched(view_host_input("queries", queries))
         scores, ids = index.search(query_rows, k, **keywords)
 
+    _require_integer_ids(ids)
     hits_per_query = ids.shape[1]
     hits_per_query_out[0] = hits_per_query
     if hits_per_query == k:
@@ -280,10 +284,12 @@ def index_search_radius(
     scores = vector_at("scores", scores_out, capacity, FLOAT32)
     ids = vector_at("ids", ids_out, capacity, INT64)
     with BorrowedMatrices(index.device) as matrices:
-        query_rows = _view_rows(index, matrices, "queries", queries)
+        query_rows = view_rows(index, matrices, "queries", queries)
         offsets = vector_at("offsets", offsets_out, len(query_rows) + 1, INT64)
         hits_by_query = index.search_radius(query_rows, radius, **keywords)
 
+    for hits in hits_by_query[:1]:
+        _require_integer_ids(hits.ids)
     # The offsets are written even if the hits do not fit, so that the host learns the capacity to ask for.
     hit_counts = [len(hits.ids) for hits in hits_by_query]
     offsets[:] = np.cumsum([0, *hit_counts])
@@ -296,7 +302,12 @@ def index_search_radius(
         np.concatenate([hits.ids for hits in hits_by_query], out=ids[:total])
 
 
-def _copy_if_batched(queries: NDArray[Any]) -> NDArray[Any]:
+def _require_integer_ids(ids: NDArray[Any]) -> None:
+    if ids.dtype.hasobject:
+        raise InputError("The index has strings as ids, which this call cannot return. Use wn_index_query.")
+
+
+def copy_if_batched(queries: NDArray[Any]) -> NDArray[Any]:
     """Copy the queries out of the host's memory, if they are few enough to join another thread's batch.
 
     This call may stop waiting for that batch, search alone and return. The host may then free the queries
@@ -312,11 +323,11 @@ def _decode_search_options(index: AnyIndex, options: Any) -> dict[str, Any]:
         require_pointer("options.allow", options.allow)
     allowed_ids = optional_ids_at("options.allow", options.allow, options.allow_count)
     if allowed_ids is not None:
-        # The ids are copied for the same reason as the queries: see `_copy_if_batched`.
+        # The ids are copied for the same reason as the queries: see `copy_if_batched`.
         keywords["allow"] = IdArray(allowed_ids.copy())
 
     if options.nprobe:
-        _require_ivf(index)
+        require_ivf(index)
         keywords["nprobe"] = options.nprobe
     return keywords
 
@@ -351,11 +362,8 @@ def index_load_mapped(device_handle: Any, path: Any, index_out: Any) -> None:
 
 def _load_index(device_handle: Any, path: Any, index_out: Any, mmap: bool) -> None:
     require_pointer("index", index_out)
-    file_name = read_os_string("path", path)
-    index = load_index(file_name, device=devices[device_handle], mmap=mmap)
+    index = load_index(read_os_string("path", path), device=devices[device_handle], mmap=mmap)
     with close_on_failure(index):
-        if index.ids.dtype != INT64:
-            raise InputError(f"{file_name} has strings as ids, and the C API has only integers.")
         wait_for(index.device)
     index_out[0] = indexes.add(index)
 

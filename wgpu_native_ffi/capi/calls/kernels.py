@@ -126,11 +126,9 @@ def _convert_grid(grid: Any) -> dict[str, Any]:
     if grid.buffer:
         raise InputError("grid has a buffer, so its kind must be WN_GRID_INDIRECT.")
     x, y, z = grid.counts
-    if y == 1 and z == 1:
+    if y <= 1 and z <= 1:  # The C initializer {n} leaves both at 0, which counts as 1.
         return {kind: x}
-    if y == 0 or z == 0:  # The C initializer {n} leaves both at 0, which would silently run nothing.
-        raise InputError(f"grid.counts is {{{x}, {y}, {z}}}, but y and z must be at least 1.")
-    return {kind: (x, y, z)}
+    return {kind: (x, y or 1, z or 1)}
 
 
 kernels: HandleTable[KernelCaller] = HandleTable("wn_kernel")

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ...compute.engine import ArrayOrBuffer
 from ...errors import InputError
 from ..pointers import DTYPES, UINT8, WN_BITS, decode_enum, matrix_at, require_pointer
-from .buffers import created_buffers, refuse_wn_buffer
+from .buffers import find_own_buffer
 from .devices import require_adopted
 
 if TYPE_CHECKING:
@@ -54,8 +54,7 @@ class BorrowedMatrices(ExitStack):
     ) -> ArrayOrBuffer:
         """Return the matrix in the WGPUBuffer of a wn_input or wn_output. An empty one is a NumPy array."""
         buffer_name = f"{name}.buffer"
-        refuse_wn_buffer(buffer_name, struct.buffer)
-        own_buffer = created_buffers.get((self._device, struct.buffer))  # None if it is the host's
+        own_buffer = find_own_buffer(buffer_name, struct.buffer, self._device)  # None if it is the host's
         device = own_buffer.whole.device if own_buffer else require_adopted(buffer_name, self._device)
         if struct.data:
             raise InputError(f"{name} has both data and a buffer. Set one, and leave the other null.")
