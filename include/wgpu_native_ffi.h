@@ -17,9 +17,10 @@
  *          if they run during a call.
  * Waiting  Writes, copies, clears, dispatches, runs and primitives return at once, and the GPU does them in order.
  *          Reads, wn_device_wait, index calls and array operations return when their work is done.
- * Handles  The library never reuses a handle, so a freed or wrong one gives WN_ERROR_HANDLE. The WGPUBuffer
- *          of any of the last 4,096 freed wn_buffers gives WN_ERROR_INPUT, while its device is open. The library cannot
- *          check WebGPU's other handles: passing a released one to an adopted device can crash the process.
+ * Handles  The library never reuses a handle, so a freed or wrong one gives WN_ERROR_HANDLE. Of the buffers
+ *          from wn_buffer_create, it remembers the last 4,096 freed ones while their device is open, and their
+ *          WGPUBuffers give WN_ERROR_INPUT. It cannot check WebGPU's other handles, including one that was wrapped:
+ *          passing a released one to an adopted device can crash the process.
  * Threads  Any thread may make any call, on any handle, at any time. Give each such thread 512 KiB of stack. Small
  *          searches from several threads run together as a batch, and a change to the index waits for them. While
  *          a call runs on an adopted device, the host must not use that device from another thread. In a forked
@@ -480,8 +481,9 @@ enum {
 /* A member that is zero or null gets its default. */
 typedef struct wn_query_options {
     const char *where;           /* a filter, or an array with a filter or null for each query; default: all rows */
-    const char *group_by;        /* an attribute's name: the hits are the best row of each of the k best values */
-    const wn_ids *allow;         /* the only ids that this search may find; default: all ids */
+    const char *group_by;        /* an attribute's name: the hits are the best row of each of the k best values.
+                                  * A row without a value is a group of its own. */
+    const wn_ids *allow;         /* the only ids that this search may find, which the index must have; default: all */
     uint32_t nprobe;             /* the lists to search, for an IVF index; default: the index's own nprobe */
     int32_t with_attributes;     /* if set, the hits come with their attributes */
 } wn_query_options;
@@ -505,8 +507,9 @@ wn_status wn_index_set_attributes(wn_index index, const wn_ids *ids, const char 
  * {"tags": "strings"}, whose values are "integer", "float", "boolean", "string", "strings" or "datetime". */
 wn_status wn_index_declare_attributes(wn_index index, const char *types);
 
-/* Removes the rows that have these ids and match `where`. One of the two may be null. An id that the index does not
- * have is ignored. Unless `removed` is null, it gets the number of removed rows. */
+/* Removes the rows that have these ids and match `where`. One of the two may be null, but without ids the filter must
+ * not be {}. The ids must be of the index's kind, and one that the index does not have is ignored. Unless `removed`
+ * is null, it gets the number of removed rows. */
 wn_status wn_index_delete(wn_index index, const wn_ids *ids, const char *where, uint64_t *removed);
 
 /* Does what wn_index_get does, for either kind of id. */
@@ -515,7 +518,7 @@ wn_status wn_index_get_vectors(wn_index index, const wn_ids *ids, const wn_outpu
 /* Returns the rows that have these ids, in the same order, with their attributes. */
 wn_status wn_index_get_attributes(wn_index index, const wn_ids *ids, wn_hits *hits);
 
-/* Returns the rows that match `where`, or all if it is null, in the order in which they were added. */
+/* Returns the rows that match `where`, or all if it is null, in the order in which they were added or replaced. */
 wn_status wn_index_select(wn_index index, const char *where, int32_t with_attributes, wn_hits *hits);
 
 /* Finds the k best rows for each query, or fewer if fewer are allowed. `options` may be null. */

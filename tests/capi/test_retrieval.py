@@ -130,6 +130,7 @@ def test_an_ivf_index_on_a_gpu_is_built_with_attributes_and_persisted(api, ids, 
         (b'{"price": NaN}', "NaN is not"),
         (b'{"at": {"$date": "May"}}', "Invalid isoformat"),
         (b'{"at": {"$date": "2024-05-06T12:00:00.0000001Z"}}', "whole microseconds"),
+        (b'{"at": {"$date": "2024-05-06T12:30.5Z"}}', "only the seconds"),
         (b'{"at": "2024-05-06T12:00:00Z"}', "holds aware datetimes"),
         (b'{"doc": "\xff"}', "not UTF-8"),
         (b"[" * 100_000, "cannot be read as JSON"),
@@ -152,6 +153,7 @@ def test_bad_ids_and_attributes_are_refused(api, index, ids, tmp_path):
         (ffi.new("wn_ids *", {"count": 1, "strings": null_string}), NULL, "ids.strings[0] is null"),
         (ids([7]), NULL, "ids are strings"),
         (ids(["x"]), b'{"doc": "x"}', "must be an array"),
+        (ids(["x"]), b"[1]", "must have an object for each row"),
         (ids(["x"]), b"[{}, {}]", "needs 1 dicts"),
     ]:
         api.refuses("INPUT", message, "index_insert", index, ADD, given(LINE[:1]), row_ids, attributes)

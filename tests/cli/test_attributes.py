@@ -123,6 +123,7 @@ def test_the_folder_of_a_persisted_index_is_searched_while_its_writer_is_open(ca
         ("base.parquet --show met", "no column 'met'"),
         ("base.parquet --show *", "needs a saved index"),
         ("base.parquet --show v --column v", "row 0 has [0]"),
+        ('index --where {"at":"2024-05-01T12.5"}', "is not one in ISO 8601"),
         ('index --where {"at":"01/05/2024"}', "'01/05/2024' is not one in ISO 8601"),
         ('base.parquet --where {"at":"2024-05-01"}', "cannot be compared with naive"),
     ],

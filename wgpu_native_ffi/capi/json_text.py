@@ -8,18 +8,17 @@ from __future__ import annotations
 import datetime as dt
 import json
 import math
-import re
 from collections import Counter
 from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
+from .._util.times import parse_datetime
 from ..errors import InputError
 from .pointers import read_utf8
 
 DATE_KEY = "$date"
 _TYPE_NAMES: dict[type, str] = {dict: "an object", list: "an array"}
-_FINER_THAN_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")  # Python would drop those digits.
 
 
 def read_json(name: str, pointer: Any, *allowed_types: type) -> Any:
@@ -44,11 +43,9 @@ def _decode_object(entries: list[tuple[str, Any]]) -> Any:
         return members
 
     text = members[DATE_KEY]
-    if len(members) > 1 or not isinstance(text, str) or _FINER_THAN_MICROSECONDS.search(text):
-        raise ValueError(
-            f'a datetime is {{"{DATE_KEY}": ISO 8601 text}} in whole microseconds, not {members}'
-        )
-    return dt.datetime.fromisoformat(text)
+    if len(members) > 1 or not isinstance(text, str):
+        raise ValueError(f'a datetime is {{"{DATE_KEY}": ISO 8601 text}}, not {members}')
+    return parse_datetime(text)
 
 
 def _refuse_constant(word: str) -> NoReturn:
@@ -69,8 +66,7 @@ def format_rows(columns: dict[str, NDArray[Any]], count: int) -> list[str]:
 def _format_value(value: Any) -> str:
     if isinstance(value, dt.datetime):
         return json.dumps({DATE_KEY: value.isoformat()})
-    if isinstance(value, float) and math.isinf(
-        value
-    ):  # JSON has no infinity, but a number may overflow to it.
+    if isinstance(value, float) and math.isinf(value):
+        # JSON has no infinity, but a number may overflow to it.
         return "1e999" if value > 0 else "-1e999"
     return json.dumps(value)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
+from .._util.times import parse_datetime
 from ..errors import InputError
 from ..readers.layout import format_names
 
@@ -42,11 +42,11 @@ def _parse_operands(name: str, condition: Any) -> Any:
     if not isinstance(condition, str):
         return condition
     try:
-        return datetime.fromisoformat(condition)
+        return parse_datetime(condition)
     except ValueError:
         raise InputError(
             f"--where: {name!r} holds datetimes, and {condition!r:.60} is not one in ISO 8601, such as "
-            "2024-05-31, 2024-05-31T12:00 or, with a time zone, 2024-05-31T12:00Z."
+            "2024-05-31, 2024-05-31T12:00 or, with a time zone, 2024-05-31T12:00:01.5Z."
         ) from None
 
 

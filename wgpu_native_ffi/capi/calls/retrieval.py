@@ -96,7 +96,10 @@ def _read_ids(name: str, ids: Any) -> IdArray | list[str]:
 
 
 def _read_attributes(attributes: Any) -> Any:
-    return read_json("attributes", attributes, list)
+    rows = read_json("attributes", attributes, list)
+    if not all(row is None or isinstance(row, dict) for row in rows):
+        raise InputError('attributes must have an object for each row, such as [{"year": 2020}].')
+    return rows
 
 
 def _read_where(name: str, where: Any) -> Any:
@@ -127,7 +130,12 @@ def index_declare_attributes(handle: Any, types: Any) -> None:
 def index_delete(handle: Any, ids: Any, where: Any, removed_out: Any) -> None:
     index = indexes[handle]
     row_ids = _read_ids("ids", ids) if ids else None
-    removed = index.remove(row_ids, where=_read_where("where", where), missing_ok=True)
+    condition = _read_where("where", where)
+    if row_ids is None and not condition:
+        raise InputError(
+            "wn_index_delete needs ids, or a where that is not empty. wn_index_select gives all the ids."
+        )
+    removed = index.remove(row_ids, where=condition, missing_ok=True)
     if removed_out:
         removed_out[0] = removed
     wait_for(index.device)

@@ -170,7 +170,7 @@ def persist_index(index: Any, folder: FilePath, progress: Progress) -> None:
 
     def persist_as_writer() -> None:
         if table.log:
-            raise StateError("The index has a folder already. To persist it elsewhere, use copy.copy first.")
+            raise StateError("The index has a folder already. Only a copy of it can have another.")
         make_folder(journal.folder)
         writer = FolderWriter(index, journal, None, journal.take_writer_lock())
 
