@@ -91,7 +91,7 @@ def request_device(adapter: WGPUAdapter, **descriptor: Any) -> WGPUDevice:
 def release(*handles: object) -> None:
     """Release handles of any type, each with the ``wgpu...Release`` function for its type.
 
-    With a device's last reference go the errors that `check` has not raised yet.
+    Releasing a device's last reference also drops the errors that `check` has not raised yet.
 
     :param handles: the handles, in the order in which to release them.
     """

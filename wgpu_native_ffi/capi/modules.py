@@ -42,17 +42,7 @@ if np.lib.NumpyVersion(np.__version__) >= "2.0.0":  # Before that, NumPy importe
 # Only tests, command lines, interactive help, and uses of networks or other archives import these.
 UNREACHED_MODULES = {
     *("argparse", "doctest", "pdb", "pydoc", "unittest", "test", "tkinter", "distutils", "site", "sysconfig"),
-    *(
-        "asyncio",
-        "multiprocessing",
-        "email",
-        "http",
-        "ssl",
-        "xml",
-        "tarfile",
-        "decimal",
-        "unicodedata",
-    ),
+    *("asyncio", "multiprocessing", "email", "http", "ssl", "xml", "tarfile", "decimal", "unicodedata"),
 }
 # Python itself or extension modules import these, so no bytecode shows it.
 HIDDEN_IMPORTS = {"encodings", "copyreg", "_strptime", "secrets", "signal", "traceback"}

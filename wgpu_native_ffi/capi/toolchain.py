@@ -98,16 +98,8 @@ class Compiler(NamedTuple):
         (folder / export_file).write_text(export_text, encoding="ascii")
 
         if self.is_msvc:
-            options = [
-                "/nologo",
-                "/O2",
-                "/MD",
-                "/LD",
-                "/utf-8",
-                f"/Fe{library}",
-                "/link",
-                f"/DEF:{export_file}",
-            ]
+            options = ["/nologo", "/O2", "/MD", "/LD", "/utf-8", f"/Fe{library}"]
+            options += ["/link", f"/DEF:{export_file}"]
         elif IS_WINDOWS:
             # -static leaves no need for MinGW's own DLLs. Python's header defines MS_WIN64 and the
             # version of Windows only for MSVC.
