@@ -54,7 +54,8 @@ echo "== The tests of Direct3D 12, the command line, the binding, files, devices
 WINE_DXC="Z:$compilers/dxcompiler.dll" WGPU_NATIVE_FFI_BACKEND=vulkan windows -m pytest -q -p no:cacheprovider \
     tests/wine tests/cli tests/ffi tests/gpu/test_*.py tests/gpu/safety/test_receipts.py \
     tests/search/files/test_*files.py tests/search/files/test_folder.py \
-    tests/readers/test_tables.py tests/search/test_batching.py tests/capi/test_systems.py
+    tests/readers/test_tables.py tests/search/test_batching.py tests/capi/test_systems.py \
+    --ignore tests/cli/test_attributes.py # It needs pyarrow.
 
 echo "== Every variant for FXC"
 cores=$(nproc) jobs=""
