@@ -54,6 +54,30 @@ witness = wn.Device()
 device.close()
 assert native_counts(witness)["commandBuffers"] == before
 """,
+    "finishing them fails": """
+from faults import REAL, Library
+
+# wgpu-native's own report counts an invalid command buffer even after its release.
+finished, released = [], []
+
+class Spoiling(Library):
+    def wgpuCommandEncoderFinish(self, encoder, descriptor):
+        REAL.wgpuCommandEncoderPopDebugGroup(encoder)  # None was pushed.
+        finished.append(REAL.wgpuCommandEncoderFinish(encoder, descriptor))
+        return finished[-1]
+
+    def wgpuCommandBufferRelease(self, commands):
+        if finished:
+            released.append(commands)
+        REAL.wgpuCommandBufferRelease(commands)
+
+speculation.lib = Spoiling()
+with pytest.raises(wn.ValidationError):
+    repeat()
+assert len(finished) == 1 and released == finished
+speculation.lib = REAL
+repeat()
+""",
     "the device is lost": """
 wn.lib.wgpuDeviceDestroy(device.handles.device)
 with pytest.raises(wn.DeviceLostError):

@@ -158,7 +158,11 @@ class Speculation:
             if context.before_change:  # A device has only one set of finished commands.
                 context.before_change()
             command_buffer = lib.wgpuCommandEncoderFinish(encoder.handle, ffi.NULL)
-            context.check()
+            try:
+                context.check()
+            except BaseException:
+                lib.wgpuCommandBufferRelease(command_buffer)
+                raise
 
             receipts = self._queue.receipts
             finished = _FinishedCommands(context, receipts, command_buffer, encoder.counted_passes)
